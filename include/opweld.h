@@ -1,0 +1,223 @@
+/* opweld: a tensor compiler. This is its only public header.
+ *
+ * A function that can fail returns a status and, if `error` is not NULL, puts a message there.
+ * The library never prints, exits or aborts. Every function may be called from any thread. */
+#ifndef OPWELD_H
+#define OPWELD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OW_API __attribute__((visibility("default")))
+#define OW_VERSION "0.1.0"
+#define OW_MAX_RANK 32
+#define OW_MAX_OPERANDS 32 /* the parameters and results of one operator, together */
+
+/* ---- Errors ---- */
+
+typedef enum ow_status {
+    OW_OK,
+    OW_ERR_ARGUMENT, /* a missing, unknown or unusable argument */
+    OW_ERR_SYNTAX,   /* a mistake in .ow text */
+    OW_ERR_TYPE,
+    OW_ERR_SHAPE,
+    OW_ERR_INDEX,   /* a subscript outside its dimension */
+    OW_ERR_REQUIRE, /* an operator's `require` does not hold */
+    OW_ERR_MEMORY,
+    OW_ERR_COMPILER, /* the C compiler failed */
+    OW_ERR_FILE,
+    OW_ERR_DEVICE,
+    OW_ERR_INTERNAL /* a fault in opweld */
+} ow_status;
+
+typedef struct ow_error {
+    ow_status status;
+    char message[2048];
+} ow_error;
+
+/* Returns a warning that has not been taken yet, or NULL. The text is never freed. */
+OW_API const char *ow_take_warning(void);
+
+/* ---- Element types ---- */
+
+typedef enum ow_type {
+    OW_AUTO, /* no type: the operator chooses */
+    OW_BOOL,
+    OW_F16,
+    OW_BF16,
+    OW_F32,
+    OW_F64,
+    OW_I8,
+    OW_I16,
+    OW_I32,
+    OW_I64,
+    OW_U8,
+    OW_U16,
+    OW_U32,
+    OW_U64
+} ow_type;
+
+OW_API const char *ow_type_name(ow_type type);
+OW_API int ow_type_size(ow_type type);
+/* Takes "f32" as well as "float32". Returns OW_AUTO for an unknown name. */
+OW_API ow_type ow_type_from_name(const char *name);
+
+/* ---- Tensors ---- */
+
+typedef enum ow_device { OW_CPU } ow_device;
+
+/* A view of memory. Strides are in bytes and may be negative or zero; data need not be aligned.
+ * Everything from the lowest to the highest element must be one readable block. */
+typedef struct ow_tensor {
+    void *data; /* the element whose subscripts are all 0 */
+    ow_type type;
+    int rank;
+    ow_device device;
+    bool read_only;
+    void *owner; /* NULL, unless opweld allocated the memory */
+    int64_t shape[OW_MAX_RANK];
+    int64_t strides[OW_MAX_RANK];
+} ow_tensor;
+
+/* A row-major view of the caller's memory. A bad type or shape is reported where it is used. */
+OW_API ow_tensor ow_tensor_view(void *data, ow_type type, int rank, const int64_t *shape);
+/* Allocates an uninitialised row-major tensor. */
+OW_API ow_status ow_tensor_create(ow_type type, int rank, const int64_t *shape, ow_tensor *tensor,
+                                  ow_error *error);
+/* Frees a tensor that opweld allocated. Does nothing to a view. */
+OW_API void ow_tensor_release(ow_tensor *tensor);
+/* Returns the large blocks that opweld keeps for reuse to the system. */
+OW_API void ow_trim_memory(void);
+
+struct DLTensor;
+struct DLManagedTensor;
+
+/* Views a DLPack tensor, which must outlive the view. */
+OW_API ow_status ow_tensor_from_dlpack(const struct DLTensor *source, ow_tensor *view,
+                                       ow_error *error);
+/* Exports a tensor. If opweld owns the memory, the export's deleter takes it over. */
+OW_API ow_status ow_tensor_to_dlpack(ow_tensor *tensor, struct DLManagedTensor **exported,
+                                     ow_error *error);
+
+/* ---- Arguments ---- */
+
+typedef enum ow_argument_kind {
+    OW_ARGUMENT_TENSOR,
+    OW_ARGUMENT_LITERAL, /* a tensor whose numbers take the type of the parameter */
+    OW_ARGUMENT_INTEGER,
+    OW_ARGUMENT_UNSIGNED,
+    OW_ARGUMENT_REAL,
+    OW_ARGUMENT_TYPE
+} ow_argument_kind;
+
+/* `name` is a parameter, a result, a type variable, "out" or "dtype"; NULL goes by position.
+ * A NULL tensor or OW_AUTO counts as not given. */
+typedef struct ow_argument {
+    const char *name;
+    ow_argument_kind kind;
+    union {
+        const ow_tensor *tensor;
+        int64_t integer;
+        uint64_t unsigned_integer;
+        double real;
+        ow_type type;
+    } as;
+} ow_argument;
+
+OW_API ow_argument ow_arg_tensor(const char *name, const ow_tensor *tensor);
+OW_API ow_argument ow_arg_literal(const char *name, const ow_tensor *numbers);
+OW_API ow_argument ow_arg_integer(const char *name, int64_t value);
+OW_API ow_argument ow_arg_unsigned(const char *name, uint64_t value);
+OW_API ow_argument ow_arg_real(const char *name, double value);
+OW_API ow_argument ow_arg_type(const char *name, ow_type type);
+
+/* ---- Modules and operators ---- */
+
+typedef struct ow_module ow_module;
+typedef struct ow_operator ow_operator;
+
+/* Reads .ow text. `file_name` is for messages; NULL stands for "<string>". */
+OW_API ow_status ow_compile(const char *text, size_t length, const char *file_name,
+                            ow_module **module, ow_error *error);
+OW_API ow_status ow_compile_file(const char *path, ow_module **module, ow_error *error);
+/* The standard operators. This module lives as long as the process. */
+OW_API ow_status ow_standard_module(ow_module **module, ow_error *error);
+/* No call of the module's operators may be under way. */
+OW_API void ow_module_free(ow_module *module);
+
+OW_API int ow_operator_count(const ow_module *module);
+OW_API ow_operator *ow_operator_at(ow_module *module, int position);
+OW_API ow_status ow_operator_find(ow_module *module, const char *name, ow_operator **op,
+                                  ow_error *error);
+OW_API const char *ow_operator_name(const ow_operator *op);
+OW_API const char *ow_operator_source(const ow_operator *op);
+
+typedef enum ow_parameter_kind {
+    OW_PARAMETER_TENSOR,
+    OW_PARAMETER_MUTABLE,
+    OW_PARAMETER_SCALAR,
+    OW_PARAMETER_SIZE,
+    OW_PARAMETER_SIZES,
+    OW_PARAMETER_INT,
+    OW_PARAMETER_RESULT
+} ow_parameter_kind;
+
+/* Operands are numbered from 0: the parameters, then the results. */
+OW_API int ow_parameter_count(const ow_operator *op);
+OW_API int ow_result_count(const ow_operator *op);
+OW_API const char *ow_operand_name(const ow_operator *op, int position);
+OW_API ow_parameter_kind ow_operand_kind(const ow_operator *op, int position);
+
+/* Runs an operator. `results` gets ow_result_count() tensors, each to be released: a view of the
+ * tensor given for that result, or a new one. It may be NULL if every result is given.
+ * A call that fails writes nothing, except that outputs are unspecified after OW_ERR_INDEX. */
+OW_API ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_count,
+                         ow_tensor *results, ow_error *error);
+
+/* Prints what a call would run, in the form "stages", "loops", "plan" or "c". Tensors need no
+ * data. The text is to be freed with free(). */
+OW_API ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument_count,
+                            const char *form, char **text, ow_error *error);
+
+/* ---- The core operators, into tensors of the caller. ow_call() has their other options. ---- */
+
+OW_API ow_status ow_assign(const ow_tensor *target, const ow_tensor *source, ow_error *error);
+OW_API ow_status ow_one_hot(const ow_tensor *out, const ow_tensor *indices, int64_t depth,
+                            int64_t axis, ow_error *error);
+OW_API ow_status ow_equal_count(int64_t *count, const ow_tensor *x, const ow_tensor *y,
+                                ow_error *error);
+/* Fills `out`, whose shape is the `shape` argument. */
+OW_API ow_status ow_constant_of_shape(const ow_tensor *out, double value, ow_error *error);
+
+/* ---- Settings ---- */
+
+/* Overrides one of the settings "device", "isa", "cc", "cache" and "cache_bytes", which otherwise
+ * come from OPWELD_DEVICE and so on. NULL goes back to the environment. */
+OW_API ow_status ow_configure(const char *setting, const char *value, ow_error *error);
+/* 0 goes back to OpenMP's default. */
+OW_API ow_status ow_set_num_threads(int count, ow_error *error);
+OW_API int ow_get_num_threads(void);
+
+typedef struct ow_info {
+    char device[16];      /* where calls are computed: "cpu" or "eval" */
+    char isa[16];         /* the vector set in use */
+    char isas[128];       /* those that this CPU runs, with spaces between */
+    char compiler[4096];  /* empty if there is none */
+    char cache[4096];     /* the kernel cache's folder; empty if none can be used */
+    int64_t cache_bytes;  /* calls that move more than this use streaming stores */
+    int64_t compilations; /* how often this process has run the compiler */
+    int threads;
+} ow_info;
+
+OW_API ow_status ow_get_info(ow_info *info, ow_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

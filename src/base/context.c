@@ -1,0 +1,76 @@
+#include "base/context.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BLOCK_BYTES = 16 << 10, ARENA_LIMIT = 1 << 30 };
+
+typedef struct ArenaBlock {
+    struct ArenaBlock *next;
+    size_t used, capacity;
+    _Alignas(16) char bytes[];
+} ArenaBlock;
+
+ow_status context_run(Arena *arena, ow_error *error, void (*work)(Context *, void *), void *state) {
+    Context context = {.arena = arena, .error = error, .status = OW_OK};
+    if (setjmp(context.escape) == 0) work(&context, state);
+    return context.status;
+}
+
+void raise_error(Context *context, ow_status status, const char *format, ...) {
+    char message[sizeof context->error->message];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    context->status = fail(context->error, status, "%s", message);
+    longjmp(context->escape, 1);
+}
+
+void arena_free(Arena *arena) {
+    while (arena->blocks) {
+        ArenaBlock *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
+    }
+    arena->total = 0;
+}
+
+static void add_block(Context *context, size_t bytes) {
+    Arena *arena = context->arena;
+    size_t capacity = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
+    if (capacity > ARENA_LIMIT - arena->total)
+        raise_error(context, OW_ERR_MEMORY, "compiling this takes more than %d bytes", ARENA_LIMIT);
+    ArenaBlock *block = malloc(sizeof *block + capacity);
+    if (!block) {
+        context->status = fail_to_allocate(context->error, capacity);
+        longjmp(context->escape, 1);
+    }
+    *block = (ArenaBlock){.next = arena->blocks, .capacity = capacity};
+    arena->blocks = block;
+    arena->total += capacity;
+}
+
+void *allocate(Context *context, size_t bytes) {
+    Arena *arena = context->arena;
+    bytes = (bytes + 15) & ~(size_t)15;
+    if (!arena->blocks || arena->blocks->capacity - arena->blocks->used < bytes)
+        add_block(context, bytes);
+    char *memory = arena->blocks->bytes + arena->blocks->used;
+    arena->blocks->used += bytes;
+    return memset(memory, 0, bytes);
+}
+
+void *duplicate(Context *context, const void *source, size_t bytes) {
+    void *copy = allocate(context, bytes);
+    return bytes ? memcpy(copy, source, bytes) : copy;
+}
+
+void *make_room(Context *context, void *items, int count, int *capacity, size_t item_bytes) {
+    if (count < *capacity) return items;
+    *capacity = count < 2 ? 4 : 2 * count;
+    void *larger = allocate(context, item_bytes * (size_t)*capacity);
+    return count ? memcpy(larger, items, item_bytes * (size_t)count) : larger;
+}

@@ -1,0 +1,77 @@
+#include "base/dlpack.h"
+
+#include "base/memory.h"
+#include "base/tensor.h"
+
+#include <stdlib.h>
+
+typedef struct Export {
+    DLManagedTensor managed;
+    int64_t shape[OW_MAX_RANK], strides[OW_MAX_RANK];
+} Export;
+
+static uint8_t type_code(ow_type type) {
+    if (type == OW_BOOL) return DL_BOOL;
+    if (type == OW_BF16) return DL_BFLOAT;
+    if (type_is_float(type)) return DL_FLOAT;
+    return type_is_signed(type) ? DL_INT : DL_UINT;
+}
+
+static ow_type type_of(const DLTensor *source) {
+    for (ow_type type = OW_BOOL; type <= OW_U64 && source->type_lanes == 1; type++)
+        if (type_code(type) == source->type_code && 8 * type_size(type) == source->type_bits)
+            return type;
+    return OW_AUTO;
+}
+
+ow_status ow_tensor_from_dlpack(const DLTensor *source, ow_tensor *view, ow_error *error) {
+    if (!source || !view) return fail(error, OW_ERR_ARGUMENT, "a DLPack tensor or view is NULL");
+    if (source->device_type != DL_CPU && source->device_type != DL_CUDA_HOST)
+        return fail(error, OW_ERR_DEVICE, "the tensor is on DLPack device type %d, not on the CPU",
+                    source->device_type);
+    ow_type type = type_of(source);
+    if (type == OW_AUTO)
+        return fail(error, OW_ERR_TYPE, "unsupported DLPack type: code %d, %d bits, %d lanes",
+                    source->type_code, source->type_bits, source->type_lanes);
+    char *data = source->data ? (char *)source->data + source->byte_offset : NULL;
+    tensor_set_view(view, data, type, source->rank, source->shape);
+    for (int d = 0; source->strides && source->rank <= OW_MAX_RANK && d < source->rank; d++)
+        if (__builtin_mul_overflow(source->strides[d], type_size(type), &view->strides[d]))
+            view->strides[d] = INT64_MAX;
+    Span span;
+    return tensor_check(view, "the DLPack tensor", &span, error);
+}
+
+static void delete_export(DLManagedTensor *managed) {
+    memory_release(managed->manager);
+    free(managed);
+}
+
+ow_status ow_tensor_to_dlpack(ow_tensor *tensor, DLManagedTensor **exported, ow_error *error) {
+    if (!tensor || !exported) return fail(error, OW_ERR_ARGUMENT, "a tensor or export is NULL");
+    Span span;
+    TRY(tensor_check(tensor, "the tensor", &span, error));
+    int size = type_size(tensor->type);
+    for (int d = 0; d < tensor->rank; d++)
+        if (tensor->shape[d] > 1 && tensor->strides[d] % size != 0)
+            return fail(error, OW_ERR_ARGUMENT, "DLPack needs strides of whole elements, not %s",
+                        describe_shape(OW_AUTO, tensor->rank, tensor->strides).text);
+    Export *export = malloc(sizeof *export);
+    if (!export) return fail_to_allocate(error, sizeof *export);
+    for (int d = 0; d < tensor->rank; d++) {
+        export->shape[d] = tensor->shape[d];
+        export->strides[d] = tensor->strides[d] / size;
+    }
+    DLTensor view = {.data = tensor->data,
+                     .device_type = DL_CPU,
+                     .rank = tensor->rank,
+                     .type_code = type_code(tensor->type),
+                     .type_bits = (uint8_t)(8 * size),
+                     .type_lanes = 1,
+                     .shape = export->shape,
+                     .strides = export->strides};
+    export->managed = (DLManagedTensor){view, tensor->owner, delete_export};
+    tensor->owner = NULL;
+    *exported = &export->managed;
+    return OW_OK;
+}

@@ -1,0 +1,13 @@
+/* Text files that the build puts into the library. */
+#ifndef OW_BASE_EMBEDDED_H
+#define OW_BASE_EMBEDDED_H
+
+typedef struct EmbeddedFile {
+    const char *name; /* NULL ends a list */
+    const char *text;
+} EmbeddedFile;
+
+extern const EmbeddedFile embedded_operators[];  /* from ops */
+extern const EmbeddedFile embedded_primitives[]; /* from src/emit/primitives */
+
+#endif

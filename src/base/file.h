@@ -1,0 +1,16 @@
+/* Whole files. */
+#ifndef OW_BASE_FILE_H
+#define OW_BASE_FILE_H
+
+#include "base/status.h"
+
+/* Reads at most `limit` bytes and puts a zero after them. `*bytes` is to be freed. */
+ow_status read_file(const char *path, size_t limit, char **bytes, size_t *length, ow_error *error);
+
+/* Writes everything, or returns false with errno set. */
+bool write_all(int descriptor, const void *bytes, size_t length);
+
+/* Makes a folder and those above it, or returns false with errno set. */
+bool make_folders(const char *path, unsigned mode);
+
+#endif

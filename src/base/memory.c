@@ -1,0 +1,95 @@
+#include "base/memory.h"
+
+#include "base/lock.h"
+#include "opweld.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum {
+    KEEP_FROM_BYTES = 64 << 10, /* malloc reuses smaller blocks by itself */
+    KEEP_TOTAL_BYTES = 512 << 20,
+    KEEP_COUNT = 8,
+    HUGE_PAGE = 2 << 20
+};
+
+/* Lies just below the memory that it describes. */
+typedef struct Header {
+    void *allocation;
+    size_t capacity;
+} Header;
+
+static Header *kept[KEEP_COUNT]; /* oldest first */
+static int kept_count;
+static size_t kept_bytes;
+
+static Header *remove_kept(int position) {
+    Header *header = kept[position];
+    for (kept_count--; position < kept_count; position++) kept[position] = kept[position + 1];
+    kept_bytes -= header->capacity;
+    return header;
+}
+
+/* Frees the oldest blocks until the rest are within the limits. */
+static void trim_to(size_t bytes, int count) {
+    for (;;) {
+        lock_library();
+        Header *header = kept_bytes > bytes || kept_count > count ? remove_kept(0) : NULL;
+        unlock_library();
+        if (!header) return;
+        free(header->allocation);
+    }
+}
+
+void ow_trim_memory(void) {
+    trim_to(0, 0);
+}
+
+static void *reuse(size_t bytes) {
+    Header *header = NULL;
+    lock_library();
+    for (int i = kept_count - 1; i >= 0 && !header; i--)
+        if (kept[i]->capacity >= bytes && kept[i]->capacity - bytes <= bytes / 4)
+            header = remove_kept(i);
+    size_t others = kept_bytes;
+    unlock_library();
+    /* Kept blocks make way for a new one, so that they do not raise the peak. */
+    if (!header) trim_to(others > bytes ? others - bytes : 0, KEEP_COUNT);
+    return header ? header + 1 : NULL;
+}
+
+static void *acquire_fresh(size_t bytes) {
+    size_t alignment = bytes >= 2 * (size_t)HUGE_PAGE ? HUGE_PAGE : CACHE_LINE;
+    char *allocation = malloc(sizeof(Header) + alignment + bytes);
+    if (!allocation) return NULL;
+    char *memory = allocation + sizeof(Header);
+    memory += -(uintptr_t)memory & (alignment - 1);
+    ((Header *)(void *)memory)[-1] = (Header){allocation, bytes};
+#ifdef MADV_HUGEPAGE
+    if (alignment == HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+void *memory_acquire(size_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2) return NULL;
+    void *memory = bytes >= KEEP_FROM_BYTES ? reuse(bytes) : NULL;
+    return memory ? memory : acquire_fresh(bytes);
+}
+
+void memory_release(void *memory) {
+    if (!memory) return;
+    Header *header = (Header *)memory - 1;
+    bool keep = header->capacity >= KEEP_FROM_BYTES && header->capacity <= KEEP_TOTAL_BYTES;
+    if (keep) {
+        trim_to(KEEP_TOTAL_BYTES - header->capacity, KEEP_COUNT - 1);
+        lock_library();
+        keep = kept_count < KEEP_COUNT; /* another thread may have taken the place */
+        if (keep) {
+            kept[kept_count++] = header;
+            kept_bytes += header->capacity;
+        }
+        unlock_library();
+    }
+    if (!keep) free(header->allocation);
+}

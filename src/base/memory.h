@@ -1,0 +1,16 @@
+/* Memory for tensors, aligned to a cache line.
+ *
+ * Fresh pages cost more to fault in than a kernel takes to fill them. So large blocks ask for huge
+ * pages, and a few freed ones are kept for the next call. */
+#ifndef OW_BASE_MEMORY_H
+#define OW_BASE_MEMORY_H
+
+#include <stddef.h>
+
+enum { CACHE_LINE = 64 };
+
+/* NULL if there is not enough. */
+void *memory_acquire(size_t bytes);
+void memory_release(void *memory);
+
+#endif

@@ -1,0 +1,59 @@
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+Text text_new(Context *context) {
+    enum { FIRST_CAPACITY = 48 };
+    return (Text){
+        .context = context, .bytes = allocate(context, FIRST_CAPACITY), .capacity = FIRST_CAPACITY};
+}
+
+void text_add_list(Text *text, const char *format, va_list values) {
+    va_list attempt;
+    va_copy(attempt, values);
+    size_t room = text->capacity - text->length;
+    size_t added = (size_t)vsnprintf(text->bytes + text->length, room, format, attempt);
+    va_end(attempt);
+    if (added >= room) {
+        text->capacity = 2 * text->length + added + 1;
+        text->bytes = memcpy(allocate(text->context, text->capacity), text->bytes, text->length);
+        vsnprintf(text->bytes + text->length, added + 1, format, values);
+    }
+    text->length += added;
+}
+
+void text_add(Text *text, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    text_add_list(text, format, values);
+    va_end(values);
+}
+
+void text_line(Text *text, const char *format, ...) {
+    if (format[0] == '}') text->depth--;
+    text_add(text, "%*s", 4 * text->depth, "");
+    va_list values;
+    va_start(values, format);
+    text_add_list(text, format, values);
+    va_end(values);
+    if (text->length && text->bytes[text->length - 1] == '{') text->depth++;
+    text_add(text, "\n");
+}
+
+char *format_text(Context *context, const char *format, ...) {
+    Text text = text_new(context);
+    va_list values;
+    va_start(values, format);
+    text_add_list(&text, format, values);
+    va_end(values);
+    return text.bytes;
+}
+
+char *copy_text(Context *context, const char *start, size_t length) {
+    return memcpy(allocate(context, length + 1), start, length);
+}
+
+bool same_text(const char *left, const char *right) {
+    return left && right && strcmp(left, right) == 0;
+}

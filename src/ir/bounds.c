@@ -1,0 +1,167 @@
+#include "ir/bounds.h"
+
+#include "ir/print.h"
+#include "ir/simplify.h"
+
+typedef struct Bounder {
+    Ir *ir;
+    bool may_guard;
+    int steps; /* left before giving up, so that no input takes exponential time */
+} Bounder;
+
+enum { BOUND_STEPS = 2000 };
+
+static const Size *bound(Bounder *bounder, const Size *size, bool upper);
+
+static bool is_nonnegative(Bounder *bounder, const Size *size) {
+    const Size *lowest = size->nonnegative ? size : bound(bounder, size, false);
+    if (!lowest) return false;
+    return lowest->nonnegative || (bounder->may_guard && size_at_least(bounder->ir, lowest, 0));
+}
+
+static const Size *bound_both(Bounder *bounder, const Size *atom, bool upper) {
+    const Size *left = bound(bounder, atom->left, upper);
+    const Size *right = bound(bounder, atom->right, upper);
+    if (left && right) return size_apply(bounder->ir, atom->kind, left, right);
+    if (atom->kind != (upper ? SIZE_MINIMUM : SIZE_MAXIMUM)) return NULL;
+    return left ? left : right;
+}
+
+static const Size *bound_remainder(Bounder *bounder, const Size *atom, bool upper) {
+    Ir *ir = bounder->ir;
+    const Size *zero = size_constant(ir, 0);
+    if (!is_nonnegative(bounder, atom->right)) return NULL;
+    if (!upper) return zero;
+    const Size *divisor = bound(bounder, atom->right, true);
+    return divisor ? size_max(ir, size_offset(ir, divisor, -1), zero) : NULL;
+}
+
+static const Size *bound_atom(Bounder *bounder, const Size *atom, bool upper) {
+    Ir *ir = bounder->ir;
+    switch (atom->kind) {
+    case SIZE_INDEX:
+        if (!upper) return size_constant(ir, 0);
+        return bound(bounder, size_offset(ir, index_extent(atom), -1), true);
+    case SIZE_DIV: {
+        if (size_varies(atom->right) || !is_nonnegative(bounder, atom->right)) return NULL;
+        const Size *numerator = bound(bounder, atom->left, upper);
+        return numerator ? size_div(ir, numerator, atom->right) : NULL;
+    }
+    case SIZE_MOD: return bound_remainder(bounder, atom, upper);
+    case SIZE_MUL: return NULL;
+    default: return bound_both(bounder, atom, upper);
+    }
+}
+
+/* A product grows with each factor only while none is negative. */
+static const Size *bound_product(Bounder *bounder, SizeList factors, bool upper) {
+    const Size *product = size_constant(bounder->ir, 1);
+    EACH(factor, factors) {
+        if (factors.count > 1 && !is_nonnegative(bounder, *factor)) return NULL;
+        const Size *extreme = bound_atom(bounder, *factor, upper);
+        if (!extreme) return NULL;
+        if (factors.count > 1) extreme = size_max(bounder->ir, extreme, size_constant(bounder->ir, 0));
+        product = size_mul(bounder->ir, product, extreme);
+    }
+    return product;
+}
+
+static const Size *bound_part(Bounder *bounder, SizePart part, bool upper) {
+    Ir *ir = bounder->ir;
+    if (!size_varies(part.variable)) return part.coefficient;
+    bool rises = is_nonnegative(bounder, part.coefficient);
+    if (!rises && !is_nonnegative(bounder, size_scale(ir, part.coefficient, -1))) return NULL;
+    const Size *extreme =
+        bound_product(bounder, part.variable->terms.items[0].factors, upper == rises);
+    return extreme ? size_mul(ir, part.coefficient, extreme) : NULL;
+}
+
+static const Size *bound(Bounder *bounder, const Size *size, bool upper) {
+    if (!size_varies(size)) return size;
+    if (--bounder->steps < 0) return NULL;
+    const Size *sum = size_constant(bounder->ir, 0);
+    SizeParts parts = size_parts(bounder->ir, size);
+    EACH(part, parts) {
+        const Size *extreme = bound_part(bounder, *part, upper);
+        if (!extreme) return NULL;
+        sum = size_add(bounder->ir, sum, extreme);
+    }
+    return sum;
+}
+
+bool size_proves_at_most(Ir *ir, const Size *left, const Size *right) {
+    return is_nonnegative(&(Bounder){ir, false, BOUND_STEPS}, size_sub(ir, right, left));
+}
+
+const Size *size_lowest(Ir *ir, const Size *size) {
+    return bound(&(Bounder){ir, true, BOUND_STEPS}, size, false);
+}
+
+const Size *size_highest(Ir *ir, const Size *size) {
+    return bound(&(Bounder){ir, true, BOUND_STEPS}, size, true);
+}
+
+bool size_stays_nonnegative(Ir *ir, const Size *size) {
+    return is_nonnegative(&(Bounder){ir, true, BOUND_STEPS}, size);
+}
+
+static bool is_proved(Ir *ir, Guard guard) {
+    if (guard.left == guard.right) return true;
+    if (size_is_constant(guard.left) && size_is_constant(guard.right)) return true;
+    return guard.relation == IS_AT_MOST && size_proves_at_most(ir, guard.left, guard.right);
+}
+
+static void add_guard(Ir *ir, Guard guard) {
+    if (is_proved(ir, guard)) return;
+    int key[] = {guard.left->id, guard.relation, guard.right->id};
+    const void **known = table_slot(ir->context, &ir->known_guards, key, sizeof key);
+    if (!*known) PUSH(ir->context, ir->guards, guard);
+    *known = ir;
+}
+
+static Guard negate(Guard guard) {
+    switch (guard.relation) {
+    case IS_EQUAL: return (Guard){guard.left, guard.right, IS_NOT_EQUAL};
+    case IS_NOT_EQUAL: return (Guard){guard.left, guard.right, IS_EQUAL};
+    case IS_LESS: return (Guard){guard.right, guard.left, IS_AT_MOST};
+    default: return (Guard){guard.right, guard.left, IS_LESS};
+    }
+}
+
+static int64_t hint_of(Ir *ir, const Size *size) {
+    if (size_varies(size))
+        raise_error(ir->context, OW_ERR_INTERNAL, "internal error: a guard on the index in %s",
+                    print_size(ir->context, size));
+    if (size->overflows)
+        raise_error(ir->context, OW_ERR_SHAPE, "the size %s overflows 64 bits",
+                    print_size(ir->context, size));
+    return size->hint;
+}
+
+bool size_holds(Ir *ir, const Size *left, Relation relation, const Size *right) {
+    Guard guard = {left, right, relation};
+    bool holds = relation_holds(hint_of(ir, left), relation, hint_of(ir, right));
+    add_guard(ir, holds ? guard : negate(guard));
+    return holds;
+}
+
+bool size_equals(Ir *ir, const Size *size, int64_t constant) {
+    return size_holds(ir, size, IS_EQUAL, size_constant(ir, constant));
+}
+
+bool size_at_least(Ir *ir, const Size *size, int64_t constant) {
+    return size_holds(ir, size_constant(ir, constant), IS_AT_MOST, size);
+}
+
+bool size_at_most(Ir *ir, const Size *size, int64_t constant) {
+    return size_holds(ir, size, IS_AT_MOST, size_constant(ir, constant));
+}
+
+const Size *size_magnitude(Ir *ir, const Size *size) {
+    return size_at_least(ir, size, 0) ? size : size_scale(ir, size, -1);
+}
+
+int64_t size_pin(Ir *ir, const Size *size) {
+    size_equals(ir, size, size->hint);
+    return size->hint;
+}

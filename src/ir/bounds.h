@@ -1,0 +1,26 @@
+/* What is known of sizes: proofs, which hold for every call, and guards, which a call is checked
+ * for. Claims about a size with indices are about every point where those indices are in range. */
+#ifndef OW_IR_BOUNDS_H
+#define OW_IR_BOUNDS_H
+
+#include "ir/size.h"
+
+/* False means "not proved". */
+bool size_proves_at_most(Ir *ir, const Size *left, const Size *right);
+
+/* Decides a relation between sizes without indices by their hints, and guards the answer. */
+bool size_holds(Ir *ir, const Size *left, Relation relation, const Size *right);
+bool size_equals(Ir *ir, const Size *size, int64_t constant);
+bool size_at_least(Ir *ir, const Size *size, int64_t constant);
+bool size_at_most(Ir *ir, const Size *size, int64_t constant);
+const Size *size_magnitude(Ir *ir, const Size *size);
+/* The hint, guarded to stay as it is. */
+int64_t size_pin(Ir *ir, const Size *size);
+
+/* Bounds without indices, or NULL if none is found. They may leave guards, and they are reached
+ * if the size is affine. */
+const Size *size_lowest(Ir *ir, const Size *size);
+const Size *size_highest(Ir *ir, const Size *size);
+bool size_stays_nonnegative(Ir *ir, const Size *size);
+
+#endif

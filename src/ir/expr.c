@@ -1,0 +1,225 @@
+#include "ir/expr.h"
+
+#include "ir/simplify.h"
+
+static SizeList free_indices(Context *context, const Expr *expr) {
+    SizeList all = expr->inside ? expr->inside->indices : (SizeList){0};
+    for (int i = 0; i < 3 && expr->operands[i]; i++)
+        all = list_union(context, all, expr->operands[i]->indices);
+    if (expr->kind != EXPR_REDUCE) {
+        EACH(size, expr->sizes) all = list_union(context, all, (*size)->indices);
+        return all;
+    }
+    SizeList unbound = {0};
+    EACH(index, all)
+        if (!list_contains(expr->sizes, *index)) PUSH(context, unbound, *index);
+    return unbound;
+}
+
+static const Expr *intern(Ir *ir, Expr model) {
+    uint64_t head[] = {model.kind,
+                       model.type,
+                       model.op,
+                       model.bits,
+                       (uintptr_t)model.buffer,
+                       (uintptr_t)model.inside,
+                       (uintptr_t)model.operands[0],
+                       (uintptr_t)model.operands[1],
+                       (uintptr_t)model.operands[2]};
+    int length = COUNT_OF(head) + model.sizes.count;
+    uint64_t *key = NEW_ARRAY(ir->context, uint64_t, length);
+    for (int i = 0; i < length; i++)
+        key[i] = i < COUNT_OF(head) ? head[i] : (uintptr_t)model.sizes.items[i - COUNT_OF(head)];
+    const void **slot = table_slot(ir->context, &ir->exprs, key, sizeof *key * (size_t)length);
+    if (*slot) return *slot;
+    model.id = ir->expr_count++;
+    model.indices = free_indices(ir->context, &model);
+    model.sizes.items =
+        duplicate(ir->context, model.sizes.items, sizeof(const Size *) * (size_t)model.sizes.count);
+    model.sizes.capacity = 0;
+    return *slot = duplicate(ir->context, &model, sizeof model);
+}
+
+static const Expr *simplify_cast(Ir *ir, ow_type type, const Expr *operand) {
+    if (operand->type == type) return operand;
+    if (operand->kind == EXPR_CONSTANT)
+        return expr_constant(ir, type, scalar_cast(operand->type, type, operand->bits));
+    /* A wider float holds every value of a narrower one. */
+    if (operand->kind == EXPR_CAST && type_is_float(operand->type)) {
+        const Expr *source = operand->operands[0];
+        if (type_is_float(source->type) && type_size(source->type) < type_size(operand->type))
+            return expr_cast(ir, type, source);
+    }
+    if (operand->kind == EXPR_SIZE && type_is_integer(type) &&
+        type_size(type) <= type_size(operand->type))
+        return expr_size(ir, type, operand->sizes.items[0]);
+    return NULL;
+}
+
+static const Expr *simplify_apply(Ir *ir, Operation op, const Expr *left, const Expr *right) {
+    bool left_known = left->kind == EXPR_CONSTANT;
+    if (!right) right = left;
+    if (left_known && right->kind == EXPR_CONSTANT)
+        return expr_constant(ir, operation_compares(op) ? OW_BOOL : left->type,
+                             operation_apply(op, left->type, left->bits, right->bits));
+    if ((op != OP_AND && op != OP_OR) || (!left_known && right->kind != EXPR_CONSTANT)) return NULL;
+    const Expr *known = left_known ? left : right;
+    if (known->bits != operation_identity(op, OW_BOOL)) return known;
+    return left_known ? right : left;
+}
+
+static const Expr *simplify(Ir *ir, const Expr *model) {
+    const Expr *const *operands = model->operands;
+    switch (model->kind) {
+    case EXPR_SIZE:
+        if (!size_is_constant(model->sizes.items[0])) return NULL;
+        return expr_constant(ir, model->type,
+                             scalar_wrap(model->type, (Bits)model->sizes.items[0]->hint));
+    case EXPR_CAST: return simplify_cast(ir, model->type, operands[0]);
+    case EXPR_APPLY: return simplify_apply(ir, model->op, operands[0], operands[1]);
+    case EXPR_SELECT:
+        if (operands[0]->kind == EXPR_CONSTANT) return operands[operands[0]->bits ? 1 : 2];
+        return operands[1] == operands[2] ? operands[1] : NULL;
+    case EXPR_REDUCE: return model->sizes.count == 0 ? operands[0] : NULL;
+    default: return NULL;
+    }
+}
+
+const Expr *expr_make(Ir *ir, Expr model) {
+    const Expr *simpler = simplify(ir, &model);
+    return simpler ? simpler : intern(ir, model);
+}
+
+const Expr *expr_constant(Ir *ir, ow_type type, Bits bits) {
+    return intern(ir, (Expr){.kind = EXPR_CONSTANT, .type = type, .bits = bits});
+}
+
+const Expr *expr_size(Ir *ir, ow_type type, const Size *size) {
+    return expr_make(ir, (Expr){.kind = EXPR_SIZE, .type = type, .sizes = {&size, 1, 0}});
+}
+
+const Expr *expr_load(Ir *ir, const Buffer *buffer, SizeList subscripts, const Size *inside) {
+    return intern(ir, (Expr){EXPR_LOAD, buffer->type, .buffer = buffer, .sizes = subscripts,
+                             .inside = inside});
+}
+
+const Expr *expr_read(Ir *ir, const Buffer *buffer, const Size *offset, const Size *inside) {
+    return intern(ir, (Expr){EXPR_READ, buffer->type, .buffer = buffer, .sizes = {&offset, 1, 0},
+                             .inside = inside});
+}
+
+const Expr *expr_cast(Ir *ir, ow_type type, const Expr *operand) {
+    return expr_make(ir, (Expr){EXPR_CAST, type, .operands = {operand}});
+}
+
+const Expr *expr_apply(Ir *ir, Operation op, const Expr *left, const Expr *right) {
+    ow_type type = operation_compares(op) ? OW_BOOL : left->type;
+    return expr_make(ir, (Expr){EXPR_APPLY, type, op, .operands = {left, right}});
+}
+
+const Expr *expr_select(Ir *ir, const Expr *condition, const Expr *yes, const Expr *no) {
+    return expr_make(ir, (Expr){EXPR_SELECT, yes->type, .operands = {condition, yes, no}});
+}
+
+const Expr *expr_reduce(Ir *ir, Operation op, SizeList indices, const Expr *body) {
+    return expr_make(ir, (Expr){EXPR_REDUCE, body->type, op, .sizes = indices, .operands = {body}});
+}
+
+bool expr_uses(const Expr *expr, const Size *index) {
+    return list_contains(expr->indices, index);
+}
+
+static void collect(Context *context, const Expr *expr, bool *seen, ExprList *list) {
+    if (seen[expr->id]) return;
+    seen[expr->id] = true;
+    for (int i = 0; i < 3 && expr->operands[i]; i++)
+        collect(context, expr->operands[i], seen, list);
+    PUSH(context, *list, expr);
+}
+
+void expr_collect(Ir *ir, const Expr *root, ExprList *list) {
+    bool *seen = NEW_ARRAY(ir->context, bool, ir->expr_count);
+    EACH(node, *list) seen[(*node)->id] = true;
+    collect(ir->context, root, seen, list);
+}
+
+ExprList expr_nodes(Ir *ir, const Expr *root) {
+    ExprList nodes = {0};
+    expr_collect(ir, root, &nodes);
+    return nodes;
+}
+
+const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind) {
+    ExprList nodes = expr_nodes(ir, root);
+    EACH(node, nodes)
+        if ((*node)->kind == kind) return *node;
+    return NULL;
+}
+
+typedef struct Rewriter {
+    Ir *ir;
+    ExprChange *change;
+    void *state;
+    Table done;
+} Rewriter;
+
+static const void **result_of(Rewriter *rewriter, const Expr *expr) {
+    return table_slot(rewriter->ir->context, &rewriter->done, &expr->id, sizeof expr->id);
+}
+
+static const Expr *rewrite(Rewriter *rewriter, const Expr *expr) {
+    const void **done = result_of(rewriter, expr);
+    if (*done) return *done;
+    Expr model = *expr;
+    bool changed = false;
+    for (int i = 0; i < 3 && expr->operands[i]; i++) {
+        model.operands[i] = rewrite(rewriter, expr->operands[i]);
+        changed |= model.operands[i] != expr->operands[i];
+    }
+    if (changed) expr = expr_make(rewriter->ir, model);
+    /* What simplifies to something else has been through `change` already, or is a constant. */
+    bool is_new = expr->kind == model.kind && expr->operands[0] == model.operands[0];
+    if (rewriter->change && is_new) expr = rewriter->change(rewriter->ir, expr, rewriter->state);
+    return *done = expr;
+}
+
+const Expr *expr_rewrite(Ir *ir, const Expr *root, ExprChange *change, void *state) {
+    return rewrite(&(Rewriter){.ir = ir, .change = change, .state = state}, root);
+}
+
+const Expr *expr_replace(Ir *ir, const Expr *root, const Expr *old, const Expr *replacement) {
+    Rewriter rewriter = {.ir = ir};
+    *result_of(&rewriter, old) = replacement;
+    return rewrite(&rewriter, root);
+}
+
+typedef struct SizeChanger {
+    SizeChange *change;
+    void *state;
+} SizeChanger;
+
+static const Expr *change_sizes(Ir *ir, const Expr *node, void *state) {
+    const SizeChanger *changer = state;
+    if (node->kind != EXPR_SIZE && !node->buffer) return node;
+    Expr model = *node;
+    model.sizes = (SizeList){0};
+    EACH(size, node->sizes)
+        PUSH(ir->context, model.sizes, changer->change(ir, *size, node, changer->state));
+    if (node->inside) model.inside = changer->change(ir, node->inside, node, changer->state);
+    return expr_make(ir, model);
+}
+
+const Expr *expr_change_sizes(Ir *ir, const Expr *root, SizeChange *change, void *state) {
+    return expr_rewrite(ir, root, change_sizes, &(SizeChanger){change, state});
+}
+
+static const Size *substitute(Ir *ir, const Size *size, const Expr *user, void *state) {
+    (void)user;
+    const Size **pair = state;
+    return size_substitute(ir, size, pair[0], pair[1]);
+}
+
+const Expr *expr_substitute(Ir *ir, const Expr *root, const Size *index, const Size *replacement) {
+    if (!expr_uses(root, index)) return root;
+    return expr_change_sizes(ir, root, substitute, (const Size *[]){index, replacement});
+}

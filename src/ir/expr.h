@@ -1,0 +1,85 @@
+/* Expressions over elements, shared by stages and loops. They have no effects and never trap. */
+#ifndef OW_IR_EXPR_H
+#define OW_IR_EXPR_H
+
+#include "ir/operation.h"
+#include "ir/size.h"
+
+typedef enum BufferKind {
+    BUFFER_OPERAND,   /* a parameter or a result */
+    BUFFER_TEMPORARY, /* lives for one call */
+    BUFFER_LOCAL,     /* in a kernel's scratch memory, with room for whole vectors at its end */
+    BUFFER_WINDOW     /* likewise, but see STMT_WINDOW */
+} BufferKind;
+
+typedef struct Buffer {
+    BufferKind kind;
+    const char *name;
+    ow_type type;
+    int slot;                /* among the buffers of a call; for a local, its offset in bytes */
+    SizeList shape, strides; /* strides in bytes; locals have neither */
+} Buffer;
+
+typedef enum ExprKind {
+    EXPR_CONSTANT,
+    EXPR_SIZE, /* sizes[0], wrapped to an integer type */
+    EXPR_LOAD, /* in stages: buffer[sizes] */
+    EXPR_READ, /* in loops: the element sizes[0] bytes into the buffer */
+    EXPR_CAST,
+    EXPR_APPLY,
+    EXPR_SELECT,
+    EXPR_REDUCE,     /* in stages: operands[0] over the indices `sizes` */
+    EXPR_ACCUMULATOR /* in loops: what the kernel's STMT_REDUCE gave */
+} ExprKind;
+
+typedef struct Expr {
+    ExprKind kind;
+    ow_type type;
+    Operation op;
+    Bits bits;
+    const Buffer *buffer;
+    SizeList sizes;
+    const Size *inside; /* if not NULL: where this is negative, a load gives 0 and reads nothing */
+    const struct Expr *operands[3];
+    int id;
+    SizeList indices; /* the free ones, by id */
+} Expr;
+
+typedef LIST(const Expr *) ExprList;
+
+/* Returns the one node like `model`, simplified. Its id and indices are ignored. */
+const Expr *expr_make(Ir *ir, Expr model);
+
+const Expr *expr_constant(Ir *ir, ow_type type, Bits bits);
+const Expr *expr_size(Ir *ir, ow_type type, const Size *size);
+const Expr *expr_load(Ir *ir, const Buffer *buffer, SizeList subscripts, const Size *inside);
+const Expr *expr_read(Ir *ir, const Buffer *buffer, const Size *offset, const Size *inside);
+const Expr *expr_cast(Ir *ir, ow_type type, const Expr *operand);
+/* `right` is NULL for a unary operation. */
+const Expr *expr_apply(Ir *ir, Operation op, const Expr *left, const Expr *right);
+const Expr *expr_select(Ir *ir, const Expr *condition, const Expr *yes, const Expr *no);
+const Expr *expr_reduce(Ir *ir, Operation op, SizeList indices, const Expr *body);
+
+bool expr_uses(const Expr *expr, const Size *index);
+
+static inline const Size *read_offset(const Expr *read) {
+    return read->sizes.items[0];
+}
+
+/* Adds the nodes that the list lacks, each after its operands. */
+void expr_collect(Ir *ir, const Expr *root, ExprList *list);
+ExprList expr_nodes(Ir *ir, const Expr *root);
+/* The first node of a kind, operands first, or NULL. */
+const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind);
+
+/* Rebuilds an expression with each node, operands first, passed through `change`. */
+typedef const Expr *ExprChange(Ir *ir, const Expr *node, void *state);
+const Expr *expr_rewrite(Ir *ir, const Expr *root, ExprChange *change, void *state);
+const Expr *expr_replace(Ir *ir, const Expr *root, const Expr *old, const Expr *replacement);
+
+/* Rebuilds an expression with each size changed. `user` is the node that has it. */
+typedef const Size *SizeChange(Ir *ir, const Size *size, const Expr *user, void *state);
+const Expr *expr_change_sizes(Ir *ir, const Expr *root, SizeChange *change, void *state);
+const Expr *expr_substitute(Ir *ir, const Expr *root, const Size *index, const Size *replacement);
+
+#endif

@@ -1,0 +1,34 @@
+/* What the forms of one compilation share: their nodes, and the guards that they rest on. */
+#ifndef OW_IR_IR_H
+#define OW_IR_IR_H
+
+#include "base/table.h"
+
+typedef struct Size Size;
+typedef LIST(const Size *) SizeList;
+
+typedef enum Relation { IS_EQUAL, IS_NOT_EQUAL, IS_LESS, IS_AT_MOST } Relation;
+
+/* A fact that held for the call being compiled, and that every call of the result is checked for. */
+typedef struct Guard {
+    const Size *left, *right;
+    Relation relation;
+} Guard;
+
+typedef struct Ir {
+    Context *context;
+    Table sizes, exprs, known_guards; /* equal nodes are one node, so == compares them */
+    int size_count, expr_count;
+    LIST(Guard) guards;
+} Ir;
+
+static inline bool relation_holds(int64_t left, Relation relation, int64_t right) {
+    switch (relation) {
+    case IS_EQUAL: return left == right;
+    case IS_NOT_EQUAL: return left != right;
+    case IS_LESS: return left < right;
+    default: return left <= right;
+    }
+}
+
+#endif

@@ -1,0 +1,127 @@
+#include "ir/plan.h"
+
+#include "base/text.h"
+
+#include <string.h>
+
+bool plan_accepts(const Plan *plan, int64_t *registers) {
+    memcpy(registers + plan->symbol_count, plan->registers.items + plan->symbol_count,
+           sizeof *registers * (size_t)(plan->registers.count - plan->symbol_count));
+    EACH(step, plan->instructions) {
+        int64_t left = registers[step->left];
+        int64_t right = registers[step->right];
+        if (step->target < 0 ? !relation_holds(left, step->relation, right)
+                             : !size_compute(step->kind, left, right, &registers[step->target]))
+            return false;
+    }
+    return true;
+}
+
+static int new_register(PlanBuilder *builder, int64_t value) {
+    PUSH(builder->ir->context, builder->plan->registers, value);
+    return builder->plan->registers.count - 1;
+}
+
+static int compute(PlanBuilder *builder, SizeKind kind, const Size *left, const Size *right) {
+    Instruction instruction = {.kind = kind, .left = plan_register(builder, left)};
+    instruction.right = plan_register(builder, right);
+    instruction.target = new_register(builder, 0);
+    PUSH(builder->ir->context, builder->plan->instructions, instruction);
+    return instruction.target;
+}
+
+/* Takes off the last term or factor, so that sizes which begin alike share instructions. */
+static int compute_polynomial(PlanBuilder *builder, const Size *size) {
+    Ir *ir = builder->ir;
+    Term last = size->terms.items[size->terms.count - 1];
+    if (size->terms.count > 1) {
+        const Size *rest = size_constant(ir, 0);
+        for (int i = 0; i < size->terms.count - 1; i++)
+            rest = size_add(ir, rest, size_from_term(ir, size->terms.items[i]));
+        return compute(builder, SIZE_ADD, rest, size_from_term(ir, last));
+    }
+    const Size *factor = last.factors.items[--last.factors.count];
+    return compute(builder, SIZE_MUL, size_from_term(ir, last), factor);
+}
+
+int plan_register(PlanBuilder *builder, const Size *size) {
+    if (size->kind == SIZE_SYMBOL) return size->slot;
+    if (size->kind == SIZE_ALIAS) return plan_register(builder, size->left);
+    Context *context = builder->ir->context;
+    if (size_varies(size))
+        raise_error(context, OW_ERR_INTERNAL, "internal error: an index outside its kernel");
+    const void **known = table_slot(context, &builder->registers, &size->id, sizeof size->id);
+    if (*known) return *(const int *)*known;
+    int position;
+    if (size_is_constant(size))
+        position = new_register(builder, size->hint);
+    else if (size->kind == SIZE_POLYNOMIAL)
+        position = compute_polynomial(builder, size);
+    else
+        position = compute(builder, size->kind, size->left, size->right);
+    *known = duplicate(context, &position, sizeof position);
+    return position;
+}
+
+static PlanBuffer describe_buffer(PlanBuilder *builder, const Buffer *buffer, bool is_result) {
+    Ir *ir = builder->ir;
+    if (!buffer) return (PlanBuffer){0};
+    PlanBuffer described = {.name = buffer->name, .type = buffer->type};
+    if (buffer->kind == BUFFER_TEMPORARY)
+        described.bytes = plan_register(
+            builder, size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type)));
+    else if (is_result)
+        EACH(extent, buffer->shape)
+            PUSH(ir->context, described.shape, plan_register(builder, *extent));
+    return described;
+}
+
+PlanBuilder plan_start(const Program *program) {
+    Ir *ir = program->ir;
+    PlanBuilder builder = {.ir = ir, .plan = NEW(ir->context, Plan)};
+    Plan *plan = builder.plan;
+    plan->symbol_count = program->symbol_count;
+    plan->operand_count = program->operand_count;
+    plan->result_count = program->result_count;
+    for (int i = 0; i < plan->symbol_count; i++) new_register(&builder, 0);
+    EACH(guard, ir->guards) {
+        Instruction check = {.relation = guard->relation, .target = -1};
+        check.left = plan_register(&builder, guard->left);
+        check.right = plan_register(&builder, guard->right);
+        PUSH(ir->context, plan->instructions, check);
+    }
+    for (int slot = 0; slot < program->buffers.count; slot++) {
+        bool is_result = slot >= plan->operand_count - plan->result_count;
+        PUSH(ir->context, plan->buffers,
+             describe_buffer(&builder, program->buffers.items[slot], is_result));
+    }
+    return builder;
+}
+
+#define COPY_ITEMS(context, list)                                                                  \
+    ((list).items = duplicate(context, (list).items, sizeof *(list).items * (size_t)(list).count), \
+     (list).capacity = 0)
+
+static const char *copy_string(Context *context, const char *string) {
+    return string ? copy_text(context, string, strlen(string)) : NULL;
+}
+
+Plan *plan_copy(Context *context, const Plan *plan) {
+    Plan *copy = duplicate(context, plan, sizeof *plan);
+    COPY_ITEMS(context, copy->registers);
+    COPY_ITEMS(context, copy->instructions);
+    COPY_ITEMS(context, copy->buffers);
+    COPY_ITEMS(context, copy->steps);
+    EACH(buffer, copy->buffers) {
+        buffer->name = copy_string(context, buffer->name);
+        COPY_ITEMS(context, buffer->shape);
+    }
+    EACH(step, copy->steps) {
+        step->source = copy_string(context, step->source);
+        step->failure.before = copy_string(context, step->failure.before);
+        step->failure.after = copy_string(context, step->failure.after);
+        COPY_ITEMS(context, step->buffers);
+        COPY_ITEMS(context, step->sizes);
+    }
+    return copy;
+}

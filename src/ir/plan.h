@@ -1,0 +1,68 @@
+/* Plans: what the host does for a call. A plan checks its guards, computes its sizes, allocates
+ * its temporaries and takes its steps. It holds no pointer into the other forms, except to the
+ * stages that the evaluator runs. */
+#ifndef OW_IR_PLAN_H
+#define OW_IR_PLAN_H
+
+#include "ir/stages.h"
+
+/* registers[target] = registers[left] `kind` registers[right]; or, with a negative target, the
+ * guard registers[left] `relation` registers[right]. */
+typedef struct Instruction {
+    SizeKind kind;
+    Relation relation;
+    int target, left, right;
+} Instruction;
+
+typedef LIST(int) IntList;
+
+typedef struct PlanBuffer {
+    const char *name; /* NULL if the slot is not used */
+    ow_type type;
+    IntList shape; /* the registers of a result's extents */
+    int bytes;     /* the register of a temporary's size */
+} PlanBuffer;
+
+typedef enum StepKind { STEP_LAUNCH, STEP_EVALUATE, STEP_CHECK } StepKind;
+
+typedef struct Step {
+    StepKind kind;
+    int scratch_bytes;
+
+    /* STEP_LAUNCH. The kernel's arguments are the addresses of `buffers`, then `sizes`. */
+    const char *source;
+    IntList buffers, sizes;
+    int task_count, work; /* registers */
+
+    const struct Evaluation *evaluation; /* STEP_EVALUATE */
+
+    int checked; /* STEP_CHECK: the buffer that must hold CHECK_PASSED */
+    Failure failure;
+} Step;
+
+typedef struct Plan {
+    int symbol_count, operand_count, result_count;
+    LIST(int64_t) registers; /* the call's symbols come first; constants are filled in */
+    LIST(Instruction) instructions;
+    LIST(PlanBuffer) buffers;
+    LIST(Step) steps;
+} Plan;
+
+/* Fills the registers after the symbols. False if a guard fails or a size overflows. */
+bool plan_accepts(const Plan *plan, int64_t *registers);
+
+typedef struct PlanBuilder {
+    Ir *ir;
+    Plan *plan;
+    Table registers;
+} PlanBuilder;
+
+/* Starts a plan with the program's buffers and all guards so far; later guards would be lost. */
+PlanBuilder plan_start(const Program *program);
+/* The register in which the plan computes `size`. */
+int plan_register(PlanBuilder *builder, const Size *size);
+
+/* A deep copy in another context's arena. */
+Plan *plan_copy(Context *context, const Plan *plan);
+
+#endif

@@ -1,0 +1,26 @@
+/* Each form as text for people. */
+#ifndef OW_IR_PRINT_H
+#define OW_IR_PRINT_H
+
+#include "base/text.h"
+#include "ir/loops.h"
+#include "ir/plan.h"
+
+/* Names indices (i0, i1, ...) and aliases (s0, s1, ...) in the order in which it meets them, so
+ * that the text does not depend on how the sizes came about. */
+typedef struct SizeNamer {
+    Context *context;
+    SizeList indices, aliases;
+} SizeNamer;
+
+/* Also valid C, given functions min, max, floor_div and floor_mod. */
+const char *name_size(SizeNamer *namer, const Size *size);
+
+/* With the names that the user gave. */
+const char *print_size(Context *context, const Size *size);
+
+void print_stages(Text *text, const Program *program);
+void print_kernel(Text *text, const Kernel *kernel);
+void print_plan(Text *text, const Plan *plan);
+
+#endif

@@ -1,0 +1,19 @@
+/* A processor, as the scheduler and the printer see it. */
+#ifndef OW_IR_TARGET_H
+#define OW_IR_TARGET_H
+
+#include <stdint.h>
+
+typedef struct Isa {
+    const char *name;
+    int vector_bytes;
+    const char *tables[4]; /* of primitives, the most particular first; NULL ends them */
+    const char *flags[8];  /* for the C compiler; NULL ends them */
+} Isa;
+
+typedef struct Target {
+    const Isa *isa;
+    int64_t cache_bytes; /* work that moves more than this does not stay in the cache */
+} Target;
+
+#endif

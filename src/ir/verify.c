@@ -1,0 +1,179 @@
+#include "ir/verify.h"
+
+static void expect(Context *context, bool holds, const char *rule) {
+    if (!holds) raise_error(context, OW_ERR_INTERNAL, "internal error: expected that %s", rule);
+}
+
+static bool application_is_typed(const Expr *expr) {
+    ow_type type = expr->operands[0]->type;
+    const Expr *right = expr->operands[1];
+    if (operation_is_unary(expr->op) != (right == NULL) || (right && right->type != type))
+        return false;
+    if (expr->op == OP_MOD) return type_is_integer(type);
+    if (expr->op == OP_SQRT && !type_is_float(type)) return false;
+    return !type_is_half(type) && operation_is_logical(expr->op) == (type == OW_BOOL);
+}
+
+static bool is_typed(const Expr *expr) {
+    switch (expr->kind) {
+    case EXPR_SIZE: return type_is_integer(expr->type);
+    case EXPR_LOAD: return expr->sizes.count == expr->buffer->shape.count;
+    case EXPR_APPLY: return application_is_typed(expr);
+    case EXPR_SELECT:
+        return expr->operands[0]->type == OW_BOOL && expr->operands[2]->type == expr->type;
+    case EXPR_REDUCE:
+        return !type_is_half(expr->type) &&
+               operation_is_logical(expr->op) == (expr->type == OW_BOOL);
+    default: return type_is_valid(expr->type);
+    }
+}
+
+static void verify_scope(Context *context, SizeList used, SizeList scope) {
+    EACH(index, used) expect(context, list_contains(scope, *index), "indices are in scope");
+}
+
+static void verify_stage_expr(Ir *ir, const Expr *root, SizeList domain, const bool *defined) {
+    verify_scope(ir->context, root->indices, domain);
+    ExprList nodes = expr_nodes(ir, root);
+    EACH(node, nodes) {
+        const Expr *expr = *node;
+        expect(ir->context, is_typed(expr), "types and ranks agree");
+        expect(ir->context, expr->kind != EXPR_READ && expr->kind != EXPR_ACCUMULATOR,
+               "stages use no parts of loops");
+        if (expr->buffer && expr->buffer->kind == BUFFER_TEMPORARY)
+            expect(ir->context, defined[expr->buffer->slot], "a temporary is written, then read");
+    }
+}
+
+void verify_stages(const Program *program) {
+    Ir *ir = program->ir;
+    bool *defined = NEW_ARRAY(ir->context, bool, program->buffers.count);
+    EACH(stage, program->stages) {
+        const Expr *target = stage->target;
+        expect(ir->context, target->kind == EXPR_LOAD && target->type == stage->value->type,
+               "a stage stores its own type");
+        EACH(index, stage->domain)
+            expect(ir->context, (*index)->kind == SIZE_INDEX && list_contains(target->sizes, *index),
+                   "a stage writes each element once");
+        verify_stage_expr(ir, stage->value, stage->domain, defined);
+        defined[target->buffer->slot] = true;
+        verify_stage_expr(ir, target, stage->domain, defined);
+    }
+}
+
+/* What surrounds a statement. */
+typedef struct Surroundings {
+    Ir *ir;
+    const Kernel *kernel;
+    SizeList indices;
+    bool in_vector, in_window, in_reduce;
+} Surroundings;
+
+static bool has_no_symbols(const Size *size) {
+    EACH(term, size->terms) {
+        EACH(factor, term->factors) {
+            const Size *atom = *factor;
+            if (atom->kind == SIZE_SYMBOL) return false;
+            if (atom->right && !(has_no_symbols(atom->left) && has_no_symbols(atom->right)))
+                return false;
+        }
+    }
+    return true;
+}
+
+static void verify_kernel_size(const Surroundings *around, const Size *size) {
+    if (!size) return;
+    verify_scope(around->ir->context, size->indices, around->indices);
+    expect(around->ir->context, has_no_symbols(size), "a kernel takes its sizes as arguments");
+}
+
+static bool is_reachable(const Surroundings *around, const Buffer *buffer) {
+    if (buffer->kind == BUFFER_WINDOW) return around->in_window;
+    if (buffer->kind == BUFFER_LOCAL) return buffer->slot < around->kernel->scratch_bytes;
+    EACH(known, around->kernel->buffers)
+        if (known->buffer == buffer) return true;
+    return false;
+}
+
+static void verify_kernel_expr(const Surroundings *around, const Expr *root) {
+    if (!root) return;
+    Context *context = around->ir->context;
+    ExprList nodes = expr_nodes(around->ir, root);
+    EACH(node, nodes) {
+        const Expr *expr = *node;
+        expect(context, is_typed(expr), "types agree");
+        expect(context, expr->kind != EXPR_LOAD && expr->kind != EXPR_REDUCE,
+               "loops use no parts of stages");
+        expect(context, !expr->buffer || is_reachable(around, expr->buffer), "buffers exist");
+        EACH(size, expr->sizes) verify_kernel_size(around, *size);
+        verify_kernel_size(around, expr->inside);
+    }
+}
+
+static void enter_index(Surroundings *around, const Size *index) {
+    verify_kernel_size(around, index_extent(index));
+    around->indices.capacity = 0; /* so that the outer list stays as it is */
+    PUSH(around->ir->context, around->indices, index);
+}
+
+static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
+    switch (stmt->kind) {
+    case STMT_VECTOR: return !around->in_vector && stmt->lanes > 0;
+    case STMT_STORE: return around->in_vector && stmt->place->type == stmt->value->type;
+    case STMT_ACCUMULATE: return around->in_vector && around->in_reduce;
+    case STMT_WINDOW: return !around->in_vector && !around->in_window;
+    case STMT_TRANSPOSE: return !around->in_vector && is_reachable(around, stmt->local);
+    case STMT_GRID: return stmt->from || stmt == around->kernel->body.items[0];
+    case STMT_REDUCE: return !around->in_reduce;
+    default: return true;
+    }
+}
+
+static void verify_stmt(Surroundings around, const Stmt *stmt) {
+    expect(around.ir->context, is_in_place(&around, stmt), "statements nest properly");
+    verify_kernel_size(&around, stmt->from);
+    verify_kernel_size(&around, stmt->to);
+    if (stmt->index) enter_index(&around, stmt->index);
+    EACH(index, stmt->indices) enter_index(&around, *index);
+    verify_kernel_size(&around, stmt->size);
+    verify_kernel_size(&around, stmt->pitch);
+    verify_kernel_expr(&around, stmt->place);
+    verify_kernel_expr(&around, stmt->value);
+    around.in_vector |= stmt->kind == STMT_VECTOR;
+    around.in_window |= stmt->kind == STMT_WINDOW;
+    around.in_reduce |= stmt->kind == STMT_REDUCE;
+    EACH(inner, stmt->body) verify_stmt(around, *inner);
+}
+
+void verify_kernel(Ir *ir, const Kernel *kernel) {
+    expect(ir->context, kernel->body.count == 1 && kernel->body.items[0]->kind == STMT_GRID,
+           "a kernel is one grid of tasks");
+    verify_stmt((Surroundings){.ir = ir, .kernel = kernel}, kernel->body.items[0]);
+}
+
+static void verify_range(Context *context, int position, int count) {
+    expect(context, position >= 0 && position < count, "a plan's registers and buffers exist");
+}
+
+static void verify_step(Context *context, const Plan *plan, const Step *step) {
+    if (step->kind == STEP_CHECK) verify_range(context, step->checked, plan->buffers.count);
+    if (step->kind != STEP_LAUNCH) return;
+    EACH(slot, step->buffers) verify_range(context, *slot, plan->buffers.count);
+    EACH(position, step->sizes) verify_range(context, *position, plan->registers.count);
+    verify_range(context, step->task_count, plan->registers.count);
+    verify_range(context, step->work, plan->registers.count);
+}
+
+void verify_plan(Context *context, const Plan *plan) {
+    int last_target = plan->symbol_count - 1;
+    EACH(step, plan->instructions) {
+        int ready = step->target < 0 ? plan->registers.count : step->target;
+        verify_range(context, step->left, ready);
+        verify_range(context, step->right, ready);
+        if (step->target < 0) continue;
+        expect(context, step->target > last_target, "a register is written once");
+        verify_range(context, step->target, plan->registers.count);
+        last_target = step->target;
+    }
+    EACH(step, plan->steps) verify_step(context, plan, step);
+}

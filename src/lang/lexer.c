@@ -1,0 +1,123 @@
+#include "lang/lexer.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_digit(char byte) {
+    return byte >= '0' && byte <= '9';
+}
+
+static bool is_in_name(char byte) {
+    return (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z') || byte == '_' ||
+           is_digit(byte);
+}
+
+static int skip_digits(const char *text, int position) {
+    while (is_digit(text[position])) position++;
+    return position;
+}
+
+static int skip_blanks(const char *text, int position) {
+    for (;;) {
+        position += (int)strspn(text + position, " \t\r\n\f");
+        if (text[position] != '#') return position;
+        position += (int)strcspn(text + position, "\r\n");
+    }
+}
+
+static Number real_number(double value) {
+    return (Number){OW_F64, scalar_from_double(OW_F64, value)};
+}
+
+static void read_word(Context *context, const Source *source, Token *token) {
+    while (is_in_name(source->text[token->end])) token->end++;
+    const char *word =
+        copy_text(context, source->text + token->start, (size_t)(token->end - token->start));
+    if (same_text(word, "true") || same_text(word, "false"))
+        token->number = (Number){OW_BOOL, word[0] == 't'};
+    if (same_text(word, "inf") || same_text(word, "nan"))
+        token->number = real_number(word[0] == 'i' ? INFINITY : NAN);
+    token->kind = token->number.type == OW_AUTO ? TOKEN_NAME : TOKEN_NUMBER;
+}
+
+/* Returns the exponent at the token's end, and takes it into the token. */
+static long read_exponent(const char *text, Token *token) {
+    enum { FAR_OUT_OF_RANGE = 10 * MOST_SOURCE_BYTES };
+    const char *at = text + token->end;
+    if (*at != 'e' && *at != 'E') return 0;
+    int digits = token->end + 1 + (at[1] == '+' || at[1] == '-');
+    if (!is_digit(text[digits])) return 0;
+    token->end = skip_digits(text, digits);
+    long exponent = strtol(at + 1, NULL, 10);
+    return exponent < -FAR_OUT_OF_RANGE ? -FAR_OUT_OF_RANGE : exponent;
+}
+
+static void read_number(Context *context, const Source *source, Token *token) {
+    const char *text = source->text;
+    int point = skip_digits(text, token->start);
+    bool has_point = text[point] == '.' && text[point + 1] != '.'; /* unlike 0..3 */
+    token->end = has_point ? skip_digits(text, point + 1) : point;
+    int decimals = has_point ? token->end - point - 1 : 0;
+    long exponent = read_exponent(text, token);
+    token->kind = TOKEN_NUMBER;
+    if (token->end > point) {
+        /* Without its point, a number reads the same in every locale. */
+        const char *digits = format_text(context, "%.*s%.*se%ld", point - token->start,
+                                         text + token->start, decimals, text + point + 1,
+                                         exponent - decimals);
+        token->number = real_number(strtod(digits, NULL));
+        return;
+    }
+    errno = 0;
+    Bits value = strtoull(text + token->start, NULL, 10);
+    if (errno == ERANGE)
+        raise_at(context, source, token->start, OW_ERR_SYNTAX, "%.*s does not fit 64 bits",
+                 point - token->start < 60 ? point - token->start : 60, text + token->start);
+    token->number = (Number){value > INT64_MAX ? OW_U64 : OW_I64, value};
+}
+
+static void read_string(Context *context, const Source *source, Token *token) {
+    const char *inner = source->text + token->start + 1;
+    size_t length = strcspn(inner, "\"\n");
+    if (inner[length] != '"')
+        raise_at(context, source, token->start, OW_ERR_SYNTAX, "this string has no closing quote");
+    token->kind = TOKEN_STRING;
+    token->end = token->start + (int)length + 2;
+    token->text = copy_text(context, inner, length);
+}
+
+static void read_mark(Context *context, const Source *source, Token *token) {
+    static const char *const long_marks[] = {"...", "..", "->", "==", "!=", "<=", ">="};
+    const char *at = source->text + token->start;
+    token->kind = TOKEN_MARK;
+    for (int i = 0; i < COUNT_OF(long_marks); i++) {
+        if (strncmp(at, long_marks[i], strlen(long_marks[i])) != 0) continue;
+        token->end += (int)strlen(long_marks[i]);
+        return;
+    }
+    token->end++;
+    if (*at && strchr("()[]{}<>,:;=+-*/%@", *at)) return;
+    if (*at > ' ' && *at < 127)
+        raise_at(context, source, token->start, OW_ERR_SYNTAX, "unexpected character '%c'", *at);
+    raise_at(context, source, token->start, OW_ERR_SYNTAX,
+             "unexpected byte 0x%02X; .ow text is UTF-8, and ASCII outside comments and strings",
+             (unsigned char)*at);
+}
+
+Token read_token(Context *context, const Source *source, int position) {
+    position = skip_blanks(source->text, position);
+    const char *at = source->text + position;
+    Token token = {.kind = TOKEN_END, .start = position, .end = position};
+    if (is_digit(*at) || (*at == '.' && is_digit(at[1])))
+        read_number(context, source, &token);
+    else if (is_in_name(*at))
+        read_word(context, source, &token);
+    else if (*at == '"')
+        read_string(context, source, &token);
+    else if (position < source->length)
+        read_mark(context, source, &token);
+    if (!token.text) token.text = copy_text(context, at, (size_t)(token.end - position));
+    return token;
+}

@@ -1,0 +1,93 @@
+#include "lang/lowering.h"
+
+Number limit_of(const Lowering *lowering, const Node *node) {
+    ow_type type = named_type(lowering, child(node, 0)->name);
+    Bits bits = node->kind == NODE_HIGHEST ? scalar_highest(type) : scalar_lowest(type);
+    if (type_is_float(type)) return (Number){OW_F64, scalar_cast(type, OW_F64, bits)};
+    return (Number){type == OW_U64 && bits ? OW_U64 : OW_I64, bits};
+}
+
+bool is_size(const Lowering *lowering, const Node *node) {
+    switch (node->kind) {
+    case NODE_NUMBER: return node->number.type == OW_I64;
+    case NODE_NAME: return !look_up(lowering, node->name)->view;
+    case NODE_COUNT: return true;
+    case NODE_HIGHEST:
+    case NODE_LOWEST: return limit_of(lowering, node).type == OW_I64;
+    case NODE_APPLY:
+        if (node->op > OP_MAX && node->op != OP_NEGATE) return false;
+        EACH(operand, node->children)
+            if (!is_size(lowering, *operand)) return false;
+        return true;
+    default: return false;
+    }
+}
+
+static const Size *lower_arithmetic(Lowering *lowering, const Node *node) {
+    static const SizeKind kinds[] = {
+        [OP_ADD] = SIZE_ADD, [OP_MUL] = SIZE_MUL,     [OP_DIV] = SIZE_DIV,
+        [OP_MOD] = SIZE_MOD, [OP_MIN] = SIZE_MINIMUM, [OP_MAX] = SIZE_MAXIMUM};
+    const Size *left = lower_size(lowering, child(node, 0));
+    if (node->op == OP_NEGATE) return size_scale(lowering->ir, left, -1);
+    const Size *right = lower_size(lowering, child(node, 1));
+    if (node->op == OP_SUB) return size_sub(lowering->ir, left, right);
+    return size_apply(lowering->ir, kinds[node->op], left, right);
+}
+
+const Size *lower_size(Lowering *lowering, const Node *node) {
+    Ir *ir = lowering->ir;
+    switch (node->kind) {
+    case NODE_NUMBER: return size_constant(ir, (int64_t)node->number.bits);
+    case NODE_NAME: {
+        const Binding *binding = look_up(lowering, node->name);
+        if (!binding)
+            REJECT(lowering, node, OW_ERR_SHAPE, "%s is not known yet at this place", node->name);
+        return binding->sizes.items[0];
+    }
+    case NODE_COUNT: return size_product(ir, lower_sizes(lowering, node->children, 0));
+    case NODE_APPLY: return lower_arithmetic(lowering, node);
+    default: return size_constant(ir, (int64_t)limit_of(lowering, node).bits);
+    }
+}
+
+SizeList lower_sizes(Lowering *lowering, NodeList items, int first) {
+    SizeList sizes = {0};
+    for (int i = first; i < items.count; i++) {
+        const Node *item = items.items[i];
+        const Binding *run = item->kind == NODE_RUN ? look_up(lowering, item->name) : NULL;
+        if (run) {
+            EACH(size, run->sizes) PUSH(lowering->context, sizes, *size);
+        } else if (item->kind == NODE_RUN) {
+            REJECT(lowering, item, OW_ERR_SHAPE, "%s... is not known yet at this place", item->name);
+        } else {
+            PUSH(lowering->context, sizes, lower_size(lowering, item));
+        }
+    }
+    return sizes;
+}
+
+IntList segments_of(Lowering *lowering, NodeList items, int first) {
+    IntList segments = {0};
+    for (int i = first; i < items.count; i++) {
+        const Node *item = items.items[i];
+        PUSH(lowering->context, segments,
+             item->kind == NODE_RUN ? look_up(lowering, item->name)->sizes.count : 1);
+    }
+    return segments;
+}
+
+void check_shape(Lowering *lowering, const Node *node, ow_type type, SizeList shape) {
+    if (shape.count > OW_MAX_RANK)
+        REJECT(lowering, node, OW_ERR_SHAPE, "%s would have rank %d; the most is %d", node->name,
+               shape.count, OW_MAX_RANK);
+    int64_t extents[OW_MAX_RANK];
+    for (int d = 0; d < shape.count; d++) {
+        size_at_least(lowering->ir, shape.items[d], 0);
+        extents[d] = shape.items[d]->hint;
+    }
+    ow_tensor example = ow_tensor_view(NULL, type, shape.count, extents);
+    ow_error error;
+    Span span;
+    if (tensor_check(&example, node->name, &span, &error) != OW_OK)
+        REJECT(lowering, node, error.status, "%s", error.message);
+}

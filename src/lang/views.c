@@ -1,0 +1,119 @@
+/* fit, reshape, broadcast and transpose: ways to subscript a tensor, never copies. */
+#include "lang/lowering.h"
+
+static View *new_view(Lowering *lowering, const View *base, SizeList shape, const int *picks) {
+    View view = {.type = base->type, .shape = shape, .base = base, .picks = picks};
+    return duplicate(lowering->context, &view, sizeof view);
+}
+
+View *view_of(Lowering *lowering, const Buffer *buffer) {
+    View view = {.type = buffer->type, .shape = buffer->shape, .buffer = buffer};
+    return duplicate(lowering->context, &view, sizeof view);
+}
+
+static View *broadcast_view(Lowering *lowering, const View *base, SizeList shape) {
+    int *picks = NEW_ARRAY(lowering->context, int, base->shape.count);
+    for (int d = 0; d < base->shape.count; d++) {
+        const Size *extent = base->shape.items[d];
+        int pick = d + shape.count - base->shape.count;
+        bool same = pick >= 0 && size_holds(lowering->ir, extent, IS_EQUAL, shape.items[pick]);
+        if (!same && !size_equals(lowering->ir, extent, 1)) return NULL;
+        picks[d] = same ? pick : -1;
+    }
+    return new_view(lowering, base, shape, picks);
+}
+
+static View *reshape_view(Lowering *lowering, const View *base, SizeList shape) {
+    Ir *ir = lowering->ir;
+    if (!size_holds(ir, size_product(ir, base->shape), IS_EQUAL, size_product(ir, shape)))
+        return NULL;
+    return new_view(lowering, base, shape, NULL);
+}
+
+static View *transpose_view(Lowering *lowering, const Node *node, const View *base) {
+    SizeList order = lower_sizes(lowering, node->children, 1);
+    int rank = base->shape.count;
+    bool reverses = node->children.count == 1;
+    bool is_valid = reverses || order.count == rank;
+    int *picks = NEW_ARRAY(lowering->context, int, rank);
+    bool *taken = NEW_ARRAY(lowering->context, bool, rank);
+    SizeList shape = {0};
+    for (int d = 0; d < rank && is_valid; d++) {
+        int64_t axis = reverses ? rank - 1 - d : size_pin(lowering->ir, order.items[d]);
+        if (axis < 0) axis += rank;
+        is_valid = axis >= 0 && axis < rank && !taken[axis];
+        if (!is_valid) break;
+        taken[axis] = true;
+        picks[axis] = d;
+        PUSH(lowering->context, shape, base->shape.items[axis]);
+    }
+    if (!is_valid)
+        REJECT(lowering, node, OW_ERR_SHAPE, "%s is not an order of the axes of %s",
+               show_shape(lowering, OW_AUTO, order), show_shape(lowering, base->type, base->shape));
+    return new_view(lowering, base, shape, picks);
+}
+
+/* In a reshape, a literal -1 stands for the extent that is left. */
+static void infer_extent(Lowering *lowering, const View *base, SizeList shape) {
+    Ir *ir = lowering->ir;
+    EACH(extent, shape) {
+        if (!size_is(*extent, -1)) continue;
+        *extent = size_constant(ir, 1);
+        *extent = size_div(ir, size_product(ir, base->shape), size_product(ir, shape));
+        return;
+    }
+}
+
+/* The type of the tensor that the extents were taken from, if there is one. */
+static ow_type type_behind(Lowering *lowering, const Node *node) {
+    const Node *first = node->children.count > 1 ? child(node, 1) : NULL;
+    if (!first || (first->kind != NODE_RUN && first->kind != NODE_NAME)) return OW_AUTO;
+    return look_up(lowering, first->name)->type;
+}
+
+const View *lower_view(Lowering *lowering, const Node *node) {
+    if (node->kind == NODE_NAME) return look_up(lowering, node->name)->view;
+    const View *base = lower_view(lowering, child(node, 0));
+    if (node->kind == NODE_TRANSPOSE) return transpose_view(lowering, node, base);
+    SizeList shape = lower_sizes(lowering, node->children, 1);
+    if (node->kind == NODE_RESHAPE) infer_extent(lowering, base, shape);
+    check_shape(lowering, node, OW_BOOL, shape);
+    View *view = node->kind == NODE_RESHAPE ? NULL : broadcast_view(lowering, base, shape);
+    if (!view && node->kind != NODE_BROADCAST) view = reshape_view(lowering, base, shape);
+    if (!view)
+        REJECT(lowering, node, OW_ERR_SHAPE, "cannot %s %s into %s", node->name,
+               show_shape(lowering, base->type, base->shape),
+               show_shape(lowering, type_behind(lowering, node), shape));
+    view->segments = segments_of(lowering, node->children, 1);
+    return view;
+}
+
+const Size *row_major_position(Ir *ir, SizeList subscripts, SizeList shape) {
+    const Size *position = size_constant(ir, 0);
+    for (int d = 0; d < shape.count; d++)
+        position = size_add(ir, size_mul(ir, position, shape.items[d]), subscripts.items[d]);
+    return position;
+}
+
+static SizeList base_subscripts(Lowering *lowering, const View *view, SizeList subscripts) {
+    Ir *ir = lowering->ir;
+    SizeList shape = view->base->shape;
+    SizeList result = {NEW_ARRAY(lowering->context, const Size *, shape.count), shape.count, 0};
+    const Size *position = view->picks ? NULL : row_major_position(ir, subscripts, view->shape);
+    for (int d = shape.count - 1; d >= 0; d--) {
+        if (view->picks) {
+            int pick = view->picks[d];
+            result.items[d] = pick >= 0 ? subscripts.items[pick] : size_constant(ir, 0);
+        } else {
+            result.items[d] = d > 0 ? size_mod(ir, position, shape.items[d]) : position;
+            position = size_div(ir, position, shape.items[d]);
+        }
+    }
+    return result;
+}
+
+const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts,
+                      const Size *inside) {
+    for (; view->base; view = view->base) subscripts = base_subscripts(lowering, view, subscripts);
+    return expr_load(lowering->ir, view->buffer, subscripts, inside);
+}
