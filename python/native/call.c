@@ -1,0 +1,88 @@
+#include "call.h"
+
+#include "arguments.h"
+#include "result.h"
+
+#include <stdlib.h>
+
+/* Takes the objects over. None stands for no object, and a tuple for several. */
+static PyObject *pack(PyObject **objects, int count) {
+    if (count <= 1) return count ? objects[0] : Py_NewRef(Py_None);
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; i < count; i++)
+        if (tuple)
+            PyTuple_SetItem(tuple, i, objects[i]);
+        else
+            Py_DECREF(objects[i]);
+    return tuple;
+}
+
+static PyObject *mutated_arguments(const Arguments *arguments) {
+    PyObject *objects[OW_MAX_OPERANDS];
+    int count = 0, parameter_count = ow_parameter_count(arguments->op);
+    for (int operand = 0; operand < parameter_count; operand++)
+        if (ow_operand_kind(arguments->op, operand) == OW_PARAMETER_MUTABLE)
+            objects[count++] = Py_NewRef(arguments_given(arguments, operand));
+    return pack(objects, count);
+}
+
+static PyObject *wrap_result(const Arguments *arguments, int position, ow_tensor *result) {
+    PyObject *given = arguments_given(arguments, ow_parameter_count(arguments->op) + position);
+    if (given) return Py_NewRef(given);
+    return arguments_lead_with_torch(arguments) ? result_to_torch(result) : result_to_numpy(result);
+}
+
+static PyObject *wrap_results(const Arguments *arguments, ow_tensor *results, int count) {
+    PyObject *objects[OW_MAX_OPERANDS];
+    for (int i = 0; i < count; i++) {
+        objects[i] = wrap_result(arguments, i, &results[i]);
+        if (objects[i]) continue;
+        while (i > 0) Py_DECREF(objects[--i]);
+        return NULL;
+    }
+    return pack(objects, count);
+}
+
+static PyObject *run(const Arguments *arguments) {
+    ow_tensor results[OW_MAX_OPERANDS];
+    ow_error error;
+    /* Small arguments are no sign of short work: the call may compile, or fill a huge result. */
+    PyThreadState *thread = PyEval_SaveThread();
+    ow_status status = ow_call(arguments->op, arguments->list, arguments->count, results, &error);
+    PyEval_RestoreThread(thread);
+    int count = status == OW_OK ? ow_result_count(arguments->op) : 0;
+    PyObject *answer = NULL;
+    if (succeeded(status, &error))
+        answer = count ? wrap_results(arguments, results, count) : mutated_arguments(arguments);
+    for (int i = 0; i < count; i++) ow_tensor_release(&results[i]);
+    return answer;
+}
+
+static PyObject *explain(const Arguments *arguments, const char *form) {
+    char *text = NULL;
+    ow_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ow_status status =
+        ow_explain(arguments->op, arguments->list, arguments->count, form, &text, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *answer = succeeded(status, &error) ? PyUnicode_FromString(text) : NULL;
+    free(text);
+    return answer;
+}
+
+PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, PyObject *keywords) {
+    Arguments arguments;
+    bool ready = arguments_read(&arguments, op, values, count, keywords);
+    PyObject *answer = ready ? run(&arguments) : NULL;
+    arguments_release(&arguments);
+    return answer;
+}
+
+PyObject *call_explain(ow_operator *op, const char *form, PyObject *const *values, Py_ssize_t count,
+                       PyObject *keywords) {
+    Arguments arguments;
+    bool ready = arguments_read(&arguments, op, values, count, keywords);
+    PyObject *answer = ready ? explain(&arguments, form) : NULL;
+    arguments_release(&arguments);
+    return answer;
+}

@@ -1,0 +1,46 @@
+#include "foreign.h"
+
+Foreign foreign;
+
+static bool load(PyObject **object, const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    *object = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return *object != NULL;
+}
+
+static bool intern(PyObject **object, const char *name) {
+    *object = PyUnicode_InternFromString(name);
+    return *object != NULL;
+}
+
+bool foreign_load(void) {
+    return load(&foreign.numpy_array, "numpy", "ndarray") &&
+           load(&foreign.numpy_scalar, "numpy", "generic") &&
+           load(&foreign.numpy_bool, "numpy", "bool_") &&
+           load(&foreign.find_torch, "opweld._foreign", "find_torch") &&
+           load(&foreign.export, "opweld._foreign", "export") &&
+           load(&foreign.type_name, "opweld._foreign", "type_name") &&
+           load(&foreign.numpy_type, "opweld._foreign", "numpy_type") &&
+           intern(&foreign.requires_grad, "requires_grad") && intern(&foreign.is_neg, "is_neg");
+}
+
+bool has_class(PyObject *value, PyObject *class) {
+    return PyObject_TypeCheck(value, (PyTypeObject *)class);
+}
+
+static void look_for_torch(void) {
+    PyObject *found = PyObject_CallNoArgs(foreign.find_torch);
+    if (found && found != Py_None && !foreign.torch_tensor) {
+        foreign.torch_tensor = Py_NewRef(PyTuple_GetItem(found, 0));
+        foreign.torch_to_dlpack = Py_NewRef(PyTuple_GetItem(found, 1));
+        foreign.torch_from_dlpack = Py_NewRef(PyTuple_GetItem(found, 2));
+    }
+    PyErr_Clear();
+    Py_XDECREF(found);
+}
+
+bool is_torch_tensor(PyObject *value) {
+    if (!foreign.torch_tensor) look_for_torch();
+    return foreign.torch_tensor && has_class(value, foreign.torch_tensor);
+}

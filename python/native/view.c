@@ -1,0 +1,151 @@
+#include "view.h"
+
+#include "base/dlpack.h"
+#include "foreign.h"
+
+#include <string.h>
+
+static ow_type type_of_width(ow_type narrowest, Py_ssize_t bytes) {
+    for (ow_type type = narrowest; type < narrowest + 4; type++)
+        if (ow_type_size(type) == bytes) return type;
+    return OW_AUTO;
+}
+
+/* The width comes from the buffer, as that of 'l' depends on the format's prefix. */
+static ow_type type_of_code(const char *code, Py_ssize_t bytes) {
+    if (!code[0] || code[1]) return OW_AUTO;
+    if (code[0] == 'f' && bytes == 4) return OW_F32;
+    if (code[0] == 'd' && bytes == 8) return OW_F64;
+    if (code[0] == 'e' && bytes == 2) return OW_F16;
+    if (code[0] == '?' && bytes == 1) return OW_BOOL;
+    if (strchr("bhilqn", code[0])) return type_of_width(OW_I8, bytes);
+    if (strchr("BHILQN", code[0])) return type_of_width(OW_U8, bytes);
+    return OW_AUTO;
+}
+
+static bool refuse_format(const char *name, const char *format, PyObject *array) {
+    PyObject *dtype = PyObject_GetAttrString(array, "dtype");
+    if (!dtype) return REFUSE(OW_ERR_TYPE, "%s has the unsupported format '%s'", name, format);
+    raise_status(OW_ERR_TYPE, "%s has the unsupported element type %S", name, dtype);
+    Py_DECREF(dtype);
+    return false;
+}
+
+static bool read_type(const Py_buffer *buffer, ow_type *type, const char *name) {
+    const char *format = buffer->format ? buffer->format : "B";
+    bool big_endian = format[0] == '>' || format[0] == '!';
+    bool has_prefix =
+        big_endian || format[0] == '<' || format[0] == '=' || format[0] == '@' || format[0] == '^';
+    *type = type_of_code(has_prefix ? format + 1 : format, buffer->itemsize);
+    if (*type == OW_AUTO) return refuse_format(name, format, buffer->obj);
+    if (!big_endian || buffer->itemsize == 1) return true;
+    return REFUSE(OW_ERR_TYPE,
+                  "%s is big-endian (format '%s'); convert it to the native byte order", name,
+                  format);
+}
+
+static bool read_buffer(const Py_buffer *buffer, ow_tensor *tensor, const char *name) {
+    if (!read_type(buffer, &tensor->type, name)) return false;
+    if (buffer->ndim > OW_MAX_RANK)
+        return REFUSE(OW_ERR_SHAPE, "%s has rank %d; ranks go from 0 to %d", name, buffer->ndim,
+                      OW_MAX_RANK);
+    tensor->data = buffer->buf;
+    tensor->rank = buffer->ndim;
+    tensor->device = OW_CPU;
+    tensor->read_only = buffer->readonly;
+    tensor->owner = NULL;
+    for (int d = buffer->ndim - 1; d >= 0; d--) {
+        tensor->shape[d] = buffer->shape[d];
+        if (buffer->strides)
+            tensor->strides[d] = buffer->strides[d];
+        else if (d == buffer->ndim - 1) /* ctypes gives no strides, even when asked */
+            tensor->strides[d] = buffer->itemsize;
+        else
+            tensor->strides[d] = tensor->strides[d + 1] * tensor->shape[d + 1];
+    }
+    return true;
+}
+
+/* Sets no exception. */
+static bool offers_buffer(View *view, PyObject *array) {
+    if (!PyObject_CheckBuffer(array)) return false;
+    if (PyObject_GetBuffer(array, &view->buffer, PyBUF_RECORDS_RO) < 0) {
+        view->buffer.obj = NULL;
+        PyErr_Clear();
+        return false;
+    }
+    /* A NumPy scalar that has no format, such as a bfloat16, poses as a row of bytes. */
+    bool poses = view->buffer.itemsize == 1 && view->buffer.ndim == 1 &&
+                 has_class(array, foreign.numpy_scalar);
+    if (poses) PyBuffer_Release(&view->buffer);
+    return !poses;
+}
+
+static bool read_dlpack(const DLTensor *source, ow_tensor *tensor, const char *name) {
+    ow_error error;
+    ow_status status = ow_tensor_from_dlpack(source, tensor, &error);
+    return status == OW_OK || REFUSE(status, "%s: %s", name, error.message);
+}
+
+/* The capsule is left unconsumed, so that its own destructor ends the loan. */
+static bool read_capsule(PyObject *capsule, ow_tensor *tensor, const char *name) {
+    if (PyCapsule_IsValid(capsule, "dltensor")) {
+        const DLManagedTensor *plain = PyCapsule_GetPointer(capsule, "dltensor");
+        return read_dlpack(&plain->tensor, tensor, name);
+    }
+    const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!managed) return REFUSE(OW_ERR_ARGUMENT, "%s gave %R, not a DLPack tensor", name, capsule);
+    if (managed->major != DL_MAJOR_VERSION)
+        return REFUSE(OW_ERR_ARGUMENT, "%s has the unknown DLPack version %u", name,
+                      managed->major);
+    if (!read_dlpack(&managed->tensor, tensor, name)) return false;
+    /* What is written to a copy would be lost. */
+    tensor->read_only = (managed->flags & (DL_READ_ONLY | DL_IS_COPIED)) != 0;
+    return true;
+}
+
+static bool take_false(PyObject *value) {
+    bool is_false = value == Py_False;
+    Py_XDECREF(value);
+    return is_false;
+}
+
+/* Seven times as fast as Tensor.__dlpack__(). Sets no exception: the general path says why. */
+static bool offers_torch_capsule(View *view, PyObject *array) {
+    view->from_torch = is_torch_tensor(array);
+    if (!view->from_torch) return false;
+    if (take_false(PyObject_GetAttr(array, foreign.requires_grad)) &&
+        take_false(PyObject_CallMethodObjArgs(array, foreign.is_neg, NULL)))
+        view->capsule = PyObject_CallFunctionObjArgs(foreign.torch_to_dlpack, array, NULL);
+    if (!view->capsule) PyErr_Clear();
+    return view->capsule != NULL;
+}
+
+static bool read_export(View *view, ow_tensor *tensor, const char *name, PyObject *export) {
+    if (!has_class(export, foreign.numpy_array) && !has_class(export, foreign.numpy_scalar)) {
+        view->capsule = Py_NewRef(export);
+        return read_capsule(export, tensor, name);
+    }
+    if (PyObject_GetBuffer(export, &view->buffer, PyBUF_RECORDS_RO) < 0) return false;
+    if (!read_buffer(&view->buffer, tensor, name)) return false;
+    tensor->type = OW_BF16;
+    return true;
+}
+
+bool view_acquire(View *view, ow_tensor *tensor, const char *name, PyObject *array) {
+    view->buffer.obj = view->capsule = NULL;
+    view->from_torch = false;
+    if (offers_buffer(view, array)) return read_buffer(&view->buffer, tensor, name);
+    if (offers_torch_capsule(view, array)) return read_capsule(view->capsule, tensor, name);
+    PyObject *pair = PyObject_CallFunction(foreign.export, "sO", name, array);
+    if (!pair) return false;
+    bool done = read_export(view, tensor, name, PyTuple_GetItem(pair, 0));
+    if (PyTuple_GetItem(pair, 1) == Py_True) tensor->read_only = true;
+    Py_DECREF(pair);
+    return done;
+}
+
+void view_release(View *view) {
+    if (view->buffer.obj) PyBuffer_Release(&view->buffer);
+    Py_XDECREF(view->capsule);
+}

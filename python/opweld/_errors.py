@@ -1,0 +1,54 @@
+"""One exception for each status of the C library."""
+
+
+class Error(Exception):
+    """The base of every error that opweld raises."""
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """An argument is missing, unknown or unusable."""
+
+
+class CompileError(Error, SyntaxError):
+    """The `.ow` text has a mistake."""
+
+
+class DTypeError(Error, TypeError):
+    """An element type is unsupported, or does not fit the operator."""
+
+
+class ShapeError(Error, ValueError):
+    """A shape, size or axis does not fit the operator."""
+
+
+class SubscriptError(Error, IndexError):
+    """A subscript is outside its dimension."""
+
+
+class RequireError(Error, ValueError):
+    """A `require` of the operator does not hold."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An allocation failed."""
+
+
+class CompilerError(Error, RuntimeError):
+    """The C compiler failed."""
+
+
+class FileError(Error, OSError):
+    """A file or folder cannot be used."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device is unknown, or a tensor is on one that opweld cannot reach."""
+
+
+class InternalError(Error, RuntimeError):
+    """A fault in opweld."""
+
+
+# Tracebacks show the public names.
+for _error in (Error, *Error.__subclasses__()):
+    _error.__module__ = "opweld"
