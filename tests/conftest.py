@@ -1,0 +1,94 @@
+"""Options, the private kernel cache, and the seeded choice of back ends for each test.
+
+A test that takes the `backend` fixture runs on the evaluator and on a sample of the compiled back
+ends. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample.
+"""
+
+import os
+import random
+import shutil
+import tempfile
+import zlib
+
+import numpy as np
+import pytest
+
+import opweld as ow
+
+pytest.register_assert_rewrite("checks", "child", "guarded", "oracle")
+
+SETTINGS = ("device", "isa", "cc", "cache", "cache_bytes")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="more back ends, and the huge tensors")
+    parser.addoption("--seed", type=int, default=0, help="other values, layouts and back ends")
+    parser.addoption("--kernel-cache", metavar="FOLDER", help="keep kernels there between runs")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: runs only with --full")
+    config.addinivalue_line("markers", "backends(count, full, best): compiled back ends to sample")
+    if hasattr(config, "workerinput"):
+        return  # an xdist worker inherits the environment that is set below
+    for setting in SETTINGS:
+        os.environ.pop(f"OPWELD_{setting.upper()}", None)
+    cache = config.getoption("--kernel-cache")
+    if not cache:
+        cache = tempfile.mkdtemp(prefix="opweld-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    os.environ["OPWELD_CACHE"] = os.path.abspath(cache)
+
+
+def pytest_generate_tests(metafunc):
+    import backends  # asks opweld about the machine, so it waits for the environment
+
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", backends.ALL, ids=str, indirect=True)
+
+
+def backend_of(item):
+    return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+
+
+def seed_of(item):
+    """The same for one case on every back end, so that all of them see the same data."""
+    name = item.name.replace(str(backend_of(item)), "")
+    return zlib.crc32(f"{item.config.getoption('--seed')} {name}".encode())
+
+
+def is_selected(item, is_full):
+    import backends
+
+    if item.get_closest_marker("full") and not is_full:
+        return False
+    if backend_of(item) in (None, backends.EVALUATOR):
+        return True
+    marker = item.get_closest_marker("backends") or pytest.mark.backends(1, full=3).mark
+    count = marker.kwargs["full"] if is_full else marker.args[0]
+    order = backends.in_turn(random.Random(seed_of(item)), marker.kwargs.get("best", False))
+    return backend_of(item) in order[:count]
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = {item: is_selected(item, config.getoption("--full")) for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if not chosen[item]])
+    items[:] = [item for item in items if chosen[item]]
+
+
+@pytest.fixture(autouse=True)
+def restore_settings():
+    yield
+    ow.configure(**dict.fromkeys(SETTINGS))
+    ow.set_num_threads(0)
+
+
+@pytest.fixture
+def backend(request):
+    request.param.activate()
+    return request.param
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(seed_of(request.node))

@@ -1,0 +1,66 @@
+"""What ow.explain() prints for each intermediate form."""
+
+import re
+
+import numpy as np
+import pytest
+
+import opweld as ow
+from checks import operator
+
+CENTRE = """op f(x: f32[N, C]) -> (y: f32[N, C]) {
+    top[n] = max(c: x[n, c])
+    y[n, c] = x[n, c] - top[n]
+}"""
+MATRIX = np.zeros((300, 200), np.float32)
+
+
+def test_stages_name_tensors_and_formulas():
+    text = ow.explain(operator(CENTRE), MATRIX, emit="stages")
+    assert "operand x: f32[x.shape[0], x.shape[1]]" in text
+    assert "temporary top: f32[x.shape[0]]" in text
+    assert text.count("stage(") == 2
+    assert "reduce(max over" in text
+
+
+def test_loops_show_the_schedule():
+    text = ow.explain(operator(CENTRE), MATRIX, emit="loops")
+    assert "reduce max {" in text
+    assert re.search(r"vector\(\d+\)", text)
+    assert text.count("{") == text.count("}")
+
+
+def test_loops_transpose_only_where_the_layouts_differ():
+    assert "transpose" in ow.explain(ow.assign, MATRIX, MATRIX.T.copy().T, emit="loops")
+    assert "transpose" not in ow.explain(ow.assign, MATRIX, MATRIX.copy(), emit="loops")
+
+
+def test_stores_stream_only_beyond_the_cache():
+    for cache_bytes, streams in [(0, True), (1 << 40, False)]:
+        ow.configure(cache_bytes=cache_bytes)
+        assert (
+            "streaming" in ow.explain(ow.assign, MATRIX, MATRIX.copy(), emit="loops")
+        ) == streams
+
+
+def test_the_plan_guards_allocates_and_launches():
+    text = ow.explain(operator(CENTRE), MATRIX, emit="plan")
+    assert re.search(r"guard .*result y: f32\[.*allocate top: .*launch kernel_0\(", text, re.DOTALL)
+
+
+def test_c_does_not_depend_on_sizes_within_a_class():
+    texts = {ow.explain(ow.assign, np.zeros(n), np.zeros(n, np.int8), emit="c") for n in (77, 901)}
+    assert len(texts) == 1
+
+
+@pytest.mark.parametrize("form", ["stages", "loops", "plan", "c"])
+def test_explaining_runs_nothing(form):
+    target, compilations = np.zeros(99), ow.info()["compilations"]
+    assert ow.explain(ow.assign, target, np.ones(99, np.uint16), emit=form).strip()
+    assert not target.any()
+    assert ow.info()["compilations"] == compilations
+
+
+def test_an_unknown_form_is_quoted():
+    with pytest.raises(ow.ArgumentError, match="fortran"):
+        ow.explain(ow.assign, MATRIX, MATRIX, emit="fortran")
