@@ -7,7 +7,8 @@
 
 /* Takes the objects over. None stands for no object, and a tuple for several. */
 static PyObject *pack(PyObject **objects, int count) {
-    if (count <= 1) return count ? objects[0] : Py_NewRef(Py_None);
+    if (count == 0) return Py_NewRef(Py_None);
+    if (count == 1) return objects[0];
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; i < count; i++)
         if (tuple)
