@@ -1,0 +1,1 @@
+"""Times opweld beside its peers. Run `python -m bench --help` from the repository root."""

@@ -1,0 +1,31 @@
+"""opweld, called as a user would: there is one idiom per case."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import opweld as ow
+
+from bench.cases import TYPES, Assign, Case, EqualCount, Fill, OneHot
+from bench.libraries import Idiom
+from bench.process import THREADS
+
+ow.set_num_threads(THREADS)
+VERSION = f"{ow.__version__} ({ow.info()['isa']}, {ow.info()['compiler']})"
+to_numpy = np.asarray
+
+
+def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iterator[Idiom]:
+    dtype = TYPES[case.result_type].name
+    match case:
+        case Assign():
+            source = inputs[0].transpose(case.order)
+            yield lambda: ow.assign(out, source)
+        case OneHot(depth=depth, axis=axis, on_value=on, off_value=off):
+            yield lambda: ow.one_hot(
+                inputs[0], depth, on_value=on, off_value=off, axis=axis, dtype=dtype, out=out
+            )
+        case EqualCount():
+            x, y = inputs
+            yield lambda: ow.equal_count(x, y, dtype=dtype, out=out)
+        case Fill(shape=shape, value=value):
+            yield lambda: ow.constant_of_shape(shape, value, dtype=dtype, out=out)

@@ -1,0 +1,58 @@
+"""torch.compile: one whole graph per case, specialised for its shapes."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch._inductor import config, cpu_vec_isa
+
+from bench.cases import Assign, Case, EqualCount, Fill, OneHot
+from bench.libraries import Idiom, with_torch
+
+# Inductor's probe of the vector set fails to load where PyTorch links SLEEF dynamically, and it
+# then silently generates scalar code. Skipping the probe leaves the choice to the CPU's flags.
+config.cpp.vec_isa_ok = True
+VERSION = f"{with_torch.VERSION} ({cpu_vec_isa.pick_vec_isa()})"
+to_numpy = with_torch.to_numpy
+
+Formula = Callable[..., torch.Tensor]
+
+
+def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iterator[Idiom]:
+    # Cases share code objects, so their guards would pile up and reach the recompilation limit.
+    torch.compiler.reset()
+    function = formula(case)
+    tensors = [with_torch.from_numpy(array) for array in inputs]
+    if out is not None:
+        function = in_place(function)
+        tensors.insert(0, with_torch.from_numpy(out))
+    compiled = torch.compile(function, fullgraph=True, dynamic=False)
+    yield lambda: compiled(*tensors)
+
+
+def in_place(function: Formula) -> Formula:
+    """Inductor fuses the final copy into the kernel, which then writes straight to the target."""
+    return lambda target, *tensors: target.copy_(function(*tensors))
+
+
+def formula(case: Case) -> Formula:
+    dtype = with_torch.torch_type(case.result_type)
+    match case:
+        case Assign(order=order):
+            return lambda source: source.permute(order).to(dtype)
+        case OneHot():
+            return one_hot_formula(case, dtype)
+        case EqualCount():
+            return lambda x, y: (x == y).sum(dtype=dtype).view(1)
+        case Fill(shape=shape, value=value):
+            return lambda: torch.full(shape, value, dtype=dtype)
+    raise TypeError(f"unknown case {case}")
+
+
+def one_hot_formula(case: OneHot, dtype: torch.dtype) -> Formula:
+    def one_hot(indices: torch.Tensor) -> torch.Tensor:
+        classes = torch.arange(case.depth, dtype=indices.dtype).view(case.classes_shape)
+        hot = indices.unsqueeze(case.axis) == classes
+        return (hot if case.is_plain else torch.where(hot, case.on_value, case.off_value)).to(dtype)
+
+    return one_hot

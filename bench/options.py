@@ -1,0 +1,46 @@
+"""The command line."""
+
+import argparse
+from collections.abc import Callable, Collection
+
+from bench.libraries import MODULES
+
+SECTIONS = ("core", "seeded", "allocating", "small", "cold")
+EXAMPLE = "a quick look: python -m bench --sections core --cases transpose --libraries opweld,jax"
+
+
+def names_among(choices: Collection[str]) -> Callable[[str], list[str]]:
+    """A parser of comma-separated names, which it returns in the order of `choices`."""
+
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        for name in names:
+            if name not in choices:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {','.join(choices)}")
+        return [name for name in choices if name in names]
+
+    return parse
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not positive")
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description="Checks and times opweld beside its peers, and prints Markdown tables.",
+        epilog=EXAMPLE,
+    )
+    for option, choices in (("--sections", SECTIONS), ("--libraries", MODULES)):
+        text = f"some of {','.join(choices)} (default: all)"
+        parser.add_argument(option, type=names_among(choices), default=list(choices), help=text)
+    add = parser.add_argument
+    add("--cases", nargs="+", default=[""], metavar="TEXT", help="cases with a TEXT in their name")
+    add("--seed", type=int, default=1, help="draws the seeded cases (default: %(default)s)")
+    add("--rounds", type=positive, default=5, help="turns per library (default: %(default)s)")
+    add("--list", action="store_true", help="name the chosen cases and time nothing")
+    add("--verbose", action="store_true", help="say why a peer cannot do a case")
+    return parser.parse_args()

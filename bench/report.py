@@ -1,0 +1,74 @@
+"""Prints the results as Markdown, each row as soon as it is measured."""
+
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import geometric_mean
+
+from bench.libraries import Library
+from bench.measure import Measurement
+from bench.process import THREADS, huge_page_mode
+
+DASH = "-"
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def start_table(title: str, *columns: str) -> None:
+    print(f"\n## {title}\n")
+    print_row(*columns)
+    print_row("---", *["---:"] * (len(columns) - 1))
+
+
+def processor_name() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    if "model name" not in fields:
+        return platform.machine()
+    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+
+
+def print_setup(libraries: dict[str, Library], seed: int, rounds: int) -> None:
+    print("# Benchmarks")
+    start_table("Setup", "Item", "Value")
+    print_row("CPU", processor_name())
+    print_row("Threads", str(THREADS))
+    print_row("Transparent huge pages", huge_page_mode())
+    print_row("Seed", str(seed))
+    print_row("Rounds", str(rounds))
+    print_row("Python", platform.python_version())
+    for name, library in libraries.items():
+        print_row(name, library.VERSION)
+
+
+def start_throughput(title: str, names: Iterable[str]) -> None:
+    start_table(f"{title}, GB/s", "Case", "MB", *names, "Ratio to fastest peer")
+
+
+def print_throughput(measurement: Measurement, names: Iterable[str]) -> None:
+    size, seconds, ratio = measurement.case.bytes_moved, measurement.seconds, measurement.ratio
+    rates = [f"{size / seconds[name] / 1e9:.1f}" if name in seconds else DASH for name in names]
+    print_row(measurement.case.name, f"{size / 1e6:.1f}", *rates, f"{ratio:.2f}" if ratio else DASH)
+
+
+def print_latency(title: str, baseline: str, unit: str, times: tuple[float, float]) -> None:
+    scale = {"ms": 1e3, "µs": 1e6}[unit]
+    start_table(title, "Call", unit, "Relative time")
+    for name, seconds in zip(("ow.assign", baseline), times, strict=True):
+        print_row(f"`{name}`", f"{seconds * scale:.2f}", f"{seconds / times[1]:.2f}")
+
+
+def print_summary(sections: dict[str, list[Measurement]]) -> None:
+    rows = []
+    for title, measurements in sections.items():
+        ratios = [(item.ratio, item.case.name) for item in measurements if item.ratio]
+        if ratios:
+            mean, (least, name) = geometric_mean(ratio for ratio, _ in ratios), min(ratios)
+            rows.append((title, str(len(ratios)), f"{mean:.2f}", f"{least:.2f}", name))
+    if rows:
+        columns = ("Section", "Cases", "Geometric mean", "Minimum", "Worst case")
+        start_table("Ratio to the fastest peer", *columns)
+    for row in rows:
+        print_row(*row)

@@ -1,0 +1,81 @@
+"""Runs the chosen sections in order."""
+
+import gc
+import sys
+from argparse import Namespace
+
+from bench import latency, report
+from bench.cases import CORE_CASES, Assign, Case
+from bench.libraries import SUBJECT, Library, load
+from bench.measure import Measurement, measure
+from bench.process import touch_heap
+from bench.seeded import seeded_cases
+
+HEAP_PER_CASE_BYTE = 12  # Operands, JAX's copies, temporaries and the gaps between them.
+TITLES = {"core": "Core cases", "seeded": "Seeded cases", "allocating": "Without out="}
+
+
+def chosen_cases(options: Namespace) -> dict[str, list[Case]]:
+    seeded = seeded_cases(options.seed)
+    allocating = [case for case in CORE_CASES + seeded if not isinstance(case, Assign)]
+    sections = {"core": CORE_CASES, "seeded": seeded, "allocating": allocating}
+    return {
+        section: [case for case in cases if any(text in case.name for text in options.cases)]
+        for section, cases in sections.items()
+        if section in options.sections
+    }
+
+
+def load_libraries(names: list[str]) -> dict[str, Library]:
+    try:
+        libraries = {name: load(name) for name in names}
+    except ImportError as error:
+        sys.exit(f"bench: {error}; install it, or leave it out with --libraries")
+    gc.freeze()  # The peers bring a million objects that each collection would walk again.
+    return libraries
+
+
+def run_throughput(
+    section: str, cases: list[Case], libraries: dict[str, Library], rounds: int
+) -> list[Measurement]:
+    report.start_throughput(TITLES[section], libraries)
+    touch_heap(HEAP_PER_CASE_BYTE * max(case.bytes_moved for case in cases))
+    measurements = []
+    for case in cases:
+        try:
+            measurements.append(measure(case, libraries, rounds, section == "allocating"))
+        except Exception as error:
+            raise RuntimeError(f"case '{case.name}' failed") from error
+        report.print_throughput(measurements[-1], libraries)
+        gc.collect()  # Compiled functions sit in cycles that keep the operands alive.
+    return measurements
+
+
+def run_latency(sections: list[str], rounds: int) -> None:
+    if "small" in sections:
+        title = f"A call on {latency.SMALL_ELEMENTS} elements"
+        report.print_latency(title, "numpy.copyto", "µs", latency.small_call_seconds(rounds))
+    if "cold" in sections:
+        title = "A cold transposing call"
+        report.print_latency(title, "cc -c empty.c", "ms", latency.cold_call_seconds(rounds))
+
+
+def run(options: Namespace) -> None:
+    chosen = chosen_cases(options)
+    if chosen and not any(chosen.values()):
+        sys.exit(f"bench: no case has any of {options.cases} in its name; see --list")
+    if options.list:
+        for section, cases in chosen.items():
+            sys.stdout.writelines(f"{section}: {case.name}\n" for case in cases)
+        return
+    # The latency sections have their own baselines, so they need not wait for the peers to load.
+    libraries = load_libraries([name for name in options.libraries if chosen or name == SUBJECT])
+    report.print_setup(libraries, options.seed, options.rounds)
+    results = {
+        TITLES[section]: run_throughput(section, cases, libraries, options.rounds)
+        for section, cases in chosen.items()
+        if cases
+    }
+    report.print_summary(results)
+    if SUBJECT in libraries:
+        run_latency(options.sections, options.rounds)
