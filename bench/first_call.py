@@ -4,8 +4,8 @@ import sys
 import time
 
 import numpy as np
-import opweld as ow
 
+import opweld as ow
 from bench.process import THREADS
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-import opweld as ow
 
+import opweld as ow
 from bench.cases import TYPES, Assign, Case, EqualCount, Fill, OneHot
 from bench.libraries import Idiom
 from bench.process import THREADS
