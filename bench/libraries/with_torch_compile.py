@@ -1,6 +1,7 @@
 """torch.compile: one whole graph per case, specialised for its shapes."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ config.cpp.vec_isa_ok = True
 VERSION = f"{with_torch.VERSION} ({cpu_vec_isa.pick_vec_isa()})"
 to_numpy = with_torch.to_numpy
 
+# Inductor's vector code loses to its scalar code on integer counts and on narrow dimensions.
+OPTION_SETS = ({}, {"cpp.simdlen": 1})
+
 Formula = Callable[..., torch.Tensor]
 
 
@@ -26,8 +30,9 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
     if out is not None:
         function = in_place(function)
         tensors.insert(0, with_torch.from_numpy(out))
-    compiled = torch.compile(function, fullgraph=True, dynamic=False)
-    yield lambda: compiled(*tensors)
+    for options in OPTION_SETS:
+        compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
+        yield partial(compiled, *tensors)
 
 
 def in_place(function: Formula) -> Formula:
