@@ -18,9 +18,8 @@ static ow_status read_open_file(int descriptor, const char *path, size_t limit, 
                                 size_t *length, ow_error *error) {
     for (size_t capacity = 0;;) {
         if (*length == capacity) {
-            capacity = capacity < limit / 2 && capacity + 16384 < limit / 2
-                           ? 2 * capacity + 16384
-                           : limit;
+            capacity =
+                capacity < limit / 2 && capacity + 16384 < limit / 2 ? 2 * capacity + 16384 : limit;
             char *larger = realloc(*bytes, capacity + 1);
             if (!larger) return fail_to_allocate(error, capacity + 1);
             *bytes = larger;

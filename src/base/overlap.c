@@ -75,9 +75,8 @@ Overlap find_overlap(const ow_tensor *left, Span left_span, const ow_tensor *rig
                      Span right_span) {
     if (left_span.count == 0 || right_span.count == 0) return OVERLAP_NONE;
     /* A shared byte lies some moves above left's first byte and some below right's last one. */
-    int64_t distance =
-        (int64_t)((uintptr_t)right->data - (uintptr_t)left->data) + right_span.high - 1 -
-        left_span.low;
+    int64_t distance = (int64_t)((uintptr_t)right->data - (uintptr_t)left->data) + right_span.high -
+                       1 - left_span.low;
     int64_t reach = left_span.high - left_span.low + right_span.high - right_span.low - 2;
     if (distance < 0 || distance > reach) return OVERLAP_NONE;
     if (is_same_view(left, right)) return OVERLAP_SAME;

@@ -60,7 +60,8 @@ static const Size *bound_product(Bounder *bounder, SizeList factors, bool upper)
         if (factors.count > 1 && !is_nonnegative(bounder, *factor)) return NULL;
         const Size *extreme = bound_atom(bounder, *factor, upper);
         if (!extreme) return NULL;
-        if (factors.count > 1) extreme = size_max(bounder->ir, extreme, size_constant(bounder->ir, 0));
+        if (factors.count > 1)
+            extreme = size_max(bounder->ir, extreme, size_constant(bounder->ir, 0));
         product = size_mul(bounder->ir, product, extreme);
     }
     return product;

@@ -9,7 +9,8 @@ typedef LIST(const Size *) SizeList;
 
 typedef enum Relation { IS_EQUAL, IS_NOT_EQUAL, IS_LESS, IS_AT_MOST } Relation;
 
-/* A fact that held for the call being compiled, and that every call of the result is checked for. */
+/* A fact that held for the call being compiled, and that every call of the result is checked for.
+ */
 typedef struct Guard {
     const Size *left, *right;
     Relation relation;

@@ -25,9 +25,10 @@ typedef enum StmtKind {
      * written as whole cache lines. */
     STMT_WINDOW,
     /* For each `index`, `size` neighbouring elements from `place` on become a column of `local`,
-     * whose rows are `pitch` bytes apart. It may write whole vectors past the last row and column. */
+     * whose rows are `pitch` bytes apart, `lanes` rows at a time. It may write whole vectors past
+     * the last row and column. */
     STMT_TRANSPOSE,
-    /* Asks for the `size` bytes from `place` on, which need not exist. */
+    /* Asks for the cache line of `place`, which need not exist. */
     STMT_PREFETCH,
     /* Starts an accumulator for `op`, which the body feeds. Afterwards it is `place`: one value
      * for each lane if this is inside a vector loop, else one in all. */

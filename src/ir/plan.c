@@ -117,7 +117,7 @@ Plan *plan_copy(Context *context, const Plan *plan) {
         COPY_ITEMS(context, buffer->shape);
     }
     EACH(step, copy->steps) {
-        step->source = copy_string(context, step->source);
+        step->source = NULL;
         step->failure.before = copy_string(context, step->failure.before);
         step->failure.after = copy_string(context, step->failure.after);
         COPY_ITEMS(context, step->buffers);

@@ -62,7 +62,7 @@ PlanBuilder plan_start(const Program *program);
 /* The register in which the plan computes `size`. */
 int plan_register(PlanBuilder *builder, const Size *size);
 
-/* A deep copy in another context's arena. */
+/* A deep copy in the arena of another context, without the text of the kernels. */
 Plan *plan_copy(Context *context, const Plan *plan);
 
 #endif

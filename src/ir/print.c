@@ -111,7 +111,7 @@ static void print_head(Printer *printer, const Stmt *stmt) {
                   stmt->packed ? " packed" : "", streams, range, size, place, stmt->local->name,
                   size_text(printer, stmt->pitch));
         break;
-    case STMT_PREFETCH: text_line(text, "prefetch %s bytes from %s", size, place); break;
+    case STMT_PREFETCH: text_line(text, "prefetch %s", place); break;
     case STMT_REDUCE: text_line(text, "reduce %s {", operation_name(stmt->op)); break;
     case STMT_ACCUMULATE: text_line(text, "accumulate %s", value); break;
     }
@@ -152,8 +152,9 @@ static const char *registers_text(Context *context, const Plan *plan, IntList re
 
 static void print_instruction(Text *text, const Plan *plan, const Instruction *step) {
     static const char *const relations[] = {"==", "!=", "<", "<="};
-    static const char *const operations[] = {[SIZE_DIV] = "/",   [SIZE_MOD] = "%", [SIZE_MINIMUM] = "min",
-                                             [SIZE_MAXIMUM] = "max", [SIZE_ADD] = "+", [SIZE_MUL] = "*"};
+    static const char *const operations[] = {
+        [SIZE_DIV] = "/",       [SIZE_MOD] = "%", [SIZE_MINIMUM] = "min",
+        [SIZE_MAXIMUM] = "max", [SIZE_ADD] = "+", [SIZE_MUL] = "*"};
     const char *left = register_text(text->context, plan, step->left);
     const char *right = register_text(text->context, plan, step->right);
     if (step->target < 0)

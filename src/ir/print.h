@@ -6,7 +6,7 @@
 #include "ir/loops.h"
 #include "ir/plan.h"
 
-/* Names indices (i0, i1, ...) and aliases (s0, s1, ...) in the order in which it meets them, so
+/* Names indices (k0, k1, ...) and aliases (s0, s1, ...) in the order in which it meets them, so
  * that the text does not depend on how the sizes came about. */
 typedef struct SizeNamer {
     Context *context;

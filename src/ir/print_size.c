@@ -14,7 +14,7 @@ static int position_in(Context *context, SizeList *list, const Size *atom) {
 static void add_operation(Text *text, SizeNamer *namer, const Size *atom) {
     static const char *const forms[][3] = {
         [SIZE_DIV] = {"floor_div(", ", ", ")"}, [SIZE_MOD] = {"floor_mod(", ", ", ")"},
-        [SIZE_MINIMUM] = {"min(", ", ", ")"},       [SIZE_MAXIMUM] = {"max(", ", ", ")"},
+        [SIZE_MINIMUM] = {"min(", ", ", ")"},   [SIZE_MAXIMUM] = {"max(", ", ", ")"},
         [SIZE_ADD] = {"((", ") + (", "))"},     [SIZE_MUL] = {"((", ") * (", "))"}};
     text_add(text, "%s", forms[atom->kind][0]);
     add_size(text, namer, atom->left);
@@ -27,7 +27,7 @@ static void add_atom(Text *text, SizeNamer *namer, const Size *atom) {
     if (atom->right) {
         add_operation(text, namer, atom);
     } else if (namer && atom->kind == SIZE_INDEX) {
-        text_add(text, "i%d", position_in(text->context, &namer->indices, atom));
+        text_add(text, "k%d", position_in(text->context, &namer->indices, atom));
     } else if (namer && atom->kind == SIZE_ALIAS) {
         text_add(text, "s%d", position_in(text->context, &namer->aliases, atom));
     } else if (atom->kind == SIZE_ALIAS) {

@@ -7,7 +7,7 @@
 typedef struct Isa {
     const char *name;
     int vector_bytes;
-    const char *tables[4]; /* of primitives, the most particular first; NULL ends them */
+    const char *tables[6]; /* of primitives, the most particular first; NULL ends them */
     const char *flags[8];  /* for the C compiler; NULL ends them */
 } Isa;
 

@@ -53,7 +53,8 @@ void verify_stages(const Program *program) {
         expect(ir->context, target->kind == EXPR_LOAD && target->type == stage->value->type,
                "a stage stores its own type");
         EACH(index, stage->domain)
-            expect(ir->context, (*index)->kind == SIZE_INDEX && list_contains(target->sizes, *index),
+            expect(ir->context,
+                   (*index)->kind == SIZE_INDEX && list_contains(target->sizes, *index),
                    "a stage writes each element once");
         verify_stage_expr(ir, stage->value, stage->domain, defined);
         defined[target->buffer->slot] = true;

@@ -6,8 +6,8 @@
 
 static void add_comparison(Lowering *lowering, const Node *node, bool truth, SizeList *facts) {
     Ir *ir = lowering->ir;
-    const Size *ahead = size_sub(ir, lower_size(lowering, child(node, 1)),
-                                 lower_size(lowering, child(node, 0)));
+    const Size *ahead =
+        size_sub(ir, lower_size(lowering, child(node, 1)), lower_size(lowering, child(node, 0)));
     const Size *behind = size_scale(ir, ahead, -1);
     if (node->op == OP_LESS || node->op == OP_AT_MOST) {
         bool is_strict = (node->op == OP_LESS) == truth;
@@ -70,9 +70,10 @@ typedef struct Limit {
 
 static void check_limit(Lowering *lowering, const Node *access, const View *view, Limit limit) {
     Ir *ir = lowering->ir;
-    const char *after =
-        format_text(lowering->context, " is outside dimension %d of %s", limit.dimension, access->name);
-    const char *before = format_text(lowering->context, "in %s, the subscript ", quote(lowering, access));
+    const char *after = format_text(lowering->context, " is outside dimension %d of %s",
+                                    limit.dimension, access->name);
+    const char *before =
+        format_text(lowering->context, "in %s, the subscript ", quote(lowering, access));
     if (!lowering->path && is_affine(ir, limit.subscript)) {
         const Size *worst = (limit.is_upper ? size_highest : size_lowest)(ir, limit.subscript);
         if (worst)

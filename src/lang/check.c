@@ -144,7 +144,8 @@ static void check_view(Checker *checker, const Node *node) {
 }
 
 static void check_target_subscript(Checker *checker, const Node *item, bool is_new_tensor) {
-    const Name *name = item->kind == NODE_NAME || item->kind == NODE_RUN ? find(checker, item) : NULL;
+    const Name *name =
+        item->kind == NODE_NAME || item->kind == NODE_RUN ? find(checker, item) : NULL;
     if (item->kind == NODE_RUN || (item->kind == NODE_NAME && (!name || name->is_index)))
         declare_index(checker, item);
     else if (is_new_tensor)
@@ -157,8 +158,10 @@ static void check_formula(Checker *checker, const Statement *statement) {
     const Node *target = statement->target;
     const Name *known = find(checker, target);
     if (known && !known->is_writable)
-        REFUSE(checker, target, "%s cannot be written: only results, 'mut' parameters and the "
-               "operator's own tensors can", target->name);
+        REFUSE(checker, target,
+               "%s cannot be written: only results, 'mut' parameters and the "
+               "operator's own tensors can",
+               target->name);
     int outer_names = checker->names.count;
     EACH(item, target->children) check_target_subscript(checker, *item, !known);
     check_value(checker, statement->value);

@@ -64,9 +64,9 @@ static void read_number(Context *context, const Source *source, Token *token) {
     token->kind = TOKEN_NUMBER;
     if (token->end > point) {
         /* Without its point, a number reads the same in every locale. */
-        const char *digits = format_text(context, "%.*s%.*se%ld", point - token->start,
-                                         text + token->start, decimals, text + point + 1,
-                                         exponent - decimals);
+        const char *digits =
+            format_text(context, "%.*s%.*se%ld", point - token->start, text + token->start,
+                        decimals, text + point + 1, exponent - decimals);
         token->number = real_number(strtod(digits, NULL));
         return;
     }

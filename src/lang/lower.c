@@ -7,8 +7,10 @@ static bool is_about_sizes(const Lowering *lowering, const Node *node) {
     if (node->kind != NODE_APPLY) return false;
     bool is_logical = operation_is_logical(node->op);
     EACH(operand, node->children) {
-        bool is_limit = (*operand)->kind == NODE_HIGHEST && limit_of(lowering, *operand).type == OW_U64;
-        if (is_logical ? !is_about_sizes(lowering, *operand) : !is_limit && !is_size(lowering, *operand))
+        bool is_limit =
+            (*operand)->kind == NODE_HIGHEST && limit_of(lowering, *operand).type == OW_U64;
+        if (is_logical ? !is_about_sizes(lowering, *operand)
+                       : !is_limit && !is_size(lowering, *operand))
             return false;
     }
     return is_logical || operation_compares(node->op);
@@ -22,8 +24,10 @@ static const Size *lower_compared(Lowering *lowering, const Node *node) {
 
 /* Decides a condition on sizes, and writes it out with their values as far as it gets. */
 static bool decide(Lowering *lowering, const Node *node, Text *shown) {
-    static const Relation relations[] = {[OP_EQUAL] = IS_EQUAL, [OP_NOT_EQUAL] = IS_NOT_EQUAL,
-                                         [OP_LESS] = IS_LESS, [OP_AT_MOST] = IS_AT_MOST};
+    static const Relation relations[] = {[OP_EQUAL] = IS_EQUAL,
+                                         [OP_NOT_EQUAL] = IS_NOT_EQUAL,
+                                         [OP_LESS] = IS_LESS,
+                                         [OP_AT_MOST] = IS_AT_MOST};
     if (node->op == OP_NOT) return !decide(lowering, child(node, 0), shown);
     if (operation_is_logical(node->op)) {
         bool first = decide(lowering, child(node, 0), shown);

@@ -23,7 +23,8 @@ static const Expr *reduce(Ir *ir, Operation op, SizeList indices, const Expr *bo
 
 /* The first position that holds the extreme. If there is a NaN, that is the extreme, and equals
  * nothing. A lone index counts in its own range; several count in row-major order. */
-static const Expr *locate(Lowering *lowering, const Node *node, SizeList indices, const Expr *body) {
+static const Expr *locate(Lowering *lowering, const Node *node, SizeList indices,
+                          const Expr *body) {
     Ir *ir = lowering->ir;
     if (domain_is_empty(ir, indices))
         REJECT(lowering, node, OW_ERR_SHAPE, "%s of nothing: its indices range over %s", node->name,

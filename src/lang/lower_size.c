@@ -58,7 +58,8 @@ SizeList lower_sizes(Lowering *lowering, NodeList items, int first) {
         if (run) {
             EACH(size, run->sizes) PUSH(lowering->context, sizes, *size);
         } else if (item->kind == NODE_RUN) {
-            REJECT(lowering, item, OW_ERR_SHAPE, "%s... is not known yet at this place", item->name);
+            REJECT(lowering, item, OW_ERR_SHAPE, "%s... is not known yet at this place",
+                   item->name);
         } else {
             PUSH(lowering->context, sizes, lower_size(lowering, item));
         }

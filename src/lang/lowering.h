@@ -21,10 +21,10 @@ typedef struct View {
 
 typedef struct Binding {
     const char *name;
-    SizeList sizes;      /* a size or an index has one; a run has any number */
-    ow_type type;        /* a type variable's; or that of the tensor that a size was taken from */
-    const char *origin;  /* that tensor, for messages */
-    bool spans_whole;    /* an index whose range comes from the dimensions that it subscripts */
+    SizeList sizes;     /* a size or an index has one; a run has any number */
+    ow_type type;       /* a type variable's; or that of the tensor that a size was taken from */
+    const char *origin; /* that tensor, for messages */
+    bool spans_whole;   /* an index whose range comes from the dimensions that it subscripts */
     bool is_written;
     const View *view;
 } Binding;
@@ -82,13 +82,14 @@ void bind_operands(Lowering *lowering, const Signature *signature, const int64_t
 /* views.c */
 View *view_of(Lowering *lowering, const Buffer *buffer);
 const View *lower_view(Lowering *lowering, const Node *node);
-const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts, const Size *inside);
+const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts,
+                      const Size *inside);
 const Size *row_major_position(Ir *ir, SizeList subscripts, SizeList shape);
 
 /* ranges.c: binds indices to the ranges that the accesses in `users` give them. */
 SizeList bind_indices(Lowering *lowering, NodeList indices, NodeList users);
-void check_subscript_count(const Lowering *lowering, const Node *access, const View *view, int count,
-                           bool may_have_more);
+void check_subscript_count(const Lowering *lowering, const Node *access, const View *view,
+                           int count, bool may_have_more);
 
 /* access.c */
 const Expr *lower_access(Lowering *lowering, const Node *node);

@@ -64,8 +64,8 @@ static Node *parse_level(Parser *parser, Level level);
 static Node *take_token(Parser *parser, NodeKind kind) {
     Token token = parser->token;
     Node *node = NEW(parser->context, Node);
-    *node = (Node){kind, token.start, token.start, token.end, .name = token.text,
-                   .number = token.number};
+    *node = (Node){kind,      token.start,        token.start,
+                   token.end, .name = token.text, .number = token.number};
     advance(parser);
     return node;
 }
@@ -81,7 +81,7 @@ static void adopt(Parser *parser, Node *parent, NodeList *list, const Node *node
 }
 
 Node *parse_name(Parser *parser) {
-    static const char *const reserved[] = {"op",  "mut", "require", "in", "and",
+    static const char *const reserved[] = {"op", "mut", "require", "in", "and",
                                            "or", "not", "for",     "if", "else"};
     if (parser->token.kind != TOKEN_NAME) expected(parser, "a name");
     for (int i = 0; i < COUNT_OF(reserved); i++)
@@ -226,7 +226,8 @@ static Node *parse_level(Parser *parser, Level level) {
         adopt(parser, node, &node->children, infix->swapped ? left : right);
         left = node;
         if (level == LEVEL_COMPARE && find_infix(parser, level))
-            SYNTAX_ERROR(parser, parser->token.start, "comparisons do not chain; join them by 'and'");
+            SYNTAX_ERROR(parser, parser->token.start,
+                         "comparisons do not chain; join them by 'and'");
     }
     return left;
 }

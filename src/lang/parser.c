@@ -106,7 +106,8 @@ static const Node *parse_default(Parser *parser, const Operand *operand) {
     if (operand->kind != OW_PARAMETER_SCALAR && operand->kind != OW_PARAMETER_SIZE &&
         operand->kind != OW_PARAMETER_INT)
         SYNTAX_ERROR(parser, value->start, "only a scalar, size or int can have a default");
-    if (value->kind != NODE_NUMBER) SYNTAX_ERROR(parser, value->start, "a default must be a number");
+    if (value->kind != NODE_NUMBER)
+        SYNTAX_ERROR(parser, value->start, "a default must be a number");
     return value;
 }
 

@@ -4,8 +4,8 @@
 
 #include <inttypes.h>
 
-void check_subscript_count(const Lowering *lowering, const Node *access, const View *view, int count,
-                           bool may_have_more) {
+void check_subscript_count(const Lowering *lowering, const Node *access, const View *view,
+                           int count, bool may_have_more) {
     if (count == view->shape.count || (count < view->shape.count && may_have_more)) return;
     REJECT(lowering, access, OW_ERR_SHAPE, "%s is %s, but has %s%d subscript%s here", access->name,
            show_shape(lowering, view->type, view->shape), may_have_more ? "at least " : "", count,
@@ -54,8 +54,9 @@ static bool find_in_access(Lowering *lowering, const Node *access, const Node *i
 
 static bool find_extents(Lowering *lowering, NodeList users, const Node *index, SizeList *extents) {
     EACH(user, users) {
-        if ((*user)->kind == NODE_ACCESS ? find_in_access(lowering, *user, index, extents)
-                                         : find_extents(lowering, (*user)->children, index, extents))
+        if ((*user)->kind == NODE_ACCESS
+                ? find_in_access(lowering, *user, index, extents)
+                : find_extents(lowering, (*user)->children, index, extents))
             return true;
     }
     return false;

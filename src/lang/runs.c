@@ -6,7 +6,7 @@
 
 typedef struct Run {
     const char *name;
-    int length; /* negative while unknown */
+    int length;      /* negative while unknown */
     const Node *pin; /* the one that fixed it */
 } Run;
 
@@ -139,6 +139,7 @@ IntList *measure_runs(Lowering *lowering, const Buffer *const *given) {
     while (apply_pins(&solver) || apply_ranks(&solver)) continue;
     IntList *lengths = NEW_ARRAY(lowering->context, IntList, definition->parameter_count);
     for (int i = 0; i < definition->parameter_count; i++)
-        if (given[i]) lengths[i] = measure_parameter(&solver, &definition->operands.items[i], given[i]);
+        if (given[i])
+            lengths[i] = measure_parameter(&solver, &definition->operands.items[i], given[i]);
     return lengths;
 }

@@ -39,8 +39,8 @@ static Buffer *new_operand_buffer(Lowering *lowering, int slot, OperandClass cla
     *buffer = (Buffer){.kind = BUFFER_OPERAND, .name = name, .type = class.type, .slot = slot};
     buffer->shape =
         take_symbols(lowering, symbols, format_text(context, "%s.shape", name), class.rank, true);
-    buffer->strides =
-        take_symbols(lowering, symbols, format_text(context, "%s.strides", name), class.rank, false);
+    buffer->strides = take_symbols(lowering, symbols, format_text(context, "%s.strides", name),
+                                   class.rank, false);
     return buffer;
 }
 
@@ -74,7 +74,8 @@ static bool widen_run(Lowering *lowering, SizeList *run, SizeList other) {
     return true;
 }
 
-static void bind_item(Lowering *lowering, const Node *item, const Buffer *buffer, SizeList extents) {
+static void bind_item(Lowering *lowering, const Node *item, const Buffer *buffer,
+                      SizeList extents) {
     if ((item->kind != NODE_NAME && item->kind != NODE_RUN) || is_parameter(lowering, item->name))
         return;
     Binding *binding = look_up(lowering, item->name);
@@ -96,7 +97,8 @@ static void bind_shape(Lowering *lowering, const Operand *operand, const Buffer 
                   list_slice(buffer->shape, first, lengths.items[i]));
 }
 
-static void check_extent(Lowering *lowering, const Node *item, const Buffer *buffer, int dimension) {
+static void check_extent(Lowering *lowering, const Node *item, const Buffer *buffer,
+                         int dimension) {
     const Size *wanted = lower_size(lowering, item);
     if (size_holds(lowering->ir, buffer->shape.items[dimension], IS_EQUAL, wanted)) return;
     const char *origin = item->kind == NODE_NAME ? look_up(lowering, item->name)->origin : NULL;
@@ -112,8 +114,12 @@ static View *stretch_parameter(Lowering *lowering, const Operand *operand, const
     Ir *ir = lowering->ir;
     View *view = NEW(lowering->context, View);
     int *picks = NEW_ARRAY(lowering->context, int, buffer->shape.count);
-    *view = (View){buffer->type, lower_sizes(lowering, operand->shape, 0),
-                   segments_of(lowering, operand->shape, 0), NULL, view_of(lowering, buffer), picks};
+    *view = (View){buffer->type,
+                   lower_sizes(lowering, operand->shape, 0),
+                   segments_of(lowering, operand->shape, 0),
+                   NULL,
+                   view_of(lowering, buffer),
+                   picks};
     bool grows = view->shape.count != buffer->shape.count;
     for (int i = 0, d = 0, end = 0; i < lengths.count; i++) {
         const Node *item = operand->shape.items[i];
@@ -135,7 +141,8 @@ static View *stretch_parameter(Lowering *lowering, const Operand *operand, const
     return view;
 }
 
-static View *shape_result(Lowering *lowering, const Operand *operand, Buffer *buffer, bool is_given) {
+static View *shape_result(Lowering *lowering, const Operand *operand, Buffer *buffer,
+                          bool is_given) {
     SizeList shape = lower_sizes(lowering, operand->shape, 0);
     check_shape(lowering, operand->name, buffer->type, shape);
     bool fits = shape.count == buffer->shape.count;

@@ -1,6 +1,8 @@
 #include "lang/source.h"
 
-enum { EXCERPT_REACH = 120 }; /* bytes to either side, so that a long line leaves the message room */
+enum {
+    EXCERPT_REACH = 120
+}; /* bytes to either side, so that a long line leaves the message room */
 
 static bool continues_character(char byte) {
     return (byte & 0xC0) == 0x80;

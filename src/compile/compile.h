@@ -1,0 +1,29 @@
+/* From an operator and a call to a plan: the passes, as one list. */
+#ifndef OW_COMPILE_COMPILE_H
+#define OW_COMPILE_COMPILE_H
+
+#include "ir/plan.h"
+#include "lang/lower.h"
+#include "schedule/schedule.h"
+
+typedef struct Request {
+    const Definition *definition;
+    const Signature *signature;
+    const int64_t *symbols;
+    int symbol_count;
+} Request;
+
+typedef struct Compiled {
+    Program *program;
+    KernelList kernels;
+    Plan *plan;
+} Compiled;
+
+/* With no target, the plan runs on the evaluator. */
+Compiled compile_call(Context *context, const Request *request, const Target *target);
+
+/* One of the forms "stages", "loops", "plan" and "c", as text. */
+const char *explain_call(Context *context, const Request *request, const Target *target,
+                         const char *form);
+
+#endif

@@ -1,0 +1,186 @@
+/* Reads and stores, by how their offsets move along the lanes. A partial vector stores only its
+ * own lanes, and reads nothing beyond the highest byte of its tensor. */
+#include "emit/emitter.h"
+
+enum { PREFETCH_DISTANCE = 2048, LINE_BYTES = 64 };
+
+static int buffer_number(const Emitter *emitter, const Buffer *buffer) {
+    int number = 0;
+    while (emitter->kernel->buffers.items[number].buffer != buffer) number++;
+    return number;
+}
+
+const char *address_text(Emitter *emitter, const Expr *place) {
+    const Buffer *buffer = place->buffer;
+    const char *base = "window_at";
+    if (buffer->kind == BUFFER_LOCAL) base = FORMAT(emitter, "scratch + %d", buffer->slot);
+    if (buffer->kind < BUFFER_LOCAL) base = FORMAT(emitter, "b%d", buffer_number(emitter, buffer));
+    if (size_is(read_offset(place), 0)) return base;
+    return FORMAT(emitter, "%s + (%s)", base, size_text(emitter, read_offset(place)));
+}
+
+const char *limit_text(Emitter *emitter, const Expr *place) {
+    int number = buffer_number(emitter, place->buffer);
+    return FORMAT(emitter, "b%d + %s", number,
+                  size_text(emitter, emitter->kernel->buffers.items[number].end));
+}
+
+static bool moves_by(const Size *stride, const Expr *place, int elements) {
+    return stride && size_is(stride, (int64_t)elements * type_size(place->type));
+}
+
+bool needs_care(Emitter *emitter, const Expr *place, const Size *lane) {
+    const Size *stride = size_stride(emitter->ir, read_offset(place), lane);
+    return place->buffer->kind < BUFFER_LOCAL || !moves_by(stride, place, 1);
+}
+
+/* Memory holds a bool as a byte, and the primitives move unsigned integers. */
+static ow_type stored_type(ow_type type) {
+    return type == OW_BOOL ? OW_U8 : type;
+}
+
+static const char *lane_count(Emitter *emitter) {
+    return emitter->is_partial ? "count" : FORMAT(emitter, "%d", emitter->vector->lanes);
+}
+
+/* Opens a loop in which the vector's index stands for each lane in turn. */
+static void open_lane_loop(Emitter *emitter) {
+    const char *index = size_text(emitter, emitter->vector->index);
+    LINE(emitter, "for (i64 lane = 0, first = %s; lane < %s; lane++) {", index,
+         lane_count(emitter));
+    LINE(emitter, "const i64 %s = first + lane;", index);
+}
+
+static void fill_lanes(Emitter *emitter, Value value, const char *element, const char *condition) {
+    LINE(emitter, "u%d lanes%d[%d] = {0};", 8 * value.width, value.id, emitter->vector->lanes);
+    open_lane_loop(emitter);
+    LINE(emitter, "%slanes%d[lane] = %s;", condition ? FORMAT(emitter, "if (%s) ", condition) : "",
+         value.id, element);
+    LINE(emitter, "}");
+}
+
+static const char *lanes_part(Emitter *emitter, Value value, int part) {
+    return FORMAT(emitter, "load_vector((char *)lanes%d + %d)", value.id,
+                  part * emitter->vector_bytes);
+}
+
+Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
+                        const char *condition) {
+    Value value = new_value(emitter, type, type_size(type), false);
+    fill_lanes(emitter, value, element, condition);
+    for (int part = 0; part < value.parts; part++)
+        define_part(emitter, value, part, lanes_part(emitter, value, part));
+    return value;
+}
+
+/* The text that loads one register, or NULL if the read must go lane by lane. */
+static const char *load_text(Emitter *emitter, const Expr *read, int part) {
+    const Size *stride = size_stride(emitter->ir, read_offset(read), emitter->vector->index);
+    const char *address = address_text(emitter, read);
+    int bytes = emitter->vector_bytes;
+    int size = type_size(read->type);
+    bool is_partial = emitter->is_partial && needs_care(emitter, read, emitter->vector->index);
+    if (moves_by(stride, read, 1) && is_partial)
+        return FORMAT(emitter, "load_part(%s + %d, count * %d - %d, %s)", address, part * bytes,
+                      size, part * bytes, limit_text(emitter, read));
+    if (moves_by(stride, read, 1))
+        return FORMAT(emitter, "load_vector(%s + %d)", address, part * bytes);
+    if (!stride || is_partial) return NULL;
+    if (moves_by(stride, read, -1))
+        return FORMAT(emitter, "load_reversed_u%d(%s - %d)", 8 * size, address, part * bytes);
+    const char *step = size_text(emitter, stride);
+    return FORMAT(emitter, "gather_u%d(%s + %d * (%s), %s)", 8 * size, address, part * bytes / size,
+                  step, step);
+}
+
+static bool is_concave(Ir *ir, const Size *size, const Size *lane) {
+    if (size->kind != SIZE_MINIMUM) return size_stride(ir, size, lane) != NULL;
+    return is_concave(ir, size->left, lane) && is_concave(ir, size->right, lane);
+}
+
+/* A concave guard that holds in the first and the last lane holds in between: that is the fast
+ * interior. Only vectors on the border go lane by lane. */
+static Value read_guarded(Emitter *emitter, const Expr *read, const char *element) {
+    Ir *ir = emitter->ir;
+    const Size *lane = emitter->vector->index;
+    ow_type type = stored_type(read->type);
+    const char *inside = FORMAT(emitter, "%s >= 0", size_text(emitter, read->inside));
+    if (emitter->is_partial || !is_concave(ir, read->inside, lane) || !load_text(emitter, read, 0))
+        return emit_lane_by_lane(emitter, type, element, inside);
+    Value value = new_value(emitter, type, type_size(type), false);
+    for (int part = 0; part < value.parts; part++) define_part(emitter, value, part, "(vu8){0}");
+    const Size *last = size_offset(ir, lane, emitter->vector->lanes - 1);
+    LINE(emitter, "if (%s && %s >= 0) {", inside,
+         size_text(emitter, size_substitute(ir, read->inside, lane, last)));
+    for (int border = 0; border < 2; border++) {
+        if (border) fill_lanes(emitter, value, element, inside);
+        for (int part = 0; part < value.parts; part++)
+            LINE(emitter, "%s = (%s)%s;", part_name(emitter, value, part), vector_type(value),
+                 border ? lanes_part(emitter, value, part) : load_text(emitter, read, part));
+        LINE(emitter, border ? "}" : "} else {");
+    }
+    return value;
+}
+
+static void prefetch_ahead(Emitter *emitter, const Expr *read, int bytes) {
+    const Size *stride = size_stride(emitter->ir, read_offset(read), emitter->vector->index);
+    int direction = moves_by(stride, read, 1) - moves_by(stride, read, -1);
+    if (!emitter->vector->streams || !direction || read->buffer->kind >= BUFFER_LOCAL) return;
+    for (int at = 0; at < bytes; at += LINE_BYTES)
+        LINE(emitter, "__builtin_prefetch(%s + %d);", address_text(emitter, read),
+             direction * (PREFETCH_DISTANCE + at));
+}
+
+static Value read_stored(Emitter *emitter, const Expr *read) {
+    ow_type type = stored_type(read->type);
+    const char *element =
+        FORMAT(emitter, "load_u%d(%s)", 8 * type_size(type), address_text(emitter, read));
+    if (!emitter->vector || !expr_uses(read, emitter->vector->index)) {
+        if (!read->inside) return splat(emitter, type, element);
+        return splat(
+            emitter, type,
+            FORMAT(emitter, "%s >= 0 ? %s : 0", size_text(emitter, read->inside), element));
+    }
+    if (read->inside) return read_guarded(emitter, read, element);
+    if (!load_text(emitter, read, 0)) return emit_lane_by_lane(emitter, type, element, NULL);
+    Value value = new_value(emitter, type, type_size(type), false);
+    if (!emitter->is_partial) prefetch_ahead(emitter, read, value.parts * emitter->vector_bytes);
+    for (int part = 0; part < value.parts; part++)
+        define_part(emitter, value, part, load_text(emitter, read, part));
+    return value;
+}
+
+Value emit_read(Emitter *emitter, const Expr *read) {
+    return emit_cast(emitter, read_stored(emitter, read), read->type);
+}
+
+static void scatter(Emitter *emitter, const Expr *place, Value value, int parts) {
+    int id = emitter->value_count++;
+    LINE(emitter, "u%d lanes%d[%d];", 8 * value.width, id, emitter->vector->lanes);
+    for (int part = 0; part < parts; part++)
+        LINE(emitter, "store_vector((char *)lanes%d + %d, (vu8)%s);", id,
+             part * emitter->vector_bytes, part_name(emitter, value, part));
+    open_lane_loop(emitter);
+    LINE(emitter, "store_u%d(%s, lanes%d[lane]);", 8 * value.width, address_text(emitter, place),
+         id);
+    LINE(emitter, "}");
+}
+
+void emit_store(Emitter *emitter, const Expr *place, Value value) {
+    const Size *lane = emitter->vector->index;
+    value = emit_cast(emitter, value, stored_type(place->type));
+    int parts = emitter->vector->lanes * value.width / emitter->vector_bytes;
+    if (!moves_by(size_stride(emitter->ir, read_offset(place), lane), place, 1)) {
+        scatter(emitter, place, value, parts);
+        return;
+    }
+    const char *address = address_text(emitter, place);
+    for (int part = 0, at = 0; part < parts; part++, at += emitter->vector_bytes) {
+        const char *name = part_name(emitter, value, part);
+        if (emitter->is_partial && needs_care(emitter, place, lane))
+            LINE(emitter, "store_part(%s + %d, (vu8)%s, count * %d - %d);", address, at, name,
+                 value.width, at);
+        else
+            LINE(emitter, "store_vector(%s + %d, (vu8)%s);", address, at, name);
+    }
+}

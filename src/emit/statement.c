@@ -1,0 +1,149 @@
+/* Loops and whole kernels. */
+#include "emit/emitter.h"
+
+/* What is in scope when a C block opens. */
+typedef struct Scope {
+    int indices, known;
+} Scope;
+
+static Scope enter(Emitter *emitter, const Stmt *stmt) {
+    Scope scope = {emitter->indices.count, emitter->known.count};
+    if (stmt->index) PUSH(emitter->context, emitter->indices, stmt->index);
+    EACH(index, stmt->indices) PUSH(emitter->context, emitter->indices, *index);
+    return scope;
+}
+
+static void emit_body(Emitter *emitter, const Stmt *stmt) {
+    Scope scope = enter(emitter, stmt);
+    if (stmt->kind != STMT_VECTOR) hoist_invariants(emitter, stmt->body);
+    emit_block(emitter, stmt->body);
+    emitter->indices.count = scope.indices;
+    emitter->known.count = scope.known;
+}
+
+static void emit_loop(Emitter *emitter, const Stmt *loop) {
+    const char *index = size_text(emitter, loop->index);
+    const char *extent = size_text(emitter, index_extent(loop->index));
+    LINE(emitter, "for (i64 %s = 0; %s < %s; %s += %s) {", index, index, extent, index,
+         size_text(emitter, loop->size));
+    emit_body(emitter, loop);
+    LINE(emitter, "}");
+}
+
+/* Divides once, for the first point, and then counts like an odometer. */
+static void emit_grid(Emitter *emitter, const Stmt *grid) {
+    int id = emitter->value_count++;
+    const char *from = grid->from ? size_text(emitter, grid->from) : "begin";
+    const char *to = grid->to ? size_text(emitter, grid->to) : "end";
+    LINE(emitter, "i64 rest%d = %s;", id, from);
+    for (int d = grid->indices.count - 1; d >= 0; d--) {
+        const char *index = size_text(emitter, grid->indices.items[d]);
+        if (d == 0)
+            LINE(emitter, "i64 %s = rest%d;", index, id);
+        else
+            LINE(emitter, "i64 %s = take_digit(&rest%d, %s);", index, id,
+                 size_text(emitter, index_extent(grid->indices.items[d])));
+    }
+    LINE(emitter, "for (i64 left%d = %s - (%s); left%d > 0; left%d--) {", id, to, from, id, id);
+    emit_body(emitter, grid);
+    for (int d = grid->indices.count - 1; d >= 0; d--) {
+        const char *index = size_text(emitter, grid->indices.items[d]);
+        if (d == 0)
+            LINE(emitter, "%s++;", index);
+        else
+            LINE(emitter, "if (!rolls_over(&%s, %s)) continue;", index,
+                 size_text(emitter, index_extent(grid->indices.items[d])));
+    }
+    LINE(emitter, "}");
+}
+
+/* False if the last vector may simply run over, as it touches only local buffers. */
+static bool needs_partial(Emitter *emitter, Block block, const Size *lane) {
+    EACH(item, block) {
+        const Stmt *stmt = *item;
+        if (stmt->kind != STMT_STORE || needs_care(emitter, stmt->place, lane)) return true;
+        ExprList nodes = expr_nodes(emitter->ir, stmt->value);
+        EACH(node, nodes)
+            if ((*node)->buffer && expr_uses(*node, lane) && needs_care(emitter, *node, lane))
+                return true;
+    }
+    return false;
+}
+
+static void emit_vector(Emitter *emitter, const Stmt *loop) {
+    const Size *extent = index_extent(loop->index);
+    const char *index = size_text(emitter, loop->index);
+    bool has_partial = needs_partial(emitter, loop->body, loop->index);
+    LINE(emitter, "{");
+    LINE(emitter, "i64 %s = 0, length = %s;", index, size_text(emitter, extent));
+    emitter->vector = loop;
+    if (!has_partial || !size_is_constant(extent) || extent->hint >= loop->lanes) {
+        LINE(emitter, "for (; %s < length - %d; %s += %d) {", index,
+             has_partial ? loop->lanes - 1 : 0, index, loop->lanes);
+        emit_body(emitter, loop);
+        LINE(emitter, "}");
+    }
+    if (has_partial) {
+        LINE(emitter, "if (%s < length) {", index);
+        LINE(emitter, "const i64 count = length - %s;", index);
+        emitter->is_partial = true;
+        emit_body(emitter, loop);
+        emitter->is_partial = false;
+        LINE(emitter, "}");
+    }
+    emitter->vector = NULL;
+    LINE(emitter, "}");
+}
+
+static void emit_window(Emitter *emitter, const Stmt *window) {
+    emitter->has_window = true;
+    emitter->window_streams = window->streams;
+    LINE(emitter, "char *window_at = open_window(&window, %s, %d);",
+         address_text(emitter, window->place), window->streams);
+    emit_block(emitter, window->body);
+    LINE(emitter, "close_window(&window, %s, %d);", size_text(emitter, window->size),
+         window->streams);
+}
+
+void emit_block(Emitter *emitter, Block block) {
+    EACH(item, block) {
+        const Stmt *stmt = *item;
+        switch (stmt->kind) {
+        case STMT_LOOP: emit_loop(emitter, stmt); break;
+        case STMT_VECTOR: emit_vector(emitter, stmt); break;
+        case STMT_GRID: emit_grid(emitter, stmt); break;
+        case STMT_STORE: emit_store(emitter, stmt->place, emit_expr(emitter, stmt->value)); break;
+        case STMT_WINDOW: emit_window(emitter, stmt); break;
+        case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
+        case STMT_PREFETCH:
+            LINE(emitter, "__builtin_prefetch(%s, 1);", address_text(emitter, stmt->place));
+            break;
+        case STMT_REDUCE: emit_reduce(emitter, stmt); break;
+        case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;
+        }
+    }
+}
+
+SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, int number) {
+    Text body = text_new(ir->context);
+    body.depth = 1;
+    Emitter emitter = {ir, ir->context, &body, kernel, isa->vector_bytes, {.context = ir->context}};
+    hoist_invariants(&emitter, kernel->body);
+    emit_block(&emitter, kernel->body);
+    if (emitter.has_window) LINE(&emitter, "finish_window(&window, %d);", emitter.window_streams);
+
+    int buffers = kernel->buffers.count;
+    text_line(text, "\nvoid kernel_%d(const i64 *arguments, i64 begin, i64 end, char *scratch) {",
+              number);
+    for (int i = 0; i < buffers; i++)
+        text_line(text, "char *const b%d = (char *)arguments[%d];", i, i);
+    for (int i = 0; i < emitter.namer.aliases.count; i++)
+        text_line(text, "const i64 s%d = arguments[%d];", i, buffers + i);
+    if (emitter.has_window) {
+        text_line(text, "char held[WINDOW_ROOM] __attribute__((aligned(64)));");
+        text_line(text, "Window window = {held};");
+    }
+    text_add(text, "%s", body.bytes);
+    text_line(text, "}");
+    return emitter.namer.aliases;
+}

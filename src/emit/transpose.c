@@ -1,0 +1,205 @@
+/* Transposes in registers, for every element width, by one network.
+ *
+ * Take N elements in a row of registers. Zipping the first half with the second moves position p to
+ * 2p mod (N - 1). So after log2(m) rounds, m groups of k elements have become k groups of m, for
+ * any k. Unzipping is the way back. Shuffles stay within 16-byte pieces, where they are cheap; each
+ * piece of a register does a transpose of its own, and the loads or stores sort the pieces out. */
+#include "emit/emitter.h"
+
+enum { PIECE_BYTES = 16, MOST_REGISTERS = 16, LINES_AHEAD = 8, PACKED_AHEAD_BYTES = 4096 };
+
+typedef struct Network {
+    Emitter *emitter;
+    int size;   /* of an element */
+    int side;   /* elements in a piece */
+    int pieces; /* in a register */
+    int count;
+    Value registers[MOST_REGISTERS];
+} Network;
+
+static Value define(Network *network, const char *text) {
+    Value value =
+        new_value(network->emitter, integer_type(network->size, false), network->size, true);
+    define_part(network->emitter, value, 0, text);
+    return value;
+}
+
+static Value shuffle(Network *network, const char *primitive, Value first, Value second) {
+    Emitter *emitter = network->emitter;
+    const char *form = FORMAT(emitter, "%s_%s(#0, #1)", primitive, lane_type(first));
+    return compute(emitter, first.type, form, first, second, (Value){0});
+}
+
+static void zip(Network *network, int factor) {
+    for (int half = network->count / 2; factor > 1; factor /= 2) {
+        Network old = *network;
+        for (int i = 0; i < network->count; i++)
+            network->registers[i] = shuffle(network, i % 2 ? "zip_high" : "zip_low",
+                                            old.registers[i / 2], old.registers[i / 2 + half]);
+    }
+}
+
+static void unzip(Network *network, int factor) {
+    for (int half = network->count / 2; factor > 1; factor /= 2) {
+        Network old = *network;
+        for (int i = 0; i < network->count; i++) {
+            int first = 2 * (i < half ? i : i - half);
+            network->registers[i] = shuffle(network, i < half ? "evens" : "odds",
+                                            old.registers[first], old.registers[first + 1]);
+        }
+    }
+}
+
+static void store_whole(Network *network, int position, const char *address) {
+    LINE(network->emitter, "store_vector(%s, (vu8)%s);", address,
+         part_name(network->emitter, network->registers[position], 0));
+}
+
+static void store_pieces(Network *network, int position, const char *address, int64_t step) {
+    LINE(network->emitter, "store_pieces(%s, %d, (vu8)%s);", address, (int)step,
+         part_name(network->emitter, network->registers[position], 0));
+}
+
+static const char *local_text(Emitter *emitter, const Stmt *stmt) {
+    return address_text(emitter,
+                        expr_read(emitter->ir, stmt->local, size_constant(emitter->ir, 0), NULL));
+}
+
+static const char *line_text(Emitter *emitter, const Stmt *stmt, const Size *line) {
+    return address_text(emitter, expr_substitute(emitter->ir, stmt->place, stmt->index, line));
+}
+
+/* Three channels need two groups of registers, to have halves to zip. */
+static int groups_for(int channels) {
+    return channels % 2 ? 2 : 1;
+}
+
+/* Where a register's first piece lies among interleaved channels. */
+static int packed_offset(const Network *network, int position, int channels) {
+    return (position / channels * network->pieces * channels + position % channels) * PIECE_BYTES;
+}
+
+static void emit_deinterleave(Network *network, const Stmt *stmt, int channels) {
+    Emitter *emitter = network->emitter;
+    int groups = groups_for(channels);
+    int bytes = groups * channels * emitter->vector_bytes;
+    network->count = groups * channels;
+    LINE(emitter, "for (i64 line = 0, lines = %s; line < lines; line += %d) {",
+         size_text(emitter, index_extent(stmt->index)), groups * network->side * network->pieces);
+    LINE(emitter, "char spare[%d], *to = %s + line * %d;", bytes, local_text(emitter, stmt),
+         network->size);
+    LINE(emitter, "const char *from = %s + line * %d;",
+         line_text(emitter, stmt, size_constant(emitter->ir, 0)), channels * network->size);
+    for (int at = 0; stmt->streams && at < bytes; at += 64)
+        LINE(emitter, "__builtin_prefetch(from + %d);", PACKED_AHEAD_BYTES + at);
+    LINE(emitter, "if (from + %d > %s) from = copy_rest(spare, from, (lines - line) * %d);", bytes,
+         limit_text(emitter, stmt->place), channels * network->size);
+    for (int i = 0; i < network->count; i++) {
+        Text pieces = text_new(emitter->context);
+        for (int piece = 0; piece < network->pieces; piece++)
+            text_add(&pieces, "%sfrom + %d", piece ? ", " : "",
+                     packed_offset(network, i, channels) + piece * channels * PIECE_BYTES);
+        network->registers[i] = define(network, FORMAT(emitter, "load_pieces(%s)", pieces.bytes));
+    }
+    zip(network, groups * network->side);
+    for (int i = 0; i < network->count; i++)
+        store_whole(
+            network, i,
+            FORMAT(emitter, "to + %d",
+                   i / groups * (int)stmt->pitch->hint + i % groups * emitter->vector_bytes));
+    LINE(emitter, "}");
+}
+
+static void emit_interleave(Network *network, const Stmt *stmt, int channels) {
+    Emitter *emitter = network->emitter;
+    int groups = groups_for(channels);
+    network->count = groups * channels;
+    LINE(emitter, "for (i64 at = 0, bytes = (%s) * %d; at < bytes; at += %d) {",
+         size_text(emitter, stmt->size), network->size, groups * emitter->vector_bytes);
+    for (int i = 0; i < network->count; i++) {
+        const char *line = line_text(emitter, stmt, size_constant(emitter->ir, i / groups));
+        network->registers[i] = define(network, FORMAT(emitter, "load_vector(%s + at + %d)", line,
+                                                       i % groups * emitter->vector_bytes));
+    }
+    if (groups == 1)
+        zip(network, channels);
+    else
+        unzip(network, groups * network->side);
+    for (int i = 0; i < network->count; i++)
+        store_pieces(network, i,
+                     FORMAT(emitter, "%s + at * %d + %d", local_text(emitter, stmt), channels,
+                            packed_offset(network, i, channels)),
+                     (int64_t)channels * PIECE_BYTES);
+    LINE(emitter, "}");
+}
+
+/* Points `from` at the next lines. Past the last one, it repeats that. */
+static void emit_line_addresses(Emitter *emitter, const Stmt *stmt, int lines) {
+    const char *index = size_text(emitter, stmt->index);
+    LINE(emitter, "const char *from[%d], *highest = 0;", lines);
+    LINE(emitter, "for (i64 i = 0; i < %d; i++) {", lines);
+    LINE(emitter, "i64 %s = min(line + i, lines - 1);", index);
+    LINE(emitter, "from[i] = %s;", address_text(emitter, stmt->place));
+    LINE(emitter, "if (from[i] > highest) highest = from[i];");
+    if (stmt->streams) {
+        LINE(emitter, "%s += %d;", index, lines > LINES_AHEAD ? lines : LINES_AHEAD);
+        LINE(emitter, "prefetch_bytes(%s, bytes);", address_text(emitter, stmt->place));
+    }
+    LINE(emitter, "}");
+}
+
+static void emit_square_tile(Network *network, const Stmt *stmt, bool loads_pieces) {
+    Emitter *emitter = network->emitter;
+    int pitch = (int)stmt->pitch->hint;
+    network->count = network->side;
+    for (int i = 0; i < network->count; i++) {
+        Text lines = text_new(emitter->context);
+        for (int piece = 0; piece < (loads_pieces ? network->pieces : 1); piece++)
+            text_add(&lines, "%sfrom[%d] + at", piece ? ", " : "", piece * network->side + i);
+        network->registers[i] =
+            define(network, FORMAT(emitter, "%s(%s)", loads_pieces ? "load_pieces" : "load_vector",
+                                   lines.bytes));
+    }
+    zip(network, network->side);
+    for (int i = 0; i < network->count; i++) {
+        const char *address = FORMAT(emitter, "to + %d", i * pitch);
+        if (loads_pieces)
+            store_whole(network, i, address);
+        else
+            store_pieces(network, i, address, (int64_t)network->side * pitch);
+    }
+}
+
+static void emit_general(Network *network, const Stmt *stmt) {
+    Emitter *emitter = network->emitter;
+    bool loads_pieces = stmt->lanes == network->side;
+    int lines = network->side * (loads_pieces ? network->pieces : 1);
+    int step = stmt->lanes * network->size;
+    const char *extent = size_text(emitter, index_extent(stmt->index));
+    LINE(emitter, "for (i64 line = 0, lines = %s, bytes = (%s) * %d; line < lines; line += %d) {",
+         extent, size_text(emitter, stmt->size), network->size, lines);
+    emit_line_addresses(emitter, stmt, lines);
+    LINE(emitter, "char spare[%d], *to = %s + line * %d;", lines * step, local_text(emitter, stmt),
+         network->size);
+    LINE(emitter, "const i64 last = %s - highest - %d;", limit_text(emitter, stmt->place), step);
+    LINE(emitter, "for (i64 at = 0; at < bytes; at += %d, to += %d) {", step,
+         stmt->lanes * (int)stmt->pitch->hint);
+    LINE(emitter, "if (__builtin_expect(at > last, 0))");
+    LINE(emitter, "    for (i64 i = 0; i < %d; i++)", lines);
+    LINE(emitter, "        from[i] = copy_rest(spare + i * %d, from[i] + at, bytes - at) - at;",
+         step);
+    emit_square_tile(network, stmt, loads_pieces);
+    LINE(emitter, "}");
+    LINE(emitter, "}");
+}
+
+void emit_transpose(Emitter *emitter, const Stmt *stmt) {
+    int size = type_size(stmt->place->type);
+    Network network = {emitter, size, PIECE_BYTES / size, emitter->vector_bytes / PIECE_BYTES};
+    if (!stmt->packed)
+        emit_general(&network, stmt);
+    else if (stmt->local->kind == BUFFER_WINDOW)
+        emit_interleave(&network, stmt, (int)index_extent(stmt->index)->hint);
+    else
+        emit_deinterleave(&network, stmt, (int)stmt->size->hint);
+}

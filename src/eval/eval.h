@@ -1,0 +1,17 @@
+/* The evaluator runs a stage as it stands, a row at a time, with no compiler. It shares nothing
+ * with the scheduler or the printer, so each is a check on the other. */
+#ifndef OW_EVAL_EVAL_H
+#define OW_EVAL_EVAL_H
+
+#include "ir/stages.h"
+
+typedef struct Evaluation Evaluation;
+
+/* The stage has at most one reduction, and no empty domain. */
+const Evaluation *prepare_evaluation(Ir *ir, const Stage *stage, int *scratch_bytes);
+
+/* Allocates nothing and cannot fail. */
+void evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
+              void *scratch);
+
+#endif

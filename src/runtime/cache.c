@@ -1,0 +1,151 @@
+#include "runtime/cache.h"
+
+#include "base/file.h"
+#include "base/table.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MOST_ENTRY_BYTES = 1 << 28, ABANDONED_SECONDS = 3600 };
+
+/* Why kernels cannot be kept in the folder, or NULL. Others could plant code in a shared one. */
+static const char *obstacle(const char *folder, bool is_chosen) {
+    struct stat facts;
+    struct statvfs volume;
+    if (!make_folders(folder, 0700) || stat(folder, &facts) != 0) return strerror(errno);
+    if (statvfs(folder, &volume) == 0 && (volume.f_flag & ST_NOEXEC)) return "it is mounted noexec";
+    if (is_chosen) return NULL; /* even a read-only one may have what is needed */
+    if (facts.st_uid != geteuid() || (facts.st_mode & (S_IWGRP | S_IWOTH)))
+        return "other users can write to it";
+    return access(folder, W_OK) == 0 ? NULL : strerror(errno);
+}
+
+static const char *below(Context *context, const char *variable, const char *rest) {
+    const char *base = getenv(variable);
+    return base && base[0] == '/' ? format_text(context, "%s/%s", base, rest) : NULL;
+}
+
+const char *open_cache(Context *context, const char *chosen) {
+    const char *own = format_text(context, "opweld-%u", (unsigned)geteuid());
+    const char *temporary = below(context, "TMPDIR", own);
+    const char *folders[] = {*chosen ? chosen : below(context, "XDG_CACHE_HOME", "opweld"),
+                             below(context, "HOME", ".cache/opweld"),
+                             temporary ? temporary : format_text(context, "/tmp/%s", own)};
+    Text reasons = text_new(context);
+    for (int i = 0; i < (*chosen ? 1 : COUNT_OF(folders)); i++) {
+        if (!folders[i]) continue;
+        char resolved[PATH_MAX];
+        const char *reason = obstacle(folders[i], *chosen);
+        if (!reason && realpath(folders[i], resolved)) return format_text(context, "%s", resolved);
+        text_add(&reasons, "%s%s (%s)", reasons.length ? " or " : "", folders[i],
+                 reason ? reason : strerror(errno));
+    }
+    raise_error(context, OW_ERR_FILE,
+                "cannot keep kernels in %s; set OPWELD_CACHE to a folder that is writable and "
+                "allows execution",
+                reasons.bytes);
+}
+
+static bool is_intact(const char *path, const char *key) {
+    char *bytes;
+    size_t length;
+    size_t key_length = strlen(key);
+    uint64_t checksum;
+    if (read_file(path, MOST_ENTRY_BYTES, &bytes, &length, NULL) != OW_OK) return false;
+    bool intact = length > key_length + sizeof checksum;
+    if (intact) {
+        length -= key_length + sizeof checksum;
+        checksum = hash_bytes(bytes, length, 1);
+        intact = memcmp(bytes + length, key, key_length) == 0 &&
+                 memcmp(bytes + length + key_length, &checksum, sizeof checksum) == 0;
+    }
+    free(bytes);
+    return intact;
+}
+
+static ow_status publish(const char *library, const char *key, const char *path, ow_error *error) {
+    char *bytes;
+    size_t length;
+    TRY(read_file(library, MOST_ENTRY_BYTES, &bytes, &length, error));
+    uint64_t checksum = hash_bytes(bytes, length, 1);
+    free(bytes);
+    int descriptor = open(library, O_WRONLY | O_APPEND | O_CLOEXEC);
+    bool is_done = descriptor >= 0 && write_all(descriptor, key, strlen(key)) &&
+                   write_all(descriptor, &checksum, sizeof checksum) && rename(library, path) == 0;
+    int problem = errno;
+    if (descriptor >= 0) close(descriptor);
+    if (is_done) return OW_OK;
+    return fail(error, OW_ERR_FILE, "cannot write %s: %s; OPWELD_CACHE moves the cache", path,
+                strerror(problem));
+}
+
+/* Removes what killed processes left half built. */
+static void sweep(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing) return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct stat facts;
+        if (strncmp(entry->d_name, "opweld-building-", strlen("opweld-building-")) == 0 &&
+            fstatat(dirfd(listing), entry->d_name, &facts, 0) == 0 &&
+            facts.st_mtime < time(NULL) - ABANDONED_SECONDS)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    }
+    closedir(listing);
+}
+
+/* The clock tells apart processes of one number in different containers. */
+static BuildFiles name_build_files(Context *context, const char *folder) {
+    static atomic_uint builds;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    unsigned number = builds++;
+    if (number == 0) sweep(folder);
+    const char *stem = format_text(context, "%s/opweld-building-%d-%u-%ld", folder, (int)getpid(),
+                                   number, now.tv_nsec);
+    return (BuildFiles){format_text(context, "%s.c", stem), format_text(context, "%s.tmp", stem),
+                        format_text(context, "%s.log", stem)};
+}
+
+static void build_entry(Context *context, const char *folder, const Toolchain *toolchain,
+                        const char *text, const char *key, const char *path) {
+    BuildFiles files = name_build_files(context, folder);
+    ow_error error;
+    ow_status status = build_library(toolchain, text, files, &error);
+    if (status == OW_OK) status = publish(files.library, key, path, &error);
+    unlink(files.source);
+    unlink(files.library);
+    unlink(files.log);
+    if (status != OW_OK) raise_error(context, status, "%s", error.message);
+}
+
+void load_kernel(Context *context, const char *folder, const Toolchain *toolchain, const char *text,
+                 LoadedKernel *kernel) {
+    const char *key = format_text(context, "%s\n%s", toolchain->identity, text);
+    const char *path =
+        format_text(context, "%s/%016" PRIx64 "%016" PRIx64 ".so", folder,
+                    hash_bytes(key, strlen(key), 1), hash_bytes(key, strlen(key), 2));
+    if (!is_intact(path, key)) build_entry(context, folder, toolchain, text, key, path);
+    kernel->library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *symbol = kernel->library ? dlsym(kernel->library, "kernel_0") : NULL;
+    memcpy(&kernel->function, &symbol, sizeof symbol);
+    if (!symbol)
+        raise_error(context, OW_ERR_COMPILER,
+                    "cannot load what %s compiled: %s; see OPWELD_CC and OPWELD_CACHE",
+                    toolchain->path, dlerror());
+}
+
+void unload_kernel(LoadedKernel *kernel) {
+    if (kernel->library) dlclose(kernel->library);
+}

@@ -1,0 +1,44 @@
+#include "runtime/processor.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { AVX512, AVX2, SSE2, PORTABLE, PORTABLE_512 };
+
+const Isa isas[] = {
+    [AVX512] = {"avx512",
+                64,
+                {"avx512", "avx", "x86", "lanes", "memory"},
+                {"-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"}},
+    [AVX2] = {"avx2", 32, {"avx2", "avx", "x86", "lanes", "memory"}, {"-mavx2", "-mfma", "-mf16c"}},
+    [SSE2] = {"sse2", 16, {"sse2", "x86", "lanes", "memory"}, {"-msse2"}},
+    [PORTABLE] = {"portable", 16, {"lanes", "memory"}, {0}},
+    /* Slow, but it lets any machine test the schedules of AVX-512. */
+    [PORTABLE_512] = {"portable512", 64, {"lanes", "memory"}, {0}},
+    {0}};
+
+bool processor_runs(const Isa *isa) {
+#ifdef __x86_64__
+    if (isa == &isas[AVX512])
+        return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512vl");
+    if (isa == &isas[AVX2]) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    return true;
+#else
+    return isa >= &isas[PORTABLE];
+#endif
+}
+
+/* sysconf() would give all caches of the socket together on AMD's processors. */
+int64_t last_cache_bytes(void) {
+    for (int level = 3; level >= 2; level--) {
+        char text[64];
+        snprintf(text, sizeof text, "/sys/devices/system/cpu/cpu0/cache/index%d/size", level);
+        FILE *file = fopen(text, "re");
+        if (!file) continue;
+        int64_t kilobytes = fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : 0;
+        fclose(file);
+        if (kilobytes > 0) return kilobytes << 10;
+    }
+    return 8 << 20;
+}

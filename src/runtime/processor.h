@@ -1,0 +1,14 @@
+/* The vector sets that opweld prints code for, and what this processor offers. */
+#ifndef OW_RUNTIME_PROCESSOR_H
+#define OW_RUNTIME_PROCESSOR_H
+
+#include "ir/target.h"
+
+#include <stdbool.h>
+
+extern const Isa isas[]; /* the best first; one without a name ends them */
+
+bool processor_runs(const Isa *isa);
+int64_t last_cache_bytes(void);
+
+#endif

@@ -1,0 +1,122 @@
+#include "runtime/settings.h"
+
+#include "base/lock.h"
+#include "base/text.h"
+#include "runtime/processor.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef ow_status Reader(Settings *settings, const char *value, ow_error *error);
+
+typedef struct Setting {
+    const char *name, *variable;
+    Reader *read;
+} Setting;
+
+static ow_status read_device(Settings *settings, const char *value, ow_error *error) {
+    settings->evaluates = same_text(value, "eval");
+    if (settings->evaluates || same_text(value, "cpu")) return OW_OK;
+    return fail(error, OW_ERR_DEVICE, "unknown device '%s' (OPWELD_DEVICE); use cpu or eval",
+                value);
+}
+
+static ow_status read_isa(Settings *settings, const char *value, ow_error *error) {
+    for (settings->target.isa = isas; settings->target.isa->name; settings->target.isa++)
+        if (same_text(settings->target.isa->name, value)) return OW_OK;
+    return fail(error, OW_ERR_DEVICE,
+                "unknown vector set '%s' (OPWELD_ISA); use avx512, avx2, sse2 or portable", value);
+}
+
+static ow_status copy_path(char *path, const char *value, ow_error *error) {
+    if (snprintf(path, PATH_MAX, "%s", value) < PATH_MAX) return OW_OK;
+    return fail(error, OW_ERR_ARGUMENT, "the path '%.60s...' is too long", value);
+}
+
+static ow_status read_compiler(Settings *settings, const char *value, ow_error *error) {
+    return copy_path(settings->compiler, value, error);
+}
+
+static ow_status read_cache(Settings *settings, const char *value, ow_error *error) {
+    return copy_path(settings->cache, value, error);
+}
+
+static ow_status read_cache_bytes(Settings *settings, const char *value, ow_error *error) {
+    char *end;
+    settings->target.cache_bytes = strtoll(value, &end, 10);
+    if (!*end && end - value < 20 && settings->target.cache_bytes >= 0) return OW_OK;
+    return fail(error, OW_ERR_ARGUMENT, "'%s' is not a number of bytes (OPWELD_CACHE_BYTES)",
+                value);
+}
+
+static const Setting known[] = {{"device", "OPWELD_DEVICE", read_device},
+                                {"isa", "OPWELD_ISA", read_isa},
+                                {"cc", "OPWELD_CC", read_compiler},
+                                {"cache", "OPWELD_CACHE", read_cache},
+                                {"cache_bytes", "OPWELD_CACHE_BYTES", read_cache_bytes}};
+
+static char overrides[COUNT_OF(known)][PATH_MAX];
+static atomic_uint version = 1;
+
+ow_status ow_configure(const char *name, const char *value, ow_error *error) {
+    for (int i = 0; i < COUNT_OF(known); i++) {
+        if (!same_text(known[i].name, name)) continue;
+        Settings trial;
+        if (value && *value) TRY(known[i].read(&trial, value, error));
+        lock_library();
+        snprintf(overrides[i], PATH_MAX, "%s", value ? value : "");
+        version++;
+        unlock_library();
+        return OW_OK;
+    }
+    return fail(error, OW_ERR_ARGUMENT,
+                "unknown setting '%s'; there are device, isa, cc, cache and cache_bytes",
+                name ? name : "(null)");
+}
+
+/* Others share the last cache, and a huge one is hardly faster than memory for one process. */
+static int64_t usable_cache_bytes(void) {
+    static _Atomic int64_t usable;
+    if (!usable) {
+        int64_t bytes = last_cache_bytes();
+        usable = (bytes < 64 << 20 ? bytes : 64 << 20) / 4 * 3;
+    }
+    return usable;
+}
+
+ow_status read_settings(Settings *settings, ow_error *error) {
+    *settings = (Settings){.target = {isas, usable_cache_bytes()}, .compiler = "cc"};
+    while (!processor_runs(settings->target.isa)) settings->target.isa++;
+    ow_status status = OW_OK;
+    lock_library();
+    for (int i = 0; i < COUNT_OF(known) && status == OW_OK; i++) {
+        const char *value = overrides[i][0] ? overrides[i] : getenv(known[i].variable);
+        if (value && *value) status = known[i].read(settings, value, error);
+    }
+    unlock_library();
+    return status;
+}
+
+unsigned settings_version(void) {
+    return version;
+}
+
+static const char *_Atomic warning;
+
+void warn_of_missing_compiler(const char *name) {
+    static char text[512];
+    static char message[sizeof text];
+    lock_library();
+    snprintf(text, sizeof text,
+             "the C compiler '%.200s' was not found, so opweld uses its slow evaluator; install "
+             "gcc or clang, or set OPWELD_CC",
+             name);
+    if (strcmp(text, message) != 0) warning = memcpy(message, text, sizeof text);
+    unlock_library();
+}
+
+const char *ow_take_warning(void) {
+    return warning ? atomic_exchange(&warning, NULL) : NULL;
+}

@@ -1,0 +1,25 @@
+/* What ow_configure() and the environment ask for. */
+#ifndef OW_RUNTIME_SETTINGS_H
+#define OW_RUNTIME_SETTINGS_H
+
+#include "base/status.h"
+#include "ir/target.h"
+
+#include <limits.h>
+
+typedef struct Settings {
+    bool evaluates;
+    Target target;
+    char compiler[PATH_MAX]; /* as it was named */
+    char cache[PATH_MAX];    /* empty for the default */
+} Settings;
+
+ow_status read_settings(Settings *settings, ow_error *error);
+
+/* Changes whenever ow_configure() is called. */
+unsigned settings_version(void);
+
+/* Leaves the warning that there is no compiler for ow_take_warning(), once for each name. */
+void warn_of_missing_compiler(const char *name);
+
+#endif

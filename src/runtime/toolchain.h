@@ -1,0 +1,27 @@
+/* The system's C compiler. It is run without a shell. */
+#ifndef OW_RUNTIME_TOOLCHAIN_H
+#define OW_RUNTIME_TOOLCHAIN_H
+
+#include "base/text.h"
+#include "ir/target.h"
+
+typedef struct Toolchain {
+    const char *path;
+    LIST(const char *) flags;
+    const char *identity; /* differs if the compiler's file or the flags do */
+} Toolchain;
+
+/* NULL if there is no such program. */
+const Toolchain *find_toolchain(Context *context, const char *name, const Isa *isa);
+
+typedef struct BuildFiles {
+    const char *source, *library, *log;
+} BuildFiles;
+
+/* Writes `text` to a file and compiles it to a shared library. Removes none of the files. */
+ow_status build_library(const Toolchain *toolchain, const char *text, BuildFiles files,
+                        ow_error *error);
+
+int64_t compilation_count(void);
+
+#endif

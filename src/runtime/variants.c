@@ -1,0 +1,168 @@
+#include "runtime/variants.h"
+
+#include "base/lock.h"
+#include "runtime/processor.h"
+#include "runtime/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_VARIANTS = 256 };
+
+typedef struct Build {
+    const Request *request;
+    Variant *variant;
+    Settings settings;
+    Arena workspace;
+    const Plan *plan; /* in the workspace */
+    const Toolchain *toolchain;
+    const char *folder;
+} Build;
+
+static void free_variant(Variant *variant) {
+    for (int i = 0; variant->kernels && i < variant->plan->steps.count; i++)
+        unload_kernel(&variant->kernels[i]);
+    arena_free(&variant->arena);
+    free(variant);
+}
+
+static void release(Variant *variant) {
+    if (variant && atomic_fetch_sub(&variant->users, 1) == 1) free_variant(variant);
+}
+
+static void make_plan(Context *context, void *state) {
+    Build *build = state;
+    const Target *target = &build->settings.target;
+    if (!build->settings.evaluates) {
+        if (!processor_runs(target->isa))
+            raise_error(context, OW_ERR_DEVICE, "this processor does not have %s (OPWELD_ISA)",
+                        target->isa->name);
+        build->toolchain = find_toolchain(context, build->settings.compiler, target->isa);
+        if (!build->toolchain) warn_of_missing_compiler(build->settings.compiler);
+    }
+    build->plan = compile_call(context, build->request, build->toolchain ? target : NULL).plan;
+}
+
+static void keep_plan(Context *context, void *state) {
+    Build *build = state;
+    const Plan *plan = build->variant->plan = plan_copy(context, build->plan);
+    int words = 0;
+    EACH(step, plan->steps)
+        if (step->buffers.count + step->sizes.count > words)
+            words = step->buffers.count + step->sizes.count;
+    words += plan->registers.count + plan->buffers.count;
+    build->variant->frame_bytes = sizeof(int64_t) * (size_t)words;
+    build->variant->kernels = NEW_ARRAY(context, LoadedKernel, plan->steps.count);
+}
+
+static void load_kernels(Context *context, void *state) {
+    Build *build = state;
+    for (int i = 0; i < build->plan->steps.count; i++) {
+        const char *text = build->plan->steps.items[i].source;
+        if (!text) continue;
+        if (!build->folder) build->folder = open_cache(context, build->settings.cache);
+        load_kernel(context, build->folder, build->toolchain, text, &build->variant->kernels[i]);
+    }
+}
+
+static ow_status run_build(Build *build, ow_error *error) {
+    TRY(read_settings(&build->settings, error));
+    TRY(context_run(&build->workspace, error, make_plan, build));
+    if (!build->toolchain) { /* the evaluator needs the stages */
+        build->variant->arena = build->workspace;
+        build->workspace = (Arena){0};
+    }
+    TRY(context_run(&build->variant->arena, error, keep_plan, build));
+    return context_run(&build->workspace, error, load_kernels, build);
+}
+
+static size_t signature_bytes(const Request *request) {
+    return offsetof(Signature, operands) +
+           sizeof(OperandClass) * (size_t)request->definition->operands.count;
+}
+
+static bool reserve(Frame *frame, size_t bytes) {
+    if (bytes <= frame->capacity) return true;
+    int64_t *larger = malloc(bytes);
+    if (!larger) return false;
+    if (frame->registers != frame->small) free(frame->registers);
+    frame->registers = larger;
+    frame->capacity = bytes;
+    return true;
+}
+
+static bool accepts(Frame *frame, const Variant *variant, const Request *request) {
+    memcpy(frame->registers, request->symbols, sizeof(int64_t) * (size_t)request->symbol_count);
+    return plan_accepts(variant->plan, frame->registers);
+}
+
+static Variant *look_up_variant(Frame *frame, Variants *variants, const Request *request) {
+    unsigned version = settings_version();
+    for (Variant **link = &variants->first, *variant; (variant = *link); link = &variant->next) {
+        if (variant->settings_version != version ||
+            memcmp(&variant->signature, request->signature, signature_bytes(request)) != 0 ||
+            !reserve(frame, variant->frame_bytes) || !accepts(frame, variant, request))
+            continue;
+        *link = variant->next;
+        variant->next = variants->first;
+        variant->users++;
+        return variants->first = variant;
+    }
+    return NULL;
+}
+
+static void add_variant(Variants *variants, Variant *variant) {
+    lock_library();
+    variant->users++;
+    variant->next = variants->first;
+    variants->first = variant;
+    Variant **link = &variants->first;
+    for (int count = 0; *link && count < MOST_VARIANTS; count++) link = &(*link)->next;
+    Variant *oldest = *link;
+    *link = NULL;
+    unlock_library();
+    release(oldest);
+}
+
+/* Apart, so that a repeated call does not pay for its large stack frame. */
+__attribute__((noinline)) static ow_status
+compile_variant(Frame *frame, Variants *variants, const Request *request, ow_error *error) {
+    Variant *variant = frame->variant = calloc(1, sizeof *variant);
+    if (!variant) return fail_to_allocate(error, sizeof *variant);
+    variant->users = 1;
+    variant->settings_version = settings_version();
+    memcpy(&variant->signature, request->signature, signature_bytes(request));
+    Build build = {.request = request, .variant = variant};
+    ow_status status = run_build(&build, error);
+    arena_free(&build.workspace);
+    TRY(status);
+    if (!reserve(frame, variant->frame_bytes)) return fail_to_allocate(error, variant->frame_bytes);
+    if (!accepts(frame, variant, request))
+        return fail(error, OW_ERR_SHAPE, "the sizes of this call of %s overflow 64 bits",
+                    request->definition->name->name);
+    add_variant(variants, variant);
+    return OW_OK;
+}
+
+ow_status open_frame(Frame *frame, Variants *variants, const Request *request, ow_error *error) {
+    frame->registers = frame->small;
+    frame->capacity = sizeof frame->small;
+    lock_library();
+    frame->variant = look_up_variant(frame, variants, request);
+    unlock_library();
+    if (!frame->variant) TRY(compile_variant(frame, variants, request, error));
+    const Plan *plan = frame->variant->plan;
+    frame->buffers = (char **)(void *)(frame->registers + plan->registers.count);
+    frame->arguments = frame->registers + plan->registers.count + plan->buffers.count;
+    return OW_OK;
+}
+
+void close_frame(Frame *frame) {
+    release(frame->variant);
+    if (frame->registers != frame->small) free(frame->registers);
+}
+
+void free_variants(Variants *variants) {
+    for (Variant *variant; (variant = variants->first); release(variant))
+        variants->first = variant->next;
+}

@@ -1,0 +1,46 @@
+/* The plans that an operator has been compiled to. A call looks for one with its signature whose
+ * guards hold, and compiles another if there is none. */
+#ifndef OW_RUNTIME_VARIANTS_H
+#define OW_RUNTIME_VARIANTS_H
+
+#include "compile/compile.h"
+#include "runtime/cache.h"
+
+#include <stdatomic.h>
+
+typedef struct Variant {
+    struct Variant *next;
+    atomic_int users; /* calls under way, and the list */
+    unsigned settings_version;
+    Arena arena;
+    const Plan *plan;
+    LoadedKernel *kernels; /* by step */
+    size_t frame_bytes;
+    Signature signature;
+} Variant;
+
+typedef struct Variants {
+    Variant *first; /* the latest used */
+} Variants;
+
+/* The state of one call. */
+typedef struct Frame {
+    Variant *variant;
+    int64_t *registers;
+    int64_t *arguments; /* room for any one kernel's */
+    char **buffers;     /* by slot */
+    size_t capacity;
+    int64_t small[512]; /* so that most calls allocate nothing */
+} Frame;
+
+/* Finds or compiles a variant, and computes its sizes. Close the frame, whatever this returns. */
+ow_status open_frame(Frame *frame, Variants *variants, const Request *request, ow_error *error);
+void close_frame(Frame *frame);
+
+void free_variants(Variants *variants);
+
+/* run.c: the frame's buffers must have the operands' addresses. All memory is allocated before the
+ * first step. */
+ow_status run_plan(Frame *frame, ow_error *error);
+
+#endif

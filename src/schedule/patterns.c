@@ -1,0 +1,158 @@
+/* Reads a nest's access patterns, to choose the dimensions of its tiles. */
+#include "schedule/tiling.h"
+
+enum {
+    NARROW_EXTENT = 4,
+    LEAST_LANES_TO_INTERLEAVE = 16,
+    RUN_BYTES = 512 /* memory is slow in shorter pieces */
+};
+
+bool crosses(Ir *ir, const Expr *read, const Size *lane) {
+    return expr_uses(read, lane) && !has_stride(ir, read, lane, 1) &&
+           !has_stride(ir, read, lane, -1);
+}
+
+bool is_narrow(Ir *ir, const Size *dim) {
+    return size_at_most(ir, index_extent(dim), NARROW_EXTENT) &&
+           size_at_least(ir, index_extent(dim), 2);
+}
+
+/* The dimension from `first` on, other than `skip`, along which the read moves least. */
+static const Size *nearest_dim(const Nest *nest, int first, const Expr *read, const Size *skip) {
+    Ir *ir = nest->ir;
+    const Size *nearest = NULL;
+    const Size *least = NULL;
+    for (int d = nest->dims.count - 1; d >= first; d--) {
+        const Size *dim = nest->dims.items[d];
+        const Size *stride = dim != skip && expr_uses(read, dim) ? stride_of(ir, read, dim) : NULL;
+        if (!stride) continue;
+        stride = size_magnitude(ir, stride);
+        if (least && !size_holds(ir, stride, IS_LESS, least)) continue;
+        nearest = dim;
+        least = stride;
+    }
+    return nearest;
+}
+
+/* The innermost dimension from `first` on that the tiling does not have yet. */
+static const Size *next_dim(const Nest *nest, int first, const Tiling *tiling) {
+    for (int d = nest->dims.count - 1; d >= first; d--) {
+        const Size *dim = nest->dims.items[d];
+        if (dim != tiling->lane.dim && dim != tiling->row.dim) return dim;
+    }
+    return NULL;
+}
+
+static bool can_interleave(const Nest *nest, const Size *lane, const Size *row) {
+    Ir *ir = nest->ir;
+    if (nest->body || !lane || !is_narrow(ir, row) || !has_stride(ir, nest->target, row, 1) ||
+        !walks_as_one(ir, nest->target, lane, row) ||
+        !size_at_least(ir, index_extent(lane), LEAST_LANES_TO_INTERLEAVE))
+        return false;
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads)
+        if (crosses(ir, *read, lane) &&
+            !(has_stride(ir, *read, row, 1) && walks_as_one(ir, *read, lane, row)))
+            return false;
+    return true;
+}
+
+static bool is_short(Ir *ir, const Size *dim, ow_type type) {
+    return size_at_most(ir, index_extent(dim), RUN_BYTES / type_size(type) - 1);
+}
+
+/* Whether all that will not be transposed walks the two as one. */
+static bool can_join_lanes(const Nest *nest, const Tiling *tiling, const Size *outer) {
+    Ir *ir = nest->ir;
+    ExprList nodes = nest_nodes(nest);
+    EACH(node, nodes) {
+        bool is_transposed = (*node)->kind == EXPR_READ && *node != nest->target &&
+                             !(*node)->inside && has_stride(ir, *node, tiling->row.dim, 1);
+        if (!is_transposed && !walks_as_one(ir, *node, outer, tiling->lane.dim)) return false;
+    }
+    return true;
+}
+
+static const Expr *transposed_read(const Nest *nest, const Tiling *tiling) {
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads)
+        if (crosses(nest->ir, *read, tiling->lane.dim) &&
+            has_stride(nest->ir, *read, tiling->row.dim, 1))
+            return *read;
+    return NULL;
+}
+
+static bool lengthen_lanes(Nest *nest, int first, Tiling *tiling, ow_type type) {
+    int position = nest_position(nest, tiling->lane.dim);
+    const Size *outer = position > first ? nest->dims.items[position - 1] : NULL;
+    if (!outer || outer == tiling->row.dim || !is_short(nest->ir, tiling->lane.dim, type) ||
+        !can_join_lanes(nest, tiling, outer))
+        return false;
+    tiling->lane.dim = nest_join(nest, outer, tiling->lane.dim);
+    return true;
+}
+
+static bool lengthen_rows(Nest *nest, int first, Tiling *tiling) {
+    const Expr *read = transposed_read(nest, tiling);
+    if (!read || !is_short(nest->ir, tiling->row.dim, read->type)) return false;
+    for (int d = first; d < nest->dims.count; d++) {
+        const Size *outer = nest->dims.items[d];
+        if (outer == tiling->lane.dim || outer == tiling->row.dim ||
+            !walks_as_one(nest->ir, read, outer, tiling->row.dim))
+            continue;
+        tiling->row.dim = nest_join(nest, outer, tiling->row.dim);
+        return true;
+    }
+    return false;
+}
+
+/* Short innermost dimensions are joined with their neighbours in memory, on the side of the store
+ * and on the side of the read, so that any permutation becomes the transpose of a large matrix. */
+static void lengthen_axes(Nest *nest, int first, Tiling *tiling) {
+    const Expr *leader = nest_leader(nest);
+    ow_type type = leader ? leader->type : OW_F32;
+    for (bool grows = true; grows;) {
+        grows = lengthen_lanes(nest, first, tiling, type);
+        grows |= lengthen_rows(nest, first, tiling);
+    }
+}
+
+static bool choose_transposed(Nest *nest, int first, Tiling *tiling) {
+    Ir *ir = nest->ir;
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads) {
+        if (!crosses(ir, *read, tiling->lane.dim) || !stride_of(ir, *read, tiling->lane.dim))
+            continue;
+        const Size *row = nearest_dim(nest, first, *read, NULL);
+        if (row == tiling->lane.dim) continue;
+        if (has_stride(ir, *read, row, -1))
+            nest_substitute(nest, row, size_offset(ir, size_sub(ir, index_extent(row), row), -1));
+        tiling->pattern = PATTERN_TRANSPOSED;
+        tiling->row.dim = row;
+        lengthen_axes(nest, first, tiling);
+        return true;
+    }
+    return false;
+}
+
+/* With short lanes, the slabs follow a read, so that it uses the rest of each cache line. */
+static const Size *choose_slab(const Nest *nest, int first, const Tiling *tiling) {
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads) {
+        if (tiling->pattern != PATTERN_PLAIN || !expr_uses(*read, tiling->lane.dim)) continue;
+        const Size *dim = nearest_dim(nest, first, *read, tiling->lane.dim);
+        if (dim && dim != tiling->row.dim) return dim;
+    }
+    return next_dim(nest, first, tiling);
+}
+
+Tiling choose_pattern(Nest *nest, int first) {
+    Tiling tiling = {.lane.dim = nest->dims.items[nest->dims.count - 1]};
+    const Size *second = next_dim(nest, first, &tiling);
+    if (can_interleave(nest, second, tiling.lane.dim))
+        tiling = (Tiling){PATTERN_INTERLEAVED, .row.dim = tiling.lane.dim, .lane.dim = second};
+    else if (!choose_transposed(nest, first, &tiling))
+        tiling.row.dim = second;
+    tiling.slab.dim = choose_slab(nest, first, &tiling);
+    return tiling;
+}

@@ -1,0 +1,78 @@
+/* Local buffers for a tile's inputs: transposed reads, and what all its rows have in common. */
+#include "base/memory.h"
+#include "schedule/builder.h"
+
+enum { PIECE_BYTES = 16 }; /* the lanes within which vector shuffles are cheap */
+
+/* An odd number of cache lines, so that the rows do not compete for one set of the cache. */
+static int pitch_for(const Axis *lane, ow_type type) {
+    int pairs = (lane->most * type_size(type) + 2 * CACHE_LINE - 1) / (2 * CACHE_LINE);
+    return (2 * pairs + 1) * CACHE_LINE;
+}
+
+static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling *tiling,
+                                    const Expr *read) {
+    Ir *ir = builder->ir;
+    const Size *row = tiling->row.local;
+    const Size *lane = tiling->lane.local;
+    const Size *rows = index_extent(row);
+    int size = type_size(read->type);
+    int vector_bytes = builder->target->isa->vector_bytes;
+    int pitch = pitch_for(&tiling->lane, read->type);
+    bool packed =
+        size_is_constant(rows) && is_narrow(ir, row) && has_stride(ir, read, lane, (int)rows->hint);
+    /* Whole vectors from each line where they are long enough; else pieces of more lines. */
+    int columns = (tiling->row.most > 32 && size < 4 ? vector_bytes : PIECE_BYTES) / size;
+    const Buffer *local = add_local(builder, BUFFER_LOCAL, read->buffer->name, read->type,
+                                    (tiling->row.most + (packed ? 0 : columns)) * pitch);
+    add_stmt(builder, block,
+             (Stmt){STMT_TRANSPOSE, .index = lane, .size = rows, .pitch = size_constant(ir, pitch),
+                    .place = expr_substitute(ir, read, row, size_constant(ir, 0)), .local = local,
+                    .lanes = columns, .streams = builder->is_large, .packed = packed});
+    const Size *offset = size_add(ir, size_scale(ir, row, pitch), size_scale(ir, lane, size));
+    return expr_read(ir, local, offset, NULL);
+}
+
+static const Expr *stage_shared(Builder *builder, Block *block, const Tiling *tiling,
+                                const Expr *shared) {
+    Ir *ir = builder->ir;
+    int size = type_size(shared->type);
+    const Buffer *local =
+        add_local(builder, BUFFER_LOCAL, "shared", shared->type, tiling->lane.most * size);
+    const Expr *place = expr_read(ir, local, size_scale(ir, tiling->lane.local, size), NULL);
+    add_vector_loop(builder, block, tiling->lane.local,
+                    (Stmt){STMT_STORE, .place = place, .value = shared}, 1);
+    return place;
+}
+
+static bool is_worth_sharing(Ir *ir, const Tiling *tiling, const Expr *node) {
+    if (expr_uses(node, tiling->row.local) || !expr_uses(node, tiling->lane.local)) return false;
+    if (node->kind == EXPR_READ) return crosses(ir, node, tiling->lane.local);
+    return node->kind != EXPR_SIZE;
+}
+
+static bool is_worth_transposing(Ir *ir, const Tiling *tiling, const Expr *node) {
+    return tiling->pattern != PATTERN_PLAIN && node->kind == EXPR_READ && !node->inside &&
+           crosses(ir, node, tiling->lane.local) && has_stride(ir, node, tiling->row.local, 1);
+}
+
+const Expr *stage_tile(Builder *builder, Block *block, const Tiling *tiling, const Expr *value) {
+    Ir *ir = builder->ir;
+    if (!tiling->row.dim) return value;
+    /* Users come before their operands, so the largest shared expressions are the ones staged. */
+    ExprList nodes = expr_nodes(ir, value);
+    bool *is_needed = NEW_ARRAY(ir->context, bool, ir->expr_count);
+    is_needed[value->id] = true;
+    for (int i = nodes.count - 1; i >= 0; i--) {
+        const Expr *node = nodes.items[i];
+        if (!is_needed[node->id]) continue;
+        if (is_worth_transposing(ir, tiling, node))
+            value = expr_replace(ir, value, node, stage_transposed(builder, block, tiling, node));
+        else if (is_worth_sharing(ir, tiling, node))
+            value = expr_replace(ir, value, node, stage_shared(builder, block, tiling, node));
+        else
+            for (int k = 0; k < 3 && node->operands[k]; k++)
+                is_needed[node->operands[k]->id] = true;
+    }
+    return value;
+}

@@ -1,0 +1,139 @@
+/* The sizes of tiles. They are arguments of the kernel, so changing them compiles nothing. */
+#include "schedule/tiling.h"
+
+enum {
+    TASK_BYTES = 16 << 10, /* enough to hide a task's overhead, and little enough to share evenly */
+    PIECE_BYTES = 1024,    /* of scattered memory that is worth touching at once */
+    LANE_MULTIPLE = 64,    /* whole vectors and cache lines of every type */
+    ROWS_SHARING_A_READ = 32,
+    SHORT_SIDE = 32 /* of a transposed tile, which is then long on its other side */
+};
+
+/* Tiles of at most `most`, as even as multiples of `multiple` can be. */
+static const Size *even_tile(Ir *ir, const Size *dim, const Size *most, int multiple) {
+    const Size *extent = index_extent(dim);
+    const Size *even = size_ceil_div(ir, extent, size_ceil_div(ir, extent, most));
+    even = size_scale(ir, size_ceil_div(ir, even, size_constant(ir, multiple)), multiple);
+    return size_min(ir, extent, even);
+}
+
+static void bound_axis(Ir *ir, Axis *axis, int most, int multiple) {
+    axis->most = most;
+    axis->tile = even_tile(ir, axis->dim, size_constant(ir, most), multiple);
+}
+
+/* As many of `unit` bytes as make `bytes`, and at least `least`. */
+static void fill_axis(Ir *ir, Axis *axis, int bytes, const Size *unit, int least) {
+    if (!axis->dim) return;
+    const Size *most = size_div(ir, size_constant(ir, bytes), unit);
+    axis->tile = even_tile(ir, axis->dim, size_max(ir, most, size_constant(ir, least)), 1);
+}
+
+static int widest_element(const Nest *nest, const Size *lane) {
+    int widest = 1;
+    ExprList nodes = nest_nodes(nest);
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_READ && expr_uses(*node, lane) &&
+            type_size((*node)->type) > widest)
+            widest = type_size((*node)->type);
+    return widest;
+}
+
+static void size_transposed(const Nest *nest, Tiling *tiling, int width) {
+    Ir *ir = nest->ir;
+    int side = (width <= 2 ? 256 : 128) / (tiling->is_large ? 1 : 2);
+    int rows = side;
+    int lanes = side;
+    if (is_narrow(ir, tiling->row.dim)) {
+        rows = 4;
+        lanes = 2048;
+    } else if (size_at_most(ir, index_extent(tiling->row.dim), SHORT_SIDE)) {
+        rows = SHORT_SIDE;
+        lanes = 4 * side;
+    } else if (size_at_most(ir, index_extent(tiling->lane.dim), SHORT_SIDE)) {
+        rows = 2 * side;
+        lanes = SHORT_SIDE;
+    }
+    bound_axis(ir, &tiling->row, rows, rows < 32 ? rows : 32);
+    bound_axis(ir, &tiling->lane, lanes, 32);
+}
+
+static bool rows_share_a_read(const Nest *nest, const Tiling *tiling) {
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads)
+        if (expr_uses(*read, tiling->lane.dim) && !expr_uses(*read, tiling->row.dim)) return true;
+    return false;
+}
+
+static void size_plain(const Nest *nest, Tiling *tiling, int width) {
+    Ir *ir = nest->ir;
+    bool shares = tiling->row.dim && rows_share_a_read(nest, tiling);
+    int lanes = shares ? (tiling->is_large ? 4096 : 1024) : TASK_BYTES / width;
+    bound_axis(ir, &tiling->lane, lanes, LANE_MULTIPLE);
+    const Size *row_bytes = size_scale(ir, tiling->lane.tile, width);
+    bool is_scattered = false;
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads)
+        if (tiling->slab.dim && expr_uses(*read, tiling->row.dim) &&
+            expr_uses(*read, tiling->lane.dim))
+            is_scattered |= !walks_as_one(ir, *read, tiling->row.dim, tiling->lane.dim);
+    fill_axis(ir, &tiling->row, is_scattered ? PIECE_BYTES : TASK_BYTES, row_bytes,
+              shares ? ROWS_SHARING_A_READ : 1);
+}
+
+static void size_tiles(const Nest *nest, Tiling *tiling) {
+    Ir *ir = nest->ir;
+    int width = widest_element(nest, tiling->lane.dim);
+    if (tiling->pattern == PATTERN_TRANSPOSED) {
+        size_transposed(nest, tiling, width);
+    } else if (tiling->pattern == PATTERN_INTERLEAVED) {
+        bound_axis(ir, &tiling->row, 4, 1);
+        bound_axis(ir, &tiling->lane, 1024, LANE_MULTIPLE);
+    } else {
+        size_plain(nest, tiling, width);
+    }
+    if (!tiling->slab.dim) return;
+    const Size *slab_bytes =
+        size_scale(ir, size_mul(ir, tiling->row.tile, tiling->lane.tile), width);
+    fill_axis(ir, &tiling->slab, TASK_BYTES, slab_bytes, 1);
+}
+
+void cut_axis(Nest *nest, Axis *axis, const Size *dim, SizeList *tiles) {
+    Ir *ir = nest->ir;
+    const Size *extent = index_extent(dim);
+    axis->dim = axis->local = dim;
+    if (size_is_constant(extent) && extent->hint <= axis->most) {
+        axis->tile = extent;
+        return;
+    }
+    axis->tile = size_alias(ir, axis->tile);
+    const Size *tile =
+        size_index(ir, "tile", size_alias(ir, size_ceil_div(ir, extent, axis->tile)));
+    const Size *start = size_mul(ir, tile, axis->tile);
+    axis->local = size_index(ir, dim->name, size_min(ir, axis->tile, size_sub(ir, extent, start)));
+    nest_substitute(nest, dim, size_add(ir, start, axis->local));
+    PUSH(ir->context, *tiles, tile);
+}
+
+Tiling tile_nest(Nest *nest, int first, bool is_large) {
+    Ir *ir = nest->ir;
+    if (nest->dims.count == first)
+        nest_insert(nest, first, size_index(ir, "one", size_constant(ir, 1)), !nest->body);
+    Tiling tiling = choose_pattern(nest, first);
+    tiling.is_large = is_large;
+    size_tiles(nest, &tiling);
+    SizeList before = nest->dims;
+    bool fixes_rows = tiling.pattern != PATTERN_PLAIN && is_narrow(ir, tiling.row.dim);
+    abstract_nest(nest, fixes_rows ? tiling.row.dim : NULL);
+    Axis *axes[] = {&tiling.slab, &tiling.row, &tiling.lane};
+    for (int d = first; d < before.count; d++) {
+        Axis *axis = NULL;
+        for (int i = 0; i < COUNT_OF(axes); i++)
+            if (axes[i]->dim == before.items[d]) axis = axes[i];
+        if (axis)
+            cut_axis(nest, axis, nest->dims.items[d], &tiling.tiles);
+        else
+            PUSH(ir->context, tiling.tiles, nest->dims.items[d]);
+    }
+    return tiling;
+}

@@ -1,0 +1,44 @@
+/* How a nest is cut into tasks. A task is a tile of up to three dimensions: vectors run along the
+ * lanes, and slabs and rows are the loops around them. */
+#ifndef OW_SCHEDULE_TILING_H
+#define OW_SCHEDULE_TILING_H
+
+#include "schedule/nest.h"
+
+typedef enum Pattern {
+    /* The accesses agree on the innermost dimension. */
+    PATTERN_PLAIN,
+    /* A read runs along the rows: its tile is transposed into a local buffer first. */
+    PATTERN_TRANSPOSED,
+    /* The store's innermost extent is 2, 3 or 4. That dimension becomes the rows, which are
+     * computed one by one and then interleaved. */
+    PATTERN_INTERLEAVED
+} Pattern;
+
+typedef struct Axis {
+    const Size *dim;   /* NULL if the nest has too few */
+    const Size *tile;  /* the extent of a full tile */
+    int most;          /* a bound on that, where local buffers need one */
+    const Size *local; /* the index within the tile */
+} Axis;
+
+typedef struct Tiling {
+    Pattern pattern;
+    Axis slab, row, lane;
+    bool is_large;  /* for the cache */
+    SizeList tiles; /* indices that go through the tiles */
+} Tiling;
+
+/* patterns.c: chooses the pattern and the axes among the dimensions from `first` on, of which there
+ * is at least one. It may join dimensions. */
+Tiling choose_pattern(Nest *nest, int first);
+/* Whether the read moves along `lane` by other than one element or none. */
+bool crosses(Ir *ir, const Expr *read, const Size *lane);
+bool is_narrow(Ir *ir, const Size *dim);
+
+/* Chooses the axes and their tiles, abstracts the nest, and rewrites it over the tiles' indices. */
+Tiling tile_nest(Nest *nest, int first, bool is_large);
+/* Rewrites an abstract nest over the tiles of `dim`, whose index it adds to `tiles`. */
+void cut_axis(Nest *nest, Axis *axis, const Size *dim, SizeList *tiles);
+
+#endif
