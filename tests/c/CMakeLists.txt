@@ -1,0 +1,25 @@
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
+
+add_library(test_support STATIC support.c)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src ${CMOCKA_INCLUDE_DIR})
+target_link_libraries(test_support PUBLIC opweld ${CMOCKA_LIBRARY})
+
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endforeach()
+
+target_link_options(test_allocation PRIVATE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
+
+if(TARGET opweld_example)
+  add_test(NAME example COMMAND opweld_example)
+  set_tests_properties(example PROPERTIES
+    ENVIRONMENT OPWELD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/example_cache
+    PASS_REGULAR_EXPRESSION "assign: 1 4 2 5 3 6.*one_hot: 0 1 1 0 0 1.*count: 2.*leaky: -2 -0.5 0 3")
+endif()

@@ -1,0 +1,94 @@
+#include "cli/invocation.h"
+
+#include "base/scalar.h"
+#include "base/text.h"
+#include "cli/literal.h"
+#include "cli/npy.h"
+#include "cli/written_literals.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static ow_status take_only_operator(Invocation *invocation, const char *path, ow_error *error) {
+    int count = ow_operator_count(invocation->own_module);
+    if (count == 0) return fail(error, OW_ERR_ARGUMENT, "%s has no operators", path);
+    invocation->op = ow_operator_at(invocation->own_module, 0);
+    if (count == 1) return OW_OK;
+    char names[1024];
+    size_t length = 0;
+    for (int i = 0; i < count && length < sizeof names; i++)
+        length += (size_t)snprintf(names + length, sizeof names - length, "%s%s", i ? ", " : "",
+                                   ow_operator_name(ow_operator_at(invocation->own_module, i)));
+    return fail(error, OW_ERR_ARGUMENT, "%s has %d operators (%s); name one, as in %s:%s", path,
+                count, names, path, ow_operator_name(invocation->op));
+}
+
+static ow_status find_operator(Invocation *invocation, char *name, ow_error *error) {
+    if (!strpbrk(name, "./:")) {
+        ow_module *standard;
+        TRY(ow_standard_module(&standard, error));
+        return ow_operator_find(standard, name, &invocation->op, error);
+    }
+    /* A colon may also be part of a path. */
+    char *colon = access(name, F_OK) == 0 ? NULL : strrchr(name, ':');
+    if (colon) *colon = '\0';
+    TRY(ow_compile_file(name, &invocation->own_module, error));
+    if (!colon) return take_only_operator(invocation, name, error);
+    return ow_operator_find(invocation->own_module, colon + 1, &invocation->op, error);
+}
+
+bool is_written(const ow_operator *op, const char *name) {
+    for (int i = 0; i < ow_parameter_count(op) + ow_result_count(op); i++)
+        if (same_text(ow_operand_name(op, i), name))
+            return ow_operand_kind(op, i) == OW_PARAMETER_MUTABLE ||
+                   ow_operand_kind(op, i) == OW_PARAMETER_RESULT;
+    return same_text(name, "out");
+}
+
+static ow_argument literal_argument(const ow_operator *op, const char *name,
+                                    const ow_tensor *literal) {
+    if (literal->rank > 0 || literal->type == OW_BOOL || is_written(op, name))
+        return ow_arg_literal(name, literal);
+    Bits bits = scalar_load(literal->type, literal->data);
+    if (literal->type == OW_F64) return ow_arg_real(name, scalar_to_double(OW_F64, bits));
+    if (literal->type == OW_U64) return ow_arg_unsigned(name, bits);
+    return ow_arg_integer(name, (int64_t)bits);
+}
+
+static ow_status add_argument(Invocation *invocation, Binding binding, bool needs_data,
+                              ow_error *error) {
+    int position = invocation->count++;
+    ow_argument *argument = &invocation->arguments[position];
+    ow_tensor *tensor = &invocation->tensors[position];
+    *argument = ow_arg_type(binding.name, ow_type_from_name(binding.value));
+    if (argument->as.type != OW_AUTO) return OW_OK;
+    if (same_text(binding.name, "dtype"))
+        return fail(error, OW_ERR_TYPE, "dtype takes a type such as f32 or u8, not '%s'",
+                    binding.value);
+    if (is_literal(binding.value)) {
+        TRY(parse_literal(binding.name, binding.value, tensor, error));
+        *argument = literal_argument(invocation->op, binding.name, tensor);
+        return OW_OK;
+    }
+    *argument = ow_arg_tensor(binding.name, tensor);
+    if (!is_shape(binding.value) || access(binding.value, F_OK) == 0) {
+        invocation->paths[position] = binding.value;
+        return read_npy(binding.value, tensor, error);
+    }
+    if (!needs_data) return parse_shape(binding.name, binding.value, tensor, error);
+    return fail(error, OW_ERR_ARGUMENT, "%s=%s is a shape without data, which only explain takes",
+                binding.name, binding.value);
+}
+
+ow_status prepare_invocation(const Options *options, Invocation *invocation, ow_error *error) {
+    TRY(find_operator(invocation, options->operator_name, error));
+    for (int i = 0; i < options->binding_count; i++)
+        TRY(add_argument(invocation, options->bindings[i], options->command == COMMAND_RUN, error));
+    return type_written_literals(invocation, error);
+}
+
+void release_invocation(Invocation *invocation) {
+    for (int i = 0; i < invocation->count; i++) ow_tensor_release(&invocation->tensors[i]);
+    if (invocation->own_module) ow_module_free(invocation->own_module);
+}

@@ -1,0 +1,55 @@
+/* The opweld command. */
+#include "cli/commands.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { EXIT_WRONG_USAGE = 2 };
+
+static ow_status invoke(const Options *options, ow_error *error) {
+    Invocation invocation = {0};
+    ow_status status = prepare_invocation(options, &invocation, error);
+    if (status == OW_OK && options->command == COMMAND_RUN)
+        status = command_run(&invocation, options->folder, error);
+    else if (status == OW_OK)
+        status = command_explain(&invocation, options->form ? options->form : "plan", error);
+    release_invocation(&invocation);
+    return status;
+}
+
+static ow_status dispatch(const Options *options, ow_error *error) {
+    switch (options->command) {
+    case COMMAND_HELP: fputs(help_text, stdout); return OW_OK;
+    case COMMAND_VERSION: puts("opweld " OW_VERSION); return OW_OK;
+    case COMMAND_INFO: return command_info(error);
+    default: return invoke(options, error);
+    }
+}
+
+static ow_status perform(const Options *options, ow_error *error) {
+    if (options->device) TRY(ow_configure("device", options->device, error));
+    if (options->threads) TRY(ow_set_num_threads(options->threads, error));
+    TRY(dispatch(options, error));
+    if (fflush(stdout) == 0 && !ferror(stdout)) return OW_OK;
+    return fail(error, OW_ERR_FILE, "cannot write to standard output: %s", strerror(errno));
+}
+
+int main(int count, char **words) {
+    Options options;
+    ow_error error;
+    if (parse_options(count, words, &options, &error) != OW_OK) {
+        fprintf(stderr, "opweld: %s\nSee 'opweld --help'.\n", error.message);
+        return EXIT_WRONG_USAGE;
+    }
+    signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is an error, and the draft is removed */
+    ow_status status = perform(&options, &error);
+    for (const char *warning; (warning = ow_take_warning());)
+        fprintf(stderr, "opweld: warning: %s\n", warning);
+    if (status == OW_OK) return EXIT_SUCCESS;
+    /* Editors look for file:line:column at the start of the line. */
+    fprintf(stderr, "%s%s\n", status == OW_ERR_SYNTAX ? "" : "opweld: ", error.message);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,40 @@
+#include "cli/output.h"
+
+#include "base/scalar.h"
+#include "base/tensor.h"
+
+#include <stdio.h>
+
+/* As nested lists, with a line for each innermost one. */
+static void print_elements(const ow_tensor *tensor, int depth, const char *address) {
+    if (depth == tensor->rank) {
+        fputs(describe_number((Number){tensor->type, scalar_load(tensor->type, address)}).text,
+              stdout);
+        return;
+    }
+    putchar('[');
+    for (int64_t i = 0; i < tensor->shape[depth]; i++) {
+        if (i > 0 && depth == tensor->rank - 1) fputs(", ", stdout);
+        if (i > 0 && depth < tensor->rank - 1) printf(",\n%*s", depth + 1, "");
+        print_elements(tensor, depth + 1, address + i * tensor->strides[depth]);
+    }
+    putchar(']');
+}
+
+static bool is_empty(const ow_tensor *tensor) {
+    for (int d = 0; d < tensor->rank; d++)
+        if (tensor->shape[d] == 0) return true;
+    return false;
+}
+
+void print_outputs(const Outputs *outputs) {
+    for (int i = 0; i < outputs->count; i++) {
+        const ow_tensor *tensor = outputs->items[i].tensor;
+        printf("%s: %s\n", outputs->items[i].name, describe_tensor(tensor).text);
+        if (is_empty(tensor))
+            fputs("[]", stdout);
+        else
+            print_elements(tensor, 0, tensor->data);
+        putchar('\n');
+    }
+}

@@ -1,0 +1,201 @@
+/* Fails each allocation in turn. The linker sends the library's calls through the wrappers here. */
+#include "support.h"
+
+#include "base/dlpack.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_BLOCKS = 4096, LENGTH = 40 };
+
+static void *blocks[MOST_BLOCKS]; /* those not freed yet */
+static int block_count;
+static int countdown; /* the allocation that takes it to zero fails */
+
+static bool is_next_to_fail(void) {
+    return countdown > 0 && --countdown == 0;
+}
+
+static void *remember(void *block) {
+    if (block_count == MOST_BLOCKS) abort();
+    if (block) blocks[block_count++] = block;
+    return block;
+}
+
+static void forget(const void *block) {
+    for (int i = 0; i < block_count; i++)
+        if (blocks[i] == block) blocks[i] = blocks[--block_count];
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+void *__real_malloc(size_t bytes);
+void *__real_calloc(size_t count, size_t bytes);
+void *__real_realloc(void *block, size_t bytes);
+void __real_free(void *block);
+
+void *__wrap_malloc(size_t bytes) {
+    return is_next_to_fail() ? NULL : remember(__real_malloc(bytes));
+}
+
+void *__wrap_calloc(size_t count, size_t bytes) {
+    return is_next_to_fail() ? NULL : remember(__real_calloc(count, bytes));
+}
+
+void *__wrap_realloc(void *block, size_t bytes) {
+    if (is_next_to_fail()) return NULL;
+    forget(block);
+    return remember(__real_realloc(block, bytes));
+}
+
+void __wrap_free(void *block) {
+    forget(block);
+    __real_free(block);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* It needs a temporary, as it reads what it writes, and a new result. */
+static const char text[] = "op turn(x: mut i32[N]) -> (y: i32[N]) {\n"
+                           "    x[i] = x[N - 1 - i]\n"
+                           "    y[i] = x[i] + 1\n"
+                           "}\n";
+
+static ow_operator *warm_operator;
+
+/* Makes the allocation numbered `doomed` fail, checks the outcome, and frees what it made.
+ * Returns false if there are not that many. */
+typedef bool Attempt(int doomed);
+
+/* Ends the failing. The library may do without some memory, but if it gives up it says why. */
+static bool check_outcome(ow_status status) {
+    bool has_failed = countdown == 0;
+    countdown = 0;
+    if (has_failed && status != OW_OK)
+        assert_refused(status, OW_ERR_MEMORY, "out of memory");
+    else
+        assert_ok(status);
+    return has_failed;
+}
+
+static bool attempt_compile(int doomed) {
+    ow_module *module = NULL;
+    countdown = doomed;
+    ow_status status = ow_compile(text, strlen(text), NULL, &module, &last_error);
+    bool has_failed = check_outcome(status);
+    assert_int_equal(module != NULL, status == OW_OK);
+    ow_module_free(module);
+    return has_failed;
+}
+
+static bool attempt_call(ow_operator *op, int doomed) {
+    int32_t values[LENGTH];
+    for (int i = 0; i < LENGTH; i++) values[i] = i;
+    ow_tensor x = VIEW(values, OW_I32, LENGTH), y;
+    ow_argument argument = ow_arg_tensor("x", &x);
+    countdown = doomed;
+    ow_status status = ow_call(op, &argument, 1, &y, &last_error);
+    bool has_failed = check_outcome(status);
+    for (int i = 0; i < LENGTH; i++) {
+        assert_int_equal(values[i], status == OW_OK ? LENGTH - 1 - i : i);
+        if (status == OW_OK) assert_int_equal(((int32_t *)y.data)[i], LENGTH - i);
+    }
+    if (status == OW_OK) ow_tensor_release(&y);
+    return has_failed;
+}
+
+static bool attempt_cold_call(int doomed) {
+    ow_module *module;
+    bool has_failed = attempt_call(compile_operator(text, &module), doomed);
+    ow_module_free(module);
+    return has_failed;
+}
+
+static bool attempt_warm_call(int doomed) {
+    return attempt_call(warm_operator, doomed);
+}
+
+static bool attempt_explain(int doomed) {
+    ow_module *module;
+    ow_operator *op = compile_operator(text, &module);
+    ow_tensor x = VIEW(NULL, OW_I32, LENGTH);
+    ow_argument argument = ow_arg_tensor("x", &x);
+    char *source = NULL;
+    countdown = doomed;
+    bool has_failed = check_outcome(ow_explain(op, &argument, 1, "c", &source, &last_error));
+    free(source);
+    ow_module_free(module);
+    return has_failed;
+}
+
+static bool attempt_export(int doomed) {
+    ow_tensor tensor;
+    DLManagedTensor *exported = NULL;
+    countdown = doomed;
+    ow_status status = ow_tensor_create(OW_F32, 1, (int64_t[]){LENGTH}, &tensor, &last_error);
+    if (status == OW_OK) status = ow_tensor_to_dlpack(&tensor, &exported, &last_error);
+    bool has_failed = check_outcome(status);
+    if (exported) exported->deleter(exported);
+    ow_tensor_release(&tensor);
+    return has_failed;
+}
+
+/* The first round also meets what the process sets up once and keeps, such as loaded kernels, so
+ * only the second can count blocks. The sanitizer sees leaks in both. */
+static void fail_each_allocation(Attempt *attempt) {
+    int doomed = 1;
+    while (attempt(doomed)) doomed++;
+    assert_true(doomed > 1);
+    int blocks_before = block_count;
+    for (doomed = 1; attempt(doomed); doomed++) assert_int_equal(block_count, blocks_before);
+    assert_int_equal(block_count, blocks_before);
+}
+
+static void fail_calls_on(const char *device) {
+    assert_ok(ow_configure("device", device, &last_error));
+    fail_each_allocation(attempt_cold_call);
+    ow_module *module;
+    warm_operator = compile_operator(text, &module);
+    attempt_warm_call(0);
+    fail_each_allocation(attempt_warm_call);
+    ow_module_free(module);
+}
+
+TEST(compiling) {
+    fail_each_allocation(attempt_compile);
+}
+
+TEST(calling_compiled_code) {
+    fail_calls_on("cpu");
+}
+
+TEST(calling_the_evaluator) {
+    fail_calls_on("eval");
+}
+
+TEST(explaining) {
+    fail_each_allocation(attempt_explain);
+}
+
+TEST(creating_and_exporting) {
+    fail_each_allocation(attempt_export);
+}
+
+TEST(the_standard_module_loads_after_failing_to) {
+    ow_module *module = NULL;
+    int doomed = 0;
+    do countdown = ++doomed;
+    while (check_outcome(ow_standard_module(&module, &last_error)));
+    assert_true(doomed > 1);
+    assert_true(ow_operator_count(module) >= 4);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(compiling),
+        cmocka_unit_test(calling_compiled_code),
+        cmocka_unit_test(calling_the_evaluator),
+        cmocka_unit_test(explaining),
+        cmocka_unit_test(creating_and_exporting),
+        cmocka_unit_test(the_standard_module_loads_after_failing_to),
+    };
+    return RUN_TESTS(tests);
+}
