@@ -316,7 +316,8 @@ def test_explain_prints_c_that_stands_alone() -> None:
     source = succeed("explain ops.ow:row_range x=x.npy --emit c")
     assert "#include" not in source
     Path("kernel.c").write_text(source)
-    subprocess.run(["cc", "-march=native", "-c", "kernel.c"], check=True)
+    flags = re.findall(r" (-\S+)", source.splitlines()[0])
+    subprocess.run(["cc", *flags, "-c", "kernel.c"], check=True)
 
 
 def test_without_a_compiler_there_is_one_warning() -> None:

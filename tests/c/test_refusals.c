@@ -184,7 +184,7 @@ TEST(bad_settings) {
     assert_ok(assign_from(VIEW(source_values, OW_F32, 2, 3)));
 }
 
-TEST(a_tensor_too_large_for_memory) {
+TEST(a_new_tensor_whose_size_overflows) {
     ow_tensor tensor;
     assert_refused(
         ow_tensor_create(OW_F32, 2, (int64_t[]){1LL << 40, 1LL << 40}, &tensor, &last_error),
@@ -207,7 +207,7 @@ int main(void) {
         cmocka_unit_test(text_and_files_that_cannot_be_compiled),
         cmocka_unit_test(unknown_names_and_positions),
         cmocka_unit_test(bad_settings),
-        cmocka_unit_test(a_tensor_too_large_for_memory),
+        cmocka_unit_test(a_new_tensor_whose_size_overflows),
     };
     return RUN_TESTS(tests);
 }

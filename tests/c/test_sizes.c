@@ -8,7 +8,7 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 
-enum { SEEDS = 3000, CALLS = 6, SYMBOLS = 3, VARIABLES = 6 };
+enum { SEEDS = 8000, CALLS = 6, SYMBOLS = 3, VARIABLES = 6 };
 enum { N, M, SIGNED, I, J, K }; /* the symbols, then indices below N, below M and below 4 */
 
 /* An expression as it was written, beside the size that the simplifier made of it. */
@@ -24,6 +24,7 @@ typedef struct World {
     int seed;
     const Size *variables[VARIABLES];
     int64_t values[VARIABLES];
+    bool is_used[VARIABLES]; /* an index that is not may have no values */
     const Formula *formula, *other;
     const Size *derived[2];
     bool claim;
@@ -81,6 +82,7 @@ static const Formula *constant(World *world, int value) {
 }
 
 static const Formula *variable(World *world, int which) {
+    world->is_used[which] = true;
     return keep(world, (Formula){SIZE_SYMBOL, which, .size = world->variables[which]});
 }
 
@@ -114,8 +116,8 @@ static const Formula *random_formula(World *world, int depth) {
 }
 
 static void choose_symbols(World *world) {
-    world->values[N] = random_between(1, 5);
-    world->values[M] = random_between(1, 5);
+    world->values[N] = random_between(0, 5);
+    world->values[M] = random_between(0, 5);
     world->values[SIGNED] = random_between(-4, 4);
 }
 
@@ -144,6 +146,7 @@ static void check_every_point(World *world, const Property *property, int index)
     int64_t *values = world->values;
     if (index <= K) {
         int64_t extent = size_value(world, index_extent(world->variables[index]));
+        if (!world->is_used[index]) extent = 1;
         for (values[index] = 0; values[index] < extent; values[index]++)
             check_every_point(world, property, index + 1);
     } else if (!property->holds(world)) {
