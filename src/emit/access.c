@@ -73,24 +73,21 @@ Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
     return value;
 }
 
-/* The text that loads one register, or NULL if the read must go lane by lane. */
-static const char *load_text(Emitter *emitter, const Expr *read, int part) {
-    const Size *stride = size_stride(emitter->ir, read_offset(read), emitter->vector->index);
-    const char *address = address_text(emitter, read);
-    int bytes = emitter->vector_bytes;
+static const Size *lane_stride(Emitter *emitter, const Expr *place) {
+    return size_stride(emitter->ir, read_offset(place), emitter->vector->index);
+}
+
+/* The text that loads one register of a whole vector whose lanes are evenly spaced. */
+static const char *load_text(Emitter *emitter, const Expr *read, const char *address, int part) {
+    const Size *stride = lane_stride(emitter, read);
+    int at = part * emitter->vector_bytes;
     int size = type_size(read->type);
-    bool is_partial = emitter->is_partial && needs_care(emitter, read, emitter->vector->index);
-    if (moves_by(stride, read, 1) && is_partial)
-        return FORMAT(emitter, "load_part(%s + %d, count * %d - %d, %s)", address, part * bytes,
-                      size, part * bytes, limit_text(emitter, read));
-    if (moves_by(stride, read, 1))
-        return FORMAT(emitter, "load_vector(%s + %d)", address, part * bytes);
-    if (!stride || is_partial) return NULL;
+    if (moves_by(stride, read, 1)) return FORMAT(emitter, "load_vector(%s + %d)", address, at);
     if (moves_by(stride, read, -1))
-        return FORMAT(emitter, "load_reversed_u%d(%s - %d)", 8 * size, address, part * bytes);
+        return FORMAT(emitter, "load_reversed_u%d(%s - %d)", 8 * size, address, at);
     const char *step = size_text(emitter, stride);
-    return FORMAT(emitter, "gather_u%d(%s + %d * (%s), %s)", 8 * size, address, part * bytes / size,
-                  step, step);
+    return FORMAT(emitter, "gather_u%d(%s + %d * (%s), %s)", 8 * size, address, at / size, step,
+                  step);
 }
 
 static bool is_concave(Ir *ir, const Size *size, const Size *lane) {
@@ -105,7 +102,7 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
     const Size *lane = emitter->vector->index;
     ow_type type = stored_type(read->type);
     const char *inside = FORMAT(emitter, "%s >= 0", size_text(emitter, read->inside));
-    if (emitter->is_partial || !is_concave(ir, read->inside, lane) || !load_text(emitter, read, 0))
+    if (emitter->is_partial || !is_concave(ir, read->inside, lane) || !lane_stride(emitter, read))
         return emit_lane_by_lane(emitter, type, element, inside);
     Value value = new_value(emitter, type, type_size(type), false);
     for (int part = 0; part < value.parts; part++) define_part(emitter, value, part, "(vu8){0}");
@@ -116,19 +113,38 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
         if (border) fill_lanes(emitter, value, element, inside);
         for (int part = 0; part < value.parts; part++)
             LINE(emitter, "%s = (%s)%s;", part_name(emitter, value, part), vector_type(value),
-                 border ? lanes_part(emitter, value, part) : load_text(emitter, read, part));
+                 border ? lanes_part(emitter, value, part)
+                        : load_text(emitter, read, address_text(emitter, read), part));
         LINE(emitter, border ? "}" : "} else {");
     }
     return value;
 }
 
-static void prefetch_ahead(Emitter *emitter, const Expr *read, int bytes) {
-    const Size *stride = size_stride(emitter->ir, read_offset(read), emitter->vector->index);
+const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise) {
+    const Stmt *loop = emitter->vector;
+    const Size *stride =
+        loop->from ? size_stride(emitter->ir, read_offset(place), loop->from) : NULL;
+    if (!stride || size_is(stride, 0)) return otherwise;
+    return size_text(emitter, size_mul(emitter->ir, stride, loop->size));
+}
+
+/* Fetches ahead, and returns an address from which a whole vector can be loaded. */
+static const char *begin_read(Emitter *emitter, const Expr *read) {
+    const Size *stride = lane_stride(emitter, read);
+    const char *address = address_text(emitter, read);
     int direction = moves_by(stride, read, 1) - moves_by(stride, read, -1);
-    if (!emitter->vector->streams || !direction || read->buffer->kind >= BUFFER_LOCAL) return;
-    for (int at = 0; at < bytes; at += LINE_BYTES)
-        LINE(emitter, "__builtin_prefetch(%s + %d);", address_text(emitter, read),
-             direction * (PREFETCH_DISTANCE + at));
+    int bytes = emitter->vector->lanes * type_size(read->type);
+    if (!direction || read->buffer->kind >= BUFFER_LOCAL) return address;
+    for (int at = 0; emitter->vector->streams && at < bytes; at += LINE_BYTES)
+        LINE(emitter, "__builtin_prefetch(%s + (%s) + %d);", address,
+             distance_ahead(emitter, read, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE)),
+             direction * at);
+    if (!emitter->is_partial) return address;
+    int id = emitter->value_count++;
+    LINE(emitter, "char spare%d[%d];", id, bytes);
+    LINE(emitter, "const char *from%d = readable(%s, count * %d, %d, %s, spare%d);", id, address,
+         type_size(read->type), bytes, limit_text(emitter, read), id);
+    return FORMAT(emitter, "from%d", id);
 }
 
 static Value read_stored(Emitter *emitter, const Expr *read) {
@@ -142,45 +158,74 @@ static Value read_stored(Emitter *emitter, const Expr *read) {
             FORMAT(emitter, "%s >= 0 ? %s : 0", size_text(emitter, read->inside), element));
     }
     if (read->inside) return read_guarded(emitter, read, element);
-    if (!load_text(emitter, read, 0)) return emit_lane_by_lane(emitter, type, element, NULL);
+    const Size *stride = lane_stride(emitter, read);
+    if (!stride || (emitter->is_partial && !moves_by(stride, read, 1)))
+        return emit_lane_by_lane(emitter, type, element, NULL);
+    const char *address = begin_read(emitter, read);
     Value value = new_value(emitter, type, type_size(type), false);
-    if (!emitter->is_partial) prefetch_ahead(emitter, read, value.parts * emitter->vector_bytes);
     for (int part = 0; part < value.parts; part++)
-        define_part(emitter, value, part, load_text(emitter, read, part));
+        define_part(emitter, value, part, load_text(emitter, read, address, part));
     return value;
+}
+
+/* The width of the integers that a cast of an integer goes through. */
+static int widened_width(const Expr *cast) {
+    return type_is_float(cast->type) ? 4 : type_size(cast->type);
+}
+
+bool can_widen_read(Emitter *emitter, const Expr *cast) {
+    const Expr *read = cast->operands[0];
+    return read->kind == EXPR_READ && !read->inside && type_is_integer(read->type) &&
+           type_size(read->type) < widened_width(cast) &&
+           moves_by(lane_stride(emitter, read), read, 1);
+}
+
+Value emit_widened_read(Emitter *emitter, const Expr *cast) {
+    const Expr *read = cast->operands[0];
+    int width = widened_width(cast);
+    int size = type_size(read->type);
+    const char *address = begin_read(emitter, read);
+    Value value = new_value(emitter, integer_type(width, true), width, false);
+    for (int part = 0; part < value.parts; part++)
+        define_part(emitter, value, part,
+                    FORMAT(emitter, "load_%d_times_%s(%s + %d)", width / size,
+                           ow_type_name(read->type), address,
+                           part * emitter->vector_bytes / width * size));
+    return emit_cast(emitter, value, cast->type);
 }
 
 Value emit_read(Emitter *emitter, const Expr *read) {
     return emit_cast(emitter, read_stored(emitter, read), read->type);
 }
 
-static void scatter(Emitter *emitter, const Expr *place, Value value, int parts) {
+static int spill(Emitter *emitter, Value value, int parts) {
     int id = emitter->value_count++;
-    LINE(emitter, "u%d lanes%d[%d];", 8 * value.width, id, emitter->vector->lanes);
+    Text list = text_new(emitter->context);
     for (int part = 0; part < parts; part++)
-        LINE(emitter, "store_vector((char *)lanes%d + %d, (vu8)%s);", id,
-             part * emitter->vector_bytes, part_name(emitter, value, part));
-    open_lane_loop(emitter);
-    LINE(emitter, "store_u%d(%s, lanes%d[lane]);", 8 * value.width, address_text(emitter, place),
-         id);
-    LINE(emitter, "}");
+        text_add(&list, "%s(vu8)%s", part ? ", " : "", part_name(emitter, value, part));
+    LINE(emitter, "const vu8 parts%d[] = {%s};", id, list.bytes);
+    return id;
 }
 
-void emit_store(Emitter *emitter, const Expr *place, Value value) {
-    const Size *lane = emitter->vector->index;
-    value = emit_cast(emitter, value, stored_type(place->type));
+void emit_store(Emitter *emitter, const Stmt *store) {
+    const Expr *place = store->place;
+    Value value = emit_cast(emitter, emit_expr(emitter, store->value), stored_type(place->type));
     int parts = emitter->vector->lanes * value.width / emitter->vector_bytes;
-    if (!moves_by(size_stride(emitter->ir, read_offset(place), lane), place, 1)) {
-        scatter(emitter, place, value, parts);
-        return;
-    }
+    int bits = 8 * value.width;
     const char *address = address_text(emitter, place);
-    for (int part = 0, at = 0; part < parts; part++, at += emitter->vector_bytes) {
-        const char *name = part_name(emitter, value, part);
-        if (emitter->is_partial && needs_care(emitter, place, lane))
-            LINE(emitter, "store_part(%s + %d, (vu8)%s, count * %d - %d);", address, at, name,
-                 value.width, at);
-        else
-            LINE(emitter, "store_vector(%s + %d, (vu8)%s);", address, at, name);
+    if (!moves_by(lane_stride(emitter, place), place, 1)) {
+        int id = spill(emitter, value, parts);
+        open_lane_loop(emitter);
+        LINE(emitter, "store_u%d(%s, load_u%d((const char *)parts%d + lane * %d));", bits, address,
+             bits, id, value.width);
+        LINE(emitter, "}");
+    } else if (emitter->is_partial && place->buffer->kind < BUFFER_LOCAL) {
+        LINE(emitter, "store_part(%s, parts%d, count * %d);", address, spill(emitter, value, parts),
+             value.width);
+    } else {
+        for (int part = 0; part < parts; part++)
+            LINE(emitter, "%s_vector(%s + %d, (vu8)%s);", store->streams ? "stream" : "store",
+                 address, part * emitter->vector_bytes, part_name(emitter, value, part));
+        emitter->streams |= store->streams;
     }
 }

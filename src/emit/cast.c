@@ -79,10 +79,11 @@ static Value integer_to_float(Emitter *emitter, Value value, ow_type type) {
         value = compute1(emitter, OW_F64, "small_to_f64(#0)", to_integer(emitter, value, OW_I64));
     } else {
         const char *name = lane_type(value);
-        const char *form = type == OW_F64
-                               ? FORMAT(emitter, "f64_from_%s(#0)", name)
-                               : FORMAT(emitter, "f64_from_%s(shorten_%s(#0))", name, name);
+        bool needs_care = type == OW_F32 || type == OW_BF16;
+        const char *form = needs_care ? FORMAT(emitter, "f64_from_%s(shorten_%s(#0))", name, name)
+                                      : FORMAT(emitter, "f64_from_%s(#0)", name);
         value = compute1(emitter, OW_F64, form, value);
+        if (type == OW_F16) value = float_to_float(emitter, value, OW_F32);
     }
     return float_to_float(emitter, value, type);
 }

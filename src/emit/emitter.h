@@ -34,7 +34,8 @@ typedef struct Emitter {
     int value_count;
     const Stmt *vector; /* the vector loop around, or NULL */
     bool is_partial;    /* only the first `count` lanes exist */
-    bool has_window, window_streams;
+    bool has_window;
+    bool streams; /* some store has */
     struct Accumulator *accumulator;
 } Emitter;
 
@@ -76,10 +77,15 @@ const char *address_text(Emitter *emitter, const Expr *place);
 const char *limit_text(Emitter *emitter, const Expr *place);
 /* Whether a partial vector must treat the place differently from a full one. */
 bool needs_care(Emitter *emitter, const Expr *place, const Size *lane);
+/* The bytes that the vector loop fetches ahead of a place, if it does so by an outer index. */
+const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise);
 Value emit_read(Emitter *emitter, const Expr *read);
+/* Whether the cast's operand can be read and widened in one step, as emit_widened_read() does. */
+bool can_widen_read(Emitter *emitter, const Expr *cast);
+Value emit_widened_read(Emitter *emitter, const Expr *cast);
 /* Builds a value lane by lane from scalar C text, where `condition` (which may be NULL) holds. */
 Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element, const char *condition);
-void emit_store(Emitter *emitter, const Expr *place, Value value);
+void emit_store(Emitter *emitter, const Stmt *store);
 
 /* transpose.c, accumulate.c, statement.c */
 void emit_transpose(Emitter *emitter, const Stmt *stmt);

@@ -63,6 +63,8 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
     if (expr->kind == EXPR_CONSTANT) return constant(emitter, expr->type, expr->bits);
     const char *scalar = varies(emitter, expr) ? NULL : scalar_text(emitter, expr);
     if (scalar) return splat(emitter, expr->type, scalar);
+    if (expr->kind == EXPR_CAST && varies(emitter, expr) && can_widen_read(emitter, expr))
+        return emit_widened_read(emitter, expr);
     Value operands[3] = {0};
     for (int i = 0; i < 3 && expr->operands[i]; i++)
         operands[i] = emit_expr(emitter, expr->operands[i]);

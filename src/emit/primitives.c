@@ -76,6 +76,13 @@ static void expand_list(Library *library, Text *text, const char *name, ow_type 
     }
 }
 
+/* The end of the name of x86's instruction that doubles a type's width so many times. */
+static const char *extension(Library *library, ow_type type, int doublings) {
+    const char *letters = &"bwdq???"[__builtin_ctz((unsigned)type_size(type))];
+    return format_text(library->context, "%cx%c%c", type_is_signed(type) ? 's' : 'z', letters[0],
+                       letters[doublings]);
+}
+
 static void expand_variable(Library *library, Text *text, const char *name, ow_type type) {
     static const char *const c_types[TYPE_COUNT] = {
         [OW_F32] = "float", "double",        "signed char",    "short",    "int",
@@ -89,8 +96,9 @@ static void expand_variable(Library *library, Text *text, const char *name, ow_t
         {"wide", ow_type_name(integer_type(size < 8 ? 2 * size : 8, type_is_signed(type)))},
         {"bits", format_text(library->context, "%d", 8 * size)},
         {"bytes", format_text(library->context, "%d", library->vector_bytes)},
-        {"extend", format_text(library->context, "%cx%.2s", type_is_signed(type) ? 's' : 'z',
-                               &"bwdq"[__builtin_ctz((unsigned)size)])}};
+        {"extend_2", extension(library, type, 1)},
+        {"extend_4", extension(library, type, 2)},
+        {"extend_8", extension(library, type, 3)}};
     for (int i = 0; i < COUNT_OF(variables); i++) {
         if (!same_text(variables[i][0], name)) continue;
         text_add(text, "%s", variables[i][1]);

@@ -70,26 +70,54 @@ static bool needs_partial(Emitter *emitter, Block block, const Size *lane) {
     return false;
 }
 
+static void emit_whole_vectors(Emitter *emitter, const Stmt *loop, bool may_run_over) {
+    const char *index = size_text(emitter, loop->index);
+    LINE(emitter, "for (; %s < length - %d; %s += %d) {", index, may_run_over ? 0 : loop->lanes - 1,
+         index, loop->lanes);
+    emit_body(emitter, loop);
+    LINE(emitter, "}");
+}
+
+static void emit_partial_vectors(Emitter *emitter, const Stmt *loop, const char *end) {
+    const char *index = size_text(emitter, loop->index);
+    LINE(emitter, "for (i64 count; %s < %s; %s += count) {", index, end, index);
+    LINE(emitter, "count = min(%s - %s, %d);", end, index, loop->lanes);
+    emitter->is_partial = true;
+    emit_body(emitter, loop);
+    emitter->is_partial = false;
+    LINE(emitter, "}");
+}
+
+/* One copy of the partial vector serves both edges. */
+static void emit_aligned(Emitter *emitter, const Stmt *loop) {
+    const Stmt *store = loop->body.items[0];
+    const char *address = address_text(emitter, store->place);
+    int size = type_size(store->place->type);
+    if (store->streams)
+        LINE(emitter, "prefetch_edges(%s + (%s), length * %d, %d);", address,
+             distance_ahead(emitter, store->place, "0"), size, loop->lanes * size);
+    LINE(emitter, "for (i64 edge = lanes_to_line(%s, %d, length, %d);; edge = length) {", address,
+         size, store->streams);
+    emit_partial_vectors(emitter, loop, "edge");
+    LINE(emitter, "if (edge == length) break;");
+    emit_whole_vectors(emitter, loop, false);
+    LINE(emitter, "}");
+}
+
 static void emit_vector(Emitter *emitter, const Stmt *loop) {
     const Size *extent = index_extent(loop->index);
     const char *index = size_text(emitter, loop->index);
-    bool has_partial = needs_partial(emitter, loop->body, loop->index);
     LINE(emitter, "{");
     LINE(emitter, "i64 %s = 0, length = %s;", index, size_text(emitter, extent));
     emitter->vector = loop;
-    if (!has_partial || !size_is_constant(extent) || extent->hint >= loop->lanes) {
-        LINE(emitter, "for (; %s < length - %d; %s += %d) {", index,
-             has_partial ? loop->lanes - 1 : 0, index, loop->lanes);
-        emit_body(emitter, loop);
-        LINE(emitter, "}");
-    }
-    if (has_partial) {
-        LINE(emitter, "if (%s < length) {", index);
-        LINE(emitter, "const i64 count = length - %s;", index);
-        emitter->is_partial = true;
-        emit_body(emitter, loop);
-        emitter->is_partial = false;
-        LINE(emitter, "}");
+    if (loop->aligns) {
+        emit_aligned(emitter, loop);
+    } else if (!needs_partial(emitter, loop->body, loop->index)) {
+        emit_whole_vectors(emitter, loop, true);
+    } else {
+        if (!size_is_constant(extent) || extent->hint >= loop->lanes)
+            emit_whole_vectors(emitter, loop, false);
+        emit_partial_vectors(emitter, loop, "length");
     }
     emitter->vector = NULL;
     LINE(emitter, "}");
@@ -97,7 +125,7 @@ static void emit_vector(Emitter *emitter, const Stmt *loop) {
 
 static void emit_window(Emitter *emitter, const Stmt *window) {
     emitter->has_window = true;
-    emitter->window_streams = window->streams;
+    emitter->streams |= window->streams;
     LINE(emitter, "char *window_at = open_window(&window, %s, %d);",
          address_text(emitter, window->place), window->streams);
     emit_block(emitter, window->body);
@@ -112,12 +140,10 @@ void emit_block(Emitter *emitter, Block block) {
         case STMT_LOOP: emit_loop(emitter, stmt); break;
         case STMT_VECTOR: emit_vector(emitter, stmt); break;
         case STMT_GRID: emit_grid(emitter, stmt); break;
-        case STMT_STORE: emit_store(emitter, stmt->place, emit_expr(emitter, stmt->value)); break;
+        case STMT_STORE: emit_store(emitter, stmt); break;
         case STMT_WINDOW: emit_window(emitter, stmt); break;
         case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
-        case STMT_PREFETCH:
-            LINE(emitter, "__builtin_prefetch(%s, 1);", address_text(emitter, stmt->place));
-            break;
+
         case STMT_REDUCE: emit_reduce(emitter, stmt); break;
         case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;
         }
@@ -130,7 +156,9 @@ SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, i
     Emitter emitter = {ir, ir->context, &body, kernel, isa->vector_bytes, {.context = ir->context}};
     hoist_invariants(&emitter, kernel->body);
     emit_block(&emitter, kernel->body);
-    if (emitter.has_window) LINE(&emitter, "finish_window(&window, %d);", emitter.window_streams);
+    if (emitter.has_window)
+        LINE(&emitter, "write_all(window.to, window.held, window.count, %d);", emitter.streams);
+    if (emitter.streams) LINE(&emitter, "stream_fence();");
 
     int buffers = kernel->buffers.count;
     text_line(text, "\nvoid kernel_%d(const i64 *arguments, i64 begin, i64 end, char *scratch) {",

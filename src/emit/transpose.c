@@ -69,7 +69,7 @@ static const char *line_text(Emitter *emitter, const Stmt *stmt, const Size *lin
     return address_text(emitter, expr_substitute(emitter->ir, stmt->place, stmt->index, line));
 }
 
-/* Three channels need two groups of registers, to have halves to zip. */
+/* An odd number of channels needs two groups of registers, to have halves to zip. */
 static int groups_for(int channels) {
     return channels % 2 ? 2 : 1;
 }
@@ -121,7 +121,7 @@ static void emit_interleave(Network *network, const Stmt *stmt, int channels) {
         network->registers[i] = define(network, FORMAT(emitter, "load_vector(%s + at + %d)", line,
                                                        i % groups * emitter->vector_bytes));
     }
-    if (groups == 1)
+    if ((channels & (channels - 1)) == 0)
         zip(network, channels);
     else
         unzip(network, groups * network->side);

@@ -13,7 +13,9 @@ enum { WINDOW_BYTES = 2048 };
 typedef enum StmtKind {
     /* `index` goes from 0 in steps of `size`, which may depend on the index. */
     STMT_LOOP,
-    /* `index` takes `lanes` values at a time, and the last time perhaps fewer. */
+    /* `index` takes `lanes` values at a time, and the last time perhaps fewer. If it `aligns`, it
+     * starts with as few as bring its store to a cache line. If it `streams`, it fetches ahead:
+     * along itself, or by `size` steps of the outer index `from`. */
     STMT_VECTOR,
     /* `indices` go through the points from `from` up to `to`, in row-major order. With no `from`,
      * the points are the kernel's tasks: independent, and shared out among the threads. */
@@ -28,8 +30,7 @@ typedef enum StmtKind {
      * whose rows are `pitch` bytes apart, `lanes` rows at a time. It may write whole vectors past
      * the last row and column. */
     STMT_TRANSPOSE,
-    /* Asks for the cache line of `place`, which need not exist. */
-    STMT_PREFETCH,
+
     /* Starts an accumulator for `op`, which the body feeds. Afterwards it is `place`: one value
      * for each lane if this is inside a vector loop, else one in all. */
     STMT_REDUCE,
@@ -50,9 +51,11 @@ struct Stmt {
     const Buffer *local;
     Operation op;
     int lanes;
-    /* The data is too large for the cache: a window bypasses it, and reads fetch ahead. */
+    /* The data is too large for the cache: a store or a window bypasses it, and reads fetch ahead.
+     */
     bool streams;
-    /* A transpose has 2, 3 or 4 rows or columns, and they are interleaved without gaps. */
+    bool aligns;
+    /* A transpose has 2 to 8 rows or columns, and they are interleaved without gaps. */
     bool packed;
 };
 

@@ -95,7 +95,10 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     const char *streams = stmt->streams ? " streaming" : "";
     switch (stmt->kind) {
     case STMT_LOOP: text_line(text, "for %s step %s {", range, size); break;
-    case STMT_VECTOR: text_line(text, "vector(%d)%s %s {", stmt->lanes, streams, range); break;
+    case STMT_VECTOR:
+        text_line(text, "vector(%d)%s%s %s {", stmt->lanes, stmt->aligns ? " aligned" : "", streams,
+                  range);
+        break;
     case STMT_GRID:
         if (stmt->from) {
             const char *from = size_text(printer, stmt->from);
@@ -104,14 +107,14 @@ static void print_head(Printer *printer, const Stmt *stmt) {
             text_line(text, "parallel (%s) {", ranges);
         }
         break;
-    case STMT_STORE: text_line(text, "%s = %s", place, value); break;
+    case STMT_STORE: text_line(text, "%s =%s %s", place, streams, value); break;
     case STMT_WINDOW: text_line(text, "window%s of %s bytes to %s {", streams, size, place); break;
     case STMT_TRANSPOSE:
         text_line(text, "transpose%s%s %s: %s from %s into %s, pitch %s",
                   stmt->packed ? " packed" : "", streams, range, size, place, stmt->local->name,
                   size_text(printer, stmt->pitch));
         break;
-    case STMT_PREFETCH: text_line(text, "prefetch %s", place); break;
+
     case STMT_REDUCE: text_line(text, "reduce %s {", operation_name(stmt->op)); break;
     case STMT_ACCUMULATE: text_line(text, "accumulate %s", value); break;
     }

@@ -127,15 +127,20 @@ static Block *split_into_runs(Builder *builder, Block *block, const Size **lane,
     return add_loop(builder, block, run.start, length);
 }
 
-void add_vector_loop(Builder *builder, Block *block, const Size *lane, Stmt inner, int unroll) {
+Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, Stmt inner, int unroll) {
     ExprList nodes = expr_nodes(builder->ir, inner.value);
     if (inner.place) expr_collect(builder->ir, inner.place, &nodes);
     int lanes = lanes_for(builder, nodes, lane);
+    /* An accumulation is as wide as the narrowest of its inputs, like a count. */
     int own_lanes = builder->target->isa->vector_bytes / type_size(inner.value->type);
-    if (lanes < own_lanes && (inner.place || inner.value->type != OW_BOOL)) lanes = own_lanes;
+    if (!inner.place && (own_lanes < lanes || inner.value->type == OW_BOOL)) own_lanes = lanes;
+    if (lanes < own_lanes * unroll) lanes = own_lanes * unroll;
     block = split_into_runs(builder, block, &lane, &inner);
-    Stmt loop = {STMT_VECTOR, .index = lane, .lanes = lanes * unroll, .streams = builder->is_large};
-    add_stmt(builder, &add_stmt(builder, block, loop)->body, inner);
+    Stmt *loop =
+        add_stmt(builder, block,
+                 (Stmt){STMT_VECTOR, .index = lane, .lanes = lanes, .streams = builder->is_large});
+    add_stmt(builder, &loop->body, inner);
+    return loop;
 }
 
 KernelList schedule_stage(Program *program, const Stage *stage, const Target *target) {

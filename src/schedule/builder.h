@@ -26,8 +26,9 @@ const Buffer *add_local(Builder *builder, BufferKind kind, const char *name, ow_
 /* The lanes at which the narrowest of the nodes fills a vector. With an index, only those count
  * that vary along it. */
 int lanes_for(const Builder *builder, ExprList nodes, const Size *index);
-/* A vector loop over `lane` around a store or an accumulation. */
-void add_vector_loop(Builder *builder, Block *block, const Size *lane, Stmt inner, int unroll);
+/* A vector loop over `lane` around a store or an accumulation. Each step takes at least `unroll`
+ * registers of the value. */
+Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, Stmt inner, int unroll);
 
 /* staging.c: at the start of a tile, puts what is cheaper to read from a local buffer there, and
  * returns `value` reading it. */

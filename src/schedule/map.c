@@ -1,12 +1,9 @@
-/* Stages without a reduction. Their results go straight to memory, or through a window: to be
- * streamed in whole cache lines, or so that short rows can be stored as whole vectors. */
+/* Stages without a reduction. Long rows are stored directly, in aligned vectors. Short ones go
+ * through a window, where they can be stored as whole vectors and joined into whole cache lines. */
+#include "base/memory.h"
 #include "schedule/builder.h"
 
-enum {
-    CHUNK_BYTES = 512, /* in larger windows, reading and writing no longer overlap in time */
-    SHORT_ROW_BYTES = 256,
-    ROWS_AHEAD = 4
-};
+enum { SHORT_ROW_BYTES = 256, AHEAD_BYTES = 2048, UNROLLED_BYTES = 128 };
 
 typedef struct Map {
     Builder builder;
@@ -42,9 +39,19 @@ static Stmt *add_window(Map *map, Block *block, const Size *elements) {
                            .streams = map->streams});
 }
 
-static void add_store(Map *map, Block *block, const Size *lane, const Expr *place) {
-    add_vector_loop(&map->builder, block, lane,
-                    (Stmt){STMT_STORE, .place = place, .value = map->nest.value}, 1);
+static Stmt *add_store(Map *map, Block *block, const Size *lane, const Expr *place, int unroll) {
+    return add_vector_loop(&map->builder, block, lane,
+                           (Stmt){STMT_STORE, .place = place, .value = map->nest.value}, unroll);
+}
+
+/* After a short row comes the next one, wherever in memory that is. */
+static void fetch_by_rows(Map *map, Stmt *loop, const Size *row) {
+    Ir *ir = map->nest.ir;
+    const Size *bytes = size_scale(ir, map->tiling.lane.tile, map->unit);
+    if (!row || !loop->streams || !size_at_most(ir, bytes, AHEAD_BYTES)) return;
+    loop->from = row;
+    loop->size =
+        size_alias(ir, size_offset(ir, size_div(ir, size_constant(ir, AHEAD_BYTES), bytes), 1));
 }
 
 static const Expr *element_of(Map *map, const Buffer *local, const Size *position) {
@@ -55,8 +62,9 @@ static void add_interleaved(Map *map, Block *block) {
     Ir *ir = map->nest.ir;
     const Size *row = map->tiling.row.local;
     int rows = (int)index_extent(row)->hint;
-    int lanes = (rows == 2 ? CHUNK_BYTES : CHUNK_BYTES / 2) / map->unit;
-    int pitch = 2 * CHUNK_BYTES + 64; /* room for a vector loop to run over */
+    int plane_bytes = WINDOW_BYTES / rows / UNROLLED_BYTES * UNROLLED_BYTES;
+    int lanes = plane_bytes / map->unit;
+    int pitch = plane_bytes + 9 * CACHE_LINE; /* room for a vector loop to run over */
     Part chunk;
     block = add_parts(map, block, map->tiling.lane.local, size_constant(ir, lanes), &chunk);
     map->nest.target = expr_substitute(ir, map->nest.target, row, size_constant(ir, 0));
@@ -66,7 +74,7 @@ static void add_interleaved(Map *map, Block *block) {
         add_local(&map->builder, BUFFER_LOCAL, "planes", map->nest.target->type, rows * pitch);
     const Size *plane = size_scale(ir, row, pitch / map->unit);
     add_store(map, add_loop(&map->builder, &window->body, row, NULL), chunk.index,
-              element_of(map, planes, size_add(ir, plane, chunk.index)));
+              element_of(map, planes, size_add(ir, plane, chunk.index)), 2);
     add_stmt(&map->builder, &window->body,
              (Stmt){STMT_TRANSPOSE, .index = row, .size = count, .local = window->local,
                     .place = element_of(map, planes, plane),
@@ -78,39 +86,27 @@ static void add_short_rows(Map *map, Block *block) {
     Ir *ir = map->nest.ir;
     const Size *lane = map->tiling.lane.local;
     const Size *length = index_extent(lane);
-    const Size *bytes = size_constant(ir, map->streams ? CHUNK_BYTES : WINDOW_BYTES);
+    const Size *bytes = size_constant(ir, WINDOW_BYTES);
     const Size *rows = size_div(ir, bytes, size_scale(ir, map->tiling.lane.tile, map->unit));
     Part group;
     block = add_parts(map, block, map->tiling.row.local, size_alias(ir, rows), &group);
     map->nest.target = expr_substitute(ir, map->nest.target, lane, size_constant(ir, 0));
     Stmt *window = add_window(map, block, size_mul(ir, index_extent(group.index), length));
     const Size *position = size_add(ir, size_mul(ir, group.index, length), lane);
-    add_store(map, add_loop(&map->builder, &window->body, group.index, NULL), lane,
-              element_of(map, window->local, position));
+    block = add_loop(&map->builder, &window->body, group.index, NULL);
+    fetch_by_rows(map, add_store(map, block, lane, element_of(map, window->local, position), 1),
+                  group.index);
 }
 
-/* The ends of a row share their cache lines with other tiles, so they are read to be written. */
-static void prefetch_row_ends(Map *map, Block *block) {
-    Ir *ir = map->nest.ir;
+static void add_rows(Map *map, Block *block, bool is_long) {
     const Size *row = map->tiling.row.local;
-    const Size *lane = map->tiling.lane.local;
-    const Expr *ahead =
-        expr_substitute(ir, map->nest.target, row, size_offset(ir, row, ROWS_AHEAD));
-    const Size *ends[] = {size_constant(ir, 0), size_offset(ir, index_extent(lane), -1)};
-    for (int i = 0; i < COUNT_OF(ends); i++)
-        add_stmt(&map->builder, block,
-                 (Stmt){STMT_PREFETCH, .place = expr_substitute(ir, ahead, lane, ends[i])});
-}
-
-static void add_long_rows(Map *map, Block *block) {
-    Ir *ir = map->nest.ir;
-    block = add_loop(&map->builder, block, map->tiling.row.local, NULL);
-    if (map->tiling.pattern == PATTERN_TRANSPOSED) prefetch_row_ends(map, block);
-    Part chunk;
-    const Size *lanes = size_constant(ir, CHUNK_BYTES / map->unit);
-    block = add_parts(map, block, map->tiling.lane.local, lanes, &chunk);
-    Stmt *window = add_window(map, block, index_extent(chunk.index));
-    add_store(map, &window->body, chunk.index, element_of(map, window->local, chunk.index));
+    int bytes = map->streams ? CACHE_LINE : UNROLLED_BYTES;
+    int unroll = is_long ? bytes / map->builder.target->isa->vector_bytes : 1;
+    Stmt *loop = add_store(map, add_loop(&map->builder, block, row, NULL), map->tiling.lane.local,
+                           map->nest.target, unroll);
+    loop->aligns = is_long;
+    loop->body.items[0]->streams = is_long && map->streams;
+    fetch_by_rows(map, loop, row);
 }
 
 static bool rows_are_adjacent(const Map *map) {
@@ -134,11 +130,8 @@ static void add_tile(Map *map, Block *block) {
     bool is_short = size_at_most(ir, index_extent(lane->dim), SHORT_ROW_BYTES / map->unit - 1);
     if (is_dense && is_short && rows_are_adjacent(map))
         add_short_rows(map, block);
-    else if (is_dense && !is_short && map->streams)
-        add_long_rows(map, block);
     else
-        add_store(map, add_loop(&map->builder, block, map->tiling.row.local, NULL), lane->local,
-                  map->nest.target);
+        add_rows(map, block, is_dense && !is_short);
 }
 
 const Kernel *schedule_map(Nest nest, const Target *target) {

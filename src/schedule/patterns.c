@@ -2,7 +2,7 @@
 #include "schedule/tiling.h"
 
 enum {
-    NARROW_EXTENT = 4,
+    FEW_CHANNELS = 4,
     LEAST_LANES_TO_INTERLEAVE = 16,
     RUN_BYTES = 512 /* memory is slow in shorter pieces */
 };
@@ -13,7 +13,7 @@ bool crosses(Ir *ir, const Expr *read, const Size *lane) {
 }
 
 bool is_narrow(Ir *ir, const Size *dim) {
-    return size_at_most(ir, index_extent(dim), NARROW_EXTENT) &&
+    return size_at_most(ir, index_extent(dim), MOST_CHANNELS) &&
            size_at_least(ir, index_extent(dim), 2);
 }
 
@@ -49,12 +49,16 @@ static bool can_interleave(const Nest *nest, const Size *lane, const Size *row) 
         !walks_as_one(ir, nest->target, lane, row) ||
         !size_at_least(ir, index_extent(lane), LEAST_LANES_TO_INTERLEAVE))
         return false;
+    /* A class for each of the larger extents pays only where it spares a transpose. */
+    bool pays = size_at_most(ir, index_extent(row), FEW_CHANNELS);
     ExprList reads = nest_reads(nest);
-    EACH(read, reads)
-        if (crosses(ir, *read, lane) &&
-            !(has_stride(ir, *read, row, 1) && walks_as_one(ir, *read, lane, row)))
+    EACH(read, reads) {
+        if (!crosses(ir, *read, lane))
+            pays |= expr_uses(*read, lane) && expr_uses(*read, row);
+        else if (!has_stride(ir, *read, row, 1) || !walks_as_one(ir, *read, lane, row))
             return false;
-    return true;
+    }
+    return pays;
 }
 
 static bool is_short(Ir *ir, const Size *dim, ow_type type) {
@@ -73,7 +77,7 @@ static bool can_join_lanes(const Nest *nest, const Tiling *tiling, const Size *o
     return true;
 }
 
-static const Expr *transposed_read(const Nest *nest, const Tiling *tiling) {
+const Expr *transposed_read(const Nest *nest, const Tiling *tiling) {
     ExprList reads = nest_reads(nest);
     EACH(read, reads)
         if (crosses(nest->ir, *read, tiling->lane.dim) &&

@@ -39,19 +39,25 @@ static int widest_element(const Nest *nest, const Size *lane) {
     return widest;
 }
 
-static void size_transposed(const Nest *nest, Tiling *tiling, int width) {
+/* The elements in a run of memory that is long enough to be read or written quickly. */
+static int side_for(const Tiling *tiling, const Expr *access) {
+    int size = access ? type_size(access->type) : 4;
+    int side = size <= 2 ? 256 : 128;
+    return tiling->is_large ? side : side / 2;
+}
+
+static void size_transposed(const Nest *nest, Tiling *tiling) {
     Ir *ir = nest->ir;
-    int side = (width <= 2 ? 256 : 128) / (tiling->is_large ? 1 : 2);
-    int rows = side;
-    int lanes = side;
+    int rows = side_for(tiling, transposed_read(nest, tiling));
+    int lanes = side_for(tiling, nest_leader(nest));
     if (is_narrow(ir, tiling->row.dim)) {
-        rows = 4;
-        lanes = 2048;
+        lanes = 8 * rows;
+        rows = MOST_CHANNELS;
     } else if (size_at_most(ir, index_extent(tiling->row.dim), SHORT_SIDE)) {
+        lanes = 4 * rows;
         rows = SHORT_SIDE;
-        lanes = 4 * side;
     } else if (size_at_most(ir, index_extent(tiling->lane.dim), SHORT_SIDE)) {
-        rows = 2 * side;
+        rows *= 2;
         lanes = SHORT_SIDE;
     }
     bound_axis(ir, &tiling->row, rows, rows < 32 ? rows : 32);
@@ -77,6 +83,7 @@ static void size_plain(const Nest *nest, Tiling *tiling, int width) {
         if (tiling->slab.dim && expr_uses(*read, tiling->row.dim) &&
             expr_uses(*read, tiling->lane.dim))
             is_scattered |= !walks_as_one(ir, *read, tiling->row.dim, tiling->lane.dim);
+    is_scattered = is_scattered && size_at_most(ir, row_bytes, PIECE_BYTES / 4);
     fill_axis(ir, &tiling->row, is_scattered ? PIECE_BYTES : TASK_BYTES, row_bytes,
               shares ? ROWS_SHARING_A_READ : 1);
 }
@@ -85,9 +92,9 @@ static void size_tiles(const Nest *nest, Tiling *tiling) {
     Ir *ir = nest->ir;
     int width = widest_element(nest, tiling->lane.dim);
     if (tiling->pattern == PATTERN_TRANSPOSED) {
-        size_transposed(nest, tiling, width);
+        size_transposed(nest, tiling);
     } else if (tiling->pattern == PATTERN_INTERLEAVED) {
-        bound_axis(ir, &tiling->row, 4, 1);
+        bound_axis(ir, &tiling->row, MOST_CHANNELS, 1);
         bound_axis(ir, &tiling->lane, 1024, LANE_MULTIPLE);
     } else {
         size_plain(nest, tiling, width);

@@ -5,12 +5,14 @@
 
 #include "schedule/nest.h"
 
+enum { MOST_CHANNELS = 8 }; /* up to here, an extent is narrow and may have a kernel of its own */
+
 typedef enum Pattern {
     /* The accesses agree on the innermost dimension. */
     PATTERN_PLAIN,
     /* A read runs along the rows: its tile is transposed into a local buffer first. */
     PATTERN_TRANSPOSED,
-    /* The store's innermost extent is 2, 3 or 4. That dimension becomes the rows, which are
+    /* The store's innermost extent is narrow. That dimension becomes the rows, which are
      * computed one by one and then interleaved. */
     PATTERN_INTERLEAVED
 } Pattern;
@@ -35,6 +37,8 @@ Tiling choose_pattern(Nest *nest, int first);
 /* Whether the read moves along `lane` by other than one element or none. */
 bool crosses(Ir *ir, const Expr *read, const Size *lane);
 bool is_narrow(Ir *ir, const Size *dim);
+/* The first read that runs along the rows and not the lanes, or NULL. */
+const Expr *transposed_read(const Nest *nest, const Tiling *tiling);
 
 /* Chooses the axes and their tiles, abstracts the nest, and rewrites it over the tiles' indices. */
 Tiling tile_nest(Nest *nest, int first, bool is_large);
