@@ -65,7 +65,8 @@ def cast_number(number, name):
 def array_of(numbers, name):
     """Python numbers, each cast to a type."""
     exact = [cast_number(number, name) for number in numbers]
-    return np.array(exact, np.float64 if name in FLOATS else DTYPES[name]).astype(DTYPES[name])
+    with np.errstate(invalid="ignore"):  # signalling NaNs
+        return np.array(exact, np.float64 if name in FLOATS else DTYPES[name]).astype(DTYPES[name])
 
 
 def cast(array, name):

@@ -15,7 +15,8 @@ from samples import draw, draw_cast, small_numbers
 
 def check_count(rng, x, y, layouts=(ROW_MAJOR, ROW_MAJOR)):
     exact = [np.array(numbers_of(side), object).reshape(side.shape) for side in (x, y)]
-    expected = np.count_nonzero(exact[0] == exact[1])
+    with np.errstate(invalid="ignore"):
+        expected = np.count_nonzero(exact[0] == exact[1])
     result = blank(rng, (1,), DTYPES["i32"])
     sides = holding(rng, x, layouts[0]).array, holding(rng, y, layouts[1]).array
     ow.equal_count(*sides, out=result.array)

@@ -18,7 +18,7 @@ MATRIX = np.zeros((300, 200), np.float32)
 def test_stages_name_tensors_and_formulas():
     text = ow.explain(operator(CENTRE), MATRIX, emit="stages")
     assert "operand x: f32[x.shape[0], x.shape[1]]" in text
-    assert "temporary top: f32[x.shape[0]]" in text
+    assert re.search(r"temporary top#\d+: f32\[x.shape\[0\]\]", text)
     assert text.count("stage(") == 2
     assert "reduce(max over" in text
 
@@ -45,7 +45,7 @@ def test_stores_stream_only_beyond_the_cache():
 
 def test_the_plan_guards_allocates_and_launches():
     text = ow.explain(operator(CENTRE), MATRIX, emit="plan")
-    assert re.search(r"guard .*result y: f32\[.*allocate top: .*launch kernel_0\(", text, re.DOTALL)
+    assert re.search(r"guard .*result y: f32\[.*allocate top#\d+: .*launch kernel_0\(", text, re.DOTALL)
 
 
 def test_c_does_not_depend_on_sizes_within_a_class():
