@@ -36,28 +36,34 @@ static ow_status refuse_name(const Call *call, const char *name) {
     return REFUSE(call, OW_ERR_ARGUMENT, "unknown argument '%s'; there are: %s", name, names);
 }
 
-static ow_status match_type(Call *call, const ow_argument *argument) {
-    const char *name = argument->name ? argument->name : "dtype";
-    const char *wanted = same_text(name, "dtype") ? "T" : name;
-    if (argument->as.type == OW_AUTO) return OW_OK;
-    if (!type_is_valid(argument->as.type))
-        return REFUSE(call, OW_ERR_TYPE, "%s is the unknown type %d", name, (int)argument->as.type);
-    for (int i = 0; i < call->definition->type_variables.count; i++) {
-        if (!same_text(call->definition->type_variables.items[i].name->name, wanted)) continue;
-        if (call->signature.types[i])
-            return REFUSE(call, OW_ERR_ARGUMENT, "%s is given twice", name);
-        call->signature.types[i] = (uint8_t)argument->as.type;
-        return OW_OK;
-    }
-    return REFUSE(call, OW_ERR_ARGUMENT, "%s = %s cannot be used, as there is no type variable %s",
-                  name, ow_type_name(argument->as.type), wanted);
-}
-
 static int position_of(const Definition *definition, const char *name) {
     for (int i = 0; i < definition->operands.count; i++)
         if (same_text(definition->operands.items[i].name->name, name)) return i;
     bool has_one_result = definition->operands.count == definition->parameter_count + 1;
     return has_one_result && same_text(name, "out") ? definition->parameter_count : -1;
+}
+
+static ow_status match_type(Call *call, const ow_argument *argument) {
+    const char *name = argument->name ? argument->name : "dtype";
+    const char *wanted = same_text(name, "dtype") ? "T" : name;
+    bool is_given = argument->as.type != OW_AUTO;
+    if (is_given && !type_is_valid(argument->as.type))
+        return REFUSE(call, OW_ERR_TYPE, "%s is the unknown type %d", name, (int)argument->as.type);
+    for (int i = 0; i < call->definition->type_variables.count; i++) {
+        if (!same_text(call->definition->type_variables.items[i].name->name, wanted)) continue;
+        if (!is_given) return OW_OK;
+        if (call->signature.types[i])
+            return REFUSE(call, OW_ERR_ARGUMENT, "%s is given twice", name);
+        call->signature.types[i] = (uint8_t)argument->as.type;
+        return OW_OK;
+    }
+    if (!is_given) {
+        bool is_known =
+            wanted != name || same_text(name, "out") || position_of(call->definition, name) >= 0;
+        return is_known ? OW_OK : refuse_name(call, name);
+    }
+    return REFUSE(call, OW_ERR_ARGUMENT, "%s = %s cannot be used, as there is no type variable %s",
+                  name, ow_type_name(argument->as.type), wanted);
 }
 
 static bool is_filled(const Slot *slot) {
@@ -100,7 +106,9 @@ static ow_status match_argument(Call *call, const ow_argument *argument, int *ne
         return REFUSE(call, OW_ERR_ARGUMENT, "too many arguments; it takes %d", *next_position);
     int position = argument->name ? position_of(definition, argument->name) : (*next_position)++;
     if (position >= 0) return fill_slot(call, position, argument);
-    if (argument->kind == OW_ARGUMENT_TENSOR && !argument->as.tensor) return OW_OK;
+    if (same_text(argument->name, "out") && argument->kind == OW_ARGUMENT_TENSOR &&
+        !argument->as.tensor)
+        return OW_OK;
     return refuse_name(call, argument->name);
 }
 

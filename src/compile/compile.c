@@ -14,6 +14,7 @@ static Step launch_step(PlanBuilder *builder, const Kernel *kernel, const Isa *i
     EACH(used, kernel->buffers) PUSH(context, step.buffers, used->buffer->slot);
     EACH(size, sizes) PUSH(context, step.sizes, plan_register(builder, *size));
     step.task_count = plan_register(builder, kernel->task_count);
+    step.grain = plan_register(builder, kernel->grain);
     step.work = plan_register(builder, kernel->work);
     return step;
 }

@@ -29,9 +29,12 @@ static bool moves_by(const Size *stride, const Expr *place, int elements) {
     return stride && size_is(stride, (int64_t)elements * type_size(place->type));
 }
 
-bool needs_care(Emitter *emitter, const Expr *place, const Size *lane) {
-    const Size *stride = size_stride(emitter->ir, read_offset(place), lane);
-    return place->buffer->kind < BUFFER_LOCAL || !moves_by(stride, place, 1);
+static const Size *lane_stride(Emitter *emitter, const Expr *place) {
+    return size_stride(emitter->ir, read_offset(place), emitter->vector->index);
+}
+
+bool is_dense(Emitter *emitter, const Expr *read) {
+    return !read->inside && moves_by(lane_stride(emitter, read), read, 1);
 }
 
 /* Memory holds a bool as a byte, and the primitives move unsigned integers. */
@@ -71,10 +74,6 @@ Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
     for (int part = 0; part < value.parts; part++)
         define_part(emitter, value, part, lanes_part(emitter, value, part));
     return value;
-}
-
-static const Size *lane_stride(Emitter *emitter, const Expr *place) {
-    return size_stride(emitter->ir, read_offset(place), emitter->vector->index);
 }
 
 /* The text that loads one register of a whole vector whose lanes are evenly spaced. */
@@ -122,10 +121,21 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
 
 const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise) {
     const Stmt *loop = emitter->vector;
-    const Size *stride =
-        loop->from ? size_stride(emitter->ir, read_offset(place), loop->from) : NULL;
-    if (!stride || size_is(stride, 0)) return otherwise;
-    return size_text(emitter, size_mul(emitter->ir, stride, loop->size));
+    if (!loop->from || !expr_uses(place, loop->from)) return otherwise;
+    Ir *ir = emitter->ir;
+    const Size *offset = size_substitute(ir, read_offset(place), loop->index, size_constant(ir, 0));
+    const Size *ahead =
+        size_substitute(ir, offset, loop->from, size_add(ir, loop->from, loop->size));
+    return size_text(emitter, size_sub(ir, ahead, offset));
+}
+
+static void fetch_ahead(Emitter *emitter, const Expr *place, int direction) {
+    int bytes = emitter->vector->lanes * type_size(place->type);
+    const char *distance =
+        distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));
+    for (int at = 0; emitter->vector->streams && at < bytes; at += LINE_BYTES)
+        LINE(emitter, "__builtin_prefetch(%s + (%s) + %d);", address_text(emitter, place), distance,
+             direction * at);
 }
 
 /* Fetches ahead, and returns an address from which a whole vector can be loaded. */
@@ -135,10 +145,7 @@ static const char *begin_read(Emitter *emitter, const Expr *read) {
     int direction = moves_by(stride, read, 1) - moves_by(stride, read, -1);
     int bytes = emitter->vector->lanes * type_size(read->type);
     if (!direction || read->buffer->kind >= BUFFER_LOCAL) return address;
-    for (int at = 0; emitter->vector->streams && at < bytes; at += LINE_BYTES)
-        LINE(emitter, "__builtin_prefetch(%s + (%s) + %d);", address,
-             distance_ahead(emitter, read, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE)),
-             direction * at);
+    fetch_ahead(emitter, read, direction);
     if (!emitter->is_partial) return address;
     int id = emitter->value_count++;
     LINE(emitter, "char spare%d[%d];", id, bytes);
@@ -175,9 +182,8 @@ static int widened_width(const Expr *cast) {
 
 bool can_widen_read(Emitter *emitter, const Expr *cast) {
     const Expr *read = cast->operands[0];
-    return read->kind == EXPR_READ && !read->inside && type_is_integer(read->type) &&
-           type_size(read->type) < widened_width(cast) &&
-           moves_by(lane_stride(emitter, read), read, 1);
+    return read->kind == EXPR_READ && type_is_integer(read->type) &&
+           type_size(read->type) < widened_width(cast) && is_dense(emitter, read);
 }
 
 Value emit_widened_read(Emitter *emitter, const Expr *cast) {
@@ -213,7 +219,9 @@ void emit_store(Emitter *emitter, const Stmt *store) {
     int parts = emitter->vector->lanes * value.width / emitter->vector_bytes;
     int bits = 8 * value.width;
     const char *address = address_text(emitter, place);
-    if (!moves_by(lane_stride(emitter, place), place, 1)) {
+    if (is_dense(emitter, place) && !store->streams && place->buffer->kind < BUFFER_LOCAL)
+        fetch_ahead(emitter, place, 1);
+    if (!is_dense(emitter, place)) {
         int id = spill(emitter, value, parts);
         open_lane_loop(emitter);
         LINE(emitter, "store_u%d(%s, load_u%d((const char *)parts%d + lane * %d));", bits, address,

@@ -75,8 +75,8 @@ void hoist_invariants(Emitter *emitter, Block block);
 const char *address_text(Emitter *emitter, const Expr *place);
 /* How far a vector may read in the place's buffer. */
 const char *limit_text(Emitter *emitter, const Expr *place);
-/* Whether a partial vector must treat the place differently from a full one. */
-bool needs_care(Emitter *emitter, const Expr *place, const Size *lane);
+/* Whether the lanes of a read are neighbours in memory, with no guard. */
+bool is_dense(Emitter *emitter, const Expr *read);
 /* The bytes that the vector loop fetches ahead of a place, if it does so by an outer index. */
 const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise);
 Value emit_read(Emitter *emitter, const Expr *read);

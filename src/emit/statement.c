@@ -57,17 +57,27 @@ static void emit_grid(Emitter *emitter, const Stmt *grid) {
     LINE(emitter, "}");
 }
 
-/* False if the last vector may simply run over, as it touches only local buffers. */
-static bool needs_partial(Emitter *emitter, Block block, const Size *lane) {
-    EACH(item, block) {
+/* What the last vector of a loop needs, by its most demanding access. */
+typedef enum Tail {
+    TAIL_RUNS_OVER,    /* there are only local buffers */
+    TAIL_CHECKS_READS, /* that is so cheap that every vector may as well do it */
+    TAIL_OF_ITS_OWN
+} Tail;
+
+static Tail tail_of(Emitter *emitter, const Stmt *loop) {
+    Tail tail = TAIL_RUNS_OVER;
+    EACH(item, loop->body) {
         const Stmt *stmt = *item;
-        if (stmt->kind != STMT_STORE || needs_care(emitter, stmt->place, lane)) return true;
+        if (stmt->kind != STMT_STORE || stmt->place->buffer->kind < BUFFER_LOCAL)
+            return TAIL_OF_ITS_OWN;
         ExprList nodes = expr_nodes(emitter->ir, stmt->value);
-        EACH(node, nodes)
-            if ((*node)->buffer && expr_uses(*node, lane) && needs_care(emitter, *node, lane))
-                return true;
+        EACH(node, nodes) {
+            if (!(*node)->buffer || !expr_uses(*node, loop->index)) continue;
+            if (!is_dense(emitter, *node)) return TAIL_OF_ITS_OWN;
+            if ((*node)->buffer->kind < BUFFER_LOCAL) tail = TAIL_CHECKS_READS;
+        }
     }
-    return false;
+    return tail;
 }
 
 static void emit_whole_vectors(Emitter *emitter, const Stmt *loop, bool may_run_over) {
@@ -80,8 +90,8 @@ static void emit_whole_vectors(Emitter *emitter, const Stmt *loop, bool may_run_
 
 static void emit_partial_vectors(Emitter *emitter, const Stmt *loop, const char *end) {
     const char *index = size_text(emitter, loop->index);
-    LINE(emitter, "for (i64 count; %s < %s; %s += count) {", index, end, index);
-    LINE(emitter, "count = min(%s - %s, %d);", end, index, loop->lanes);
+    LINE(emitter, "for (; %s < %s; %s += %d) {", index, end, index, loop->lanes);
+    LINE(emitter, "const i64 count = min(%s - %s, %d);", end, index, loop->lanes);
     emitter->is_partial = true;
     emit_body(emitter, loop);
     emitter->is_partial = false;
@@ -100,6 +110,7 @@ static void emit_aligned(Emitter *emitter, const Stmt *loop) {
          size, store->streams);
     emit_partial_vectors(emitter, loop, "edge");
     LINE(emitter, "if (edge == length) break;");
+    LINE(emitter, "%s = edge;", size_text(emitter, loop->index));
     emit_whole_vectors(emitter, loop, false);
     LINE(emitter, "}");
 }
@@ -110,12 +121,13 @@ static void emit_vector(Emitter *emitter, const Stmt *loop) {
     LINE(emitter, "{");
     LINE(emitter, "i64 %s = 0, length = %s;", index, size_text(emitter, extent));
     emitter->vector = loop;
+    Tail tail = tail_of(emitter, loop);
     if (loop->aligns) {
         emit_aligned(emitter, loop);
-    } else if (!needs_partial(emitter, loop->body, loop->index)) {
+    } else if (tail == TAIL_RUNS_OVER) {
         emit_whole_vectors(emitter, loop, true);
     } else {
-        if (!size_is_constant(extent) || extent->hint >= loop->lanes)
+        if (tail == TAIL_OF_ITS_OWN && (!size_is_constant(extent) || extent->hint >= loop->lanes))
             emit_whole_vectors(emitter, loop, false);
         emit_partial_vectors(emitter, loop, "length");
     }
@@ -133,6 +145,11 @@ static void emit_window(Emitter *emitter, const Stmt *window) {
          window->streams);
 }
 
+static void emit_prefetch(Emitter *emitter, const Stmt *prefetch) {
+    const char *address = address_text(emitter, prefetch->place);
+    LINE(emitter, "prefetch_bytes(%s, %s);", address, size_text(emitter, prefetch->size));
+}
+
 void emit_block(Emitter *emitter, Block block) {
     EACH(item, block) {
         const Stmt *stmt = *item;
@@ -144,6 +161,7 @@ void emit_block(Emitter *emitter, Block block) {
         case STMT_WINDOW: emit_window(emitter, stmt); break;
         case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
 
+        case STMT_PREFETCH: emit_prefetch(emitter, stmt); break;
         case STMT_REDUCE: emit_reduce(emitter, stmt); break;
         case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;
         }
@@ -153,7 +171,9 @@ void emit_block(Emitter *emitter, Block block) {
 SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, int number) {
     Text body = text_new(ir->context);
     body.depth = 1;
-    Emitter emitter = {ir, ir->context, &body, kernel, isa->vector_bytes, {.context = ir->context}};
+    SizeList divisors = {0};
+    Emitter emitter = {ir,     ir->context,       &body,
+                       kernel, isa->vector_bytes, {ir->context, .divisors = &divisors}};
     hoist_invariants(&emitter, kernel->body);
     emit_block(&emitter, kernel->body);
     if (emitter.has_window)
@@ -167,6 +187,10 @@ SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, i
         text_line(text, "char *const b%d = (char *)arguments[%d];", i, i);
     for (int i = 0; i < emitter.namer.aliases.count; i++)
         text_line(text, "const i64 s%d = arguments[%d];", i, buffers + i);
+    EACH(divisor, divisors) {
+        const char *name = size_text(&emitter, *divisor);
+        text_line(text, "const u64 inverse_%s = inverse(%s);", name, name);
+    }
     if (emitter.has_window) {
         text_line(text, "char held[WINDOW_ROOM] __attribute__((aligned(64)));");
         text_line(text, "Window window = {held};");

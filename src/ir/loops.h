@@ -31,6 +31,8 @@ typedef enum StmtKind {
      * the last row and column. */
     STMT_TRANSPOSE,
 
+    /* Asks for the `size` bytes from `place` on, which need not exist. */
+    STMT_PREFETCH,
     /* Starts an accumulator for `op`, which the body feeds. Afterwards it is `place`: one value
      * for each lane if this is inside a vector loop, else one in all. */
     STMT_REDUCE,
@@ -70,7 +72,8 @@ typedef struct Kernel {
     LIST(KernelBuffer) buffers;
     int scratch_bytes; /* for each thread */
     const Size *task_count;
-    const Size *work; /* about the bytes that it moves, to choose the number of threads */
+    const Size *grain; /* a thread takes a multiple of this many tasks */
+    const Size *work;  /* about the bytes that it moves, to choose the number of threads */
 } Kernel;
 
 #endif

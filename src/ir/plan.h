@@ -32,7 +32,7 @@ typedef struct Step {
     /* STEP_LAUNCH. The kernel's arguments are the addresses of `buffers`, then `sizes`. */
     const char *source;
     IntList buffers, sizes;
-    int task_count, work; /* registers */
+    int task_count, grain, work; /* registers */
 
     const struct Evaluation *evaluation; /* STEP_EVALUATE */
 

@@ -11,6 +11,9 @@
 typedef struct SizeNamer {
     Context *context;
     SizeList indices, aliases;
+    /* If not NULL, a division by sN is written floor_div_by(x, sN, inverse_sN), and sN is put here.
+     */
+    SizeList *divisors;
 } SizeNamer;
 
 /* Also valid C, given functions min, max, floor_div and floor_mod. */

@@ -24,7 +24,12 @@ static void add_operation(Text *text, SizeNamer *namer, const Size *atom) {
 }
 
 static void add_atom(Text *text, SizeNamer *namer, const Size *atom) {
-    if (atom->right) {
+    if (namer && namer->divisors && atom->kind == SIZE_DIV && atom->right->kind == SIZE_ALIAS) {
+        const char *left = name_size(namer, atom->left);
+        const char *right = name_size(namer, atom->right);
+        position_in(text->context, namer->divisors, atom->right);
+        text_add(text, "floor_div_by(%s, %s, inverse_%s)", left, right, right);
+    } else if (atom->right) {
         add_operation(text, namer, atom);
     } else if (namer && atom->kind == SIZE_INDEX) {
         text_add(text, "k%d", position_in(text->context, &namer->indices, atom));

@@ -162,6 +162,7 @@ static void verify_step(Context *context, const Plan *plan, const Step *step) {
     EACH(slot, step->buffers) verify_range(context, *slot, plan->buffers.count);
     EACH(position, step->sizes) verify_range(context, *position, plan->registers.count);
     verify_range(context, step->task_count, plan->registers.count);
+    verify_range(context, step->grain, plan->registers.count);
     verify_range(context, step->work, plan->registers.count);
 }
 

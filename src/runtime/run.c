@@ -49,8 +49,11 @@ static void launch(Frame *frame, const Step *step, const Workspace *workspace) {
     int64_t *argument = frame->arguments;
     EACH(slot, step->buffers) *argument++ = (intptr_t)frame->buffers[*slot];
     EACH(position, step->sizes) *argument++ = frame->registers[*position];
-    Launch work = {variant->kernels[step - variant->plan->steps.items].function, frame->arguments,
-                   frame->registers[step->task_count], workspace->memory,
+    Launch work = {variant->kernels[step - variant->plan->steps.items].function,
+                   frame->arguments,
+                   frame->registers[step->task_count],
+                   frame->registers[step->grain],
+                   workspace->memory,
                    (int64_t)workspace->scratch_bytes};
     int threads = workspace->threads > 1 ? threads_of(frame, step) : 1;
     parallel_for(&work, threads < workspace->threads ? threads : workspace->threads);

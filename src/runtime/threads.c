@@ -32,11 +32,12 @@ int threads_for(int64_t work, int64_t task_count) {
 }
 
 static void run_share(const Launch *launch, int64_t thread, int64_t threads) {
-    int64_t share = launch->task_count / threads;
-    int64_t extra = launch->task_count % threads;
-    int64_t begin = thread * share + (thread < extra ? thread : extra);
+    int64_t grains = launch->task_count / launch->grain;
+    int64_t extra = grains % threads;
+    int64_t begin = thread * (grains / threads) + (thread < extra ? thread : extra);
+    int64_t end = begin + grains / threads + (thread < extra);
     char *scratch = launch->scratch ? launch->scratch + thread * launch->scratch_bytes : NULL;
-    launch->function(launch->arguments, begin, begin + share + (thread < extra), scratch);
+    launch->function(launch->arguments, begin * launch->grain, end * launch->grain, scratch);
 }
 
 void parallel_for(const Launch *launch, int threads) {

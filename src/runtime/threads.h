@@ -9,7 +9,7 @@ typedef void KernelFunction(const int64_t *arguments, int64_t begin, int64_t end
 typedef struct Launch {
     KernelFunction *function;
     const int64_t *arguments;
-    int64_t task_count;
+    int64_t task_count, grain;
     char *scratch;
     int64_t scratch_bytes; /* for each thread */
 } Launch;

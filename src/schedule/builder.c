@@ -18,6 +18,7 @@ static const Size *end_of(Ir *ir, const Buffer *buffer) {
 Builder start_kernel(const Nest *nest, const Target *target) {
     Ir *ir = nest->ir;
     Kernel *kernel = NEW(ir->context, Kernel);
+    kernel->grain = size_constant(ir, 1);
     int bytes_per_point = 1;
     ExprList nodes = nest_nodes(nest);
     EACH(node, nodes) {
@@ -74,9 +75,9 @@ int lanes_for(const Builder *builder, ExprList nodes, const Size *index) {
 }
 
 static bool is_steady_quotient(Ir *ir, const Size *atom, const Size *lane) {
-    if (atom->kind != SIZE_DIV || size_varies(atom->right)) return false;
+    if (!divides_by_positive(ir, atom, SIZE_DIV)) return false;
     const Size *stride = size_stride(ir, atom->left, lane);
-    return stride && size_is(stride, 1) && size_at_least(ir, atom->right, 1);
+    return stride && size_is(stride, 1);
 }
 
 /* The quotients in offsets that stay the same over runs of lanes. */

@@ -34,6 +34,10 @@ Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, Stmt inn
  * returns `value` reading it. */
 const Expr *stage_tile(Builder *builder, Block *block, const Tiling *tiling, const Expr *value);
 
+/* In the loop over a tile's rows, fetches a share of what the transposes in `tile` will read for
+ * the next task. Otherwise reading and writing would take turns, each at its own full speed. */
+void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling, Block tile);
+
 /* map.c, reduce.c */
 const Kernel *schedule_map(Nest nest, const Target *target);
 KernelList schedule_reduction(Program *program, Nest nest, const Target *target);

@@ -3,7 +3,13 @@
 #include "base/memory.h"
 #include "schedule/builder.h"
 
-enum { SHORT_ROW_BYTES = 256, AHEAD_BYTES = 2048, UNROLLED_BYTES = 128 };
+enum {
+    SHORT_ROW_BYTES = 256,
+    AHEAD_BYTES = 2048,
+    UNROLLED_BYTES = 128,
+    /* In larger windows, computing and writing no longer overlap in time. */
+    PLANE_BYTES = WINDOW_BYTES / MOST_CHANNELS
+};
 
 typedef struct Map {
     Builder builder;
@@ -62,9 +68,8 @@ static void add_interleaved(Map *map, Block *block) {
     Ir *ir = map->nest.ir;
     const Size *row = map->tiling.row.local;
     int rows = (int)index_extent(row)->hint;
-    int plane_bytes = WINDOW_BYTES / rows / UNROLLED_BYTES * UNROLLED_BYTES;
-    int lanes = plane_bytes / map->unit;
-    int pitch = plane_bytes + 9 * CACHE_LINE; /* room for a vector loop to run over */
+    int lanes = PLANE_BYTES / map->unit;
+    int pitch = PLANE_BYTES + 9 * CACHE_LINE; /* room for a vector loop to run over */
     Part chunk;
     block = add_parts(map, block, map->tiling.lane.local, size_constant(ir, lanes), &chunk);
     map->nest.target = expr_substitute(ir, map->nest.target, row, size_constant(ir, 0));
@@ -102,9 +107,11 @@ static void add_rows(Map *map, Block *block, bool is_long) {
     const Size *row = map->tiling.row.local;
     int bytes = map->streams ? CACHE_LINE : UNROLLED_BYTES;
     int unroll = is_long ? bytes / map->builder.target->isa->vector_bytes : 1;
-    Stmt *loop = add_store(map, add_loop(&map->builder, block, row, NULL), map->tiling.lane.local,
-                           map->nest.target, unroll);
+    Block *row_body = add_loop(&map->builder, block, row, NULL);
+    if (row) prefetch_next_tile(&map->builder, row_body, &map->tiling, *block);
+    Stmt *loop = add_store(map, row_body, map->tiling.lane.local, map->nest.target, unroll);
     loop->aligns = is_long;
+
     loop->body.items[0]->streams = is_long && map->streams;
     fetch_by_rows(map, loop, row);
 }
@@ -134,12 +141,26 @@ static void add_tile(Map *map, Block *block) {
         add_rows(map, block, is_dense && !is_short);
 }
 
+/* Threads that write into the same rows would fight over the cache lines between their tiles. */
+static void keep_bands_together(Map *map) {
+    enum { ENOUGH_BANDS = 6 };
+    Ir *ir = map->nest.ir;
+    Kernel *kernel = map->builder.kernel;
+    SizeList tiles = map->tiling.tiles;
+    if (map->tiling.pattern != PATTERN_TRANSPOSED || map->builder.is_large || tiles.count < 2)
+        return;
+    const Size *bands = size_product(ir, extents_of(ir, list_slice(tiles, 0, tiles.count - 1)));
+    if (size_at_least(ir, bands, ENOUGH_BANDS))
+        kernel->grain = index_extent(tiles.items[tiles.count - 1]);
+}
+
 const Kernel *schedule_map(Nest nest, const Target *target) {
     Map map = {start_kernel(&nest, target), nest, .unit = type_size(nest.target->type)};
     map.tiling = tile_nest(&map.nest, 0, map.builder.is_large);
     /* The next kernel reads a temporary, so that had better stay in the cache. */
     map.streams = map.builder.is_large && nest.target->buffer->kind == BUFFER_OPERAND;
     Block *block = add_tasks(&map.builder, map.tiling.tiles);
+    keep_bands_together(&map);
     block = add_loop(&map.builder, block, map.tiling.slab.local, NULL);
     map.nest.value = stage_tile(&map.builder, block, &map.tiling, map.nest.value);
     add_tile(&map, block);

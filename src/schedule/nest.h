@@ -31,6 +31,10 @@ const Size *nest_footprint(const Nest *nest);
 const Size *stride_of(Ir *ir, const Expr *access, const Size *dim);
 bool has_stride(Ir *ir, const Expr *access, const Size *dim, int elements);
 
+/* These two leave guards. */
+bool is_multiple(Ir *ir, const Size *size, const Size *factor);
+bool divides_by_positive(Ir *ir, const Size *atom, SizeKind kind);
+
 void nest_change_sizes(Nest *nest, SizeChange *change, void *state);
 void nest_substitute(Nest *nest, const Size *dim, const Size *replacement);
 int nest_position(const Nest *nest, const Size *dim);

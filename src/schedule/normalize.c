@@ -1,9 +1,5 @@
 #include "schedule/nest.h"
 
-static bool divides_by_positive(Ir *ir, const Size *atom, SizeKind kind) {
-    return atom->kind == kind && !size_varies(atom->right) && size_at_least(ir, atom->right, 1);
-}
-
 /* x % d = x - d * (x / d). A reshape's offset is then a sum of quotients, whose coefficients are
  * zero wherever the source's dimensions are contiguous. */
 static const Size *expand_remainder(Ir *ir, const Size *atom, void *state) {
@@ -72,10 +68,6 @@ static void flip_backward_dims(Nest *nest) {
         if (!leader || size_at_least(ir, stride_of(ir, leader, *dim), 0)) continue;
         nest_substitute(nest, *dim, size_offset(ir, size_sub(ir, index_extent(*dim), *dim), -1));
     }
-}
-
-static bool is_multiple(Ir *ir, const Size *size, const Size *factor) {
-    return size_equals(ir, size_mod(ir, size, factor), 0);
 }
 
 /* A dimension that the quotient cuts into equal pieces, and the length of those. */

@@ -22,7 +22,7 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
     bool packed =
         size_is_constant(rows) && is_narrow(ir, row) && has_stride(ir, read, lane, (int)rows->hint);
     /* Whole vectors from each line where they are long enough; else pieces of more lines. */
-    int columns = (tiling->row.most > 32 && size < 4 ? vector_bytes : PIECE_BYTES) / size;
+    int columns = (tiling->row.most > SHORT_SIDE ? vector_bytes : PIECE_BYTES) / size;
     const Buffer *local = add_local(builder, BUFFER_LOCAL, read->buffer->name, read->type,
                                     (tiling->row.most + (packed ? 0 : columns)) * pitch);
     add_stmt(builder, block,
@@ -75,4 +75,44 @@ const Expr *stage_tile(Builder *builder, Block *block, const Tiling *tiling, con
                 is_needed[node->operands[k]->id] = true;
     }
     return value;
+}
+
+/* The place for the task after this one. Only the innermost digits carry, which is right often. */
+static const Expr *in_next_task(Ir *ir, const Expr *place, SizeList tiles) {
+    enum { DIGITS = 3 };
+    const Size *carry = size_constant(ir, 1);
+    for (int d = tiles.count - 1; d >= 0 && d >= tiles.count - DIGITS; d--) {
+        const Size *digit = tiles.items[d];
+        const Size *base = index_extent(digit);
+        const Size *next = size_add(ir, digit, carry);
+        carry = size_max(ir, size_offset(ir, size_sub(ir, next, base), 1), size_constant(ir, 0));
+        place = expr_substitute(ir, place, digit, size_sub(ir, next, size_mul(ir, carry, base)));
+    }
+    return place;
+}
+
+static void prefetch_share(Builder *builder, Block *block, const Tiling *tiling,
+                           const Stmt *transpose) {
+    Ir *ir = builder->ir;
+
+    const Size *share = size_alias(ir, size_ceil_div(ir, tiling->lane.tile, tiling->row.tile));
+    const Size *line = size_mul(ir, tiling->row.local, share);
+    const Size *bytes = size_scale(ir, tiling->row.tile, type_size(transpose->place->type));
+    if (transpose->packed) {
+        bytes = size_mul(ir, bytes, share);
+    } else {
+        const Size *index = size_index(ir, "line", share);
+        block = add_loop(builder, block, index, NULL);
+        line = size_add(ir, line, index);
+    }
+    const Expr *place = in_next_task(ir, transpose->place, tiling->tiles);
+    add_stmt(builder, block,
+             (Stmt){STMT_PREFETCH, .place = expr_substitute(ir, place, transpose->index, line),
+                    .size = bytes});
+}
+
+void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling, Block tile) {
+    EACH(stmt, tile)
+        if ((*stmt)->kind == STMT_TRANSPOSE && builder->is_large)
+            prefetch_share(builder, row_body, tiling, *stmt);
 }

@@ -6,13 +6,19 @@ enum {
     PIECE_BYTES = 1024,    /* of scattered memory that is worth touching at once */
     LANE_MULTIPLE = 64,    /* whole vectors and cache lines of every type */
     ROWS_SHARING_A_READ = 32,
-    SHORT_SIDE = 32 /* of a transposed tile, which is then long on its other side */
+    TILES_SHARING_PAGES = 16,
+    BANDS = 8,
+    BAND_MULTIPLE = 16
 };
+
+static const Size *even_split(Ir *ir, const Size *count, const Size *most) {
+    return size_ceil_div(ir, count, size_ceil_div(ir, count, most));
+}
 
 /* Tiles of at most `most`, as even as multiples of `multiple` can be. */
 static const Size *even_tile(Ir *ir, const Size *dim, const Size *most, int multiple) {
     const Size *extent = index_extent(dim);
-    const Size *even = size_ceil_div(ir, extent, size_ceil_div(ir, extent, most));
+    const Size *even = even_split(ir, extent, most);
     even = size_scale(ir, size_ceil_div(ir, even, size_constant(ir, multiple)), multiple);
     return size_min(ir, extent, even);
 }
@@ -39,29 +45,45 @@ static int widest_element(const Nest *nest, const Size *lane) {
     return widest;
 }
 
-/* The elements in a run of memory that is long enough to be read or written quickly. */
-static int side_for(const Tiling *tiling, const Expr *access) {
-    int size = access ? type_size(access->type) : 4;
-    int side = size <= 2 ? 256 : 128;
-    return tiling->is_large ? side : side / 2;
+/* `side` elements, or twice as many narrow ones. */
+static int side_for(const Expr *access, int side) {
+    return access && type_size(access->type) <= 2 ? 2 * side : side;
+}
+
+/* Large matrices get long rows to write, and go down a group of tiles that read the same pages
+ * before they go across. Small ones get enough bands of rows to share out. */
+static void arrange_bands(const Nest *nest, Tiling *tiling) {
+    Ir *ir = nest->ir;
+    Axis *row = &tiling->row;
+    const Size *extent = index_extent(row->dim);
+    if (tiling->is_large) {
+        row->group = even_split(ir, size_ceil_div(ir, extent, row->tile),
+                                size_constant(ir, TILES_SHARING_PAGES));
+    } else if (!tiling->slab.dim) {
+        const Size *band =
+            size_ceil_div(ir, extent, size_constant(ir, (int64_t)BANDS * BAND_MULTIPLE));
+        row->tile = size_min(ir, row->tile, size_scale(ir, band, BAND_MULTIPLE));
+    }
 }
 
 static void size_transposed(const Nest *nest, Tiling *tiling) {
     Ir *ir = nest->ir;
-    int rows = side_for(tiling, transposed_read(nest, tiling));
-    int lanes = side_for(tiling, nest_leader(nest));
+    int rows = side_for(transposed_read(nest, tiling), tiling->is_large ? 64 : 128);
+    int lanes = side_for(nest_leader(nest), tiling->is_large ? 256 : 128);
+    int side = side_for(transposed_read(nest, tiling), tiling->is_large ? 128 : 64);
     if (is_narrow(ir, tiling->row.dim)) {
-        lanes = 8 * rows;
         rows = MOST_CHANNELS;
+        lanes = 8 * side;
     } else if (size_at_most(ir, index_extent(tiling->row.dim), SHORT_SIDE)) {
-        lanes = 4 * rows;
         rows = SHORT_SIDE;
+        lanes = 4 * side;
     } else if (size_at_most(ir, index_extent(tiling->lane.dim), SHORT_SIDE)) {
-        rows *= 2;
+        rows = 2 * side;
         lanes = SHORT_SIDE;
     }
     bound_axis(ir, &tiling->row, rows, rows < 32 ? rows : 32);
     bound_axis(ir, &tiling->lane, lanes, 32);
+    if (rows > SHORT_SIDE) arrange_bands(nest, tiling);
 }
 
 static bool rows_share_a_read(const Nest *nest, const Tiling *tiling) {
@@ -114,9 +136,15 @@ void cut_axis(Nest *nest, Axis *axis, const Size *dim, SizeList *tiles) {
         return;
     }
     axis->tile = size_alias(ir, axis->tile);
-    const Size *tile =
-        size_index(ir, "tile", size_alias(ir, size_ceil_div(ir, extent, axis->tile)));
-    const Size *start = size_mul(ir, tile, axis->tile);
+    const Size *count = size_ceil_div(ir, extent, axis->tile);
+    const Size *tile = size_index(
+        ir, "tile", size_alias(ir, axis->group ? size_ceil_div(ir, count, axis->group) : count));
+    const Size *position = tile;
+    if (axis->group) {
+        axis->group = size_index(ir, "member", size_alias(ir, axis->group));
+        position = size_add(ir, size_mul(ir, tile, index_extent(axis->group)), axis->group);
+    }
+    const Size *start = size_mul(ir, position, axis->tile);
     axis->local = size_index(ir, dim->name, size_min(ir, axis->tile, size_sub(ir, extent, start)));
     nest_substitute(nest, dim, size_add(ir, start, axis->local));
     PUSH(ir->context, *tiles, tile);
@@ -142,5 +170,7 @@ Tiling tile_nest(Nest *nest, int first, bool is_large) {
         else
             PUSH(ir->context, tiling.tiles, nest->dims.items[d]);
     }
+    if (tiling.row.group && tiling.row.group->kind == SIZE_INDEX)
+        PUSH(ir->context, tiling.tiles, tiling.row.group);
     return tiling;
 }

@@ -7,6 +7,8 @@
 
 enum { MOST_CHANNELS = 8 }; /* up to here, an extent is narrow and may have a kernel of its own */
 
+enum { SHORT_SIDE = 32 }; /* of a transposed tile, which is then long on its other side */
+
 typedef enum Pattern {
     /* The accesses agree on the innermost dimension. */
     PATTERN_PLAIN,
@@ -21,6 +23,7 @@ typedef struct Axis {
     const Size *dim;   /* NULL if the nest has too few */
     const Size *tile;  /* the extent of a full tile */
     int most;          /* a bound on that, where local buffers need one */
+    const Size *group; /* if not NULL: so many tiles in a row are neighbours along this axis */
     const Size *local; /* the index within the tile */
 } Axis;
 
