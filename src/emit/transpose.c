@@ -110,7 +110,31 @@ static void emit_deinterleave(Network *network, const Stmt *stmt, int channels) 
     LINE(emitter, "}");
 }
 
+/* A piece for each group of channels, padded by repeating the last. They are stored in order, so
+ * that each covers the padding of the one before. For 16-bit elements that beats unzipping. */
+static void interleave_padded(Network *network, const Stmt *stmt, int channels) {
+    Emitter *emitter = network->emitter;
+    network->count = network->side;
+    LINE(emitter, "for (i64 at = 0, bytes = (%s) * %d; at < bytes; at += %d) {",
+         size_text(emitter, stmt->size), network->size, emitter->vector_bytes);
+    for (int i = 0; i < network->count; i++) {
+        const char *line =
+            line_text(emitter, stmt, size_constant(emitter->ir, i < channels ? i : channels - 1));
+        network->registers[i] = define(network, FORMAT(emitter, "load_vector(%s + at)", line));
+    }
+    zip(network, network->side);
+    for (int i = 0; i < network->side * network->pieces; i++)
+        LINE(emitter, "store_piece(%s + at * %d + %d, (vu8)%s, %d);", local_text(emitter, stmt),
+             channels, i * channels * network->size,
+             part_name(emitter, network->registers[i % network->side], 0), i / network->side);
+    LINE(emitter, "}");
+}
+
 static void emit_interleave(Network *network, const Stmt *stmt, int channels) {
+    if (network->size == 2 && channels > 4 && channels < 8) {
+        interleave_padded(network, stmt, channels);
+        return;
+    }
     Emitter *emitter = network->emitter;
     int groups = groups_for(channels);
     network->count = groups * channels;

@@ -21,8 +21,9 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
     int pitch = pitch_for(&tiling->lane, read->type);
     bool packed =
         size_is_constant(rows) && is_narrow(ir, row) && has_stride(ir, read, lane, (int)rows->hint);
-    /* Whole vectors from each line where they are long enough; else pieces of more lines. */
-    int columns = (tiling->row.most > SHORT_SIDE ? vector_bytes : PIECE_BYTES) / size;
+    /* Pieces of many lines are faster than whole vectors of a few, unless the lines are so many
+     * that a stride of a power of two makes them evict each other. */
+    int columns = (tiling->row.most > SHORT_SIDE && size < 4 ? vector_bytes : PIECE_BYTES) / size;
     const Buffer *local = add_local(builder, BUFFER_LOCAL, read->buffer->name, read->type,
                                     (tiling->row.most + (packed ? 0 : columns)) * pitch);
     add_stmt(builder, block,

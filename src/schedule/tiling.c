@@ -69,7 +69,7 @@ static void arrange_bands(const Nest *nest, Tiling *tiling) {
 static void size_transposed(const Nest *nest, Tiling *tiling) {
     Ir *ir = nest->ir;
     int rows = side_for(transposed_read(nest, tiling), tiling->is_large ? 64 : 128);
-    int lanes = side_for(nest_leader(nest), tiling->is_large ? 256 : 128);
+    int lanes = tiling->is_large ? side_for(nest_leader(nest), 256) : 256;
     int side = side_for(transposed_read(nest, tiling), tiling->is_large ? 128 : 64);
     if (is_narrow(ir, tiling->row.dim)) {
         rows = MOST_CHANNELS;
