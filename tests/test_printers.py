@@ -45,7 +45,9 @@ def test_stores_stream_only_beyond_the_cache():
 
 def test_the_plan_guards_allocates_and_launches():
     text = ow.explain(operator(CENTRE), MATRIX, emit="plan")
-    assert re.search(r"guard .*result y: f32\[.*allocate top#\d+: .*launch kernel_0\(", text, re.DOTALL)
+    assert re.search(
+        r"guard .*result y: f32\[.*allocate top#\d+: .*launch kernel_0\(", text, re.DOTALL
+    )
 
 
 def test_c_does_not_depend_on_sizes_within_a_class():
