@@ -21,7 +21,7 @@ static ow_type type_for_numbers(const Call *call, const Slot *slot, TypeClass co
     ow_type own = slot->tensor ? slot->tensor->type : slot->number.type;
     if (slot->tensor && slot->span.count == 0) own = OW_I64;
     for (int i = 0; i < call->definition->parameter_count; i++) {
-        if (!call->slots[i].is_typed ||
+        if (!call->slots[i].tensor || !call->slots[i].is_typed ||
             call->definition->operands.items[i].kind > OW_PARAMETER_MUTABLE)
             continue;
         ow_type type = call->slots[i].tensor->type;

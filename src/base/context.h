@@ -53,7 +53,7 @@ void *duplicate(Context *context, const void *source, size_t bytes);
 
 /* Loops over pointers to the items of a list, which must not grow meanwhile. */
 #define EACH(item, list)                                                                           \
-    for (__typeof__(*(list).items) *item = (list).items;                                           \
+    for (__typeof__(*(list).items) *(item) = (list).items;                                         \
          (item) && (item) < (list).items + (list).count; (item)++)
 
 __attribute__((returns_nonnull)) void *make_room(Context *context, void *items, int count,

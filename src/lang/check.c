@@ -205,8 +205,8 @@ void check_definition(Context *context, const Definition *definition) {
     Checker checker = {.context = context, .definition = definition};
     EACH(variable, definition->type_variables) declare(&checker, variable->name, NAME_TYPE);
     EACH(operand, definition->operands) declare_operand(&checker, operand);
-    for (int i = 0; i < definition->parameter_count; i++)
-        declare_sizes(&checker, &definition->operands.items[i]);
+    EACH(operand, definition->operands)
+        if (operand->kind != OW_PARAMETER_RESULT) declare_sizes(&checker, operand);
     EACH(operand, definition->operands) check_items(&checker, operand->shape, 0, false);
     EACH(statement, definition->statements) check_statement(&checker, statement);
     EACH(operand, definition->operands)

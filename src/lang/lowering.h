@@ -77,7 +77,7 @@ void check_shape(Lowering *lowering, const Node *node, ow_type type, SizeList sh
 IntList *measure_runs(Lowering *lowering, const Buffer *const *given);
 
 /* shapes.c: binds the type variables, the operands and the sizes in their shapes. */
-void bind_operands(Lowering *lowering, const Signature *signature, const int64_t *symbols);
+void bind_operands(Lowering *lowering, const Signature *signature, const int64_t *values);
 
 /* views.c */
 View *view_of(Lowering *lowering, const Buffer *buffer);
@@ -87,7 +87,7 @@ const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts,
 const Size *row_major_position(Ir *ir, SizeList subscripts, SizeList shape);
 
 /* ranges.c: binds indices to the ranges that the accesses in `users` give them. */
-SizeList bind_indices(Lowering *lowering, NodeList indices, NodeList users);
+SizeList bind_indices(Lowering *lowering, NodeList nodes, NodeList users);
 void check_subscript_count(const Lowering *lowering, const Node *access, const View *view,
                            int count, bool may_have_more);
 

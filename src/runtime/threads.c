@@ -50,12 +50,9 @@ void parallel_for(const Launch *launch, int threads) {
 }
 
 /* In a child, libgomp would wait for workers that fork() did not copy. So they are dismissed
- * beforehand, and both processes start new ones when they need them. LLVM's runtime, which has
- * the symbol below, looks after itself. */
-extern int kmp_get_blocktime(void) __attribute__((weak));
-
+ * beforehand, and both processes start new ones when they need them. */
 static void dismiss_workers(void) {
-    if (!kmp_get_blocktime) omp_pause_resource_all(omp_pause_soft);
+    omp_pause_resource_all(omp_pause_soft);
 }
 
 __attribute__((constructor)) static void dismiss_workers_before_fork(void) {

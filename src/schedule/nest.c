@@ -189,6 +189,7 @@ const Size *nest_join(Nest *nest, const Size *outer, const Size *inner) {
     Joint joint = {outer, inner, size_index(ir, inner->name, extent)};
     nest_change_sizes(nest, join_size, &joint);
     nest_remove(nest, outer);
-    nest->dims.items[nest_position(nest, inner)] = joint.whole;
+    EACH(dim, nest->dims)
+        if (*dim == inner) *dim = joint.whole;
     return joint.whole;
 }
