@@ -134,8 +134,8 @@ static int64_t hint_of(Ir *ir, const Size *size) {
         raise_error(ir->context, OW_ERR_INTERNAL, "internal error: a guard on the index in %s",
                     print_size(ir->context, size));
     if (size->overflows)
-        raise_error(ir->context, OW_ERR_SHAPE, "the size %s overflows 64 bits",
-                    print_size(ir->context, size));
+        raise_error(ir->context, OW_ERR_SHAPE, "a size overflows 64 bits%s",
+                    show_symbols(ir->context, size));
     return size->hint;
 }
 

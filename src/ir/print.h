@@ -22,6 +22,9 @@ const char *name_size(SizeNamer *namer, const Size *size);
 /* With the names that the user gave. */
 const char *print_size(Context *context, const Size *size);
 
+/* " (where N is 3, k is 7)", for messages; empty if the size has no symbols. */
+const char *show_symbols(Context *context, const Size *size);
+
 void print_stages(Text *text, const Program *program);
 void print_kernel(Text *text, const Kernel *kernel);
 void print_plan(Text *text, const Plan *plan);

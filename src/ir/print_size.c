@@ -75,3 +75,27 @@ const char *print_size(Context *context, const Size *size) {
     add_size(&text, NULL, size);
     return text.bytes;
 }
+
+static void find_symbols(Context *context, const Size *size, SizeList *seen) {
+    EACH(term, size->terms) {
+        EACH(factor, term->factors) {
+            const Size *atom = *factor;
+            if (list_contains(*seen, atom)) continue;
+            PUSH(context, *seen, atom);
+            if (atom->left) find_symbols(context, atom->left, seen);
+            if (atom->right) find_symbols(context, atom->right, seen);
+        }
+    }
+}
+
+const char *show_symbols(Context *context, const Size *size) {
+    SizeList atoms = {0};
+    find_symbols(context, size, &atoms);
+    Text text = text_new(context);
+    EACH(atom, atoms)
+        if ((*atom)->kind == SIZE_SYMBOL)
+            text_add(&text, "%s%s is %" PRId64, text.length ? ", " : " (where ", (*atom)->name,
+                     (*atom)->hint);
+    if (text.length) text_add(&text, ")");
+    return text.bytes;
+}

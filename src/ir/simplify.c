@@ -132,6 +132,12 @@ const Size *size_stride(Ir *ir, const Size *size, const Size *index) {
     return stride;
 }
 
+bool size_is_affine(Ir *ir, const Size *size) {
+    EACH(index, size->indices)
+        if (!size_stride(ir, size, *index)) return false;
+    return true;
+}
+
 typedef struct Rewriter {
     Ir *ir;
     AtomChange *change;

@@ -24,6 +24,8 @@ SizeParts size_parts(Ir *ir, const Size *size);
 /* What one step of `index` adds to `size`; NULL if that depends on any index. */
 const Size *size_stride(Ir *ir, const Size *size, const Size *index);
 
+bool size_is_affine(Ir *ir, const Size *size);
+
 /* Rebuilds a size with each atom that has indices, innermost first, passed through `change`. */
 typedef const Size *AtomChange(Ir *ir, const Size *atom, void *state);
 const Size *size_rewrite(Ir *ir, const Size *size, AtomChange *change, void *state);

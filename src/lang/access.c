@@ -46,6 +46,12 @@ void leave_path(Lowering *lowering) {
     lowering->path = lowering->path->outer;
 }
 
+const Expr *on_path(Lowering *lowering, const Expr *condition) {
+    for (const Path *path = lowering->path; path; path = path->outer)
+        condition = expr_apply(lowering->ir, OP_AND, path->condition, condition);
+    return condition;
+}
+
 /* goal >= fact >= 0 */
 static bool follows_from_path(Lowering *lowering, const Size *goal) {
     for (const Path *path = lowering->path; path; path = path->outer)
@@ -53,12 +59,6 @@ static bool follows_from_path(Lowering *lowering, const Size *goal) {
             if (size_stays_nonnegative(lowering->ir, size_sub(lowering->ir, goal, *fact)))
                 return true;
     return false;
-}
-
-static bool is_affine(Ir *ir, const Size *size) {
-    EACH(index, size->indices)
-        if (!size_stride(ir, size, *index)) return false;
-    return true;
 }
 
 /* One end of one dimension: `room` is negative where `subscript` has passed it. */
@@ -74,7 +74,7 @@ static void check_limit(Lowering *lowering, const Node *access, const View *view
                                     limit.dimension, access->name);
     const char *before =
         format_text(lowering->context, "in %s, the subscript ", quote(lowering, access));
-    if (!lowering->path && is_affine(ir, limit.subscript)) {
+    if (!lowering->path && size_is_affine(ir, limit.subscript)) {
         const Size *worst = (limit.is_upper ? size_highest : size_lowest)(ir, limit.subscript);
         if (worst)
             REJECT(lowering, access, OW_ERR_INDEX, "%s%" PRId64 "%s, which is %s", before,
@@ -82,11 +82,35 @@ static void check_limit(Lowering *lowering, const Node *access, const View *view
     }
     const Expr *fails =
         expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, limit.room), expr_constant(ir, OW_I64, 0));
-    for (const Path *path = lowering->path; path; path = path->outer)
-        fails = expr_apply(ir, OP_AND, path->condition, fails);
+    fails = on_path(lowering, fails);
     const Expr *outcome = expr_select(ir, fails, expr_size(ir, OW_I64, limit.subscript),
                                       expr_constant(ir, OW_I64, (Bits)CHECK_PASSED));
     add_check(lowering, access, outcome, (Failure){OW_ERR_INDEX, before, after});
+}
+
+/* Guards that the size stays within 64 bits. False if it has no known bounds. */
+static bool guard_overflow(Lowering *lowering, const Node *access, const Size *size) {
+    Ir *ir = lowering->ir;
+    const Size *bounds[] = {size_lowest(ir, size), size_highest(ir, size)};
+    for (int i = 0; i < COUNT_OF(bounds); i++) {
+        if (!bounds[i]) return false;
+        if (bounds[i]->overflows)
+            REJECT(lowering, access, OW_ERR_INDEX, "a subscript of %s overflows 64 bits%s",
+                   quote(lowering, access), show_symbols(lowering->context, bounds[i]));
+        size_equals(ir, bounds[i], INT64_MIN);
+    }
+    return true;
+}
+
+/* Proofs are about whole numbers, so they hold for a kernel only where nothing wraps. */
+static bool is_exact(Lowering *lowering, const Node *access, const Size *room) {
+    SizeList operations = {0};
+    size_find_operations(lowering->ir, room, &operations);
+    bool exact = true;
+    EACH(atom, operations)
+        exact = exact && guard_overflow(lowering, access, (*atom)->left) &&
+                guard_overflow(lowering, access, (*atom)->right);
+    return exact && guard_overflow(lowering, access, room);
 }
 
 /* Returns a size that is negative where the access is out of range, or NULL if it never is. */
@@ -99,9 +123,12 @@ static const Size *guard_subscripts(Lowering *lowering, const Node *access, cons
         Limit limit = {subscript, subscript, end / 2, end % 2};
         if (limit.is_upper)
             limit.room = size_offset(ir, size_sub(ir, view->shape.items[end / 2], subscript), -1);
-        if (size_stays_nonnegative(ir, limit.room)) continue;
-        if (!follows_from_path(lowering, limit.room)) check_limit(lowering, access, view, limit);
-        inside = inside ? size_min(ir, inside, limit.room) : limit.room;
+        bool exact = subscript->kind == SIZE_INDEX || (is_exact(lowering, access, subscript) &&
+                                                       is_exact(lowering, access, limit.room));
+        if (exact && size_stays_nonnegative(ir, limit.room)) continue;
+        if (!exact || !follows_from_path(lowering, limit.room))
+            check_limit(lowering, access, view, limit);
+        inside = inside ? size_atom(ir, SIZE_MINIMUM, inside, limit.room) : limit.room;
     }
     return inside;
 }

@@ -36,11 +36,19 @@ static Name *declare(Checker *checker, const Node *node, NameKind kind) {
     return &checker->names.items[checker->names.count - 1];
 }
 
+static bool is_capitalised(const Node *node) {
+    return node->name[0] >= 'A' && node->name[0] <= 'Z';
+}
+
 static Name *expect_name(Checker *checker, const Node *node, NameKind kind) {
     static const char *const kinds[] = {"a size or index", "a run (written with ...)", "a type",
                                         "a tensor"};
     Name *name = find(checker, node);
-    if (!name) REFUSE(checker, node, "unknown name %s", node->name);
+    if (!name)
+        REFUSE(checker, node, "unknown name %s%s", node->name,
+               kind == NAME_SIZE && is_capitalised(node)
+                   ? "; a size must be a whole dimension of some parameter"
+                   : "");
     if (name->kind != kind)
         REFUSE(checker, node, "%s is %s, but %s is needed here", node->name, kinds[name->kind],
                kinds[kind]);
@@ -143,10 +151,19 @@ static void check_view(Checker *checker, const Node *node) {
     }
 }
 
+static bool has_new_name(Checker *checker, const Node *node) {
+    EACH(operand, node->children)
+        if (has_new_name(checker, *operand)) return true;
+    return node->kind == NODE_NAME && !find(checker, node);
+}
+
 static void check_target_subscript(Checker *checker, const Node *item, bool is_new_tensor) {
     const Name *name =
         item->kind == NODE_NAME || item->kind == NODE_RUN ? find(checker, item) : NULL;
-    if (item->kind == NODE_RUN || (item->kind == NODE_NAME && (!name || name->is_index)))
+    if (name ? name->is_index : item->kind == NODE_APPLY && has_new_name(checker, item))
+        REFUSE(checker, item,
+               "on the left, each subscript is a fixed position or an index of its own");
+    if (item->kind == NODE_RUN || (item->kind == NODE_NAME && !name))
         declare_index(checker, item);
     else if (is_new_tensor)
         REFUSE(checker, item, "the subscripts of a new tensor must be new indices");
@@ -194,7 +211,7 @@ static void declare_sizes(Checker *checker, const Operand *parameter) {
     EACH(item, parameter->shape) {
         const Node *node = *item;
         if ((node->kind != NODE_NAME && node->kind != NODE_RUN) || find(checker, node)) continue;
-        if (node->name[0] < 'A' || node->name[0] > 'Z')
+        if (!is_capitalised(node))
             REFUSE(checker, node, "unknown name %s; a size that the call binds is capitalised",
                    node->name);
         declare(checker, node, node->kind == NODE_RUN ? NAME_RUN : NAME_SIZE);

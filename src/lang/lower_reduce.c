@@ -21,14 +21,27 @@ static const Expr *reduce(Ir *ir, Operation op, SizeList indices, const Expr *bo
     return expr_reduce(ir, op, indices, body);
 }
 
+static const Expr *refuse_nothing(Lowering *lowering, const Node *node, SizeList indices) {
+    Ir *ir = lowering->ir;
+    const char *message =
+        format_text(lowering->context, "%s of nothing: its indices range over %s", node->name,
+                    show_shape(lowering, OW_AUTO, extents_of(ir, indices)));
+    if (!lowering->path) REJECT(lowering, node, OW_ERR_SHAPE, "%s", message);
+    const Expr *zero = expr_constant(ir, OW_I64, 0);
+    const Expr *counts = on_path(lowering, expr_constant(ir, OW_BOOL, 1));
+    if (!domain_is_empty(ir, counts->indices))
+        add_check(lowering, node,
+                  expr_select(ir, counts, zero, expr_constant(ir, OW_I64, (Bits)CHECK_PASSED)),
+                  (Failure){OW_ERR_INDEX, message, NULL});
+    return zero;
+}
+
 /* The first position that holds the extreme. If there is a NaN, that is the extreme, and equals
  * nothing. A lone index counts in its own range; several count in row-major order. */
 static const Expr *locate(Lowering *lowering, const Node *node, SizeList indices,
                           const Expr *body) {
     Ir *ir = lowering->ir;
-    if (domain_is_empty(ir, indices))
-        REJECT(lowering, node, OW_ERR_SHAPE, "%s of nothing: its indices range over %s", node->name,
-               show_shape(lowering, OW_AUTO, extents_of(ir, indices)));
+    if (domain_is_empty(ir, indices)) return refuse_nothing(lowering, node, indices);
     if (body->type == OW_BOOL) body = expr_cast(ir, OW_U8, body);
     const Expr *found = expr_apply(ir, OP_EQUAL, body, reduce(ir, node->op, indices, body));
     if (type_is_float(body->type))

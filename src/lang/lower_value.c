@@ -1,11 +1,28 @@
 /* Expressions over elements. Types flow down to the literals, sizes and indices. */
 #include "lang/lowering.h"
 
+#include <inttypes.h>
+
 static const Expr *lower_number(Lowering *lowering, const Node *node, Number number, ow_type type) {
     if (!number_fits(number, type))
         REJECT(lowering, node, OW_ERR_TYPE, "%s does not fit %s", describe_number(number).text,
                ow_type_name(type));
     return expr_constant(lowering->ir, type, scalar_cast(number.type, type, number.bits));
+}
+
+/* Like a literal, a size or an index that its place cannot hold needs a cast to wrap. */
+static void check_size_fits(Lowering *lowering, const Node *node, ow_type type) {
+    Ir *ir = lowering->ir;
+    if (!type_is_integer(type) || type_size(type) == 8 || domain_is_empty(ir, lowering->indices))
+        return;
+    const Size *size = lower_size(lowering, node);
+    if (lowering->path || !size_is_affine(ir, size)) return; /* its bounds may not be reached */
+    const Size *bounds[] = {size_lowest(ir, size), size_highest(ir, size)};
+    for (int i = 0; i < COUNT_OF(bounds); i++)
+        if (bounds[i] && !(size_at_least(ir, bounds[i], (int64_t)scalar_lowest(type)) &&
+                           size_at_most(ir, bounds[i], (int64_t)scalar_highest(type))))
+            REJECT(lowering, node, OW_ERR_TYPE, "%" PRId64 " does not fit %s; %s(%s) would wrap it",
+                   bounds[i]->hint, ow_type_name(type), ow_type_name(type), quote(lowering, node));
 }
 
 static bool has_own_type(const Lowering *lowering, const Node *node) {
@@ -59,6 +76,10 @@ static const Expr *lower_application(Lowering *lowering, const Node *node, ow_ty
     if (operation_is_logical(node->op)) return lower_logic(lowering, node);
     Typing typing = infer_type(lowering, node);
     bool is_whole = typing.type == OW_AUTO && !typing.is_real;
+    if (typing.type == OW_AUTO && typing.is_real && !type_is_float(type))
+        REJECT(lowering, node, OW_ERR_TYPE, "%s is a float, but its place needs %s; use a cast",
+               quote(lowering, node), ow_type_name(type));
+    if (is_whole && is_size(lowering, node)) check_size_fits(lowering, node, type);
     if (!is_whole || type == OW_U64 || (type_is_float(type) && node->op != OP_MOD))
         return lower_arithmetic(lowering, node, type);
     const Expr *wide = lower_arithmetic(lowering, node, OW_I64);
@@ -103,6 +124,7 @@ const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
     case NODE_LOCATE: return lower_reduction(lowering, node, type);
     default:
         if (has_own_type(lowering, node)) return lower_access(lowering, node);
+        check_size_fits(lowering, node, type);
         return expr_cast(ir, type, expr_size(ir, OW_I64, lower_size(lowering, node)));
     }
 }

@@ -4,6 +4,7 @@
 
 #include "ir/bounds.h"
 #include "ir/plan.h"
+#include "ir/print.h"
 #include "ir/simplify.h"
 #include "lang/lower.h"
 
@@ -96,6 +97,8 @@ const Expr *lower_access(Lowering *lowering, const Node *node);
 /* Until leave_path(), what is lowered counts only where `condition` is `truth`. */
 void enter_path(Lowering *lowering, const Node *node, const Expr *condition, bool truth);
 void leave_path(Lowering *lowering);
+/* The condition, and all those that the present expression stands under. */
+const Expr *on_path(Lowering *lowering, const Expr *condition);
 
 /* typing.c */
 typedef struct Typing {

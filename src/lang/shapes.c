@@ -137,7 +137,7 @@ static View *stretch_parameter(Lowering *lowering, const Operand *operand, const
     if (grows && operand->kind == OW_PARAMETER_MUTABLE)
         REJECT(lowering, operand->name, OW_ERR_SHAPE, "%s and is written, so it cannot grow to %s",
                show_operand(lowering, buffer), show_shape(lowering, OW_AUTO, view->shape));
-    if (grows) check_shape(lowering, operand->name, OW_BOOL, view->shape);
+    if (grows) check_shape(lowering, operand->name, buffer->type, view->shape);
     return view;
 }
 

@@ -77,13 +77,14 @@ const View *lower_view(Lowering *lowering, const Node *node) {
     if (node->kind == NODE_TRANSPOSE) return transpose_view(lowering, node, base);
     SizeList shape = lower_sizes(lowering, node->children, 1);
     if (node->kind == NODE_RESHAPE) infer_extent(lowering, base, shape);
-    check_shape(lowering, node, OW_BOOL, shape);
+    check_shape(lowering, node, base->type, shape);
     View *view = node->kind == NODE_RESHAPE ? NULL : broadcast_view(lowering, base, shape);
     if (!view && node->kind != NODE_BROADCAST) view = reshape_view(lowering, base, shape);
     if (!view)
         REJECT(lowering, node, OW_ERR_SHAPE, "cannot %s %s into %s", node->name,
                show_shape(lowering, base->type, base->shape),
-               show_shape(lowering, type_behind(lowering, node), shape));
+               show_shape(lowering, type_behind(lowering, node),
+                          lower_sizes(lowering, node->children, 1)));
     view->segments = segments_of(lowering, node->children, 1);
     return view;
 }

@@ -49,9 +49,8 @@ const Expr *nest_leader(const Nest *nest) {
     const Expr *leader = NULL;
     ExprList reads = nest_reads(nest);
     EACH(read, reads) {
-        bool is_affine = true;
-        EACH(dim, nest->dims) is_affine &= stride_of(nest->ir, *read, *dim) != NULL;
-        if (is_affine && (!leader || (*read)->indices.count > leader->indices.count))
+        if (size_is_affine(nest->ir, read_offset(*read)) &&
+            (!leader || (*read)->indices.count > leader->indices.count))
             leader = *read;
     }
     return leader;

@@ -1,10 +1,19 @@
 #include "schedule/nest.h"
 
+/* Nested remainders would double at each level, and huge ones overflow when times a stride. */
+static bool is_plain_position(Ir *ir, const Size *size) {
+    SizeList operations = {0};
+    size_find_operations(ir, size, &operations);
+    if (operations.count > 1 || !size_stays_nonnegative(ir, size)) return false;
+    const Size *highest = size_highest(ir, size);
+    return highest && size_at_most(ir, highest, (int64_t)1 << 40);
+}
+
 /* x % d = x - d * (x / d). A reshape's offset is then a sum of quotients, whose coefficients are
  * zero wherever the source's dimensions are contiguous. */
 static const Size *expand_remainder(Ir *ir, const Size *atom, void *state) {
     (void)state;
-    if (!divides_by_positive(ir, atom, SIZE_MOD)) return atom;
+    if (!divides_by_positive(ir, atom, SIZE_MOD) || !is_plain_position(ir, atom->left)) return atom;
     const Size *quotient = size_div(ir, atom->left, atom->right);
     return size_sub(ir, atom->left, size_mul(ir, atom->right, quotient));
 }
