@@ -89,6 +89,7 @@ void emit_store(Emitter *emitter, const Stmt *store);
 
 /* transpose.c, accumulate.c, statement.c */
 void emit_transpose(Emitter *emitter, const Stmt *stmt);
+void emit_interleave(Emitter *emitter, const Stmt *stmt);
 void emit_reduce(Emitter *emitter, const Stmt *stmt);
 void emit_accumulate(Emitter *emitter, const Stmt *stmt);
 void emit_block(Emitter *emitter, Block block);

@@ -119,7 +119,7 @@ static const char *expand(Library *library, const Entry *entry, ow_type type) {
         if (!dollar) dollar = entry->end;
         text_add(&text, "%.*s", (int)(dollar - at), at);
         if (dollar == entry->end) break;
-        bool is_number = dollar[1] < 'a'; /* in assembly */
+        bool is_number = dollar[1] <= '9'; /* in assembly */
         size_t length = is_number ? 0 : word_length(dollar + 1);
         if (is_number)
             text_add(&text, "$");

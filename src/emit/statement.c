@@ -161,6 +161,7 @@ void emit_block(Emitter *emitter, Block block) {
         case STMT_WINDOW: emit_window(emitter, stmt); break;
         case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
 
+        case STMT_INTERLEAVE: emit_interleave(emitter, stmt); break;
         case STMT_PREFETCH: emit_prefetch(emitter, stmt); break;
         case STMT_REDUCE: emit_reduce(emitter, stmt); break;
         case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;

@@ -6,7 +6,13 @@
  * piece of a register does a transpose of its own, and the loads or stores sort the pieces out. */
 #include "emit/emitter.h"
 
-enum { PIECE_BYTES = 16, MOST_REGISTERS = 16, LINES_AHEAD = 8, PACKED_AHEAD_BYTES = 4096 };
+enum {
+    PIECE_BYTES = 16,
+    MOST_REGISTERS = 16,
+    LINES_AHEAD = 8,
+    PACKED_AHEAD_BYTES = 4096,
+    CHANNEL_AHEAD_BYTES = 1024
+};
 
 typedef struct Network {
     Emitter *emitter;
@@ -110,50 +116,67 @@ static void emit_deinterleave(Network *network, const Stmt *stmt, int channels) 
     LINE(emitter, "}");
 }
 
-/* A piece for each group of channels, padded by repeating the last. They are stored in order, so
- * that each covers the padding of the one before. For 16-bit elements that beats unzipping. */
-static void interleave_padded(Network *network, const Stmt *stmt, int channels) {
+static void load_channels(Network *network, const Stmt *stmt, int channels, int groups) {
     Emitter *emitter = network->emitter;
-    network->count = network->side;
-    LINE(emitter, "for (i64 at = 0, bytes = (%s) * %d; at < bytes; at += %d) {",
-         size_text(emitter, stmt->size), network->size, emitter->vector_bytes);
-    for (int i = 0; i < network->count; i++) {
-        const char *line =
-            line_text(emitter, stmt, size_constant(emitter->ir, i < channels ? i : channels - 1));
-        network->registers[i] = define(network, FORMAT(emitter, "load_vector(%s + at)", line));
+    int step = groups * emitter->vector_bytes;
+    for (int channel = 0; channel < channels; channel++) {
+        const char *line = FORMAT(emitter, "%s + at",
+                                  line_text(emitter, stmt, size_constant(emitter->ir, channel)));
+        bool is_local = stmt->place->buffer->kind == BUFFER_LOCAL;
+        if (stmt->streams && !is_local)
+            LINE(emitter, "__builtin_prefetch(%s + %d);", line, CHANNEL_AHEAD_BYTES);
+        if (!is_local) {
+            LINE(emitter, "const char *from%d = readable(%s, bytes - at, %d, %s, spare + %d);",
+                 channel, line, step, limit_text(emitter, stmt->place), channel * step);
+            line = FORMAT(emitter, "from%d", channel);
+        }
+        for (int group = 0; group < groups; group++)
+            network->registers[channel * groups + group] =
+                define(network, FORMAT(emitter, "load_vector(%s + %d)", line,
+                                       group * emitter->vector_bytes));
     }
-    zip(network, network->side);
-    for (int i = 0; i < network->side * network->pieces; i++)
-        LINE(emitter, "store_piece(%s + at * %d + %d, (vu8)%s, %d);", local_text(emitter, stmt),
-             channels, i * channels * network->size,
-             part_name(emitter, network->registers[i % network->side], 0), i / network->side);
-    LINE(emitter, "}");
 }
 
-static void emit_interleave(Network *network, const Stmt *stmt, int channels) {
-    if (network->size == 2 && channels > 4 && channels < 8) {
-        interleave_padded(network, stmt, channels);
-        return;
-    }
-    Emitter *emitter = network->emitter;
-    int groups = groups_for(channels);
-    network->count = groups * channels;
-    LINE(emitter, "for (i64 at = 0, bytes = (%s) * %d; at < bytes; at += %d) {",
-         size_text(emitter, stmt->size), network->size, groups * emitter->vector_bytes);
-    for (int i = 0; i < network->count; i++) {
-        const char *line = line_text(emitter, stmt, size_constant(emitter->ir, i / groups));
-        network->registers[i] = define(network, FORMAT(emitter, "load_vector(%s + at + %d)", line,
-                                                       i % groups * emitter->vector_bytes));
-    }
-    if ((channels & (channels - 1)) == 0)
-        zip(network, channels);
-    else
-        unzip(network, groups * network->side);
+static void store_interleaved(Network *network, const char *primitive, int channels) {
     for (int i = 0; i < network->count; i++)
-        store_pieces(network, i,
-                     FORMAT(emitter, "%s + at * %d + %d", local_text(emitter, stmt), channels,
-                            packed_offset(network, i, channels)),
-                     (int64_t)channels * PIECE_BYTES);
+        LINE(network->emitter, "%s(to + %d, %d, (vu8)%s);", primitive,
+             packed_offset(network, i, channels), channels * PIECE_BYTES,
+             part_name(network->emitter, network->registers[i], 0));
+}
+
+static Network new_network(Emitter *emitter, const Stmt *stmt) {
+    int size = type_size(stmt->place->type);
+    return (Network){emitter, size, PIECE_BYTES / size, emitter->vector_bytes / PIECE_BYTES};
+}
+
+/* The last, partial block goes by way of `spare`. Pieces can be streamed where they are aligned. */
+void emit_interleave(Emitter *emitter, const Stmt *stmt) {
+    Network network = new_network(emitter, stmt);
+    int channels = (int)index_extent(stmt->index)->hint;
+    int groups = groups_for(channels);
+    int step = groups * emitter->vector_bytes;
+    const char *target =
+        FORMAT(emitter, "%s + at * %d", address_text(emitter, stmt->target), channels);
+    network.count = groups * channels;
+    LINE(emitter, "for (i64 at = 0, bytes = (%s) * %d; at < bytes; at += %d) {",
+         size_text(emitter, stmt->size), network.size, step);
+    LINE(emitter, "char spare[%d], *to = at + %d <= bytes ? %s : spare;", channels * step, step,
+         target);
+    load_channels(&network, stmt, channels, groups);
+    if ((channels & (channels - 1)) == 0)
+        zip(&network, channels);
+    else
+        unzip(&network, groups * network.side);
+    if (stmt->streams) {
+        LINE(emitter, "if (to != spare && (i64)to %% %d == 0 ) {", PIECE_BYTES);
+        store_interleaved(&network, "stream_pieces", channels);
+        LINE(emitter, "continue;");
+        LINE(emitter, "}");
+        LINE(emitter, "prefetch_bytes(to + %d, %d);", PACKED_AHEAD_BYTES, channels * step);
+        emitter->streams = true;
+    }
+    store_interleaved(&network, "store_pieces", channels);
+    LINE(emitter, "if (to == spare) copy_rest(%s, spare, (bytes - at) * %d);", target, channels);
     LINE(emitter, "}");
 }
 
@@ -218,12 +241,9 @@ static void emit_general(Network *network, const Stmt *stmt) {
 }
 
 void emit_transpose(Emitter *emitter, const Stmt *stmt) {
-    int size = type_size(stmt->place->type);
-    Network network = {emitter, size, PIECE_BYTES / size, emitter->vector_bytes / PIECE_BYTES};
-    if (!stmt->packed)
-        emit_general(&network, stmt);
-    else if (stmt->local->kind == BUFFER_WINDOW)
-        emit_interleave(&network, stmt, (int)index_extent(stmt->index)->hint);
-    else
+    Network network = new_network(emitter, stmt);
+    if (stmt->packed)
         emit_deinterleave(&network, stmt, (int)stmt->size->hint);
+    else
+        emit_general(&network, stmt);
 }

@@ -31,6 +31,9 @@ typedef enum StmtKind {
      * the last row and column. */
     STMT_TRANSPOSE,
 
+    /* For each `index`, of which there are 2 to 8, `size` neighbouring elements from `place` on
+     * become a channel of the elements from `target` on. */
+    STMT_INTERLEAVE,
     /* Asks for the `size` bytes from `place` on, which need not exist. */
     STMT_PREFETCH,
     /* Starts an accumulator for `op`, which the body feeds. Afterwards it is `place`: one value
@@ -49,7 +52,7 @@ struct Stmt {
     SizeList indices;
     const Size *from, *to;
     const Size *size, *pitch;
-    const Expr *place, *value;
+    const Expr *place, *value, *target;
     const Buffer *local;
     Operation op;
     int lanes;
@@ -57,7 +60,7 @@ struct Stmt {
      */
     bool streams;
     bool aligns;
-    /* A transpose has 2 to 8 rows or columns, and they are interleaved without gaps. */
+    /* A transpose has 2 to 8 rows, and they are interleaved without gaps. */
     bool packed;
 };
 

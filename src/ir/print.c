@@ -115,6 +115,10 @@ static void print_head(Printer *printer, const Stmt *stmt) {
                   size_text(printer, stmt->pitch));
         break;
 
+    case STMT_INTERLEAVE:
+        text_line(text, "interleave%s %s: %s from %s into %s", streams, range, size, place,
+                  expr_text(printer, stmt->target));
+        break;
     case STMT_PREFETCH: text_line(text, "prefetch %s bytes from %s", size, place); break;
     case STMT_REDUCE: text_line(text, "reduce %s {", operation_name(stmt->op)); break;
     case STMT_ACCUMULATE: text_line(text, "accumulate %s", value); break;

@@ -124,6 +124,7 @@ static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
     case STMT_ACCUMULATE: return around->in_vector && around->in_reduce;
     case STMT_WINDOW: return !around->in_vector && !around->in_window;
     case STMT_TRANSPOSE: return !around->in_vector && is_reachable(around, stmt->local);
+    case STMT_INTERLEAVE: return !around->in_vector && stmt->target;
     case STMT_GRID: return stmt->from || stmt == around->kernel->body.items[0];
     case STMT_REDUCE: return !around->in_reduce;
     default: return true;
@@ -140,6 +141,7 @@ static void verify_stmt(Surroundings around, const Stmt *stmt) {
     verify_kernel_size(&around, stmt->pitch);
     verify_kernel_expr(&around, stmt->place);
     verify_kernel_expr(&around, stmt->value);
+    verify_kernel_expr(&around, stmt->target);
     around.in_vector |= stmt->kind == STMT_VECTOR;
     around.in_window |= stmt->kind == STMT_WINDOW;
     around.in_reduce |= stmt->kind == STMT_REDUCE;

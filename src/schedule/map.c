@@ -3,13 +3,7 @@
 #include "base/memory.h"
 #include "schedule/builder.h"
 
-enum {
-    SHORT_ROW_BYTES = 256,
-    AHEAD_BYTES = 2048,
-    UNROLLED_BYTES = 128,
-    /* In larger windows, computing and writing no longer overlap in time. */
-    PLANE_BYTES = WINDOW_BYTES / MOST_CHANNELS
-};
+enum { SHORT_ROW_BYTES = 256, AHEAD_BYTES = 2048, UNROLLED_BYTES = 128, PLANE_BYTES = 1024 };
 
 typedef struct Map {
     Builder builder;
@@ -64,26 +58,37 @@ static const Expr *element_of(Map *map, const Buffer *local, const Size *positio
     return expr_read(map->nest.ir, local, size_scale(map->nest.ir, position, map->unit), NULL);
 }
 
+static void add_interleave(Map *map, Block *block, const Expr *channels, const Size *lane) {
+    Ir *ir = map->nest.ir;
+    const Size *zero = size_constant(ir, 0);
+    const Size *row = map->tiling.row.local;
+    const Expr *target = expr_substitute(ir, map->nest.target, row, zero);
+    add_stmt(&map->builder, block,
+             (Stmt){STMT_INTERLEAVE, .index = row, .size = index_extent(lane),
+                    .place = expr_substitute(ir, channels, lane, zero),
+                    .target = expr_substitute(ir, target, lane, zero), .streams = map->streams});
+}
+
+/* Channels that are merely read need no planes of their own, but a bool must become 0 or 1. */
 static void add_interleaved(Map *map, Block *block) {
     Ir *ir = map->nest.ir;
     const Size *row = map->tiling.row.local;
-    int rows = (int)index_extent(row)->hint;
-    int lanes = PLANE_BYTES / map->unit;
+    const Size *lane = map->tiling.lane.local;
+    const Expr *value = map->nest.value;
+    if (value->kind == EXPR_READ && !value->inside && value->type != OW_BOOL &&
+        has_stride(ir, value, lane, 1)) {
+        add_interleave(map, block, value, lane);
+        return;
+    }
     int pitch = PLANE_BYTES + 9 * CACHE_LINE; /* room for a vector loop to run over */
     Part chunk;
-    block = add_parts(map, block, map->tiling.lane.local, size_constant(ir, lanes), &chunk);
-    map->nest.target = expr_substitute(ir, map->nest.target, row, size_constant(ir, 0));
-    const Size *count = index_extent(chunk.index);
-    Stmt *window = add_window(map, block, size_scale(ir, count, rows));
+    block = add_parts(map, block, lane, size_constant(ir, PLANE_BYTES / map->unit), &chunk);
     const Buffer *planes =
-        add_local(&map->builder, BUFFER_LOCAL, "planes", map->nest.target->type, rows * pitch);
-    const Size *plane = size_scale(ir, row, pitch / map->unit);
-    add_store(map, add_loop(&map->builder, &window->body, row, NULL), chunk.index,
-              element_of(map, planes, size_add(ir, plane, chunk.index)), 2);
-    add_stmt(&map->builder, &window->body,
-             (Stmt){STMT_TRANSPOSE, .index = row, .size = count, .local = window->local,
-                    .place = element_of(map, planes, plane),
-                    .pitch = size_constant(ir, (int64_t)rows * map->unit), .packed = true});
+        add_local(&map->builder, BUFFER_LOCAL, "planes", value->type, MOST_CHANNELS * pitch);
+    const Expr *plane =
+        element_of(map, planes, size_add(ir, size_scale(ir, row, pitch / map->unit), chunk.index));
+    add_store(map, add_loop(&map->builder, block, row, NULL), chunk.index, plane, 2);
+    add_interleave(map, block, plane, chunk.index);
 }
 
 /* Several rows at a time, which follow each other in memory. */

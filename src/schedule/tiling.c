@@ -5,6 +5,7 @@ enum {
     TASK_BYTES = 16 << 10, /* enough to hide a task's overhead, and little enough to share evenly */
     PIECE_BYTES = 1024,    /* of scattered memory that is worth touching at once */
     LANE_MULTIPLE = 64,    /* whole vectors and cache lines of every type */
+    CHANNEL_BYTES = 4096,
     ROWS_SHARING_A_READ = 32,
     TILES_SHARING_PAGES = 16,
     BANDS = 8,
@@ -117,7 +118,7 @@ static void size_tiles(const Nest *nest, Tiling *tiling) {
         size_transposed(nest, tiling);
     } else if (tiling->pattern == PATTERN_INTERLEAVED) {
         bound_axis(ir, &tiling->row, MOST_CHANNELS, 1);
-        bound_axis(ir, &tiling->lane, 1024, LANE_MULTIPLE);
+        bound_axis(ir, &tiling->lane, CHANNEL_BYTES / type_size(nest->target->type), LANE_MULTIPLE);
     } else {
         size_plain(nest, tiling, width);
     }
