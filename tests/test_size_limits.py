@@ -60,3 +60,9 @@ def test_argmax_of_nothing_fails_only_where_it_counts(backend):
     assert operator(text)(np.ones(0, "f4"), 0) == -1
     with pytest.raises(ow.Error, match="argmax of nothing"):
         operator(text)(np.ones(0, "f4"), -1)
+
+
+def test_a_reduction_too_long_to_count_is_refused(backend):
+    text = "op f(x: f32[N], n: size) -> (y: f32) { y = sum(i in 0..n, j in 0..n: x[0]) }"
+    with pytest.raises(ow.ShapeError, match=f"overflows 64 bits.*n is {2**32}"):
+        operator(text)(np.ones(1, "f4"), 2**32)

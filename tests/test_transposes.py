@@ -66,7 +66,7 @@ def check_narrow(rng, types, width, narrow_side, lengths, padding=0):
 
 
 @pytest.mark.parametrize("narrow_side", ["source", "target"])
-@pytest.mark.parametrize("width", [2, 3, 4])
+@pytest.mark.parametrize("width", range(2, 9))
 @pytest.mark.parametrize("types", [*COPIES, ("u8", "f32"), ("f32", "f16")], ids=joined)
 def test_narrow_rows(backend, rng, types, width, narrow_side):
     check_narrow(rng, types, width, narrow_side, [*range(32, 70), 127, 128, 129, 1000, 70_001])

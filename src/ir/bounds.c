@@ -162,6 +162,11 @@ const Size *size_magnitude(Ir *ir, const Size *size) {
     return size_at_least(ir, size, 0) ? size : size_scale(ir, size, -1);
 }
 
+bool size_fits(Ir *ir, const Size *size) {
+    if (!size->overflows) size_equals(ir, size, INT64_MIN); /* any guard makes a plan compute it */
+    return !size->overflows;
+}
+
 int64_t size_pin(Ir *ir, const Size *size) {
     size_equals(ir, size, size->hint);
     return size->hint;

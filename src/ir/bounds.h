@@ -14,6 +14,8 @@ bool size_equals(Ir *ir, const Size *size, int64_t constant);
 bool size_at_least(Ir *ir, const Size *size, int64_t constant);
 bool size_at_most(Ir *ir, const Size *size, int64_t constant);
 const Size *size_magnitude(Ir *ir, const Size *size);
+/* Whether the size can be computed in 64 bits. If so, a plan refuses calls in which it cannot. */
+bool size_fits(Ir *ir, const Size *size);
 /* The hint, guarded to stay as it is. */
 int64_t size_pin(Ir *ir, const Size *size);
 

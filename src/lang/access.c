@@ -94,10 +94,9 @@ static bool guard_overflow(Lowering *lowering, const Node *access, const Size *s
     const Size *bounds[] = {size_lowest(ir, size), size_highest(ir, size)};
     for (int i = 0; i < COUNT_OF(bounds); i++) {
         if (!bounds[i]) return false;
-        if (bounds[i]->overflows)
+        if (!size_fits(ir, bounds[i]))
             REJECT(lowering, access, OW_ERR_INDEX, "a subscript of %s overflows 64 bits%s",
                    quote(lowering, access), show_symbols(lowering->context, bounds[i]));
-        size_equals(ir, bounds[i], INT64_MIN);
     }
     return true;
 }

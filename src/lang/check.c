@@ -179,11 +179,12 @@ static void check_formula(Checker *checker, const Statement *statement) {
                "%s cannot be written: only results, 'mut' parameters and the "
                "operator's own tensors can",
                target->name);
+    if (!known) declare(checker, target, NAME_TENSOR)->is_unwritten = true;
     int outer_names = checker->names.count;
     EACH(item, target->children) check_target_subscript(checker, *item, !known);
     check_value(checker, statement->value);
     checker->names.count = outer_names;
-    Name *name = known ? find(checker, target) : declare(checker, target, NAME_TENSOR);
+    Name *name = find(checker, target);
     name->is_writable = true;
     name->is_unwritten = false;
 }

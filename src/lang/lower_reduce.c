@@ -58,6 +58,10 @@ const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type) 
     int outer_names = lowering->scope.count;
     int outer_indices = lowering->indices.count;
     SizeList indices = bind_indices(lowering, node->indices, node->children);
+    const Size *steps = size_product(lowering->ir, extents_of(lowering->ir, lowering->indices));
+    if (!size_fits(lowering->ir, steps))
+        REJECT(lowering, node, OW_ERR_SHAPE, "the number of steps of this %s overflows 64 bits%s",
+               node->name, show_symbols(lowering->context, steps));
     const Expr *body = lower_body(lowering, node, type);
     const Expr *result = node->kind == NODE_LOCATE ? locate(lowering, node, indices, body)
                                                    : reduce(lowering->ir, node->op, indices, body);

@@ -8,6 +8,7 @@ enum {
     MOST_CHUNKS = 256,
     ENOUGH_TASKS = 64,
     COLUMNS_PER_TASK = 256,
+    SHORT_EXTENT = 12,
     UNROLL = 2 /* independent accumulators hide the latency of each other */
 };
 
@@ -17,7 +18,7 @@ typedef struct Reduction {
     bool has_chunks; /* the first dimension goes through them */
 } Reduction;
 
-/* Whether the leader moves by less along the innermost kept dimension than along any reduced one.
+/* Whether the reduced dimensions are too short for vectors, or lie farther apart than the results.
  */
 static bool runs_across_results(const Nest *nest) {
     Ir *ir = nest->ir;
@@ -26,6 +27,7 @@ static bool runs_across_results(const Nest *nest) {
     const Size *kept = nest->dims.items[nest->kept - 1];
     const Size *innermost = nest->dims.items[nest->dims.count - 1];
     if (!expr_uses(leader, kept) || !size_at_least(ir, index_extent(kept), 4)) return false;
+    if (size_at_most(ir, index_extent(innermost), SHORT_EXTENT)) return true;
     return kept == innermost || !expr_uses(leader, innermost) ||
            size_holds(ir, stride_of(ir, leader, kept), IS_AT_MOST,
                       stride_of(ir, leader, innermost));
