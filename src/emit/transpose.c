@@ -229,13 +229,16 @@ static void emit_general(Network *network, const Stmt *stmt) {
     LINE(emitter, "char spare[%d], *to = %s + line * %d;", lines * step, local_text(emitter, stmt),
          network->size);
     LINE(emitter, "const i64 last = %s - highest - %d;", limit_text(emitter, stmt->place), step);
-    LINE(emitter, "for (i64 at = 0; at < bytes; at += %d, to += %d) {", step,
-         stmt->lanes * (int)stmt->pitch->hint);
+    LINE(emitter, "for (i64 at = 0; at < bytes;) {");
     LINE(emitter, "if (__builtin_expect(at > last, 0))");
     LINE(emitter, "    for (i64 i = 0; i < %d; i++)", lines);
     LINE(emitter, "        from[i] = copy_rest(spare + i * %d, from[i] + at, bytes - at) - at;",
          step);
+    LINE(emitter,
+         "for (i64 stop = at > last ? bytes : min(last + 1, bytes); at < stop; at += %d) {", step);
     emit_square_tile(network, stmt, loads_pieces);
+    LINE(emitter, "to += %d;", stmt->lanes * (int)stmt->pitch->hint);
+    LINE(emitter, "}");
     LINE(emitter, "}");
     LINE(emitter, "}");
 }

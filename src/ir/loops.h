@@ -1,7 +1,7 @@
 /* Loops: one kernel, as ordered nests over byte offsets.
  *
  * A kernel's sizes are made of its own indices, aliases and constants, so its form is the same
- * for all calls of a class. No loop is empty. */
+ * for all calls of a class.  */
 #ifndef OW_IR_LOOPS_H
 #define OW_IR_LOOPS_H
 
