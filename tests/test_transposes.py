@@ -2,8 +2,10 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
+import opweld as ow
 from backends import each_thread_count
 from checks import check_assign, joined
 from guarded import ROW_MAJOR, TRANSPOSED, Layout
@@ -107,3 +109,13 @@ def test_images_between_planes_and_pixels(backend, rng, types):
     for _ in each_thread_count():
         check_assign(rng, types, (3, 3, 113, 101), pixels, ROW_MAJOR)
         check_assign(rng, types, (3, 3, 113, 101), ROW_MAJOR, pixels)
+
+
+@pytest.mark.parametrize("shape", [(301, 517), (3, 50_001), (50_001, 3)], ids=joined)
+def test_sizes_that_fetch_ahead_but_do_not_stream(backend, rng, shape):
+    source = np.empty(shape[::-1], "f4").T
+    ow.configure(cache_bytes=2 * source.nbytes)
+    text = ow.explain(ow.assign, np.empty(shape, "f4"), source, emit="c")
+    assert "stream_" not in text
+    assert "prefetch" in text or shape[1] == 3  # Interleaving fetches ahead only as it streams.
+    check_assign(rng, ("f32", "f32"), shape, source=TRANSPOSED)

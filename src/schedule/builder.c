@@ -30,8 +30,9 @@ Builder start_kernel(const Nest *nest, const Target *target) {
         if (buffer) PUSH(ir->context, kernel->buffers, (KernelBuffer){buffer, end_of(ir, buffer)});
     }
     kernel->work = size_scale(ir, size_product(ir, extents_of(ir, nest->dims)), bytes_per_point);
-    return (Builder){ir, target, kernel,
-                     !size_at_most(ir, nest_footprint(nest), target->cache_bytes)};
+    /* Misses begin well before the cache is full, and only then does fetching ahead pay. */
+    bool is_large = !size_at_most(ir, nest_footprint(nest), target->cache_bytes / 8 * 5);
+    return (Builder){ir, target, kernel, is_large};
 }
 
 Stmt *add_stmt(Builder *builder, Block *block, Stmt stmt) {

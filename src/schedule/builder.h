@@ -9,7 +9,7 @@ typedef struct Builder {
     Ir *ir;
     const Target *target;
     Kernel *kernel;
-    bool is_large;
+    bool is_large; /* much of the data is not in the cache */
 } Builder;
 
 /* Starts a kernel for a nest that has not been tiled yet. */

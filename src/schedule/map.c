@@ -163,7 +163,8 @@ const Kernel *schedule_map(Nest nest, const Target *target) {
     Map map = {start_kernel(&nest, target), nest, .unit = type_size(nest.target->type)};
     map.tiling = tile_nest(&map.nest, 0, map.builder.is_large);
     /* The next kernel reads a temporary, so that had better stay in the cache. */
-    map.streams = map.builder.is_large && nest.target->buffer->kind == BUFFER_OPERAND;
+    map.streams = map.builder.is_large && nest.target->buffer->kind == BUFFER_OPERAND &&
+                  !size_at_most(nest.ir, nest_footprint(&nest), target->cache_bytes);
     Block *block = add_tasks(&map.builder, map.tiling.tiles);
     keep_bands_together(&map);
     block = add_loop(&map.builder, block, map.tiling.slab.local, NULL);
