@@ -3,17 +3,15 @@
 #include "ir/simplify.h"
 
 static SizeList free_indices(Context *context, const Expr *expr) {
+    if (expr->kind == EXPR_PICK)
+        return list_union(context, expr->operands[0]->indices,
+                          list_without(context, expr->operands[1]->indices, expr->sizes));
     SizeList all = expr->inside ? expr->inside->indices : (SizeList){0};
     for (int i = 0; i < 3 && expr->operands[i]; i++)
         all = list_union(context, all, expr->operands[i]->indices);
-    if (expr->kind != EXPR_REDUCE) {
-        EACH(size, expr->sizes) all = list_union(context, all, (*size)->indices);
-        return all;
-    }
-    SizeList unbound = {0};
-    EACH(index, all)
-        if (!list_contains(expr->sizes, *index)) PUSH(context, unbound, *index);
-    return unbound;
+    if (expr->kind == EXPR_REDUCE) return list_without(context, all, expr->sizes);
+    EACH(size, expr->sizes) all = list_union(context, all, (*size)->indices);
+    return all;
 }
 
 static const Expr *intern(Ir *ir, Expr model) {
@@ -33,6 +31,7 @@ static const Expr *intern(Ir *ir, Expr model) {
     const void **slot = table_slot(ir->context, &ir->exprs, key, sizeof *key * (size_t)length);
     if (*slot) return *slot;
     model.id = ir->expr_count++;
+    PUSH(ir->context, ir->marks, 0);
     model.indices = free_indices(ir->context, &model);
     model.sizes.items =
         duplicate(ir->context, model.sizes.items, sizeof(const Size *) * (size_t)model.sizes.count);
@@ -80,6 +79,7 @@ static const Expr *simplify(Ir *ir, const Expr *model) {
     case EXPR_SELECT:
         if (operands[0]->kind == EXPR_CONSTANT) return operands[operands[0]->bits ? 1 : 2];
         return operands[1] == operands[2] ? operands[1] : NULL;
+    case EXPR_PICK: return expr_uses(operands[1], model->sizes.items[0]) ? NULL : operands[1];
     case EXPR_REDUCE: return model->sizes.count == 0 ? operands[0] : NULL;
     default: return NULL;
     }
@@ -125,22 +125,38 @@ const Expr *expr_reduce(Ir *ir, Operation op, SizeList indices, const Expr *body
     return expr_make(ir, (Expr){EXPR_REDUCE, body->type, op, .sizes = indices, .operands = {body}});
 }
 
+const Expr *expr_pick(Ir *ir, const Size *index, const Expr *position, const Expr *body) {
+    return expr_make(
+        ir, (Expr){EXPR_PICK, body->type, .sizes = {&index, 1, 0}, .operands = {position, body}});
+}
+
+const Expr *without_picks(const Expr *expr) {
+    while (expr->kind == EXPR_PICK) expr = expr->operands[1];
+    return expr;
+}
+
+bool expr_is_picked(const Expr *expr) {
+    EACH(index, expr->indices)
+        if ((*index)->is_picked) return true;
+    return false;
+}
+
 bool expr_uses(const Expr *expr, const Size *index) {
     return list_contains(expr->indices, index);
 }
 
-static void collect(Context *context, const Expr *expr, bool *seen, ExprList *list) {
-    if (seen[expr->id]) return;
-    seen[expr->id] = true;
-    for (int i = 0; i < 3 && expr->operands[i]; i++)
-        collect(context, expr->operands[i], seen, list);
-    PUSH(context, *list, expr);
+static void collect(Ir *ir, const Expr *expr, ExprList *list) {
+    if (ir->marks.items[expr->id] == ir->walk_count) return;
+    ir->marks.items[expr->id] = ir->walk_count;
+    for (int i = 0; i < 3 && expr->operands[i]; i++) collect(ir, expr->operands[i], list);
+    PUSH(ir->context, *list, expr);
 }
 
 void expr_collect(Ir *ir, const Expr *root, ExprList *list) {
-    bool *seen = NEW_ARRAY(ir->context, bool, ir->expr_count);
-    EACH(node, *list) seen[(*node)->id] = true;
-    collect(ir->context, root, seen, list);
+    if (!root) return;
+    ir->walk_count++;
+    EACH(node, *list) ir->marks.items[(*node)->id] = ir->walk_count;
+    collect(ir, root, list);
 }
 
 ExprList expr_nodes(Ir *ir, const Expr *root) {

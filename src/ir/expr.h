@@ -18,6 +18,7 @@ typedef struct Buffer {
     ow_type type;
     int slot;                /* among the buffers of a call; for a local, its offset in bytes */
     SizeList shape, strides; /* strides in bytes; locals have neither */
+    const struct Buffer *same_as; /* the output that an input is the very view of, or NULL */
 } Buffer;
 
 typedef enum ExprKind {
@@ -28,6 +29,9 @@ typedef enum ExprKind {
     EXPR_CAST,
     EXPR_APPLY,
     EXPR_SELECT,
+    /* operands[1], where the picked index sizes[0] stands for the i64 operands[0], which is within
+     * its extent. This is how a subscript depends on data. */
+    EXPR_PICK,
     EXPR_REDUCE,     /* in stages: operands[0] over the indices `sizes` */
     EXPR_ACCUMULATOR /* in loops: what the kernel's STMT_REDUCE gave */
 } ExprKind;
@@ -60,6 +64,12 @@ const Expr *expr_apply(Ir *ir, Operation op, const Expr *left, const Expr *right
 const Expr *expr_select(Ir *ir, const Expr *condition, const Expr *yes, const Expr *no);
 const Expr *expr_reduce(Ir *ir, Operation op, SizeList indices, const Expr *body);
 
+const Expr *expr_pick(Ir *ir, const Size *index, const Expr *position, const Expr *body);
+
+/* The access inside any picks. */
+const Expr *without_picks(const Expr *expr);
+/* Whether a pick around the expression binds one of its indices. */
+bool expr_is_picked(const Expr *expr);
 bool expr_uses(const Expr *expr, const Size *index);
 
 static inline const Size *read_offset(const Expr *read) {

@@ -21,6 +21,8 @@ typedef struct Ir {
     Table sizes, exprs, known_guards; /* equal nodes are one node, so == compares them */
     int size_count, expr_count;
     LIST(Guard) guards;
+    LIST(int) marks; /* by the id of an expression: the last walk that met it */
+    int walk_count;
 } Ir;
 
 static inline bool relation_holds(int64_t left, Relation relation, int64_t right) {

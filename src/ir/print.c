@@ -56,6 +56,9 @@ static const char *expr_text(Printer *printer, const Expr *expr) {
     case EXPR_CAST: add_operands(printer, &text, ow_type_name(expr->type), expr); break;
     case EXPR_APPLY: add_application(printer, &text, expr); break;
     case EXPR_SELECT: add_operands(printer, &text, "where", expr); break;
+    case EXPR_PICK:
+        add_operands(printer, &text, format_text(text.context, "pick %s", sizes), expr);
+        break;
     case EXPR_REDUCE:
         text_add(&text, "reduce(%s over %s: %s)", operation_name(expr->op), sizes,
                  expr_text(printer, expr->operands[0]));

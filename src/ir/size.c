@@ -48,6 +48,19 @@ SizeList list_union(Context *context, SizeList left, SizeList right) {
     return merge_lists(context, left, right, false);
 }
 
+SizeList list_join(Context *context, SizeList first, SizeList second) {
+    first.capacity = 0; /* so that it is copied */
+    EACH(size, second) PUSH(context, first, *size);
+    return first;
+}
+
+SizeList list_without(Context *context, SizeList list, SizeList unwanted) {
+    SizeList rest = {0};
+    EACH(size, list)
+        if (!list_contains(unwanted, *size)) PUSH(context, rest, *size);
+    return rest;
+}
+
 SizeList list_slice(SizeList list, int start, int count) {
     return (SizeList){count ? list.items + start : NULL, count, 0};
 }
@@ -82,12 +95,22 @@ const Size *size_symbol(Ir *ir, const char *name, int slot, int64_t hint, bool n
     return symbol;
 }
 
-const Size *size_index(Ir *ir, const char *name, const Size *extent) {
+static Size *new_index(Ir *ir, const char *name, const Size *extent) {
     Size *index = new_atom(ir, SIZE_INDEX);
     index->name = name;
     index->left = extent;
     index->nonnegative = true;
     index->indices = index->terms.items[0].factors;
+    return index;
+}
+
+const Size *size_index(Ir *ir, const char *name, const Size *extent) {
+    return new_index(ir, name, extent);
+}
+
+const Size *size_picked_index(Ir *ir, const Size *extent) {
+    Size *index = new_index(ir, "picked", extent);
+    index->is_picked = true;
     return index;
 }
 

@@ -40,14 +40,16 @@ struct Size {
     int slot;         /* of a symbol among the values of a call */
     SizeList indices; /* those that it depends on, by id */
     bool nonnegative; /* by its form alone */
+    bool is_picked;   /* an index that an EXPR_PICK binds, not a loop */
     bool overflows;   /* the hint does */
     int64_t hint;
 };
 
 const Size *size_constant(Ir *ir, int64_t value);
-/* These three make a new atom each time. */
+/* These four make a new atom each time. */
 const Size *size_symbol(Ir *ir, const char *name, int slot, int64_t hint, bool nonnegative);
 const Size *size_index(Ir *ir, const char *name, const Size *extent);
+const Size *size_picked_index(Ir *ir, const Size *extent);
 const Size *size_alias(Ir *ir, const Size *definition);
 
 const Size *size_add(Ir *ir, const Size *left, const Size *right);
@@ -75,6 +77,8 @@ static inline const Size *index_extent(const Size *index) {
 bool list_contains(SizeList list, const Size *size);
 /* The union of two lists that are sorted by id. */
 SizeList list_union(Context *context, SizeList left, SizeList right);
+SizeList list_join(Context *context, SizeList first, SizeList second);
+SizeList list_without(Context *context, SizeList list, SizeList unwanted);
 SizeList list_slice(SizeList list, int start, int count);
 
 #endif

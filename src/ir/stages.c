@@ -57,3 +57,13 @@ Stage temporary_stage(Program *program, const char *name, SizeList domain, const
         add_temporary(program, name, value->type, extents_of(program->ir, domain));
     return (Stage){domain, expr_load(program->ir, buffer, domain, NULL), value, NULL};
 }
+
+Stage check_stage(Program *program, SizeList loops, const Expr *fails, const Expr *value,
+                  Failure failure) {
+    Ir *ir = program->ir;
+    SizeList used = list_union(ir->context, fails->indices, value->indices);
+    const Buffer *outcome = add_temporary(program, "check", OW_I64, (SizeList){0});
+    return (Stage){list_without(ir->context, used, loops),
+                   expr_load(ir, outcome, (SizeList){0}, NULL), value,
+                   duplicate(ir->context, &failure, sizeof failure), fails};
+}

@@ -4,29 +4,57 @@
 
 #include "ir/expr.h"
 
-/* What a checking stage computes when all is well. Anything else is the offending value. */
-#define CHECK_PASSED INT64_MIN
-
+/* OW_ERR_REQUIRE is found before any later stage writes an operand; OW_ERR_INDEX at any time. */
 typedef struct Failure {
     ow_status status;
     const char *before, *after; /* the value goes between them; with no `after` it is left out */
 } Failure;
 
-/* target = value, at every point of the domain. */
-typedef struct Stage {
-    SizeList domain;
-    const Expr *target; /* a load whose subscripts are the domain's indices, or fixed */
-    const Expr *value;
-    const Failure *failure; /* if not NULL, the target is an i64 scalar that the plan checks */
-} Stage;
+/* The memory behind a check's target. */
+typedef struct Outcome {
+    int64_t failed, highest; /* of the values at the points where it failed */
+} Outcome;
 
+/* Only for add_check() in the front end, which is to take a condition and a value instead. */
+#define CHECK_PASSED INT64_MIN
+
+typedef struct Stage Stage;
 typedef LIST(Stage) StageList;
+
+/* A store, a check or a loop. Its expressions may use the indices of the loops around it.
+ *
+ * A store sets target = value at each point of the domain where the condition holds, from the
+ * values before the stage. No two of its points have the same target. The first store to a
+ * temporary writes all of it, with no condition, and every other access to that temporary follows
+ * it within the same list of stages, at any depth.
+ *
+ * A check fails the call with its i64 value if the condition holds at any point. The stages after
+ * it may still run, so they are safe without it. */
+struct Stage {
+    SizeList domain;    /* never empty of points; a loop has one index */
+    const Expr *target; /* a load, perhaps inside picks, in range where the condition holds */
+    const Expr *value;
+    const Failure *failure; /* of a check */
+    const Expr *condition;  /* NULL for always */
+    StageList body;         /* of a loop, which has no target: run for each index in turn */
+};
+
+/* A `tile` constraint on one dimension of a buffer. */
+typedef struct TileRule {
+    const Buffer *buffer;
+    int dimension;
+    int64_t least, most, multiple; /* `least` and `most` are multiples; by default 1, NO_LIMIT, 1 */
+    int64_t priority;              /* by default NO_LIMIT */
+} TileRule;
+
+enum { NO_LIMIT = 1 << 30 };
 
 typedef struct Program {
     Ir *ir;
     int symbol_count, operand_count, result_count; /* results are the last operands */
     LIST(const Buffer *) buffers; /* by slot; NULL for operands that are only sizes */
     StageList stages;
+    LIST(TileRule) tile_rules; /* at most one for each dimension */
 } Program;
 
 SizeList row_major_strides(Ir *ir, ow_type type, SizeList shape);
@@ -42,5 +70,13 @@ bool domain_is_empty(Ir *ir, SizeList indices);
 
 /* A stage that stores `value`, at every point of `domain`, in a new temporary. */
 Stage temporary_stage(Program *program, const char *name, SizeList domain, const Expr *value);
+
+/* A check over the indices that `fails` and `value` use, other than those of the `loops` around. */
+Stage check_stage(Program *program, SizeList loops, const Expr *fails, const Expr *value,
+                  Failure failure);
+
+static inline const Buffer *stage_buffer(const Stage *stage) {
+    return without_picks(stage->target)->buffer;
+}
 
 #endif
