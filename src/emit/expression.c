@@ -4,8 +4,7 @@
 
 static const char *operation_form(Emitter *emitter, Operation op, Value left) {
     static const char *const primitives[] = {
-        [OP_DIV] = "divide",  [OP_MOD] = "modulo", [OP_MIN] = "minimum",
-        [OP_MAX] = "maximum", [OP_ABS] = "abs",    [OP_SQRT] = "sqrt"};
+        [OP_DIV] = "divide", [OP_MOD] = "modulo", [OP_MIN] = "minimum", [OP_MAX] = "maximum"};
     bool is_float = type_is_float(left.type);
     if (operation_is_logical(op))
         return op == OP_NOT ? "~#0" : op == OP_AND ? "#0 & #1" : "#0 | #1";
@@ -15,8 +14,8 @@ static const char *operation_form(Emitter *emitter, Operation op, Value left) {
     if (op <= OP_MUL) /* only unsigned arithmetic wraps in C */
         return FORMAT(emitter, "(vu%d)#0 %s (vu%d)#1", 8 * left.width, operation_name(op),
                       8 * left.width);
-    return FORMAT(emitter, "%s_%s(%s)", primitives[op], lane_type(left),
-                  operation_is_unary(op) ? "#0" : "#0, #1");
+    return FORMAT(emitter, "%s_%s(%s)", op <= OP_MAX ? primitives[op] : operation_name(op),
+                  lane_type(left), operation_is_unary(op) ? "#0" : "#0, #1");
 }
 
 Value emit_operation(Emitter *emitter, Operation op, Value left, Value right) {

@@ -1,11 +1,68 @@
 #include "ir/operation.h"
 
 #include <math.h>
+#include <string.h>
+
+/* The exponential never overflows, so the lower tail keeps its subnormal values. */
+static double sigmoid(double x) {
+    double small = exp(-fabs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+static const struct {
+    const char *name;
+    int cost, double_cost; /* on f32 and f64 */
+    double (*function)(double);
+} operations[] = {[OP_ADD] = {"+", 1, 1, NULL},
+                  [OP_SUB] = {"-", 1, 1, NULL},
+                  [OP_MUL] = {"*", 1, 1, NULL},
+                  [OP_DIV] = {"/", 4, 6, NULL},
+                  [OP_MOD] = {"%", 0, 0, NULL},
+                  [OP_MIN] = {"min", 3, 3, NULL},
+                  [OP_MAX] = {"max", 3, 3, NULL},
+                  [OP_EQUAL] = {"==", 1, 1, NULL},
+                  [OP_NOT_EQUAL] = {"!=", 1, 1, NULL},
+                  [OP_LESS] = {"<", 1, 1, NULL},
+                  [OP_AT_MOST] = {"<=", 1, 1, NULL},
+                  [OP_NEGATE] = {"neg", 1, 1, NULL},
+                  [OP_ABS] = {"abs", 1, 1, fabs},
+                  [OP_SQRT] = {"sqrt", 4, 8, sqrt},
+                  [OP_EXP] = {"exp", 14, 20, exp},
+                  [OP_EXP2] = {"exp2", 14, 20, exp2},
+                  [OP_EXPM1] = {"expm1", 18, 24, expm1},
+                  [OP_LOG] = {"log", 18, 26, log},
+                  [OP_LOG2] = {"log2", 18, 26, log2},
+                  [OP_LOG1P] = {"log1p", 24, 32, log1p},
+                  [OP_TANH] = {"tanh", 20, 30, tanh},
+                  [OP_ERF] = {"erf", 22, 60, erf},
+                  [OP_ERFC] = {"erfc", 40, 60, erfc},
+                  [OP_SIGMOID] = {"sigmoid", 19, 27, sigmoid},
+                  [OP_SIN] = {"sin", 20, 26, sin},
+                  [OP_COS] = {"cos", 20, 26, cos},
+                  [OP_FLOOR] = {"floor", 1, 1, floor},
+                  [OP_CEIL] = {"ceil", 1, 1, ceil},
+                  [OP_ROUND] = {"round", 1, 1, nearbyint},
+                  [OP_POW] = {"pow", 60, 80, NULL},
+                  [OP_NOT] = {"not", 1, 1, NULL},
+                  [OP_AND] = {"and", 1, 1, NULL},
+                  [OP_OR] = {"or", 1, 1, NULL}};
 
 const char *operation_name(Operation op) {
-    static const char *const names[] = {"+", "-",  "*",   "/",   "%",    "min", "max", "==", "!=",
-                                        "<", "<=", "neg", "abs", "sqrt", "not", "and", "or"};
-    return names[op];
+    return operations[op].name;
+}
+
+bool operation_named(const char *name, Operation *op) {
+    for (Operation candidate = OP_ABS; candidate <= OP_POW; candidate++) {
+        if (strcmp(name, operations[candidate].name) != 0) continue;
+        *op = candidate;
+        return true;
+    }
+    return false;
+}
+
+int operation_cost(Operation op, ow_type type) {
+    if (!type_is_float(type)) return op == OP_DIV || op == OP_MOD ? 30 : 1;
+    return type == OW_F64 ? operations[op].double_cost : operations[op].cost;
 }
 
 static Bits apply_to_integers(Operation op, bool is_signed, Bits left, Bits right) {
@@ -41,7 +98,7 @@ static double extreme(bool largest, double left, double right) {
     return less == largest ? right : left;
 }
 
-/* Double has over twice the digits of float, so rounding its result again is exact. */
+/* Double has over twice the digits of float, so rounding its arithmetic again is exact. */
 static double apply_to_reals(Operation op, double left, double right) {
     switch (op) {
     case OP_ADD: return left + right;
@@ -55,8 +112,8 @@ static double apply_to_reals(Operation op, double left, double right) {
     case OP_LESS: return left < right;
     case OP_AT_MOST: return left <= right;
     case OP_NEGATE: return -left;
-    case OP_ABS: return fabs(left);
-    default: return sqrt(left);
+    case OP_POW: return pow(left, right);
+    default: return operations[op].function(left);
     }
 }
 

@@ -19,7 +19,23 @@ typedef enum Operation {
     OP_AT_MOST,
     OP_NEGATE,
     OP_ABS,
-    OP_SQRT, /* floats only */
+    OP_SQRT, /* floats only, from here to OP_POW */
+    OP_EXP,
+    OP_EXP2,
+    OP_EXPM1,
+    OP_LOG,
+    OP_LOG2,
+    OP_LOG1P,
+    OP_TANH,
+    OP_ERF,
+    OP_ERFC,
+    OP_SIGMOID,
+    OP_SIN,
+    OP_COS,
+    OP_FLOOR,
+    OP_CEIL,
+    OP_ROUND,
+    OP_POW,
     OP_NOT,
     OP_AND,
     OP_OR
@@ -30,16 +46,27 @@ static inline bool operation_compares(Operation op) {
 }
 
 static inline bool operation_is_unary(Operation op) {
-    return op >= OP_NEGATE && op <= OP_NOT;
+    return op >= OP_NEGATE && op <= OP_NOT && op != OP_POW;
 }
 
 static inline bool operation_is_logical(Operation op) {
     return op >= OP_NOT;
 }
 
+static inline bool operation_needs_floats(Operation op) {
+    return op >= OP_SQRT && op <= OP_POW;
+}
+
 const char *operation_name(Operation op);
 
-/* `type` is that of the operands. A unary operation ignores `right`. */
+/* Finds a function of the language: abs, or one that needs floats. */
+bool operation_named(const char *name, Operation *op);
+
+/* Roughly, the time that it takes on a vector, where an addition takes 1. */
+int operation_cost(Operation op, ow_type type);
+
+/* `type` is that of the operands. A unary operation ignores `right`. Compiled code gives the same
+ * bits, except that exp to cos and pow may differ in their last places. */
 Bits operation_apply(Operation op, ow_type type, Bits left, Bits right);
 
 /* What a reduction by `op` over nothing gives. */
