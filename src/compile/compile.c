@@ -10,12 +10,14 @@ static Step launch_step(PlanBuilder *builder, const Kernel *kernel, const Isa *i
     Context *context = builder->ir->context;
     Text function = text_new(context);
     SizeList sizes = emit_kernel(builder->ir, &function, kernel, isa, 0);
-    Step step = {STEP_LAUNCH, kernel->scratch_bytes, emit_file(context, function.bytes, isa)};
+    Step step = {STEP_LAUNCH,
+                 plan_register(builder, size_constant(builder->ir, kernel->scratch_bytes)),
+                 emit_file(context, function.bytes, isa), .title = "kernel"};
     EACH(used, kernel->buffers) PUSH(context, step.buffers, used->buffer->slot);
     EACH(size, sizes) PUSH(context, step.sizes, plan_register(builder, *size));
     step.task_count = plan_register(builder, kernel->task_count);
     step.grain = plan_register(builder, kernel->grain);
-    step.work = plan_register(builder, kernel->work);
+    step.traffic = step.operations = step.work = plan_register(builder, kernel->work);
     return step;
 }
 
@@ -30,13 +32,17 @@ static Plan *make_plan(const Program *program, const KernelList *kernels, const 
                 PUSH(context, plan->steps, launch_step(&builder, *kernel, target->isa));
         } else {
             Step step = {STEP_EVALUATE};
-            step.evaluation = prepare_evaluation(program->ir, stage, &step.scratch_bytes);
+            int64_t bytes;
+            step.evaluation = prepare_evaluation(program->ir, stage, &bytes);
+            step.scratch_bytes = plan_register(&builder, size_constant(program->ir, bytes));
             PUSH(context, plan->steps, step);
         }
-        if (stage->failure)
-            PUSH(context, plan->steps,
-                 (Step){STEP_CHECK, .checked = stage->target->buffer->slot,
-                        .failure = *stage->failure});
+        StagePointers leaves = stage_leaves(context, (StageList){(Stage *)stage, 1, 0});
+        EACH(leaf, leaves)
+            if ((*leaf)->failure)
+                PUSH(context, plan->steps,
+                     (Step){STEP_CHECK, .checked = (*leaf)->target->buffer->slot,
+                            .failure = *(*leaf)->failure});
     }
     return plan;
 }
@@ -48,7 +54,8 @@ Compiled compile_call(Context *context, const Request *request, const Target *ta
         lower_definition(ir, request->definition, request->signature, request->symbols);
     verify_stages(program);
     isolate_reductions(program);
-    resolve_hazards(program, request->signature);
+    protect_old_values(program);
+    protect_inputs(program, request->signature);
     verify_stages(program);
     Compiled compiled = {program};
     KernelList *kernels = NEW_ARRAY(context, KernelList, program->stages.count);

@@ -1,85 +1,13 @@
-#include "eval/eval.h"
+#include "eval/evaluation.h"
 
-#include "ir/simplify.h"
-
-enum { ROW = 128, FAN_IN = 16, SUM_LEVELS = 17 };
-
-/* A node, with what its lanes need worked out beforehand. */
-typedef struct Task {
-    const Expr *expr;
-    const Size *position; /* a load's offset, or the size itself */
-    const Size *step;     /* what a lane adds to that; NULL if it varies */
-} Task;
-
-/* Nested loops over some indices, and the nodes to compute, operands first. */
-typedef struct Sweep {
-    SizeList indices;
-    const Size *lane; /* the last index, or NULL */
-    LIST(Task) tasks;
-} Sweep;
-
-struct Evaluation {
-    Sweep outer, inner;
-    Task target;
-    const Expr *value, *reduction;
-    int *row_of; /* by the id of a node */
-    int row_count;
-};
+enum { FAN_IN = 16, SUM_LEVELS = 17 };
 
 typedef struct Machine {
-    const Evaluation *evaluation;
     const int64_t *symbols;
     char *const *buffers;
     int64_t *indices; /* by id */
     Bits (*rows)[ROW];
 } Machine;
-
-static Task make_task(Ir *ir, const Expr *expr, const Size *lane) {
-    Task task = {.expr = expr};
-    if (expr->kind == EXPR_LOAD) task.position = load_offset(ir, expr);
-    if (expr->kind == EXPR_SIZE) task.position = expr->sizes.items[0];
-    if (task.position && lane && !expr->inside) task.step = size_stride(ir, task.position, lane);
-    return task;
-}
-
-static void add_tasks(Ir *ir, Evaluation *evaluation, Sweep *sweep, const Expr *expr, bool *seen) {
-    if (seen[expr->id]) return;
-    seen[expr->id] = true;
-    if (!evaluation->row_of[expr->id]) evaluation->row_of[expr->id] = ++evaluation->row_count;
-    if (expr->kind == EXPR_REDUCE) return;
-    for (int i = 0; i < 3 && expr->operands[i]; i++)
-        add_tasks(ir, evaluation, sweep, expr->operands[i], seen);
-    PUSH(ir->context, sweep->tasks, make_task(ir, expr, sweep->lane));
-}
-
-static Sweep make_sweep(Ir *ir, Evaluation *evaluation, SizeList indices, const Expr *root) {
-    Sweep sweep = {indices, indices.count ? indices.items[indices.count - 1] : NULL, {0}};
-    add_tasks(ir, evaluation, &sweep, root, NEW_ARRAY(ir->context, bool, ir->expr_count));
-    return sweep;
-}
-
-static int index_slots(const Evaluation *evaluation) {
-    int highest = 0;
-    EACH(index, evaluation->outer.indices)
-        highest = (*index)->id > highest ? (*index)->id : highest;
-    EACH(index, evaluation->inner.indices)
-        highest = (*index)->id > highest ? (*index)->id : highest;
-    return highest + 1;
-}
-
-const Evaluation *prepare_evaluation(Ir *ir, const Stage *stage, int *scratch_bytes) {
-    Evaluation *evaluation = NEW(ir->context, Evaluation);
-    const Expr *reduction = expr_find(ir, stage->value, EXPR_REDUCE);
-    evaluation->value = stage->value;
-    evaluation->reduction = reduction;
-    evaluation->row_of = NEW_ARRAY(ir->context, int, ir->expr_count);
-    evaluation->outer = make_sweep(ir, evaluation, stage->domain, stage->value);
-    if (reduction)
-        evaluation->inner = make_sweep(ir, evaluation, reduction->sizes, reduction->operands[0]);
-    evaluation->target = make_task(ir, stage->target, evaluation->outer.lane);
-    *scratch_bytes = (evaluation->row_count * ROW + index_slots(evaluation)) * (int)sizeof(Bits);
-    return evaluation;
-}
 
 static int64_t size_value(const Machine *machine, const Size *size) {
     if (size->kind == SIZE_SYMBOL) return machine->symbols[size->slot];
@@ -99,49 +27,58 @@ static int64_t size_value(const Machine *machine, const Size *size) {
     return (int64_t)sum;
 }
 
-/* The lanes of a row: `count` values of `lane`, from its present one on. */
+/* The lanes of a row: `count` values of the sweep's lane, from its present one on. */
 typedef struct Row {
-    const Size *lane;
+    const Sweep *sweep;
     int count;
 } Row;
 
-static void size_row(Machine *machine, Row row, const Size *size, const Size *step, Bits *values) {
-    values[0] = (Bits)size_value(machine, size);
-    if (step) {
-        Bits stride = (Bits)size_value(machine, step);
-        for (int i = 1; i < row.count; i++) values[i] = values[i - 1] + stride;
-    } else if (row.lane) {
-        for (int i = 1; i < row.count; i++) {
-            machine->indices[row.lane->id]++;
-            values[i] = (Bits)size_value(machine, size);
-        }
-        machine->indices[row.lane->id] -= row.count - 1;
-    }
+/* Moves the indices to one lane of the row, which begins at `first`. */
+static void go_to_lane(Machine *machine, Row row, int64_t first, int lane) {
+    if (row.sweep->lane) machine->indices[row.sweep->lane->id] = first + lane;
+    EACH(pick, row.sweep->picks)
+        machine->indices[pick->index->id] = (int64_t)machine->rows[pick->row][lane];
 }
 
-static Bits *row_of(const Machine *machine, const Expr *expr) {
-    return machine->rows[machine->evaluation->row_of[expr->id] - 1];
+static int64_t first_lane(const Machine *machine, Row row) {
+    return row.sweep->lane ? machine->indices[row.sweep->lane->id] : 0;
+}
+
+static void size_row(Machine *machine, Row row, const Size *size, const Size *step, Bits *values) {
+    int64_t first = first_lane(machine, row);
+    Bits stride = step ? (Bits)size_value(machine, step) : 0;
+    for (int i = 0; i < (step ? 1 : row.count); i++) {
+        go_to_lane(machine, row, first, i);
+        values[i] = (Bits)size_value(machine, size);
+    }
+    for (int i = 1; step && i < row.count; i++) values[i] = values[i - 1] + stride;
+    go_to_lane(machine, row, first, 0);
+}
+
+/* Negative in the lanes where the access is not to happen. */
+static void guard_row(Machine *machine, Row row, const Expr *access, Bits *inside) {
+    for (int i = 0; i < row.count; i++) inside[i] = 0;
+    if (access->inside) size_row(machine, row, access->inside, NULL, inside);
 }
 
 static void load_row(Machine *machine, Row row, const Expr *load, Bits *values) {
     const char *base = machine->buffers[load->buffer->slot];
-    Bits inside[ROW] = {0};
-    if (load->inside) size_row(machine, row, load->inside, NULL, inside);
+    Bits inside[ROW];
+    guard_row(machine, row, load, inside);
     for (int i = 0; i < row.count; i++)
         values[i] = (int64_t)inside[i] < 0 ? 0 : scalar_load(load->type, base + (int64_t)values[i]);
 }
 
 static void compute_row(Machine *machine, Row row, const Task *task) {
     const Expr *expr = task->expr;
-    Bits *result = row_of(machine, expr);
+    Bits *result = machine->rows[task->row];
     if (task->position) size_row(machine, row, task->position, task->step, result);
     if (expr->kind == EXPR_LOAD) {
         load_row(machine, row, expr, result);
         return;
     }
     const Bits *in[3];
-    for (int i = 0; i < 3; i++)
-        in[i] = expr->operands[i] ? row_of(machine, expr->operands[i]) : result;
+    for (int i = 0; i < 3; i++) in[i] = machine->rows[task->operands[i]];
     ow_type from = expr->operands[0] ? expr->operands[0]->type : expr->type;
     const Bits *right = expr->operands[1] ? in[1] : in[0];
     for (int i = 0; i < row.count; i++) {
@@ -150,19 +87,24 @@ static void compute_row(Machine *machine, Row row, const Task *task) {
         case EXPR_CAST: result[i] = scalar_cast(from, expr->type, in[0][i]); break;
         case EXPR_APPLY: result[i] = operation_apply(expr->op, from, in[0][i], right[i]); break;
         case EXPR_SELECT: result[i] = in[0][i] ? in[1][i] : in[2][i]; break;
+        case EXPR_PICK: result[i] = in[1][i]; break;
         default: result[i] = expr->bits; break;
         }
     }
 }
 
 static Row present_row(const Machine *machine, const Sweep *sweep) {
-    if (!sweep->lane) return (Row){NULL, 1};
+    if (!sweep->lane) return (Row){sweep, 1};
     int64_t left =
         size_value(machine, index_extent(sweep->lane)) - machine->indices[sweep->lane->id];
-    return (Row){sweep->lane, left < ROW ? (int)left : ROW};
+    return (Row){sweep, left < ROW ? (int)left : ROW};
 }
 
-/* False after the last row, with the indices at 0 again. */
+static void start_sweep(Machine *machine, const Sweep *sweep) {
+    EACH(index, sweep->indices) machine->indices[(*index)->id] = 0;
+}
+
+/* False after the last row. */
 static bool next_row(Machine *machine, const Sweep *sweep) {
     for (int d = sweep->indices.count - 1; d >= 0; d--) {
         const Size *index = sweep->indices.items[d];
@@ -174,17 +116,18 @@ static bool next_row(Machine *machine, const Sweep *sweep) {
 }
 
 /* Combines as a tree, so that the rounding error of a sum grows with the log of its length. */
-static Bits reduce(Machine *machine) {
-    const Expr *reduction = machine->evaluation->reduction;
-    const Sweep *sweep = &machine->evaluation->inner;
+static Bits reduce(Machine *machine, const Evaluation *evaluation) {
+    const Expr *reduction = evaluation->reduction.expr;
+    const Sweep *sweep = &evaluation->inner;
     Bits identity = operation_identity(reduction->op, reduction->type);
     Bits levels[SUM_LEVELS];
     for (int level = 0; level < SUM_LEVELS; level++) levels[level] = identity;
     uint64_t seen = 0;
+    start_sweep(machine, sweep);
     do {
         Row row = present_row(machine, sweep);
         EACH(task, sweep->tasks) compute_row(machine, row, task);
-        const Bits *values = row_of(machine, reduction->operands[0]);
+        const Bits *values = machine->rows[evaluation->reduction.operands[0]];
         for (int i = 0; i < row.count; i++) {
             levels[0] = operation_apply(reduction->op, reduction->type, levels[0], values[i]);
             Bits *level = levels;
@@ -199,34 +142,52 @@ static Bits reduce(Machine *machine) {
     return levels[0];
 }
 
-static void reduce_row(Machine *machine, Row row) {
-    Bits *results = row_of(machine, machine->evaluation->reduction);
+static void reduce_row(Machine *machine, Row row, const Evaluation *evaluation) {
+    int64_t first = first_lane(machine, row);
     for (int i = 0; i < row.count; i++) {
-        results[i] = reduce(machine);
-        if (row.lane) machine->indices[row.lane->id]++;
+        go_to_lane(machine, row, first, i);
+        machine->rows[evaluation->reduction.row][i] = reduce(machine, evaluation);
     }
-    if (row.lane) machine->indices[row.lane->id] -= row.count;
+    go_to_lane(machine, row, first, 0);
 }
 
-static void store_row(Machine *machine, Row row) {
-    const Task *target = &machine->evaluation->target;
+static void report(Outcome *outcome, int64_t value) {
+    outcome->failed = true;
+    if (value > outcome->highest) outcome->highest = value;
+}
+
+static void store_row(Machine *machine, Row row, const Evaluation *evaluation) {
+    const Task *target = &evaluation->target;
     char *base = machine->buffers[target->expr->buffer->slot];
-    const Bits *values = row_of(machine, machine->evaluation->value);
+    const Bits *values = machine->rows[evaluation->value];
     Bits offsets[ROW] = {0};
+    Bits inside[ROW];
     size_row(machine, row, target->position, target->step, offsets);
-    for (int i = 0; i < row.count; i++)
-        scalar_store(target->expr->type, base + (int64_t)offsets[i], values[i]);
+    guard_row(machine, row, target->expr, inside);
+    for (int i = 0; i < row.count; i++) {
+        if ((int64_t)inside[i] < 0 || !machine->rows[evaluation->condition][i]) continue;
+        if (evaluation->is_check)
+            report((Outcome *)(void *)base, (int64_t)values[i]);
+        else
+            scalar_store(target->expr->type, base + (int64_t)offsets[i], values[i]);
+    }
+}
+
+static void run(Machine *machine, const Evaluation *evaluation) {
+    const Sweep *sweep = &evaluation->outer;
+    start_sweep(machine, sweep);
+    do {
+        EACH(inner, evaluation->body) run(machine, *inner);
+        if (!evaluation->target.expr) continue;
+        Row row = present_row(machine, sweep);
+        if (evaluation->reduction.expr) reduce_row(machine, row, evaluation);
+        EACH(task, sweep->tasks) compute_row(machine, row, task);
+        store_row(machine, row, evaluation);
+    } while (next_row(machine, sweep));
 }
 
 void evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
               void *scratch) {
-    Machine machine = {evaluation, symbols, buffers,
-                       (int64_t *)scratch + (ptrdiff_t)evaluation->row_count * ROW, scratch};
-    for (int i = index_slots(evaluation) - 1; i >= 0; i--) machine.indices[i] = 0;
-    do {
-        Row row = present_row(&machine, &evaluation->outer);
-        if (evaluation->reduction) reduce_row(&machine, row);
-        EACH(task, evaluation->outer.tasks) compute_row(&machine, row, task);
-        store_row(&machine, row);
-    } while (next_row(&machine, &evaluation->outer));
+    int64_t *indices = (int64_t *)scratch + (ptrdiff_t)evaluation->row_count * ROW;
+    run(&(Machine){symbols, buffers, indices, scratch}, evaluation);
 }

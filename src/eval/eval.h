@@ -7,8 +7,8 @@
 
 typedef struct Evaluation Evaluation;
 
-/* The stage has at most one reduction, and no empty domain. */
-const Evaluation *prepare_evaluation(Ir *ir, const Stage *stage, int *scratch_bytes);
+/* Each store and check has at most one reduction. */
+const Evaluation *prepare_evaluation(Ir *ir, const Stage *stage, int64_t *scratch_bytes);
 
 /* Allocates nothing and cannot fail. */
 void evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,

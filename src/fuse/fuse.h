@@ -8,9 +8,11 @@
  * become stages of their own. */
 void isolate_reductions(Program *program);
 
-/* Makes stages safe to run in any order of their points. An input that shares memory with an output
- * is copied first, and a formula that reads its own tensor elsewhere goes by way of a temporary.
- * Reading only the element being written needs neither. */
-void resolve_hazards(Program *program, const Signature *signature);
+/* Makes each store safe to run in any order of its points: one that reads its own tensor elsewhere
+ * than at the element being written goes by way of a temporary. */
+void protect_old_values(Program *program);
+
+/* Copies the inputs that an output would overwrite before they are read. */
+void protect_inputs(Program *program, const Signature *signature);
 
 #endif

@@ -1,7 +1,5 @@
 #include "ir/expr.h"
 
-#include "ir/simplify.h"
-
 static SizeList free_indices(Context *context, const Expr *expr) {
     if (expr->kind == EXPR_PICK)
         return list_union(context, expr->operands[0]->indices,
@@ -184,6 +182,7 @@ static const void **result_of(Rewriter *rewriter, const Expr *expr) {
 }
 
 static const Expr *rewrite(Rewriter *rewriter, const Expr *expr) {
+    if (!expr) return NULL;
     const void **done = result_of(rewriter, expr);
     if (*done) return *done;
     Expr model = *expr;
@@ -216,7 +215,7 @@ typedef struct SizeChanger {
 
 static const Expr *change_sizes(Ir *ir, const Expr *node, void *state) {
     const SizeChanger *changer = state;
-    if (node->kind != EXPR_SIZE && !node->buffer) return node;
+    if (node->kind == EXPR_PICK || (!node->sizes.count && !node->inside)) return node;
     Expr model = *node;
     model.sizes = (SizeList){0};
     EACH(size, node->sizes)
@@ -236,6 +235,16 @@ static const Size *substitute(Ir *ir, const Size *size, const Expr *user, void *
 }
 
 const Expr *expr_substitute(Ir *ir, const Expr *root, const Size *index, const Size *replacement) {
-    if (!expr_uses(root, index)) return root;
+    if (!root || !expr_uses(root, index)) return root;
     return expr_change_sizes(ir, root, substitute, (const Size *[]){index, replacement});
+}
+
+static const Size *rename_size(Ir *ir, const Size *size, const Expr *user, void *renaming) {
+    (void)user;
+    return size_rename(ir, size, *(Renaming *)renaming);
+}
+
+const Expr *expr_rename(Ir *ir, const Expr *root, Renaming renaming) {
+    if (list_equals(renaming.from, renaming.to)) return root;
+    return expr_change_sizes(ir, root, rename_size, &renaming);
 }

@@ -3,7 +3,7 @@
 #define OW_IR_EXPR_H
 
 #include "ir/operation.h"
-#include "ir/size.h"
+#include "ir/simplify.h"
 
 typedef enum BufferKind {
     BUFFER_OPERAND,   /* a parameter or a result */
@@ -19,7 +19,13 @@ typedef struct Buffer {
     int slot;                /* among the buffers of a call; for a local, its offset in bytes */
     SizeList shape, strides; /* strides in bytes; locals have neither */
     const struct Buffer *same_as; /* the output that an input is the very view of, or NULL */
+    bool overlaps_output;         /* in another way */
 } Buffer;
+
+/* The buffer that stands for all that have the same elements. */
+static inline const Buffer *memory_of(const Buffer *buffer) {
+    return buffer->same_as ? buffer->same_as : buffer;
+}
 
 typedef enum ExprKind {
     EXPR_CONSTANT,
@@ -82,7 +88,8 @@ ExprList expr_nodes(Ir *ir, const Expr *root);
 /* The first node of a kind, operands first, or NULL. */
 const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind);
 
-/* Rebuilds an expression with each node, operands first, passed through `change`. */
+/* Rebuilds an expression with each node, operands first, passed through `change`. Here and below,
+ * a NULL root stays NULL. */
 typedef const Expr *ExprChange(Ir *ir, const Expr *node, void *state);
 const Expr *expr_rewrite(Ir *ir, const Expr *root, ExprChange *change, void *state);
 const Expr *expr_replace(Ir *ir, const Expr *root, const Expr *old, const Expr *replacement);
@@ -91,5 +98,7 @@ const Expr *expr_replace(Ir *ir, const Expr *root, const Expr *old, const Expr *
 typedef const Size *SizeChange(Ir *ir, const Size *size, const Expr *user, void *state);
 const Expr *expr_change_sizes(Ir *ir, const Expr *root, SizeChange *change, void *state);
 const Expr *expr_substitute(Ir *ir, const Expr *root, const Size *index, const Size *replacement);
+
+const Expr *expr_rename(Ir *ir, const Expr *root, Renaming renaming);
 
 #endif

@@ -118,6 +118,7 @@ Plan *plan_copy(Context *context, const Plan *plan) {
     }
     EACH(step, copy->steps) {
         step->source = NULL;
+        step->title = copy_string(context, step->title);
         step->failure.before = copy_string(context, step->failure.before);
         step->failure.after = copy_string(context, step->failure.after);
         COPY_ITEMS(context, step->buffers);

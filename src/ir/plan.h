@@ -27,16 +27,19 @@ typedef enum StepKind { STEP_LAUNCH, STEP_EVALUATE, STEP_CHECK } StepKind;
 
 typedef struct Step {
     StepKind kind;
-    int scratch_bytes;
+    int scratch_bytes; /* a register, for each thread */
 
     /* STEP_LAUNCH. The kernel's arguments are the addresses of `buffers`, then `sizes`. */
     const char *source;
     IntList buffers, sizes;
     int task_count, grain, work; /* registers */
+    const char *title;           /* what it computes */
+    int traffic, operations;     /* registers: estimates of the bytes to and from memory, and of the
+                                    arithmetic */
 
     const struct Evaluation *evaluation; /* STEP_EVALUATE */
 
-    int checked; /* STEP_CHECK: the buffer that must hold CHECK_PASSED */
+    int checked; /* STEP_CHECK: the buffer that holds the Outcome */
     Failure failure;
 } Step;
 

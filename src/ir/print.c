@@ -70,6 +70,19 @@ static const char *expr_text(Printer *printer, const Expr *expr) {
     return text.bytes;
 }
 
+static void print_stage(Printer *printer, const Stage *stage) {
+    const char *kind = stage->failure ? "check" : stage->target ? "stage" : "loop";
+    text_line(printer->text, "%s(%s) {", kind, sizes_text(printer, stage->domain, true));
+    EACH(inner, stage->body) print_stage(printer, inner);
+    if (stage->target) {
+        const char *target = expr_text(printer, stage->target);
+        const char *value = expr_text(printer, stage->value);
+        text_line(printer->text, "%s = %s%s%s", target, value, stage->condition ? " if " : "",
+                  stage->condition ? expr_text(printer, stage->condition) : "");
+    }
+    text_line(printer->text, "}");
+}
+
 void print_stages(Text *text, const Program *program) {
     Printer printer = {text, {.context = text->context}};
     EACH(slot, program->buffers) {
@@ -81,11 +94,7 @@ void print_stages(Text *text, const Program *program) {
     }
     EACH(stage, program->stages) {
         printer.namer.indices = (SizeList){0};
-        text_line(text, "%s(%s) {", stage->failure ? "check" : "stage",
-                  sizes_text(&printer, stage->domain, true));
-        const char *target = expr_text(&printer, stage->target);
-        text_line(text, "%s = %s", target, expr_text(&printer, stage->value));
-        text_line(text, "}");
+        print_stage(&printer, stage);
     }
 }
 

@@ -193,6 +193,23 @@ const Size *size_substitute(Ir *ir, const Size *size, const Size *index, const S
     return rewrite(&rewriter, size);
 }
 
+static const Size *rename_atom(Ir *ir, const Size *atom, void *state) {
+    (void)ir;
+    const Renaming *renaming = state;
+    int position = list_position(renaming->from, atom);
+    return position < 0 ? atom : renaming->to.items[position];
+}
+
+const Size *size_rename(Ir *ir, const Size *size, Renaming renaming) {
+    return size_rewrite(ir, size, rename_atom, &renaming);
+}
+
+SizeList rename_all(Ir *ir, SizeList sizes, Renaming renaming) {
+    SizeList renamed = {0};
+    EACH(size, sizes) PUSH(ir->context, renamed, size_rename(ir, *size, renaming));
+    return renamed;
+}
+
 void size_find_operations(Ir *ir, const Size *size, SizeList *found) {
     EACH(term, size->terms) {
         EACH(factor, term->factors) {

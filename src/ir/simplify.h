@@ -31,6 +31,14 @@ typedef const Size *AtomChange(Ir *ir, const Size *atom, void *state);
 const Size *size_rewrite(Ir *ir, const Size *size, AtomChange *change, void *state);
 const Size *size_substitute(Ir *ir, const Size *size, const Size *index, const Size *replacement);
 
+/* Indices, and the sizes that take their places all at once. */
+typedef struct Renaming {
+    SizeList from, to;
+} Renaming;
+
+const Size *size_rename(Ir *ir, const Size *size, Renaming renaming);
+SizeList rename_all(Ir *ir, SizeList sizes, Renaming renaming);
+
 /* Lists the divisions, remainders, minima and so on that have indices, innermost first. */
 void size_find_operations(Ir *ir, const Size *size, SizeList *found);
 

@@ -20,10 +20,20 @@ bool size_varies(const Size *size) {
     return size->indices.count > 0;
 }
 
+int list_position(SizeList list, const Size *size) {
+    for (int i = 0; i < list.count; i++)
+        if (list.items[i] == size) return i;
+    return -1;
+}
+
 bool list_contains(SizeList list, const Size *size) {
-    EACH(item, list)
-        if (*item == size) return true;
-    return false;
+    return list_position(list, size) >= 0;
+}
+
+bool list_equals(SizeList left, SizeList right) {
+    bool same = left.count == right.count;
+    for (int i = 0; same && i < left.count; i++) same = left.items[i] == right.items[i];
+    return same;
 }
 
 bool size_uses(const Size *size, const Size *index) {

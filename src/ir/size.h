@@ -74,6 +74,9 @@ static inline const Size *index_extent(const Size *index) {
     return index->left;
 }
 
+/* -1 if the list lacks it. */
+int list_position(SizeList list, const Size *size);
+bool list_equals(SizeList left, SizeList right);
 bool list_contains(SizeList list, const Size *size);
 /* The union of two lists that are sorted by id. */
 SizeList list_union(Context *context, SizeList left, SizeList right);

@@ -62,8 +62,67 @@ Stage check_stage(Program *program, SizeList loops, const Expr *fails, const Exp
                   Failure failure) {
     Ir *ir = program->ir;
     SizeList used = list_union(ir->context, fails->indices, value->indices);
-    const Buffer *outcome = add_temporary(program, "check", OW_I64, (SizeList){0});
+    const Size *words = size_constant(ir, sizeof(Outcome) / sizeof(int64_t));
+    const Size *first = size_constant(ir, 0);
+    const Buffer *outcome = add_temporary(
+        program, "check", OW_I64, list_join(ir->context, (SizeList){0}, (SizeList){&words, 1, 0}));
     return (Stage){list_without(ir->context, used, loops),
-                   expr_load(ir, outcome, (SizeList){0}, NULL), value,
+                   expr_load(ir, outcome, (SizeList){&first, 1, 0}, NULL), value,
                    duplicate(ir->context, &failure, sizeof failure), fails};
+}
+
+static void add_leaves(Context *context, StageList stages, StagePointers *leaves) {
+    EACH(stage, stages) {
+        if (stage->target) PUSH(context, *leaves, stage);
+        add_leaves(context, stage->body, leaves);
+    }
+}
+
+StagePointers stage_leaves(Context *context, StageList stages) {
+    StagePointers leaves = {0};
+    add_leaves(context, stages, &leaves);
+    return leaves;
+}
+
+ExprList stage_nodes(Ir *ir, const Stage *stage) {
+    ExprList nodes = expr_nodes(ir, stage->value);
+    expr_collect(ir, stage->condition, &nodes);
+    for (const Expr *pick = stage->target; pick->kind == EXPR_PICK; pick = pick->operands[1])
+        expr_collect(ir, pick->operands[0], &nodes);
+    return nodes;
+}
+
+ExprList stage_loads(Ir *ir, const Stage *stage) {
+    ExprList nodes = stage_nodes(ir, stage);
+    ExprList loads = {0};
+    EACH(node, nodes)
+        if ((*node)->buffer) PUSH(ir->context, loads, *node);
+    return loads;
+}
+
+const Expr *stage_reduction(Ir *ir, const Stage *stage) {
+    ExprList nodes = stage_nodes(ir, stage);
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_REDUCE) return *node;
+    return NULL;
+}
+
+static const Expr *rewrite_positions(Ir *ir, const Expr *target, ExprChange *change, void *state) {
+    if (target->kind != EXPR_PICK) return target;
+    const Expr *position = expr_rewrite(ir, target->operands[0], change, state);
+    return expr_pick(ir, target->sizes.items[0], position,
+                     rewrite_positions(ir, target->operands[1], change, state));
+}
+
+void stage_rewrite(Ir *ir, Stage *stage, ExprChange *change, void *state) {
+    stage->value = expr_rewrite(ir, stage->value, change, state);
+    stage->condition = expr_rewrite(ir, stage->condition, change, state);
+    stage->target = rewrite_positions(ir, stage->target, change, state);
+}
+
+void stage_rename(Ir *ir, Stage *stage, Renaming renaming) {
+    stage->domain = rename_all(ir, stage->domain, renaming);
+    stage->target = expr_rename(ir, stage->target, renaming);
+    stage->value = expr_rename(ir, stage->value, renaming);
+    stage->condition = expr_rename(ir, stage->condition, renaming);
 }

@@ -52,7 +52,7 @@ enum { NO_LIMIT = 1 << 30 };
 typedef struct Program {
     Ir *ir;
     int symbol_count, operand_count, result_count; /* results are the last operands */
-    LIST(const Buffer *) buffers; /* by slot; NULL for operands that are only sizes */
+    LIST(Buffer *) buffers; /* by slot; NULL for operands that are only sizes */
     StageList stages;
     LIST(TileRule) tile_rules; /* at most one for each dimension */
 } Program;
@@ -78,5 +78,19 @@ Stage check_stage(Program *program, SizeList loops, const Expr *fails, const Exp
 static inline const Buffer *stage_buffer(const Stage *stage) {
     return without_picks(stage->target)->buffer;
 }
+
+typedef LIST(Stage *) StagePointers;
+
+/* The stores and checks, at any depth, in order. */
+StagePointers stage_leaves(Context *context, StageList stages);
+/* Every node that a store or a check computes: all but the target's access itself. */
+ExprList stage_nodes(Ir *ir, const Stage *stage);
+ExprList stage_loads(Ir *ir, const Stage *stage);
+/* The first reduction, operands first, or NULL. */
+const Expr *stage_reduction(Ir *ir, const Stage *stage);
+/* Like expr_rewrite(), on all that a store or a check computes. */
+void stage_rewrite(Ir *ir, Stage *stage, ExprChange *change, void *state);
+/* Renames indices everywhere in a store or a check. */
+void stage_rename(Ir *ir, Stage *stage, Renaming renaming);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef OW_IR_TARGET_H
 #define OW_IR_TARGET_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct Isa {
@@ -13,6 +14,8 @@ typedef struct Isa {
 
 typedef struct Target {
     const Isa *isa;
+    bool fuses;
+    int64_t first_cache_bytes, second_cache_bytes; /* of one core */
     int64_t cache_bytes; /* work that moves more than this does not stay in the cache */
 } Target;
 

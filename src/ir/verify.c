@@ -18,6 +18,7 @@ static bool is_typed(const Expr *expr) {
     switch (expr->kind) {
     case EXPR_SIZE: return type_is_integer(expr->type);
     case EXPR_LOAD: return expr->sizes.count == expr->buffer->shape.count;
+    case EXPR_PICK: return expr->operands[0]->type == OW_I64 && expr->sizes.items[0]->is_picked;
     case EXPR_APPLY: return application_is_typed(expr);
     case EXPR_SELECT:
         return expr->operands[0]->type == OW_BOOL && expr->operands[2]->type == expr->type;
@@ -32,6 +33,12 @@ static void verify_scope(Context *context, SizeList used, SizeList scope) {
     EACH(index, used) expect(context, list_contains(scope, *index), "indices are in scope");
 }
 
+static bool is_empty(const Buffer *buffer) {
+    EACH(extent, buffer->shape)
+        if ((*extent)->hint == 0) return true;
+    return false;
+}
+
 static void verify_stage_expr(Ir *ir, const Expr *root, SizeList domain, const bool *defined) {
     verify_scope(ir->context, root->indices, domain);
     ExprList nodes = expr_nodes(ir, root);
@@ -41,25 +48,37 @@ static void verify_stage_expr(Ir *ir, const Expr *root, SizeList domain, const b
         expect(ir->context, expr->kind != EXPR_READ && expr->kind != EXPR_ACCUMULATOR,
                "stages use no parts of loops");
         if (expr->buffer && expr->buffer->kind == BUFFER_TEMPORARY)
-            expect(ir->context, defined[expr->buffer->slot], "a temporary is written, then read");
+            expect(ir->context, defined[expr->buffer->slot] || is_empty(expr->buffer),
+                   "a temporary is written, then read");
     }
 }
 
+static void verify_stage(Ir *ir, const Stage *stage, SizeList loops, bool *defined) {
+    SizeList scope = list_join(ir->context, loops, stage->domain);
+    EACH(index, stage->domain)
+        expect(ir->context, (*index)->kind == SIZE_INDEX && !size_varies(index_extent(*index)),
+               "a domain is a box of indices");
+    expect(ir->context, stage->target ? !stage->body.count : stage->domain.count == 1,
+           "a loop has one index and no target");
+    EACH(inner, stage->body) verify_stage(ir, inner, scope, defined);
+    if (!stage->target) return;
+    const Expr *target = without_picks(stage->target);
+    expect(ir->context, target->kind == EXPR_LOAD && target->type == stage->value->type,
+           "a stage stores its own type");
+    EACH(index, stage->domain)
+        expect(ir->context, stage->failure || expr_uses(target, *index),
+               "a stage writes each element once");
+    expect(ir->context, stage->condition ? stage->condition->type == OW_BOOL : !stage->failure,
+           "a condition is a bool, and a check has one");
+    verify_stage_expr(ir, stage->value, scope, defined);
+    if (stage->condition) verify_stage_expr(ir, stage->condition, scope, defined);
+    defined[target->buffer->slot] = true;
+    verify_stage_expr(ir, stage->target, scope, defined);
+}
+
 void verify_stages(const Program *program) {
-    Ir *ir = program->ir;
-    bool *defined = NEW_ARRAY(ir->context, bool, program->buffers.count);
-    EACH(stage, program->stages) {
-        const Expr *target = stage->target;
-        expect(ir->context, target->kind == EXPR_LOAD && target->type == stage->value->type,
-               "a stage stores its own type");
-        EACH(index, stage->domain)
-            expect(ir->context,
-                   (*index)->kind == SIZE_INDEX && list_contains(target->sizes, *index),
-                   "a stage writes each element once");
-        verify_stage_expr(ir, stage->value, stage->domain, defined);
-        defined[target->buffer->slot] = true;
-        verify_stage_expr(ir, target, stage->domain, defined);
-    }
+    bool *defined = NEW_ARRAY(program->ir->context, bool, program->buffers.count);
+    EACH(stage, program->stages) verify_stage(program->ir, stage, (SizeList){0}, defined);
 }
 
 /* What surrounds a statement. */

@@ -1,5 +1,7 @@
 #include "runtime/processor.h"
 
+#include "base/status.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -30,15 +32,22 @@ bool processor_runs(const Isa *isa) {
 }
 
 /* sysconf() would give all caches of the socket together on AMD's processors. */
-int64_t last_cache_bytes(void) {
-    for (int level = 3; level >= 2; level--) {
-        char text[64];
-        snprintf(text, sizeof text, "/sys/devices/system/cpu/cpu0/cache/index%d/size", level);
-        FILE *file = fopen(text, "re");
-        if (!file) continue;
-        int64_t kilobytes = fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : 0;
-        fclose(file);
-        if (kilobytes > 0) return kilobytes << 10;
-    }
-    return 8 << 20;
+static int64_t read_cache_bytes(int level) {
+    char text[64];
+    snprintf(text, sizeof text, "/sys/devices/system/cpu/cpu0/cache/index%d/size",
+             level > 1 ? level : 0);
+    FILE *file = fopen(text, "re");
+    if (!file) return 0;
+    int64_t kilobytes = fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : 0;
+    fclose(file);
+    return kilobytes > 0 ? kilobytes << 10 : 0;
+}
+
+int64_t cache_bytes_at(int level) {
+    static const int64_t usual[] = {0, 32 << 10, 512 << 10, 8 << 20};
+    static _Atomic int64_t known[COUNT_OF(usual)];
+    if (known[level]) return known[level];
+    int64_t bytes = read_cache_bytes(level);
+    if (!bytes && level == 3) bytes = read_cache_bytes(2);
+    return known[level] = bytes ? bytes : usual[level];
 }

@@ -9,6 +9,7 @@
 extern const Isa isas[]; /* the best first; one without a name ends them */
 
 bool processor_runs(const Isa *isa);
-int64_t last_cache_bytes(void);
+/* `level` is 1, 2 or 3, which stands for the last. */
+int64_t cache_bytes_at(int level);
 
 #endif

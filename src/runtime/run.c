@@ -3,6 +3,7 @@
 #include "runtime/variants.h"
 
 #include <inttypes.h>
+#include <omp.h>
 
 /* Where things lie in the one block that a call allocates: scratch first, then temporaries. */
 typedef struct Workspace {
@@ -24,7 +25,8 @@ static ow_status allocate_workspace(Frame *frame, Workspace *workspace, ow_error
     const Plan *plan = frame->variant->plan;
     EACH(step, plan->steps) {
         int threads = threads_of(frame, step);
-        size_t bytes = in_whole_lines(step->scratch_bytes);
+        size_t bytes =
+            step->kind == STEP_CHECK ? 0 : in_whole_lines(frame->registers[step->scratch_bytes]);
         if (threads > workspace->threads) workspace->threads = threads;
         if (bytes > workspace->scratch_bytes) workspace->scratch_bytes = bytes;
     }
@@ -59,23 +61,40 @@ static void launch(Frame *frame, const Step *step, const Workspace *workspace) {
     parallel_for(&work, threads < workspace->threads ? threads : workspace->threads);
 }
 
+static Outcome *outcome_of(const Frame *frame, const Step *check) {
+    return (Outcome *)(void *)frame->buffers[check->checked];
+}
+
 static ow_status check(const Frame *frame, const Step *step, ow_error *error) {
-    int64_t outcome = (int64_t)scalar_load(OW_I64, frame->buffers[step->checked]);
+    const Outcome *outcome = outcome_of(frame, step);
     Failure failure = step->failure;
-    if (outcome == CHECK_PASSED) return OW_OK;
+    if (!outcome->failed) return OW_OK;
     if (!failure.after) return fail(error, failure.status, "%s", failure.before);
-    return fail(error, failure.status, "%s%" PRId64 "%s", failure.before, outcome, failure.after);
+    return fail(error, failure.status, "%s%" PRId64 "%s", failure.before, outcome->highest,
+                failure.after);
+}
+
+static ow_status take_step(Frame *frame, const Step *step, const Workspace *workspace,
+                           ow_error *error) {
+    if (step->kind == STEP_CHECK) return check(frame, step, error);
+    if (step->kind == STEP_LAUNCH)
+        launch(frame, step, workspace);
+    else
+        evaluate(step->evaluation, frame->registers, frame->buffers, workspace->memory);
+    return OW_OK;
 }
 
 ow_status run_plan(Frame *frame, ow_error *error) {
+    const Plan *plan = frame->variant->plan;
     Workspace workspace = {0};
-    ow_status status = allocate_workspace(frame, &workspace, error);
-    EACH(step, frame->variant->plan->steps) {
-        if (status != OW_OK) break;
-        if (step->kind == STEP_LAUNCH) launch(frame, step, &workspace);
-        if (step->kind == STEP_EVALUATE)
-            evaluate(step->evaluation, frame->registers, frame->buffers, workspace.memory);
-        if (step->kind == STEP_CHECK) status = check(frame, step, error);
+    TRY(allocate_workspace(frame, &workspace, error));
+    EACH(step, plan->steps)
+        if (step->kind == STEP_CHECK) *outcome_of(frame, step) = (Outcome){false, INT64_MIN};
+    ow_status status = OW_OK;
+    for (int i = 0; i < plan->steps.count && status == OW_OK; i++) {
+        double start = frame->seconds ? omp_get_wtime() : 0;
+        status = take_step(frame, &plan->steps.items[i], &workspace, error);
+        if (frame->seconds) frame->seconds[i] = omp_get_wtime() - start;
     }
     memory_release(workspace.memory);
     return status;

@@ -51,11 +51,18 @@ static ow_status read_cache_bytes(Settings *settings, const char *value, ow_erro
                 value);
 }
 
+static ow_status read_fuse(Settings *settings, const char *value, ow_error *error) {
+    settings->target.fuses = same_text(value, "on");
+    if (settings->target.fuses || same_text(value, "off")) return OW_OK;
+    return fail(error, OW_ERR_ARGUMENT, "'%s' is neither on nor off (OPWELD_FUSE)", value);
+}
+
 static const Setting known[] = {{"device", "OPWELD_DEVICE", read_device},
                                 {"isa", "OPWELD_ISA", read_isa},
                                 {"cc", "OPWELD_CC", read_compiler},
                                 {"cache", "OPWELD_CACHE", read_cache},
-                                {"cache_bytes", "OPWELD_CACHE_BYTES", read_cache_bytes}};
+                                {"cache_bytes", "OPWELD_CACHE_BYTES", read_cache_bytes},
+                                {"fuse", "OPWELD_FUSE", read_fuse}};
 
 static char overrides[COUNT_OF(known)][PATH_MAX];
 static atomic_uint version = 1;
@@ -72,22 +79,20 @@ ow_status ow_configure(const char *name, const char *value, ow_error *error) {
         return OW_OK;
     }
     return fail(error, OW_ERR_ARGUMENT,
-                "unknown setting '%s'; there are device, isa, cc, cache and cache_bytes",
+                "unknown setting '%s'; there are device, isa, cc, cache, cache_bytes and fuse",
                 name ? name : "(null)");
 }
 
 /* Others share the last cache, and a huge one is hardly faster than memory for one process. */
 static int64_t usable_cache_bytes(void) {
-    static _Atomic int64_t usable;
-    if (!usable) {
-        int64_t bytes = last_cache_bytes();
-        usable = (bytes < 64 << 20 ? bytes : 64 << 20) / 4 * 3;
-    }
-    return usable;
+    int64_t bytes = cache_bytes_at(3);
+    return (bytes < 64 << 20 ? bytes : 64 << 20) / 4 * 3;
 }
 
 ow_status read_settings(Settings *settings, ow_error *error) {
-    *settings = (Settings){.target = {isas, usable_cache_bytes()}, .compiler = "cc"};
+    *settings = (Settings){
+        .target = {isas, true, cache_bytes_at(1), cache_bytes_at(2), usable_cache_bytes()},
+        .compiler = "cc"};
     while (!processor_runs(settings->target.isa)) settings->target.isa++;
     ow_status status = OW_OK;
     lock_library();

@@ -147,6 +147,7 @@ compile_variant(Frame *frame, Variants *variants, const Request *request, ow_err
 ow_status open_frame(Frame *frame, Variants *variants, const Request *request, ow_error *error) {
     frame->registers = frame->small;
     frame->capacity = sizeof frame->small;
+    frame->seconds = NULL;
     lock_library();
     frame->variant = look_up_variant(frame, variants, request);
     unlock_library();

@@ -29,6 +29,7 @@ typedef struct Frame {
     int64_t *registers;
     int64_t *arguments; /* room for any one kernel's */
     char **buffers;     /* by slot */
+    double *seconds;    /* NULL, or room for the time that each step takes */
     size_t capacity;
     int64_t small[512]; /* so that most calls allocate nothing */
 } Frame;
