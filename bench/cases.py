@@ -27,10 +27,21 @@ class Case:
     shape: Shape  # Of the inputs; of the result if there are none.
     result_type: str
     unaligned: bool = False  # Operands start a few elements past a cache line.
+    group: str = ""  # A part of a section with a summary of its own.
 
     @property
     def result_shape(self) -> Shape:
         return self.shape
+
+    @property
+    def result_count(self) -> int:
+        """They all have one shape and type."""
+        return 1
+
+    @property
+    def in_place(self) -> bool:
+        """Whether the results replace the first inputs."""
+        return False
 
     @property
     def input_types(self) -> tuple[str, ...]:
@@ -53,8 +64,8 @@ class Case:
     @property
     def name(self) -> str:
         extents = "x".join(map(str, self.shape))
-        parts = [self.kind, self.types, extents, self.details, "unaligned" * self.unaligned]
-        return " ".join(filter(None, parts))
+        parts = [self.group, self.kind, self.types, extents, self.details]
+        return " ".join(filter(None, parts)) + " unaligned" * self.unaligned
 
 
 @dataclass(frozen=True, kw_only=True)

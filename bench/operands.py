@@ -6,8 +6,11 @@ from math import prod
 import numpy as np
 
 from bench.cases import TYPES, Assign, Case, EqualCount, Fill, OneHot, Shape
+from bench.formulas import Formula, Operand
+from bench.oracles import EXACT_KINDS, expected_results
 
 PAGE_BYTES = 4096
+POISON_BYTE = 0xA5
 # Random values repeat with a prime period, as drawing them all would take longer than timing.
 PERIOD = 1_000_003
 
@@ -15,8 +18,17 @@ PERIOD = 1_000_003
 @dataclass(frozen=True)
 class Operands:
     inputs: list[np.ndarray]
-    out: np.ndarray
-    expected: np.ndarray
+    out: np.ndarray | None  # None if there are several results.
+    expected: list[np.ndarray]
+    is_exact: bool
+    originals: list[np.ndarray]  # Of the inputs that the case overwrites.
+
+    def reset(self) -> None:
+        """The libraries share the arrays, which must not still hold an earlier one's answer."""
+        if self.out is not None:
+            self.out.view(np.uint8).fill(POISON_BYTE)
+        for array, original in zip(self.inputs, self.originals, strict=False):
+            array[...] = original
 
 
 def allocate(shape: Shape, type_name: str, offset: int) -> np.ndarray:
@@ -38,12 +50,23 @@ def draw_values(case: Case, random: np.random.Generator) -> np.ndarray:
     return random.integers(127 * 256, size=count) / 256
 
 
+def draw_operand(operand: Operand, random: np.random.Generator) -> np.ndarray:
+    count = min(PERIOD, prod(operand.shape))
+    if operand.limit:
+        return random.integers(operand.limit, size=count)
+    return random.uniform(0.2, 1, count) if operand.positive else random.normal(size=count)
+
+
 def make_inputs(case: Case) -> list[np.ndarray]:
     random = np.random.default_rng(0)
+    if isinstance(case, Formula):
+        drawn = [(x.shape, x.type_name, draw_operand(x, random)) for x in case.inputs]
+    else:
+        drawn = [(case.shape, name, draw_values(case, random)) for name in case.input_types]
     inputs = []
-    for position, type_name in enumerate(case.input_types):
-        array = allocate(case.shape, type_name, (3 + 2 * position) * case.unaligned)
-        array[...] = np.resize(draw_values(case, random).astype(array.dtype), case.shape)
+    for position, (shape, type_name, values) in enumerate(drawn):
+        array = allocate(shape, type_name, (3 + 2 * position) * case.unaligned)
+        array[...] = np.resize(values.astype(array.dtype), shape)
         inputs.append(array)
     return inputs
 
@@ -66,5 +89,11 @@ def expected_result(case: Case, inputs: list[np.ndarray]) -> np.ndarray:
 
 def make_operands(case: Case) -> Operands:
     inputs = make_inputs(case)
-    out = allocate(case.result_shape, case.result_type, int(case.unaligned))
-    return Operands(inputs, out, expected_result(case, inputs))
+    out = None
+    if case.result_count == 1:
+        out = allocate(case.result_shape, case.result_type, int(case.unaligned))
+    if not isinstance(case, Formula):
+        return Operands(inputs, out, [expected_result(case, inputs)], True, [])
+    originals = [x.copy() for x in inputs[: case.result_count]] if case.in_place else []
+    expected = expected_results(case, inputs)
+    return Operands(inputs, out, expected, case.kind in EXACT_KINDS, originals)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from bench.libraries import MODULES
 
-SECTIONS = ("core", "seeded", "allocating", "small", "cold")
+SECTIONS = ("core", "seeded", "allocating", "fused", "shapes", "rows", "loops", "small", "cold")
 EXAMPLE = "a quick look: python -m bench --sections core --cases transpose --libraries opweld,jax"
 
 

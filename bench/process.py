@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 THREADS = 2
+INDUCTOR_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opweld-bench")
 
 # The mallopt settings, as tunables because huge pages have no mallopt parameter. Without them a
 # library that allocates its result or a temporary mostly measures the kernel's page faults.
@@ -27,6 +28,8 @@ ENVIRONMENT = {
     "KMP_BLOCKTIME": "5",
     "JAX_PLATFORMS": "cpu",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # No pool of worker processes beside the timings.
+    # Its default is among the temporary files, and filling it again takes minutes.
+    "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR", str(INDUCTOR_CACHE)),
 }
 
 

@@ -61,14 +61,15 @@ def print_latency(title: str, baseline: str, unit: str, times: tuple[float, floa
 
 
 def print_summary(sections: dict[str, list[Measurement]]) -> None:
-    rows = []
+    groups: dict[str, list[tuple[float, str]]] = {}
     for title, measurements in sections.items():
-        ratios = [(item.ratio, item.case.name) for item in measurements if item.ratio]
-        if ratios:
-            mean, (least, name) = geometric_mean(ratio for ratio, _ in ratios), min(ratios)
-            rows.append((title, str(len(ratios)), f"{mean:.2f}", f"{least:.2f}", name))
-    if rows:
+        for item in measurements:
+            if item.ratio:
+                group = ": ".join(filter(None, [title, item.case.group]))
+                groups.setdefault(group, []).append((item.ratio, item.case.name))
+    if groups:
         columns = ("Section", "Cases", "Geometric mean", "Minimum", "Worst case")
         start_table("Ratio to the fastest peer", *columns)
-    for row in rows:
-        print_row(*row)
+    for group, ratios in groups.items():
+        mean, (least, name) = geometric_mean(ratio for ratio, _ in ratios), min(ratios)
+        print_row(group, str(len(ratios)), f"{mean:.2f}", f"{least:.2f}", name)

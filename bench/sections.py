@@ -6,19 +6,36 @@ from argparse import Namespace
 
 from bench import latency, report
 from bench.cases import CORE_CASES, Assign, Case
+from bench.formulas import FUSED_CASES, LOOP_CASES, ROW_CASES
 from bench.libraries import SUBJECT, Library, load
 from bench.measure import Measurement, measure
 from bench.process import touch_heap
-from bench.seeded import seeded_cases
+from bench.seeded import seeded_cases, seeded_formulas
 
 HEAP_PER_CASE_BYTE = 12  # Operands, JAX's copies, temporaries and the gaps between them.
-TITLES = {"core": "Core cases", "seeded": "Seeded cases", "allocating": "Without out="}
+TITLES = {
+    "core": "Core cases",
+    "seeded": "Seeded cases",
+    "allocating": "Without out=",
+    "fused": "Fused cases",
+    "shapes": "Fused cases, seeded shapes",
+    "rows": "Rows and columns",
+    "loops": "Loops and indexing",
+}
 
 
 def chosen_cases(options: Namespace) -> dict[str, list[Case]]:
     seeded = seeded_cases(options.seed)
     allocating = [case for case in CORE_CASES + seeded if not isinstance(case, Assign)]
-    sections = {"core": CORE_CASES, "seeded": seeded, "allocating": allocating}
+    sections = {
+        "core": CORE_CASES,
+        "seeded": seeded,
+        "allocating": allocating,
+        "fused": FUSED_CASES,
+        "shapes": seeded_formulas(options.seed),
+        "rows": ROW_CASES,
+        "loops": LOOP_CASES,
+    }
     return {
         section: [case for case in cases if any(text in case.name for text in options.cases)]
         for section, cases in sections.items()

@@ -1,22 +1,25 @@
 """Draws cases from a seed, so that tuning for the core cases alone does not pay.
 
 Each kind gets four cases, which between them have every element width and every quarter of the
-logarithmic range of sizes; one of the four is unaligned.
+logarithmic range of sizes; one of the four is unaligned. The formulas keep their own types.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from math import prod
 from random import Random
 
 from bench.cases import TYPES, Case, EqualCount, Fill, OneHot, Shape, assign, width
+from bench.formulas import Formula
 
 SMALLEST_BYTES = 256 << 10
 LARGEST_BYTES = 128 << 20
 WIDTHS = (1, 2, 4, 8)
 NUMBER_TYPES = [name for name in TYPES if name != "bool"]
 DEPTH_RANGES = ((2, 3), (4, 16), (17, 128), (129, 1000))
+COLUMN_RANGES = ((31, 128), (129, 700), (701, 4000), (4001, 20000))
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,26 @@ KINDS: list[Callable[[Slot], Case]] = [
 ]
 
 
+def draw_rows(kind: str, element_bytes: int, slot: Slot) -> Case:
+    columns = slot.random.randint(*COLUMN_RANGES[slot.variant])
+    return Formula(kind=kind, shape=(max(2, round(slot.size / element_bytes / columns)), columns))
+
+
+def draw_image(slot: Slot) -> Case:
+    channels = (3, 3, 4, 2)[slot.variant]
+    pixels = slot.size / channels / (width("u8") + width("f32"))
+    image = [slot.random.randint(24, min(640, int(pixels**0.5))) for _ in range(2)]
+    return Formula(kind="normalise_image", shape=(round(pixels / prod(image)), *image, channels))
+
+
+FORMULA_KINDS: list[Callable[[Slot], Case]] = [
+    partial(draw_rows, "softmax_rows", 8),
+    partial(draw_rows, "add_layer_norm", 12),
+    partial(draw_rows, "smoothed_loss", 4),
+    draw_image,
+]
+
+
 def draw_slots(random: Random) -> list[Slot]:
     count = len(WIDTHS)
     widths, quarters, variants = (random.sample(range(count), count) for _ in range(3))
@@ -139,11 +162,19 @@ def draw_slots(random: Random) -> list[Slot]:
     return slots
 
 
-def seeded_cases(seed: int) -> list[Case]:
+def draw_cases(kinds: list[Callable[[Slot], Case]], seed: int) -> list[Case]:
     random = Random(seed)
     cases = []
-    for draw in KINDS:
+    for draw in kinds:
         unaligned_position = random.randrange(len(WIDTHS))
         for slot in draw_slots(random):
             cases.append(replace(draw(slot), unaligned=slot.position == unaligned_position))
     return cases
+
+
+def seeded_cases(seed: int) -> list[Case]:
+    return draw_cases(KINDS, seed)
+
+
+def seeded_formulas(seed: int) -> list[Case]:
+    return draw_cases(FORMULA_KINDS, seed)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-# One way to compute a case: it does all of the work, waits for it, and returns the result.
+# One way to compute a case: it does all of the work, waits for it, and returns the result,
+# or a tuple of several.
 Idiom = Callable[[], Any]
 
 SUBJECT = "opweld"

@@ -12,6 +12,7 @@ from bench.cases import TYPES, Assign, Case, EqualCount, Fill, OneHot
 
 RESULT = "result"
 OPERATOR_SET = 21
+RUNTIME_DOMAIN = "com.microsoft"
 FORMAT_VERSION = 10
 
 
@@ -20,6 +21,7 @@ class Graph:
     nodes: list[NodeProto]
     inputs: dict[str, np.ndarray]
     constants: dict[str, np.ndarray] = field(default_factory=dict)
+    results: tuple[str, ...] = (RESULT,)
 
 
 def element_type(dtype: np.dtype) -> int:
@@ -94,13 +96,14 @@ def fill_graphs(case: Fill) -> Iterator[Graph]:
 
 def serialise(case: Case, graph: Graph) -> bytes:
     declare = helper.make_tensor_value_info
+    result_type = element_type(TYPES[case.result_type])
     body = helper.make_graph(
         graph.nodes,
         case.kind,
         [declare(name, element_type(x.dtype), x.shape) for name, x in graph.inputs.items()],
-        [declare(RESULT, element_type(TYPES[case.result_type]), case.result_shape)],
+        [declare(name, result_type, case.result_shape) for name in graph.results],
         [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
     )
-    imports = [helper.make_opsetid("", OPERATOR_SET)]
+    imports = [helper.make_opsetid("", OPERATOR_SET), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
     model = helper.make_model(body, opset_imports=imports, ir_version=FORMAT_VERSION)
     return bytes(model.SerializeToString())

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from bench.cases import TYPES, Assign, Case, EqualCount, Fill, OneHot
-from bench.libraries import Idiom
+from bench.formulas import Formula
+from bench.libraries import Idiom, numpy_formulas
 
 VERSION = np.__version__
 to_numpy = np.asarray
@@ -30,6 +31,8 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
             yield lambda: fill(destination(), np.count_nonzero(x == y))
         case Fill():
             yield lambda: fill(destination(), case.value)
+        case Formula():
+            yield from numpy_formulas.idioms(case, inputs, out)
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> np.ndarray:

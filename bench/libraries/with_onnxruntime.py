@@ -9,8 +9,9 @@ import numpy as np
 import onnxruntime
 
 from bench.cases import TYPES, Case
-from bench.libraries import Idiom
-from bench.libraries.onnx_graphs import RESULT, Graph, element_type, graphs, serialise
+from bench.formulas import Formula
+from bench.libraries import Idiom, onnx_formulas
+from bench.libraries.onnx_graphs import Graph, element_type, graphs, serialise
 from bench.process import THREADS
 
 onnxruntime.set_default_logger_severity(4)  # A missing kernel is expected, and raises anyway.
@@ -27,8 +28,9 @@ def to_numpy(result: Any) -> np.ndarray:
 
 
 def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iterator[Idiom]:
-    for graph in graphs(case, inputs):
-        yield deferred(partial(bind, case, graph, out))
+    targets = inputs[: case.result_count] if case.in_place else [] if out is None else [out]
+    for graph in (onnx_formulas.graphs if isinstance(case, Formula) else graphs)(case, inputs):
+        yield deferred(partial(bind, case, graph, tuple(targets)))
 
 
 def deferred(prepare: Callable[[], Idiom]) -> Idiom:
@@ -48,22 +50,22 @@ def describe(array: np.ndarray) -> tuple[str, int, int, tuple[int, ...], int]:
     return "cpu", 0, element_type(array.dtype), array.shape, array.ctypes.data
 
 
-def bind(case: Case, graph: Graph, out: np.ndarray | None) -> Idiom:
+def bind(case: Case, graph: Graph, targets: tuple[np.ndarray, ...]) -> Idiom:
     runtime = open_model(serialise(case, graph))
     binding = runtime.io_binding()
     for name, array in graph.inputs.items():
         binding.bind_input(name, *describe(array))
 
-    def into_out() -> np.ndarray | None:
+    def into_targets() -> tuple[np.ndarray, ...]:
         runtime.run_with_iobinding(binding)
-        return out
+        return targets
 
-    def allocating() -> Any:
-        binding.bind_output(RESULT)  # Or else the previous result would be written again.
+    def allocating() -> tuple[Any, ...]:
+        for name in graph.results:
+            binding.bind_output(name)  # Or else the previous result would be written again.
         runtime.run_with_iobinding(binding)
-        return binding.get_outputs()[0]
+        return tuple(binding.get_outputs())
 
-    if out is None:
-        return allocating
-    binding.bind_output(RESULT, *describe(out))
-    return into_out
+    for name, target in zip(graph.results, targets, strict=False):
+        binding.bind_output(name, *describe(target))
+    return into_targets if targets else allocating

@@ -1,12 +1,14 @@
 """PyTorch in eager mode, on the very arrays that opweld gets."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 
 from bench.cases import TYPES, Assign, Case, EqualCount, Fill, OneHot
-from bench.libraries import Idiom
+from bench.formulas import Formula
+from bench.libraries import Idiom, torch_formulas
 from bench.process import THREADS
 
 torch.set_num_threads(THREADS)
@@ -53,6 +55,9 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
             yield lambda: destination().copy_((x == y).sum(dtype=dtype))
         case Fill():
             yield lambda: destination().fill_(case.value)
+        case Formula():
+            for function in torch_formulas.eager(case, target):
+                yield partial(function, *tensors)
 
 
 def one_hot_idioms(case: OneHot, column: torch.Tensor, destination: Destination) -> Iterator[Idiom]:

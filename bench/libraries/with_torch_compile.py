@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
 from torch._inductor import config, cpu_vec_isa
 
 from bench.cases import Assign, Case, EqualCount, Fill, OneHot
-from bench.libraries import Idiom, with_torch
+from bench.formulas import Formula
+from bench.libraries import Idiom, torch_formulas, with_torch
 
 # Inductor's probe of the vector set fails to load where PyTorch links SLEEF dynamically, and it
 # then silently generates scalar code. Skipping the probe leaves the choice to the CPU's flags.
@@ -18,35 +20,38 @@ to_numpy = with_torch.to_numpy
 
 # Inductor's vector code loses to its scalar code on integer counts and on narrow dimensions.
 OPTION_SETS = ({}, {"cpp.simdlen": 1})
+NARROW_EXTENT = 32
 
-Formula = Callable[..., torch.Tensor]
+Function = Callable[..., torch.Tensor]
 
 
 def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iterator[Idiom]:
     # Cases share code objects, so their guards would pile up and reach the recompilation limit.
     torch.compiler.reset()
-    function = formula(case)
+    is_formula = isinstance(case, Formula)
+    functions = torch_formulas.compilable(case) if is_formula else [core_function(case)]
     tensors = [with_torch.from_numpy(array) for array in inputs]
     if out is not None:
-        function = in_place(function)
+        functions = list(map(in_place, functions))
         tensors.insert(0, with_torch.from_numpy(out))
-    for options in OPTION_SETS:
+    is_wide = is_formula and case.shape[-1] > NARROW_EXTENT
+    for function, options in product(functions, OPTION_SETS[:1] if is_wide else OPTION_SETS):
         compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
         yield partial(compiled, *tensors)
 
 
-def in_place(function: Formula) -> Formula:
+def in_place(function: Function) -> Function:
     """Inductor fuses the final copy into the kernel, which then writes straight to the target."""
     return lambda target, *tensors: target.copy_(function(*tensors))
 
 
-def formula(case: Case) -> Formula:
+def core_function(case: Case) -> Function:
     dtype = with_torch.torch_type(case.result_type)
     match case:
         case Assign(order=order):
             return lambda source: source.permute(order).to(dtype)
         case OneHot():
-            return one_hot_formula(case, dtype)
+            return one_hot_function(case, dtype)
         case EqualCount():
             return lambda x, y: (x == y).sum(dtype=dtype).view(1)
         case Fill(shape=shape, value=value):
@@ -54,7 +59,7 @@ def formula(case: Case) -> Formula:
     raise TypeError(f"unknown case {case}")
 
 
-def one_hot_formula(case: OneHot, dtype: torch.dtype) -> Formula:
+def one_hot_function(case: OneHot, dtype: torch.dtype) -> Function:
     def one_hot(indices: torch.Tensor) -> torch.Tensor:
         classes = torch.arange(case.depth, dtype=indices.dtype).view(case.classes_shape)
         hot = indices.unsqueeze(case.axis) == classes
