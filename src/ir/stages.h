@@ -15,9 +15,6 @@ typedef struct Outcome {
     int64_t failed, highest; /* of the values at the points where it failed */
 } Outcome;
 
-/* Only for add_check() in the front end, which is to take a condition and a value instead. */
-#define CHECK_PASSED INT64_MIN
-
 typedef struct Stage Stage;
 typedef LIST(Stage) StageList;
 

@@ -83,9 +83,8 @@ static void check_limit(Lowering *lowering, const Node *access, const View *view
     const Expr *fails =
         expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, limit.room), expr_constant(ir, OW_I64, 0));
     fails = on_path(lowering, fails);
-    const Expr *outcome = expr_select(ir, fails, expr_size(ir, OW_I64, limit.subscript),
-                                      expr_constant(ir, OW_I64, (Bits)CHECK_PASSED));
-    add_check(lowering, access, outcome, (Failure){OW_ERR_INDEX, before, after});
+    add_check(lowering, access, fails, expr_size(ir, OW_I64, limit.subscript),
+              (Failure){OW_ERR_INDEX, before, after});
 }
 
 /* Guards that the size stays within 64 bits. False if it has no known bounds. */

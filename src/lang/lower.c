@@ -58,10 +58,9 @@ static void lower_require(Lowering *lowering, const Statement *statement) {
     if (lowering->has_written_output)
         REJECT(lowering, node, OW_ERR_SYNTAX,
                "a 'require' on elements must come before any output is written");
-    const Expr *outcome =
-        expr_select(ir, lower_condition(lowering, node),
-                    expr_constant(ir, OW_I64, (Bits)CHECK_PASSED), expr_constant(ir, OW_I64, 0));
-    add_check(lowering, node, outcome, (Failure){OW_ERR_REQUIRE, message, NULL});
+    const Expr *fails = expr_apply(ir, OP_NOT, lower_condition(lowering, node), NULL);
+    add_check(lowering, node, fails, expr_constant(ir, OW_I64, 0),
+              (Failure){OW_ERR_REQUIRE, message, NULL});
 }
 
 static void add_stage(Lowering *lowering, SizeList domain, const Expr *target, const Expr *value) {

@@ -30,9 +30,7 @@ static const Expr *refuse_nothing(Lowering *lowering, const Node *node, SizeList
     const Expr *zero = expr_constant(ir, OW_I64, 0);
     const Expr *counts = on_path(lowering, expr_constant(ir, OW_BOOL, 1));
     if (!domain_is_empty(ir, counts->indices))
-        add_check(lowering, node,
-                  expr_select(ir, counts, zero, expr_constant(ir, OW_I64, (Bits)CHECK_PASSED)),
-                  (Failure){OW_ERR_INDEX, message, NULL});
+        add_check(lowering, node, counts, zero, (Failure){OW_ERR_INDEX, message, NULL});
     return zero;
 }
 

@@ -56,7 +56,7 @@ static Operation operation_for(Lowering *lowering, const Node *node, ow_type typ
     if (type == OW_BOOL && node->op == OP_MIN) return OP_AND;
     if (type == OW_BOOL && node->op == OP_MAX) return OP_OR;
     if (type == OW_BOOL || (node->op == OP_MOD && type_is_float(type)) ||
-        (node->op == OP_SQRT && !type_is_float(type)))
+        (operation_needs_floats(node->op) && !type_is_float(type)))
         REJECT(lowering, node, OW_ERR_TYPE, "'%s' does not work on %s; use a cast", node->name,
                ow_type_name(type));
     return node->op;

@@ -59,9 +59,10 @@ Binding *bind_size(Lowering *lowering, const char *name, const Size *size);
 const char *quote(const Lowering *lowering, const Node *node);
 const char *show_shape(const Lowering *lowering, ow_type type, SizeList shape);
 ow_type named_type(const Lowering *lowering, const char *name);
-/* Adds a stage that fails the call unless `outcome` is CHECK_PASSED wherever the indices in scope
+/* Adds a stage that fails the call if `fails` holds wherever the indices in scope
  * go. If `after` is not NULL, the message goes on with the outcome and `after`. */
-void add_check(Lowering *lowering, const Node *node, const Expr *outcome, Failure failure);
+void add_check(Lowering *lowering, const Node *node, const Expr *fails, const Expr *value,
+               Failure failure);
 
 /* lower_size.c */
 bool is_size(const Lowering *lowering, const Node *node);

@@ -48,8 +48,6 @@ static const Function functions[] = {{"sum", true, NODE_REDUCE, OP_ADD, 1, 1},
                                      {"argmax", true, NODE_LOCATE, OP_MAX, 1, 1},
                                      {"min", false, NODE_APPLY, OP_MIN, 2, 2},
                                      {"max", false, NODE_APPLY, OP_MAX, 2, 2},
-                                     {"abs", false, NODE_APPLY, OP_ABS, 1, 1},
-                                     {"sqrt", false, NODE_APPLY, OP_SQRT, 1, 1},
                                      {"where", false, NODE_WHERE, OP_ADD, 3, 3},
                                      {"count", false, NODE_COUNT, OP_ADD, 1, MANY},
                                      {"highest", false, NODE_HIGHEST, OP_ADD, 1, 1},
@@ -116,6 +114,9 @@ static void identify_function(Parser *parser, Node *call) {
     for (const Function *known = functions; known < functions + COUNT_OF(functions); known++)
         if (same_text(known->name, call->name) && (!found || known->has_indices == has_indices))
             found = known;
+    Function maths = {.kind = NODE_APPLY};
+    if (operation_named(call->name, &maths.op)) found = &maths;
+    maths.least = maths.most = operation_is_unary(maths.op) ? 1 : 2;
     call->kind = found ? found->kind : NODE_CAST;
     if (!found && !has_indices) return; /* whether it names a type is checked later */
     if (!found) found = &cast;

@@ -39,7 +39,8 @@ ow_type named_type(const Lowering *lowering, const char *name) {
     return type != OW_AUTO ? type : look_up(lowering, name)->type;
 }
 
-void add_check(Lowering *lowering, const Node *node, const Expr *outcome, Failure failure) {
+void add_check(Lowering *lowering, const Node *node, const Expr *fails, const Expr *value,
+               Failure failure) {
     Context *context = lowering->context;
     const Source *source = lowering->definition->source;
     const char *place = source_place(context, source, node->position);
@@ -47,8 +48,6 @@ void add_check(Lowering *lowering, const Node *node, const Expr *outcome, Failur
     failure.before =
         format_text(context, "%s: %s%s", place, failure.before, failure.after ? "" : excerpt);
     if (failure.after) failure.after = format_text(context, "%s%s", failure.after, excerpt);
-    outcome = expr_reduce(lowering->ir, OP_MAX, outcome->indices, outcome);
-    Stage stage = temporary_stage(lowering->program, "check", (SizeList){0}, outcome);
-    stage.failure = duplicate(context, &failure, sizeof failure);
-    PUSH(context, lowering->program->stages, stage);
+    PUSH(context, lowering->program->stages,
+         check_stage(lowering->program, (SizeList){0}, fails, value, failure));
 }

@@ -29,7 +29,7 @@ static Typing infer_operation(const Lowering *lowering, const Node *node) {
     if (operation_compares(node->op) || operation_is_logical(node->op))
         return (Typing){OW_BOOL, false};
     Typing typing = join_children(lowering, node, 0);
-    typing.is_real |= node->op == OP_SQRT;
+    typing.is_real |= operation_needs_floats(node->op);
     bool widens = node->kind == NODE_REDUCE && (node->op == OP_ADD || node->op == OP_MUL);
     if (widens && typing.type != OW_AUTO && !type_is_float(typing.type))
         typing.type = type_is_unsigned(typing.type) ? OW_U64 : OW_I64;
