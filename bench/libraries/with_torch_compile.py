@@ -1,8 +1,11 @@
 """torch.compile: one whole graph per case, specialised for its shapes."""
 
+import ctypes
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,8 +15,11 @@ from bench.cases import Assign, Case, EqualCount, Fill, OneHot
 from bench.formulas import Formula
 from bench.libraries import Idiom, torch_formulas, with_torch
 
-# Inductor's probe of the vector set fails to load where PyTorch links SLEEF dynamically, and it
-# then silently generates scalar code. Skipping the probe leaves the choice to the CPU's flags.
+# Where PyTorch links SLEEF dynamically, Inductor's kernels cannot find its exp and log unless they
+# are made global. Its probe of the vector set fails likewise, in a process of its own, and it then
+# silently generates scalar code. Skipping the probe leaves the choice to the CPU's flags.
+for path in set(re.findall(r"/.*/libsleef\.so.*", Path("/proc/self/maps").read_text())):
+    ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 config.cpp.vec_isa_ok = True
 VERSION = f"{with_torch.VERSION} ({cpu_vec_isa.pick_vec_isa()})"
 to_numpy = with_torch.to_numpy
