@@ -179,6 +179,18 @@ OW_API ow_parameter_kind ow_operand_kind(const ow_operator *op, int position);
 OW_API ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_count,
                          ow_tensor *results, ow_error *error);
 
+typedef struct ow_profile_row {
+    char title[128]; /* what the kernel computes, cut to fit */
+    double seconds;
+    int64_t bytes, operations; /* estimates of memory traffic and arithmetic; 0 in the evaluator */
+} ow_profile_row;
+
+/* ow_call() that also times each kernel. `rows` gets an array, in the order in which the kernels
+ * ran, that is to be freed with free(); after a failure it gets NULL. */
+OW_API ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument_count,
+                            ow_tensor *results, ow_profile_row **rows, int *row_count,
+                            ow_error *error);
+
 /* Prints what a call would run, in the form "stages", "loops", "plan" or "c". Tensors need no
  * data. The text is to be freed with free(). */
 OW_API ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument_count,
@@ -196,8 +208,8 @@ OW_API ow_status ow_constant_of_shape(const ow_tensor *out, double value, ow_err
 
 /* ---- Settings ---- */
 
-/* Overrides one of the settings "device", "isa", "cc", "cache" and "cache_bytes", which otherwise
- * come from OPWELD_DEVICE and so on. NULL goes back to the environment. */
+/* Overrides one of the settings "device", "isa", "cc", "cache", "cache_bytes" and "fuse", which
+ * otherwise come from OPWELD_DEVICE and so on. NULL goes back to the environment. */
 OW_API ow_status ow_configure(const char *setting, const char *value, ow_error *error);
 /* 0 goes back to OpenMP's default. */
 OW_API ow_status ow_set_num_threads(int count, ow_error *error);

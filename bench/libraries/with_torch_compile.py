@@ -37,13 +37,17 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
     is_formula = isinstance(case, Formula)
     functions = torch_formulas.compilable(case) if is_formula else [core_function(case)]
     tensors = [with_torch.from_numpy(array) for array in inputs]
+    # Where Inductor calls one of PyTorch's own kernels, writing to `out` would cost it a copy.
+    calls = [(function, tensors) for function in functions if out is None or is_formula]
     if out is not None:
-        functions = list(map(in_place, functions))
-        tensors.insert(0, with_torch.from_numpy(out))
+        operands = [with_torch.from_numpy(out), *tensors]
+        calls += [(in_place(function), operands) for function in functions]
     is_wide = is_formula and case.shape[-1] > NARROW_EXTENT
-    for function, options in product(functions, OPTION_SETS[:1] if is_wide else OPTION_SETS):
+    for (function, arguments), options in product(
+        calls, OPTION_SETS[:1] if is_wide else OPTION_SETS
+    ):
         compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
-        yield partial(compiled, *tensors)
+        yield partial(compiled, *arguments)
 
 
 def in_place(function: Function) -> Function:

@@ -28,6 +28,7 @@ class Settings(TypedDict, total=False):
     cc: str | os.PathLike[str] | None
     cache: str | os.PathLike[str] | None
     cache_bytes: int | None
+    fuse: bool | None
 
 
 def configure(**settings: Unpack[Settings]) -> None:
@@ -43,6 +44,8 @@ def info() -> Info:
 
 
 def _encode(name: str, value: object) -> bytes:
+    if name == "fuse" and isinstance(value, bool):
+        return b"on" if value else b"off"
     text = os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))
     if b"\0" in text:
         raise ArgumentError(f"the setting {name} has a null character: {value!r}")

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "runtime/settings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,9 +69,41 @@ static ow_status run_call(Call *call, Frame *frame, ow_tensor *results) {
     return status;
 }
 
-ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_count,
-                  ow_tensor *results, ow_error *error) {
-    if (!op) return fail(error, OW_ERR_ARGUMENT, "ow_call: the operator is NULL");
+typedef struct Profile {
+    ow_profile_row *rows;
+    int count;
+} Profile;
+
+static void fill_profile(Profile *profile, const Frame *frame) {
+    const Plan *plan = frame->variant->plan;
+    for (int i = 0; i < plan->steps.count; i++) {
+        const Step *step = &plan->steps.items[i];
+        if (step->kind == STEP_CHECK) continue;
+        ow_profile_row *row = &profile->rows[profile->count++];
+        snprintf(row->title, sizeof row->title, "%s", step->title ? step->title : "(evaluated)");
+        row->seconds = frame->seconds[i];
+        if (step->kind != STEP_LAUNCH) continue;
+        row->bytes = frame->registers[step->traffic];
+        row->operations = frame->registers[step->operations];
+    }
+}
+
+/* The memory comes first, as a call that fails must have written nothing. */
+static ow_status run_profiled(Call *call, Frame *frame, ow_tensor *results, Profile *profile) {
+    size_t room = (size_t)frame->variant->plan->steps.count + 1;
+    profile->rows = calloc(room, sizeof *profile->rows);
+    frame->seconds = calloc(room, sizeof *frame->seconds);
+    ow_status status = profile->rows && frame->seconds
+                           ? run_call(call, frame, results)
+                           : fail_to_allocate(call->error, room * sizeof *profile->rows);
+    if (status == OW_OK) fill_profile(profile, frame);
+    free(frame->seconds);
+    return status;
+}
+
+/* `profile` may be NULL. */
+static ow_status call_operator(ow_operator *op, const ow_argument *arguments, int argument_count,
+                               ow_tensor *results, Profile *profile, ow_error *error) {
     Call call;
     call.needs_data = true;
     ow_status status = start_call(&call, op, arguments, argument_count, error);
@@ -78,10 +111,34 @@ ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_co
         Frame frame;
         Request request = request_of(&call);
         status = open_frame(&frame, &op->variants, &request, error);
-        if (status == OW_OK) status = run_call(&call, &frame, results);
+        if (status == OW_OK)
+            status = profile ? run_profiled(&call, &frame, results, profile)
+                             : run_call(&call, &frame, results);
         close_frame(&frame);
     }
     end_call(&call);
+    return status;
+}
+
+ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_count,
+                  ow_tensor *results, ow_error *error) {
+    if (!op) return fail(error, OW_ERR_ARGUMENT, "ow_call: the operator is NULL");
+    return call_operator(op, arguments, argument_count, results, NULL, error);
+}
+
+ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument_count,
+                     ow_tensor *results, ow_profile_row **rows, int *row_count, ow_error *error) {
+    if (rows) *rows = NULL;
+    if (row_count) *row_count = 0;
+    if (!op || !rows || !row_count)
+        return fail(error, OW_ERR_ARGUMENT, "ow_profile: op, rows or row_count is NULL");
+    Profile profile = {0};
+    ow_status status = call_operator(op, arguments, argument_count, results, &profile, error);
+    if (status == OW_OK)
+        *rows = profile.rows;
+    else
+        free(profile.rows);
+    *row_count = profile.count;
     return status;
 }
 

@@ -46,6 +46,12 @@ bool is_written(const ow_operator *op, const char *name) {
     return same_text(name, "out");
 }
 
+size_t dense_bytes(const ow_tensor *tensor) {
+    size_t bytes = (size_t)type_size(tensor->type);
+    for (int d = 0; d < tensor->rank; d++) bytes *= (size_t)tensor->shape[d];
+    return bytes;
+}
+
 static ow_argument literal_argument(const ow_operator *op, const char *name,
                                     const ow_tensor *literal) {
     if (literal->rank > 0 || literal->type == OW_BOOL || is_written(op, name))
@@ -56,7 +62,7 @@ static ow_argument literal_argument(const ow_operator *op, const char *name,
     return ow_arg_integer(name, (int64_t)bits);
 }
 
-static ow_status add_argument(Invocation *invocation, Binding binding, bool needs_data,
+static ow_status add_argument(Invocation *invocation, Binding binding, Command command,
                               ow_error *error) {
     int position = invocation->count++;
     ow_argument *argument = &invocation->arguments[position];
@@ -76,15 +82,23 @@ static ow_status add_argument(Invocation *invocation, Binding binding, bool need
         invocation->paths[position] = binding.value;
         return read_npy(binding.value, tensor, error);
     }
-    if (!needs_data) return parse_shape(binding.name, binding.value, tensor, error);
-    return fail(error, OW_ERR_ARGUMENT, "%s=%s is a shape without data, which only explain takes",
-                binding.name, binding.value);
+    if (command == COMMAND_RUN)
+        return fail(error, OW_ERR_ARGUMENT,
+                    "%s=%s is a shape without data, which only explain and bench take",
+                    binding.name, binding.value);
+    if (command == COMMAND_EXPLAIN) return parse_shape(binding.name, binding.value, tensor, error);
+    ow_tensor view;
+    TRY(parse_shape(binding.name, binding.value, &view, error));
+    TRY(ow_tensor_create(view.type, view.rank, view.shape, tensor, error));
+    memset(tensor->data, 0, dense_bytes(tensor)); /* a size is read before anything is drawn */
+    invocation->is_drawn[position] = true;
+    return OW_OK;
 }
 
 ow_status prepare_invocation(const Options *options, Invocation *invocation, ow_error *error) {
     TRY(find_operator(invocation, options->operator_name, error));
     for (int i = 0; i < options->binding_count; i++)
-        TRY(add_argument(invocation, options->bindings[i], options->command == COMMAND_RUN, error));
+        TRY(add_argument(invocation, options->bindings[i], options->command, error));
     return type_written_literals(invocation, error);
 }
 

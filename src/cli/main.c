@@ -14,6 +14,8 @@ static ow_status invoke(const Options *options, ow_error *error) {
     ow_status status = prepare_invocation(options, &invocation, error);
     if (status == OW_OK && options->command == COMMAND_RUN)
         status = command_run(&invocation, options->folder, error);
+    else if (status == OW_OK && options->command == COMMAND_BENCH)
+        status = command_bench(&invocation, error);
     else if (status == OW_OK)
         status = command_explain(&invocation, options->form ? options->form : "plan", error);
     release_invocation(&invocation);

@@ -12,16 +12,18 @@
 const char help_text[] =
     "usage: opweld run OPERATOR [NAME=VALUE ...] [-o FOLDER]\n"
     "       opweld explain OPERATOR [NAME=VALUE ...] [--emit FORM]\n"
+    "       opweld bench OPERATOR [NAME=VALUE ...]\n"
     "       opweld info\n"
     "\n"
     "commands:\n"
     "  run        run an operator, and print or write its results\n"
     "  explain    print what a call would run\n"
+    "  bench      time each kernel of a call\n"
     "  info       print the compiler, the vector set, the devices and the cache\n"
     "\n"
-    "OPERATOR is assign, one_hot, equal_count, constant_of_shape, FILE.ow:NAME, or a FILE.ow\n"
-    "with one operator. VALUE is a .npy file, a number, true, false, a list such as\n"
-    "[[1,2],[3,4]], or a type such as f16. explain also takes a shape such as f32[64,1000].\n"
+    "OPERATOR is a standard operator such as one_hot, FILE.ow:NAME, or a FILE.ow with one\n"
+    "operator. VALUE is a .npy file, a number, true, false, a list such as [[1,2],[3,4]], or a\n"
+    "type such as f16. explain and bench also take a shape such as f32[64,1000].\n"
     "\n"
     "options:\n"
     "  -o, --output FOLDER   write each result and mut tensor as FOLDER/NAME.npy\n"
@@ -35,9 +37,10 @@ const char help_text[] =
     "  opweld run equal_count x=[1,2,3] y=[1,0,3]\n"
     "  opweld run one_hot indices=labels.npy depth=10 dtype=f16 -o out\n"
     "  opweld run ops.ow:blur x=x.npy -o out\n"
-    "  opweld explain assign target=f16[64,1000] source=f32[1000] --emit c\n";
+    "  opweld explain assign target=f16[64,1000] source=f32[1000] --emit c\n"
+    "  opweld bench ops.ow:row_range x=f32[64,1000]\n";
 
-static const char *const command_names[] = {"run", "explain", "info", "help"};
+static const char *const command_names[] = {"run", "explain", "bench", "info", "help"};
 static const char *const form_names[] = {"stages", "loops", "plan", "c"};
 
 static const struct option long_options[] = {{"output", required_argument, NULL, 'o'},
@@ -98,10 +101,11 @@ static ow_status take_binding(char *word, Options *options, ow_error *error) {
 }
 
 static ow_status take_command(int count, char **words, Options *options, ow_error *error) {
-    if (count == 0) return misuse(error, "expected a command: run, explain or info");
+    if (count == 0) return misuse(error, "expected a command: run, explain, bench or info");
     int command = find_word(command_names, COUNT_OF(command_names), words[0]);
     if (command < 0)
-        return misuse(error, "unknown command '%s'; there are run, explain and info", words[0]);
+        return misuse(error, "unknown command '%s'; there are run, explain, bench and info",
+                      words[0]);
     options->command = (Command)command;
     if (command == COMMAND_HELP) return OW_OK;
     if (options->folder && command != COMMAND_RUN) return misuse(error, "only run takes -o");

@@ -7,6 +7,7 @@
 typedef enum Command {
     COMMAND_RUN,
     COMMAND_EXPLAIN,
+    COMMAND_BENCH,
     COMMAND_INFO,
     COMMAND_HELP,
     COMMAND_VERSION

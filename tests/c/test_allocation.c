@@ -126,6 +126,20 @@ static bool attempt_explain(int doomed) {
     return has_failed;
 }
 
+static bool attempt_profile(int doomed) {
+    int32_t value = 7, copy = 0;
+    ow_tensor source = VIEW(&value, OW_I32, 1), target = VIEW(&copy, OW_I32, 1);
+    ow_argument arguments[] = {ow_arg_tensor(NULL, &target), ow_arg_tensor(NULL, &source)};
+    ow_profile_row *rows;
+    int count;
+    countdown = doomed;
+    ow_status status = ow_profile(warm_operator, arguments, 2, NULL, &rows, &count, &last_error);
+    bool has_failed = check_outcome(status);
+    assert_int_equal(copy, status == OW_OK ? value : 0);
+    free(rows);
+    return has_failed;
+}
+
 static bool attempt_export(int doomed) {
     ow_tensor tensor;
     DLManagedTensor *exported = NULL;
@@ -175,6 +189,14 @@ TEST(explaining) {
     fail_each_allocation(attempt_explain);
 }
 
+TEST(profiling) {
+    ow_module *module;
+    warm_operator = compile_operator("op f(y: mut i32[N], x: i32[N]) { y[i] = x[i] }", &module);
+    attempt_profile(0);
+    fail_each_allocation(attempt_profile);
+    ow_module_free(module);
+}
+
 TEST(creating_and_exporting) {
     fail_each_allocation(attempt_export);
 }
@@ -194,6 +216,7 @@ int main(void) {
         cmocka_unit_test(calling_compiled_code),
         cmocka_unit_test(calling_the_evaluator),
         cmocka_unit_test(explaining),
+        cmocka_unit_test(profiling),
         cmocka_unit_test(creating_and_exporting),
         cmocka_unit_test(the_standard_module_loads_after_failing_to),
     };

@@ -133,6 +133,28 @@ TEST(explain_needs_neither_data_nor_the_compiler) {
     assert_int_equal(count_compilations(), before);
 }
 
+TEST(a_profile_is_a_call_with_a_row_for_each_kernel) {
+    int32_t values[] = {1, 2, 3}, copy[3] = {0};
+    ow_tensor source = VIEW(values, OW_I32, 3), target = VIEW(copy, OW_I32, 3);
+    ow_argument arguments[] = {ow_arg_tensor(NULL, &target), ow_arg_tensor(NULL, &source)};
+    ow_operator *op = standard_operator("assign");
+    ow_profile_row *rows;
+    int count;
+    assert_ok(ow_profile(op, arguments, 2, NULL, &rows, &count, &last_error));
+    assert_memory_equal(copy, values, sizeof values);
+    assert_int_equal(count, 1);
+    assert_string_equal(rows[0].title, "target");
+    assert_int_equal(rows[0].bytes, 2 * sizeof values);
+    free(rows);
+
+    assert_refused(ow_profile(op, arguments, 1, NULL, &rows, &count, &last_error), OW_ERR_ARGUMENT,
+                   "source is missing");
+    assert_null(rows);
+    assert_int_equal(count, 0);
+    assert_refused(ow_profile(op, arguments, 2, NULL, NULL, &count, &last_error), OW_ERR_ARGUMENT,
+                   "NULL");
+}
+
 TEST(settings_show_in_the_info) {
     ow_info info;
     assert_ok(ow_configure("device", "eval", &last_error));
@@ -164,6 +186,7 @@ int main(void) {
         cmocka_unit_test(literals_take_the_type_of_a_given_result),
         cmocka_unit_test(dtype_and_unsigned_numbers_reach_the_result),
         cmocka_unit_test(explain_needs_neither_data_nor_the_compiler),
+        cmocka_unit_test(a_profile_is_a_call_with_a_row_for_each_kernel),
         cmocka_unit_test(settings_show_in_the_info),
     };
     return RUN_TESTS(tests);

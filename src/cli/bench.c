@@ -1,0 +1,156 @@
+/* opweld bench: calls an operator many times, and prints each kernel's median time. */
+#include "cli/commands.h"
+#include "cli/draw.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { LEAST_RUNS = 5, MOST_RUNS = 2000 };
+static const double enough_seconds = 0.5;
+
+typedef struct Bench {
+    const Invocation *invocation;
+    int count;
+    ow_argument arguments[MOST_BINDINGS + OW_MAX_OPERANDS];
+    void *originals[MOST_BINDINGS];     /* of the tensors that a call overwrites */
+    ow_tensor results[OW_MAX_OPERANDS]; /* of the first call, and then written again */
+    int64_t limit;                      /* of the drawn integers; 0 if there are none */
+    ow_profile_row *kernels;            /* of the latest call */
+    int kernel_count, runs;
+    double (*samples)[MOST_RUNS]; /* for each kernel, then for their total */
+} Bench;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static ow_status keep_originals(Bench *bench, ow_error *error) {
+    const Invocation *invocation = bench->invocation;
+    for (int i = 0; i < invocation->count; i++) {
+        const ow_tensor *tensor = &invocation->tensors[i];
+        if (!tensor->data || !is_written(invocation->op, invocation->arguments[i].name)) continue;
+        size_t bytes = dense_bytes(tensor);
+        if (!bytes) continue;
+        if (!bench->originals[i]) bench->originals[i] = malloc(bytes);
+        if (!bench->originals[i]) return fail_to_allocate(error, bytes);
+        memcpy(bench->originals[i], tensor->data, bytes);
+    }
+    return OW_OK;
+}
+
+/* Every call starts from the same values, which would otherwise drift to infinity or to zero. */
+static ow_status call_once(Bench *bench, ow_tensor *results, ow_error *error) {
+    const Invocation *invocation = bench->invocation;
+    free(bench->kernels);
+    ow_status status = ow_profile(invocation->op, bench->arguments, bench->count, results,
+                                  &bench->kernels, &bench->kernel_count, error);
+    for (int i = 0; i < invocation->count; i++)
+        if (bench->originals[i])
+            memcpy(invocation->tensors[i].data, bench->originals[i],
+                   dense_bytes(&invocation->tensors[i]));
+    return status;
+}
+
+/* Draws integers from ever smaller ranges, until the operator takes them as subscripts. */
+static ow_status call_first(Bench *bench, ow_error *error) {
+    ow_status status;
+    bench->limit = INT64_MAX;
+    do {
+        bench->limit = next_limit(bench->invocation, bench->limit);
+        if (!draw_tensors(bench->invocation, bench->limit)) bench->limit = 0;
+        TRY(keep_originals(bench, error));
+        status = call_once(bench, bench->results, error);
+    } while ((status == OW_ERR_INDEX || status == OW_ERR_REQUIRE) && bench->limit > 1);
+    return status;
+}
+
+/* So that no kernel's time includes the page faults of new memory. */
+static void reuse_results(Bench *bench) {
+    const ow_operator *op = bench->invocation->op;
+    for (int i = 0; i < ow_result_count(op); i++) {
+        const char *name = ow_operand_name(op, ow_parameter_count(op) + i);
+        if (bench->results[i].owner)
+            bench->arguments[bench->count++] = ow_arg_tensor(name, &bench->results[i]);
+    }
+}
+
+static ow_status take_samples(Bench *bench, ow_error *error) {
+    ow_tensor views[OW_MAX_OPERANDS];
+    TRY(call_once(bench, views, error));
+    int total = bench->kernel_count;
+    bench->samples = calloc((size_t)total + 1, sizeof *bench->samples);
+    if (!bench->samples) return fail_to_allocate(error, sizeof *bench->samples);
+    double deadline = now() + enough_seconds;
+    while (bench->runs < LEAST_RUNS || (bench->runs < MOST_RUNS && now() < deadline)) {
+        TRY(call_once(bench, views, error));
+        for (int i = 0; i < total; i++) {
+            bench->samples[i][bench->runs] = bench->kernels[i].seconds;
+            bench->samples[total][bench->runs] += bench->kernels[i].seconds;
+        }
+        bench->runs++;
+    }
+    return OW_OK;
+}
+
+static int compare_seconds(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static void print_rate(int64_t amount, double seconds) {
+    if (amount > 0 && seconds > 0)
+        printf(" %9.1f", (double)amount / seconds / 1e9);
+    else
+        printf(" %9s", "-");
+}
+
+static void print_row(const char *label, const ow_profile_row *row, double *samples, int runs) {
+    qsort(samples, (size_t)runs, sizeof *samples, compare_seconds);
+    double median = samples[runs / 2];
+    printf("%-6s %12.1f", label, median * 1e6);
+    print_rate(row->bytes, median);
+    print_rate(row->operations, median);
+    printf("%s%s\n", *row->title ? "  " : "", row->title);
+}
+
+static ow_status print_table(const Bench *bench, ow_error *error) {
+    ow_info info;
+    TRY(ow_get_info(&info, error));
+    printf("%s on %s: medians of %d calls\n", ow_operator_name(bench->invocation->op), info.device,
+           bench->runs);
+    if (bench->limit) printf("drawn integers are below %" PRId64 "\n", bench->limit);
+    printf("%-6s %12s %9s %9s  %s\n", "kernel", "microseconds", "GB/s", "GFLOP/s", "computes");
+    ow_profile_row total = {.title = ""};
+    for (int i = 0; i < bench->kernel_count; i++) {
+        char label[16];
+        snprintf(label, sizeof label, "%d", i);
+        print_row(label, &bench->kernels[i], bench->samples[i], bench->runs);
+        total.bytes += bench->kernels[i].bytes;
+        total.operations += bench->kernels[i].operations;
+    }
+    print_row("total", &total, bench->samples[bench->kernel_count], bench->runs);
+    return OW_OK;
+}
+
+static ow_status measure(Bench *bench, ow_error *error) {
+    TRY(call_first(bench, error));
+    reuse_results(bench);
+    TRY(take_samples(bench, error));
+    return print_table(bench, error);
+}
+
+ow_status command_bench(const Invocation *invocation, ow_error *error) {
+    Bench bench = {.invocation = invocation, .count = invocation->count};
+    memcpy(bench.arguments, invocation->arguments, sizeof invocation->arguments);
+    ow_status status = measure(&bench, error);
+    for (int i = 0; i < invocation->count; i++) free(bench.originals[i]);
+    for (int i = 0; i < OW_MAX_OPERANDS; i++) ow_tensor_release(&bench.results[i]);
+    free(bench.kernels);
+    free(bench.samples);
+    return status;
+}
