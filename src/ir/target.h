@@ -8,8 +8,8 @@
 typedef struct Isa {
     const char *name;
     int vector_bytes;
-    const char *tables[6]; /* of primitives, the most particular first; NULL ends them */
-    const char *flags[8];  /* for the C compiler; NULL ends them */
+    const char *tables[16]; /* of primitives, the most particular first; NULL ends them */
+    const char *flags[8];   /* for the C compiler; NULL ends them */
 } Isa;
 
 typedef struct Target {

@@ -7,16 +7,22 @@
 
 enum { AVX512, AVX2, SSE2, PORTABLE, PORTABLE_512 };
 
+#define PORTABLE_TABLES                                                                            \
+    "lanes", "memory", "maths", "maths_exp", "maths_log", "maths_sin", "maths_series"
+
 const Isa isas[] = {
     [AVX512] = {"avx512",
                 64,
-                {"avx512", "avx", "x86", "lanes", "memory"},
+                {"avx512", "avx", "x86", "maths_avx512", "maths_fma", PORTABLE_TABLES},
                 {"-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"}},
-    [AVX2] = {"avx2", 32, {"avx2", "avx", "x86", "lanes", "memory"}, {"-mavx2", "-mfma", "-mf16c"}},
-    [SSE2] = {"sse2", 16, {"sse2", "x86", "lanes", "memory"}, {"-msse2"}},
-    [PORTABLE] = {"portable", 16, {"lanes", "memory"}, {0}},
+    [AVX2] = {"avx2",
+              32,
+              {"avx2", "avx", "x86", "maths_avx2", "maths_fma", PORTABLE_TABLES},
+              {"-mavx2", "-mfma", "-mf16c"}},
+    [SSE2] = {"sse2", 16, {"sse2", "x86", "maths_sse2", PORTABLE_TABLES}, {"-msse2"}},
+    [PORTABLE] = {"portable", 16, {PORTABLE_TABLES}, {0}},
     /* Slow, but it lets any machine test the schedules of AVX-512. */
-    [PORTABLE_512] = {"portable512", 64, {"lanes", "memory"}, {0}},
+    [PORTABLE_512] = {"portable512", 64, {PORTABLE_TABLES}, {0}},
     {0}};
 
 bool processor_runs(const Isa *isa) {
