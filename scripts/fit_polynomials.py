@@ -79,14 +79,15 @@ def sin_target(square):
 
 
 def saturating(function):
-    """function(x) = t / (1 + t^2 / 4), where t = (x + x^3 P(x^2)) / Q(x^2)"""
+    """function(x) = t / (1 + t^2 / 4), where t = x R(x^2)"""
 
     def target(square):
         x = square.sqrt()
         y = function(x)
         slope = (1 - y * y).sqrt()
         ratio = 2 * y / (1 + slope) / x
-        return ratio, max(slope, Decimal("4e-4")) / ratio  # where it is flat, squares count
+        effect = max(slope, Decimal("4e-4"))  # where it is flat, the error's square counts
+        return ratio, effect * (1 + 4 * (1 - y) ** 2) / ratio  # near 0, rounding leaves less room
 
     return target
 
@@ -99,12 +100,14 @@ def erf_target(square):
 
 
 def erfc_target(x):
-    """erfc(x) = exp(-x^2) / (1 + 2 x - (x + x^2 P(x)) / Q(x))"""
+    """erfc(x) = exp(-x^2) / (1 + 2 x - x R(x))"""
     divisor = (-x * x).exp() / erfc(x)
     return (1 + 2 * x - divisor) / x, x / divisor
 
 
 class Series(NamedTuple):
+    """A polynomial P(x) or, with a divisor, the ratio R(x) = (1 + P(x)) / (1 + x Q(x))."""
+
     name: str
     target: Callable
     low: float
@@ -130,11 +133,11 @@ SERIES = [
     Series("short_exp2_series_f64", exp2_target, -0.5, 0.5, 7, starts_at_one=True),
     Series("sin_series_f32", sin_target, 0, 2.5, 3),
     Series("sin_series_f64", sin_target, 0, 2.47, 7),
-    Series("tanh_series_f32", saturating(tanh), 0, 9.1**2, 2, 3, starts_at_one=True),
-    Series("erf_series_f32", saturating(lambda x: 1 - erfc(x)), 0, 3.92**2, 3, 4, starts_at_one=True),
+    Series("tanh_series_f32", saturating(tanh), 0, 9.1**2, 2, 3),
+    Series("erf_series_f32", saturating(lambda x: 1 - erfc(x)), 0, 3.92**2, 3, 4),
     Series("erf_series_f64", erf_target, 0, 1, 11),
-    Series("erfc_series_f32", erfc_target, 0, 10.1, 4, 4, starts_at_one=True),
-    Series("erfc_series_f64", erfc_target, 0, 27.3, 10, 10, starts_at_one=True),
+    Series("erfc_series_f32", erfc_target, 0, 10.1, 4, 4),
+    Series("erfc_series_f64", erfc_target, 0, 27.3, 10, 10),
 ]
 
 
@@ -149,7 +152,7 @@ def least_squares(columns, wanted, weights):
 
 
 def fit(series):
-    """Gives the coefficients above and below the line, lowest first, and the largest relative error."""
+    """Gives the coefficients of P and of Q, lowest first, and the largest relative error."""
     places = (1 - np.cos((np.arange(POINTS) + 0.5) * math.pi / POINTS)) / 2
     x = np.array([Decimal(series.low + (series.high - series.low) * place) for place in places])
     values, effects = map(np.array, zip(*map(series.target, x), strict=True))
@@ -157,20 +160,20 @@ def fit(series):
     powers += [(k, True) for k in range(series.divisor_degree + 1)]
     columns = np.column_stack([x**k * (-values if below else 1) for k, below in powers])
     is_below = np.array([below for _, below in powers])
-    is_free = np.full(len(powers), True)
-    is_free[0], is_free[series.degree + 1] = not series.starts_at_one, series.divisor_degree > 0
+    is_free = np.array([k > 0 or not (below or series.starts_at_one) for k, below in powers])
     found = np.array([Decimal(not free) for free in is_free])
+    offset = int(series.divisor_degree > 0)
     weights, scale = np.full(POINTS, Decimal(1)), effects
     rounded = np.float32 if series.name.endswith("f32") else np.float64
     for turn, next_fixed in enumerate(sorted(np.flatnonzero(is_free), key=powers.__getitem__)):
         for _ in range(4 if turn else 60):
-            wanted = -columns[:, ~is_free] @ found[~is_free]
+            wanted = -columns[:, ~is_free] @ found[~is_free] - offset
             found[is_free] = least_squares(columns[:, is_free], wanted, weights * scale**2)
             scale = effects * values / (columns[:, is_below] @ found[is_below])
-            errors = abs(columns @ found * scale)
+            errors = abs((columns @ found + offset) * scale)
             weights = weights * errors / (weights @ errors)
         found[next_fixed], is_free[next_fixed] = Decimal(float(rounded(found[next_fixed]))), False
-    return found[~is_below], found[is_below], max(errors)
+    return found[~is_below], found[is_below][1:], max(errors)
 
 
 def print_polynomial(name, coefficients):
@@ -186,8 +189,8 @@ def main():
     print("The polynomials of the maths functions. Written by scripts/fit_polynomials.py.")
     for series in SERIES:
         above, below, error = fit(series)
-        print(f"\n@ {series.name}\n/* Its relative error in the result is {error:.1e}. */")
-        print_polynomial(series.name, above[1:] if series.divisor_degree else above)
+        print(f"\n@ {series.name}\n/* It adds a relative error of at most {error:.1e}. */")
+        print_polynomial(series.name, above)
         if series.divisor_degree:
             name = series.name.replace("series", "divisor")
             print(f"\n@ {name}")
