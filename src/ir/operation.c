@@ -9,6 +9,15 @@ static double sigmoid(double x) {
     return (x < 0 ? small : 1) / (1 + small);
 }
 
+/* glibc's double versions lose three bits at the numbers nearest to a multiple of pi / 2. */
+static double sine(double x) {
+    return (double)sinl(x);
+}
+
+static double cosine(double x) {
+    return (double)cosl(x);
+}
+
 static const struct {
     const char *name;
     int cost, double_cost; /* on f32 and f64 */
@@ -28,21 +37,21 @@ static const struct {
                   [OP_ABS] = {"abs", 1, 1, fabs},
                   [OP_SQRT] = {"sqrt", 4, 8, sqrt},
                   [OP_EXP] = {"exp", 14, 20, exp},
-                  [OP_EXP2] = {"exp2", 14, 20, exp2},
+                  [OP_EXP2] = {"exp2", 18, 24, exp2},
                   [OP_EXPM1] = {"expm1", 18, 24, expm1},
                   [OP_LOG] = {"log", 18, 26, log},
                   [OP_LOG2] = {"log2", 18, 26, log2},
-                  [OP_LOG1P] = {"log1p", 24, 32, log1p},
-                  [OP_TANH] = {"tanh", 20, 30, tanh},
-                  [OP_ERF] = {"erf", 22, 60, erf},
-                  [OP_ERFC] = {"erfc", 40, 60, erfc},
+                  [OP_LOG1P] = {"log1p", 30, 40, log1p},
+                  [OP_TANH] = {"tanh", 19, 30, tanh},
+                  [OP_ERF] = {"erf", 22, 80, erf},
+                  [OP_ERFC] = {"erfc", 44, 66, erfc},
                   [OP_SIGMOID] = {"sigmoid", 19, 27, sigmoid},
-                  [OP_SIN] = {"sin", 20, 26, sin},
-                  [OP_COS] = {"cos", 20, 26, cos},
+                  [OP_SIN] = {"sin", 22, 28, sine},
+                  [OP_COS] = {"cos", 22, 28, cosine},
                   [OP_FLOOR] = {"floor", 1, 1, floor},
                   [OP_CEIL] = {"ceil", 1, 1, ceil},
                   [OP_ROUND] = {"round", 1, 1, nearbyint},
-                  [OP_POW] = {"pow", 60, 80, NULL},
+                  [OP_POW] = {"pow", 150, 170, NULL},
                   [OP_NOT] = {"not", 1, 1, NULL},
                   [OP_AND] = {"and", 1, 1, NULL},
                   [OP_OR] = {"or", 1, 1, NULL}};
