@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "base/file.h"
+#include "lang/advice.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,9 @@ static void parse_module(Context *context, void *state) {
     for (const EmbeddedFile *file = embedded_operators; !parse->text && file->name; file++)
         parse_source(context, file->name, file->text, strlen(file->text), &definitions);
     ow_module *module = parse->module;
+    link_definitions(context, definitions,
+                     parse->text ? standard->definitions : (DefinitionList){0});
+    module->definitions = definitions;
     module->operators = NEW_ARRAY(context, ow_operator, definitions.count);
     EACH(definition, definitions)
         module->operators[module->operator_count++].definition = *definition;
@@ -43,6 +47,8 @@ ow_status ow_compile(const char *text, size_t length, const char *file_name, ow_
                      ow_error *error) {
     if (module) *module = NULL;
     if (!text || !module) return fail(error, OW_ERR_ARGUMENT, "ow_compile: text or module is NULL");
+    ow_module *loaded;
+    TRY(ow_standard_module(&loaded, error));
     return new_module((Parse){NULL, text, length, file_name ? file_name : "<string>"}, module,
                       error);
 }
@@ -93,6 +99,11 @@ ow_status ow_operator_find(ow_module *module, const char *name, ow_operator **op
     for (int i = 0; i < module->operator_count && !*op; i++)
         if (same_text(ow_operator_name(&module->operators[i]), name)) *op = &module->operators[i];
     if (*op) return OW_OK;
+    Suggestion suggestion = {name};
+    EACH(definition, module->definitions) consider_name(&suggestion, (*definition)->name->name);
+    if (suggestion.closest)
+        return fail(error, OW_ERR_ARGUMENT, "there is no operator '%s'; did you mean %s?", name,
+                    suggestion.closest);
     char names[1024] = "";
     for (int i = 0; i < module->operator_count; i++)
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", i ? ", " : "",

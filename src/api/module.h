@@ -10,6 +10,7 @@ struct ow_operator {
 
 struct ow_module {
     Arena arena;
+    DefinitionList definitions;
     ow_operator *operators;
     int operator_count;
 };

@@ -1,65 +1,9 @@
 /* Subscripts never wrap. Each one is shown to be in range by a proof or a guard, if need be with
- * the conditions that it stands under. What remains is checked by a stage of its own. */
+ * the conditions that it stands under. What remains, and all that depends on data, is checked by a
+ * stage of its own, and the access itself is made safe without that stage. */
 #include "lang/lowering.h"
 
 #include <inttypes.h>
-
-static void add_comparison(Lowering *lowering, const Node *node, bool truth, SizeList *facts) {
-    Ir *ir = lowering->ir;
-    const Size *ahead =
-        size_sub(ir, lower_size(lowering, child(node, 1)), lower_size(lowering, child(node, 0)));
-    const Size *behind = size_scale(ir, ahead, -1);
-    if (node->op == OP_LESS || node->op == OP_AT_MOST) {
-        bool is_strict = (node->op == OP_LESS) == truth;
-        PUSH(lowering->context, *facts, size_offset(ir, truth ? ahead : behind, -is_strict));
-    } else if ((node->op == OP_EQUAL) == truth) {
-        PUSH(lowering->context, *facts, ahead);
-        PUSH(lowering->context, *facts, behind);
-    } else if (size_proves_at_most(ir, behind, ahead)) {
-        PUSH(lowering->context, *facts, size_offset(ir, ahead, -1));
-    } else if (size_proves_at_most(ir, ahead, behind)) {
-        PUSH(lowering->context, *facts, size_offset(ir, behind, -1));
-    }
-}
-
-static void add_facts(Lowering *lowering, const Node *node, bool truth, SizeList *facts) {
-    if (node->kind != NODE_APPLY) return;
-    if (node->op == OP_NOT) {
-        add_facts(lowering, child(node, 0), !truth, facts);
-    } else if (node->op == (truth ? OP_AND : OP_OR)) {
-        EACH(operand, node->children) add_facts(lowering, *operand, truth, facts);
-    } else if (operation_compares(node->op) && is_size(lowering, child(node, 0)) &&
-               is_size(lowering, child(node, 1))) {
-        add_comparison(lowering, node, truth, facts);
-    }
-}
-
-void enter_path(Lowering *lowering, const Node *node, const Expr *condition, bool truth) {
-    Path *path = NEW(lowering->context, Path);
-    path->outer = lowering->path;
-    path->condition = truth ? condition : expr_apply(lowering->ir, OP_NOT, condition, NULL);
-    add_facts(lowering, node, truth, &path->facts);
-    lowering->path = path;
-}
-
-void leave_path(Lowering *lowering) {
-    lowering->path = lowering->path->outer;
-}
-
-const Expr *on_path(Lowering *lowering, const Expr *condition) {
-    for (const Path *path = lowering->path; path; path = path->outer)
-        condition = expr_apply(lowering->ir, OP_AND, path->condition, condition);
-    return condition;
-}
-
-/* goal >= fact >= 0 */
-static bool follows_from_path(Lowering *lowering, const Size *goal) {
-    for (const Path *path = lowering->path; path; path = path->outer)
-        EACH(fact, path->facts)
-            if (size_stays_nonnegative(lowering->ir, size_sub(lowering->ir, goal, *fact)))
-                return true;
-    return false;
-}
 
 /* One end of one dimension: `room` is negative where `subscript` has passed it. */
 typedef struct Limit {
@@ -68,23 +12,36 @@ typedef struct Limit {
     bool is_upper;
 } Limit;
 
-static void check_limit(Lowering *lowering, const Node *access, const View *view, Limit limit) {
+static Failure failure_of(Lowering *lowering, const Node *node, int dimension) {
+    return (Failure){
+        OW_ERR_INDEX,
+        format_text(lowering->context, "in %s, the subscript ", quote(lowering, node)),
+        format_text(lowering->context, " is outside dimension %d of %s", dimension, node->name)};
+}
+
+static void check_in_range(Lowering *lowering, const Node *node, Access *access, int dimension,
+                           const Expr *in_range, const Expr *position) {
     Ir *ir = lowering->ir;
-    const char *after = format_text(lowering->context, " is outside dimension %d of %s",
-                                    limit.dimension, access->name);
-    const char *before =
-        format_text(lowering->context, "in %s, the subscript ", quote(lowering, access));
+    add_check(lowering, node, expr_apply(ir, OP_NOT, in_range, NULL), position,
+              failure_of(lowering, node, dimension));
+    access->in_range =
+        access->in_range ? expr_apply(ir, OP_AND, access->in_range, in_range) : in_range;
+}
+
+static void check_limit(Lowering *lowering, const Node *node, Access *access, Limit limit) {
+    Ir *ir = lowering->ir;
     if (!lowering->path && size_is_affine(ir, limit.subscript)) {
         const Size *worst = (limit.is_upper ? size_highest : size_lowest)(ir, limit.subscript);
+        Failure failure = failure_of(lowering, node, limit.dimension);
         if (worst)
-            REJECT(lowering, access, OW_ERR_INDEX, "%s%" PRId64 "%s, which is %s", before,
-                   worst->hint, after, show_shape(lowering, view->type, view->shape));
+            reject(lowering, node, OW_ERR_INDEX, "%s%" PRId64 "%s, which is %s", failure.before,
+                   worst->hint, failure.after,
+                   show_shape(lowering, access->view->type, access->view->shape));
     }
-    const Expr *fails =
-        expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, limit.room), expr_constant(ir, OW_I64, 0));
-    fails = on_path(lowering, fails);
-    add_check(lowering, access, fails, expr_size(ir, OW_I64, limit.subscript),
-              (Failure){OW_ERR_INDEX, before, after});
+    const Expr *in_range =
+        expr_apply(ir, OP_AT_MOST, expr_constant(ir, OW_I64, 0), expr_size(ir, OW_I64, limit.room));
+    check_in_range(lowering, node, access, limit.dimension, in_range,
+                   expr_size(ir, OW_I64, limit.subscript));
 }
 
 /* Guards that the size stays within 64 bits. False if it has no known bounds. */
@@ -94,7 +51,7 @@ static bool guard_overflow(Lowering *lowering, const Node *access, const Size *s
     for (int i = 0; i < COUNT_OF(bounds); i++) {
         if (!bounds[i]) return false;
         if (!size_fits(ir, bounds[i]))
-            REJECT(lowering, access, OW_ERR_INDEX, "a subscript of %s overflows 64 bits%s",
+            reject(lowering, access, OW_ERR_INDEX, "a subscript of %s overflows 64 bits%s",
                    quote(lowering, access), show_symbols(lowering->context, bounds[i]));
     }
     return true;
@@ -111,50 +68,110 @@ static bool is_exact(Lowering *lowering, const Node *access, const Size *room) {
     return exact && guard_overflow(lowering, access, room);
 }
 
-/* Returns a size that is negative where the access is out of range, or NULL if it never is. */
-static const Size *guard_subscripts(Lowering *lowering, const Node *access, const View *view,
-                                    SizeList subscripts) {
+static void guard_subscript(Lowering *lowering, const Node *node, Access *access, int dimension) {
     Ir *ir = lowering->ir;
-    const Size *inside = NULL;
-    for (int end = 0; end < 2 * subscripts.count; end++) {
-        const Size *subscript = subscripts.items[end / 2];
-        Limit limit = {subscript, subscript, end / 2, end % 2};
-        if (limit.is_upper)
-            limit.room = size_offset(ir, size_sub(ir, view->shape.items[end / 2], subscript), -1);
-        bool exact = subscript->kind == SIZE_INDEX || (is_exact(lowering, access, subscript) &&
-                                                       is_exact(lowering, access, limit.room));
-        if (exact && size_stays_nonnegative(ir, limit.room)) continue;
-        if (!exact || !follows_from_path(lowering, limit.room))
-            check_limit(lowering, access, view, limit);
-        inside = inside ? size_atom(ir, SIZE_MINIMUM, inside, limit.room) : limit.room;
+    const Size *subscript = access->subscripts.items[dimension];
+    const Size *last = size_offset(ir, access->view->shape.items[dimension], -1);
+    Limit limits[] = {{subscript, subscript, dimension, false},
+                      {subscript, size_sub(ir, last, subscript), dimension, true}};
+    for (int end = 0; end < COUNT_OF(limits); end++) {
+        const Size *room = limits[end].room;
+        bool exact = subscript->kind == SIZE_INDEX ||
+                     (is_exact(lowering, node, subscript) && is_exact(lowering, node, room));
+        if (exact && size_stays_nonnegative(ir, room)) continue;
+        if (!exact || !follows_from_path(lowering, room))
+            check_limit(lowering, node, access, limits[end]);
+        access->inside = access->inside ? size_atom(ir, SIZE_MINIMUM, access->inside, room) : room;
     }
-    return inside;
+}
+
+static const Expr *lower_position(Lowering *lowering, const Node *item) {
+    ow_type type = type_or_default(infer_type(lowering, item));
+    if (!type_is_integer(type))
+        reject(lowering, item, OW_ERR_TYPE,
+               "a subscript must be an integer, but %s is %s; use i64(...)", quote(lowering, item),
+               ow_type_name(type));
+    return expr_cast(lowering->ir, OW_I64, lower_value(lowering, item, type));
+}
+
+/* As u64, a negative position is beyond every extent. One index serves each equal subscript of a
+ * statement, so that `t[k[n]] += 1` is seen to read what it writes. */
+static void pick_subscript(Lowering *lowering, const Node *node, Access *access, int dimension,
+                           const Expr *position) {
+    Ir *ir = lowering->ir;
+    const Size *extent = access->view->shape.items[dimension];
+    const Expr *in_range =
+        expr_apply(ir, OP_LESS, expr_cast(ir, OW_U64, position), expr_size(ir, OW_U64, extent));
+    check_in_range(lowering, node, access, dimension, in_range, position);
+    const void **index = statement_slot(lowering, position, extent);
+    if (!*index) *index = size_picked_index(ir, extent);
+    access->subscripts.items[dimension] = *index;
+    PUSH(lowering->context, access->picked, *index);
+    PUSH(lowering->context, access->positions,
+         expr_select(ir, in_range, position, expr_constant(ir, OW_I64, 0)));
 }
 
 static void check_ranges_agree(Lowering *lowering, const Node *access, const View *view) {
-    int dimension = 0;
-    EACH(item, access->children) {
-        bool is_name = (*item)->kind == NODE_NAME || (*item)->kind == NODE_RUN;
-        const Binding *binding = is_name ? look_up(lowering, (*item)->name) : NULL;
-        for (int i = 0; i < (binding ? binding->sizes.count : 1); i++, dimension++) {
-            if (!binding || !binding->spans_whole) continue;
-            const Size *range = index_extent(binding->sizes.items[i]);
-            if (size_holds(lowering->ir, range, IS_EQUAL, view->shape.items[dimension])) continue;
-            REJECT(lowering, *item, OW_ERR_SHAPE,
+    IntList lengths = segments_of(lowering, access->children, 0);
+    for (int i = 0, first = 0; i < lengths.count; first += lengths.items[i++]) {
+        const Node *item = child(access, i);
+        const Binding *binding = may_be_index(item) ? look_up(lowering, item->name) : NULL;
+        for (int d = 0; binding && binding->spans_whole && d < lengths.items[i]; d++) {
+            const Size *range = index_extent(binding->sizes.items[d]);
+            const Size *extent = view->shape.items[first + d];
+            if (size_holds(lowering->ir, range, IS_EQUAL, extent)) continue;
+            reject(lowering, item, OW_ERR_SHAPE,
                    "the index %s ranges over %" PRId64 " elsewhere, but over %" PRId64 " in %s, "
                    "which is %s",
-                   quote(lowering, *item), range->hint, view->shape.items[dimension]->hint,
-                   access->name, show_shape(lowering, view->type, view->shape));
+                   quote(lowering, item), range->hint, extent->hint, access->name,
+                   show_shape(lowering, view->type, view->shape));
         }
     }
 }
 
-const Expr *lower_access(Lowering *lowering, const Node *node) {
-    const View *view = look_up(lowering, node->name)->view;
-    SizeList subscripts = lower_sizes(lowering, node->children, 0);
-    check_subscript_count(lowering, node, view, subscripts.count, false);
-    check_ranges_agree(lowering, node, view);
-    bool happens = !domain_is_empty(lowering->ir, lowering->indices);
-    const Size *inside = happens ? guard_subscripts(lowering, node, view, subscripts) : NULL;
-    return view_load(lowering, view, subscripts, inside);
+static bool has_no_elements(Ir *ir, const View *view) {
+    EACH(extent, view->shape)
+        if (size_equals(ir, *extent, 0)) return true;
+    return false;
+}
+
+Access lower_access(Lowering *lowering, const Node *node) {
+    Context *context = lowering->context;
+    Access access = {look_up(lowering, node->name)->view};
+    ExprList positions = {0}; /* by dimension, as the subscripts: one of the two is NULL */
+    EACH(item, node->children) {
+        bool is_data = (*item)->kind != NODE_RUN && !is_size(lowering, *item);
+        SizeList sizes = is_data ? (SizeList){0} : lower_sizes(lowering, (NodeList){item, 1, 0}, 0);
+        if (is_data) PUSH(context, sizes, NULL);
+        EACH(size, sizes) {
+            PUSH(context, access.subscripts, *size);
+            PUSH(context, positions, is_data ? lower_position(lowering, *item) : NULL);
+        }
+    }
+    check_subscript_count(lowering, node, access.view, positions.count, false);
+    check_ranges_agree(lowering, node, access.view);
+    access.is_void = domain_is_empty(lowering->ir, lowering->indices);
+    for (int d = 0; d < positions.count && !access.is_void; d++) {
+        if (positions.items[d])
+            pick_subscript(lowering, node, &access, d, positions.items[d]);
+        else
+            guard_subscript(lowering, node, &access, d);
+    }
+    if (access.inside || access.picked.count)
+        access.is_void = has_no_elements(lowering->ir, access.view);
+    return access;
+}
+
+const Expr *with_picks(Lowering *lowering, const Access *access, const Expr *load) {
+    for (int i = access->picked.count - 1; i >= 0; i--)
+        load = expr_pick(lowering->ir, access->picked.items[i], access->positions.items[i], load);
+    return load;
+}
+
+const Expr *lower_load(Lowering *lowering, const Node *node) {
+    Access access = lower_access(lowering, node);
+    if (access.is_void) return expr_constant(lowering->ir, access.view->type, 0);
+    settle(lowering, access.view->storage);
+    return with_picks(lowering, &access,
+                      view_load(lowering, access.view, access.subscripts, access.inside));
 }

@@ -10,9 +10,11 @@ enum { MOST_TYPE_VARIABLES = 16 };
 typedef enum NodeKind {
     NODE_NUMBER,
     NODE_NAME,
-    NODE_RUN,    /* name... */
+    NODE_RUN,    /* name..., or name... in children[0], which is a run of extents */
     NODE_RANGE,  /* name in children[0]..children[1] */
-    NODE_APPLY,  /* an operator, or one of min, max, abs and sqrt */
+    NODE_LIST,   /* [children] */
+    NODE_APPLY,  /* an infix or prefix operation, min, max or a maths function */
+    NODE_CALL,   /* of an operator */
     NODE_ACCESS, /* name[children] */
     NODE_CAST,   /* name(children[0]) */
     NODE_WHERE,
@@ -28,7 +30,15 @@ typedef enum NodeKind {
 } NodeKind;
 
 typedef struct Node Node;
+typedef struct Definition Definition;
 typedef LIST(const Node *) NodeList;
+
+/* A call's arguments in the callee's order. */
+typedef struct Callee {
+    const Definition *definition;
+    const Node **arguments; /* by parameter; NULL where the default serves */
+    const Node **types;     /* by type variable; NULL where the call names none */
+} Callee;
 
 struct Node {
     NodeKind kind;
@@ -40,7 +50,9 @@ struct Node {
     Operation op;
     bool swapped; /* a > b is held as b < a */
     NodeList children, indices;
-    const Node *pin; /* in a shape: the axis after '@' */
+    const Node *pin;   /* in a shape: the axis after '@' */
+    const Node *label; /* of a named argument */
+    const Callee *callee;
 };
 
 static inline const Node *child(const Node *node, int position) {
@@ -49,6 +61,19 @@ static inline const Node *child(const Node *node, int position) {
 
 static inline bool is_view(const Node *node) {
     return node->kind >= NODE_FIT;
+}
+
+static inline bool is_arithmetic(const Node *node) {
+    return node->kind == NODE_APPLY && (node->op <= OP_MAX || node->op == OP_NEGATE);
+}
+
+/* Whether an index says its own range, as in `i in 0..n` or `a... in A...`. */
+static inline bool has_range(const Node *node) {
+    return node->kind == NODE_RANGE || (node->kind == NODE_RUN && node->children.count > 0);
+}
+
+static inline bool may_be_index(const Node *node) {
+    return node->kind == NODE_NAME || node->kind == NODE_RUN || node->kind == NODE_RANGE;
 }
 
 typedef enum TypeClass { ANY_TYPE, INTEGER_TYPE, FLOAT_TYPE } TypeClass;
@@ -68,23 +93,43 @@ typedef struct Operand {
     const Node *fallback; /* the default, a number */
 } Operand;
 
-typedef struct Statement {
-    const Node *target; /* a name or an access; NULL in a `require` */
-    const Node *value;
-    const char *message; /* of a `require`, or NULL */
-} Statement;
+typedef enum StatementKind {
+    STATEMENT_FORMULA, /* targets[0] = value */
+    STATEMENT_VIEW,    /* likewise */
+    STATEMENT_CALL,    /* targets = value */
+    STATEMENT_REQUIRE, /* require value, "message" */
+    STATEMENT_FOR,     /* for items { body } */
+    STATEMENT_IF,      /* if value { body } else { otherwise } */
+    STATEMENT_TILE     /* tile value (items) */
+} StatementKind;
 
-typedef struct Definition {
+typedef struct Statement Statement;
+typedef LIST(Statement) StatementList;
+
+struct Statement {
+    StatementKind kind;
+    NodeList targets, items;
+    const Node *value;
+    const char *message; /* or NULL */
+    StatementList body, otherwise;
+    bool is_compound; /* `t += v`, held as `t = t + v` */
+    bool names_size;  /* defines a scalar from sizes and indices, and nothing changes it later */
+};
+
+struct Definition {
     const Source *source;
     const Node *name;
     const char *text;
     LIST(TypeVariable) type_variables;
     LIST(Operand) operands;
     int parameter_count;
-    LIST(Statement) statements;
-} Definition;
+    StatementList statements;
+    NodeList calls;  /* of operators */
+    int token_count; /* once linked, with every call written out */
+    int call_depth;  /* once linked: 1 if it calls nothing */
+};
 
-typedef LIST(const Definition *) DefinitionList;
+typedef LIST(Definition *) DefinitionList;
 
 static inline bool type_is_in_class(ow_type type, TypeClass constraint) {
     if (constraint == INTEGER_TYPE) return type_is_integer(type);
@@ -99,11 +144,12 @@ static inline bool operand_is_written(const Operand *operand) {
     return operand->kind == OW_PARAMETER_MUTABLE || operand->kind == OW_PARAMETER_RESULT;
 }
 
-/* Parses and checks a file, and adds its operators to `definitions`. */
+/* Parses a file, and adds its operators to `definitions`. */
 void parse_source(Context *context, const char *name, const char *text, size_t length,
                   DefinitionList *definitions);
 
-/* Finds the mistakes that do not depend on a call: unknown names, and names of the wrong kind. */
-void check_definition(Context *context, const Definition *definition);
+/* Finds what each call means, among `definitions` and then `standard`, and the mistakes that do
+ * not depend on a call: unknown names, names of the wrong kind, and recursion. */
+void link_definitions(Context *context, DefinitionList definitions, DefinitionList standard);
 
 #endif

@@ -1,5 +1,7 @@
 #include "lang/lexer.h"
 
+#include "lang/advice.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -89,8 +91,11 @@ static void read_string(Context *context, const Source *source, Token *token) {
 }
 
 static void read_mark(Context *context, const Source *source, Token *token) {
-    static const char *const long_marks[] = {"...", "..", "->", "==", "!=", "<=", ">="};
+    static const char *const long_marks[] = {
+        "...", "..", "->", "==", "!=", "<=", ">=", "+=", "-=", "*=", "/="};
     const char *at = source->text + token->start;
+    const char *advice = advice_on_mark(at);
+    if (advice) raise_at(context, source, token->start, OW_ERR_SYNTAX, "%s", advice);
     token->kind = TOKEN_MARK;
     for (int i = 0; i < COUNT_OF(long_marks); i++) {
         if (strncmp(at, long_marks[i], strlen(long_marks[i])) != 0) continue;

@@ -1,5 +1,7 @@
 #include "lang/lowering.h"
 
+enum { MOST_SIZE_PARTS = 10000 };
+
 Number limit_of(const Lowering *lowering, const Node *node) {
     ow_type type = named_type(lowering, child(node, 0)->name);
     Bits bits = node->kind == NODE_HIGHEST ? scalar_highest(type) : scalar_lowest(type);
@@ -10,12 +12,13 @@ Number limit_of(const Lowering *lowering, const Node *node) {
 bool is_size(const Lowering *lowering, const Node *node) {
     switch (node->kind) {
     case NODE_NUMBER: return node->number.type == OW_I64;
-    case NODE_NAME: return !look_up(lowering, node->name)->view;
+    case NODE_RANGE:
+    case NODE_NAME: return look_up(lowering, node->name)->sizes.count > 0;
     case NODE_COUNT: return true;
     case NODE_HIGHEST:
     case NODE_LOWEST: return limit_of(lowering, node).type == OW_I64;
     case NODE_APPLY:
-        if (node->op > OP_MAX && node->op != OP_NEGATE) return false;
+        if (!is_arithmetic(node)) return false;
         EACH(operand, node->children)
             if (!is_size(lowering, *operand)) return false;
         return true;
@@ -38,10 +41,15 @@ const Size *lower_size(Lowering *lowering, const Node *node) {
     Ir *ir = lowering->ir;
     switch (node->kind) {
     case NODE_NUMBER: return size_constant(ir, (int64_t)node->number.bits);
+    case NODE_RANGE:
     case NODE_NAME: {
         const Binding *binding = look_up(lowering, node->name);
         if (!binding)
-            REJECT(lowering, node, OW_ERR_SHAPE, "%s is not known yet at this place", node->name);
+            reject(lowering, node, OW_ERR_SHAPE, "%s is not known yet at this place", node->name);
+        if (binding->sizes.count == 0)
+            reject(lowering, node, OW_ERR_SYNTAX,
+                   "%s cannot serve as a size: it changes, or its formula overflows or is too long",
+                   node->name);
         return binding->sizes.items[0];
     }
     case NODE_COUNT: return size_product(ir, lower_sizes(lowering, node->children, 0));
@@ -58,7 +66,7 @@ SizeList lower_sizes(Lowering *lowering, NodeList items, int first) {
         if (run) {
             EACH(size, run->sizes) PUSH(lowering->context, sizes, *size);
         } else if (item->kind == NODE_RUN) {
-            REJECT(lowering, item, OW_ERR_SHAPE, "%s... is not known yet at this place",
+            reject(lowering, item, OW_ERR_SHAPE, "%s... is not known yet at this place",
                    item->name);
         } else {
             PUSH(lowering->context, sizes, lower_size(lowering, item));
@@ -77,12 +85,36 @@ IntList segments_of(Lowering *lowering, NodeList items, int first) {
     return segments;
 }
 
+static bool spend_parts(const Size *size, int *parts) {
+    EACH(term, size->terms) {
+        *parts -= 1 + term->factors.count;
+        if (*parts < 0) return false;
+        EACH(factor, term->factors)
+            if ((*factor)->right &&
+                !(spend_parts((*factor)->left, parts) && spend_parts((*factor)->right, parts)))
+                return false;
+    }
+    return true;
+}
+
+bool size_is_within(const Size *size, int parts) {
+    return spend_parts(size, &parts);
+}
+
+void check_size_length(Lowering *lowering, const Node *node, const Size *size) {
+    if (!size_is_within(size, MOST_SIZE_PARTS))
+        reject(lowering, node, OW_ERR_SHAPE,
+               "written out in the operands' extents, a size has at most %d parts",
+               MOST_SIZE_PARTS);
+}
+
 void check_shape(Lowering *lowering, const Node *node, ow_type type, SizeList shape) {
     if (shape.count > OW_MAX_RANK)
-        REJECT(lowering, node, OW_ERR_SHAPE, "%s would have rank %d; the most is %d", node->name,
+        reject(lowering, node, OW_ERR_SHAPE, "%s would have rank %d; the most is %d", node->name,
                shape.count, OW_MAX_RANK);
     int64_t extents[OW_MAX_RANK];
     for (int d = 0; d < shape.count; d++) {
+        check_size_length(lowering, node, shape.items[d]);
         size_at_least(lowering->ir, shape.items[d], 0);
         extents[d] = shape.items[d]->hint;
     }
@@ -90,5 +122,5 @@ void check_shape(Lowering *lowering, const Node *node, ow_type type, SizeList sh
     ow_error error;
     Span span;
     if (tensor_check(&example, node->name, &span, &error) != OW_OK)
-        REJECT(lowering, node, error.status, "%s", error.message);
+        reject(lowering, node, error.status, "%s", error.message);
 }

@@ -5,7 +5,7 @@
 
 static const Expr *lower_number(Lowering *lowering, const Node *node, Number number, ow_type type) {
     if (!number_fits(number, type))
-        REJECT(lowering, node, OW_ERR_TYPE, "%s does not fit %s", describe_number(number).text,
+        reject(lowering, node, OW_ERR_TYPE, "%s does not fit %s", describe_number(number).text,
                ow_type_name(type));
     return expr_constant(lowering->ir, type, scalar_cast(number.type, type, number.bits));
 }
@@ -21,7 +21,7 @@ static void check_size_fits(Lowering *lowering, const Node *node, ow_type type) 
     for (int i = 0; i < COUNT_OF(bounds); i++)
         if (bounds[i] && !(size_at_least(ir, bounds[i], (int64_t)scalar_lowest(type)) &&
                            size_at_most(ir, bounds[i], (int64_t)scalar_highest(type))))
-            REJECT(lowering, node, OW_ERR_TYPE, "%" PRId64 " does not fit %s; %s(%s) would wrap it",
+            reject(lowering, node, OW_ERR_TYPE, "%" PRId64 " does not fit %s; %s(%s) would wrap it",
                    bounds[i]->hint, ow_type_name(type), ow_type_name(type), quote(lowering, node));
 }
 
@@ -38,7 +38,7 @@ const Expr *lower_for_arithmetic(Lowering *lowering, const Node *node, ow_type t
 const Expr *lower_condition(Lowering *lowering, const Node *node) {
     ow_type type = type_or_default(infer_type(lowering, node));
     if (type != OW_BOOL)
-        REJECT(lowering, node, OW_ERR_TYPE, "a condition must be bool, but %s is %s",
+        reject(lowering, node, OW_ERR_TYPE, "a condition must be bool, but %s is %s",
                quote(lowering, node), ow_type_name(type));
     return lower_value(lowering, node, OW_BOOL);
 }
@@ -57,7 +57,7 @@ static Operation operation_for(Lowering *lowering, const Node *node, ow_type typ
     if (type == OW_BOOL && node->op == OP_MAX) return OP_OR;
     if (type == OW_BOOL || (node->op == OP_MOD && type_is_float(type)) ||
         (operation_needs_floats(node->op) && !type_is_float(type)))
-        REJECT(lowering, node, OW_ERR_TYPE, "'%s' does not work on %s; use a cast", node->name,
+        reject(lowering, node, OW_ERR_TYPE, "'%s' does not work on %s; use a cast", node->name,
                ow_type_name(type));
     return node->op;
 }
@@ -77,7 +77,7 @@ static const Expr *lower_application(Lowering *lowering, const Node *node, ow_ty
     Typing typing = infer_type(lowering, node);
     bool is_whole = typing.type == OW_AUTO && !typing.is_real;
     if (typing.type == OW_AUTO && typing.is_real && !type_is_float(type))
-        REJECT(lowering, node, OW_ERR_TYPE, "%s is a float, but its place needs %s; use a cast",
+        reject(lowering, node, OW_ERR_TYPE, "%s is a float, but its place needs %s; use a cast",
                quote(lowering, node), ow_type_name(type));
     if (is_whole && is_size(lowering, node)) check_size_fits(lowering, node, type);
     if (!is_whole || type == OW_U64 || (type_is_float(type) && node->op != OP_MOD))
@@ -123,7 +123,7 @@ const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
     case NODE_REDUCE:
     case NODE_LOCATE: return lower_reduction(lowering, node, type);
     default:
-        if (has_own_type(lowering, node)) return lower_access(lowering, node);
+        if (has_own_type(lowering, node)) return lower_load(lowering, node);
         check_size_fits(lowering, node, type);
         return expr_cast(ir, type, expr_size(ir, OW_I64, lower_size(lowering, node)));
     }

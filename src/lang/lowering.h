@@ -1,4 +1,4 @@
-/* What the parts of lower.h share. They may rely on check_definition(). */
+/* What the parts of lower.h share. They may rely on link_definitions(). */
 #ifndef OW_LANG_LOWERING_H
 #define OW_LANG_LOWERING_H
 
@@ -7,62 +7,117 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "lang/lower.h"
+#include "lang/names.h"
 
-/* A buffer, or a way of looking at another view. */
+/* The conditions under which an expression or a statement counts. */
+typedef struct Path {
+    const struct Path *outer;
+    const Expr *condition;
+    const Expr *whole; /* with those of the outer paths */
+    SizeList facts;    /* sizes that the condition makes nonnegative */
+} Path;
+
+/* A buffer, and where it came to be. */
+typedef struct Storage {
+    const Buffer *buffer;
+    StageList *home;
+    const Path *path;
+    bool is_unwritten; /* it stands for zeros, but no stage has put them there */
+} Storage;
+
+/* A storage, or a way of looking at another view. */
 typedef struct View {
     ow_type type;
     SizeList shape;
     IntList segments; /* how many dimensions each item of its declaration has */
-    const Buffer *buffer;
+    Storage *storage;
     const struct View *base;
     /* For each dimension of the base, the one here that subscripts it, or -1 for subscript 0.
      * NULL pairs the elements in row-major order instead. */
-    const int *picks;
+    const int *axes;
+    int depth; /* of bases */
 } View;
 
 typedef struct Binding {
-    const char *name;
     SizeList sizes;     /* a size or an index has one; a run has any number */
     ow_type type;       /* a type variable's; or that of the tensor that a size was taken from */
     const char *origin; /* that tensor, for messages */
     bool spans_whole;   /* an index whose range comes from the dimensions that it subscripts */
-    bool is_written;
-    const View *view;
+    const View *view;   /* a scalar that names a size has both */
 } Binding;
 
-/* The conditions under which an expression counts. */
-typedef struct Path {
-    const struct Path *outer;
-    const Expr *condition;
-    SizeList facts; /* sizes that it makes nonnegative */
-} Path;
+typedef struct Lowering Lowering;
 
-typedef struct Lowering {
+/* What an operator shares with those that it calls. */
+typedef struct Output {
+    StageList checks; /* waiting for the statement that they guard */
+    int statement_number;
+    Table seen; /* the checks and picks of each statement */
+    bool has_written_operand;
+    const Node *looped_require; /* one on elements within the present loops, and its operator */
+    const Lowering *require_owner;
+    Table tile_limits;
+} Output;
+
+/* One for the operator, and one for each call within it. */
+struct Lowering {
     Ir *ir;
     Context *context;
     const Definition *definition;
     Program *program;
-    LIST(Binding *) scope;
-    SizeList indices; /* those in scope */
+    Output *output;
+    Names *scope;
+    const Lowering *caller;
+    const Node *call;  /* in the caller */
+    StageList *stages; /* where new ones go */
+    SizeList indices;  /* those in scope */
+    int loop_count;    /* how many of them, from the first, belong to loops */
+    int nesting;       /* of blocks and calls */
     const Path *path;
-    bool has_written_output;
-} Lowering;
-
-#define REJECT(lowering, node, status, ...)                                                        \
-    raise_at((lowering)->context, (lowering)->definition->source, (node)->position, status,        \
-             __VA_ARGS__)
+};
 
 /* scope.c */
+typedef struct Mark {
+    int names, indices;
+    const Path *path;
+} Mark;
+
+/* Raises an error at a node, and names the calls that led there. */
+PRINTF_LIKE(4)
+_Noreturn void reject(const Lowering *lowering, const Node *node, ow_status status,
+                      const char *format, ...);
 Binding *look_up(const Lowering *lowering, const char *name);
 Binding *bind_name(Lowering *lowering, const char *name);
 Binding *bind_size(Lowering *lowering, const char *name, const Size *size);
+/* Leaving drops the names, indices and conditions that came after the mark. */
+Mark enter_scope(Lowering *lowering, const Node *node);
+void leave_scope(Lowering *lowering, Mark mark);
 const char *quote(const Lowering *lowering, const Node *node);
 const char *show_shape(const Lowering *lowering, ow_type type, SizeList shape);
 ow_type named_type(const Lowering *lowering, const char *name);
-/* Adds a stage that fails the call if `fails` holds wherever the indices in scope
- * go. If `after` is not NULL, the message goes on with the outcome and `after`. */
+/* Fails the call if `fails` holds anywhere on the present path. If `after` is not NULL, the
+ * message goes on with the value and `after`. */
 void add_check(Lowering *lowering, const Node *node, const Expr *fails, const Expr *value,
                Failure failure);
+/* A place to keep something about a pair of nodes until the statement ends. */
+const void **statement_slot(Lowering *lowering, const void *first, const void *second);
+/* Adds the waiting checks to the stages. */
+void end_statement(Lowering *lowering);
+
+/* paths.c */
+/* Until the path is put back, what is lowered counts only where `condition` is `truth`. */
+void enter_path(Lowering *lowering, const Node *node, const Expr *condition, bool truth);
+/* Likewise, where `from <= to`. */
+void enter_bound(Lowering *lowering, const Size *from, const Size *to, SizeList facts);
+void leave_path(Lowering *lowering);
+/* The conditions entered since the path was `outer`, as one. */
+const Expr *path_since(const Lowering *lowering, const Path *outer);
+/* Whether the path makes the size nonnegative. */
+bool follows_from_path(Lowering *lowering, const Size *goal);
+/* Whether a condition is on sizes alone, so that decide() takes it. */
+bool is_about_sizes(Lowering *lowering, const Node *node);
+/* Leaves guards, and writes the condition out with its values as far as it gets. */
+bool decide(Lowering *lowering, const Node *node, Text *shown);
 
 /* lower_size.c */
 bool is_size(const Lowering *lowering, const Node *node);
@@ -72,34 +127,65 @@ const Size *lower_size(Lowering *lowering, const Node *node);
 SizeList lower_sizes(Lowering *lowering, NodeList items, int first);
 /* How many sizes each of those items has. */
 IntList segments_of(Lowering *lowering, NodeList items, int first);
+/* Whether the size, written out, has at most so many parts. Names let it double with each line. */
+bool size_is_within(const Size *size, int parts);
+void check_size_length(Lowering *lowering, const Node *node, const Size *size);
 /* Refuses a shape that no tensor can have. */
 void check_shape(Lowering *lowering, const Node *node, ow_type type, SizeList shape);
 
-/* runs.c: the number of dimensions of each item in each operand's shape. */
-IntList *measure_runs(Lowering *lowering, const Buffer *const *given);
+/* runs.c: the number of dimensions of each item in each parameter's shape. */
+IntList *measure_runs(Lowering *lowering, const View *const *given);
 
-/* shapes.c: binds the type variables, the operands and the sizes in their shapes. */
+/* shapes.c */
+/* Binds the tensor and scalar parameters, and the sizes in their shapes. */
+void bind_parameters(Lowering *lowering, const View *const *given);
+/* `output` is the tensor that is to take the result, or NULL. */
+SizeList result_shape(Lowering *lowering, const Operand *result, ow_type type, const View *output);
+void bind_result(Lowering *lowering, const Operand *result, const View *view);
+
+/* operands.c: binds the type variables and the operands of the outermost operator. */
 void bind_operands(Lowering *lowering, const Signature *signature, const int64_t *values);
 
 /* views.c */
-View *view_of(Lowering *lowering, const Buffer *buffer);
+View *view_of(Lowering *lowering, const Buffer *buffer, bool is_unwritten);
+View *new_view(Lowering *lowering, const View *base, SizeList shape, const int *axes);
 const View *lower_view(Lowering *lowering, const Node *node);
 const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts,
                       const Size *inside);
 const Size *row_major_position(Ir *ir, SizeList subscripts, SizeList shape);
 
-/* ranges.c: binds indices to the ranges that the accesses in `users` give them. */
+/* ranges.c: binds indices to their own ranges, or to those that the accesses in `users` give. */
 SizeList bind_indices(Lowering *lowering, NodeList nodes, NodeList users);
 void check_subscript_count(const Lowering *lowering, const Node *access, const View *view,
                            int count, bool may_have_more);
 
+/* explicit_range.c: binds `i in a..b`, and enters a path if its extent varies. */
+const Size *bind_range(Lowering *lowering, const Node *range);
+
 /* access.c */
-const Expr *lower_access(Lowering *lowering, const Node *node);
-/* Until leave_path(), what is lowered counts only where `condition` is `truth`. */
-void enter_path(Lowering *lowering, const Node *node, const Expr *condition, bool truth);
-void leave_path(Lowering *lowering);
-/* The condition, and all those that the present expression stands under. */
-const Expr *on_path(Lowering *lowering, const Expr *condition);
+typedef struct Access {
+    const View *view;
+    SizeList subscripts;
+    const Size *inside; /* negative where a subscript without data is out of range; or NULL */
+    SizeList picked;    /* the subscripts that depend on data, and their values */
+    ExprList positions;
+    const Expr *in_range; /* where the path does not see to it already; NULL for everywhere */
+    bool is_void;         /* no element is ever reached */
+} Access;
+
+/* Proves, guards or checks each subscript. */
+Access lower_access(Lowering *lowering, const Node *node);
+const Expr *with_picks(Lowering *lowering, const Access *access, const Expr *load);
+const Expr *lower_load(Lowering *lowering, const Node *node);
+
+/* storage.c */
+View *new_tensor(Lowering *lowering, const char *name, ow_type type, SizeList shape);
+/* Before a read, and at the end: stores the zeros that an unwritten storage stands for. */
+void settle(Lowering *lowering, Storage *storage);
+/* Ends the statement with a store where the path holds. */
+void add_store(Lowering *lowering, SizeList domain, const Access *target, const Expr *value);
+void copy_view(Lowering *lowering, const View *target, const View *source);
+const View *store_scalar(Lowering *lowering, const char *name, ow_type type, const Expr *value);
 
 /* typing.c */
 typedef struct Typing {
@@ -121,5 +207,23 @@ const Expr *lower_for_arithmetic(Lowering *lowering, const Node *node, ow_type t
 /* lower_compare.c, lower_reduce.c */
 const Expr *lower_comparison(Lowering *lowering, const Node *node);
 const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type);
+
+/* lower.c: the statements of the operator, whose operands are bound. */
+void lower_body(Lowering *lowering);
+
+/* lower_formula.c, lower_require.c, lower_tile.c */
+void lower_formula(Lowering *lowering, const Statement *statement);
+void lower_require(Lowering *lowering, const Statement *statement);
+/* Before a stage writes an operand. */
+void note_operand_write(Lowering *lowering);
+void lower_tile(Lowering *lowering, const Statement *statement);
+
+/* lower_call.c */
+void lower_call_statement(Lowering *lowering, const Statement *statement);
+/* Of an operator with one result. */
+const View *lower_call(Lowering *lowering, const Node *call);
+
+/* call_types.c: the type of each operand. `given` has the whole tensors among them, outputs too. */
+const ow_type *bind_call_types(Lowering *caller, Lowering *callee, const View *const *given);
 
 #endif

@@ -3,12 +3,14 @@
  * not        = "not" not | comparison      comparison = sum [("==" | "<" | ...) sum]
  * sum        = product {("+" | "-") product}
  * product    = unary {("*" | "/" | "%") unary}
- * unary      = "-" unary | number | "(" expression ")" | name ["..." | "[" list "]" | "(" call ")"]
- * call       = [index {"," index} ":"] list
- * index      = name ["..." | "in" sum ".." sum] */
+ * unary      = "-" unary | number | "(" expression ")" | "[" items "]" | name "..." | reference
+ * reference  = name ["[" items "]" | "(" [items ":"] arguments ")"]
+ * item       = expression | name "in" sum ".." sum | name "..." "in" name "..."
+ * argument   = [name "="] item */
+#include "lang/functions.h"
 #include "lang/parser.h"
 
-enum { MOST_NESTING = 200, MOST_DEPTH = 1000 };
+enum { MOST_DEPTH = 1000 };
 
 typedef enum Level { LEVEL_OR, LEVEL_AND, LEVEL_COMPARE, LEVEL_SUM, LEVEL_PRODUCT } Level;
 
@@ -28,38 +30,9 @@ static const Infix infixes[] = {
     {"*", LEVEL_PRODUCT, OP_MUL, false},      {"/", LEVEL_PRODUCT, OP_DIV, false},
     {"%", LEVEL_PRODUCT, OP_MOD, false}};
 
-typedef struct Function {
-    const char *name;
-    bool has_indices;
-    NodeKind kind;
-    Operation op;
-    int least, most; /* arguments */
-} Function;
-
-enum { MANY = 2 * OW_MAX_RANK };
-
-static const Function functions[] = {{"sum", true, NODE_REDUCE, OP_ADD, 1, 1},
-                                     {"prod", true, NODE_REDUCE, OP_MUL, 1, 1},
-                                     {"min", true, NODE_REDUCE, OP_MIN, 1, 1},
-                                     {"max", true, NODE_REDUCE, OP_MAX, 1, 1},
-                                     {"all", true, NODE_REDUCE, OP_AND, 1, 1},
-                                     {"any", true, NODE_REDUCE, OP_OR, 1, 1},
-                                     {"argmin", true, NODE_LOCATE, OP_MIN, 1, 1},
-                                     {"argmax", true, NODE_LOCATE, OP_MAX, 1, 1},
-                                     {"min", false, NODE_APPLY, OP_MIN, 2, 2},
-                                     {"max", false, NODE_APPLY, OP_MAX, 2, 2},
-                                     {"where", false, NODE_WHERE, OP_ADD, 3, 3},
-                                     {"count", false, NODE_COUNT, OP_ADD, 1, MANY},
-                                     {"highest", false, NODE_HIGHEST, OP_ADD, 1, 1},
-                                     {"lowest", false, NODE_LOWEST, OP_ADD, 1, 1},
-                                     {"fit", false, NODE_FIT, OP_ADD, 1, MANY},
-                                     {"reshape", false, NODE_RESHAPE, OP_ADD, 1, MANY},
-                                     {"broadcast", false, NODE_BROADCAST, OP_ADD, 1, MANY},
-                                     {"transpose", false, NODE_TRANSPOSE, OP_ADD, 1, MANY}};
-
 static Node *parse_level(Parser *parser, Level level);
 
-static Node *take_token(Parser *parser, NodeKind kind) {
+Node *take_token(Parser *parser, NodeKind kind) {
     Token token = parser->token;
     Node *node = NEW(parser->context, Node);
     *node = (Node){kind,      token.start,        token.start,
@@ -68,7 +41,7 @@ static Node *take_token(Parser *parser, NodeKind kind) {
     return node;
 }
 
-static void adopt(Parser *parser, Node *parent, NodeList *list, const Node *node) {
+void adopt(Parser *parser, Node *parent, NodeList *list, const Node *node) {
     if (node->depth >= MOST_DEPTH)
         SYNTAX_ERROR(parser, node->position, "an expression may be at most %d operations deep",
                      MOST_DEPTH);
@@ -87,51 +60,58 @@ Node *parse_name(Parser *parser) {
     return take_token(parser, NODE_NAME);
 }
 
-Node *parse_target(Parser *parser) {
-    Node *node = parse_name(parser);
-    if (!accept_token(parser, "[")) return node;
-    node->kind = NODE_ACCESS;
-    for (bool more = !accept_token(parser, "]"); more; more = list_continues(parser, "]"))
-        adopt(parser, node, &node->children, parse_expression(parser));
-    node->end = parser->previous_end;
-    return node;
+static void parse_range(Parser *parser, Node *index) {
+    if (index->kind == NODE_RUN) {
+        adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
+        if (child(index, 0)->kind == NODE_RUN) return;
+        SYNTAX_ERROR(parser, child(index, 0)->start,
+                     "a run of indices ranges over a run of extents, as in a... in A...");
+    }
+    index->kind = NODE_RANGE;
+    adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
+    if (!accept_token(parser, ".."))
+        SYNTAX_ERROR(parser, child(index, 0)->start,
+                     "expected a range with both its ends, as in %s in 0..N", index->name);
+    adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
 }
 
-static Node *parse_argument(Parser *parser) {
+Node *parse_item(Parser *parser) {
     Node *node = parse_expression(parser);
-    if (node->kind != NODE_NAME || !accept_token(parser, "in")) return node;
-    node->kind = NODE_RANGE;
-    adopt(parser, node, &node->children, parse_level(parser, LEVEL_SUM));
-    expect_token(parser, "..");
-    adopt(parser, node, &node->children, parse_level(parser, LEVEL_SUM));
+    if (may_be_index(node) && accept_token(parser, "in")) parse_range(parser, node);
     return node;
 }
 
-static void identify_function(Parser *parser, Node *call) {
-    static const Function cast = {NULL, false, NODE_CAST, OP_ADD, 1, 1};
-    bool has_indices = call->indices.count > 0;
-    const Function *found = NULL;
-    for (const Function *known = functions; known < functions + COUNT_OF(functions); known++)
-        if (same_text(known->name, call->name) && (!found || known->has_indices == has_indices))
-            found = known;
-    Function maths = {.kind = NODE_APPLY};
-    if (operation_named(call->name, &maths.op)) found = &maths;
-    maths.least = maths.most = operation_is_unary(maths.op) ? 1 : 2;
-    call->kind = found ? found->kind : NODE_CAST;
-    if (!found && !has_indices) return; /* whether it names a type is checked later */
-    if (!found) found = &cast;
-    call->op = found->op;
-    if (found->has_indices != has_indices)
-        SYNTAX_ERROR(parser, call->position,
-                     has_indices ? "%s is not a reduction" : "%s needs indices, as in sum(i: x[i])",
-                     call->name);
-    if (call->children.count < found->least || call->children.count > found->most)
-        SYNTAX_ERROR(parser, call->position, "%s takes %d%s argument%s, not %d", call->name,
-                     found->least, found->most > found->least ? " to 64" : "",
-                     found->most > 1 ? "s" : "", call->children.count);
+Node *parse_argument(Parser *parser) {
+    Node *node = parse_item(parser);
+    if (node->kind != NODE_NAME || !accept_token(parser, "=")) return node;
+    Node *value = parse_item(parser);
+    value->label = node;
+    return value;
 }
 
-static Node *parse_call(Parser *parser, Node *call) {
+static void refuse_slice(Parser *parser) {
+    if (looking_at(parser, ":") || looking_at(parser, "..") || looking_at(parser, "..."))
+        SYNTAX_ERROR(parser, parser->token.start,
+                     "there are no slices; give each dimension an index, as in y[i] = x[i + 1, 0], "
+                     "or several a run, as in x[a...]");
+}
+
+static void parse_brackets(Parser *parser, Node *node) {
+    for (bool more = !accept_token(parser, "]"); more; more = list_continues(parser, "]")) {
+        refuse_slice(parser);
+        adopt(parser, node, &node->children, parse_item(parser));
+        refuse_slice(parser);
+    }
+    node->end = parser->previous_end;
+}
+
+static bool names_type(const Parser *parser, const char *name) {
+    EACH(variable, parser->definition->type_variables)
+        if (same_text(variable->name->name, name)) return true;
+    return type_named(name) != OW_AUTO;
+}
+
+static void parse_call(Parser *parser, Node *call) {
     for (bool more = !accept_token(parser, ")"); more;) {
         adopt(parser, call, &call->children, parse_argument(parser));
         if (call->indices.count == 0 && accept_token(parser, ":")) {
@@ -142,12 +122,33 @@ static Node *parse_call(Parser *parser, Node *call) {
         }
     }
     call->end = parser->previous_end;
-    identify_function(parser, call);
-    return call;
+    identify_function(call, names_type(parser, call->name));
+}
+
+Node *parse_reference(Parser *parser) {
+    Node *node = parse_name(parser);
+    if (accept_token(parser, "(")) {
+        parse_call(parser, node);
+    } else if (accept_token(parser, "[")) {
+        node->kind = NODE_ACCESS;
+        parse_brackets(parser, node);
+    }
+    if (looking_at(parser, "["))
+        SYNTAX_ERROR(parser, parser->token.start,
+                     node->kind == NODE_ACCESS
+                         ? "all subscripts go in one pair of brackets, as in %s[i, j]"
+                         : "give %s(...) a name, and then subscript that",
+                     node->name);
+    return node;
 }
 
 static Node *parse_primary(Parser *parser) {
     if (parser->token.kind == TOKEN_NUMBER) return take_token(parser, NODE_NUMBER);
+    if (looking_at(parser, "[")) {
+        Node *list = take_token(parser, NODE_LIST);
+        parse_brackets(parser, list);
+        return list;
+    }
     int start = parser->token.start;
     if (accept_token(parser, "(")) {
         Node *inner = parse_expression(parser);
@@ -157,10 +158,8 @@ static Node *parse_primary(Parser *parser) {
         return inner;
     }
     if (parser->token.kind != TOKEN_NAME) expected(parser, "an expression");
-    Node *node = parse_target(parser);
-    if (node->kind != NODE_NAME) return node;
-    if (accept_token(parser, "(")) return parse_call(parser, node);
-    if (accept_token(parser, "...")) node->kind = NODE_RUN;
+    Node *node = parse_reference(parser);
+    if (node->kind == NODE_NAME && accept_token(parser, "...")) node->kind = NODE_RUN;
     node->end = parser->previous_end;
     return node;
 }
@@ -192,7 +191,7 @@ static Node *parse_prefixed(Parser *parser, Operation op) {
 }
 
 static Node *parse_unary(Parser *parser) {
-    if (++parser->nesting > MOST_NESTING)
+    if (++parser->expression_nesting > MOST_NESTING)
         SYNTAX_ERROR(parser, parser->token.start, "expressions may nest at most %d deep",
                      MOST_NESTING);
     Node *node;
@@ -202,7 +201,7 @@ static Node *parse_unary(Parser *parser) {
         node = parse_prefixed(parser, OP_NOT);
     else
         node = parse_primary(parser);
-    parser->nesting--;
+    parser->expression_nesting--;
     return node;
 }
 

@@ -1,15 +1,13 @@
-/* file      = {"op" name ["<" variables ">"] "(" operands ")" ["->" "(" operands ")"] body}
+/* file      = {"op" name ["<" variables ">"] "(" operands ")" ["->" "(" operands ")"] block}
  * variable  = name [":" ("int" | "float")] ["=" type]
  * operand   = name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number]
- * dimension = expression ["@" expression]
- * body      = "{" {("require" expression ["," string] | target "=" expression) [";"]} "}" */
+ * dimension = expression ["@" expression] */
 #include "lang/parser.h"
 
-#include "base/table.h"
-
-#include <string.h>
+#include "lang/advice.h"
 
 void advance(Parser *parser) {
+    if (parser->definition) parser->definition->token_count++;
     parser->previous_end = parser->token.end;
     parser->token = read_token(parser->context, parser->source, parser->token.end);
 }
@@ -27,8 +25,8 @@ bool accept_token(Parser *parser, const char *text) {
 void expected(Parser *parser, const char *what) {
     if (parser->token.kind == TOKEN_END)
         SYNTAX_ERROR(parser, parser->previous_end, "expected %s, but the text ends", what);
-    SYNTAX_ERROR(parser, parser->token.start, "expected %s, found '%.60s'", what,
-                 parser->token.text);
+    SYNTAX_ERROR(parser, parser->token.start, "expected %s, found '%.60s'%s", what,
+                 parser->token.text, advice_on_word(parser->context, what, parser->token.text));
 }
 
 void expect_token(Parser *parser, const char *text) {
@@ -115,7 +113,7 @@ static void parse_operands(Parser *parser, Definition *definition, bool are_resu
     expect_token(parser, "(");
     for (bool more = !accept_token(parser, ")"); more; more = list_continues(parser, ")")) {
         Operand operand = {.name = parse_name(parser), .type_variable = -1};
-        expect_token(parser, ":");
+        if (!accept_token(parser, ":")) expected(parser, "':' and a type, as in x: f32[N]");
         if (are_results) {
             operand.kind = OW_PARAMETER_RESULT;
             parse_element_type(parser, definition, &operand);
@@ -131,28 +129,10 @@ static void parse_operands(Parser *parser, Definition *definition, bool are_resu
     }
 }
 
-static Statement parse_statement(Parser *parser) {
-    Statement statement = {0};
-    if (!accept_token(parser, "require")) {
-        if (parser->token.kind != TOKEN_NAME || looking_at(parser, "op") ||
-            looking_at(parser, "for") || looking_at(parser, "if"))
-            expected(parser, "a formula, 'require' or '}'");
-        statement.target = parse_target(parser);
-        expect_token(parser, "=");
-    }
-    statement.value = parse_expression(parser);
-    if (!statement.target && accept_token(parser, ",")) {
-        if (parser->token.kind != TOKEN_STRING) expected(parser, "a message in double quotes");
-        statement.message = parser->token.text;
-        advance(parser);
-    }
-    accept_token(parser, ";");
-    return statement;
-}
-
-static const Definition *parse_definition(Parser *parser) {
+static Definition *parse_definition(Parser *parser) {
     Definition *definition = NEW(parser->context, Definition);
     int start = parser->token.start;
+    parser->definition = definition;
     expect_token(parser, "op");
     definition->source = parser->source;
     definition->name = parse_name(parser);
@@ -160,37 +140,20 @@ static const Definition *parse_definition(Parser *parser) {
         parse_type_variable(parser, definition);
     parse_operands(parser, definition, false);
     definition->parameter_count = definition->operands.count;
-    if (accept_token(parser, "->")) parse_operands(parser, definition, true);
-    expect_token(parser, "{");
-    while (!accept_token(parser, "}"))
-        PUSH(parser->context, definition->statements, parse_statement(parser));
+    if (accept_token(parser, "->")) {
+        if (!looking_at(parser, "(")) expected(parser, "named results, as in -> (y: f32[N])");
+        parse_operands(parser, definition, true);
+    }
+    definition->statements = parse_block(parser);
     definition->text = copy_text(parser->context, parser->source->text + start,
                                  (size_t)(parser->previous_end - start));
     return definition;
 }
 
-static const Source *new_source(Context *context, const char *name, const char *text,
-                                size_t length) {
-    if (length > MOST_SOURCE_BYTES)
-        raise_error(context, OW_ERR_SYNTAX, "%s is longer than %d bytes", name, MOST_SOURCE_BYTES);
-    size_t mark = length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    Source source = {format_text(context, "%s", name),
-                     copy_text(context, text + mark, length - mark), (int)(length - mark)};
-    return duplicate(context, &source, sizeof source);
-}
-
 void parse_source(Context *context, const char *name, const char *text, size_t length,
                   DefinitionList *definitions) {
     Parser parser = {.context = context, .source = new_source(context, name, text, length)};
-    Table names = {0};
     advance(&parser);
-    do {
-        const Definition *definition = parse_definition(&parser);
-        const Node *title = definition->name;
-        const void **known = table_slot(context, &names, title->name, strlen(title->name));
-        if (*known) SYNTAX_ERROR(&parser, title->position, "%s is defined twice", title->name);
-        *known = definition;
-        check_definition(context, definition);
-        PUSH(context, *definitions, definition);
-    } while (parser.token.kind != TOKEN_END);
+    do PUSH(context, *definitions, parse_definition(&parser));
+    while (parser.token.kind != TOKEN_END);
 }

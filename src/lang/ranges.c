@@ -2,20 +2,23 @@
  * The first such dimension gives the range; lower_access() holds the others to it. */
 #include "lang/lowering.h"
 
-#include <inttypes.h>
+enum { MOST_INDICES = 256 }; /* in scope at once, with runs spread out */
 
 void check_subscript_count(const Lowering *lowering, const Node *access, const View *view,
                            int count, bool may_have_more) {
     if (count == view->shape.count || (count < view->shape.count && may_have_more)) return;
-    REJECT(lowering, access, OW_ERR_SHAPE, "%s is %s, but has %s%d subscript%s here", access->name,
-           show_shape(lowering, view->type, view->shape), may_have_more ? "at least " : "", count,
-           count == 1 ? "" : "s");
+    reject(lowering, access, OW_ERR_SHAPE, "%s is %s, but has %s%d subscript%s here%s",
+           access->name, show_shape(lowering, view->type, view->shape),
+           may_have_more ? "at least " : "", count, count == 1 ? "" : "s",
+           access->kind == NODE_NAME
+               ? "; formulas go element by element, as in y[i...] = x[i...] + 1"
+               : "");
 }
 
 /* How many dimensions an item of an access covers, or -1 if that is not known yet. */
 static int item_length(const Lowering *lowering, const Node *item) {
     if (item->kind != NODE_RUN) return 1;
-    const Binding *run = look_up(lowering, item->name);
+    const Binding *run = look_up(lowering, (has_range(item) ? child(item, 0) : item)->name);
     return run ? run->sizes.count : -1;
 }
 
@@ -54,59 +57,66 @@ static bool find_in_access(Lowering *lowering, const Node *access, const Node *i
 
 static bool find_extents(Lowering *lowering, NodeList users, const Node *index, SizeList *extents) {
     EACH(user, users) {
-        if ((*user)->kind == NODE_ACCESS
-                ? find_in_access(lowering, *user, index, extents)
-                : find_extents(lowering, (*user)->children, index, extents))
+        if ((*user)->kind == NODE_ACCESS && find_in_access(lowering, *user, index, extents))
             return true;
+        if (find_extents(lowering, (*user)->children, index, extents)) return true;
     }
     return false;
 }
 
-static SizeList bind_range(Lowering *lowering, const Node *range) {
-    Ir *ir = lowering->ir;
-    const Size *start = lower_size(lowering, child(range, 0));
-    const Size *end = lower_size(lowering, child(range, 1));
-    if (!size_holds(ir, start, IS_AT_MOST, end))
-        REJECT(lowering, range, OW_ERR_SHAPE,
-               "the range of %s, %" PRId64 "..%" PRId64 ", has a negative extent", range->name,
-               start->hint, end->hint);
-    const Size *index = size_index(ir, range->name, size_sub(ir, end, start));
-    bind_size(lowering, range->name, size_add(ir, start, index));
-    return index->indices;
+static SizeList bind_over(Lowering *lowering, const Node *node, SizeList extents) {
+    Binding *binding = bind_name(lowering, node->name);
+    EACH(extent, extents)
+        PUSH(lowering->context, binding->sizes, size_index(lowering->ir, node->name, *extent));
+    binding->spans_whole = !has_range(node);
+    return binding->sizes;
 }
 
-static bool bind_index(Lowering *lowering, const Node *node, NodeList users, SizeList *indices) {
-    SizeList extents;
-    if (node->kind == NODE_RANGE) {
-        *indices = bind_range(lowering, node);
-        return true;
+static void bind_inferred(Lowering *lowering, NodeList nodes, NodeList users, SizeList *found) {
+    for (bool progress = true; progress;) { /* one run's length may reveal another's */
+        progress = false;
+        for (int i = 0; i < nodes.count; i++) {
+            const Node *node = nodes.items[i];
+            SizeList extents;
+            if (has_range(node) || look_up(lowering, node->name) ||
+                !find_extents(lowering, users, node, &extents))
+                continue;
+            found[i] = bind_over(lowering, node, extents);
+            progress = true;
+        }
     }
-    if (!find_extents(lowering, users, node, &extents)) return false;
-    EACH(extent, extents)
-        PUSH(lowering->context, *indices, size_index(lowering->ir, node->name, *extent));
-    Binding *binding = bind_name(lowering, node->name);
-    binding->sizes = *indices;
-    binding->spans_whole = true;
-    return true;
+    EACH(node, nodes)
+        if (!has_range(*node) && !look_up(lowering, (*node)->name))
+            reject(lowering, *node, OW_ERR_SHAPE,
+                   "the index %s has no range: it is not the whole subscript of any dimension; "
+                   "give it one, as in %s in %s",
+                   quote(lowering, *node), quote(lowering, *node),
+                   (*node)->kind == NODE_RUN ? "A..." : "0..N");
+}
+
+static void check_step_count(Lowering *lowering, const Node *node) {
+    if (lowering->indices.count > MOST_INDICES)
+        reject(lowering, node, OW_ERR_SHAPE, "at most %d indices may be in use at once",
+               MOST_INDICES);
+    const Size *steps = size_product(lowering->ir, extents_of(lowering->ir, lowering->indices));
+    if (!size_fits(lowering->ir, steps))
+        reject(lowering, node, OW_ERR_SHAPE, "the number of steps overflows 64 bits%s",
+               show_symbols(lowering->context, steps));
 }
 
 SizeList bind_indices(Lowering *lowering, NodeList nodes, NodeList users) {
     SizeList *found = NEW_ARRAY(lowering->context, SizeList, nodes.count);
-    for (bool progress = true; progress;) { /* one run's length may reveal another's */
-        progress = false;
-        for (int i = 0; i < nodes.count; i++)
-            if (!look_up(lowering, nodes.items[i]->name))
-                progress |= bind_index(lowering, nodes.items[i], users, &found[i]);
-    }
+    bind_inferred(lowering, nodes, users, found);
     SizeList indices = {0};
     for (int i = 0; i < nodes.count; i++) {
         const Node *node = nodes.items[i];
-        if (!look_up(lowering, node->name))
-            REJECT(lowering, node, OW_ERR_SHAPE,
-                   "the index %s has no range: it is not the whole subscript of any dimension",
-                   quote(lowering, node));
+        if (node->kind == NODE_RANGE)
+            PUSH(lowering->context, found[i], bind_range(lowering, node));
+        else if (has_range(node))
+            found[i] = bind_over(lowering, node, lower_sizes(lowering, node->children, 0));
         EACH(index, found[i]) PUSH(lowering->context, indices, *index);
     }
     EACH(index, indices) PUSH(lowering->context, lowering->indices, *index);
+    if (nodes.count > 0) check_step_count(lowering, nodes.items[0]);
     return indices;
 }

@@ -12,7 +12,7 @@ typedef struct Run {
 
 typedef struct Solver {
     Lowering *lowering;
-    const Buffer *const *given;
+    const View *const *given;
     LIST(Run *) runs;
 } Solver;
 
@@ -56,12 +56,13 @@ static _Noreturn void reject_axis(Solver *solver, const Node *pin) {
     Lowering *lowering = solver->lowering;
     Text shapes = text_new(lowering->context);
     for (int i = 0; i < lowering->definition->parameter_count; i++) {
-        const Buffer *buffer = solver->given[i];
-        if (lowering->definition->operands.items[i].shape.count == 0) continue;
-        text_add(&shapes, "%s %s is %s", shapes.length ? " and" : " where", buffer->name,
-                 show_shape(lowering, buffer->type, buffer->shape));
+        const View *view = solver->given[i];
+        const Operand *operand = &lowering->definition->operands.items[i];
+        if (operand->shape.count == 0) continue;
+        text_add(&shapes, "%s %s is %s", shapes.length ? " and" : " where", operand->name->name,
+                 show_shape(lowering, view->type, view->shape));
     }
-    REJECT(lowering, pin, OW_ERR_SHAPE, "%s = %" PRId64 " is out of range%s", quote(lowering, pin),
+    reject(lowering, pin, OW_ERR_SHAPE, "%s = %" PRId64 " is out of range%s", quote(lowering, pin),
            axis_of(solver, pin), shapes.bytes);
 }
 
@@ -109,12 +110,12 @@ static const char *declared_shape(Lowering *lowering, NodeList shape) {
     return text.bytes;
 }
 
-static IntList measure_parameter(Solver *solver, const Operand *operand, const Buffer *given) {
+static IntList measure_parameter(Solver *solver, const Operand *operand, const View *given) {
     Lowering *lowering = solver->lowering;
     Tally all = tally(solver, operand->shape, 0, operand->shape.count);
     if (all.unknown)
-        REJECT(lowering, operand->name, OW_ERR_SHAPE,
-               "the runs in the shape of %s need an '@' between them", given->name);
+        reject(lowering, operand->name, OW_ERR_SHAPE,
+               "the runs in the shape of %s need an '@' between them", operand->name->name);
     int runs = 0;
     EACH(item, operand->shape) runs += (*item)->kind == NODE_RUN;
     /* A lone run may fall short: it is then broadcast. */
@@ -123,8 +124,8 @@ static IntList measure_parameter(Solver *solver, const Operand *operand, const B
                                  given->shape.count >= operand->shape.count - 1);
     if (!fits && all.pin) reject_axis(solver, all.pin);
     if (!fits)
-        REJECT(lowering, operand->name, OW_ERR_SHAPE, "%s is %s, which is the wrong rank for [%s]",
-               given->name, show_shape(lowering, given->type, given->shape),
+        reject(lowering, operand->name, OW_ERR_SHAPE, "%s is %s, which is the wrong rank for [%s]",
+               operand->name->name, show_shape(lowering, given->type, given->shape),
                declared_shape(lowering, operand->shape));
     IntList lengths = {0};
     EACH(item, operand->shape)
@@ -133,7 +134,7 @@ static IntList measure_parameter(Solver *solver, const Operand *operand, const B
     return lengths;
 }
 
-IntList *measure_runs(Lowering *lowering, const Buffer *const *given) {
+IntList *measure_runs(Lowering *lowering, const View *const *given) {
     const Definition *definition = lowering->definition;
     Solver solver = {.lowering = lowering, .given = given};
     while (apply_pins(&solver) || apply_ranks(&solver)) continue;

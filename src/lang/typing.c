@@ -11,7 +11,7 @@ Typing join_types(const Lowering *lowering, const Node *node, Typing left, Typin
         return (Typing){OW_AUTO, left.is_real || right.is_real};
     if (left.type == OW_AUTO) return right;
     if (right.type == OW_AUTO || right.type == left.type) return left;
-    REJECT(lowering, node, OW_ERR_TYPE,
+    reject(lowering, node, OW_ERR_TYPE,
            "cannot mix %s and %s in %s; cast one of them, as in %s(...)",
            ow_type_name(node->swapped ? right.type : left.type),
            ow_type_name(node->swapped ? left.type : right.type), quote(lowering, node),

@@ -1,26 +1,31 @@
 /* fit, reshape, broadcast and transpose: ways to subscript a tensor, never copies. */
 #include "lang/lowering.h"
 
-static View *new_view(Lowering *lowering, const View *base, SizeList shape, const int *picks) {
-    View view = {.type = base->type, .shape = shape, .base = base, .picks = picks};
+enum { MOST_VIEW_DEPTH = 500 };
+
+View *new_view(Lowering *lowering, const View *base, SizeList shape, const int *axes) {
+    View view = {base->type,   shape,        .storage = base->storage,
+                 .base = base, .axes = axes, .depth = base->depth + 1};
     return duplicate(lowering->context, &view, sizeof view);
 }
 
-View *view_of(Lowering *lowering, const Buffer *buffer) {
-    View view = {.type = buffer->type, .shape = buffer->shape, .buffer = buffer};
+View *view_of(Lowering *lowering, const Buffer *buffer, bool is_unwritten) {
+    Storage storage = {buffer, lowering->stages, lowering->path, is_unwritten};
+    View view = {buffer->type, buffer->shape,
+                 .storage = duplicate(lowering->context, &storage, sizeof storage)};
     return duplicate(lowering->context, &view, sizeof view);
 }
 
 static View *broadcast_view(Lowering *lowering, const View *base, SizeList shape) {
-    int *picks = NEW_ARRAY(lowering->context, int, base->shape.count);
+    int *axes = NEW_ARRAY(lowering->context, int, base->shape.count);
     for (int d = 0; d < base->shape.count; d++) {
         const Size *extent = base->shape.items[d];
-        int pick = d + shape.count - base->shape.count;
-        bool same = pick >= 0 && size_holds(lowering->ir, extent, IS_EQUAL, shape.items[pick]);
+        int axis = d + shape.count - base->shape.count;
+        bool same = axis >= 0 && size_holds(lowering->ir, extent, IS_EQUAL, shape.items[axis]);
         if (!same && !size_equals(lowering->ir, extent, 1)) return NULL;
-        picks[d] = same ? pick : -1;
+        axes[d] = same ? axis : -1;
     }
-    return new_view(lowering, base, shape, picks);
+    return new_view(lowering, base, shape, axes);
 }
 
 static View *reshape_view(Lowering *lowering, const View *base, SizeList shape) {
@@ -35,7 +40,7 @@ static View *transpose_view(Lowering *lowering, const Node *node, const View *ba
     int rank = base->shape.count;
     bool reverses = node->children.count == 1;
     bool is_valid = reverses || order.count == rank;
-    int *picks = NEW_ARRAY(lowering->context, int, rank);
+    int *axes = NEW_ARRAY(lowering->context, int, rank);
     bool *taken = NEW_ARRAY(lowering->context, bool, rank);
     SizeList shape = {0};
     for (int d = 0; d < rank && is_valid; d++) {
@@ -44,13 +49,13 @@ static View *transpose_view(Lowering *lowering, const Node *node, const View *ba
         is_valid = axis >= 0 && axis < rank && !taken[axis];
         if (!is_valid) break;
         taken[axis] = true;
-        picks[axis] = d;
+        axes[axis] = d;
         PUSH(lowering->context, shape, base->shape.items[axis]);
     }
     if (!is_valid)
-        REJECT(lowering, node, OW_ERR_SHAPE, "%s is not an order of the axes of %s",
+        reject(lowering, node, OW_ERR_SHAPE, "%s is not an order of the axes of %s",
                show_shape(lowering, OW_AUTO, order), show_shape(lowering, base->type, base->shape));
-    return new_view(lowering, base, shape, picks);
+    return new_view(lowering, base, shape, axes);
 }
 
 /* In a reshape, a literal -1 stands for the extent that is left. */
@@ -73,7 +78,11 @@ static ow_type type_behind(Lowering *lowering, const Node *node) {
 
 const View *lower_view(Lowering *lowering, const Node *node) {
     if (node->kind == NODE_NAME) return look_up(lowering, node->name)->view;
+    if (node->kind == NODE_CALL) return lower_call(lowering, node);
     const View *base = lower_view(lowering, child(node, 0));
+    if (base->depth >= MOST_VIEW_DEPTH)
+        reject(lowering, node, OW_ERR_SYNTAX, "views of views may go at most %d deep",
+               MOST_VIEW_DEPTH);
     if (node->kind == NODE_TRANSPOSE) return transpose_view(lowering, node, base);
     SizeList shape = lower_sizes(lowering, node->children, 1);
     if (node->kind == NODE_RESHAPE) infer_extent(lowering, base, shape);
@@ -81,7 +90,7 @@ const View *lower_view(Lowering *lowering, const Node *node) {
     View *view = node->kind == NODE_RESHAPE ? NULL : broadcast_view(lowering, base, shape);
     if (!view && node->kind != NODE_BROADCAST) view = reshape_view(lowering, base, shape);
     if (!view)
-        REJECT(lowering, node, OW_ERR_SHAPE, "cannot %s %s into %s", node->name,
+        reject(lowering, node, OW_ERR_SHAPE, "cannot %s %s into %s", node->name,
                show_shape(lowering, base->type, base->shape),
                show_shape(lowering, type_behind(lowering, node),
                           lower_sizes(lowering, node->children, 1)));
@@ -100,11 +109,11 @@ static SizeList base_subscripts(Lowering *lowering, const View *view, SizeList s
     Ir *ir = lowering->ir;
     SizeList shape = view->base->shape;
     SizeList result = {NEW_ARRAY(lowering->context, const Size *, shape.count), shape.count, 0};
-    const Size *position = view->picks ? NULL : row_major_position(ir, subscripts, view->shape);
+    const Size *position = view->axes ? NULL : row_major_position(ir, subscripts, view->shape);
     for (int d = shape.count - 1; d >= 0; d--) {
-        if (view->picks) {
-            int pick = view->picks[d];
-            result.items[d] = pick >= 0 ? subscripts.items[pick] : size_constant(ir, 0);
+        if (view->axes) {
+            int axis = view->axes[d];
+            result.items[d] = axis >= 0 ? subscripts.items[axis] : size_constant(ir, 0);
         } else {
             result.items[d] = d > 0 ? size_mod(ir, position, shape.items[d]) : position;
             position = size_div(ir, position, shape.items[d]);
@@ -116,5 +125,5 @@ static SizeList base_subscripts(Lowering *lowering, const View *view, SizeList s
 const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts,
                       const Size *inside) {
     for (; view->base; view = view->base) subscripts = base_subscripts(lowering, view, subscripts);
-    return expr_load(lowering->ir, view->buffer, subscripts, inside);
+    return expr_load(lowering->ir, view->storage->buffer, subscripts, inside);
 }
