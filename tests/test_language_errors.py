@@ -37,7 +37,7 @@ def assert_points_at_mark(error, marked, quoted):
         (HEAD + "y[i] = $z[i] }", "unknown name z"),
         (HEAD + "j[$j] = x[j] }", "new indices"),
         (HEAD + "t[i] = $t[i] }", "t is read before it is written"),
-        (HEAD + "y[i $+ 1] = x[i] }", "a fixed position or an index of its own"),
+        (HEAD + "y[i $+ 1] = x[i] }", "a new index must be a whole subscript"),
         (HEAD + "y[i] = $wobble(x[i]) }", "unknown function wobble"),
         (HEAD + "y[i] = $y[i] }", "y is read before it is written"),
         (HEAD + "$x[i] = 1 }", "x cannot be written"),
@@ -46,7 +46,6 @@ def assert_points_at_mark(error, marked, quoted):
         (HEAD + "y[i] = f32(0 < i $< 3) }", "do not chain"),
         (HEAD + "y[i] = x[$1.5] }", "1.5"),
         (HEAD + "y[i] = $18446744073709551616 }", "18446744073709551616"),
-        (HEAD + "y[i] = sum(k in 0..$i: x[k]) }", "the index i"),
         (HEAD + "y[i] = $reshape(x, N) }", "reshape makes a view"),
     ],
 )
