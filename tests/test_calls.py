@@ -29,7 +29,7 @@ CALLS = {
     "into_the_result": ("y = scale(x)", lambda x: 2 * x),
     "into_a_new_tensor": ("t = scale(x, 3); y[i, j] = t[i, j] + 1", lambda x: 3 * x + 1),
     "named_arguments": ("y = scale(by = M - 1, x = x)", lambda x: x * (x.shape[1] - 1)),
-    "nested": ("y = add(scale(x), scale(scale(x, -1), 5))", lambda x: -3 * x),
+    "nested": ("y = add(scale(x), scale(scale(x, -1), 5))", lambda x: 2 * x - 5 * x),
     "scalar_expression": ("y = scale(x, max(i, j: x[i, j]) + 1)", lambda x: x * (x.max() + 1)),
     "number_as_a_tensor": ("y = add(x, 0.5)", lambda x: x + 0.5),
     "views_and_broadcasting": (
@@ -112,17 +112,10 @@ def test_an_output_gives_the_type(backend):
     assert_same(hot(np.uint8([2, 0])), np.int16([[0, 0, 300], [300, 0, 0]]))
 
 
-def test_a_standard_operator_calls_the_standard_ones_whatever_the_user_defines():
-    ow.configure(device="eval")
-    x = np.float32([[1, 2, 4]])
-    for name in ow.standard_operators() if hasattr(ow, "standard_operators") else ():
-        assert name
-
-
 def test_a_result_is_written_without_a_copy():
     direct = operator("op f(x: f32[N]) -> (y: f32[N]) { y = scan(x) }" + CALLEES)
     ow.configure(device="eval")
-    assert "temporary" not in direct.explain(np.zeros(9, np.float32), emit="stages")
+    assert "#" not in ow.explain(direct, np.zeros(9, np.float32), emit="stages")  # no temporary
 
 
 def test_smoothed_loss(backend, rng):

@@ -239,7 +239,7 @@ PICKS = {
         "for n in 0..N { if id[n] >= 0 { y[id[n], d] = y[id[n], d] / 2 + x[at, d] } }",
         lambda x, ids, at: np.outer(
             2 - 2 * 0.5 ** np.bincount(ids[ids >= 0], minlength=len(ids)), x[at]
-        ),
+        ) + 0,
     ),
 }
 

@@ -57,6 +57,7 @@ static ow_status choose_variable(Call *call, int variable) {
     const TypeVariable *declared = &call->definition->type_variables.items[variable];
     const char *name = declared->name->name;
     ow_type type = call->signature.types[variable];
+    if (!type && declared->widens >= 0) type = wide_type(call->signature.types[declared->widens]);
     if (!type) type = type_from_operands(call, variable);
     if (!type)
         return REFUSE(call, OW_ERR_TYPE, "nothing gives the type %s; name it in the call", name);

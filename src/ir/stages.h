@@ -8,6 +8,7 @@
 typedef struct Failure {
     ow_status status;
     const char *before, *after; /* the value goes between them; with no `after` it is left out */
+    bool is_unsigned;           /* the value is a u64 */
 } Failure;
 
 /* The memory behind a check's target. */

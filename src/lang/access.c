@@ -22,8 +22,10 @@ static Failure failure_of(Lowering *lowering, const Node *node, int dimension) {
 static void check_in_range(Lowering *lowering, const Node *node, Access *access, int dimension,
                            const Expr *in_range, const Expr *position) {
     Ir *ir = lowering->ir;
-    add_check(lowering, node, expr_apply(ir, OP_NOT, in_range, NULL), position,
-              failure_of(lowering, node, dimension));
+    Failure failure = failure_of(lowering, node, dimension);
+    failure.is_unsigned = position->type == OW_U64;
+    add_check(lowering, node, expr_apply(ir, OP_NOT, in_range, NULL),
+              expr_cast(ir, OW_I64, position), failure);
     access->in_range =
         access->in_range ? expr_apply(ir, OP_AND, access->in_range, in_range) : in_range;
 }
@@ -91,7 +93,8 @@ static const Expr *lower_position(Lowering *lowering, const Node *item) {
         reject(lowering, item, OW_ERR_TYPE,
                "a subscript must be an integer, but %s is %s; use i64(...)", quote(lowering, item),
                ow_type_name(type));
-    return expr_cast(lowering->ir, OW_I64, lower_value(lowering, item, type));
+    return expr_cast(lowering->ir, type == OW_U64 ? type : OW_I64,
+                     lower_value(lowering, item, type));
 }
 
 /* As u64, a negative position is beyond every extent. One index serves each equal subscript of a
@@ -108,7 +111,7 @@ static void pick_subscript(Lowering *lowering, const Node *node, Access *access,
     access->subscripts.items[dimension] = *index;
     PUSH(lowering->context, access->picked, *index);
     PUSH(lowering->context, access->positions,
-         expr_select(ir, in_range, position, expr_constant(ir, OW_I64, 0)));
+         expr_select(ir, in_range, expr_cast(ir, OW_I64, position), expr_constant(ir, OW_I64, 0)));
 }
 
 static void check_ranges_agree(Lowering *lowering, const Node *access, const View *view) {

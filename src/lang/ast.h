@@ -82,6 +82,7 @@ typedef struct TypeVariable {
     const Node *name;
     TypeClass constraint;
     ow_type fallback;
+    int widens; /* for `W = wide(T)`, the position of T; else -1 */
 } TypeVariable;
 
 typedef struct Operand {
@@ -134,6 +135,11 @@ typedef LIST(Definition *) DefinitionList;
 static inline bool type_is_in_class(ow_type type, TypeClass constraint) {
     if (constraint == INTEGER_TYPE) return type_is_integer(type);
     return constraint == ANY_TYPE || type_is_float(type);
+}
+
+/* The type that arithmetic on `type` is done in. */
+static inline ow_type wide_type(ow_type type) {
+    return type_is_half(type) ? OW_F32 : type;
 }
 
 static inline bool operand_has_memory(const Operand *operand) {

@@ -10,6 +10,7 @@ typedef struct Chooser {
     const Definition *definition;
     const View *const *given;
     Typing typings[OW_MAX_OPERANDS];
+    ow_type variables[MOST_TYPE_VARIABLES];
 } Chooser;
 
 static Authority authority_of(const Operand *operand) {
@@ -63,8 +64,9 @@ static ow_type choose_variable(const Chooser *chooser, int variable) {
     const TypeVariable *declared = &chooser->definition->type_variables.items[variable];
     const Node *named = chooser->call->callee->types[variable];
     const char *name = declared->name->name;
-    ow_type type =
-        named ? named_type(chooser->caller, named->name) : type_from_operands(chooser, variable);
+    ow_type type = named ? named_type(chooser->caller, named->name) : OW_AUTO;
+    if (!type && declared->widens >= 0) type = wide_type(chooser->variables[declared->widens]);
+    if (!type) type = type_from_operands(chooser, variable);
     if (type == OW_AUTO)
         reject(chooser->caller, chooser->call, OW_ERR_TYPE,
                "nothing gives the type %s; name it in the call, as in %s = f32", name, name);
@@ -104,7 +106,7 @@ const ow_type *bind_call_types(Lowering *caller, Lowering *callee, const View *c
     Chooser chooser = {caller, callee->call, definition, given};
     for (int i = 0; i < definition->operands.count; i++)
         chooser.typings[i] = typing_of(&chooser, i);
-    ow_type variables[MOST_TYPE_VARIABLES];
+    ow_type *variables = chooser.variables;
     for (int i = 0; i < definition->type_variables.count; i++) {
         variables[i] = choose_variable(&chooser, i);
         bind_name(callee, definition->type_variables.items[i].name->name)->type = variables[i];

@@ -45,10 +45,12 @@ static const Expr *is_nothing(Lowering *lowering, const Node *node, Region regio
 static void refuse_nothing(Lowering *lowering, const Node *node, SizeList indices,
                            const Expr *fails) {
     Ir *ir = lowering->ir;
+    bool happens = !domain_is_empty(ir, lowering->indices);
+    if (!happens && has_range(node->indices.items[0])) return;
     if (fails->kind == EXPR_CONSTANT && fails->bits && !lowering->path)
         reject(lowering, node, OW_ERR_SHAPE, "%s of nothing: its indices range over %s", node->name,
                show_shape(lowering, OW_AUTO, extents_of(ir, indices)));
-    if (domain_is_empty(ir, lowering->indices)) return;
+    if (!happens) return;
     const char *message =
         format_text(lowering->context, "%s of nothing: its range is empty", node->name);
     add_check(lowering, node, fails, expr_constant(ir, OW_I64, 0),

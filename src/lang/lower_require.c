@@ -14,13 +14,12 @@ void note_operand_write(Lowering *lowering) {
     output->has_written_operand = true;
 }
 
-/* The side of a comparison that is worth quoting: integer data that i64 holds. */
+/* The side of a comparison that is worth quoting: integer data. */
 static const Node *quotable_side(const Lowering *lowering, const Node *node) {
     if (node->kind != NODE_APPLY || !operation_compares(node->op)) return NULL;
     for (int i = 0; i < 2; i++) {
         const Node *side = child(node, i ^ node->swapped);
-        ow_type type = infer_type(lowering, side).type;
-        if (type_is_integer(type) && type != OW_U64) return side;
+        if (type_is_integer(infer_type(lowering, side).type)) return side;
     }
     return NULL;
 }
@@ -37,7 +36,9 @@ static void check_elements(Lowering *lowering, const Node *whole, const char *me
     Failure failure = {OW_ERR_REQUIRE, message, NULL};
     const Node *side = quotable_side(lowering, node);
     if (side) {
-        value = expr_cast(ir, OW_I64, lower_value(lowering, side, infer_type(lowering, side).type));
+        ow_type type = infer_type(lowering, side).type;
+        value = expr_cast(ir, OW_I64, lower_value(lowering, side, type));
+        failure.is_unsigned = type == OW_U64;
         failure.before =
             format_text(lowering->context, "%s (%s is ", message, quote(lowering, side));
         failure.after = ")";

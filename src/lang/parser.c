@@ -1,5 +1,5 @@
 /* file      = {"op" name ["<" variables ">"] "(" operands ")" ["->" "(" operands ")"] block}
- * variable  = name [":" ("int" | "float")] ["=" type]
+ * variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")]
  * operand   = name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number]
  * dimension = expression ["@" expression] */
 #include "lang/parser.h"
@@ -48,20 +48,37 @@ static ow_type parse_fixed_type(Parser *parser) {
     return type;
 }
 
+/* Takes the token if it is a type variable, and returns its position; else -1. */
+static int accept_variable(Parser *parser, const Definition *definition) {
+    for (int i = 0; i < definition->type_variables.count; i++)
+        if (accept_token(parser, definition->type_variables.items[i].name->name)) return i;
+    return -1;
+}
+
+static void parse_type_default(Parser *parser, const Definition *definition,
+                               TypeVariable *variable) {
+    if (accept_token(parser, "wide")) {
+        expect_token(parser, "(");
+        variable->widens = accept_variable(parser, definition);
+        if (variable->widens < 0) expected(parser, "an earlier type variable");
+        expect_token(parser, ")");
+        return;
+    }
+    variable->fallback = parse_fixed_type(parser);
+    if (!type_is_in_class(variable->fallback, variable->constraint))
+        SYNTAX_ERROR(parser, variable->name->position, "%s may not be its default, %s",
+                     variable->name->name, ow_type_name(variable->fallback));
+}
+
 static void parse_type_variable(Parser *parser, Definition *definition) {
-    TypeVariable variable = {.name = parse_name(parser)};
+    TypeVariable variable = {.name = parse_name(parser), .widens = -1};
     if (accept_token(parser, ":")) {
         if (!looking_at(parser, "int") && !looking_at(parser, "float"))
             expected(parser, "'int' or 'float'");
         variable.constraint = looking_at(parser, "int") ? INTEGER_TYPE : FLOAT_TYPE;
         advance(parser);
     }
-    if (accept_token(parser, "=")) {
-        variable.fallback = parse_fixed_type(parser);
-        if (!type_is_in_class(variable.fallback, variable.constraint))
-            SYNTAX_ERROR(parser, variable.name->position, "%s may not be its default, %s",
-                         variable.name->name, ow_type_name(variable.fallback));
-    }
+    if (accept_token(parser, "=")) parse_type_default(parser, definition, &variable);
     if (definition->type_variables.count == MOST_TYPE_VARIABLES)
         SYNTAX_ERROR(parser, variable.name->position, "an operator has at most %d type variables",
                      MOST_TYPE_VARIABLES);
@@ -69,12 +86,8 @@ static void parse_type_variable(Parser *parser, Definition *definition) {
 }
 
 static void parse_element_type(Parser *parser, const Definition *definition, Operand *operand) {
-    for (int i = 0; i < definition->type_variables.count; i++) {
-        if (!accept_token(parser, definition->type_variables.items[i].name->name)) continue;
-        operand->type_variable = i;
-        return;
-    }
-    operand->type = parse_fixed_type(parser);
+    operand->type_variable = accept_variable(parser, definition);
+    if (operand->type_variable < 0) operand->type = parse_fixed_type(parser);
 }
 
 static void parse_shape(Parser *parser, Operand *operand) {

@@ -2,9 +2,6 @@
 #include "eval/eval.h"
 #include "runtime/variants.h"
 
-#include <inttypes.h>
-#include <omp.h>
-
 /* Where things lie in the one block that a call allocates: scratch first, then temporaries. */
 typedef struct Workspace {
     char *memory;
@@ -70,7 +67,8 @@ static ow_status check(const Frame *frame, const Step *step, ow_error *error) {
     Failure failure = step->failure;
     if (!outcome->failed) return OW_OK;
     if (!failure.after) return fail(error, failure.status, "%s", failure.before);
-    return fail(error, failure.status, "%s%" PRId64 "%s", failure.before, outcome->highest,
+    Number value = {failure.is_unsigned ? OW_U64 : OW_I64, (Bits)outcome->highest};
+    return fail(error, failure.status, "%s%s%s", failure.before, describe_number(value).text,
                 failure.after);
 }
 
