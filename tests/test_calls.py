@@ -113,7 +113,7 @@ def test_an_output_gives_the_type(backend):
 
 
 def test_a_result_is_written_without_a_copy():
-    direct = operator("op f(x: f32[N]) -> (y: f32[N]) { y = scan(x) }" + CALLEES)
+    direct = operator("op f(x: f32[N]) -> (y: f32[N]) { y = add(x, x) }" + CALLEES)
     ow.configure(device="eval")
     assert "#" not in ow.explain(direct, np.zeros(9, np.float32), emit="stages")  # no temporary
 

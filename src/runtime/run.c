@@ -2,6 +2,8 @@
 #include "eval/eval.h"
 #include "runtime/variants.h"
 
+#include <omp.h>
+
 /* Where things lie in the one block that a call allocates: scratch first, then temporaries. */
 typedef struct Workspace {
     char *memory;
