@@ -17,7 +17,7 @@ import opweld as ow
 
 pytest.register_assert_rewrite("checks", "child", "guarded", "oracle")
 
-SETTINGS = ("device", "isa", "cc", "cache", "cache_bytes")
+SETTINGS = ("device", "isa", "cc", "cache", "cache_bytes", "fuse")
 
 
 def pytest_addoption(parser):

@@ -344,6 +344,7 @@ def test_a_syntax_error_has_a_place_and_a_caret() -> None:
         ("run ops.ow:sharpen", "sharpen"),
         ("run copy.ow x=absent.npy", "absent.npy"),
         ("run copy.ow x=[1] colour=2", "colour"),
+        ("run one_hot indices=[1] detph=2", "'detph'; did you mean depth?"),
         ("run copy.ow x=[1] dtype=f17", "f17"),
         ("run copy.ow x=[300] dtype=u8", "300"),
         ("run copy.ow x=[1,2", "expected ',' or ']'"),

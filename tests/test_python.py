@@ -468,6 +468,15 @@ print(ow.info() == before)
     assert run_python(code).splitlines() == ["eval 4096 3 3", "True True", "True"]
 
 
+def test_fuse_takes_a_bool():
+    op = ow.compile("op f(x: f32[N]) -> (y: f32[N]) { t[i] = x[i] + 1; y[i] = t[i] * 2 }").f
+    for fuse, kernels in [(False, 2), (True, 1), ("off", 2), (None, 1)]:
+        ow.configure(fuse=fuse)
+        assert ow.explain(op, np.ones(9, np.float32), emit="c").count("void kernel_") == kernels
+    with pytest.raises(ow.ArgumentError, match="neither on nor off"):
+        ow.configure(fuse="maybe")
+
+
 def test_info_has_the_declared_fields():
     assert ow.info().keys() == ow.Info.__annotations__.keys()
 

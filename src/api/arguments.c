@@ -1,5 +1,6 @@
 /* Which argument goes to which operand. */
 #include "api/binding.h"
+#include "lang/advice.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -29,6 +30,11 @@ ow_argument ow_arg_type(const char *name, ow_type type) {
 }
 
 static ow_status refuse_name(const Call *call, const char *name) {
+    Suggestion suggestion = {name};
+    EACH(operand, call->definition->operands) consider_name(&suggestion, operand->name->name);
+    if (suggestion.closest)
+        return REFUSE(call, OW_ERR_ARGUMENT, "unknown argument '%s'; did you mean %s?", name,
+                      suggestion.closest);
     char names[1024] = "";
     EACH(operand, call->definition->operands)
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
