@@ -1,0 +1,120 @@
+"""A seed's program, sizes and expected results."""
+
+import contextlib
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+
+from . import calls, formulas, loops, operands
+from .interpreter import OutOfRange, Unsuitable, interpret
+from .scope import Scope
+from .tree import Formula, Load, Program, Tile, View, find, inputs_of, written
+
+KINDS = {
+    formulas.plain: 8,
+    formulas.siblings: 2.5,
+    formulas.normalised: 2,
+    formulas.windowed: 1,
+    formulas.gathered: 1.5,
+    formulas.updated: 3,
+    formulas.viewed: 2.5,
+    loops.looped: 5,
+    calls.called: 3,
+}
+AROUND_VECTORS = [7, 8, 9, 15, 16, 17, 31, 32, 33, 37, 63, 64, 65, 100, 127, 129, 255, 257]
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int  # gives the data, the layouts and the settings
+    program: Program
+    sizes: dict
+
+    @functools.cached_property
+    def inputs(self):
+        return operands.draw_inputs(self)
+
+    @functools.cached_property
+    def expected(self):
+        """Intervals by tensor, or None for an index error. May raise Unsuitable."""
+        with contextlib.suppress(OutOfRange):
+            return interpret(self.program, self.sizes, self.inputs)
+
+    @property
+    def outputs(self):
+        mutable = [item for item in inputs_of(self.program) if item in written(self.program.body)]
+        return [*mutable, *self.program.results]
+
+
+def tile_rule(scope):
+    multiple = scope.choice([1, 1, 2, 3, 4, 8, 16])
+    least = multiple * scope.choice([1, 1, 2, 5])
+    limits = {
+        "min": least,
+        "max": least * scope.choice([1, 1, 2, 4, 16]) + scope.choice([0, 0, 1]),
+        "multiple": multiple,
+        "priority": scope.randrange(3),
+    }
+    return ", ".join(
+        f"{key} = {limits[key]}" for key in scope.sample(list(limits), scope.randint(1, 4))
+    )
+
+
+def tiles(scope, body):
+    visible = [tensor for tensor in scope.tensors if tensor in written(body)]
+    places = [(tensor, axis) for tensor in visible for axis in range(len(tensor.shape))]
+    count = min(len(places), scope.choice([0] * 9 + [1, 1, 2]))
+    return [Tile(*place, tile_rule(scope)) for place in scope.sample(places, count)]
+
+
+def is_read(tensor, body):
+    loads = sum(load.tensor == tensor for load in find(Load, body))
+    stores = sum(formula.target.tensor == tensor for formula in find(Formula, body))
+    return loads > stores or any(view.source == tensor for view in find(View, body))
+
+
+def draw_program(scope):
+    body, length = [], scope.choice([1, 2, 2, 3, 3, 4])
+    while len(body) < length:
+        draw = scope.weighted(KINDS)
+        is_outlined = draw is not calls.called and scope.chance(0.12)
+        body += calls.outlined(scope, draw) if is_outlined else draw(scope)
+    body = tuple(body)
+    inputs = inputs_of(Program(tuple(scope.results), body))
+    made = [item for item in scope.tensors if item in written(body) and item not in inputs]
+    shown = [item for item in made if not is_read(item, body) or scope.chance(0.12)]
+    results = tuple(dict.fromkeys([*scope.results, *shown, *made[-1:]]))
+    return Program(results, (*body, *tiles(scope, body)))
+
+
+def draw_sizes(scope):
+    """At most one is long, and the others share what room it leaves."""
+    room = scope.weighted({600: 3, 20_000: 6, 400_000: 1})
+    sizes = []
+    for count_left in reversed(range(len(scope.sizes))):
+        most = max(room // max(math.prod(sizes), 1), 1)
+        size = scope.weighted(
+            {
+                0: 0.3,
+                1: 0.6,
+                scope.randint(2, 4): 2,
+                scope.randint(5, 32): 3,
+                scope.choice(AROUND_VECTORS): 4,
+                scope.randint(500, 5000): 1.5,
+            }
+        )
+        fills = room > 20_000 and count_left == 0
+        sizes.append(scope.randint(most // 2, most) if fills or size > most else size)
+    return dict(zip([size.name for size in scope.sizes], scope.shuffled(sizes), strict=True))
+
+
+def draw_case(seed):
+    for attempt in itertools.count():
+        scope = Scope(f"{seed} {attempt}")
+        program = draw_program(scope)
+        for _ in range(4):
+            case = Case(seed, program, draw_sizes(scope))
+            with contextlib.suppress(Unsuitable):
+                if case.outputs and (case.expected is not None or scope.chance(0.5)):
+                    return case

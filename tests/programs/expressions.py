@@ -1,0 +1,228 @@
+"""Draws expressions. `ranges` are those of the indices in sight, the innermost last."""
+
+from oracle import FLOATS, INTEGERS
+
+from .tree import (
+    COMPARISONS,
+    ZERO,
+    Cast,
+    Literal,
+    Load,
+    Name,
+    Range,
+    Reduce,
+    Tensor,
+    apply,
+    cast,
+    element,
+    find,
+)
+
+SUBSCRIPT_TYPES = ["i32", "i32", "i64", "i64", *INTEGERS]
+ANY_ARGUMENT = ["exp", "exp", "exp2", "expm1", "tanh", "erf", "erfc", "sigmoid", "sin", "cos"]
+POSITIVE_ARGUMENT = ["log", "log2", "log1p", "sqrt", "sqrt", "pow"]
+
+
+def literal(scope, type_name):
+    if type_name == "bool":
+        return Literal(scope.chance(0.5), "bool")
+    values = [0, 1, 1, 2, 3, 7, 100] + [-1, -5] * (type_name[0] != "u")
+    if type_name in FLOATS:
+        values += [0.5, -0.25, 1.5] + [0.1, 1e-3] * (type_name in ("f32", "f64"))
+    return Literal(scope.choice(values), type_name)
+
+
+def is_fixed(item):
+    """Whether a range depends on no index."""
+    return all(name.name.isupper() for name in find(Name, (item.start, item.end)))
+
+
+def some_of(scope, ranges, probability):
+    return [item for item in ranges if is_fixed(item) and scope.chance(probability)]
+
+
+def picked(scope, extent, ranges):
+    """A subscript that depends on data, and the conditions under which it is in range."""
+    kind = scope.weighted({"given": 6, "guarded": 2, "remainder": 1, "located": 1})
+    if kind == "remainder":
+        return apply("%", cast("i64", leaf(scope, scope.choice(INTEGERS), ranges)), extent), []
+    if kind == "located":
+        item = scope.over(extent)
+        outer = some_of(scope, ranges, 0.5)
+        scores = scope.new_input(scope.type(), [other.end for other in (*outer, item)])
+        return Reduce("argmax", (item,), element(scores, (*outer, item))), []
+    used = some_of(scope, ranges, 0.7)
+    shape = tuple(item.end for item in used)
+    name = scope.name("wild" if kind == "guarded" else "id")
+    subscript = element(Tensor(name, scope.choice(SUBSCRIPT_TYPES), shape, extent), used)
+    guards = [apply(">=", subscript, 0), apply("<", subscript, extent)]
+    return subscript, guards if kind == "guarded" else []
+
+
+def displaced(scope, item, ranges):
+    """Another element of the index's own dimension, and the conditions that it needs."""
+    index, last, step = item.index, apply("-", item.end, 1), scope.choice([1, 1, 1, 2, 3, 9])
+    behind, ahead = apply("-", index, step), apply("+", index, step)
+    if scope.chance(0.25):
+        return picked(scope, item.end, ranges)
+    if scope.chance(0.02):
+        return ahead, []
+    return scope.choice(
+        [
+            (behind, [apply(">=", index, step)]),
+            (behind, [apply(">=", behind, 0)]),
+            (ahead, [apply("<", ahead, item.end)]),
+            (apply("-", last, index), []),
+            (apply("max", behind, 0), []),
+            (apply("min", ahead, last), []),
+            (apply("%", ahead, item.end), []),
+            (apply("/", index, 2), []),
+            (apply("*", index, 2), [apply("<", apply("*", index, 2), item.end)]),
+        ]
+    )
+
+
+def unmatched(scope, extent, ranges):
+    """A subscript for a dimension that no index in sight ranges over."""
+    if scope.chance(0.35):
+        return picked(scope, extent, ranges)
+    if ranges and scope.chance(0.6):
+        index = scope.choice(ranges).index
+        return scope.choice([(apply("%", index, extent), []), (index, [apply("<", index, extent)])])
+    guards = [apply(">", extent, 0)] * scope.chance(0.6)
+    return scope.choice([ZERO, apply("-", extent, 1), apply("/", extent, 2)]), guards
+
+
+def conjunction(conditions):
+    first, *rest = conditions
+    return apply("and", first, conjunction(rest)) if rest else first
+
+
+def read(scope, tensor, ranges):
+    """An element of a tensor. Dimensions that have no index are mostly reduced."""
+    subscripts, guards, reduced, unused = [], [], [], list(ranges)
+    for extent in reversed(tensor.shape):
+        matches = [item for item in unused if item.end == extent]
+        if matches:
+            item = matches[-1] if scope.chance(0.8) else scope.choice(matches)
+            unused.remove(item)
+            found = displaced(scope, item, ranges) if scope.chance(0.12) else (item.index, [])
+        elif scope.chance(0.8):
+            reduced.insert(0, scope.over(extent))
+            found = reduced[0].index, []
+        else:
+            found = unmatched(scope, extent, ranges)
+        subscripts.insert(0, found[0])
+        guards += found[1]
+    value = Load(tensor, tuple(subscripts))
+    if guards:
+        value = apply("where", conjunction(guards), value, literal(scope, tensor.type))
+    return reduction_of(scope, reduced, value) if reduced else value
+
+
+def leaf(scope, type_name, ranges):
+    if ranges and scope.chance(0.06):
+        item = scope.choice(ranges)
+        return Cast(type_name, scope.choice([item.index, item.index, *scope.sizes]))
+    if scope.tensors and scope.chance(0.72):
+        return cast(type_name, read(scope, scope.recent(scope.tensors), ranges))
+    used = some_of(scope, ranges, 0.85)
+    used = scope.shuffled(used) if scope.chance(0.15) else used
+    tensor = scope.new_input(
+        type_name if scope.chance(0.8) else scope.type(), [r.end for r in used]
+    )
+    return cast(type_name, read(scope, tensor, ranges))
+
+
+def reduction_of(scope, ranges, body):
+    weights = {"sum": 8, "max": 4, "min": 2, "prod": 1}
+    if all(map(is_fixed, ranges)):
+        weights |= {"argmax": 1, "argmin": 0.5}
+    if body.type == "bool":
+        weights |= {"any": 10, "all": 10}
+    op = scope.weighted(weights)
+    if op == "prod" and body.type in FLOATS:  # stays finite
+        small = apply("/", body, Literal(128, body.type))
+        body = apply("+", small, Literal(1, body.type))
+    return Reduce(op, tuple(ranges), body)
+
+
+def inner_range(scope, ranges):
+    """Mostly a whole dimension, else a part of one, which may depend on an outer index."""
+    extent = scope.extent()
+    if scope.chance(0.85):
+        return scope.over(extent)
+    fixed = some_of(scope, ranges, 1)
+    if not fixed or scope.chance(0.4):
+        return scope.over(extent, scope.choice([Literal(1), apply("/", extent, 2)]))
+    outer = scope.choice(fixed)
+    if scope.chance(0.4):
+        return Range(scope.name("j"), outer.index, outer.end)
+    return scope.over(scope.choice([outer.index, apply("+", outer.index, 1)]))
+
+
+def reduction(scope, type_name, ranges, depth):
+    inner = [inner_range(scope, ranges)]
+    if is_fixed(inner[0]) and scope.chance(0.2):
+        inner.append(scope.over(scope.extent()))
+    # Up to an outer index is within that index's dimension.
+    ends = {name: item.end for item in ranges for name in (item.index, apply("+", item.index, 1))}
+    seen = [Range(item.name, ZERO, ends.get(item.end, item.end)) for item in inner]
+    body = value_of(scope, type_name, (*ranges, *seen), depth - 1)
+    return cast(type_name, reduction_of(scope, inner, body))
+
+
+def condition(scope, ranges, depth):
+    if depth > 0 and scope.chance(0.25):
+        op = scope.choice(["and", "or", "not"])
+        return apply(op, *(condition(scope, ranges, depth - 1) for _ in range(1 + (op != "not"))))
+    op = scope.choice(COMPARISONS)
+    if ranges and scope.chance(0.3):
+        index, other = scope.choice(ranges).index, scope.choice(ranges)
+        left = apply("%", index, scope.choice([2, 3])) if scope.chance(0.3) else index
+        return apply(op, left, scope.choice([other.index, apply("/", other.end, 2), Literal(1)]))
+    type_name = scope.number_type()
+    left = value_of(scope, type_name, ranges, depth - 1)
+    if scope.chance(0.5):
+        return apply(op, left, literal(scope, type_name))
+    if type_name in INTEGERS and scope.chance(0.4):
+        type_name = scope.choice(INTEGERS)
+    return apply(op, left, value_of(scope, type_name, ranges, depth - 1))
+
+
+def function(scope, operand):
+    type_name = operand.type
+    if type_name not in FLOATS or scope.chance(0.3):
+        rounding = ["floor", "ceil", "round"] * (type_name in FLOATS)
+        return apply(scope.choice(["abs", "negate", *rounding]), operand)
+    op = scope.choice(ANY_ARGUMENT + POSITIVE_ARGUMENT)
+    if op in POSITIVE_ARGUMENT and scope.chance(0.85):
+        operand = apply("+", apply("abs", operand), Literal(0.5, type_name))
+    return apply(op, operand, *[literal(scope, type_name)] * (op == "pow"))
+
+
+def value_of(scope, type_name, ranges, depth):
+    if depth <= 0 or scope.chance(0.1):
+        return leaf(scope, type_name, ranges)
+    kind = scope.weighted({"binary": 10, "function": 4, "where": 2, "reduction": 2.5, "cast": 1})
+    if kind == "reduction":
+        return reduction(scope, type_name, ranges, depth)
+    if kind == "cast":
+        return Cast(type_name, value_of(scope, scope.type(), ranges, depth - 1))
+    if type_name == "bool" and kind != "where":
+        return condition(scope, ranges, depth)
+    first = value_of(scope, type_name, ranges, depth - 1)
+    if kind == "function":
+        return function(scope, first)
+    is_constant = scope.chance(0.25)
+    second = (
+        literal(scope, type_name) if is_constant else value_of(scope, type_name, ranges, depth - 1)
+    )
+    if kind == "where":
+        return apply("where", condition(scope, ranges, depth - 1), first, second)
+    ops = ["+", "+", "-", "-", "*", "*", "/", "min", "max"] + ["%"] * (type_name in INTEGERS)
+    return apply(scope.choice(ops), *scope.shuffled([first, second]))
+
+
+def value(scope, type_name, ranges):
+    return value_of(scope, type_name, ranges, scope.choice([0, 1, 1, 1, 2, 2, 3]))

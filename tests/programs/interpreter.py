@@ -1,0 +1,270 @@
+"""The oracle: runs a program's tree in NumPy, on intervals."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from . import intervals, reductions
+from .intervals import HELD_AS, Interval, point
+from .tree import (
+    Apply,
+    Call,
+    Cast,
+    Formula,
+    If,
+    Literal,
+    Load,
+    Loop,
+    Name,
+    Reduce,
+    View,
+    defined,
+    find,
+    written,
+)
+
+# Work is counted in elements, so that the same seeds are passed over on every machine.
+MOST_WORK = 4_000_000
+WORK_OF_A_STEP = 4000
+# Shorter loops run one iteration at a time, even if the iterations are independent.
+SHORTEST_VECTOR_LOOP = 6
+
+
+class OutOfRange(Exception):
+    """The call must fail with an index error."""
+
+
+class Unsuitable(Exception):
+    """The program is invalid at these sizes, takes too long, or depends on a rounding."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The points at which an expression is evaluated. Each new index is a new first axis."""
+
+    names: dict
+    shape: tuple = ()
+    active: np.ndarray = np.True_
+
+    def under(self, condition):
+        return replace(self, active=self.active & condition)
+
+    def spread(self, values):
+        return np.broadcast_to(values, self.shape)
+
+    def positions(self):
+        return np.indices(self.shape, sparse=True)
+
+
+def volume(shape):
+    """An empty axis saves no work on the others."""
+    return math.prod(max(extent, 1) for extent in shape)
+
+
+def certain(value, frame):
+    if frame.spread(frame.active & ~value.is_point).any():
+        raise Unsuitable
+    return value.low
+
+
+class Interpreter:
+    def __init__(self, sizes, inputs):
+        self.top = Frame({name: np.int64(size) for name, size in sizes.items()})
+        self.tensors = {
+            tensor: point(values.astype(HELD_AS[tensor.type])) for tensor, values in inputs.items()
+        }
+        self.views = {}
+        self.iterations = {}  # a tensor made in a vectorised loop has leading axes for them
+        self.work = 0
+
+    def spend(self, shape):
+        self.work += WORK_OF_A_STEP + volume(shape)
+        if self.work > MOST_WORK:
+            raise Unsuitable
+
+    def size(self, extent):
+        return int(self.evaluate(extent, self.top).low)
+
+    def shape_of(self, tensor):
+        shape = tuple(map(self.size, tensor.shape))
+        if min(shape, default=0) < 0 or volume(shape) > MOST_WORK:
+            raise Unsuitable
+        return shape
+
+    def allocate(self, tensor, frame):
+        self.iterations[tensor] = frame.positions()
+        self.tensors[tensor] = point(
+            np.zeros(frame.shape + self.shape_of(tensor), HELD_AS[tensor.type])
+        )
+
+    def contents(self, tensor):
+        if tensor not in self.views:
+            return self.tensors[tensor]
+        view, shape = self.views[tensor], self.shape_of(tensor)
+        change = {"transpose": np.transpose, "reshape": np.reshape, "broadcast": np.broadcast_to}
+        return self.contents(view.source).map(
+            lambda old: change[view.kind](old, view.axes or shape)
+        )
+
+    def span(self, item, frame):
+        """All values that an index takes in a frame, and its ends at each point."""
+        start, end = (self.evaluate(side, frame).low for side in (item.start, item.end))
+        if (end < start).any():
+            raise Unsuitable
+        values = np.arange(start.min(), end.max()) if start.size and end.size else np.arange(0)
+        return values, start, end
+
+    def bind(self, item, frame):
+        values, start, end = self.span(item, frame)
+        index = values.reshape(len(values), *(1 for _ in frame.shape))
+        inner = Frame({**frame.names, item.name: index}, (len(values), *frame.shape), frame.active)
+        if volume(inner.shape) > MOST_WORK:
+            raise Unsuitable
+        return inner.under((start <= index) & (index < end))
+
+    def bind_all(self, ranges, frame):
+        for item in reversed(ranges):
+            frame = self.bind(item, frame)
+        self.spend(frame.shape)
+        return frame
+
+    def place(self, load, frame):
+        """Subscripts for NumPy, which are in range even where the load does not count."""
+        subscripts = []
+        for node, extent in zip(load.subscripts, self.shape_of(load.tensor), strict=True):
+            subscript = certain(self.evaluate(node, frame), frame).astype(np.int64)
+            inside = (subscript >= 0) & (subscript < extent)
+            if frame.spread(frame.active & ~inside).any():
+                raise OutOfRange
+            subscripts.append(np.where(inside, subscript, 0))
+        return (*self.iterations.get(load.tensor, ()), *subscripts)
+
+    def load(self, node, frame):
+        place, contents = self.place(node, frame), self.contents(node.tensor)
+        if contents.low.size == 0:
+            return point(np.zeros((), HELD_AS[node.type]))
+        return contents.map(lambda values: values[place])
+
+    def reduce(self, node, frame):
+        inner = self.bind_all(node.ranges, frame)
+        count = math.prod(inner.shape[: len(node.ranges)])
+        if node.op.startswith("arg") and count == 0:
+            raise Unsuitable
+
+        def terms(values):
+            if not node.op.startswith("arg"):
+                values = np.where(inner.active, values, reductions.identity(node.op, values.dtype))
+            return inner.spread(values).reshape(count, *frame.shape)
+
+        result = reductions.reduce(node.op, self.evaluate(node.body, inner).map(terms))
+        if node.op.startswith("arg") and len(node.ranges) == 1:
+            return result.map(lambda found: found + self.evaluate(node.ranges[0].start, frame).low)
+        return result
+
+    def branch(self, node, frame):
+        """`where`, `and` and `or`: a subscript must be in range only where its part counts."""
+        condition = self.evaluate(node.operands[0], frame)
+        truths = {"where": (True, False), "and": (True,), "or": (False,)}[node.op]
+        try:
+            values = [
+                self.evaluate(operand, frame.under(condition.high if truth else ~condition.low))
+                for operand, truth in zip(node.operands[1:], truths, strict=True)
+            ]
+        except OutOfRange:
+            certain(condition, frame)
+            raise
+        if node.op == "where":
+            return intervals.select(condition, *values)
+        return intervals.operate(node.op, [condition, *values])
+
+    def evaluate(self, node, frame):
+        match node:
+            case Name():
+                return point(frame.names[node.name])
+            case Literal():
+                return point(np.array(node.value, HELD_AS[node.type]))
+            case Load():
+                return self.load(node, frame)
+            case Cast():
+                return intervals.cast(self.evaluate(node.operand, frame), node.type)
+            case Reduce():
+                return self.reduce(node, frame)
+            case Apply(op="where" | "and" | "or"):
+                return self.branch(node, frame)
+        return intervals.operate(node.op, [self.evaluate(item, frame) for item in node.operands])
+
+    def store(self, node, outer):
+        tensor, frame = node.target.tensor, self.bind_all(node.ranges, outer)
+        value = self.evaluate(node.value, frame)
+        if tensor.type in ("f16", "bf16"):
+            value = intervals.cast(value, tensor.type)
+        if node.defines:
+            self.allocate(tensor, outer)
+        active = frame.spread(frame.active)
+        place = tuple(frame.spread(item)[active] for item in self.place(node.target, frame))
+        old = self.tensors[tensor]
+        if old.low is old.high and value.low is not value.high:
+            old = self.tensors[tensor] = Interval(old.low, old.low.copy())
+        if active.any():
+            for ends, new in ((old.low, value.low), (old.high, value.high)):
+                ends[place or None] = frame.spread(new)[active]
+
+    def root(self, tensor):
+        return self.root(self.views[tensor].source) if tensor in self.views else tensor
+
+    def is_independent(self, index, body):
+        """Whether each iteration keeps to its own slice of all that the loop writes."""
+        for tensor in written(body) - defined(body):
+            positions = set(range(len(tensor.shape)))
+            for load in find(Load, body):
+                if self.root(load.tensor) == tensor:
+                    own = load.subscripts if load.tensor == tensor else ()
+                    positions &= {at for at, subscript in enumerate(own) if subscript == index}
+            if not positions:
+                return False
+        return True
+
+    def loop(self, ranges, body, frame):
+        if not ranges:
+            return self.run(body, frame)
+        item = ranges[0]
+        values, start, end = self.span(item, frame)
+        is_long = len(values) >= SHORTEST_VECTOR_LOOP
+        # An empty loop's body is visited too, as it may be invalid.
+        if len(values) == 0 or (is_long and self.is_independent(item.index, body)):
+            return self.loop(ranges[1:], body, self.bind(item, frame))
+        for value in values:
+            inner = replace(frame, names={**frame.names, item.name: value})
+            self.loop(ranges[1:], body, inner.under((start <= value) & (value < end)))
+
+    def run(self, body, frame):
+        for node in body:
+            match node:
+                case Formula():
+                    self.store(node, frame)
+                case View():
+                    self.shape_of(node.tensor)
+                    self.views[node.tensor] = node
+                case Loop():
+                    self.loop(node.ranges, node.body, frame)
+                case If():
+                    self.spend(frame.shape)
+                    condition = certain(self.evaluate(node.condition, frame), frame)
+                    self.run(node.body, frame.under(condition))
+                    self.run(node.otherwise, frame.under(~condition))
+                case Call():
+                    self.run_operator(node)
+
+    def run_operator(self, program):
+        for result in program.results:
+            self.allocate(result, self.top)
+        self.run(program.body, self.top)
+
+
+def interpret(program, sizes, inputs):
+    """The allowed values of every tensor at the end."""
+    interpreter = Interpreter(sizes, inputs)
+    with np.errstate(all="ignore"):
+        interpreter.run_operator(program)
+    return interpreter.tensors

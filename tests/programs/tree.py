@@ -1,0 +1,192 @@
+"""Programs as immutable trees. Sizes, indices and subscripts have the type "size"."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+from oracle import FLOATS
+
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+
+
+@dataclass(frozen=True)
+class Name:
+    """A size or an index."""
+
+    name: str
+    type = "size"
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: int | float | bool
+    type: str = "size"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    type: str
+    shape: tuple
+    limit: object = None  # of an input that holds subscripts: the extent that they are meant for
+
+
+@dataclass(frozen=True)
+class Load:
+    tensor: Tensor
+    subscripts: tuple
+
+    @property
+    def type(self):
+        return self.tensor.type
+
+
+@dataclass(frozen=True)
+class Cast:
+    type: str
+    operand: object
+
+
+@dataclass(frozen=True)
+class Apply:
+    op: str
+    operands: tuple
+
+    @property
+    def type(self):
+        return "bool" if self.op in COMPARISONS else self.operands[self.op == "where"].type
+
+
+@dataclass(frozen=True)
+class Range:
+    name: str
+    start: object
+    end: object
+
+    @property
+    def index(self):
+        return Name(self.name)
+
+
+@dataclass(frozen=True)
+class Reduce:
+    op: str
+    ranges: tuple
+    body: object
+
+    @property
+    def type(self):
+        if self.op in ("sum", "prod") and self.body.type not in FLOATS:
+            return "u64" if self.body.type[0] == "u" else "i64"
+        return "i64" if self.op.startswith("arg") else self.body.type
+
+
+@dataclass(frozen=True)
+class Formula:
+    target: Load
+    ranges: tuple
+    value: object
+    defines: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    tensor: Tensor
+    kind: str
+    source: Tensor
+    axes: tuple = ()  # of a transpose
+
+
+@dataclass(frozen=True)
+class Loop:
+    ranges: tuple
+    body: tuple
+
+
+@dataclass(frozen=True)
+class If:
+    condition: object
+    body: tuple
+    otherwise: tuple = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """Means its body. Without a `spelling`, the body is written as an operator of its own."""
+
+    name: str
+    results: tuple
+    body: tuple
+    spelling: str = ""
+    definition: str = ""  # of the operator that is spelt, unless it is a standard one
+
+
+@dataclass(frozen=True)
+class Tile:
+    tensor: Tensor
+    dimension: int
+    rule: str
+
+
+@dataclass(frozen=True)
+class Program:
+    """Its inputs are the tensors that it uses and does not make."""
+
+    results: tuple
+    body: tuple
+
+
+ZERO = Literal(0)
+
+
+def apply(op, *operands):
+    """Python's whole numbers stand for sizes."""
+    return Apply(op, tuple(Literal(item) if isinstance(item, int) else item for item in operands))
+
+
+def cast(type_name, value):
+    return value if value.type == type_name else Cast(type_name, value)
+
+
+def element(tensor, ranges):
+    return Load(tensor, tuple(item.index for item in ranges))
+
+
+def parts(node):
+    """The fields of a node, by name."""
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    return {field.name: getattr(node, field.name) for field in fields}
+
+
+def find(kind, node):
+    """Every node of a class within a node or a tuple, parents first."""
+    if isinstance(node, kind):
+        yield node
+    for child in node if isinstance(node, tuple) else parts(node).values():
+        yield from find(kind, child)
+
+
+@functools.lru_cache(maxsize=256)
+def written(body):
+    return {formula.target.tensor for formula in find(Formula, body)}
+
+
+@functools.lru_cache(maxsize=256)
+def defined(body):
+    return {
+        *(formula.target.tensor for formula in find(Formula, body) if formula.defines),
+        *(view.tensor for view in find(View, body)),
+        *(result for call in find(Call, body) for result in call.results),
+    }
+
+
+def inputs_of(program):
+    """Of a program or a call, in order of first use."""
+    made = {*program.results, *defined(program.body)}
+    return [tensor for tensor in dict.fromkeys(find(Tensor, program.body)) if tensor not in made]
+
+
+def size_parameters(program):
+    """The sizes that no input's shape gives."""
+    given = {extent for tensor in inputs_of(program) for extent in tensor.shape}
+    return sorted({size.name for size in set(find(Name, program)) - given if size.name.isupper()})

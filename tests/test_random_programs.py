@@ -1,0 +1,117 @@
+"""A sample of the random programs, and checks that their generator and oracle have teeth."""
+
+import collections
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from child import HANG_SECONDS
+from oracle import DTYPES, TYPES, assert_same
+from programs import interpreter, intervals, tree
+from programs.cases import draw_case
+from programs.text import text_of
+from programs.trial import assert_allowed
+from samples import cast_pool, pool
+
+
+def fuzz(request, first, count, *options):
+    first += 1_000_000 * request.config.getoption("--seed")
+    done = subprocess.run(
+        [sys.executable, "-m", "programs", f"--seed={first}", f"--count={count}", *options],
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+        timeout=3 * HANG_SECONDS,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.startswith(f"{count} of {count} programs pass")
+
+
+@pytest.mark.parametrize("first", [0, 15])
+def test_fused_unfused_and_evaluated(request, first):
+    fuzz(request, first, 15)
+
+
+def test_evaluated(request):
+    fuzz(request, 100, 60, "--ways", "eval")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("first", range(200, 500, 50))
+def test_many_more(request, first):
+    fuzz(request, first, 50)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return [draw_case(seed) for seed in range(100)]
+
+
+def test_a_seed_gives_one_case(cases):
+    for case in cases[:10]:
+        again = draw_case(case.seed)
+        assert (text_of(again.program), again.sizes) == (text_of(case.program), case.sizes)
+
+
+def test_the_sample_uses_the_whole_language(cases):
+    programs = tuple(case.program for case in cases)
+    for kind in (tree.View, tree.Loop, tree.If, tree.Call, tree.Tile):
+        assert len(list(tree.find(kind, programs))) >= 5, kind
+    assert {tensor.type for tensor in tree.find(tree.Tensor, programs)} == set(TYPES)
+    assert len({node.op for node in tree.find(tree.Reduce, programs)}) >= 7
+    assert 1 <= sum(case.expected is None for case in cases) <= 15
+
+
+def test_the_oracle_leaves_little_open(cases):
+    shares = collections.defaultdict(list)
+    for case in cases:
+        for allowed in map(case.expected.get, case.outputs) if case.expected else ():
+            if allowed.low.size:
+                shares["exact"].append(np.mean(allowed.is_point))
+                shares["open"].append(np.mean(allowed.is_anything))
+    assert np.mean(shares["exact"]) > 0.6
+    assert np.mean(shares["open"]) < 0.03
+
+
+def test_vectorised_loops_mean_what_they_do_one_iteration_at_a_time(cases, monkeypatch):
+    monkeypatch.setattr(interpreter, "SHORTEST_VECTOR_LOOP", np.inf)
+    compared = 0
+    for case in cases:
+        if any(tree.find(tree.Loop, case.program)) and np.prod(list(case.sizes.values())) < 200:
+            try:
+                serial = replace(case).expected
+            except interpreter.Unsuitable:
+                continue
+            assert (serial is None) == (case.expected is None)
+            for tensor in case.outputs if serial else ():
+                assert_same(serial[tensor].low, case.expected[tensor].low)
+                compared += 1
+    assert compared >= 5
+
+
+@pytest.mark.parametrize("source", TYPES)
+def test_the_oracle_casts_as_exact_arithmetic_does(source):
+    with np.errstate(all="ignore"):
+        values = pool(source).view(np.uint8) != 0 if source == "bool" else pool(source)
+        values = intervals.point(values.astype(intervals.HELD_AS[source]))
+        for target in TYPES:
+            found = intervals.cast(values, target).low.astype(DTYPES[target])
+            assert_same(found, cast_pool(source, target))
+
+
+@pytest.mark.parametrize(("op", "error"), [("max", 2e-7), ("sum", 2e-5)])
+def test_a_slightly_wrong_result_is_noticed(op, error):
+    x, y = tree.Tensor("x", "f32", (tree.Name("N"),)), tree.Tensor("y", "f32", ())
+    over = (tree.Range("i", tree.ZERO, tree.Name("N")),)
+    formula = tree.Formula(tree.Load(y, ()), (), tree.Reduce(op, over, tree.element(x, over)))
+    values = np.linspace(0, 1, 1000, dtype=np.float32)
+    allowed = interpreter.interpret(tree.Program((y,), (formula,)), {"N": 1000}, {x: values})[y]
+    right = getattr(values, op)()
+    assert_allowed(y, right, allowed)
+    with pytest.raises(AssertionError, match="1 of 1 elements of y are wrong"):
+        assert_allowed(y, right * np.float32(1 + error), allowed)
