@@ -48,7 +48,10 @@ CALLS = {
         "y = scale(x, 1); add_twice(y, reshape(transpose(y), N, M))",
         lambda x: x + 2 * x.T.reshape(x.shape),
     ),
-    "scalar_is_read_first": ("y = scale(x, 1); add_twice_by(y, y[0, 0])", lambda x: x + 3 * x[0, 0]),
+    "scalar_is_read_first": (
+        "y = scale(x, 1); add_twice_by(y, y[0, 0])",
+        lambda x: x + 3 * x[0, 0],
+    ),
     "in_a_loop": (
         "for i in 0..N { row[j] = x[i, j]; sums = scan(row); y[i, j] = sums[j] }",
         lambda x: np.cumsum(x, 1),
@@ -147,3 +150,15 @@ op mark(n: size, at: i64) -> (y: f32[n]) { y[at] = 1 }"""
         lines[0],
         " " * 37 + "^",
     ]
+
+
+@pytest.mark.parametrize(("kind", "wide"), [("f2", "f4"), ("f4", "f4"), ("f8", "f8"), ("i1", "i1")])
+def test_a_wide_type_follows_another(kind, wide):
+    ow.configure(device="eval")
+    ops = ow.compile("""
+        op widen<T, W = wide(T)>(x: T[N], by: W = 1) -> (y: W[N]) { y[i] = W(x[i]) + by }
+        op f<T>(x: T[N]) -> (y: f64[N]) { t = widen(x); y[i] = f64(t[i]) }""")
+    x = np.array([2048 if kind != "i1" else 127]).astype(kind)
+    expected = x.astype(wide) + np.ones(1, wide)
+    assert_same(ops.widen(x), expected)
+    assert_same(ops.f(x), expected.astype("f8"))

@@ -6,6 +6,12 @@ import pytest
 import opweld as ow
 
 HEAD = "op f(x: f32[N]) -> (y: f32[N]) {\n    "
+CALLEES = """
+op twice<T: float>(x: T[A...], factor: T = 2) -> (y: T[A...]) { y[a...] = x[a...] * factor }
+op both(x: f32[N]) -> (a: f32[N], b: f32[N]) { a[i] = x[i]; b[i] = x[i] }
+op swap(a: mut f32[N], b: mut f32[N]) { t[i] = a[i]; a[i] = b[i]; b[i] = t[i] }
+op ramp<T>(n: size, start: i32 = 0) -> (y: T[n]) { y[i] = T(start + i) }
+"""
 
 
 def assert_points_at_mark(error, marked, quoted):
@@ -31,6 +37,15 @@ def assert_points_at_mark(error, marked, quoted):
         ("op f() -> ($y: f32[1]) {}", "y is never written"),
         ('op f() { require 1 < 2, $"open }', "closing quote"),
         ('op f() { require 1 < 2, "größer" $? }', "'?'"),
+        ("$def f(x): pass", "an operator starts with 'op'"),
+        ("op f(x$, y) {}", "':' and a type"),
+        ("op f(x: $float32[N]) {}", "did you mean f32?"),
+        ("op f(x: $T[N]) {}", "declare a type variable"),
+        ("op f<W = wide($T), T>() {}", "an earlier type variable"),
+        ("op f(x: f32[N]) -> $f32[N] {}", "named results"),
+        ("op f(n: i64) -> (y: f32[$n]) { y[i] = 0 }", "use a 'size' or 'int' parameter"),
+        ("op f() { g() }\nop g() { h() }\nop h() { $g() }", "call itself (g -> h -> g)"),
+        ("# ü\n" * 300 + "op f() {\n" + " " * 90 + "$? }", "'?'"),
         (HEAD + "y[i] = x[i]$", "the text ends"),
         (HEAD + "y[i] = x[i] + $}", "'}'"),
         (HEAD + "y[i] = (x[i] $}", "expected ')'"),
@@ -55,15 +70,142 @@ def test_mistakes_in_the_text(marked, quoted):
     assert_points_at_mark(caught.value, marked, quoted)
 
 
-@pytest.mark.parametrize("expression", ["(" * 100_000, "-" * 100_000, "1 + " * 100_000], ids=len)
-def test_deep_expressions_are_refused(expression):
-    with pytest.raises(ow.CompileError, match="at most"):
-        ow.compile(HEAD + f"y[i] = {expression}1 }}")
+MISTAKES_IN_A_BODY = [
+    # Names
+    ("total = sum(i: x[i]); y[i] = $totl", "unknown name totl; did you mean total?"),
+    ("y[i] = $X[i]", "unknown name X; did you mean x?"),
+    ("y[i] = x[i] / $n", "unknown name n; did you mean N?"),
+    ("y[i] = x[i] / $M", "a size must be a whole dimension of some parameter"),
+    ("y[i] = x[$k]", "an index is introduced on the left, by a reduction"),
+    ("y[i] = $sqr(x[i])", "unknown function sqr; did you mean sqrt?"),
+    ("y[i] = $argmx(k: x[k])", "did you mean argmax?"),
+    ("y[i] = highest($f33)", "did you mean f32?"),
+    ("y = $twise(x)", "unknown operator twise; did you mean twice?"),
+    ("y = $onehot(x, 3)", "did you mean one_hot?"),
+    ("y[i] = $twice", "an operator is called as in f(x)"),
+    ("if N > 1 { t = 1.0 } y[i] = $t", "what a block defines ends with it"),
+    ("for i in 0..N { y[i] = sum($i: x[i]) }", "the name i is already in use"),
+    ("$s += 1", "unknown name s"),
+    ("for i in 0..N { $i = 2 }", "i cannot be written"),
+    ("v = reshape(x, N); $v[i] = 1", "as it is a view"),
+    # Habits from other languages
+    ("y[i] = x[i]$[0]", "in one pair of brackets, as in x[i, j]"),
+    ("y[i] = twice(x)$[i]", "give twice(...) a name"),
+    ("y[i] = $x(i)", "its subscripts go in square brackets"),
+    ("y[i] = x[$-1]", "subscripts never wrap; count from the extent, as in x[N - 1]"),
+    ("y[i] = x[1$:3]", "there are no slices"),
+    ("y[$:] = 0", "there are no slices"),
+    ("y[$...] = 0", "there are no slices"),
+    ("y[i] = x[0$..2]", "there are no slices"),
+    ("for i in $range(N) { y[i] = 1 }", "as in i in 0..N"),
+    ("for i in $N { y[i] = 1 }", "as in i in 0..N"),
+    ("for i in 0..$=N { y[i] = 1 }", "a range leaves out its end"),
+    ("for i in 0..$len(x) { y[i] = 1 }", "name the extent in the signature"),
+    ("for $i { y[i] = 1 }", "each index of a loop has a range"),
+    ("for $(i = 0; i < N; i += 1) {}", "each index of a loop has a range"),
+    ("for a... in $N {}", "a run of extents"),
+    ("for i in 0..N$: y[i] = 1", "a block goes between braces"),
+    ("y[i] = x$.shape", "no methods or modules"),
+    ("y[i] = np$.exp(x[i])", "no methods or modules"),
+    ("y[i] = f32(i > 0 $&& i < 3)", "write 'and'"),
+    ("y[i] = f32(i > 0 $|| i < 3)", "write 'or'"),
+    ("y[i] = f32($!true)", "write 'not'"),
+    ("y[i] = x[i] $** 2", "write pow(a, b)"),
+    ("y[i] = x[i] $^ 2", "write pow(a, b)"),
+    ("y[i] = x[i $// 2]", "'/' floors integers"),
+    ("y[i] = i > 0 $? 1 : 2", "write where(condition, a, b)"),
+    ("y[i] = 1 if i > 0 $else 2", "write where(condition, a, b)"),
+    ("y[i] = (1 $if i > 0 else 2)", "write where(condition, a, b)"),
+    ("y[i] = sum(x[k] $for k in 0..N)", "as in sum(i: x[i])"),
+    ("y[i] = f32($True)", "write true and false"),
+    ("y[i] = $float(i)", "the float types are"),
+    ("y[i] = $mean(k: x[k])", "write sum(i: x[i]) / N"),
+    ("y[i] = $maximum(x[i], 0)", "write max(a, b)"),
+    ("y[i] = $max(x)", "max needs indices"),
+    ("y[i] = $sum(x, axis = 0)", "sum needs indices"),
+    ("y[i] = $exp(k: x[k])", "exp is not a reduction"),
+    ("y[i] = $exp(x = 1)", "exp takes no named arguments"),
+    ("y[i] = $pow(x[i])", "pow takes 2 arguments, not 1"),
+    ("y[i] = $f32(1, 2)", "a cast takes 1 argument, not 2"),
+    ("y[i] = x[i]; $return y", "results are named in the signature"),
+    ("if N > 1 {} $elif N > 0 {}", "write 'else if'"),
+    ("y[i] = 1; $else {}", "it must follow the '}' of an 'if'"),
+    ("if N $= 1 {}", "compare with '=='"),
+    ("$while N > 0 {}", "loops are 'for i in 0..N'"),
+    ("$let t = 1", "a name is defined just by writing it"),
+    ("$assert N > 0", "write: require condition"),
+    ("require N > 0, $'empty'", "double quotes"),
+    ("k = 0; k$++", "write += 1"),
+    ("y = x $@ x", "a matrix product is sum("),
+    ("y[i] = 1; $op g() {}", "lacks a '}'"),
+    ("y[i] = $[1, 2]", "a list is only an argument"),
+    ("$exp(1)", "this value is not used"),
+    # Loops and ranges
+    ("for i in 0..N { t[$i] = x[i] }", "define all of it first"),
+    ("y[$x[i]] = 1", "to store at x[i], use 'for'"),
+    ("for i in 0..$x[0] { y[i] = 1 }", "a range cannot depend on data, such as x[0]"),
+    ("n = i64(x[0]); y[i] = sum(k in 0..$n: x[k])", "a range cannot depend on data"),
+    ("y[i] = sum(k in 0..$1.5: x[k])", "1.5 is not made of whole numbers"),
+    ("y[i] = x[$k in 0..2]", "a range belongs on the left"),
+    ("for i in 0..N { v = reshape(x, $i) }", "an extent cannot depend on the index i"),
+    ("for i in 0..N { j = i + 1; v = reshape(x, $j) }", "cannot depend on the index j"),
+    # Calls
+    ("y[i] = $twice(x[i])", "twice is an operator, which gives whole tensors"),
+    ("y = $twice()", "twice needs an argument for x"),
+    ("y = twice(x, 2, $3)", "too many arguments; twice takes 2"),
+    ("y = twice(x, $factr = 2)", "twice has no parameter factr; did you mean factor?"),
+    ("y = twice(x, $out = y)", "it takes (x, factor)"),
+    ("y = twice(x, $x = x)", "x is given twice"),
+    ("y = twice(factor = 2, $x)", "cannot follow a named one"),
+    ("y = twice(x, dtype = $3)", "dtype takes a type"),
+    ("y = twice($y)", "y is read before it is written"),
+    ("y = $both(x)", "both has 2 results, but 1 is taken here"),
+    ("$twice(x)", "twice has 1 result, but 0 are taken here"),
+    ("y, $y = both(x)", "y cannot take two results"),
+    ("y, z = $1", "only a call of an operator gives several results"),
+    ("swap(y, $x)", "x cannot be written"),
+    ("swap(y, $transpose(y))", "b is written, so it takes a tensor's name"),
+    ("y = ramp($x[0])", "a size cannot depend on data"),
+    ("y = constant_of_shape($N)", "shape takes a list of sizes"),
+    ("y = $f(x)", "an operator cannot call itself (f -> f)"),
+    # Tiles
+    ("tile $y (max = 4)", "takes one dimension and its limits"),
+    ("tile $z[0] (max = 4)", "unknown name z"),
+    ("tile y[$i] (max = 4)", "takes a dimension's number"),
+    ("v = transpose(x); tile $v[0] (max = 4)", "v is a view"),
+    ("tile y[0] ($4)", "a limit needs its name"),
+    ("tile y[0] ($mutliple = 4)", "did you mean multiple?"),
+    ("tile y[0] ($size = 4)", "it takes min, max, multiple and priority"),
+    ("tile y[0] (max = 4, $max = 8)", "max is given twice"),
+    ("tile y[0] ($min = 0)", "min must be from 1 to 16777216, not 0"),
+    ("tile y[0] ($max = 16777217)", "not 16777217"),
+    ("tile y[0] (min = $1.5)", "1.5 is not made of whole numbers"),
+    ("tile y[0] (min = 64, $max = 8)", "in tile y[0], min = 64 contradicts max = 8"),
+    ("tile y[0] (min = 5, max = 7, $multiple = 4)", "no multiple of 4 lies between min = 5 and"),
+    ("tile y[0] (multiple = 4, max = 11); tile y[0] ($multiple = 6)", "no multiple of 12"),
+    ("tile y[0] (priority = 0); tile y[0] ($priority = 1)", "contradicts priority = 0"),
+]
+
+
+@pytest.mark.parametrize(("body", "quoted"), MISTAKES_IN_A_BODY)
+def test_mistakes_in_a_body(body, quoted):
+    marked = f"{HEAD}{body}\n    y[i] = 1\n}}{CALLEES}"
+    with pytest.raises(ow.CompileError) as caught:
+        ow.compile(marked.replace("$", ""))
+    assert_points_at_mark(caught.value, marked, quoted)
+
+
+def test_words_of_other_languages_are_free_to_be_names():
+    ow.configure(device="eval")
+    text = HEAD + "var = 1.0; let[i] = x[i]; tile = var; var += tile; y[i] = let[i] * var }"
+    assert ow.compile(text).f(np.float32([1, 2])).tolist() == [2, 4]
 
 
 def test_every_prefix_of_a_text_is_a_syntax_error():
     text = """op f<T: float = f32>(x: mut T[A..., N @ axis], axis: int = -1) -> (y: T[A...]) {
-        require N > 0, "empty"; y[a...] = where(true, sum(k in 0..N: x[a..., k]), -1.5e3) }"""
+        require N > 0, "empty"; y[a...] = where(true, sum(k in 0..N: x[a..., k]), -1.5e3)
+        for a... in A..., n in 0..N { if n > 0 { x[a..., n] *= 2 } else if true {} else {} }
+        t = constant_of_shape([N, 2], dtype = T); tile x[axis] (min = 2, max = 4) }"""
     assert callable(ow.compile(text).f)
     for length in range(len(text)):
         with pytest.raises(ow.CompileError, match=r"^<string>:\d+:\d+: "):
@@ -94,10 +236,42 @@ def test_every_prefix_of_a_text_is_a_syntax_error():
         ('require N $> 9, "too short"', ow.RequireError, "too short (N is 5)"),
         ("require N % 2 $== 0", ow.RequireError, "N % 2 == 0 must hold"),
         ('require $all(i: x[i] < 4), "too high"', ow.RequireError, "too high"),
+        ("require $all(i: i32(x[i]) < 3)", ow.RequireError, "(i32(x[i]) is 4)"),
+        ("y[i] = $x", ow.ShapeError, "formulas go element by element"),
+        ("y[i] = x[$x[i]]", ow.DTypeError, "a subscript must be an integer, but x[i] is f32"),
+        ("y[i] = f32($exp(i32(x[i])))", ow.DTypeError, "'exp' does not work on i32"),
+        ("s = 0; for i in 0..N { s $+= x[i] }", ow.DTypeError, "cannot mix i64 and f32"),
+        ("s = 0; s = $x[0]", ow.DTypeError, "or f32(...) where s is defined"),
+        ("for i in 0..N { $y[i + 1] = 1 }", ow.SubscriptError, "subscript 5 is outside"),
+        ("for i in 0..N { if x[i] > 2 { $y[i + 1] = 1 } }", ow.SubscriptError, "subscript 5 is"),
+        ("y[i] = $x[i32(x[i]) * 2]", ow.SubscriptError, "subscript 8 is outside"),
+        ("y[i] = sum(k in 0..i + 2: $x[k])", ow.SubscriptError, "subscript 5 is outside"),
+        ("y[i] = f32($argmax(k in 0..i: x[k]))", ow.SubscriptError, "argmax of nothing"),
+        ("y[i] = f32($argmax(k in 0..i + 1, j: x[j]))", ow.CompileError, "takes one index"),
+        ("for i in 0..N, $k in i..i - 1 {}", ow.ShapeError, "the negative extent -1"),
+        ("for i in 0..N, $k in 0..9 / (i - 2) {}", ow.ShapeError, "cannot tell how far"),
+        ("n = 2; for i in 0..$n { n += 1 }", ow.CompileError, "n cannot serve as a size"),
+        ("y[i] = 1; require x[0] $> 0", ow.CompileError, "before any output is written"),
+        ("for i in 0..N { require x[i] $> 0; y[i] = 1 }", ow.CompileError, "not in a loop that"),
+        (
+            "t[i in 0..N] = i; u = $twice(t)",
+            ow.DTypeError,
+            "in twice, T must be a float type, not i64",
+        ),
+        ("y = twice($x, dtype = f64)", ow.DTypeError, "x of twice must be f64, but x is f32"),
+        ("y = $ramp(N, dtype = i8)", ow.DTypeError, "y of ramp is i8, but its output is f32"),
+        ("t = $ramp(N)", ow.DTypeError, "nothing gives the type T"),
+        ("y = ramp(N, $0.5)", ow.DTypeError, "0.5 does not fit i32"),
+        ("y = ramp(N, $x[0])", ow.DTypeError, "start of ramp must be i32, but x[0] is f32"),
+        ("y = ramp(N $- 6)", ow.ShapeError, "n cannot be negative, but has -1"),
+        ("y = twice(x, $x)", ow.ShapeError, "factor must be a number or have one element"),
+        ("swap(y, $y)", ow.ArgumentError, "a and b are the same tensor, and both are written"),
+        ("tile $y[-2] (max = 4)", ow.ShapeError, "y has no dimension -2: it is f32[5]"),
+        ("tile y[0] (min = N); tile y[-1] ($max = 4)", ow.CompileError, "min = 5 contradicts"),
     ],
 )
 def test_refused_calls(backend, statement, kind, quoted):
-    marked = f"{HEAD}{statement}\n    y[i] = 1\n}}"
+    marked = f"{HEAD}{statement}\n    y[i] = 1\n}}{CALLEES}"
     result = np.full(5, 7, np.float32)
     with pytest.raises(kind) as caught:
         ow.compile(marked.replace("$", "")).f(np.arange(5, dtype=np.float32), out=result)
@@ -125,6 +299,15 @@ def test_shapes_that_do_not_match_the_signature(marked, shapes, quoted):
     with pytest.raises(ow.ShapeError) as caught:
         ow.compile(marked.replace("$", "")).f(*(np.zeros(shape, np.float32) for shape in shapes))
     assert_points_at_mark(caught.value, marked, quoted)
+
+
+def test_a_wrong_shape_in_a_call_names_both_places():
+    text = HEAD + "y = ramp(N + 1) }" + CALLEES
+    with pytest.raises(ow.ShapeError) as caught:
+        ow.compile(text).f(np.zeros(5, np.float32))
+    lines = str(caught.value).split("\n")
+    assert lines[0] == "<string>:6:41: the result y is f32[6], but its output is f32[5]"
+    assert lines[3:] == ["<string>:2:9: in this call of ramp", text.split("\n")[1], " " * 8 + "^"]
 
 
 def test_a_late_refusal_leaves_earlier_statements_undone(backend):

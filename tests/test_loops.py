@@ -104,7 +104,10 @@ ON_VECTORS = {
         "y[i] = f32(argmax(k in i / 2..i + 1: x[k]))",
         "for i in range(N): y[i] = i // 2 + x[i // 2 : i + 1].argmax()",
     ),
-    "subscript_by_argmax": ("y[i] = x[i] - x[argmax(k in 0..i + 1: x[k])]", "y = x - np.maximum.accumulate(x)"),
+    "subscript_by_argmax": (
+        "y[i] = x[i] - x[argmax(k in 0..i + 1: x[k])]",
+        "y = x - np.maximum.accumulate(x)",
+    ),
     "subscript_by_where": (
         "y[i] = x[where(x[i] > 0, i, abs(N - 1 - i))]",
         "y = np.where(x > 0, x, x[::-1])",
@@ -184,7 +187,9 @@ def test_any_integer_type_subscripts(backend, rng, kind):
     table = small_numbers(rng, "f32", (300, 37))
     ids = rng.integers(0, 128, 67).astype(DTYPES[kind])
     check_formula(rng, LOOKUP, [table, ids], table[ids])
-    check_formula(rng, HISTOGRAM, [ids, 300], np.bincount(ids.astype(int), minlength=300).astype("i4"))
+    check_formula(
+        rng, HISTOGRAM, [ids, 300], np.bincount(ids.astype(int), minlength=300).astype("i4")
+    )
 
 
 @pytest.mark.parametrize(
@@ -237,9 +242,9 @@ PICKS = {
     ),
     "rows_added_in_order": (
         "for n in 0..N { if id[n] >= 0 { y[id[n], d] = y[id[n], d] / 2 + x[at, d] } }",
-        lambda x, ids, at: np.outer(
-            2 - 2 * 0.5 ** np.bincount(ids[ids >= 0], minlength=len(ids)), x[at]
-        ) + 0,
+        lambda x, ids, at: (
+            np.outer(2 - 2 * 0.5 ** np.bincount(ids[ids >= 0], minlength=len(ids)), x[at]) + 0
+        ),
     ),
 }
 

@@ -104,7 +104,7 @@ bool size_is_within(const Size *size, int parts) {
 void check_size_length(Lowering *lowering, const Node *node, const Size *size) {
     if (!size_is_within(size, MOST_SIZE_PARTS))
         reject(lowering, node, OW_ERR_SHAPE,
-               "written out in the operands' extents, a size has at most %d parts",
+               "written out in the operands' extents, a size or subscript has at most %d parts",
                MOST_SIZE_PARTS);
 }
 

@@ -76,28 +76,6 @@ static ow_type type_behind(Lowering *lowering, const Node *node) {
     return look_up(lowering, first->name)->type;
 }
 
-const View *lower_view(Lowering *lowering, const Node *node) {
-    if (node->kind == NODE_NAME) return look_up(lowering, node->name)->view;
-    if (node->kind == NODE_CALL) return lower_call(lowering, node);
-    const View *base = lower_view(lowering, child(node, 0));
-    if (base->depth >= MOST_VIEW_DEPTH)
-        reject(lowering, node, OW_ERR_SYNTAX, "views of views may go at most %d deep",
-               MOST_VIEW_DEPTH);
-    if (node->kind == NODE_TRANSPOSE) return transpose_view(lowering, node, base);
-    SizeList shape = lower_sizes(lowering, node->children, 1);
-    if (node->kind == NODE_RESHAPE) infer_extent(lowering, base, shape);
-    check_shape(lowering, node, base->type, shape);
-    View *view = node->kind == NODE_RESHAPE ? NULL : broadcast_view(lowering, base, shape);
-    if (!view && node->kind != NODE_BROADCAST) view = reshape_view(lowering, base, shape);
-    if (!view)
-        reject(lowering, node, OW_ERR_SHAPE, "cannot %s %s into %s", node->name,
-               show_shape(lowering, base->type, base->shape),
-               show_shape(lowering, type_behind(lowering, node),
-                          lower_sizes(lowering, node->children, 1)));
-    view->segments = segments_of(lowering, node->children, 1);
-    return view;
-}
-
 const Size *row_major_position(Ir *ir, SizeList subscripts, SizeList shape) {
     const Size *position = size_constant(ir, 0);
     for (int d = 0; d < shape.count; d++)
@@ -120,6 +98,43 @@ static SizeList base_subscripts(Lowering *lowering, const View *view, SizeList s
         }
     }
     return result;
+}
+
+static bool is_reshaped(const View *view) {
+    while (view->axes) view = view->base;
+    return view->base != NULL;
+}
+
+/* Each reshape repeats a subscript once for each dimension, so a chain of them multiplies. */
+static void check_subscript_length(Lowering *lowering, const Node *node, const View *view) {
+    SizeList subscripts = indices_over(lowering->ir, view->shape);
+    for (; view->base; view = view->base) {
+        subscripts = base_subscripts(lowering, view, subscripts);
+        EACH(subscript, subscripts) check_size_length(lowering, node, *subscript);
+    }
+}
+
+const View *lower_view(Lowering *lowering, const Node *node) {
+    if (node->kind == NODE_NAME) return look_up(lowering, node->name)->view;
+    if (node->kind == NODE_CALL) return lower_call(lowering, node);
+    const View *base = lower_view(lowering, child(node, 0));
+    if (base->depth >= MOST_VIEW_DEPTH)
+        reject(lowering, node, OW_ERR_SYNTAX, "views of views may go at most %d deep",
+               MOST_VIEW_DEPTH);
+    if (node->kind == NODE_TRANSPOSE) return transpose_view(lowering, node, base);
+    SizeList shape = lower_sizes(lowering, node->children, 1);
+    if (node->kind == NODE_RESHAPE) infer_extent(lowering, base, shape);
+    check_shape(lowering, node, base->type, shape);
+    View *view = node->kind == NODE_RESHAPE ? NULL : broadcast_view(lowering, base, shape);
+    if (!view && node->kind != NODE_BROADCAST) view = reshape_view(lowering, base, shape);
+    if (!view)
+        reject(lowering, node, OW_ERR_SHAPE, "cannot %s %s into %s", node->name,
+               show_shape(lowering, base->type, base->shape),
+               show_shape(lowering, type_behind(lowering, node),
+                          lower_sizes(lowering, node->children, 1)));
+    if (!view->axes && is_reshaped(base)) check_subscript_length(lowering, node, view);
+    view->segments = segments_of(lowering, node->children, 1);
+    return view;
 }
 
 const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts,
