@@ -12,7 +12,8 @@ from samples import small_numbers
 CALLEES = """
 op scale<T>(x: T[A...], by: T = 2) -> (y: T[A...]) { y[a...] = x[a...] * by }
 op add<T>(a: T[A...], b: T[A...]) -> (y: T[A...]) { y[i...] = a[i...] + b[i...] }
-op bounds<T>(x: T[A..., N @ axis, B...], axis: int = -1) -> (low: T[A..., B...], high: T[A..., B...]) {
+op bounds<T>(x: T[A..., N @ axis, B...], axis: int = -1)
+        -> (low: T[A..., B...], high: T[A..., B...]) {
     low[a..., b...] = min(n: x[a..., n, b...])
     high[a..., b...] = max(n: x[a..., n, b...])
 }

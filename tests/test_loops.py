@@ -126,7 +126,8 @@ ON_MATRICES = {
     ),
     "wavefront": (
         "for i in 1..N, j in 1..M { y[i, j] = max(y[i - 1, j], y[i, j - 1]) + x[i, j] }",
-        "for i in range(1, N):\n for j in range(1, M): y[i, j] = max(y[i-1, j], y[i, j-1]) + x[i, j]",
+        "for i in range(1, N):\n"
+        " for j in range(1, M): y[i, j] = max(y[i - 1, j], y[i, j - 1]) + x[i, j]",
     ),
     "triangle": ("for i in 0..N, j in 0..min(i, M) { y[i, j] = x[i, j] }", "y = np.tril(x, -1)"),
     "triangle_on_the_left": ("y[i, j in i..M] = x[i, j]", "y = np.triu(x)"),
@@ -136,7 +137,8 @@ ON_MATRICES = {
     ),
     "tensor_for_each_row": (
         """for i in 0..N {
-            row[j] = x[i, j] * 2; row[0] = 7; top = max(j: row[j]); y[i, j] = row[M - 1 - j] - top }""",
+            row[j] = x[i, j] * 2; row[0] = 7; top = max(j: row[j])
+            y[i, j] = row[M - 1 - j] - top }""",
         "rows = 2 * x; rows[:, 0] = 7; y = rows[:, ::-1] - rows.max(1, keepdims=True)",
     ),
     "partial_tensor_starts_as_zeros_each_time": (
