@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from child import HANG_SECONDS
+import child
 from oracle import DTYPES, TYPES, assert_same
 from programs import interpreter, intervals, tree
 from programs.cases import draw_case
@@ -17,15 +17,17 @@ from programs.text import text_of
 from programs.trial import assert_allowed
 from samples import cast_pool, pool
 
+FOLDER = Path(__file__).parent
+
 
 def fuzz(request, first, count, *options):
     first += 1_000_000 * request.config.getoption("--seed")
     done = subprocess.run(
         [sys.executable, "-m", "programs", f"--seed={first}", f"--count={count}", *options],
-        cwd=Path(__file__).parent,
+        cwd=FOLDER,
         capture_output=True,
         text=True,
-        timeout=3 * HANG_SECONDS,
+        timeout=3 * child.HANG_SECONDS,
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
@@ -45,6 +47,31 @@ def test_evaluated(request):
 @pytest.mark.parametrize("first", range(200, 500, 50))
 def test_many_more(request, first):
     fuzz(request, first, 50)
+
+
+def sabotaged(change, *options):
+    """What the command prints if `change`, of the `text`, is compiled in the program's place."""
+    program = f"""
+        sys.path.insert(0, {str(FOLDER)!r})
+        from programs import __main__, trial
+        faithful = trial.text_of
+        trial.text_of = lambda program: (lambda text: {change})(faithful(program))
+        sys.argv[1:] = {["--ways", "eval", *options]}
+        sys.exit(__main__.main())"""
+    return child.finish(child.start(program), status=1)
+
+
+def test_a_wrong_result_is_reported_and_shrunk():
+    output = sabotaged("text.replace('sum(', 'prod(')", "--count=8")
+    reports = [report.partition("--- shrunk") for report in output.split("=== seed")[1:]]
+    assert all("are wrong" in first for first, _, _ in reports)
+    assert any(small.count("sum(") == 1 < first.count("sum(") for first, _, small in reports)
+
+
+def test_a_crash_names_its_seed():
+    output = sabotaged("os.kill(os.getpid(), 9)", "--seed=7", "--count=1", "--shrink=0")
+    assert output.startswith("=== seed 7 fails, eval")
+    assert "SIGKILL" in output
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -53,7 +54,10 @@ def report(case, way, fault):
 
 def try_seed(options, compilers, seed):
     """Whether it passed, and what to print."""
-    case = draw_case(seed)
+    try:
+        case = draw_case(seed)
+    except Exception:
+        return False, f"=== seed {seed} fails, in the generator\n{traceback.format_exc()}"
     for way in ways_of(seed, compilers):
         if way.name in options.ways and (fault := fault_of(case, way)):
             text = f"=== seed {seed} fails, {way.name}\n{report(case, way, fault)}"

@@ -1,7 +1,9 @@
 """Draws calls: of operators over runs, with their meaning at one rank, and of a program's own."""
 
+from oracle import FLOATS
+
 from .expressions import SUBSCRIPT_TYPES, literal
-from .formulas import bring_forward, define, source
+from .formulas import bring_forward, define, forget, source
 from .text import expression, number
 from .tree import (
     ZERO,
@@ -16,6 +18,7 @@ from .tree import (
     Reduce,
     Tensor,
     apply,
+    cast,
     element,
     inputs_of,
     written,
@@ -129,9 +132,39 @@ def assign(scope):
     return [Call("", (), (formula,), f"assign({target.name}, {given.name})")]
 
 
+def wide(type_name):
+    return "f32" if type_name in ("f16", "bf16") else type_name
+
+
+def softmax(scope):
+    x = source(scope)
+    x = x if x.type in FLOATS else scope.new_input("f32", x.shape)
+    ranges, axis = scope.ranges(x.shape), scope.randrange(len(x.shape))
+    kept, taken = ranges[:axis] + ranges[axis + 1 :], (ranges[axis],)
+    value = cast(wide(x.type), element(x, ranges))
+    top = define(scope, kept, Reduce("max", taken, value))
+    power = apply("exp", apply("-", value, top.target))
+    total = define(scope, kept, Reduce("sum", taken, power))
+    forget(scope, [top.target.tensor, total.target.tensor])
+    y = define(scope, ranges, cast(x.type, apply("/", power, total.target)))
+    return [Call("", (y.target.tensor,), (top, total, y), f"softmax({x.name}, axis = {axis})")]
+
+
+def cumsum(scope):
+    x = numbers(scope)
+    ranges, axis = scope.ranges(x.shape), scope.randrange(len(x.shape))
+    start = define(scope, ranges[:axis] + ranges[axis + 1 :], Literal(0, wide(x.type)))
+    total = start.target
+    forget(scope, [total.tensor])
+    y = define(scope, ranges, cast(x.type, total))
+    step = Formula(total, (), apply("+", total, cast(total.type, element(x, ranges))))
+    loop = Loop(ranges, (step, Formula(y.target, (), y.value)))
+    return [Call("", (y.target.tensor,), (start, loop), f"cumsum({x.name}, axis = {axis})")]
+
+
 def called(scope):
     kinds = {one_hot: 3, equal_count: 1, assign: 1, blend: 2, below_top: 2, scatter_ones: 2}
-    return scope.weighted(kinds)(scope)
+    return scope.weighted(kinds | {softmax: 2, cumsum: 1.5})(scope)
 
 
 def outlined(scope, draw):
@@ -145,6 +178,5 @@ def outlined(scope, draw):
     if scope.views & set(inputs) and written(body) & set(inputs):
         return list(body)
     del scope.results[first_result:]
-    hidden = {*made, *(scope.views - before)} - set(results)
-    scope.tensors = [tensor for tensor in scope.tensors if tensor not in hidden]
+    forget(scope, {*made, *(scope.views - before)} - set(results))
     return [Call(scope.name("callee"), results, body)]

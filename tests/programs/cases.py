@@ -19,7 +19,9 @@ KINDS = {
     formulas.gathered: 1.5,
     formulas.updated: 3,
     formulas.viewed: 2.5,
-    loops.looped: 5,
+    loops.looped: 6,
+    loops.repeated: 0.7,
+    loops.branched: 0.7,
     calls.called: 3,
 }
 AROUND_VECTORS = [7, 8, 9, 15, 16, 17, 31, 32, 33, 37, 63, 64, 65, 100, 127, 129, 255, 257]

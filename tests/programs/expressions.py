@@ -8,14 +8,12 @@ from .tree import (
     Cast,
     Literal,
     Load,
-    Name,
     Range,
     Reduce,
     Tensor,
     apply,
     cast,
     element,
-    find,
 )
 
 SUBSCRIPT_TYPES = ["i32", "i32", "i64", "i64", *INTEGERS]
@@ -32,13 +30,8 @@ def literal(scope, type_name):
     return Literal(scope.choice(values), type_name)
 
 
-def is_fixed(item):
-    """Whether a range depends on no index."""
-    return all(name.name.isupper() for name in find(Name, (item.start, item.end)))
-
-
 def some_of(scope, ranges, probability):
-    return [item for item in ranges if is_fixed(item) and scope.chance(probability)]
+    return [item for item in ranges if item.is_fixed and scope.chance(probability)]
 
 
 def picked(scope, extent, ranges):
@@ -136,7 +129,7 @@ def leaf(scope, type_name, ranges):
 
 def reduction_of(scope, ranges, body):
     weights = {"sum": 8, "max": 4, "min": 2, "prod": 1}
-    if all(map(is_fixed, ranges)):
+    if all(item.is_fixed for item in ranges):
         weights |= {"argmax": 1, "argmin": 0.5}
     if body.type == "bool":
         weights |= {"any": 10, "all": 10}
@@ -150,24 +143,31 @@ def reduction_of(scope, ranges, body):
 def inner_range(scope, ranges):
     """Mostly a whole dimension, else a part of one, which may depend on an outer index."""
     extent = scope.extent()
-    if scope.chance(0.85):
+    if scope.chance(0.75):
         return scope.over(extent)
     fixed = some_of(scope, ranges, 1)
     if not fixed or scope.chance(0.4):
         return scope.over(extent, scope.choice([Literal(1), apply("/", extent, 2)]))
     outer = scope.choice(fixed)
-    if scope.chance(0.4):
-        return Range(scope.name("j"), outer.index, outer.end)
-    return scope.over(scope.choice([outer.index, apply("+", outer.index, 1)]))
+    index, after = outer.index, apply("+", outer.index, 1)
+    behind, beyond = apply("max", apply("-", index, 2), 0), apply("+", index, 2)
+    ends = [(ZERO, index), (ZERO, after), (behind, after), (index, outer.end), (beyond, outer.end)]
+    return Range(scope.name("j"), *scope.choice(ends))
+
+
+def widened(item, ranges):
+    """A range up to an outer index lies within that index's dimension."""
+    for outer in ranges:
+        if item.end in (outer.index, apply("+", outer.index, 1)):
+            return Range(item.name, ZERO, outer.end)
+    return item
 
 
 def reduction(scope, type_name, ranges, depth):
     inner = [inner_range(scope, ranges)]
-    if is_fixed(inner[0]) and scope.chance(0.2):
+    if inner[0].is_fixed and scope.chance(0.2):
         inner.append(scope.over(scope.extent()))
-    # Up to an outer index is within that index's dimension.
-    ends = {name: item.end for item in ranges for name in (item.index, apply("+", item.index, 1))}
-    seen = [Range(item.name, ZERO, ends.get(item.end, item.end)) for item in inner]
+    seen = [widened(item, ranges) for item in inner]
     body = value_of(scope, type_name, (*ranges, *seen), depth - 1)
     return cast(type_name, reduction_of(scope, inner, body))
 

@@ -6,6 +6,7 @@ from oracle import FLOATS
 
 from .expressions import literal, picked, reduction_of, value, value_of
 from .tree import (
+    ZERO,
     Cast,
     Formula,
     Literal,
@@ -35,9 +36,9 @@ def source(scope, least_rank=1):
     return scope.new_input(scope.type(), (*scope.sizes, *extra))
 
 
-def destination(scope):
+def destination(scope, other_than=()):
     """A tensor to write: one in sight, which makes an input `mut`, or a new result."""
-    writable = [tensor for tensor in scope.tensors if tensor not in scope.views]
+    writable = [tensor for tensor in scope.tensors if tensor not in (*scope.views, *other_than)]
     if writable and scope.chance(0.4):
         return scope.recent(writable)
     if scope.chance(0.35):
@@ -46,12 +47,17 @@ def destination(scope):
     return scope.results[-1]
 
 
+def forget(scope, tensors):
+    scope.tensors = [tensor for tensor in scope.tensors if tensor not in tensors]
+
+
 def bring_forward(scope, tensor):
-    scope.tensors = [other for other in scope.tensors if other != tensor] + [tensor]
+    forget(scope, [tensor])
+    scope.tensors.append(tensor)
 
 
 def plain(scope):
-    ranges = scope.ranges(scope.shape())
+    ranges = [scope.over(extent, Literal(int(scope.chance(0.03)))) for extent in scope.shape()]
     return [define(scope, ranges, value(scope, scope.type(), ranges))]
 
 
@@ -136,18 +142,22 @@ def gathered(scope):
     return [define(scope, ranges, found)]
 
 
-def updated(scope):
+def updated(scope, tensor=None):
     """Writes all or a part of a tensor, which the formula may read too."""
-    tensor = destination(scope)
+    tensor = tensor or destination(scope)
     if tensor not in scope.results:
         bring_forward(scope, tensor)
     ranges, subscripts = [], []
     for extent in tensor.shape:
         middle, last = apply("/", extent, 2), apply("-", extent, 1)
-        if scope.chance(0.12):
-            subscripts.append(scope.choice([Literal(0), middle, last]))
+        if scope.chance(0.15):
+            other, guards = picked(scope, extent, ranges)
+            diagonal = [item.index for item in ranges if item.end == extent]
+            subscripts.append(
+                scope.choice([ZERO, middle, last, *diagonal] + [other] * (not guards))
+            )
             continue
-        ranges.append(scope.over(extent, scope.weighted({Literal(0): 8, Literal(1): 1, middle: 1})))
+        ranges.append(scope.over(extent, scope.weighted({ZERO: 8, Literal(1): 1, middle: 1})))
         subscripts.append(ranges[-1].index)
     target = Load(tensor, tuple(subscripts))
     new = value(scope, tensor.type, ranges)

@@ -84,11 +84,14 @@ class Interpreter:
             raise Unsuitable
 
     def size(self, extent):
-        return int(self.evaluate(extent, self.top).low)
+        size = int(self.evaluate(extent, self.top).low)
+        if size < 0:
+            raise Unsuitable
+        return size
 
     def shape_of(self, tensor):
         shape = tuple(map(self.size, tensor.shape))
-        if min(shape, default=0) < 0 or volume(shape) > MOST_WORK:
+        if volume(shape) > MOST_WORK:
             raise Unsuitable
         return shape
 
@@ -110,7 +113,7 @@ class Interpreter:
     def span(self, item, frame):
         """All values that an index takes in a frame, and its ends at each point."""
         start, end = (self.evaluate(side, frame).low for side in (item.start, item.end))
-        if (end < start).any():
+        if item.is_fixed and end < start:
             raise Unsuitable
         values = np.arange(start.min(), end.max()) if start.size and end.size else np.arange(0)
         return values, start, end

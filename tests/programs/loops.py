@@ -1,7 +1,16 @@
 """Draws user loops. Their bodies may read what they write, so dependences also arise by chance."""
 
-from .expressions import condition, conjunction, inner_range, literal, picked, value, value_of
-from .formulas import bring_forward, define, destination
+from .expressions import (
+    condition,
+    conjunction,
+    inner_range,
+    literal,
+    picked,
+    value,
+    value_of,
+    widened,
+)
+from .formulas import bring_forward, define, destination, forget, plain, siblings, updated
 from .tree import ZERO, Formula, If, Literal, Load, Loop, Range, Tensor, apply, element
 
 
@@ -21,7 +30,7 @@ def combined(scope, old, new):
 def stores(scope, target, outer, own, make_value):
     """A store, perhaps after a temporary or under `if`. `own` are the store's own indices."""
     body = []
-    if scope.chance(0.25):
+    for _ in range(scope.weighted({0: 7, 1: 2, 2: 1})):
         ranges = scope.ranges([item.end for item in own if scope.chance(0.7)])
         body.append(define(scope, ranges, value(scope, scope.type(), (*outer, *ranges))))
     store = Formula(target, tuple(own), make_value())
@@ -30,10 +39,6 @@ def stores(scope, target, outer, own, make_value):
         store = If(condition(scope, outer, 1), (store,), (other,) * scope.chance(0.5))
     forget(scope, [formula.target.tensor for formula in body])
     return [*body, store]
-
-
-def forget(scope, tensors):
-    scope.tensors = [tensor for tensor in scope.tensors if tensor not in tensors]
 
 
 def ordered(scope, ranges):
@@ -124,17 +129,15 @@ def accumulation(scope, tensor):
     """A reduction written as a loop, at times over a triangle."""
     ranges = scope.ranges(tensor.shape)
     outer, own = split(scope, ranges)
-    extra = seen = inner_range(scope, outer)
-    if outer and scope.chance(0.3):
-        extra = scope.over(apply("+", outer[-1].index, 1))
-        seen = Range(extra.name, ZERO, outer[-1].end)
+    extra = inner_range(scope, outer)
+    seen = widened(extra, outer)
     target = element(tensor, ranges)
 
     def make_value():
         return combined(scope, target, value(scope, tensor.type, (*ranges, seen)))
 
     body = stores(scope, target, (*outer, seen), own, make_value)
-    is_outermost = extra.start == ZERO and extra.end in scope.sizes and scope.chance(0.4)
+    is_outermost = extra.is_fixed and scope.chance(0.4)
     return nest(scope, [extra, *outer] if is_outermost else [*outer, extra], body)
 
 
@@ -148,6 +151,25 @@ def triangle(scope, tensor):
     target = element(tensor, ranges)
     body = stores(scope, target, ranges, (), lambda: value(scope, tensor.type, ranges))
     return nest(scope, [*outer, part], body)
+
+
+def block(scope):
+    """Whole formulas, of which the last writes a tensor that outlasts the block."""
+    first = scope.choice([plain, siblings])(scope) if scope.chance(0.3) else []
+    local = [formula.target.tensor for formula in first]
+    last = updated(scope, destination(scope, other_than=local))
+    forget(scope, local)
+    return (*first, *last)
+
+
+def repeated(scope):
+    return [Loop((scope.over(Literal(scope.choice([1, 2, 3]))),), block(scope))]
+
+
+def branched(scope):
+    about_sizes = apply(scope.choice("<>"), scope.choice(scope.sizes), scope.choice([4, 30]))
+    test = about_sizes if scope.chance(0.3) else condition(scope, (), 1)
+    return [If(test, block(scope), block(scope) if scope.chance(0.4) else ())]
 
 
 def looped(scope):

@@ -30,6 +30,8 @@ class Scope(random.Random):
         return self.sample(list(items), len(items))
 
     def recent(self, tensors):
+        if self.chance(0.25):
+            return self.choice(tensors)
         return tensors[-1 - min(int(self.expovariate(0.7)), len(tensors) - 1)]
 
     def name(self, letter):

@@ -88,7 +88,7 @@ def formula(node, results):
     target, value = node.target, node.value
     is_new = node.defines and target.tensor not in results
     binders = {item.index: binder(item, value if is_new else node) for item in node.ranges}
-    subscripts = [binders.get(item) or expression(item) for item in target.subscripts]
+    subscripts = [binders.pop(item, None) or expression(item) for item in target.subscripts]
     left = target.tensor.name + (f"[{', '.join(subscripts)}]" if subscripts else "")
     if isinstance(value, Apply) and value.op in ARITHMETIC and value.operands[0] == target:
         return f"{left} {value.op}= {expression(value.operands[1])}"

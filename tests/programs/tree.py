@@ -67,6 +67,11 @@ class Range:
     def index(self):
         return Name(self.name)
 
+    @property
+    def is_fixed(self):
+        """Whether it depends on no index."""
+        return all(name.name.isupper() for name in find(Name, (self.start, self.end)))
+
 
 @dataclass(frozen=True)
 class Reduce:
