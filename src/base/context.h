@@ -51,6 +51,9 @@ void *duplicate(Context *context, const void *source, size_t bytes);
         (list).items[(list).count++] = pushed;                                                     \
     } while (0)
 
+/* A list of the one item that `pointer` points to. */
+#define ONE(list_type, pointer) ((list_type){(void *)(pointer), 1, 0})
+
 /* Loops over pointers to the items of a list, which must not grow meanwhile. */
 #define EACH(item, list)                                                                           \
     for (__typeof__(*(list).items) *(item) = (list).items;                                         \

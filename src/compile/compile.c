@@ -6,79 +6,119 @@
 #include "ir/print.h"
 #include "ir/verify.h"
 
+#include <stdlib.h>
+
 static Step launch_step(PlanBuilder *builder, const Kernel *kernel, const Isa *isa) {
     Context *context = builder->ir->context;
     Text function = text_new(context);
     SizeList sizes = emit_kernel(builder->ir, &function, kernel, isa, 0);
-    Step step = {STEP_LAUNCH,
-                 plan_register(builder, size_constant(builder->ir, kernel->scratch_bytes)),
-                 emit_file(context, function.bytes, isa), .title = "kernel"};
+    Step step = {STEP_LAUNCH, .source = emit_file(context, function.bytes, isa),
+                 .title = kernel_title(context, kernel)};
     EACH(used, kernel->buffers) PUSH(context, step.buffers, used->buffer->slot);
     EACH(size, sizes) PUSH(context, step.sizes, plan_register(builder, *size));
+    step.scratch_bytes = plan_register(builder, kernel->scratch_bytes);
     step.task_count = plan_register(builder, kernel->task_count);
     step.grain = plan_register(builder, kernel->grain);
-    step.traffic = step.operations = step.work = plan_register(builder, kernel->work);
+    step.work = plan_register(builder, kernel->work);
+    step.traffic = plan_register(builder, kernel->traffic);
+    step.operations = plan_register(builder, kernel->operations);
     return step;
 }
 
-static Plan *make_plan(const Program *program, const KernelList *kernels, const Target *target) {
-    Context *context = program->ir->context;
-    PlanBuilder builder = plan_start(program);
-    Plan *plan = builder.plan;
-    for (int i = 0; i < program->stages.count; i++) {
-        const Stage *stage = &program->stages.items[i];
-        if (target) {
-            EACH(kernel, kernels[i])
-                PUSH(context, plan->steps, launch_step(&builder, *kernel, target->isa));
-        } else {
-            Step step = {STEP_EVALUATE};
-            int64_t bytes;
-            step.evaluation = prepare_evaluation(program->ir, stage, &bytes);
-            step.scratch_bytes = plan_register(&builder, size_constant(program->ir, bytes));
-            PUSH(context, plan->steps, step);
-        }
-        StagePointers leaves = stage_leaves(context, (StageList){(Stage *)stage, 1, 0});
-        EACH(leaf, leaves)
-            if ((*leaf)->failure)
-                PUSH(context, plan->steps,
-                     (Step){STEP_CHECK, .checked = (*leaf)->target->buffer->slot,
-                            .failure = *(*leaf)->failure});
-    }
-    return plan;
+static int compare_checks(const void *left, const void *right) {
+    return ((const Step *)left)->checked - ((const Step *)right)->checked;
 }
 
-Compiled compile_call(Context *context, const Request *request, const Target *target) {
+/* In the order in which they were written, as one failure may cause others. */
+static void add_checks(Context *context, Plan *plan, StagePointers stages) {
+    int first = plan->steps.count;
+    EACH(stage, stages)
+        if ((*stage)->failure)
+            PUSH(context, plan->steps,
+                 (Step){STEP_CHECK, .checked = stage_buffer(*stage)->slot,
+                        .failure = *(*stage)->failure});
+    qsort(plan->steps.items + first, (size_t)(plan->steps.count - first), sizeof(Step),
+          compare_checks);
+}
+
+static Plan *plan_evaluation(const Program *program) {
+    Ir *ir = program->ir;
+    PlanBuilder builder = plan_start(program);
+    EACH(stage, program->stages) {
+        int64_t bytes;
+        const Evaluation *evaluation = prepare_evaluation(ir, stage, &bytes);
+        PUSH(ir->context, builder.plan->steps,
+             (Step){STEP_EVALUATE, plan_register(&builder, size_constant(ir, bytes)),
+                    .evaluation = evaluation});
+        add_checks(ir->context, builder.plan, stage_leaves(ir->context, ONE(StageList, stage)));
+    }
+    return builder.plan;
+}
+
+static Plan *plan_launches(const Program *program, KernelList kernels, const Isa *isa) {
+    Context *context = program->ir->context;
+    PlanBuilder builder = plan_start(program);
+    for (int i = 0; i < kernels.count; i++) {
+        const Group *group = kernels.items[i]->group;
+        PUSH(context, builder.plan->steps, launch_step(&builder, kernels.items[i], isa));
+        if (i + 1 == kernels.count || kernels.items[i + 1]->group != group)
+            add_checks(context, builder.plan, sweep_stages(context, group->sweeps));
+    }
+    return builder.plan;
+}
+
+static Program *make_stages(Context *context, const Request *request, bool fuses) {
     Ir *ir = NEW(context, Ir);
     ir->context = context;
     Program *program =
         lower_definition(ir, request->definition, request->signature, request->symbols);
     verify_stages(program);
+    check_tile_rules(program);
     isolate_reductions(program);
     protect_old_values(program);
+    if (fuses) distribute_loops(program);
     protect_inputs(program, request->signature);
     verify_stages(program);
-    Compiled compiled = {program};
-    KernelList *kernels = NEW_ARRAY(context, KernelList, program->stages.count);
-    for (int i = 0; target && i < program->stages.count; i++) {
-        Stage stage = program->stages.items[i];
-        narrow_comparisons(ir, &stage);
-        kernels[i] = schedule_stage(program, &stage, target);
-        EACH(kernel, kernels[i]) {
-            verify_kernel(ir, *kernel);
-            PUSH(context, compiled.kernels, *kernel);
+    return program;
+}
+
+static KernelList make_kernels(Program *program, GroupList groups, const Target *target) {
+    KernelList kernels = {0};
+    EACH(group, groups) {
+        verify_group(program->ir, group);
+        KernelList own = schedule_group(program, group, target);
+        EACH(kernel, own) {
+            verify_kernel(program->ir, *kernel);
+            PUSH(program->ir->context, kernels, *kernel);
         }
     }
-    compiled.plan = make_plan(program, kernels, target);
+    return kernels;
+}
+
+Compiled compile_call(Context *context, const Request *request, const Target *target) {
+    Compiled compiled = {make_stages(context, request, target && target->fuses)};
+    if (target) {
+        compiled.groups = fuse_stages(compiled.program, target);
+        compiled.kernels = make_kernels(compiled.program, compiled.groups, target);
+        compiled.plan = plan_launches(compiled.program, compiled.kernels, target->isa);
+    } else {
+        compiled.plan = plan_evaluation(compiled.program);
+    }
     verify_plan(context, compiled.plan);
     return compiled;
 }
 
 const char *explain_call(Context *context, const Request *request, const Target *target,
                          const char *form) {
-    Compiled compiled = compile_call(context, request, target);
+    bool is_early = same_text(form, "stages");
+    Compiled compiled = compile_call(context, request, is_early ? NULL : target);
     Text text = text_new(context);
-    if (same_text(form, "stages")) {
+    if (is_early) {
         print_stages(&text, compiled.program);
+    } else if (same_text(form, "summary")) {
+        print_summary(&text, compiled.program, compiled.kernels);
+    } else if (same_text(form, "groups")) {
+        EACH(group, compiled.groups) print_group(&text, group);
     } else if (same_text(form, "loops")) {
         EACH(kernel, compiled.kernels) print_kernel(&text, *kernel);
     } else if (same_text(form, "plan")) {
@@ -88,8 +128,8 @@ const char *explain_call(Context *context, const Request *request, const Target 
             emit_kernel(compiled.program->ir, &text, compiled.kernels.items[i], target->isa, i);
         return emit_file(context, text.bytes, target->isa);
     } else {
-        raise_error(context, OW_ERR_ARGUMENT, "unknown form '%s'; use stages, loops, plan or c",
-                    form);
+        raise_error(context, OW_ERR_ARGUMENT,
+                    "unknown form '%s'; use summary, stages, groups, loops, plan or c", form);
     }
     return text.bytes;
 }

@@ -15,6 +15,7 @@ typedef struct Request {
 
 typedef struct Compiled {
     Program *program;
+    GroupList groups;
     KernelList kernels;
     Plan *plan;
 } Compiled;
@@ -22,7 +23,7 @@ typedef struct Compiled {
 /* With no target, the plan runs on the evaluator. */
 Compiled compile_call(Context *context, const Request *request, const Target *target);
 
-/* One of the forms "stages", "loops", "plan" and "c", as text. */
+/* One of the forms "summary", "stages", "groups", "loops", "plan" and "c", as text. */
 const char *explain_call(Context *context, const Request *request, const Target *target,
                          const char *form);
 

@@ -1,8 +1,10 @@
-/* Reads and stores, by how their offsets move along the lanes. A partial vector stores only its
- * own lanes, and reads nothing beyond the highest byte of its tensor. */
+/* Reads, by how their offsets move along the lanes. A partial vector reads nothing beyond the
+ * highest byte of its tensor. */
 #include "emit/emitter.h"
 
-enum { PREFETCH_DISTANCE = 2048, LINE_BYTES = 64 };
+#include "base/memory.h"
+
+enum { PREFETCH_DISTANCE = 2048 };
 
 static int buffer_number(const Emitter *emitter, const Buffer *buffer) {
     int number = 0;
@@ -13,7 +15,8 @@ static int buffer_number(const Emitter *emitter, const Buffer *buffer) {
 const char *address_text(Emitter *emitter, const Expr *place) {
     const Buffer *buffer = place->buffer;
     const char *base = "window_at";
-    if (buffer->kind == BUFFER_LOCAL) base = FORMAT(emitter, "scratch + %d", buffer->slot);
+    if (buffer->kind == BUFFER_LOCAL)
+        base = FORMAT(emitter, "scratch + %s", size_text(emitter, buffer->start));
     if (buffer->kind < BUFFER_LOCAL) base = FORMAT(emitter, "b%d", buffer_number(emitter, buffer));
     if (size_is(read_offset(place), 0)) return base;
     return FORMAT(emitter, "%s + (%s)", base, size_text(emitter, read_offset(place)));
@@ -29,33 +32,26 @@ static bool moves_by(const Size *stride, const Expr *place, int elements) {
     return stride && size_is(stride, (int64_t)elements * type_size(place->type));
 }
 
-static const Size *lane_stride(Emitter *emitter, const Expr *place) {
-    return size_stride(emitter->ir, read_offset(place), emitter->vector->index);
-}
-
 bool is_dense(Emitter *emitter, const Expr *read) {
     return !read->inside && moves_by(lane_stride(emitter, read), read, 1);
 }
 
-/* Memory holds a bool as a byte, and the primitives move unsigned integers. */
-static ow_type stored_type(ow_type type) {
-    return type == OW_BOOL ? OW_U8 : type;
-}
-
 static const char *lane_count(Emitter *emitter) {
-    return emitter->is_partial ? "count" : FORMAT(emitter, "%d", emitter->vector->lanes);
+    return emitter->is_partial ? "count" : FORMAT(emitter, "%d", emitter->lanes);
 }
 
-/* Opens a loop in which the vector's index stands for each lane in turn. */
-static void open_lane_loop(Emitter *emitter) {
+void open_lane_loop(Emitter *emitter) {
     const char *index = size_text(emitter, emitter->vector->index);
     LINE(emitter, "for (i64 lane = 0, first = %s; lane < %s; lane++) {", index,
          lane_count(emitter));
     LINE(emitter, "const i64 %s = first + lane;", index);
+    EACH(pick, emitter->lane_picks)
+        LINE(emitter, "%s = load_i64((const char *)parts%d + lane * 8);",
+             size_text(emitter, pick->index), pick->parts);
 }
 
 static void fill_lanes(Emitter *emitter, Value value, const char *element, const char *condition) {
-    LINE(emitter, "u%d lanes%d[%d] = {0};", 8 * value.width, value.id, emitter->vector->lanes);
+    LINE(emitter, "u%d lanes%d[%d] = {0};", 8 * value.width, value.id, emitter->lanes);
     open_lane_loop(emitter);
     LINE(emitter, "%slanes%d[lane] = %s;", condition ? FORMAT(emitter, "if (%s) ", condition) : "",
          value.id, element);
@@ -105,7 +101,7 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
         return emit_lane_by_lane(emitter, type, element, inside);
     Value value = new_value(emitter, type, type_size(type), false);
     for (int part = 0; part < value.parts; part++) define_part(emitter, value, part, "(vu8){0}");
-    const Size *last = size_offset(ir, lane, emitter->vector->lanes - 1);
+    const Size *last = size_offset(ir, lane, emitter->lanes - 1);
     LINE(emitter, "if (%s && %s >= 0) {", inside,
          size_text(emitter, size_substitute(ir, read->inside, lane, last)));
     for (int border = 0; border < 2; border++) {
@@ -129,11 +125,11 @@ const char *distance_ahead(Emitter *emitter, const Expr *place, const char *othe
     return size_text(emitter, size_sub(ir, ahead, offset));
 }
 
-static void fetch_ahead(Emitter *emitter, const Expr *place, int direction) {
-    int bytes = emitter->vector->lanes * type_size(place->type);
+void fetch_ahead(Emitter *emitter, const Expr *place, int direction) {
+    int bytes = emitter->lanes * type_size(place->type);
     const char *distance =
         distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));
-    for (int at = 0; emitter->vector->streams && at < bytes; at += LINE_BYTES)
+    for (int at = 0; emitter->vector->fetches && at < bytes; at += CACHE_LINE)
         LINE(emitter, "__builtin_prefetch(%s + (%s) + %d);", address_text(emitter, place), distance,
              direction * at);
 }
@@ -143,7 +139,7 @@ static const char *begin_read(Emitter *emitter, const Expr *read) {
     const Size *stride = lane_stride(emitter, read);
     const char *address = address_text(emitter, read);
     int direction = moves_by(stride, read, 1) - moves_by(stride, read, -1);
-    int bytes = emitter->vector->lanes * type_size(read->type);
+    int bytes = emitter->lanes * type_size(read->type);
     if (!direction || read->buffer->kind >= BUFFER_LOCAL) return address;
     fetch_ahead(emitter, read, direction);
     if (!emitter->is_partial) return address;
@@ -158,7 +154,7 @@ static Value read_stored(Emitter *emitter, const Expr *read) {
     ow_type type = stored_type(read->type);
     const char *element =
         FORMAT(emitter, "load_u%d(%s)", 8 * type_size(type), address_text(emitter, read));
-    if (!emitter->vector || !expr_uses(read, emitter->vector->index)) {
+    if (!varies(emitter, read)) {
         if (!read->inside) return splat(emitter, type, element);
         return splat(
             emitter, type,
@@ -202,38 +198,4 @@ Value emit_widened_read(Emitter *emitter, const Expr *cast) {
 
 Value emit_read(Emitter *emitter, const Expr *read) {
     return emit_cast(emitter, read_stored(emitter, read), read->type);
-}
-
-static int spill(Emitter *emitter, Value value, int parts) {
-    int id = emitter->value_count++;
-    Text list = text_new(emitter->context);
-    for (int part = 0; part < parts; part++)
-        text_add(&list, "%s(vu8)%s", part ? ", " : "", part_name(emitter, value, part));
-    LINE(emitter, "const vu8 parts%d[] = {%s};", id, list.bytes);
-    return id;
-}
-
-void emit_store(Emitter *emitter, const Stmt *store) {
-    const Expr *place = store->place;
-    Value value = emit_cast(emitter, emit_expr(emitter, store->value), stored_type(place->type));
-    int parts = emitter->vector->lanes * value.width / emitter->vector_bytes;
-    int bits = 8 * value.width;
-    const char *address = address_text(emitter, place);
-    if (is_dense(emitter, place) && !store->streams && place->buffer->kind < BUFFER_LOCAL)
-        fetch_ahead(emitter, place, 1);
-    if (!is_dense(emitter, place)) {
-        int id = spill(emitter, value, parts);
-        open_lane_loop(emitter);
-        LINE(emitter, "store_u%d(%s, load_u%d((const char *)parts%d + lane * %d));", bits, address,
-             bits, id, value.width);
-        LINE(emitter, "}");
-    } else if (emitter->is_partial && place->buffer->kind < BUFFER_LOCAL) {
-        LINE(emitter, "store_part(%s, parts%d, count * %d);", address, spill(emitter, value, parts),
-             value.width);
-    } else {
-        for (int part = 0; part < parts; part++)
-            LINE(emitter, "%s_vector(%s + %d, (vu8)%s);", store->streams ? "stream" : "store",
-                 address, part * emitter->vector_bytes, part_name(emitter, value, part));
-        emitter->streams |= store->streams;
-    }
 }

@@ -6,17 +6,19 @@
 enum { SUM_BLOCK = 32, COUNT_BLOCK = 255 };
 
 typedef struct Accumulator {
+    const Expr *name;
     Operation op;
     const Expr *mask; /* what it counts, or NULL */
     bool is_pairwise;
     Value lanes;
 } Accumulator;
 
-static const Stmt *find_accumulation(Block block, const Stmt **vector) {
+static const Stmt *find_accumulation(Block block, const Expr *name, const Stmt **vector) {
     EACH(item, block) {
         const Stmt *stmt = *item;
-        const Stmt *found =
-            stmt->kind == STMT_ACCUMULATE ? stmt : find_accumulation(stmt->body, vector);
+        const Stmt *found = stmt->kind == STMT_ACCUMULATE && stmt->place == name
+                                ? stmt
+                                : find_accumulation(stmt->body, name, vector);
         if (found && stmt->kind == STMT_VECTOR) *vector = stmt;
         if (found) return found;
     }
@@ -33,21 +35,22 @@ static void assign(Emitter *emitter, Value variable, Value value) {
 static int mask_width(const Emitter *emitter, const Expr *mask) {
     while (mask->type == OW_BOOL && mask->operands[0]) mask = mask->operands[0];
     int width = type_size(mask->type);
-    while (width * emitter->vector->lanes < emitter->vector_bytes) width *= 2;
+    while (width * emitter->vector->least_lanes < emitter->vector_bytes) width *= 2;
     return width;
 }
 
 static Accumulator start(Emitter *emitter, const Stmt *reduce, const Expr *body, bool is_whole) {
-    Accumulator accumulator = {.op = reduce->op};
+    Operation op = reduce->place->op;
+    Accumulator accumulator = {reduce->place, op};
     ow_type type = body->type;
-    if (is_whole && reduce->op == OP_ADD && type_is_integer(type) && body->kind == EXPR_CAST &&
+    if (is_whole && op == OP_ADD && type_is_integer(type) && body->kind == EXPR_CAST &&
         body->operands[0]->type == OW_BOOL) {
         accumulator.mask = body->operands[0];
         type = integer_type(mask_width(emitter, accumulator.mask), false);
     }
-    accumulator.is_pairwise = reduce->op == OP_ADD && type_is_float(type);
+    accumulator.is_pairwise = op == OP_ADD && type_is_float(type) && !reduce->is_short;
     int width = type == OW_BOOL ? mask_width(emitter, body) : type_size(type);
-    Value identity = constant(emitter, type, operation_identity(reduce->op, type));
+    Value identity = constant(emitter, type, operation_identity(op, type));
     Value lanes = accumulator.lanes = new_value(emitter, type, width, false);
     for (int part = 0; part < lanes.parts; part++)
         define_part(emitter, lanes, part, part_name(emitter, identity, 0));
@@ -65,8 +68,8 @@ static void end_block(Emitter *emitter, const Accumulator *accumulator) {
         if (accumulator->mask)
             LINE(emitter, "total%d += add_up_%s(%s);", lanes.id, lane_type(lanes), name);
         else
-            LINE(emitter, "push_sum_%s(stack%d[%d], steps%d / %d, %s);", lane_type(lanes), lanes.id,
-                 part, lanes.id, SUM_BLOCK, name);
+            LINE(emitter, "push_sum_%s(stack%d[%d], 1, steps%d / %d, %s);", lane_type(lanes),
+                 lanes.id, part, lanes.id, SUM_BLOCK, name);
         LINE(emitter, "%s = (%s){0};", name, vector_type(lanes));
     }
 }
@@ -81,11 +84,25 @@ static Value blank_missing_lanes(Emitter *emitter, Value value, Operation op, in
                         constant(emitter, value.type, operation_identity(op, value.type)));
 }
 
+static const Accumulator *accumulator_of(const Emitter *emitter, const Stmt *stmt) {
+    int position = 0;
+    while (emitter->accumulators.items[position]->name != stmt->place) position++;
+    return emitter->accumulators.items[position];
+}
+
+const Expr *accumulated(const Emitter *emitter, const Stmt *stmt) {
+    const Expr *mask = accumulator_of(emitter, stmt)->mask;
+    return mask ? mask : stmt->value;
+}
+
+/* A shorter step feeds only the first registers. */
 void emit_accumulate(Emitter *emitter, const Stmt *stmt) {
-    const Accumulator *accumulator = emitter->accumulator;
+    const Accumulator *accumulator = accumulator_of(emitter, stmt);
     Value lanes = accumulator->lanes;
-    Value value = emit_expr(emitter, accumulator->mask ? accumulator->mask : stmt->value);
-    value = blank_missing_lanes(emitter, value, accumulator->op, lanes.width);
+    lanes.parts = emitter->lanes * lanes.width / emitter->vector_bytes;
+    Value value = emit_expr(emitter, accumulated(emitter, stmt));
+    if (!varies(emitter, stmt->place))
+        value = blank_missing_lanes(emitter, value, accumulator->op, lanes.width);
     if (value.type == OW_BOOL) value = resize_mask(emitter, value, lanes.width);
     /* A true mask is -1. */
     assign(emitter, lanes,
@@ -109,18 +126,20 @@ static Value one_register(Emitter *emitter, Value like, const char *text) {
 
 /* Leaves the combination of all lanes in every lane. */
 static Value combine_lanes(Emitter *emitter, Operation op, Value lanes) {
-    Value all = one_register(emitter, lanes, part_name(emitter, lanes, 0));
-    for (int part = 1; part < lanes.parts; part++)
-        all = emit_operation(emitter, op, all,
-                             one_register(emitter, lanes, part_name(emitter, lanes, part)));
+    int count = lanes.parts ? lanes.parts : 1;
+    Value *all = NEW_ARRAY(emitter->context, Value, count);
+    for (int part = 0; part < count; part++)
+        all[part] = one_register(emitter, lanes, part_name(emitter, lanes, part));
+    for (count /= 2; count > 0; count /= 2)
+        for (int part = 0; part < count; part++)
+            all[part] = emit_operation(emitter, op, all[part], all[part + count]);
     for (int bytes = emitter->vector_bytes / 2; bytes >= lanes.width; bytes /= 2) {
-        Value moved =
-            compute1(emitter, all.type, FORMAT(emitter, "shift_down((vu8)#0, %d)", bytes), all);
-        all = emit_operation(emitter, op, all, moved);
+        const char *form = bytes > 8
+                               ? FORMAT(emitter, "exchange_%d_u64((vu64)#0)", bytes)
+                               : FORMAT(emitter, "exchange_u%d((vu%d)#0)", 8 * bytes, 8 * bytes);
+        *all = emit_operation(emitter, op, *all, compute1(emitter, all->type, form, *all));
     }
-    int bits = 8 * all.width;
-    return compute1(emitter, all.type, FORMAT(emitter, "splat_u%d(((vu%d)#0)[0])", bits, bits),
-                    all);
+    return *all;
 }
 
 static Value finish(Emitter *emitter, const Accumulator *accumulator, ow_type type) {
@@ -131,23 +150,36 @@ static Value finish(Emitter *emitter, const Accumulator *accumulator, ow_type ty
     }
     for (int part = 0; accumulator->is_pairwise && part < lanes.parts; part++) {
         const char *name = part_name(emitter, lanes, part);
-        LINE(emitter, "%s = final_sum_%s(stack%d[%d], steps%d / %d, %s);", name, lane_type(lanes),
-             lanes.id, part, lanes.id, SUM_BLOCK, name);
+        LINE(emitter, "%s = final_sum_%s(stack%d[%d], 1, steps%d / %d, %s);", name,
+             lane_type(lanes), lanes.id, part, lanes.id, SUM_BLOCK, name);
     }
     return lanes;
 }
 
 void emit_reduce(Emitter *emitter, const Stmt *stmt) {
     const Stmt *around = emitter->vector;
-    const Stmt *accumulation = find_accumulation(stmt->body, &emitter->vector);
+    const Stmt *accumulation = find_accumulation(stmt->body, stmt->place, &emitter->vector);
     if (!accumulation || !emitter->vector)
         raise_error(emitter->context, OW_ERR_INTERNAL, "internal error: a reduction of nothing");
+    if (!around) emitter->lanes = emitter->vector->lanes;
     Accumulator accumulator = start(emitter, stmt, accumulation->value, !around);
     emitter->vector = around;
-    emitter->accumulator = &accumulator;
+    PUSH(emitter->context, emitter->accumulators, &accumulator);
     emit_block(emitter, stmt->body);
-    emitter->accumulator = NULL;
+    emitter->accumulators.count--;
     Value result = finish(emitter, &accumulator, stmt->place->type);
-    if (!around) result = combine_lanes(emitter, stmt->op, result);
+    if (!around) result = combine_lanes(emitter, accumulator.op, result);
     PUSH(emitter->context, emitter->known, (Known){stmt->place, result});
+}
+
+void emit_carry(Emitter *emitter, const Stmt *stmt) {
+    Value sum = emit_expr(emitter, stmt->value);
+    const char *block = size_text(emitter, stmt->from);
+    const char *blocks = size_text(emitter, stmt->to);
+    const char *pitch = size_text(emitter, stmt->pitch);
+    const char *address = address_text(emitter, stmt->place);
+    for (int part = 0; part < sum.parts; part++)
+        LINE(emitter, "carry_sum_%s((%s *)(%s) + %d, (u64)%s / %d, %s, %s, %s);", lane_type(sum),
+             vector_type(sum), address, part, pitch, emitter->vector_bytes, block, blocks,
+             part_name(emitter, sum, part));
 }

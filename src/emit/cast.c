@@ -29,6 +29,10 @@ static Value narrow(Emitter *emitter, Value value, const char *primitive, const 
 
 static Value resize(Emitter *emitter, Value value, int width) {
     bool is_mask = value.type == OW_BOOL;
+    if (is_mask && !value.parts && value.width != width) { /* all its bits are alike */
+        value.width = width;
+        return compute1(emitter, OW_BOOL, "#0", value);
+    }
     while (value.width < width) {
         ow_type wider = integer_type(2 * value.width, type_is_signed(value.type));
         value = widen(emitter, value, FORMAT(emitter, "widen_%s", lane_type(value)),

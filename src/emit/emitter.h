@@ -20,7 +20,14 @@ typedef struct Value {
 typedef struct Known {
     const Expr *expr;
     Value value;
+    const char *scalar; /* instead of the value: see emit_scalar() */
 } Known;
+
+/* A picked index that differs from lane to lane. */
+typedef struct LanePick {
+    const Size *index;
+    int parts; /* the id of the array of its positions */
+} LanePick;
 
 typedef struct Emitter {
     Ir *ir;
@@ -33,10 +40,13 @@ typedef struct Emitter {
     LIST(Known) known;
     int value_count;
     const Stmt *vector; /* the vector loop around, or NULL */
+    int lanes;          /* of its present step */
     bool is_partial;    /* only the first `count` lanes exist */
+    LIST(LanePick) lane_picks;
+    SizeList picked; /* all indices that the kernel picks */
     bool has_window;
-    bool streams; /* some store has */
-    struct Accumulator *accumulator;
+    bool streams;                                  /* some store has */
+    LIST(const struct Accumulator *) accumulators; /* those open */
 } Emitter;
 
 #define LINE(emitter, ...) text_line((emitter)->text, __VA_ARGS__)
@@ -59,6 +69,8 @@ Value splat(Emitter *emitter, ow_type type, const char *scalar);
 Value constant(Emitter *emitter, ow_type type, Bits bits);
 /* start, start + step, ... */
 Value ramp(Emitter *emitter, ow_type type, const char *start, const char *step);
+/* Puts all lanes in the array partsN, and returns N. */
+int spill(Emitter *emitter, Value value);
 Value select_lanes(Emitter *emitter, Value mask, Value yes, Value no);
 
 /* cast.c */
@@ -66,10 +78,23 @@ Value emit_cast(Emitter *emitter, Value value, ow_type type);
 Value resize_mask(Emitter *emitter, Value mask, int width);
 
 /* expression.c */
+bool varies(const Emitter *emitter, const Expr *expr);
+/* What a lane adds to a read's offset, or to a size; NULL if that varies. */
+const Size *lane_stride(Emitter *emitter, const Expr *node);
+const Known *find_known(const Emitter *emitter, const Expr *expr, bool is_scalar);
 Value emit_expr(Emitter *emitter, const Expr *expr);
 Value emit_operation(Emitter *emitter, Operation op, Value left, Value right);
-/* Computes now what the statements need and the indices in scope already determine. */
-void hoist_invariants(Emitter *emitter, Block block);
+/* From here to close_pick(), the pick's index has its value. */
+void open_pick(Emitter *emitter, const Expr *pick);
+void close_pick(Emitter *emitter, const Expr *pick);
+
+/* scalar.c: a C scalar for what is the same in all lanes: an integer, 0 or 1, or a float's bits. */
+const char *emit_scalar(Emitter *emitter, const Expr *expr);
+/* Whether that needs no vector. */
+bool has_scalar_form(const Expr *expr);
+
+/* hoist.c: computes now what the loop needs, and neither its indices nor its stores can change. */
+void hoist_invariants(Emitter *emitter, const Stmt *loop);
 
 /* access.c */
 const char *address_text(Emitter *emitter, const Expr *place);
@@ -85,13 +110,27 @@ bool can_widen_read(Emitter *emitter, const Expr *cast);
 Value emit_widened_read(Emitter *emitter, const Expr *cast);
 /* Builds a value lane by lane from scalar C text, where `condition` (which may be NULL) holds. */
 Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element, const char *condition);
-void emit_store(Emitter *emitter, const Stmt *store);
+/* Opens a loop in which the vector's index, and the picked ones, stand for each lane in turn. */
+void open_lane_loop(Emitter *emitter);
+void fetch_ahead(Emitter *emitter, const Expr *place, int direction);
+/* Memory holds a bool as a byte, and the primitives move unsigned integers. */
+static inline ow_type stored_type(ow_type type) {
+    return type == OW_BOOL ? OW_U8 : type;
+}
+
+/* store.c: computes all that a store, a check or an accumulation will need. */
+void prepare_store(Emitter *emitter, const Stmt *stmt);
+/* A store or a check. */
+void emit_store(Emitter *emitter, const Stmt *stmt);
 
 /* transpose.c, accumulate.c, statement.c */
 void emit_transpose(Emitter *emitter, const Stmt *stmt);
 void emit_interleave(Emitter *emitter, const Stmt *stmt);
 void emit_reduce(Emitter *emitter, const Stmt *stmt);
+/* What the accumulator really takes: the value, or the mask that it counts. */
+const Expr *accumulated(const Emitter *emitter, const Stmt *stmt);
 void emit_accumulate(Emitter *emitter, const Stmt *stmt);
+void emit_carry(Emitter *emitter, const Stmt *stmt);
 void emit_block(Emitter *emitter, Block block);
 
 #endif

@@ -1,7 +1,5 @@
 #include "emit/emitter.h"
 
-#include <inttypes.h>
-
 static const char *operation_form(Emitter *emitter, Operation op, Value left) {
     static const char *const primitives[] = {
         [OP_DIV] = "divide", [OP_MOD] = "modulo", [OP_MIN] = "minimum", [OP_MAX] = "maximum"};
@@ -29,39 +27,64 @@ Value emit_operation(Emitter *emitter, Operation op, Value left, Value right) {
                    operation_form(emitter, op, left), left, right, (Value){0});
 }
 
-static bool varies(const Emitter *emitter, const Expr *expr) {
-    return emitter->vector && expr_uses(expr, emitter->vector->index);
+static bool has_lane_pick(const Emitter *emitter, const Expr *expr) {
+    EACH(pick, emitter->lane_picks)
+        if (expr_uses(expr, pick->index)) return true;
+    return false;
 }
 
-/* C text for a uniform integer, which is cheaper to work out before it is spread; or NULL. */
-static const char *scalar_text(Emitter *emitter, const Expr *expr) {
-    if (!type_is_integer(expr->type)) return NULL;
-    const char *type = ow_type_name(expr->type);
-    bool is_minimum = expr->kind == EXPR_APPLY && expr->op == OP_MIN;
-    if (expr->kind == EXPR_CONSTANT) return FORMAT(emitter, "(%s)0x%" PRIX64, type, expr->bits);
-    if (expr->kind == EXPR_SIZE)
-        return FORMAT(emitter, "(%s)(%s)", type, size_text(emitter, expr->sizes.items[0]));
-    if (expr->kind == EXPR_READ && !expr->inside)
-        return FORMAT(emitter, "load_%s(%s)", type, address_text(emitter, expr));
-    if (expr->kind != EXPR_CAST && !is_minimum) return NULL;
-    const char *first = scalar_text(emitter, expr->operands[0]);
-    if (!first || !is_minimum) return first ? FORMAT(emitter, "(%s)%s", type, first) : NULL;
-    const char *second = scalar_text(emitter, expr->operands[1]);
-    return second ? FORMAT(emitter, "least_%s(%s, %s)", type, first, second) : NULL;
+bool varies(const Emitter *emitter, const Expr *expr) {
+    return emitter->vector &&
+           (expr_uses(expr, emitter->vector->index) || has_lane_pick(emitter, expr));
+}
+
+const Size *lane_stride(Emitter *emitter, const Expr *node) {
+    if (has_lane_pick(emitter, node)) return NULL;
+    return size_stride(emitter->ir, node->sizes.items[0], emitter->vector->index);
 }
 
 static Value emit_size(Emitter *emitter, const Expr *expr) {
-    const Size *size = expr->sizes.items[0];
-    const Size *step = size_stride(emitter->ir, size, emitter->vector->index);
-    const char *text = size_text(emitter, size);
+    const Size *step = lane_stride(emitter, expr);
+    const char *text = size_text(emitter, expr->sizes.items[0]);
     if (step) return ramp(emitter, expr->type, text, size_text(emitter, step));
     return emit_lane_by_lane(emitter, expr->type, text, NULL);
 }
 
+void open_pick(Emitter *emitter, const Expr *pick) {
+    const Size *index = pick->sizes.items[0];
+    const Expr *position = pick->operands[0];
+    if (!list_contains(emitter->picked, index)) PUSH(emitter->context, emitter->picked, index);
+    if (varies(emitter, position)) {
+        PUSH(emitter->context, emitter->lane_picks,
+             (LanePick){index, spill(emitter, emit_expr(emitter, position))});
+    } else {
+        const char *value = emit_scalar(emitter, position);
+        LINE(emitter, "%s = %s;", size_text(emitter, index), value);
+    }
+}
+
+/* Another pick may give the index another value. */
+void close_pick(Emitter *emitter, const Expr *pick) {
+    const Size *index = pick->sizes.items[0];
+    emitter->lane_picks.count -= varies(emitter, pick->operands[0]);
+    EACH(known, emitter->known)
+        if (known->expr && expr_uses(known->expr, index)) known->expr = NULL;
+}
+
+static Value emit_pick(Emitter *emitter, const Expr *pick) {
+    open_pick(emitter, pick);
+    Value value = emit_expr(emitter, pick->operands[1]);
+    close_pick(emitter, pick);
+    return value;
+}
+
 static Value emit_new(Emitter *emitter, const Expr *expr) {
     if (expr->kind == EXPR_CONSTANT) return constant(emitter, expr->type, expr->bits);
-    const char *scalar = varies(emitter, expr) ? NULL : scalar_text(emitter, expr);
-    if (scalar) return splat(emitter, expr->type, scalar);
+    if (expr->kind == EXPR_PICK) return emit_pick(emitter, expr);
+    if (!varies(emitter, expr) && has_scalar_form(expr))
+        return splat(
+            emitter, expr->type,
+            FORMAT(emitter, "%s%s", expr->type == OW_BOOL ? "-" : "", emit_scalar(emitter, expr)));
     if (expr->kind == EXPR_CAST && varies(emitter, expr) && can_widen_read(emitter, expr))
         return emit_widened_read(emitter, expr);
     Value operands[3] = {0};
@@ -77,38 +100,16 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
     }
 }
 
-Value emit_expr(Emitter *emitter, const Expr *expr) {
+const Known *find_known(const Emitter *emitter, const Expr *expr, bool is_scalar) {
     EACH(known, emitter->known)
-        if (known->expr == expr) return known->value;
+        if (known->expr == expr && (known->scalar != NULL) == is_scalar) return known;
+    return NULL;
+}
+
+Value emit_expr(Emitter *emitter, const Expr *expr) {
+    const Known *known = find_known(emitter, expr, false);
+    if (known) return known->value;
     Value value = emit_new(emitter, expr);
     PUSH(emitter->context, emitter->known, (Known){expr, value});
     return value;
-}
-
-/* Locals and accumulators change as the loops run, so they are left where they are. */
-static bool is_determined(const Emitter *emitter, const Expr *expr) {
-    EACH(index, expr->indices)
-        if (!list_contains(emitter->indices, *index)) return false;
-    return expr->kind != EXPR_ACCUMULATOR && !(expr->buffer && expr->buffer->kind >= BUFFER_LOCAL);
-}
-
-static void hoist_from(Emitter *emitter, const Expr *root) {
-    ExprList nodes = expr_nodes(emitter->ir, root);
-    bool *is_ready = NEW_ARRAY(emitter->context, bool, emitter->ir->expr_count);
-    EACH(node, nodes) {
-        const Expr *const *operands = (*node)->operands;
-        bool ready = is_determined(emitter, *node);
-        for (int i = 0; i < 3 && operands[i]; i++) ready &= is_ready[operands[i]->id];
-        is_ready[(*node)->id] = ready;
-        for (int i = 0; i < 3 && operands[i] && !ready; i++)
-            if (is_ready[operands[i]->id]) emit_expr(emitter, operands[i]);
-    }
-    if (is_ready[root->id]) emit_expr(emitter, root);
-}
-
-void hoist_invariants(Emitter *emitter, Block block) {
-    EACH(stmt, block) {
-        if ((*stmt)->value) hoist_from(emitter, (*stmt)->value);
-        hoist_invariants(emitter, (*stmt)->body);
-    }
 }

@@ -1,24 +1,17 @@
 /* Loops and whole kernels. */
+#include "base/memory.h"
 #include "emit/emitter.h"
 
-/* What is in scope when a C block opens. */
-typedef struct Scope {
-    int indices, known;
-} Scope;
-
-static Scope enter(Emitter *emitter, const Stmt *stmt) {
-    Scope scope = {emitter->indices.count, emitter->known.count};
-    if (stmt->index) PUSH(emitter->context, emitter->indices, stmt->index);
-    EACH(index, stmt->indices) PUSH(emitter->context, emitter->indices, *index);
-    return scope;
-}
-
 static void emit_body(Emitter *emitter, const Stmt *stmt) {
-    Scope scope = enter(emitter, stmt);
-    if (stmt->kind != STMT_VECTOR) hoist_invariants(emitter, stmt->body);
+    int indices = emitter->indices.count;
+    int known = emitter->known.count;
+    /* Nothing that varies along a vector is hoisted, as its index never comes into scope. */
+    if (stmt->index && stmt->kind != STMT_VECTOR)
+        PUSH(emitter->context, emitter->indices, stmt->index);
+    EACH(index, stmt->indices) PUSH(emitter->context, emitter->indices, *index);
     emit_block(emitter, stmt->body);
-    emitter->indices.count = scope.indices;
-    emitter->known.count = scope.known;
+    emitter->indices.count = indices;
+    emitter->known.count = known;
 }
 
 static void emit_loop(Emitter *emitter, const Stmt *loop) {
@@ -68,10 +61,10 @@ static Tail tail_of(Emitter *emitter, const Stmt *loop) {
     Tail tail = TAIL_RUNS_OVER;
     EACH(item, loop->body) {
         const Stmt *stmt = *item;
-        if (stmt->kind != STMT_STORE || stmt->place->buffer->kind < BUFFER_LOCAL)
-            return TAIL_OF_ITS_OWN;
+        if (!stmt->runs_over) return TAIL_OF_ITS_OWN;
         ExprList nodes = expr_nodes(emitter->ir, stmt->value);
         EACH(node, nodes) {
+            if ((*node)->kind == EXPR_PICK) return TAIL_OF_ITS_OWN;
             if (!(*node)->buffer || !expr_uses(*node, loop->index)) continue;
             if (!is_dense(emitter, *node)) return TAIL_OF_ITS_OWN;
             if ((*node)->buffer->kind < BUFFER_LOCAL) tail = TAIL_CHECKS_READS;
@@ -81,17 +74,19 @@ static Tail tail_of(Emitter *emitter, const Stmt *loop) {
 }
 
 static void emit_whole_vectors(Emitter *emitter, const Stmt *loop, bool may_run_over) {
+    emitter->lanes = may_run_over ? loop->least_lanes : loop->lanes;
     const char *index = size_text(emitter, loop->index);
     LINE(emitter, "for (; %s < length - %d; %s += %d) {", index, may_run_over ? 0 : loop->lanes - 1,
-         index, loop->lanes);
+         index, emitter->lanes);
     emit_body(emitter, loop);
     LINE(emitter, "}");
 }
 
 static void emit_partial_vectors(Emitter *emitter, const Stmt *loop, const char *end) {
+    emitter->lanes = loop->least_lanes;
     const char *index = size_text(emitter, loop->index);
-    LINE(emitter, "for (; %s < %s; %s += %d) {", index, end, index, loop->lanes);
-    LINE(emitter, "const i64 count = min(%s - %s, %d);", end, index, loop->lanes);
+    LINE(emitter, "for (; %s < %s; %s += %d) {", index, end, index, emitter->lanes);
+    LINE(emitter, "const i64 count = min(%s - %s, %d);", end, index, emitter->lanes);
     emitter->is_partial = true;
     emit_body(emitter, loop);
     emitter->is_partial = false;
@@ -122,15 +117,15 @@ static void emit_vector(Emitter *emitter, const Stmt *loop) {
     LINE(emitter, "i64 %s = 0, length = %s;", index, size_text(emitter, extent));
     emitter->vector = loop;
     Tail tail = tail_of(emitter, loop);
-    if (loop->aligns) {
+    bool has_whole = (tail == TAIL_OF_ITS_OWN || loop->lanes > loop->least_lanes) &&
+                     (!size_is_constant(extent) || extent->hint >= loop->lanes);
+    if (has_whole && !loop->aligns) emit_whole_vectors(emitter, loop, false);
+    if (loop->aligns)
         emit_aligned(emitter, loop);
-    } else if (tail == TAIL_RUNS_OVER) {
+    else if (tail == TAIL_RUNS_OVER)
         emit_whole_vectors(emitter, loop, true);
-    } else {
-        if (tail == TAIL_OF_ITS_OWN && (!size_is_constant(extent) || extent->hint >= loop->lanes))
-            emit_whole_vectors(emitter, loop, false);
+    else
         emit_partial_vectors(emitter, loop, "length");
-    }
     emitter->vector = NULL;
     LINE(emitter, "}");
 }
@@ -147,25 +142,46 @@ static void emit_window(Emitter *emitter, const Stmt *window) {
 
 static void emit_prefetch(Emitter *emitter, const Stmt *prefetch) {
     const char *address = address_text(emitter, prefetch->place);
-    LINE(emitter, "prefetch_bytes(%s, %s);", address, size_text(emitter, prefetch->size));
+    if (prefetch->size)
+        LINE(emitter, "prefetch_bytes(%s, %s);", address, size_text(emitter, prefetch->size));
+    for (int at = 0; !prefetch->size && at < emitter->lanes * type_size(prefetch->place->type);
+         at += CACHE_LINE)
+        LINE(emitter, "__builtin_prefetch(%s + %d);", address, at);
+}
+
+/* What is hoisted out of a loop may be stale after it. */
+static void emit_hoisted(Emitter *emitter, const Stmt *loop,
+                         void (*emit)(Emitter *, const Stmt *)) {
+    int known = emitter->known.count;
+    hoist_invariants(emitter, loop);
+    emit(emitter, loop);
+    emitter->known.count = known;
+}
+
+static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
+    switch (stmt->kind) {
+    case STMT_LOOP: emit_hoisted(emitter, stmt, emit_loop); break;
+    case STMT_VECTOR: emit_hoisted(emitter, stmt, emit_vector); break;
+    case STMT_GRID: emit_hoisted(emitter, stmt, emit_grid); break;
+    case STMT_POINT: emit_body(emitter, stmt); break;
+    case STMT_STORE:
+    case STMT_CHECK: emit_store(emitter, stmt); break;
+    case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;
+    case STMT_WINDOW: emit_window(emitter, stmt); break;
+    case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
+    case STMT_INTERLEAVE: emit_interleave(emitter, stmt); break;
+    case STMT_PREFETCH: emit_prefetch(emitter, stmt); break;
+    case STMT_REDUCE: emit_reduce(emitter, stmt); break;
+    case STMT_CARRY: emit_carry(emitter, stmt); break;
+    }
 }
 
 void emit_block(Emitter *emitter, Block block) {
-    EACH(item, block) {
-        const Stmt *stmt = *item;
-        switch (stmt->kind) {
-        case STMT_LOOP: emit_loop(emitter, stmt); break;
-        case STMT_VECTOR: emit_vector(emitter, stmt); break;
-        case STMT_GRID: emit_grid(emitter, stmt); break;
-        case STMT_STORE: emit_store(emitter, stmt); break;
-        case STMT_WINDOW: emit_window(emitter, stmt); break;
-        case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
-
-        case STMT_INTERLEAVE: emit_interleave(emitter, stmt); break;
-        case STMT_PREFETCH: emit_prefetch(emitter, stmt); break;
-        case STMT_REDUCE: emit_reduce(emitter, stmt); break;
-        case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;
-        }
+    for (int i = 0, prepared = 0; i < block.count; i++) {
+        if (prepared < i) prepared = i;
+        for (; prepared < block.count && stmt_is_at_point(block.items[prepared]); prepared++)
+            prepare_store(emitter, block.items[prepared]);
+        emit_stmt(emitter, block.items[i]);
     }
 }
 
@@ -175,7 +191,7 @@ SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, i
     SizeList divisors = {0};
     Emitter emitter = {ir,     ir->context,       &body,
                        kernel, isa->vector_bytes, {ir->context, .divisors = &divisors}};
-    hoist_invariants(&emitter, kernel->body);
+
     emit_block(&emitter, kernel->body);
     if (emitter.has_window)
         LINE(&emitter, "write_all(window.to, window.held, window.count, %d);", emitter.streams);
@@ -192,6 +208,7 @@ SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, i
         const char *name = size_text(&emitter, *divisor);
         text_line(text, "const u64 inverse_%s = inverse(%s);", name, name);
     }
+    EACH(index, emitter.picked) text_line(text, "i64 %s;", size_text(&emitter, *index));
     if (emitter.has_window) {
         text_line(text, "char held[WINDOW_ROOM] __attribute__((aligned(64)));");
         text_line(text, "Window window = {held};");

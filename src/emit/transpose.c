@@ -7,7 +7,7 @@
 #include "emit/emitter.h"
 
 enum {
-    PIECE_BYTES = 16,
+
     MOST_REGISTERS = 16,
     LINES_AHEAD = 8,
     PACKED_AHEAD_BYTES = 4096,
@@ -96,7 +96,7 @@ static void emit_deinterleave(Network *network, const Stmt *stmt, int channels) 
          network->size);
     LINE(emitter, "const char *from = %s + line * %d;",
          line_text(emitter, stmt, size_constant(emitter->ir, 0)), channels * network->size);
-    for (int at = 0; stmt->streams && at < bytes; at += 64)
+    for (int at = 0; stmt->fetches && at < bytes; at += 64)
         LINE(emitter, "__builtin_prefetch(from + %d);", PACKED_AHEAD_BYTES + at);
     LINE(emitter, "if (from + %d > %s) from = copy_rest(spare, from, (lines - line) * %d);", bytes,
          limit_text(emitter, stmt->place), channels * network->size);
@@ -123,7 +123,7 @@ static void load_channels(Network *network, const Stmt *stmt, int channels, int 
         const char *line = FORMAT(emitter, "%s + at",
                                   line_text(emitter, stmt, size_constant(emitter->ir, channel)));
         bool is_local = stmt->place->buffer->kind == BUFFER_LOCAL;
-        if (stmt->streams && !is_local)
+        if (stmt->fetches && !is_local)
             LINE(emitter, "__builtin_prefetch(%s + %d);", line, CHANNEL_AHEAD_BYTES);
         if (!is_local) {
             LINE(emitter, "const char *from%d = readable(%s, bytes - at, %d, %s, spare + %d);",
@@ -188,7 +188,7 @@ static void emit_line_addresses(Emitter *emitter, const Stmt *stmt, int lines) {
     LINE(emitter, "i64 %s = min(line + i, lines - 1);", index);
     LINE(emitter, "from[i] = %s;", address_text(emitter, stmt->place));
     LINE(emitter, "if (from[i] > highest) highest = from[i];");
-    if (stmt->streams) {
+    if (stmt->fetches) {
         LINE(emitter, "%s += %d;", index, lines > LINES_AHEAD ? lines : LINES_AHEAD);
         LINE(emitter, "prefetch_bytes(%s, bytes);", address_text(emitter, stmt->place));
     }
@@ -197,7 +197,6 @@ static void emit_line_addresses(Emitter *emitter, const Stmt *stmt, int lines) {
 
 static void emit_square_tile(Network *network, const Stmt *stmt, bool loads_pieces) {
     Emitter *emitter = network->emitter;
-    int pitch = (int)stmt->pitch->hint;
     network->count = network->side;
     for (int i = 0; i < network->count; i++) {
         Text lines = text_new(emitter->context);
@@ -209,11 +208,11 @@ static void emit_square_tile(Network *network, const Stmt *stmt, bool loads_piec
     }
     zip(network, network->side);
     for (int i = 0; i < network->count; i++) {
-        const char *address = FORMAT(emitter, "to + %d", i * pitch);
+        const char *address = FORMAT(emitter, "to + %d * (%s)", i, size_text(emitter, stmt->pitch));
         if (loads_pieces)
             store_whole(network, i, address);
         else
-            store_pieces(network, i, address, (int64_t)network->side * pitch);
+            store_pieces(network, i, address, (int64_t)network->side * stmt->pitch->hint);
     }
 }
 
@@ -223,12 +222,21 @@ static void emit_general(Network *network, const Stmt *stmt) {
     int lines = network->side * (loads_pieces ? network->pieces : 1);
     int step = stmt->lanes * network->size;
     const char *extent = size_text(emitter, index_extent(stmt->index));
-    LINE(emitter, "for (i64 line = 0, lines = %s, bytes = (%s) * %d; line < lines; line += %d) {",
-         extent, size_text(emitter, stmt->size), network->size, lines);
+    const char *start = FORMAT(emitter, "lines = %s, bytes = (%s) * %d", extent,
+                               size_text(emitter, stmt->size), network->size);
+    if (!stmt->runs_over)
+        LINE(emitter, "for (i64 %s, line = 0; line < lines; line += %d) {", start, lines);
+    else /* the rows have no padding, so the columns that run over into the next one go first */
+        LINE(emitter, "for (i64 %s, line = (lines - 1) & -%d; line >= 0; line -= %d) {", start,
+             lines, lines);
     emit_line_addresses(emitter, stmt, lines);
     LINE(emitter, "char spare[%d], *to = %s + line * %d;", lines * step, local_text(emitter, stmt),
          network->size);
-    LINE(emitter, "const i64 last = %s - highest - %d;", limit_text(emitter, stmt->place), step);
+    if (stmt->place->buffer->kind == BUFFER_LOCAL)
+        LINE(emitter, "const i64 last = ~0ULL >> 2;");
+    else
+        LINE(emitter, "const i64 last = %s - highest - %d;", limit_text(emitter, stmt->place),
+             step);
     LINE(emitter, "for (i64 at = 0; at < bytes;) {");
     LINE(emitter, "if (__builtin_expect(at > last, 0))");
     LINE(emitter, "    for (i64 i = 0; i < %d; i++)", lines);
@@ -237,7 +245,7 @@ static void emit_general(Network *network, const Stmt *stmt) {
     LINE(emitter,
          "for (i64 stop = at > last ? bytes : min(last + 1, bytes); at < stop; at += %d) {", step);
     emit_square_tile(network, stmt, loads_pieces);
-    LINE(emitter, "to += %d;", stmt->lanes * (int)stmt->pitch->hint);
+    LINE(emitter, "to += %d * (%s);", stmt->lanes, size_text(emitter, stmt->pitch));
     LINE(emitter, "}");
     LINE(emitter, "}");
     LINE(emitter, "}");

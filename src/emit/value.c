@@ -23,12 +23,12 @@ const char *vector_type(Value value) {
 }
 
 const char *part_name(Emitter *emitter, Value value, int part) {
-    if (value.parts <= 1) return FORMAT(emitter, "v%d", value.id);
+    if (!value.parts) return FORMAT(emitter, "v%d", value.id);
     return FORMAT(emitter, "v%d_%d", value.id, part);
 }
 
 Value new_value(Emitter *emitter, ow_type type, int width, bool is_uniform) {
-    int parts = is_uniform ? 0 : emitter->vector->lanes * width / emitter->vector_bytes;
+    int parts = is_uniform ? 0 : emitter->lanes * width / emitter->vector_bytes;
     if (!is_uniform && parts == 0)
         raise_error(emitter->context, OW_ERR_INTERNAL, "internal error: too few lanes for %s",
                     ow_type_name(type));
@@ -82,6 +82,16 @@ Value ramp(Emitter *emitter, ow_type type, const char *start, const char *step) 
                     FORMAT(emitter, "ramp_u%d(%s, %s, %d)", 8 * value.width, start, step,
                            part * emitter->vector_bytes / value.width));
     return value;
+}
+
+int spill(Emitter *emitter, Value value) {
+    int id = emitter->value_count++;
+    Text list = text_new(emitter->context);
+    for (int part = 0; part == 0 || part < emitter->lanes * value.width / emitter->vector_bytes;
+         part++)
+        text_add(&list, "%s(vu8)%s", part ? ", " : "", part_name(emitter, value, part));
+    LINE(emitter, "const vu8 parts%d[] = {%s};", id, list.bytes);
+    return id;
 }
 
 Value select_lanes(Emitter *emitter, Value mask, Value yes, Value no) {

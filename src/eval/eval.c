@@ -27,21 +27,21 @@ static int64_t size_value(const Machine *machine, const Size *size) {
     return (int64_t)sum;
 }
 
-/* The lanes of a row: `count` values of the sweep's lane, from its present one on. */
+/* The lanes of a row: `count` values of the walk's lane, from its present one on. */
 typedef struct Row {
-    const Sweep *sweep;
+    const Walk *walk;
     int count;
 } Row;
 
 /* Moves the indices to one lane of the row, which begins at `first`. */
 static void go_to_lane(Machine *machine, Row row, int64_t first, int lane) {
-    if (row.sweep->lane) machine->indices[row.sweep->lane->id] = first + lane;
-    EACH(pick, row.sweep->picks)
+    if (row.walk->lane) machine->indices[row.walk->lane->id] = first + lane;
+    EACH(pick, row.walk->picks)
         machine->indices[pick->index->id] = (int64_t)machine->rows[pick->row][lane];
 }
 
 static int64_t first_lane(const Machine *machine, Row row) {
-    return row.sweep->lane ? machine->indices[row.sweep->lane->id] : 0;
+    return row.walk->lane ? machine->indices[row.walk->lane->id] : 0;
 }
 
 static void size_row(Machine *machine, Row row, const Size *size, const Size *step, Bits *values) {
@@ -93,22 +93,21 @@ static void compute_row(Machine *machine, Row row, const Task *task) {
     }
 }
 
-static Row present_row(const Machine *machine, const Sweep *sweep) {
-    if (!sweep->lane) return (Row){sweep, 1};
-    int64_t left =
-        size_value(machine, index_extent(sweep->lane)) - machine->indices[sweep->lane->id];
-    return (Row){sweep, left < ROW ? (int)left : ROW};
+static Row present_row(const Machine *machine, const Walk *walk) {
+    if (!walk->lane) return (Row){walk, 1};
+    int64_t left = size_value(machine, index_extent(walk->lane)) - machine->indices[walk->lane->id];
+    return (Row){walk, left < ROW ? (int)left : ROW};
 }
 
-static void start_sweep(Machine *machine, const Sweep *sweep) {
-    EACH(index, sweep->indices) machine->indices[(*index)->id] = 0;
+static void start_walk(Machine *machine, const Walk *walk) {
+    EACH(index, walk->indices) machine->indices[(*index)->id] = 0;
 }
 
 /* False after the last row. */
-static bool next_row(Machine *machine, const Sweep *sweep) {
-    for (int d = sweep->indices.count - 1; d >= 0; d--) {
-        const Size *index = sweep->indices.items[d];
-        machine->indices[index->id] += index == sweep->lane ? ROW : 1;
+static bool next_row(Machine *machine, const Walk *walk) {
+    for (int d = walk->indices.count - 1; d >= 0; d--) {
+        const Size *index = walk->indices.items[d];
+        machine->indices[index->id] += index == walk->lane ? ROW : 1;
         if (machine->indices[index->id] < size_value(machine, index_extent(index))) return true;
         machine->indices[index->id] = 0;
     }
@@ -118,15 +117,15 @@ static bool next_row(Machine *machine, const Sweep *sweep) {
 /* Combines as a tree, so that the rounding error of a sum grows with the log of its length. */
 static Bits reduce(Machine *machine, const Evaluation *evaluation) {
     const Expr *reduction = evaluation->reduction.expr;
-    const Sweep *sweep = &evaluation->inner;
+    const Walk *walk = &evaluation->inner;
     Bits identity = operation_identity(reduction->op, reduction->type);
     Bits levels[SUM_LEVELS];
     for (int level = 0; level < SUM_LEVELS; level++) levels[level] = identity;
     uint64_t seen = 0;
-    start_sweep(machine, sweep);
+    start_walk(machine, walk);
     do {
-        Row row = present_row(machine, sweep);
-        EACH(task, sweep->tasks) compute_row(machine, row, task);
+        Row row = present_row(machine, walk);
+        EACH(task, walk->tasks) compute_row(machine, row, task);
         const Bits *values = machine->rows[evaluation->reduction.operands[0]];
         for (int i = 0; i < row.count; i++) {
             levels[0] = operation_apply(reduction->op, reduction->type, levels[0], values[i]);
@@ -136,7 +135,7 @@ static Bits reduce(Machine *machine, const Evaluation *evaluation) {
                 level[0] = identity;
             }
         }
-    } while (next_row(machine, sweep));
+    } while (next_row(machine, walk));
     for (int level = 1; seen >= FAN_IN; seen /= FAN_IN, level++)
         levels[0] = operation_apply(reduction->op, reduction->type, levels[level], levels[0]);
     return levels[0];
@@ -174,16 +173,16 @@ static void store_row(Machine *machine, Row row, const Evaluation *evaluation) {
 }
 
 static void run(Machine *machine, const Evaluation *evaluation) {
-    const Sweep *sweep = &evaluation->outer;
-    start_sweep(machine, sweep);
+    const Walk *walk = &evaluation->outer;
+    start_walk(machine, walk);
     do {
         EACH(inner, evaluation->body) run(machine, *inner);
         if (!evaluation->target.expr) continue;
-        Row row = present_row(machine, sweep);
+        Row row = present_row(machine, walk);
         if (evaluation->reduction.expr) reduce_row(machine, row, evaluation);
-        EACH(task, sweep->tasks) compute_row(machine, row, task);
+        EACH(task, walk->tasks) compute_row(machine, row, task);
         store_row(machine, row, evaluation);
-    } while (next_row(machine, sweep));
+    } while (next_row(machine, walk));
 }
 
 void evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,

@@ -20,15 +20,15 @@ typedef struct Pick {
 } Pick;
 
 /* Nested loops over some indices, and the nodes to compute, operands first. */
-typedef struct Sweep {
+typedef struct Walk {
     SizeList indices;
     const Size *lane; /* the last index, or NULL to go point by point */
     LIST(Task) tasks;
     LIST(Pick) picks;
-} Sweep;
+} Walk;
 
 struct Evaluation {
-    Sweep outer, inner;
+    Walk outer, inner;
     Task target, reduction;
     int value, condition; /* rows */
     bool is_check;

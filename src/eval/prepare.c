@@ -3,12 +3,12 @@
 typedef struct Preparer {
     Ir *ir;
     Evaluation *evaluation;
-    Sweep *sweep;
-    Table rows; /* of the sweep's nodes */
+    Walk *walk;
+    Table rows; /* of the walk's nodes */
 } Preparer;
 
 static Task make_task(Preparer *preparer, const Expr *expr) {
-    const Size *lane = preparer->sweep->lane;
+    const Size *lane = preparer->walk->lane;
     Task task = {.expr = expr, .row = preparer->evaluation->row_count++};
     if (expr->kind == EXPR_LOAD) task.position = load_offset(preparer->ir, expr);
     if (expr->kind == EXPR_SIZE) task.position = expr->sizes.items[0];
@@ -17,20 +17,20 @@ static Task make_task(Preparer *preparer, const Expr *expr) {
     return task;
 }
 
-static Sweep new_sweep(SizeList indices) {
-    return (Sweep){indices, indices.count ? indices.items[indices.count - 1] : NULL};
+static Walk new_walk(SizeList indices) {
+    return (Walk){indices, indices.count ? indices.items[indices.count - 1] : NULL};
 }
 
 static int add_tasks(Preparer *preparer, const Expr *expr);
 
 static void add_pick(Preparer *preparer, const Expr *pick) {
-    PUSH(preparer->ir->context, preparer->sweep->picks,
+    PUSH(preparer->ir->context, preparer->walk->picks,
          (Pick){pick->sizes.items[0], add_tasks(preparer, pick->operands[0])});
 }
 
 static void add_reduction(Preparer *outer, Task task) {
     Evaluation *evaluation = outer->evaluation;
-    evaluation->inner = new_sweep(task.expr->sizes);
+    evaluation->inner = new_walk(task.expr->sizes);
     task.operands[0] =
         add_tasks(&(Preparer){outer->ir, evaluation, &evaluation->inner}, task.expr->operands[0]);
     evaluation->reduction = task;
@@ -50,13 +50,13 @@ static int add_tasks(Preparer *preparer, const Expr *expr) {
     if (expr->kind == EXPR_PICK) add_pick(preparer, expr);
     for (int i = 0; i < 3 && expr->operands[i]; i++)
         task.operands[i] = add_tasks(preparer, expr->operands[i]);
-    PUSH(context, preparer->sweep->tasks, task);
+    PUSH(context, preparer->walk->tasks, task);
     return task.row;
 }
 
 static const Evaluation *prepare(Ir *ir, const Stage *stage) {
     Evaluation *evaluation = NEW(ir->context, Evaluation);
-    evaluation->outer = stage->target ? new_sweep(stage->domain) : (Sweep){stage->domain};
+    evaluation->outer = stage->target ? new_walk(stage->domain) : (Walk){stage->domain};
     EACH(inner, stage->body) {
         const Evaluation *part = prepare(ir, inner);
         if (part->row_count > evaluation->row_count) evaluation->row_count = part->row_count;

@@ -1,7 +1,9 @@
-/* Which stages share a kernel, and which values need a place in memory. */
+/* Which stages share a kernel, and which values need a place in memory. The passes, in order. */
 #ifndef OW_FUSE_FUSE_H
 #define OW_FUSE_FUSE_H
 
+#include "ir/groups.h"
+#include "ir/target.h"
 #include "lang/lower.h"
 
 /* Leaves each stage with at most one reduction, which it needs once at each point. The others
@@ -12,7 +14,30 @@ void isolate_reductions(Program *program);
  * than at the element being written goes by way of a temporary. */
 void protect_old_values(Program *program);
 
+/* Dissolves each loop whose iterations are independent: its index joins the domains of the stores
+ * inside, and the shapes of the temporaries that lasted one iteration. */
+void distribute_loops(Program *program);
+
 /* Copies the inputs that an output would overwrite before they are read. */
 void protect_inputs(Program *program, const Signature *signature);
+
+/* Runs the passes below, or with fusion off makes a group of each stage. It leaves the program
+ * only the temporaries that are still stored. */
+GroupList fuse_stages(Program *program, const Target *target);
+
+/* Replaces loads of a temporary by its formula, where recomputing costs less than storing. Storing
+ * costs far more for those that `is_large` marks, by slot. */
+StageList inline_stages(const Program *program, const bool *is_large);
+
+/* Makes one store of a formula and a scatter over it, so that each element is written once. */
+StageList merge_scatters(Ir *ir, StageList stages);
+
+/* A sweep for each store and loop. A check rides in a later sweep that has its indices. */
+SweepList make_sweeps(Ir *ir, StageList stages);
+
+/* Joins sweeps over the same points. */
+SweepList merge_sweeps(const Program *program, SweepList sweeps);
+
+GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);
 
 #endif

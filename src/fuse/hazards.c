@@ -53,7 +53,7 @@ static bool is_overwritten_before_use(const Program *program, const Buffer *inpu
                                       OperandClass class) {
     bool is_stale = false;
     EACH(stage, program->stages) {
-        StagePointers leaves = stage_leaves(program->ir->context, (StageList){stage, 1, 0});
+        StagePointers leaves = stage_leaves(program->ir->context, ONE(StageList, stage));
         uint32_t written = 0;
         Use use = UNUSED;
         EACH(leaf, leaves) {

@@ -123,6 +123,10 @@ const Expr *expr_reduce(Ir *ir, Operation op, SizeList indices, const Expr *body
     return expr_make(ir, (Expr){EXPR_REDUCE, body->type, op, .sizes = indices, .operands = {body}});
 }
 
+const Expr *expr_accumulator(Ir *ir, Operation op, ow_type type) {
+    return intern(ir, (Expr){EXPR_ACCUMULATOR, type, op, .bits = (Bits)ir->expr_count});
+}
+
 const Expr *expr_pick(Ir *ir, const Size *index, const Expr *position, const Expr *body) {
     return expr_make(
         ir, (Expr){EXPR_PICK, body->type, .sizes = {&index, 1, 0}, .operands = {position, body}});
@@ -137,6 +141,11 @@ bool expr_is_picked(const Expr *expr) {
     EACH(index, expr->indices)
         if ((*index)->is_picked) return true;
     return false;
+}
+
+int expr_cost(const Expr *node) {
+    if (node->kind == EXPR_APPLY) return operation_cost(node->op, node->operands[0]->type);
+    return node->kind != EXPR_SIZE;
 }
 
 bool expr_uses(const Expr *expr, const Size *index) {

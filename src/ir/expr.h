@@ -16,8 +16,9 @@ typedef struct Buffer {
     BufferKind kind;
     const char *name;
     ow_type type;
-    int slot;                /* among the buffers of a call; for a local, its offset in bytes */
-    SizeList shape, strides; /* strides in bytes; locals have neither */
+    int slot;                     /* among the buffers of a call */
+    SizeList shape, strides;      /* strides in bytes */
+    const Size *start;            /* of a local in scratch memory */
     const struct Buffer *same_as; /* the output that an input is the very view of, or NULL */
     bool overlaps_output;         /* in another way */
 } Buffer;
@@ -39,7 +40,8 @@ typedef enum ExprKind {
      * its extent. This is how a subscript depends on data. */
     EXPR_PICK,
     EXPR_REDUCE,     /* in stages: operands[0] over the indices `sizes` */
-    EXPR_ACCUMULATOR /* in loops: what the kernel's STMT_REDUCE gave */
+    EXPR_ACCUMULATOR /* after fusion: the result of a reduction by `op`, which varies with `sizes`
+                      */
 } ExprKind;
 
 typedef struct Expr {
@@ -70,12 +72,16 @@ const Expr *expr_apply(Ir *ir, Operation op, const Expr *left, const Expr *right
 const Expr *expr_select(Ir *ir, const Expr *condition, const Expr *yes, const Expr *no);
 const Expr *expr_reduce(Ir *ir, Operation op, SizeList indices, const Expr *body);
 
+/* A new one each time. */
+const Expr *expr_accumulator(Ir *ir, Operation op, ow_type type);
 const Expr *expr_pick(Ir *ir, const Size *index, const Expr *position, const Expr *body);
 
 /* The access inside any picks. */
 const Expr *without_picks(const Expr *expr);
 /* Whether a pick around the expression binds one of its indices. */
 bool expr_is_picked(const Expr *expr);
+/* Roughly the vector operations of the node alone. */
+int expr_cost(const Expr *node);
 bool expr_uses(const Expr *expr, const Size *index);
 
 static inline const Size *read_offset(const Expr *read) {

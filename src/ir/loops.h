@@ -5,41 +5,54 @@
 #ifndef OW_IR_LOOPS_H
 #define OW_IR_LOOPS_H
 
-#include "ir/expr.h"
+#include "ir/groups.h"
 
 /* The most bytes that one STMT_WINDOW may hold. */
 enum { WINDOW_BYTES = 2048 };
 
+/* The part of a vector within which shuffles are cheap. */
+enum { PIECE_BYTES = 16 };
+
 typedef enum StmtKind {
     /* `index` goes from 0 in steps of `size`, which may depend on the index. */
     STMT_LOOP,
-    /* `index` takes `lanes` values at a time, and the last time perhaps fewer. If it `aligns`, it
-     * starts with as few as bring its store to a cache line. If it `streams`, it fetches ahead:
-     * along itself, or by `size` steps of the outer index `from`. */
+    /* `index` takes `lanes` values at a time, then `least_lanes`, and the last time perhaps fewer.
+     * If it `aligns`, it starts with as few as bring its first store to a cache line. If it
+     * `fetches` ahead, that is along itself, or by `size` steps of the outer index `from`. */
     STMT_VECTOR,
     /* `indices` go through the points from `from` up to `to`, in row-major order. With no `from`,
      * the points are the kernel's tasks: independent, and shared out among the threads. */
     STMT_GRID,
-    /* place = value */
+    /* The body runs once, with no vectors. */
+    STMT_POINT,
+    /* place = value, where `condition` holds. Neighbouring statements of this and the next two
+     * kinds compute all their values before any of them stores. */
     STMT_STORE,
+    /* Reports `value` to the Outcome at `place`, where `condition` holds. */
+    STMT_CHECK,
+    /* Feeds `value` to the accumulator `place`. */
+    STMT_ACCUMULATE,
     /* The body fills `local` from its start, and its first `size` bytes go to `place`. What the
      * body stores past them is harmless. Windows that follow each other in memory are joined and
      * written as whole cache lines. */
     STMT_WINDOW,
     /* For each `index`, `size` neighbouring elements from `place` on become a column of `local`,
      * whose rows are `pitch` bytes apart, `lanes` rows at a time. It may write whole vectors past
-     * the last row and column. */
+     * the last row and column. If a row `runs_over` into the next, that is written afterwards. */
     STMT_TRANSPOSE,
 
     /* For each `index`, of which there are 2 to 8, `size` neighbouring elements from `place` on
      * become a channel of the elements from `target` on. */
     STMT_INTERLEAVE,
-    /* Asks for the `size` bytes from `place` on, which need not exist. */
+    /* Asks for the `size` bytes from `place` on, or in a vector loop for its lanes. They need not
+     * exist. */
     STMT_PREFETCH,
-    /* Starts an accumulator for `op`, which the body feeds. Afterwards it is `place`: one value
-     * for each lane if this is inside a vector loop, else one in all. */
+    /* Starts the accumulator `place`, which the body feeds. Afterwards it has one value for each
+     * lane if this is inside a vector loop, else one in all. */
     STMT_REDUCE,
-    STMT_ACCUMULATE
+    /* Adds `value`, the sum of block number `from` of `to`, pairwise to the earlier blocks' sums.
+     * After the last block, `place` has the total. The stack is above it, in steps of `pitch`. */
+    STMT_CARRY
 } StmtKind;
 
 typedef struct Stmt Stmt;
@@ -52,14 +65,14 @@ struct Stmt {
     SizeList indices;
     const Size *from, *to;
     const Size *size, *pitch;
-    const Expr *place, *value, *target;
+    const Expr *place, *value, *target, *condition;
     const Buffer *local;
-    Operation op;
-    int lanes;
-    /* The data is too large for the cache: a store or a window bypasses it, and reads fetch ahead.
-     */
-    bool streams;
+    int lanes, least_lanes;
+    bool streams; /* what it writes bypasses the cache */
+    bool fetches; /* what it reads is asked for ahead of time */
     bool aligns;
+    bool runs_over; /* a store may write whole vectors past its last lane */
+    bool is_short;  /* a sum has too few steps to need pairs */
     /* A transpose has 2 to 8 rows, and they are interleaved without gaps. */
     bool packed;
 };
@@ -70,13 +83,30 @@ typedef struct KernelBuffer {
     const Size *end; /* the offset past its highest byte, up to which a vector may read */
 } KernelBuffer;
 
+/* How a dimension is cut, for people. */
+typedef struct TileNote {
+    const char *name;
+    const Size *tile, *extent;
+} TileNote;
+
 typedef struct Kernel {
     Block body;
     LIST(KernelBuffer) buffers;
-    int scratch_bytes; /* for each thread */
+    const Size *scratch_bytes; /* for each thread */
     const Size *task_count;
     const Size *grain; /* a thread takes a multiple of this many tasks */
-    const Size *work;  /* about the bytes that it moves, to choose the number of threads */
+    const Size *work; /* as long as moving about this many bytes, to choose the number of threads */
+
+    const Group *group;
+    bool combines; /* the chunks of the group's reductions, which the kernel before it made */
+    const Size *traffic, *operations;
+    LIST(TileNote) tiles;
 } Kernel;
+
+typedef LIST(const Kernel *) KernelList;
+
+static inline bool stmt_is_at_point(const Stmt *stmt) {
+    return stmt->kind >= STMT_STORE && stmt->kind <= STMT_ACCUMULATE;
+}
 
 #endif

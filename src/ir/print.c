@@ -1,10 +1,13 @@
 #include "ir/print.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 typedef struct Printer {
     Text *text;
     SizeNamer namer;
+    Table lengthy; /* names of the long expressions that have been printed */
+    int name_count;
 } Printer;
 
 static const char *size_text(Printer *printer, const Size *size) {
@@ -44,7 +47,7 @@ static void add_application(Printer *printer, Text *text, const Expr *expr) {
     text_add(text, "%s)", expr_text(printer, expr->operands[1]));
 }
 
-static const char *expr_text(Printer *printer, const Expr *expr) {
+static const char *spell_out(Printer *printer, const Expr *expr) {
     Text text = text_new(printer->text->context);
     const char *sizes = sizes_text(printer, expr->sizes, expr->kind == EXPR_REDUCE);
     switch (expr->kind) {
@@ -64,22 +67,43 @@ static const char *expr_text(Printer *printer, const Expr *expr) {
         text_add(&text, "reduce(%s over %s: %s)", operation_name(expr->op), sizes,
                  expr_text(printer, expr->operands[0]));
         break;
-    case EXPR_ACCUMULATOR: text_add(&text, "accumulator"); break;
+    case EXPR_ACCUMULATOR: text_add(&text, "accumulator%d", (int)expr->bits); break;
     }
     if (expr->inside) text_add(&text, "{if %s >= 0}", size_text(printer, expr->inside));
     return text.bytes;
+}
+
+/* A long part gets a line and a name of its own, as it may be used again and again. */
+static const char *expr_text(Printer *printer, const Expr *expr) {
+    enum { LONGEST = 200 };
+    Context *context = printer->text->context;
+    const void **name = table_slot(context, &printer->lengthy, &expr->id, sizeof expr->id);
+    if (*name) return *name;
+    const char *text = spell_out(printer, expr);
+    if (strlen(text) <= LONGEST) return text;
+    *name = format_text(context, "e%d", printer->name_count++);
+    text_line(printer->text, "let %s = %s", (const char *)*name, text);
+    return *name;
+}
+
+static const char *condition_text(Printer *printer, const Expr *condition) {
+    return condition ? format_text(printer->text->context, " if %s", expr_text(printer, condition))
+                     : "";
+}
+
+static void print_store(Printer *printer, const Stage *stage) {
+    const char *target = expr_text(printer, stage->target);
+    const char *value = expr_text(printer, stage->value);
+    text_line(printer->text, "%s %s= %s%s", target,
+              stage_accumulates(stage) ? operation_name(stage->target->op) : "", value,
+              condition_text(printer, stage->condition));
 }
 
 static void print_stage(Printer *printer, const Stage *stage) {
     const char *kind = stage->failure ? "check" : stage->target ? "stage" : "loop";
     text_line(printer->text, "%s(%s) {", kind, sizes_text(printer, stage->domain, true));
     EACH(inner, stage->body) print_stage(printer, inner);
-    if (stage->target) {
-        const char *target = expr_text(printer, stage->target);
-        const char *value = expr_text(printer, stage->value);
-        text_line(printer->text, "%s = %s%s%s", target, value, stage->condition ? " if " : "",
-                  stage->condition ? expr_text(printer, stage->condition) : "");
-    }
+    if (stage->target) print_store(printer, stage);
     text_line(printer->text, "}");
 }
 
@@ -94,8 +118,32 @@ void print_stages(Text *text, const Program *program) {
     }
     EACH(stage, program->stages) {
         printer.namer.indices = (SizeList){0};
+        printer.lengthy = (Table){0};
         print_stage(&printer, stage);
     }
+}
+
+static void print_sweep(Printer *printer, const Sweep *sweep, SizeList shared) {
+    Text *text = printer->text;
+    text_line(text, "%s(%s) {", sweep->body.count ? "loop" : "sweep",
+              sizes_text(printer, list_without(text->context, sweep->kept, shared), true));
+    EACH(inner, sweep->body) print_sweep(printer, inner, shared);
+    if (sweep->inner.count)
+        text_line(text, "reduce(%s) {", sizes_text(printer, sweep->reduced, true));
+    EACH(stage, sweep->inner) print_store(printer, stage);
+    if (sweep->inner.count) text_line(text, "}");
+    EACH(stage, sweep->outer) print_store(printer, stage);
+    text_line(text, "}");
+}
+
+void print_group(Text *text, const Group *group) {
+    Printer printer = {text, {.context = text->context}};
+    text_line(text, "group(%s) {", sizes_text(&printer, group->shared, true));
+    EACH(local, group->locals)
+        text_line(text, "local %s: %s[%s]", (*local)->name, ow_type_name((*local)->type),
+                  sizes_text(&printer, (*local)->shape, false));
+    EACH(sweep, group->sweeps) print_sweep(&printer, sweep, group->shared);
+    text_line(text, "}");
 }
 
 static void print_head(Printer *printer, const Stmt *stmt) {
@@ -105,7 +153,8 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     const char *place = stmt->place ? expr_text(printer, stmt->place) : "";
     const char *value = stmt->value ? expr_text(printer, stmt->value) : "";
     const char *size = stmt->size ? size_text(printer, stmt->size) : "";
-    const char *streams = stmt->streams ? " streaming" : "";
+    const char *streams = stmt->streams ? " streaming" : stmt->fetches ? " fetching" : "";
+    const char *condition = condition_text(printer, stmt->condition);
     switch (stmt->kind) {
     case STMT_LOOP: text_line(text, "for %s step %s {", range, size); break;
     case STMT_VECTOR:
@@ -120,7 +169,10 @@ static void print_head(Printer *printer, const Stmt *stmt) {
             text_line(text, "parallel (%s) {", ranges);
         }
         break;
-    case STMT_STORE: text_line(text, "%s =%s %s", place, streams, value); break;
+    case STMT_POINT: text_line(text, "point {"); break;
+    case STMT_STORE: text_line(text, "%s =%s %s%s", place, streams, value, condition); break;
+    case STMT_CHECK: text_line(text, "report %s to %s%s", value, place, condition); break;
+    case STMT_CARRY: text_line(text, "%s += %s, pairwise", place, value); break;
     case STMT_WINDOW: text_line(text, "window%s of %s bytes to %s {", streams, size, place); break;
     case STMT_TRANSPOSE:
         text_line(text, "transpose%s%s %s: %s from %s into %s, pitch %s",
@@ -132,9 +184,13 @@ static void print_head(Printer *printer, const Stmt *stmt) {
         text_line(text, "interleave%s %s: %s from %s into %s", streams, range, size, place,
                   expr_text(printer, stmt->target));
         break;
-    case STMT_PREFETCH: text_line(text, "prefetch %s bytes from %s", size, place); break;
-    case STMT_REDUCE: text_line(text, "reduce %s {", operation_name(stmt->op)); break;
-    case STMT_ACCUMULATE: text_line(text, "accumulate %s", value); break;
+    case STMT_PREFETCH:
+        text_line(text, "prefetch %s%s%s", size, stmt->size ? " bytes from " : "", place);
+        break;
+    case STMT_REDUCE:
+        text_line(text, "reduce %s by %s {", place, operation_name(stmt->place->op));
+        break;
+    case STMT_ACCUMULATE: text_line(text, "accumulate %s into %s", value, place); break;
     }
 }
 
@@ -148,71 +204,10 @@ static void print_block(Printer *printer, Block block) {
 
 void print_kernel(Text *text, const Kernel *kernel) {
     Printer printer = {text, {.context = text->context}};
-    text_line(text, "kernel, %d bytes of scratch {", kernel->scratch_bytes);
+    text_line(text, "kernel, %" PRId64 " bytes of scratch {", kernel->scratch_bytes->hint);
     print_block(&printer, kernel->body);
     for (int i = 0; i < printer.namer.aliases.count; i++)
         text_line(text, "# s%d is %" PRId64 " in this call", i,
                   printer.namer.aliases.items[i]->hint);
     text_line(text, "}");
-}
-
-/* Constants are the registers that are neither symbols nor computed. */
-static const char *register_text(Context *context, const Plan *plan, int position) {
-    bool is_constant = position >= plan->symbol_count;
-    EACH(step, plan->instructions) is_constant &= step->target != position;
-    if (is_constant) return format_text(context, "%" PRId64, plan->registers.items[position]);
-    return format_text(context, "r%d", position);
-}
-
-static const char *registers_text(Context *context, const Plan *plan, IntList registers) {
-    Text text = text_new(context);
-    EACH(position, registers)
-        text_add(&text, "%s%s", text.length ? ", " : "", register_text(context, plan, *position));
-    return text.bytes;
-}
-
-static void print_instruction(Text *text, const Plan *plan, const Instruction *step) {
-    static const char *const relations[] = {"==", "!=", "<", "<="};
-    static const char *const operations[] = {
-        [SIZE_DIV] = "/",       [SIZE_MOD] = "%", [SIZE_MINIMUM] = "min",
-        [SIZE_MAXIMUM] = "max", [SIZE_ADD] = "+", [SIZE_MUL] = "*"};
-    const char *left = register_text(text->context, plan, step->left);
-    const char *right = register_text(text->context, plan, step->right);
-    if (step->target < 0)
-        text_line(text, "guard %s %s %s", left, relations[step->relation], right);
-    else
-        text_line(text, "r%d = %s %s %s", step->target, left, operations[step->kind], right);
-}
-
-static void print_launch(Text *text, const Plan *plan, const Step *step, int number) {
-    Context *context = text->context;
-    Text names = text_new(context);
-    EACH(slot, step->buffers)
-        text_add(&names, "%s%s", names.length ? ", " : "", plan->buffers.items[*slot].name);
-    text_line(text, "launch kernel_%d(%s; %s), %s tasks", number, names.bytes,
-              registers_text(context, plan, step->sizes),
-              register_text(context, plan, step->task_count));
-}
-
-void print_plan(Text *text, const Plan *plan) {
-    Context *context = text->context;
-    text_line(text, "# the first %d registers hold the call's extents, strides and sizes",
-              plan->symbol_count);
-    EACH(step, plan->instructions) print_instruction(text, plan, step);
-    for (int slot = plan->operand_count - plan->result_count; slot < plan->buffers.count; slot++) {
-        const PlanBuffer *buffer = &plan->buffers.items[slot];
-        if (slot < plan->operand_count)
-            text_line(text, "result %s: %s[%s]", buffer->name, ow_type_name(buffer->type),
-                      registers_text(context, plan, buffer->shape));
-        else
-            text_line(text, "allocate %s: %s bytes", buffer->name,
-                      register_text(context, plan, buffer->bytes));
-    }
-    int launches = 0;
-    EACH(step, plan->steps) {
-        if (step->kind == STEP_LAUNCH) print_launch(text, plan, step, launches++);
-        if (step->kind == STEP_EVALUATE) text_line(text, "evaluate the next stage");
-        if (step->kind == STEP_CHECK)
-            text_line(text, "check %s", plan->buffers.items[step->checked].name);
-    }
 }

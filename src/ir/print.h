@@ -26,7 +26,12 @@ const char *print_size(Context *context, const Size *size);
 const char *show_symbols(Context *context, const Size *size);
 
 void print_stages(Text *text, const Program *program);
+void print_group(Text *text, const Group *group);
 void print_kernel(Text *text, const Kernel *kernel);
+/* The kernels with their tiles, their traffic and why they are apart, for the call being compiled.
+ */
+void print_summary(Text *text, const Program *program, KernelList kernels);
+const char *kernel_title(Context *context, const Kernel *kernel);
 void print_plan(Text *text, const Plan *plan);
 
 #endif

@@ -84,6 +84,10 @@ const Size *size_ceil_div(Ir *ir, const Size *left, const Size *right) {
     return size_div(ir, size_offset(ir, size_add(ir, left, right), -1), right);
 }
 
+const Size *round_up(Ir *ir, const Size *size, int64_t multiple) {
+    return size_scale(ir, size_ceil_div(ir, size, size_constant(ir, multiple)), multiple);
+}
+
 const Size *size_apply(Ir *ir, SizeKind kind, const Size *left, const Size *right) {
     switch (kind) {
     case SIZE_ADD: return size_add(ir, left, right);

@@ -9,6 +9,7 @@ const Size *size_mod(Ir *ir, const Size *left, const Size *right);
 const Size *size_min(Ir *ir, const Size *left, const Size *right);
 const Size *size_max(Ir *ir, const Size *left, const Size *right);
 const Size *size_ceil_div(Ir *ir, const Size *left, const Size *right);
+const Size *round_up(Ir *ir, const Size *size, int64_t multiple);
 const Size *size_apply(Ir *ir, SizeKind kind, const Size *left, const Size *right);
 
 /* A size is a sum of parts `coefficient * variable`, where only the variable has indices. */

@@ -118,6 +118,13 @@ const Size *size_index(Ir *ir, const char *name, const Size *extent) {
     return new_index(ir, name, extent);
 }
 
+const Size *size_ruled_index(Ir *ir, const char *name, const Size *extent,
+                             const struct TileRule *rule) {
+    Size *index = new_index(ir, name, extent);
+    index->rule = rule;
+    return index;
+}
+
 const Size *size_picked_index(Ir *ir, const Size *extent) {
     Size *index = new_index(ir, "picked", extent);
     index->is_picked = true;

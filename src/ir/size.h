@@ -36,19 +36,22 @@ struct Size {
     int id;
     TermList terms;
     const Size *left, *right;
-    const char *name; /* of a symbol or an index */
-    int slot;         /* of a symbol among the values of a call */
-    SizeList indices; /* those that it depends on, by id */
-    bool nonnegative; /* by its form alone */
-    bool is_picked;   /* an index that an EXPR_PICK binds, not a loop */
-    bool overflows;   /* the hint does */
+    const char *name;            /* of a symbol or an index */
+    const struct TileRule *rule; /* of an index, or NULL */
+    int slot;                    /* of a symbol among the values of a call */
+    SizeList indices;            /* those that it depends on, by id */
+    bool nonnegative;            /* by its form alone */
+    bool is_picked;              /* an index that an EXPR_PICK binds, not a loop */
+    bool overflows;              /* the hint does */
     int64_t hint;
 };
 
 const Size *size_constant(Ir *ir, int64_t value);
-/* These four make a new atom each time. */
+/* These make a new atom each time. */
 const Size *size_symbol(Ir *ir, const char *name, int slot, int64_t hint, bool nonnegative);
 const Size *size_index(Ir *ir, const char *name, const Size *extent);
+const Size *size_ruled_index(Ir *ir, const char *name, const Size *extent,
+                             const struct TileRule *rule);
 const Size *size_picked_index(Ir *ir, const Size *extent);
 const Size *size_alias(Ir *ir, const Size *definition);
 

@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "ir/bounds.h"
 
+#include <string.h>
+
 SizeList row_major_strides(Ir *ir, ow_type type, SizeList shape) {
     SizeList strides = {NEW_ARRAY(ir->context, const Size *, shape.count), shape.count, 0};
     const Size *stride = size_constant(ir, type_size(type));
@@ -26,6 +28,10 @@ const Buffer *add_temporary(Program *program, const char *name, ow_type type, Si
     return buffer;
 }
 
+const char *buffer_title(Context *context, const Buffer *buffer) {
+    return copy_text(context, buffer->name, strcspn(buffer->name, "#"));
+}
+
 const Size *load_offset(Ir *ir, const Expr *load) {
     const Size *offset = size_constant(ir, 0);
     for (int d = 0; d < load->sizes.count; d++)
@@ -44,6 +50,13 @@ SizeList extents_of(Ir *ir, SizeList indices) {
     SizeList extents = {0};
     EACH(index, indices) PUSH(ir->context, extents, index_extent(*index));
     return extents;
+}
+
+const Size *count_points(Ir *ir, SizeList indices) {
+    const Size *count = size_constant(ir, 1);
+    EACH(index, indices)
+        if (!(*index)->is_picked) count = size_mul(ir, count, index_extent(*index));
+    return count;
 }
 
 bool domain_is_empty(Ir *ir, SizeList indices) {

@@ -58,11 +58,16 @@ typedef struct Program {
 SizeList row_major_strides(Ir *ir, ow_type type, SizeList shape);
 const Buffer *add_temporary(Program *program, const char *name, ow_type type, SizeList shape);
 
+/* Its name as the user wrote it. */
+const char *buffer_title(Context *context, const Buffer *buffer);
+
 /* The element's distance in bytes from the buffer's address. */
 const Size *load_offset(Ir *ir, const Expr *load);
 
 SizeList indices_over(Ir *ir, SizeList shape);
 SizeList extents_of(Ir *ir, SizeList indices);
+/* The product of the extents. A picked index has one value at a time, and does not count. */
+const Size *count_points(Ir *ir, SizeList indices);
 /* Whether any index has no values. Leaves guards. */
 bool domain_is_empty(Ir *ir, SizeList indices);
 

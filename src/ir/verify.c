@@ -81,12 +81,35 @@ void verify_stages(const Program *program) {
     EACH(stage, program->stages) verify_stage(program->ir, stage, (SizeList){0}, defined);
 }
 
+static void verify_sweeps(Ir *ir, SweepList sweeps, SizeList loops, SizeList shared) {
+    EACH(sweep, sweeps) {
+        SizeList scope = list_join(ir->context, loops, sweep->kept);
+        verify_sweeps(ir, sweep->body, scope, shared);
+        if (sweep->body.count) continue;
+        verify_scope(ir->context, shared, sweep->kept);
+        expect(ir->context, sweep->outer.count > 0, "a sweep has results");
+        StagePointers stages = sweep_stages(ir->context, ONE(SweepList, sweep));
+        for (int i = 0; i < stages.count; i++) {
+            SizeList level =
+                i < sweep->inner.count ? list_join(ir->context, scope, sweep->reduced) : scope;
+            verify_scope(ir->context, stages.items[i]->target->indices, level);
+            verify_scope(ir->context, stages.items[i]->value->indices, level);
+            expect(ir->context, !stage_reduction(ir, stages.items[i]),
+                   "reductions have become accumulators");
+        }
+    }
+}
+
+void verify_group(Ir *ir, const Group *group) {
+    verify_sweeps(ir, group->sweeps, (SizeList){0}, group->shared);
+}
+
 /* What surrounds a statement. */
 typedef struct Surroundings {
     Ir *ir;
     const Kernel *kernel;
     SizeList indices;
-    bool in_vector, in_window, in_reduce;
+    bool in_vector, in_point, in_window, in_reduce;
 } Surroundings;
 
 static bool has_no_symbols(const Size *size) {
@@ -109,7 +132,7 @@ static void verify_kernel_size(const Surroundings *around, const Size *size) {
 
 static bool is_reachable(const Surroundings *around, const Buffer *buffer) {
     if (buffer->kind == BUFFER_WINDOW) return around->in_window;
-    if (buffer->kind == BUFFER_LOCAL) return buffer->slot < around->kernel->scratch_bytes;
+    if (buffer->kind == BUFFER_LOCAL) return buffer->start != NULL;
     EACH(known, around->kernel->buffers)
         if (known->buffer == buffer) return true;
     return false;
@@ -118,6 +141,7 @@ static bool is_reachable(const Surroundings *around, const Buffer *buffer) {
 static void verify_kernel_expr(const Surroundings *around, const Expr *root) {
     if (!root) return;
     Context *context = around->ir->context;
+    verify_scope(context, root->indices, around->indices);
     ExprList nodes = expr_nodes(around->ir, root);
     EACH(node, nodes) {
         const Expr *expr = *node;
@@ -125,8 +149,10 @@ static void verify_kernel_expr(const Surroundings *around, const Expr *root) {
         expect(context, expr->kind != EXPR_LOAD && expr->kind != EXPR_REDUCE,
                "loops use no parts of stages");
         expect(context, !expr->buffer || is_reachable(around, expr->buffer), "buffers exist");
-        EACH(size, expr->sizes) verify_kernel_size(around, *size);
-        verify_kernel_size(around, expr->inside);
+        EACH(size, expr->sizes)
+            expect(context, has_no_symbols(*size), "a kernel takes its sizes as arguments");
+        expect(context, !expr->inside || has_no_symbols(expr->inside),
+               "a kernel takes its sizes as arguments");
     }
 }
 
@@ -138,14 +164,18 @@ static void enter_index(Surroundings *around, const Size *index) {
 
 static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
     switch (stmt->kind) {
-    case STMT_VECTOR: return !around->in_vector && stmt->lanes > 0;
-    case STMT_STORE: return around->in_vector && stmt->place->type == stmt->value->type;
+    case STMT_VECTOR:
+        return !around->in_vector && stmt->least_lanes > 0 && stmt->lanes % stmt->least_lanes == 0;
+    case STMT_CHECK:
+    case STMT_STORE:
+        return (around->in_vector || around->in_point) && stmt->place->type == stmt->value->type;
     case STMT_ACCUMULATE: return around->in_vector && around->in_reduce;
     case STMT_WINDOW: return !around->in_vector && !around->in_window;
     case STMT_TRANSPOSE: return !around->in_vector && is_reachable(around, stmt->local);
     case STMT_INTERLEAVE: return !around->in_vector && stmt->target;
     case STMT_GRID: return stmt->from || stmt == around->kernel->body.items[0];
-    case STMT_REDUCE: return !around->in_reduce;
+    case STMT_POINT: return !around->in_vector;
+    case STMT_CARRY: return around->in_vector;
     default: return true;
     }
 }
@@ -161,6 +191,8 @@ static void verify_stmt(Surroundings around, const Stmt *stmt) {
     verify_kernel_expr(&around, stmt->place);
     verify_kernel_expr(&around, stmt->value);
     verify_kernel_expr(&around, stmt->target);
+    verify_kernel_expr(&around, stmt->condition);
+    around.in_point |= stmt->kind == STMT_POINT;
     around.in_vector |= stmt->kind == STMT_VECTOR;
     around.in_window |= stmt->kind == STMT_WINDOW;
     around.in_reduce |= stmt->kind == STMT_REDUCE;
@@ -184,6 +216,7 @@ static void verify_step(Context *context, const Plan *plan, const Step *step) {
     EACH(position, step->sizes) verify_range(context, *position, plan->registers.count);
     verify_range(context, step->task_count, plan->registers.count);
     verify_range(context, step->grain, plan->registers.count);
+    verify_range(context, step->scratch_bytes, plan->registers.count);
     verify_range(context, step->work, plan->registers.count);
 }
 

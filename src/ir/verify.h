@@ -6,6 +6,7 @@
 #include "ir/plan.h"
 
 void verify_stages(const Program *program);
+void verify_group(Ir *ir, const Group *group);
 void verify_kernel(Ir *ir, const Kernel *kernel);
 void verify_plan(Context *context, const Plan *plan);
 

@@ -46,15 +46,19 @@ static const Size *abstract_use(Ir *ir, const Size *size, const Expr *user, void
     return abstract_size(ir, size, is_offset ? type_size(user->type) : 0, operations);
 }
 
-void abstract_nest(Nest *nest, const Size *literal) {
+void hide_extents(Nest *nest, const Size *literal) {
     Ir *ir = nest->ir;
     SizeList renewed = {0};
     EACH(dim, nest->dims) {
         const Size *extent = index_extent(*dim);
         extent = *dim == literal ? size_constant(ir, size_pin(ir, extent)) : hide(ir, extent);
-        PUSH(ir->context, renewed, size_index(ir, (*dim)->name, extent));
-        nest_substitute(nest, *dim, renewed.items[renewed.count - 1]);
+        PUSH(ir->context, renewed, size_ruled_index(ir, (*dim)->name, extent, (*dim)->rule));
     }
+    StagePointers stages = nest_stages(nest);
+    EACH(stage, stages) stage_rename(ir, *stage, (Renaming){nest->dims, renewed});
     nest->dims = renewed;
+}
+
+void hide_strides(Nest *nest) {
     nest_change_sizes(nest, abstract_use, &(Table){0});
 }

@@ -1,5 +1,4 @@
-#include "ir/bounds.h"
-#include "schedule/schedule.h"
+#include "schedule/nest.h"
 
 static const Expr *without_widening(const Expr *expr) {
     while (expr->kind == EXPR_CAST && type_is_integer(expr->operands[0]->type) &&
@@ -43,8 +42,10 @@ static const Expr *narrow(Ir *ir, const Expr *node, void *width) {
     return node;
 }
 
-void narrow_comparisons(Ir *ir, Stage *stage) {
-    int width = type_size(stage->target->type);
-    if (width == 8) width = 4; /* the smaller vector sets lack 64-bit comparisons */
-    stage->value = expr_rewrite(ir, stage->value, narrow, &width);
+void narrow_comparisons(Nest *nest) {
+    int width = 4; /* the smaller vector sets lack 64-bit comparisons */
+    StagePointers stages = nest_innermost(nest);
+    EACH(stage, stages)
+        if (type_size((*stage)->target->type) < width) width = type_size((*stage)->target->type);
+    nest_rewrite(nest, narrow, &width);
 }

@@ -63,7 +63,7 @@ static void merge_contiguous_dims(Nest *nest) {
     for (int d = nest->dims.count - 1; d > 0; d--) {
         const Size *outer = nest->dims.items[d - 1];
         const Size *inner = nest->dims.items[d];
-        bool merges = d != nest->kept;
+        bool merges = d != nest->kept && !outer->rule && !inner->rule;
         ExprList nodes = nest_nodes(nest);
         EACH(node, nodes) merges = merges && walks_as_one(nest->ir, *node, outer, inner);
         if (merges) nest_join(nest, outer, inner);
@@ -81,17 +81,18 @@ static void flip_backward_dims(Nest *nest) {
 
 /* A dimension that the quotient cuts into equal pieces, and the length of those. */
 typedef struct Cut {
+    SizeList candidates;
     const Size *dim, *piece;
 } Cut;
 
 static void consider_cut(Ir *ir, SizePart part, const Size *divisor, Cut *cut) {
-    if (part.variable->kind != SIZE_INDEX) return;
+    if (!list_contains(cut->candidates, part.variable) || part.variable->rule) return;
     const Size *step = size_magnitude(ir, part.coefficient);
     if (size_equals(ir, step, 0) || !is_multiple(ir, divisor, step)) return;
     const Size *piece = size_div(ir, divisor, step);
     const Size *extent = index_extent(part.variable);
     if (size_holds(ir, piece, IS_LESS, extent) && is_multiple(ir, extent, piece))
-        *cut = (Cut){part.variable, piece};
+        *cut = (Cut){cut->candidates, part.variable, piece};
 }
 
 /* (q * d + r) / d = q if 0 <= r < d. Where that fails, it notes a cut that would help. */
@@ -124,13 +125,13 @@ static const Size *resolve_offset(Ir *ir, const Size *size, const Expr *user, vo
 static void split_at_quotients(Nest *nest) {
     Ir *ir = nest->ir;
     for (;;) {
-        Cut cut = {0};
+        Cut cut = {nest->dims};
         nest_change_sizes(nest, resolve_offset, &cut);
         if (!cut.dim) return;
         const Size *extent = size_div(ir, index_extent(cut.dim), cut.piece);
         const Size *outer = size_index(ir, cut.dim->name, extent);
         const Size *inner = size_index(ir, cut.dim->name, cut.piece);
-        int position = nest_position(nest, cut.dim);
+        int position = list_position(nest->dims, cut.dim);
         nest_substitute(nest, cut.dim, size_add(ir, size_mul(ir, outer, cut.piece), inner));
         nest->dims.items[position] = inner;
         nest_insert(nest, position, outer, position < nest->kept);

@@ -4,6 +4,7 @@
 enum {
     FEW_CHANNELS = 4,
     LEAST_LANES_TO_INTERLEAVE = 16,
+
     RUN_BYTES = 512 /* memory is slow in shorter pieces */
 };
 
@@ -43,10 +44,21 @@ static const Size *next_dim(const Nest *nest, int first, const Tiling *tiling) {
     return NULL;
 }
 
+const Expr *only_target(const Nest *nest) {
+    const Expr *target = NULL;
+    EACH(stage, nest->outer) {
+        if (!stage_stores(*stage)) continue;
+        if (target) return NULL;
+        target = (*stage)->target;
+    }
+    return nest->inner.count ? NULL : target;
+}
+
 static bool can_interleave(const Nest *nest, const Size *lane, const Size *row) {
     Ir *ir = nest->ir;
-    if (nest->body || !lane || !is_narrow(ir, row) || !has_stride(ir, nest->target, row, 1) ||
-        !walks_as_one(ir, nest->target, lane, row) ||
+    const Expr *target = only_target(nest);
+    if (!target || !lane || row->rule || !is_narrow(ir, row) || !has_stride(ir, target, row, 1) ||
+        !walks_as_one(ir, target, lane, row) ||
         !size_at_least(ir, index_extent(lane), LEAST_LANES_TO_INTERLEAVE))
         return false;
     /* A class for each of the larger extents pays only where it spares a transpose. */
@@ -70,8 +82,9 @@ static bool can_join_lanes(const Nest *nest, const Tiling *tiling, const Size *o
     Ir *ir = nest->ir;
     ExprList nodes = nest_nodes(nest);
     EACH(node, nodes) {
-        bool is_transposed = (*node)->kind == EXPR_READ && *node != nest->target &&
-                             !(*node)->inside && has_stride(ir, *node, tiling->row.dim, 1);
+        bool is_transposed = (*node)->kind == EXPR_READ &&
+                             !stages_write(nest_stages(nest), *node) && !(*node)->inside &&
+                             !expr_is_picked(*node) && has_stride(ir, *node, tiling->row.dim, 1);
         if (!is_transposed && !walks_as_one(ir, *node, outer, tiling->lane.dim)) return false;
     }
     return true;
@@ -87,10 +100,10 @@ const Expr *transposed_read(const Nest *nest, const Tiling *tiling) {
 }
 
 static bool lengthen_lanes(Nest *nest, int first, Tiling *tiling, ow_type type) {
-    int position = nest_position(nest, tiling->lane.dim);
+    int position = list_position(nest->dims, tiling->lane.dim);
     const Size *outer = position > first ? nest->dims.items[position - 1] : NULL;
-    if (!outer || outer == tiling->row.dim || !is_short(nest->ir, tiling->lane.dim, type) ||
-        !can_join_lanes(nest, tiling, outer))
+    if (!outer || outer == tiling->row.dim || outer->rule || tiling->lane.dim->rule ||
+        !is_short(nest->ir, tiling->lane.dim, type) || !can_join_lanes(nest, tiling, outer))
         return false;
     tiling->lane.dim = nest_join(nest, outer, tiling->lane.dim);
     return true;
@@ -98,10 +111,11 @@ static bool lengthen_lanes(Nest *nest, int first, Tiling *tiling, ow_type type) 
 
 static bool lengthen_rows(Nest *nest, int first, Tiling *tiling) {
     const Expr *read = transposed_read(nest, tiling);
-    if (!read || !is_short(nest->ir, tiling->row.dim, read->type)) return false;
+    if (!read || tiling->row.dim->rule || !is_short(nest->ir, tiling->row.dim, read->type))
+        return false;
     for (int d = first; d < nest->dims.count; d++) {
         const Size *outer = nest->dims.items[d];
-        if (outer == tiling->lane.dim || outer == tiling->row.dim ||
+        if (outer == tiling->lane.dim || outer == tiling->row.dim || outer->rule ||
             !walks_as_one(nest->ir, read, outer, tiling->row.dim))
             continue;
         tiling->row.dim = nest_join(nest, outer, tiling->row.dim);
@@ -121,6 +135,10 @@ static void lengthen_axes(Nest *nest, int first, Tiling *tiling) {
     }
 }
 
+static bool wants_huge_tiles(const Size *dim) {
+    return dim->rule && dim->rule->least > MOST_STAGED;
+}
+
 static bool choose_transposed(Nest *nest, int first, Tiling *tiling) {
     Ir *ir = nest->ir;
     ExprList reads = nest_reads(nest);
@@ -128,7 +146,8 @@ static bool choose_transposed(Nest *nest, int first, Tiling *tiling) {
         if (!crosses(ir, *read, tiling->lane.dim) || !stride_of(ir, *read, tiling->lane.dim))
             continue;
         const Size *row = nearest_dim(nest, first, *read, NULL);
-        if (row == tiling->lane.dim) continue;
+        if (row == tiling->lane.dim || wants_huge_tiles(row) || wants_huge_tiles(tiling->lane.dim))
+            continue;
         if (has_stride(ir, *read, row, -1))
             nest_substitute(nest, row, size_offset(ir, size_sub(ir, index_extent(row), row), -1));
         tiling->pattern = PATTERN_TRANSPOSED;

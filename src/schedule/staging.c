@@ -2,8 +2,6 @@
 #include "base/memory.h"
 #include "schedule/builder.h"
 
-enum { PIECE_BYTES = 16 }; /* the lanes within which vector shuffles are cheap */
-
 /* An odd number of cache lines, so that the rows do not compete for one set of the cache. */
 static int pitch_for(const Axis *lane, ow_type type) {
     int pairs = (lane->most * type_size(type) + 2 * CACHE_LINE - 1) / (2 * CACHE_LINE);
@@ -24,12 +22,13 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
     /* Pieces of many lines are faster than whole vectors of a few, unless the lines are so many
      * that a stride of a power of two makes them evict each other. */
     int columns = (tiling->row.most > SHORT_SIDE && size < 4 ? vector_bytes : PIECE_BYTES) / size;
-    const Buffer *local = add_local(builder, BUFFER_LOCAL, read->buffer->name, read->type,
-                                    (tiling->row.most + (packed ? 0 : columns)) * pitch);
+    const Buffer *local =
+        add_local(builder, read->buffer->name, read->type,
+                  size_constant(ir, (int64_t)(tiling->row.most + (packed ? 0 : columns)) * pitch));
     add_stmt(builder, block,
              (Stmt){STMT_TRANSPOSE, .index = lane, .size = rows, .pitch = size_constant(ir, pitch),
                     .place = expr_substitute(ir, read, row, size_constant(ir, 0)), .local = local,
-                    .lanes = columns, .streams = builder->is_large, .packed = packed});
+                    .lanes = columns, .fetches = builder->is_large, .packed = packed});
     const Size *offset = size_add(ir, size_scale(ir, row, pitch), size_scale(ir, lane, size));
     return expr_read(ir, local, offset, NULL);
 }
@@ -37,12 +36,11 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
 static const Expr *stage_shared(Builder *builder, Block *block, const Tiling *tiling,
                                 const Expr *shared) {
     Ir *ir = builder->ir;
-    int size = type_size(shared->type);
+    const Size *lanes = size_min(ir, tiling->lane.tile, index_extent(tiling->lane.dim));
     const Buffer *local =
-        add_local(builder, BUFFER_LOCAL, "shared", shared->type, tiling->lane.most * size);
-    const Expr *place = expr_read(ir, local, size_scale(ir, tiling->lane.local, size), NULL);
-    add_vector_loop(builder, block, tiling->lane.local,
-                    (Stmt){STMT_STORE, .place = place, .value = shared}, 1);
+        add_local(builder, "shared", shared->type, size_scale(ir, lanes, type_size(shared->type)));
+    const Expr *place = element_of(ir, local, tiling->lane.local);
+    add_local_store(builder, block, tiling->lane.local, place, shared, 1);
     return place;
 }
 
@@ -57,25 +55,29 @@ static bool is_worth_transposing(Ir *ir, const Tiling *tiling, const Expr *node)
            crosses(ir, node, tiling->lane.local) && has_stride(ir, node, tiling->row.local, 1);
 }
 
-const Expr *stage_tile(Builder *builder, Block *block, const Tiling *tiling, const Expr *value) {
+static const void **needed_mark(Ir *ir, Table *needed, const Expr *node) {
+    return table_slot(ir->context, needed, &node->id, sizeof node->id);
+}
+
+void stage_tile(Builder *builder, Block *block, const Tiling *tiling, const Nest *nest) {
     Ir *ir = builder->ir;
-    if (!tiling->row.dim) return value;
+    if (!tiling->row.dim) return;
+    Nest users = {ir, .inner = nest_innermost(nest)};
+    Table needed = {0};
+    EACH(stage, users.inner) *needed_mark(ir, &needed, (*stage)->value) = *stage;
     /* Users come before their operands, so the largest shared expressions are the ones staged. */
-    ExprList nodes = expr_nodes(ir, value);
-    bool *is_needed = NEW_ARRAY(ir->context, bool, ir->expr_count);
-    is_needed[value->id] = true;
+    ExprList nodes = all_nodes(ir, users.inner);
     for (int i = nodes.count - 1; i >= 0; i--) {
         const Expr *node = nodes.items[i];
-        if (!is_needed[node->id]) continue;
+        if (!*needed_mark(ir, &needed, node) || expr_is_picked(node)) continue;
         if (is_worth_transposing(ir, tiling, node))
-            value = expr_replace(ir, value, node, stage_transposed(builder, block, tiling, node));
+            nest_replace(&users, node, stage_transposed(builder, block, tiling, node));
         else if (is_worth_sharing(ir, tiling, node))
-            value = expr_replace(ir, value, node, stage_shared(builder, block, tiling, node));
+            nest_replace(&users, node, stage_shared(builder, block, tiling, node));
         else
             for (int k = 0; k < 3 && node->operands[k]; k++)
-                is_needed[node->operands[k]->id] = true;
+                *needed_mark(ir, &needed, node->operands[k]) = &users;
     }
-    return value;
 }
 
 /* The place for the task after this one. Only the innermost digits carry, which is right often. */

@@ -3,11 +3,17 @@
 #ifndef OW_SCHEDULE_TILING_H
 #define OW_SCHEDULE_TILING_H
 
+#include "ir/loops.h"
+#include "ir/target.h"
 #include "schedule/nest.h"
 
 enum { MOST_CHANNELS = 8 }; /* up to here, an extent is narrow and may have a kernel of its own */
 
 enum { SHORT_SIDE = 32 }; /* of a transposed tile, which is then long on its other side */
+
+enum { LANE_MULTIPLE = 64 }; /* whole vectors and cache lines of every type */
+
+enum { MOST_STAGED = 1024 }; /* elements along a side of a transposed tile */
 
 typedef enum Pattern {
     /* The accesses agree on the innermost dimension. */
@@ -25,13 +31,18 @@ typedef struct Axis {
     int most;          /* a bound on that, where local buffers need one */
     const Size *group; /* if not NULL: so many tiles in a row are neighbours along this axis */
     const Size *local; /* the index within the tile */
+    bool is_bounded;   /* local buffers rely on `most` */
+    bool has_vectors;
+    bool is_chosen; /* by the schedule; the others have tiles of 1, unless a constraint says
+                       otherwise */
 } Axis;
 
 typedef struct Tiling {
     Pattern pattern;
     Axis slab, row, lane;
-    bool is_large;  /* for the cache */
+
     SizeList tiles; /* indices that go through the tiles */
+    SizeList slabs; /* those within a tile, outside its rows */
 } Tiling;
 
 /* patterns.c: chooses the pattern and the axes among the dimensions from `first` on, of which there
@@ -40,12 +51,17 @@ Tiling choose_pattern(Nest *nest, int first);
 /* Whether the read moves along `lane` by other than one element or none. */
 bool crosses(Ir *ir, const Expr *read, const Size *lane);
 bool is_narrow(Ir *ir, const Size *dim);
+/* The place of a map's one store; NULL for any other nest. */
+const Expr *only_target(const Nest *nest);
 /* The first read that runs along the rows and not the lanes, or NULL. */
 const Expr *transposed_read(const Nest *nest, const Tiling *tiling);
 
-/* Chooses the axes and their tiles, abstracts the nest, and rewrites it over the tiles' indices. */
-Tiling tile_nest(Nest *nest, int first, bool is_large);
-/* Rewrites an abstract nest over the tiles of `dim`, whose index it adds to `tiles`. */
-void cut_axis(Nest *nest, Axis *axis, const Size *dim, SizeList *tiles);
+typedef LIST(Axis *) AxisList;
+
+/* rules.c: a copy of the group whose indices have the names and the `tile` constraints of the
+ * dimensions that they subscript. */
+Group label_indices(const Program *program, const Group *group);
+/* Changes the automatic tiles, outermost first, to meet their dimensions' constraints. */
+void obey_rules(Ir *ir, AxisList axes);
 
 #endif

@@ -1,0 +1,142 @@
+/* A sweep joins a group over the indices that they can share, if enough tasks are left and a task's
+ * data stays in the cache. Only sizes decide that, never the number of threads. */
+#include "base/text.h"
+#include "fuse/dependence.h"
+
+enum {
+    MOST_NODES = 600,
+    MOST_SWEEPS_TO_SHARE = 64,
+    ENOUGH_ROWS = 8,
+    POINTS_FOR_ONE_THREAD = 1 << 16, /* sharing out fewer saves less than further kernels cost */
+    COLUMN_BYTES = 256               /* the least of each row that a tile of columns takes */
+};
+
+typedef struct Trial {
+    Ir *ir;
+    const Target *target;
+    Group group;           /* with the newcomer as its last sweep */
+    const Buffer *carrier; /* the last that kept an index from being shared */
+} Trial;
+
+#define REASON(trial, ...) format_text((trial)->ir->context, __VA_ARGS__)
+
+static void share_with_leaf(Trial *trial, Sweep *leaf, AccessList *accesses) {
+    Ir *ir = trial->ir;
+    SizeList wanted = list_without(ir->context, trial->group.shared, leaf->reduced);
+    Renaming renaming =
+        match_indices(ir, *accesses, wanted, sweep_accesses(ir, ONE(SweepList, leaf)), leaf->kept);
+    sweep_rename(ir, leaf, renaming);
+    trial->group.shared =
+        list_without(ir->context, wanted, list_without(ir->context, wanted, renaming.to));
+    AccessList own = sweep_accesses(ir, ONE(SweepList, leaf));
+    EACH(access, own) PUSH(ir->context, *accesses, *access);
+}
+
+static void drop_dependent_indices(Trial *trial, AccessList accesses) {
+    SizeList independent = {0};
+    EACH(index, trial->group.shared) {
+        const Buffer *carrier = find_carrier(trial->ir, accesses, *index, (SizeList){0});
+        if (carrier) trial->carrier = carrier;
+        if (!carrier) PUSH(trial->ir->context, independent, *index);
+    }
+    trial->group.shared = independent;
+}
+
+/* Adds a copy of the sweep to the trial's group, and narrows the shared indices to suit it. */
+static void admit(Trial *trial, const Sweep *sweep) {
+    Context *context = trial->ir->context;
+    Group *group = &trial->group;
+    AccessList accesses = sweep_accesses(trial->ir, group->sweeps);
+    group->sweeps.capacity = 0;
+    PUSH(context, group->sweeps, sweep_copy(context, sweep));
+    SweepPointers leaves =
+        sweep_leaves(context, ONE(SweepList, &group->sweeps.items[group->sweeps.count - 1]));
+    if (group->sweeps.count == 1) group->shared = leaves.items[0]->kept;
+    if (group->sweeps.count == 1 && !sweep->body.count) return;
+    if (leaves.count > MOST_SWEEPS_TO_SHARE) group->shared = (SizeList){0};
+    EACH(leaf, leaves)
+        if (group->shared.count) share_with_leaf(trial, *leaf, &accesses);
+    drop_dependent_indices(trial, accesses);
+}
+
+static const char *judge_rows(Trial *trial, const Buffer *link) {
+    Ir *ir = trial->ir;
+    const Size *rows = count_points(ir, trial->group.shared);
+    const Size *points = points_within(ir, trial->group.sweeps, trial->group.shared);
+    if (size_at_least(ir, rows, ENOUGH_ROWS) ||
+        size_holds(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD)))
+        return NULL;
+    if (trial->group.shared.count)
+        return "the rows that they have in common are too few to share among threads";
+    return REASON(trial,
+                  "they have no loop in common along which each part needs only its own part of %s",
+                  buffer_title(ir->context, trial->carrier ? trial->carrier : link));
+}
+
+static const char *judge_columns(Trial *trial) {
+    Ir *ir = trial->ir;
+    const Group *group = &trial->group;
+    const Sweep *newcomer = &group->sweeps.items[group->sweeps.count - 1];
+    if (newcomer->body.count || !list_contains(group->shared, fastest_index(ir, newcomer)))
+        return NULL;
+    if (size_at_most(ir, points_within(ir, group->sweeps, group->shared),
+                     trial->target->second_cache_bytes / COLUMN_BYTES))
+        return NULL;
+    return "the columns that they have in common are too long to stay in the cache";
+}
+
+static bool is_small_input(const Trial *trial, const Group *group, const Sweep *sweep) {
+    return !sweep->body.count && !sweep->reduced.count &&
+           sweep->kept.count > trial->group.shared.count &&
+           size_is(points_within(trial->ir, group->sweeps, trial->group.shared), 1);
+}
+
+/* Returns why the sweep does not join the group, or NULL if it has. */
+static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *target) {
+    SweepList newcomer = ONE(SweepList, sweep);
+    if (!target->fuses) return "fusion is switched off";
+    AccessList earlier = sweep_accesses(ir, group->sweeps);
+    AccessList later = sweep_accesses(ir, newcomer);
+    const Access *link = find_conflict(earlier, later);
+    if (!link) link = find_common(earlier, later);
+    if (!link) return "they have no tensor in common";
+    if (count_nodes(ir, group->sweeps) + count_nodes(ir, newcomer) > MOST_NODES)
+        return "the kernel would take too long to compile";
+    Trial trial = {ir, target, *group};
+    admit(&trial, sweep);
+    if (is_small_input(&trial, group, sweep))
+        return REASON(&trial, "%s is small beside it, and it is tiled better alone",
+                      buffer_title(ir->context, link->place->buffer));
+    const char *reason = judge_rows(&trial, link->place->buffer);
+    if (!reason) reason = judge_columns(&trial);
+    if (!reason) *group = trial.group;
+    return reason;
+}
+
+/* Returns why the sweep does not join the last group, or NULL if it has joined any. */
+static const char *join_earlier(Ir *ir, GroupList groups, const Sweep *sweep,
+                                const Target *target) {
+    AccessList accesses = sweep_accesses(ir, ONE(SweepList, sweep));
+    const char *first_reason = NULL;
+    for (int i = groups.count - 1; i >= 0 && i >= groups.count - MOST_SKIPPED; i--) {
+        Group *group = &groups.items[i];
+        const char *barrier = sweep_barrier(ir, group->sweeps);
+        const char *reason = barrier ? barrier : join(ir, group, sweep, target);
+        if (!reason) return NULL;
+        if (!first_reason) first_reason = reason;
+        if (barrier || find_conflict(sweep_accesses(ir, group->sweeps), accesses)) break;
+    }
+    return first_reason;
+}
+
+GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target) {
+    GroupList groups = {0};
+    EACH(sweep, sweeps) {
+        Trial alone = {ir, target, {.refusal = join_earlier(ir, groups, sweep, target)}};
+        if (groups.count && !alone.group.refusal) continue;
+        admit(&alone, sweep);
+        if (!target->fuses && sweep->body.count) alone.group.shared = (SizeList){0};
+        PUSH(ir->context, groups, alone.group);
+    }
+    return groups;
+}

@@ -1,0 +1,165 @@
+#include "ir/groups.h"
+
+#include "base/text.h"
+
+static void add_leaves(Context *context, SweepList sweeps, SweepPointers *leaves) {
+    EACH(sweep, sweeps) {
+        if (!sweep->body.count) PUSH(context, *leaves, sweep);
+        add_leaves(context, sweep->body, leaves);
+    }
+}
+
+SweepPointers sweep_leaves(Context *context, SweepList sweeps) {
+    SweepPointers leaves = {0};
+    add_leaves(context, sweeps, &leaves);
+    return leaves;
+}
+
+StagePointers sweep_stages(Context *context, SweepList sweeps) {
+    StagePointers stages = {0};
+    SweepPointers leaves = sweep_leaves(context, sweeps);
+    EACH(leaf, leaves) {
+        EACH(stage, (*leaf)->inner) PUSH(context, stages, stage);
+        EACH(stage, (*leaf)->outer) PUSH(context, stages, stage);
+    }
+    return stages;
+}
+
+Sweep sweep_copy(Context *context, const Sweep *sweep) {
+    Sweep copy = {sweep->kept, sweep->reduced};
+    EACH(stage, sweep->inner) PUSH(context, copy.inner, *stage);
+    EACH(stage, sweep->outer) PUSH(context, copy.outer, *stage);
+    EACH(inner, sweep->body) PUSH(context, copy.body, sweep_copy(context, inner));
+    return copy;
+}
+
+void sweep_rename(Ir *ir, Sweep *sweep, Renaming renaming) {
+    sweep->kept = rename_all(ir, sweep->kept, renaming);
+    sweep->reduced = rename_all(ir, sweep->reduced, renaming);
+    EACH(stage, sweep->inner) stage_rename(ir, stage, renaming);
+    EACH(stage, sweep->outer) stage_rename(ir, stage, renaming);
+    EACH(inner, sweep->body) sweep_rename(ir, inner, renaming);
+}
+
+static ExprList level_nodes(Ir *ir, StageList level) {
+    ExprList nodes = {0};
+    EACH(stage, level) {
+        expr_collect(ir, stage->value, &nodes);
+        expr_collect(ir, stage->condition, &nodes);
+        expr_collect(ir, stage->target, &nodes);
+    }
+    return nodes;
+}
+
+int count_nodes(Ir *ir, SweepList sweeps) {
+    int count = 0;
+    SweepPointers leaves = sweep_leaves(ir->context, sweeps);
+    EACH(leaf, leaves)
+        count += level_nodes(ir, (*leaf)->inner).count + level_nodes(ir, (*leaf)->outer).count;
+    return count;
+}
+
+const Size *points_within(Ir *ir, SweepList sweeps, SizeList shared) {
+    const Size *most = NULL;
+    EACH(sweep, sweeps) {
+        SizeList own =
+            list_join(ir->context, list_without(ir->context, sweep->kept, shared), sweep->reduced);
+        const Size *points =
+            size_mul(ir, count_points(ir, own), points_within(ir, sweep->body, shared));
+        most = most ? size_max(ir, most, points) : points;
+    }
+    return most ? most : size_constant(ir, 1);
+}
+
+const char *group_title(Context *context, const Group *group) {
+    enum { MOST_NAMES = 12 };
+    const Buffer *named[MOST_NAMES];
+    int count = 0;
+    Text title = text_new(context);
+    StagePointers stages = sweep_stages(context, group->sweeps);
+    EACH(stage, stages) {
+        const Buffer *buffer = stage_stores(*stage) ? stage_buffer(*stage) : NULL;
+        for (int i = 0; i < count; i++)
+            if (named[i] == buffer) buffer = NULL;
+        if (!buffer) continue;
+        if (count == MOST_NAMES) return format_text(context, "%s, ...", title.bytes);
+        text_add(&title, "%s%s", count ? ", " : "", buffer_title(context, buffer));
+        named[count++] = buffer;
+    }
+    return count ? title.bytes : "a check";
+}
+
+/* The elements that a group touches in one buffer, in one direction. */
+typedef struct Flow {
+    const Buffer *buffer;
+    bool writes;
+    const Size *elements;
+} Flow;
+
+typedef LIST(Flow) FlowList;
+
+static void add_flow(Ir *ir, FlowList *flows, const Expr *access, bool writes, SizeList scope) {
+    if (access->buffer->kind == BUFFER_LOCAL) return;
+    const Size *elements = count_points(ir, expr_is_picked(access) ? scope : access->indices);
+    EACH(flow, *flows) {
+        if (flow->buffer != access->buffer || flow->writes != writes) continue;
+        flow->elements = size_max(ir, flow->elements, elements);
+        return;
+    }
+    PUSH(ir->context, *flows, (Flow){access->buffer, writes, elements});
+}
+
+static void add_flows(Ir *ir, FlowList *flows, StageList level, SizeList scope) {
+    EACH(stage, level) {
+        ExprList loads = stage_loads(ir, stage);
+        EACH(load, loads) add_flow(ir, flows, *load, false, scope);
+        if (stage_stores(stage)) add_flow(ir, flows, without_picks(stage->target), true, scope);
+    }
+}
+
+static void add_sweep_flows(Ir *ir, FlowList *flows, SweepList sweeps, SizeList loops) {
+    EACH(sweep, sweeps) {
+        SizeList scope = list_join(ir->context, loops, sweep->kept);
+        add_flows(ir, flows, sweep->inner, list_join(ir->context, scope, sweep->reduced));
+        add_flows(ir, flows, sweep->outer, scope);
+        add_sweep_flows(ir, flows, sweep->body, scope);
+    }
+}
+
+const Size *group_traffic(Ir *ir, const Group *group) {
+    FlowList flows = {0};
+    add_sweep_flows(ir, &flows, group->sweeps, (SizeList){0});
+    const Size *bytes = size_constant(ir, 0);
+    EACH(flow, flows) {
+        const Size *elements = size_min(ir, flow->elements, size_product(ir, flow->buffer->shape));
+        bytes = size_add(ir, bytes, size_scale(ir, elements, type_size(flow->buffer->type)));
+    }
+    return bytes;
+}
+
+/* What does not vary along all of the level's indices is computed less often, and left out. */
+static const Size *level_operations(Ir *ir, StageList level, SizeList indices) {
+    int64_t count = 0;
+    ExprList nodes = level_nodes(ir, level);
+    EACH(node, nodes)
+        count += (*node)->kind == EXPR_APPLY &&
+                 !list_without(ir->context, indices, (*node)->indices).count;
+    EACH(stage, level) count += stage_accumulates(stage);
+    return size_scale(ir, count_points(ir, indices), count);
+}
+
+static const Size *sweep_operations(Ir *ir, SweepList sweeps) {
+    const Size *sum = size_constant(ir, 0);
+    EACH(sweep, sweeps) {
+        SizeList all = list_join(ir->context, sweep->kept, sweep->reduced);
+        sum = size_add(ir, sum, level_operations(ir, sweep->inner, all));
+        sum = size_add(ir, sum, level_operations(ir, sweep->outer, sweep->kept));
+        sum = size_add(ir, sum,
+                       size_mul(ir, count_points(ir, all), sweep_operations(ir, sweep->body)));
+    }
+    return sum;
+}
+
+const Size *group_operations(Ir *ir, const Group *group) {
+    return sweep_operations(ir, group->sweeps);
+}

@@ -1,0 +1,56 @@
+#include "ir/print.h"
+
+#include <inttypes.h>
+
+const char *kernel_title(Context *context, const Kernel *kernel) {
+    return format_text(context, "%s%s", group_title(context, kernel->group),
+                       kernel->combines ? " (combines the chunks)" : "");
+}
+
+static void print_tiles(Text *text, const Kernel *kernel) {
+    Text line = text_new(text->context);
+    EACH(note, kernel->tiles)
+        text_add(&line, "%s%s %" PRId64 " of %" PRId64, line.length ? ", " : "", note->name,
+                 note->tile->hint, note->extent->hint);
+    text_line(text, "tiles: %s", line.length ? line.bytes : "one point");
+}
+
+static void print_locals(Text *text, const Group *group) {
+    Text line = text_new(text->context);
+    EACH(local, group->locals)
+        text_add(&line, "%s%s", line.length ? ", " : "", buffer_title(text->context, *local));
+    if (line.length) text_line(text, "keeps in cache: %s", line.bytes);
+}
+
+static void print_temporary(Text *text, Ir *ir, const Buffer *buffer) {
+    Text shape = text_new(text->context);
+    EACH(extent, buffer->shape)
+        text_add(&shape, "%s%" PRId64, shape.length ? ", " : "", (*extent)->hint);
+    text_line(text, "temporary %s: %s[%s], %" PRId64 " bytes", buffer_title(text->context, buffer),
+              ow_type_name(buffer->type), shape.bytes,
+              size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type))->hint);
+}
+
+void print_summary(Text *text, const Program *program, KernelList kernels) {
+    bool *is_outcome = NEW_ARRAY(text->context, bool, program->buffers.count);
+    for (int i = 0; i < kernels.count; i++) {
+        const Kernel *kernel = kernels.items[i];
+        text_line(text, "kernel %d: %s", i, kernel_title(text->context, kernel));
+        text->depth++;
+        print_tiles(text, kernel);
+        text_line(text,
+                  "traffic: %" PRId64 " bytes, for %" PRId64 " operations in %" PRId64 " task%s",
+                  kernel->traffic->hint, kernel->operations->hint, kernel->task_count->hint,
+                  kernel->task_count->hint == 1 ? "" : "s");
+        print_locals(text, kernel->group);
+        if (i > 0 && !kernel->combines)
+            text_line(text, "not fused with kernel %d: %s", i - 1, kernel->group->refusal);
+        text->depth--;
+        StagePointers stages = sweep_stages(text->context, kernel->group->sweeps);
+        EACH(stage, stages)
+            if ((*stage)->failure) is_outcome[stage_buffer(*stage)->slot] = true;
+    }
+    if (!kernels.count) text_line(text, "no kernel: there is nothing to compute");
+    for (int slot = program->operand_count; slot < program->buffers.count; slot++)
+        if (!is_outcome[slot]) print_temporary(text, program->ir, program->buffers.items[slot]);
+}

@@ -1,0 +1,179 @@
+#include "schedule/rows.h"
+
+#include "base/memory.h"
+
+enum {
+    FEWEST_LANES = 4,
+    ENOUGH_TASKS = 16,
+    ENOUGH_BANDS = 4,
+    BAND_BYTES = 4096,
+    ROWS_IN_A_LOOP = 4,     /* their chains of dependences overlap */
+    TRANSPOSE_OVERHANG = 16 /* elements */
+};
+
+bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_extent) {
+    Ir *ir = nest->ir;
+    const Expr *leader = nest_leader(nest);
+    if (!others.count) return true;
+    if (!leader || !size_uses(read_offset(leader), kept) ||
+        !size_at_least(ir, index_extent(kept), FEWEST_LANES))
+        return false;
+    bool are_short = true;
+    bool lie_apart = true;
+    const Size *stride = size_magnitude(ir, stride_of(ir, leader, kept));
+    EACH(other, others) {
+        are_short = are_short && size_at_most(ir, index_extent(*other), short_extent);
+        lie_apart = lie_apart && (!size_uses(read_offset(leader), *other) ||
+                                  size_holds(ir, stride, IS_AT_MOST,
+                                             size_magnitude(ir, stride_of(ir, leader, *other))));
+    }
+    return are_short || lie_apart;
+}
+
+/* What the parts have for each row. */
+typedef struct Survey {
+    SizeList innermost; /* dimensions */
+    const Size *points; /* of the largest */
+    bool has_loops;
+} Survey;
+
+static Survey survey(Ir *ir, PartList parts) {
+    Survey found = {.points = size_constant(ir, 1)};
+    EACH(part, parts) {
+        SizeList dims = part->nest.dims;
+        Survey inside = survey(ir, part->body);
+        if (dims.count) PUSH(ir->context, found.innermost, dims.items[dims.count - 1]);
+        found.innermost = list_join(ir->context, found.innermost, inside.innermost);
+        found.points =
+            size_max(ir, found.points, size_mul(ir, count_points(ir, dims), inside.points));
+        found.has_loops |= part->kind == PART_LOOP;
+    }
+    return found;
+}
+
+static const Size *local_bytes(Ir *ir, const Buffer *local) {
+    return size_scale(ir, size_product(ir, local->shape), type_size(local->type));
+}
+
+/* Long enough for memory to stream, and few enough for the local buffers to stay in the cache. */
+static const Size *tile_of_columns(const Rows *rows, Survey found) {
+    Ir *ir = rows->all.ir;
+    const Size *dim = rows->row.dim;
+    int width = widest_element(&rows->all, dim);
+    const Size *most = size_constant(ir, (rows->has_chunks ? 4 : 1) * BAND_BYTES / width);
+    if (rows->all.dims.count == 1)
+        most = size_min(ir, most,
+                        size_ceil_div(ir, index_extent(dim), size_constant(ir, ENOUGH_BANDS)));
+    if (rows->locals.count || (rows->parts.count > 1 && !found.has_loops))
+        most = size_min(
+            ir, most,
+            size_div(ir, size_constant(ir, rows->builder->target->second_cache_bytes / 4 / width),
+                     found.points));
+    return even_tile(ir, dim, size_max(ir, most, size_constant(ir, LANE_MULTIPLE)), LANE_MULTIPLE);
+}
+
+/* As many as stay in the first cache from one sweep to the next. */
+static const Size *tile_of_rows(const Rows *rows, Survey found) {
+    Ir *ir = rows->all.ir;
+    const Size *dim = rows->row.dim;
+    int points = task_bytes(rows->builder) / 4 / widest_element(&rows->all, dim);
+    const Size *most = size_div(ir, size_constant(ir, points), found.points);
+    if (found.has_loops) most = size_max(ir, most, size_constant(ir, ROWS_IN_A_LOOP));
+    if (rows->all.dims.count == 1)
+        most = size_min(ir, most, size_div(ir, index_extent(dim), size_constant(ir, ENOUGH_TASKS)));
+    return even_tile(ir, dim, size_max(ir, most, size_constant(ir, 1)), 1);
+}
+
+static void choose_row(Rows *rows) {
+    Ir *ir = rows->all.ir;
+    if (rows->all.dims.count == rows->has_chunks) return;
+    Survey found = survey(ir, rows->parts);
+    const Size *dim = rows->all.dims.items[rows->all.dims.count - 1];
+    int short_extent = found.has_loops ? 0 : rows->parts.count > 1 ? NARROW_ROW : SHORT_REDUCTION;
+    rows->row.dim = dim;
+    rows->row.has_vectors = rows->is_across =
+        runs_across(&rows->all, dim, found.innermost, short_extent);
+    if (rows->is_across && !found.has_loops && add_turns(rows)) {
+        rows->row.most = LANE_MULTIPLE;
+        rows->row.is_bounded = true;
+        rows->row.tile = size_constant(ir, LANE_MULTIPLE);
+    } else {
+        rows->row.tile = rows->is_across ? tile_of_columns(rows, found) : tile_of_rows(rows, found);
+    }
+}
+
+static void hide_own_extents(PartList parts) {
+    EACH(part, parts) {
+        hide_extents(&part->nest, NULL);
+        hide_own_extents(part->body);
+    }
+}
+
+/* Where a row's elements lie in a local buffer: `scale` times their own offsets, `pitch` apart. */
+typedef struct Layout {
+    const Buffer *local;
+    const Size *row, *scale, *pitch;
+} Layout;
+
+static const Expr *move_read(Ir *ir, const Expr *node, void *state) {
+    const Layout *layout = state;
+    if (node->buffer != layout->local) return node;
+    const Size *offset = size_add(ir, size_mul(ir, read_offset(node), layout->scale),
+                                  size_mul(ir, layout->row, layout->pitch));
+    return expr_read(ir, node->buffer, offset, node->inside);
+}
+
+/* Either way, the lanes of a vector are neighbours. */
+static void place_local(Rows *rows, Buffer *local) {
+    Ir *ir = rows->all.ir;
+    const Axis *row = &rows->row;
+    const Size *bytes = local_bytes(ir, local);
+    const Size *element = size_constant(ir, type_size(local->type));
+    if (!row->dim) {
+        reserve_local(rows->builder, local, bytes);
+        return;
+    }
+    const Size *count = row->is_bounded ? size_constant(ir, row->most)
+                                        : size_min(ir, row->tile, index_extent(row->dim));
+    Layout layout = {local, row->local, size_constant(ir, 1), element};
+    if (rows->is_across) {
+        count = round_up(ir, count, LANE_MULTIPLE);
+        layout.scale = size_is_constant(count) ? count : size_alias(ir, count);
+        if (row->is_bounded)
+            bytes = size_add(ir, bytes, size_scale(ir, element, TRANSPOSE_OVERHANG));
+    } else if (bytes != element) {
+        bytes = layout.pitch = size_alias(ir, round_up(ir, bytes, CACHE_LINE));
+    }
+    reserve_local(rows->builder, local, size_mul(ir, bytes, count));
+    nest_rewrite(&rows->all, move_read, &layout);
+}
+
+static void add_parts(Rows *rows, Block *block, PartList parts) {
+    EACH(part, parts) {
+        switch (part->kind) {
+        case PART_SWEEP: add_sweep(rows, block, &part->nest); break;
+        case PART_LOOP:
+            add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body);
+            break;
+        case PART_TURN_IN: add_turn_in(rows, block, &part->nest); break;
+        case PART_TURN_OUT: add_turn_out(rows, block, &part->nest); break;
+        }
+    }
+}
+
+void schedule_rows(Rows *rows) {
+    Builder *builder = rows->builder;
+    Nest *all = &rows->all;
+    choose_row(rows);
+    Axis *row = &rows->row;
+    AxisList axes = complete_axes(all->ir, all->dims, ONE(AxisList, &row));
+    hide_extents(all, NULL);
+    hide_own_extents(rows->parts);
+    hide_strides(all);
+    SizeList tiles = {0};
+    SizeList locals = cut_axes(builder, all, all->dims, axes, &tiles);
+    EACH(local, rows->locals) place_local(rows, *local);
+    Block *block = add_loops(builder, add_tasks(builder, tiles),
+                             list_slice(locals, 0, locals.count - (row->dim != NULL)));
+    add_parts(rows, block, rows->parts);
+}

@@ -1,0 +1,52 @@
+/* The schedule of a whole group. A task is a tile of its shared indices, the innermost of which is
+ * the row. It runs each sweep over the tile in turn. */
+#ifndef OW_SCHEDULE_ROWS_H
+#define OW_SCHEDULE_ROWS_H
+
+#include "schedule/builder.h"
+
+typedef enum PartKind {
+    PART_SWEEP,
+    PART_LOOP,    /* its nest has the loop's index, and all stages of the body */
+    PART_TURN_IN, /* a copy from memory into a local buffer, which is transposed */
+    PART_TURN_OUT
+} PartKind;
+
+typedef struct Part Part;
+typedef LIST(Part) PartList;
+
+struct Part {
+    PartKind kind;
+    Nest nest; /* over the dimensions that are its own */
+    PartList body;
+};
+
+typedef struct Rows {
+    Builder *builder;
+    Nest all; /* every stage, over the shared dimensions */
+    PartList parts;
+    BufferList locals;
+    bool has_chunks; /* the first shared dimension goes through chunks of a reduction */
+    bool is_across;  /* vectors run along the row index: each lane has a row of its own */
+    Axis row;
+} Rows;
+
+/* Whether vectors should run along `kept`: it lies closer in memory than the `others`, or those
+ * are at most `short_extent` long. */
+bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_extent);
+
+/* The nests are normalised. */
+void schedule_rows(Rows *rows);
+
+/* sweep.c */
+void add_sweep(Rows *rows, Block *block, Nest *nest);
+
+/* turn.c: puts the narrow rows that lanes cross into local buffers. False if there are none. */
+bool add_turns(Rows *rows);
+void add_turn_in(Rows *rows, Block *block, const Nest *copy);
+void add_turn_out(Rows *rows, Block *block, const Nest *copy);
+
+/* Extents up to these are too short for vectors of their own. */
+enum { SHORT_REDUCTION = 12, NARROW_ROW = 32 };
+
+#endif

@@ -1,0 +1,251 @@
+/* One sweep over the tile of a group. Its vectors run along a reduced dimension or a kept one;
+ * where they would only be taken apart again, it goes point by point. */
+#include "base/memory.h"
+#include "schedule/rows.h"
+
+enum {
+    SHORT_SUM = 32,
+    BLOCK_ROWS = 16, /* as many streams as the processor follows at once */
+    FEW_BLOCKS = 1 << 11,
+    LIGHT_COST = 8,
+    HEAVY_COST = 24
+};
+
+typedef struct Sweeper {
+    Rows *rows;
+    Builder *builder;
+    Nest *nest;
+    const Size *lane;
+    SizeList kept, reduced; /* the loops around and inside the accumulators, less the lane */
+    bool is_cut;            /* by a constraint on a reduced dimension */
+} Sweeper;
+
+static bool suits_vectors(const Nest *nest, const Size *lane) {
+    bool stores = false;
+    EACH(stage, nest->outer) {
+        if (!stage_stores(*stage)) continue;
+        if (has_stride(nest->ir, without_picks((*stage)->target), lane, 1)) return true;
+        stores = true;
+    }
+    return !stores || stages_cost(nest->ir, nest->outer) > HEAVY_COST;
+}
+
+static const Size *choose_lane(const Rows *rows, const Nest *nest) {
+    const Size *kept =
+        nest->kept && !rows->is_across ? nest->dims.items[nest->kept - 1] : rows->row.local;
+    if (!nest->inner.count) return kept && suits_vectors(nest, kept) ? kept : NULL;
+    if (rows->is_across ||
+        (nest->kept && runs_across(nest, kept, nest_reduced(nest), SHORT_REDUCTION)))
+        return kept;
+    return nest->dims.items[nest->dims.count - 1];
+}
+
+/* The loops over some of the sweep's own dimensions. Only a constraint cuts one into tiles. */
+static SizeList own_loops(Sweeper *sweeper, SizeList dims) {
+    Ir *ir = sweeper->nest->ir;
+    SizeList tiles = {0};
+    SizeList locals = {0};
+    EACH(dim, dims) {
+        Axis *axis = &(Axis){*dim, index_extent(*dim), .local = *dim};
+        if ((*dim)->rule)
+            cut_axes(sweeper->builder, sweeper->nest, ONE(SizeList, dim),
+                     complete_axes(ir, ONE(SizeList, dim), ONE(AxisList, &axis)), &tiles);
+        else
+            note_tile(sweeper->builder, *dim, axis->tile);
+        if (*dim == sweeper->lane) sweeper->lane = axis->local;
+        if (axis->local != sweeper->lane) PUSH(ir->context, locals, axis->local);
+    }
+    sweeper->is_cut = tiles.count > 0;
+    return list_join(ir->context, tiles, locals);
+}
+
+static int unroll_for(const Sweeper *sweeper, StagePointers stages) {
+    int cost = stages_cost(sweeper->nest->ir, stages);
+    int lanes = lanes_for(sweeper->builder, stages, sweeper->lane);
+    bool has_narrow_lanes = lanes * 4 > sweeper->builder->target->isa->vector_bytes;
+    return cost > 4 * HEAVY_COST ? 1 : cost > LIGHT_COST || has_narrow_lanes ? 2 : 4;
+}
+
+/* Padding follows each row of a local buffer, or each column if lanes go across. */
+static bool has_room_after(const Sweeper *sweeper, const Stmt *loop, const Expr *place) {
+    Ir *ir = sweeper->nest->ir;
+    if (loop->index != sweeper->lane || !has_stride(ir, place, loop->index, 1)) return false;
+    if (loop->index == sweeper->rows->row.local) return true;
+    return loop->least_lanes * type_size(place->type) <= CACHE_LINE &&
+           !size_varies(index_extent(loop->index)) &&
+           size_holds(ir, index_extent(loop->index), IS_EQUAL,
+                      size_product(ir, place->buffer->shape));
+}
+
+static void let_locals_run_over(const Sweeper *sweeper, const Stmt *loop, Block block) {
+    EACH(item, block) {
+        Stmt *stmt = *item;
+        let_locals_run_over(sweeper, loop, stmt->body);
+        if (stmt->kind == STMT_STORE && !stmt->condition && stmt->place->buffer &&
+            stmt->place->buffer->kind == BUFFER_LOCAL)
+            stmt->runs_over = has_room_after(sweeper, loop, stmt->place);
+    }
+}
+
+static bool is_written_once(const Rows *rows, const Stage *store) {
+    StagePointers stages = nest_stages(&rows->all);
+    EACH(stage, stages)
+        if (*stage != store && stage_buffer(*stage) == stage_buffer(store)) return false;
+    return true;
+}
+
+static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
+    Ir *ir = sweeper->nest->ir;
+    const Size *length = sweeper->lane == sweeper->rows->row.local ? sweeper->rows->row.tile
+                                                                   : index_extent(sweeper->lane);
+    EACH(stage, sweeper->nest->outer) {
+        const Expr *place = (*stage)->target;
+        if ((*stage)->condition || place->kind != EXPR_READ || size_varies(length) ||
+            !should_stream(sweeper->builder, &sweeper->rows->all, place) ||
+            !is_written_once(sweeper->rows, *stage) || !has_stride(ir, place, sweeper->lane, 1) ||
+            !size_at_least(ir, length, 4 * SHORT_ROW_BYTES / type_size(place->type)))
+            continue;
+        align_store(loop, place->buffer, true);
+        return;
+    }
+}
+
+static void add_map(Sweeper *sweeper, Block *block) {
+    Builder *builder = sweeper->builder;
+    StagePointers stages = sweeper->nest->outer;
+    if (!sweeper->lane) {
+        add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, stages);
+        return;
+    }
+    Stmt *loop = add_vector_loop(builder, block, sweeper->lane, stages,
+                                 unroll_for(sweeper, stages) > 1 ? 2 : 1);
+    let_locals_run_over(sweeper, loop, loop->body);
+    stream_long_rows(sweeper, loop);
+}
+
+static void add_along(Sweeper *sweeper, Block *block) {
+    Builder *builder = sweeper->builder;
+    const Nest *nest = sweeper->nest;
+    Block *inside =
+        add_loops(builder, add_accumulators(builder, block, nest->inner, false), sweeper->reduced);
+    Stmt *loop = add_vector_loop(builder, inside, sweeper->lane, nest->inner,
+                                 unroll_for(sweeper, nest->inner));
+    let_locals_run_over(sweeper, loop, loop->body);
+    add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
+}
+
+static const Expr *give_lanes(Ir *ir, const Expr *node, void *lane) {
+    if (node->kind != EXPR_ACCUMULATOR) return node;
+    Expr model = *node;
+    model.sizes = ONE(SizeList, lane);
+    return expr_make(ir, model);
+}
+
+static Stmt *add_lanes(Sweeper *sweeper, Block *block, StagePointers stages) {
+    int least = lanes_for(sweeper->builder, stages, sweeper->lane);
+    return add_stmt(sweeper->builder, block,
+                    (Stmt){STMT_VECTOR, .index = sweeper->lane,
+                           .lanes = least * unroll_for(sweeper, sweeper->nest->inner),
+                           .least_lanes = least});
+}
+
+static void add_across(Sweeper *sweeper, Block *block, bool is_short) {
+    Builder *builder = sweeper->builder;
+    const Nest *nest = sweeper->nest;
+    Stmt *loop = add_lanes(sweeper, block, nest_stages(nest));
+    loop->fetches = builder->is_large;
+    Block *inside = add_accumulators(builder, &loop->body, nest->inner, is_short);
+    add_stages(builder, add_loops(builder, inside, sweeper->reduced), nest->inner);
+    add_stages(builder, &loop->body, nest->outer);
+    let_locals_run_over(sweeper, loop, loop->body);
+}
+
+/* Adds the block's result to those before it, and returns the place of their combination. */
+static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulator,
+                             const Size *block) {
+    Ir *ir = sweeper->nest->ir;
+    const Size *lanes = size_highest(ir, index_extent(sweeper->lane));
+    const Size *pitch =
+        size_scale(ir, size_offset(ir, round_up(ir, lanes, LANE_MULTIPLE), LANE_MULTIPLE),
+                   type_size(accumulator->type));
+    bool is_sum = accumulator->op == OP_ADD && type_is_float(accumulator->type);
+    bool has_few =
+        size_at_most(ir, count_points(ir, sweeper->reduced), (int64_t)FEW_BLOCKS * BLOCK_ROWS);
+    int levels = !is_sum ? 1 : has_few ? __builtin_ctz(FEW_BLOCKS) + 2 : 64;
+    const Expr *place = element_of(
+        ir,
+        add_local(sweeper->builder, "carried", accumulator->type, size_scale(ir, pitch, levels)),
+        sweeper->lane);
+    Stmt carry = {STMT_CARRY,
+                  .from = block,
+                  .to = index_extent(block),
+                  .pitch = size_alias(ir, pitch),
+                  .place = place,
+                  .value = accumulator};
+    if (!is_sum) {
+        const Expr *is_first =
+            expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, block), expr_constant(ir, OW_I64, 0));
+        carry = (Stmt){STMT_STORE, .place = place, .runs_over = true,
+                       .value = expr_select(ir, is_first, accumulator,
+                                            expr_apply(ir, accumulator->op, place, accumulator))};
+    }
+    add_stmt(sweeper->builder, &loop->body, carry);
+    return place;
+}
+
+/* Long columns go a block of rows at a time, so that memory is read along its rows. */
+static void add_in_blocks(Sweeper *sweeper, Block *block) {
+    Builder *builder = sweeper->builder;
+    Ir *ir = builder->ir;
+    Nest *nest = sweeper->nest;
+    Stmt grid = grid_for_chunk(ir, sweeper->reduced,
+                               sweeper->rows->has_chunks ? sweeper->rows->all.dims.items[0] : NULL);
+    const Size *number = size_index(
+        ir, "block",
+        size_ceil_div(ir, size_sub(ir, grid.to, grid.from), size_constant(ir, BLOCK_ROWS)));
+    grid.from = size_add(ir, grid.from, size_scale(ir, number, BLOCK_ROWS));
+    grid.to = size_min(ir, grid.to, size_offset(ir, grid.from, BLOCK_ROWS));
+    Stmt *loop = add_lanes(sweeper, add_loop(builder, block, number, NULL), nest->inner);
+    loop->fetches = builder->is_large;
+    loop->from = sweeper->reduced.items[sweeper->reduced.count - 1];
+    loop->size = size_constant(ir, BLOCK_ROWS);
+    add_stages(
+        builder,
+        &add_stmt(builder, add_accumulators(builder, &loop->body, nest->inner, true), grid)->body,
+        nest->inner);
+    let_locals_run_over(sweeper, loop, loop->body);
+    Nest after = {ir, .outer = nest->outer};
+    EACH(stage, nest->inner) {
+        const Expr *accumulator = (*stage)->target;
+        if (!stage_accumulates(*stage)) continue;
+        if (accumulator->type == OW_BOOL)
+            loop->lanes = loop->least_lanes = builder->target->isa->vector_bytes;
+        nest_replace(&after, accumulator, add_carry(sweeper, loop, accumulator, number));
+    }
+    loop = add_vector_loop(builder, block, sweeper->lane, nest->outer, 1);
+    let_locals_run_over(sweeper, loop, loop->body);
+}
+
+void add_sweep(Rows *rows, Block *block, Nest *nest) {
+    Ir *ir = nest->ir;
+    if (nest->inner.count && nest->dims.count == nest->kept)
+        nest_insert(nest, nest->kept, size_index(ir, "", size_constant(ir, 1)), false);
+    Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest)};
+    bool is_along = list_contains(nest_reduced(nest), sweeper.lane);
+    sweeper.kept = own_loops(&sweeper, nest_kept(nest));
+    sweeper.reduced = own_loops(&sweeper, nest_reduced(nest));
+    if (rows->row.local != sweeper.lane)
+        block = add_loop(rows->builder, block, rows->row.local, NULL);
+    block = add_loops(rows->builder, block, sweeper.kept);
+    if (!nest->inner.count) {
+        add_map(&sweeper, block);
+    } else if (is_along) {
+        add_along(&sweeper, block);
+    } else {
+        nest_rewrite(nest, give_lanes, &sweeper.lane);
+        if (!sweeper.is_cut && !size_at_most(ir, count_points(ir, sweeper.reduced), SHORT_SUM))
+            add_in_blocks(&sweeper, block);
+        else
+            add_across(&sweeper, block, !sweeper.is_cut);
+    }
+}
