@@ -30,7 +30,7 @@ static void store_by_lanes(Emitter *emitter, const Stmt *stmt, const Expr *place
     Text any = text_new(emitter->context);
     for (int part = 0; mask.type && (part == 0 || part < mask.parts); part++)
         text_add(&any, "%s%s", part ? " | " : "", part_name(emitter, mask, part));
-    if (mask.type) LINE(emitter, "if (any_lane((vu64)(%s))) {", any.bytes);
+    if (mask.type) LINE(emitter, "if (any_lane((vi32)(%s) != 0)) {", any.bytes);
     const char *bits = lane_of(emitter, value);
     const char *holds = mask.type ? lane_of(emitter, mask) : NULL;
     open_lane_loop(emitter);

@@ -59,9 +59,10 @@ SizeList list_union(Context *context, SizeList left, SizeList right) {
 }
 
 SizeList list_join(Context *context, SizeList first, SizeList second) {
-    first.capacity = 0; /* so that it is copied */
-    EACH(size, second) PUSH(context, first, *size);
-    return first;
+    SizeList joined = {0};
+    EACH(size, first) PUSH(context, joined, *size);
+    EACH(size, second) PUSH(context, joined, *size);
+    return joined;
 }
 
 SizeList list_without(Context *context, SizeList list, SizeList unwanted) {

@@ -182,7 +182,7 @@ static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
 
 static void verify_stmt(Surroundings around, const Stmt *stmt) {
     expect(around.ir->context, is_in_place(&around, stmt), "statements nest properly");
-    verify_kernel_size(&around, stmt->from);
+    if (stmt->kind != STMT_VECTOR) verify_kernel_size(&around, stmt->from);
     verify_kernel_size(&around, stmt->to);
     if (stmt->index) enter_index(&around, stmt->index);
     EACH(index, stmt->indices) enter_index(&around, *index);
