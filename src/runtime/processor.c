@@ -52,8 +52,11 @@ static int64_t read_cache_bytes(int level) {
 int64_t cache_bytes_at(int level) {
     static const int64_t usual[] = {0, 32 << 10, 512 << 10, 8 << 20};
     static _Atomic int64_t known[COUNT_OF(usual)];
-    if (known[level]) return known[level];
-    int64_t bytes = read_cache_bytes(level);
+    int64_t bytes = known[level];
+    if (bytes) return bytes;
+    bytes = read_cache_bytes(level);
     if (!bytes && level == 3) bytes = read_cache_bytes(2);
-    return known[level] = bytes ? bytes : usual[level];
+    if (!bytes) bytes = usual[level];
+    known[level] = bytes;
+    return bytes;
 }
