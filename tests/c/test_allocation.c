@@ -212,13 +212,14 @@ TEST(the_standard_module_loads_after_failing_to) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        /* First, as compiling any text loads the standard module. */
+        cmocka_unit_test(the_standard_module_loads_after_failing_to),
         cmocka_unit_test(compiling),
         cmocka_unit_test(calling_compiled_code),
         cmocka_unit_test(calling_the_evaluator),
         cmocka_unit_test(explaining),
         cmocka_unit_test(profiling),
         cmocka_unit_test(creating_and_exporting),
-        cmocka_unit_test(the_standard_module_loads_after_failing_to),
     };
     return RUN_TESTS(tests);
 }
