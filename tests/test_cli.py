@@ -304,11 +304,14 @@ def test_peak_memory_is_the_operands_plus_a_constant() -> None:
     assert peak_bytes(line) < 2 * values.nbytes + (32 << 20)
 
 
-def test_explain_takes_shapes_and_defaults_to_the_plan() -> None:
+def test_explain_takes_shapes_and_defaults_to_the_summary() -> None:
     line = "explain assign target=f16[64,1000] source=f32[1000]"
-    texts = {form: succeed(f"{line} --emit {form}") for form in ("stages", "loops", "plan", "c")}
-    assert len(set(texts.values())) == 4
-    assert succeed(line) == texts["plan"]
+    texts = {
+        form: succeed(f"{line} --emit {form}")
+        for form in ("summary", "stages", "loops", "plan", "c")
+    }
+    assert len(set(texts.values())) == 5
+    assert succeed(line) == texts["summary"]
 
 
 def test_explain_prints_c_that_stands_alone() -> None:

@@ -329,10 +329,10 @@ def test_a_standard_operator_can_be_sent_to_another_process():
 
 def test_explain_gives_each_form_and_writes_nothing():
     target, source = np.zeros((4, 4)), np.ones((4, 4)).T
-    forms = ("stages", "loops", "plan", "c")
+    forms = ("summary", "stages", "loops", "plan", "c")
     texts = {form: ow.explain(ow.assign, target, source=source, emit=form) for form in forms}
     assert len(set(texts.values())) == len(forms)
-    assert ow.explain(ow.assign, target, source) == texts["plan"]
+    assert ow.explain(ow.assign, target, source) == texts["summary"]
     assert not target.any()
 
 

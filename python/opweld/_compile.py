@@ -24,6 +24,8 @@ def compile(text: str) -> Module:
     return Module(_core.compile(text))
 
 
-def explain(op: Callable[..., Any], /, *args: object, emit: str = "plan", **kwargs: object) -> str:
-    """Return what `op(*args, **kwargs)` would run, as "stages", "loops", "plan" or "c"."""
+def explain(
+    op: Callable[..., Any], /, *args: object, emit: str = "summary", **kwargs: object
+) -> str:
+    """Return what that call would run: "summary", "stages", "loops", "plan" or "c"."""
     return _core.explain(op, emit, *args, **kwargs)

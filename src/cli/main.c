@@ -17,7 +17,7 @@ static ow_status invoke(const Options *options, ow_error *error) {
     else if (status == OW_OK && options->command == COMMAND_BENCH)
         status = command_bench(&invocation, error);
     else if (status == OW_OK)
-        status = command_explain(&invocation, options->form ? options->form : "plan", error);
+        status = command_explain(&invocation, options->form ? options->form : "summary", error);
     release_invocation(&invocation);
     return status;
 }

@@ -17,7 +17,7 @@ const char help_text[] =
     "\n"
     "commands:\n"
     "  run        run an operator, and print or write its results\n"
-    "  explain    print what a call would run\n"
+    "  explain    print a call's kernels and tiles, and why they do not fuse\n"
     "  bench      time each kernel of a call\n"
     "  info       print the compiler, the vector set, the devices and the cache\n"
     "\n"
@@ -27,7 +27,7 @@ const char help_text[] =
     "\n"
     "options:\n"
     "  -o, --output FOLDER   write each result and mut tensor as FOLDER/NAME.npy\n"
-    "  --emit FORM           stages, loops, plan (the default) or c\n"
+    "  --emit FORM           summary (the default), stages, loops, plan or c\n"
     "  --device DEVICE       cpu (compiled code) or eval (no compiler)\n"
     "  --threads COUNT       use at most this many threads\n"
     "  -h, --help            print this text\n"
@@ -41,7 +41,7 @@ const char help_text[] =
     "  opweld bench ops.ow:row_range x=f32[64,1000]\n";
 
 static const char *const command_names[] = {"run", "explain", "bench", "info", "help"};
-static const char *const form_names[] = {"stages", "loops", "plan", "c"};
+static const char *const form_names[] = {"summary", "stages", "loops", "plan", "c"};
 
 static const struct option long_options[] = {{"output", required_argument, NULL, 'o'},
                                              {"emit", required_argument, NULL, 'e'},
@@ -77,7 +77,7 @@ static ow_status take_option(int letter, const char *word, Options *options, ow_
     case 'e':
         options->form = optarg;
         if (find_word(form_names, COUNT_OF(form_names), optarg) >= 0) return OW_OK;
-        return misuse(error, "--emit takes stages, loops, plan or c, not '%s'", optarg);
+        return misuse(error, "--emit takes summary, stages, loops, plan or c, not '%s'", optarg);
     case ':': return misuse(error, "%s needs a value", word);
     default:
         if (optopt && strncmp(word, "--", 2) != 0)

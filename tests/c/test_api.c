@@ -119,7 +119,7 @@ TEST(dtype_and_unsigned_numbers_reach_the_result) {
 }
 
 TEST(explain_needs_neither_data_nor_the_compiler) {
-    const char *const forms[] = {"stages", "loops", "plan", "c"};
+    const char *const forms[] = {"summary", "stages", "loops", "plan", "c"};
     ow_tensor target = VIEW(NULL, OW_F16, 64, 1000), source = VIEW(NULL, OW_F32, 1000);
     ow_argument arguments[] = {ow_arg_tensor(NULL, &target), ow_arg_tensor(NULL, &source)};
     int64_t before = count_compilations();
