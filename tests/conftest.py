@@ -1,7 +1,8 @@
 """Options, the private kernel cache, and the seeded choice of back ends for each test.
 
 A test that takes the `backend` fixture runs on the evaluator and on a sample of the compiled back
-ends. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample.
+ends. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample; a count
+below 1 is the chance of having one.
 """
 
 import os
@@ -66,7 +67,10 @@ def is_selected(item, is_full):
         return True
     marker = item.get_closest_marker("backends") or pytest.mark.backends(1, full=3).mark
     count = marker.kwargs["full"] if is_full else marker.args[0]
-    order = backends.in_turn(random.Random(seed_of(item)), marker.kwargs.get("best", False))
+    chance = random.Random(seed_of(item))
+    order = backends.in_turn(chance, marker.kwargs.get("best", False))
+    if count < 1:
+        count = int(chance.random() < count)
     return backend_of(item) in order[:count]
 
 

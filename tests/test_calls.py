@@ -84,6 +84,7 @@ CALLS = {
 }
 
 
+@pytest.mark.backends(0.3, full=2)
 @pytest.mark.parametrize("name", CALLS)
 def test_call(backend, rng, name):
     body, reference = CALLS[name]

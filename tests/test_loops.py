@@ -156,6 +156,7 @@ ON_MATRICES = {
 }
 
 
+@pytest.mark.backends(0.6, full=3)
 @pytest.mark.parametrize("name", ON_VECTORS)
 def test_on_vectors(backend, rng, name):
     body, program = ON_VECTORS[name]
@@ -164,6 +165,7 @@ def test_on_vectors(backend, rng, name):
         check_formula(rng, VECTOR % body, [x], run_in_python(program, x))
 
 
+@pytest.mark.backends(0.6, full=3)
 @pytest.mark.parametrize("name", ON_MATRICES)
 def test_on_matrices(backend, rng, name):
     body, program = ON_MATRICES[name]
@@ -251,6 +253,7 @@ PICKS = {
 }
 
 
+@pytest.mark.backends(0.6, full=3)
 @pytest.mark.parametrize("name", PICKS)
 def test_subscripts_that_depend_on_data(backend, rng, name):
     body, reference = PICKS[name]
