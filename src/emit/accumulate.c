@@ -74,13 +74,18 @@ static void end_block(Emitter *emitter, const Accumulator *accumulator) {
     }
 }
 
-/* The identity in the lanes that do not exist. */
-static Value blank_missing_lanes(Emitter *emitter, Value value, Operation op, int width) {
-    if (!emitter->is_partial) return value;
-    ow_type counter = integer_type(width, false);
-    Value position = ramp(emitter, counter, "0", "1");
-    Value exists = emit_operation(emitter, OP_LESS, position, splat(emitter, counter, "count"));
-    return select_lanes(emitter, exists, value,
+/* The identity in the lanes that do not exist, or have been counted. */
+static Value blank_other_lanes(Emitter *emitter, Value value, Operation op, int width) {
+    if (!emitter->is_partial && !emitter->is_overlapping) return value;
+    Value counts = new_value(emitter, OW_BOOL, width, false);
+    for (int part = 0; part < counts.parts; part++)
+        define_part(emitter, counts, part,
+                    emitter->is_partial
+                        ? FORMAT(emitter, "first_bytes(count * %d - %d)", width,
+                                 part * emitter->vector_bytes)
+                        : FORMAT(emitter, "last_bytes(count * %d - %d)", width,
+                                 (counts.parts - 1 - part) * emitter->vector_bytes));
+    return select_lanes(emitter, counts, value,
                         constant(emitter, value.type, operation_identity(op, value.type)));
 }
 
@@ -102,7 +107,7 @@ void emit_accumulate(Emitter *emitter, const Stmt *stmt) {
     lanes.parts = emitter->lanes * lanes.width / emitter->vector_bytes;
     Value value = emit_expr(emitter, accumulated(emitter, stmt));
     if (!varies(emitter, stmt->place))
-        value = blank_missing_lanes(emitter, value, accumulator->op, lanes.width);
+        value = blank_other_lanes(emitter, value, accumulator->op, lanes.width);
     if (value.type == OW_BOOL) value = resize_mask(emitter, value, lanes.width);
     /* A true mask is -1. */
     assign(emitter, lanes,

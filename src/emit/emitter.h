@@ -39,9 +39,10 @@ typedef struct Emitter {
     SizeList indices; /* in scope */
     LIST(Known) known;
     int value_count;
-    const Stmt *vector; /* the vector loop around, or NULL */
-    int lanes;          /* of its present step */
-    bool is_partial;    /* only the first `count` lanes exist */
+    const Stmt *vector;  /* the vector loop around, or NULL */
+    int lanes;           /* of its present step */
+    bool is_partial;     /* only the first `count` lanes exist */
+    bool is_overlapping; /* all exist, but only the last `count` are new */
     LIST(LanePick) lane_picks;
     SizeList picked; /* all indices that the kernel picks */
     bool has_window;

@@ -5,9 +5,8 @@
 static void emit_body(Emitter *emitter, const Stmt *stmt) {
     int indices = emitter->indices.count;
     int known = emitter->known.count;
-    /* Nothing that varies along a vector is hoisted, as its index never comes into scope. */
-    if (stmt->index && stmt->kind != STMT_VECTOR)
-        PUSH(emitter->context, emitter->indices, stmt->index);
+
+    if (stmt->index) PUSH(emitter->context, emitter->indices, stmt->index);
     EACH(index, stmt->indices) PUSH(emitter->context, emitter->indices, *index);
     emit_block(emitter, stmt->body);
     emitter->indices.count = indices;
@@ -61,6 +60,7 @@ static Tail tail_of(Emitter *emitter, const Stmt *loop) {
     Tail tail = TAIL_RUNS_OVER;
     EACH(item, loop->body) {
         const Stmt *stmt = *item;
+        if (stmt->kind == STMT_PREFETCH) continue;
         if (!stmt->runs_over) return TAIL_OF_ITS_OWN;
         ExprList nodes = expr_nodes(emitter->ir, stmt->value);
         EACH(node, nodes) {
@@ -93,6 +93,25 @@ static void emit_partial_vectors(Emitter *emitter, const Stmt *loop, const char 
     LINE(emitter, "}");
 }
 
+/* The last vector starts early enough to be whole, and `count` of its lanes are new. */
+static void emit_overlapping_vectors(Emitter *emitter, const Stmt *loop) {
+    const char *index = size_text(emitter, loop->index);
+    int lanes = emitter->lanes = loop->least_lanes;
+    if (lanes == loop->lanes) {
+        LINE(emitter, "if (length & %d) {", lanes - 1);
+        LINE(emitter, "const i64 count = length & %d;", lanes - 1);
+        LINE(emitter, "%s = length - %d;", index, lanes);
+    } else {
+        LINE(emitter, "for (; %s < length; %s += %d) {", index, index, lanes);
+        LINE(emitter, "const i64 count = min(length - %s, %d);", index, lanes);
+        LINE(emitter, "%s += count - %d;", index, lanes);
+    }
+    emitter->is_overlapping = true;
+    emit_body(emitter, loop);
+    emitter->is_overlapping = false;
+    LINE(emitter, "}");
+}
+
 /* One copy of the partial vector serves both edges. */
 static void emit_aligned(Emitter *emitter, const Stmt *loop) {
     const Stmt *store = loop->body.items[0];
@@ -117,6 +136,7 @@ static void emit_vector(Emitter *emitter, const Stmt *loop) {
     LINE(emitter, "i64 %s = 0, length = %s;", index, size_text(emitter, extent));
     emitter->vector = loop;
     Tail tail = tail_of(emitter, loop);
+    if (tail != TAIL_RUNS_OVER && loop->overlaps) tail = TAIL_OF_ITS_OWN;
     bool has_whole = (tail == TAIL_OF_ITS_OWN || loop->lanes > loop->least_lanes) &&
                      (!size_is_constant(extent) || extent->hint >= loop->lanes);
     if (has_whole && !loop->aligns) emit_whole_vectors(emitter, loop, false);
@@ -124,6 +144,8 @@ static void emit_vector(Emitter *emitter, const Stmt *loop) {
         emit_aligned(emitter, loop);
     else if (tail == TAIL_RUNS_OVER)
         emit_whole_vectors(emitter, loop, true);
+    else if (loop->overlaps)
+        emit_overlapping_vectors(emitter, loop);
     else
         emit_partial_vectors(emitter, loop, "length");
     emitter->vector = NULL;

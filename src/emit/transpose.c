@@ -195,13 +195,16 @@ static void emit_line_addresses(Emitter *emitter, const Stmt *stmt, int lines) {
     LINE(emitter, "}");
 }
 
-static void emit_square_tile(Network *network, const Stmt *stmt, bool loads_pieces) {
+/* With a `stride`, the lines are evenly spaced from `first` on. */
+static void emit_square_tile(Network *network, const Stmt *stmt, bool loads_pieces,
+                             const char *stride) {
     Emitter *emitter = network->emitter;
     network->count = network->side;
     for (int i = 0; i < network->count; i++) {
         Text lines = text_new(emitter->context);
         for (int piece = 0; piece < (loads_pieces ? network->pieces : 1); piece++)
-            text_add(&lines, "%sfrom[%d] + at", piece ? ", " : "", piece * network->side + i);
+            text_add(&lines, stride ? "%sfirst + at + %d * (%s)" : "%sfrom[%d] + at%s",
+                     piece ? ", " : "", piece * network->side + i, stride ? stride : "");
         network->registers[i] =
             define(network, FORMAT(emitter, "%s(%s)", loads_pieces ? "load_pieces" : "load_vector",
                                    lines.bytes));
@@ -216,11 +219,49 @@ static void emit_square_tile(Network *network, const Stmt *stmt, bool loads_piec
     }
 }
 
+/* Short lines would spend more on their addresses than on their elements. Where a whole group lies
+ * evenly spaced before the tensor's end, or in a local buffer, they need no care. */
+static void emit_short_lines(Network *network, const Stmt *stmt, const Size *stride, int lines) {
+    Emitter *emitter = network->emitter;
+    int step = stmt->lanes * network->size;
+    const char *spacing = size_text(emitter, stride);
+    LINE(emitter, "const char *first = %s + line * (%s);",
+         line_text(emitter, stmt, size_constant(emitter->ir, 0)), spacing);
+    if (stmt->place->buffer->kind != BUFFER_LOCAL)
+        LINE(emitter, "if (line + %d <= lines && first + max(%d * (%s), 0) + bytes + %d <= %s)",
+             lines, lines - 1, spacing, step, limit_text(emitter, stmt->place));
+    LINE(emitter, "{");
+    LINE(emitter, "for (i64 at = 0; at < bytes; at += %d, to += %d * (%s)) {", step, stmt->lanes,
+         size_text(emitter, stmt->pitch));
+    emit_square_tile(network, stmt, true, spacing);
+    LINE(emitter, "}");
+    LINE(emitter, "continue;");
+    LINE(emitter, "}");
+}
+
+static void emit_any_lines(Network *network, const Stmt *stmt, int lines) {
+    Emitter *emitter = network->emitter;
+    int step = stmt->lanes * network->size;
+    emit_line_addresses(emitter, stmt, lines);
+    LINE(emitter, "char spare[%d];", lines * step);
+    LINE(emitter, "const i64 last = %s - highest - %d;", limit_text(emitter, stmt->place), step);
+    LINE(emitter, "for (i64 at = 0; at < bytes;) {");
+    LINE(emitter, "if (__builtin_expect(at > last, 0))");
+    LINE(emitter, "    for (i64 i = 0; i < %d; i++)", lines);
+    LINE(emitter, "        from[i] = copy_rest(spare + i * %d, from[i] + at, bytes - at) - at;",
+         step);
+    LINE(emitter,
+         "for (i64 stop = at > last ? bytes : min(last + 1, bytes); at < stop; at += %d) {", step);
+    emit_square_tile(network, stmt, stmt->lanes == network->side, NULL);
+    LINE(emitter, "to += %d * (%s);", stmt->lanes, size_text(emitter, stmt->pitch));
+    LINE(emitter, "}");
+    LINE(emitter, "}");
+}
+
 static void emit_general(Network *network, const Stmt *stmt) {
     Emitter *emitter = network->emitter;
     bool loads_pieces = stmt->lanes == network->side;
     int lines = network->side * (loads_pieces ? network->pieces : 1);
-    int step = stmt->lanes * network->size;
     const char *extent = size_text(emitter, index_extent(stmt->index));
     const char *start = FORMAT(emitter, "lines = %s, bytes = (%s) * %d", extent,
                                size_text(emitter, stmt->size), network->size);
@@ -229,25 +270,10 @@ static void emit_general(Network *network, const Stmt *stmt) {
     else /* the rows have no padding, so the columns that run over into the next one go first */
         LINE(emitter, "for (i64 %s, line = (lines - 1) & -%d; line >= 0; line -= %d) {", start,
              lines, lines);
-    emit_line_addresses(emitter, stmt, lines);
-    LINE(emitter, "char spare[%d], *to = %s + line * %d;", lines * step, local_text(emitter, stmt),
-         network->size);
-    if (stmt->place->buffer->kind == BUFFER_LOCAL)
-        LINE(emitter, "const i64 last = ~0ULL >> 2;");
-    else
-        LINE(emitter, "const i64 last = %s - highest - %d;", limit_text(emitter, stmt->place),
-             step);
-    LINE(emitter, "for (i64 at = 0; at < bytes;) {");
-    LINE(emitter, "if (__builtin_expect(at > last, 0))");
-    LINE(emitter, "    for (i64 i = 0; i < %d; i++)", lines);
-    LINE(emitter, "        from[i] = copy_rest(spare + i * %d, from[i] + at, bytes - at) - at;",
-         step);
-    LINE(emitter,
-         "for (i64 stop = at > last ? bytes : min(last + 1, bytes); at < stop; at += %d) {", step);
-    emit_square_tile(network, stmt, loads_pieces);
-    LINE(emitter, "to += %d * (%s);", stmt->lanes, size_text(emitter, stmt->pitch));
-    LINE(emitter, "}");
-    LINE(emitter, "}");
+    LINE(emitter, "char *to = %s + line * %d;", local_text(emitter, stmt), network->size);
+    const Size *stride = size_stride(emitter->ir, read_offset(stmt->place), stmt->index);
+    if (stmt->is_short && stride) emit_short_lines(network, stmt, stride, lines);
+    if (stmt->place->buffer->kind != BUFFER_LOCAL) emit_any_lines(network, stmt, lines);
     LINE(emitter, "}");
 }
 

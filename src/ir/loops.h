@@ -71,8 +71,9 @@ struct Stmt {
     bool streams; /* what it writes bypasses the cache */
     bool fetches; /* what it reads is asked for ahead of time */
     bool aligns;
+    bool overlaps;  /* a vector loop is at least one vector long, and may repeat lanes */
     bool runs_over; /* a store may write whole vectors past its last lane */
-    bool is_short;  /* a sum has too few steps to need pairs */
+    bool is_short;  /* a sum has too few steps to need pairs, or a transpose has short lines */
     /* A transpose has 2 to 8 rows, and they are interleaved without gaps. */
     bool packed;
 };

@@ -8,7 +8,7 @@ enum {
     ENOUGH_BANDS = 4,
     BAND_BYTES = 4096,
     ROWS_IN_A_LOOP = 4,     /* their chains of dependences overlap */
-    TRANSPOSE_OVERHANG = 16 /* elements */
+    TRANSPOSE_OVERHANG = 64 /* elements */
 };
 
 bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_extent) {
@@ -86,8 +86,9 @@ static const Size *tile_of_rows(const Rows *rows, Survey found) {
 
 static void choose_row(Rows *rows) {
     Ir *ir = rows->all.ir;
-    if (rows->all.dims.count == rows->has_chunks) return;
     Survey found = survey(ir, rows->parts);
+    rows->points = found.points;
+    if (rows->all.dims.count == rows->has_chunks) return;
     const Size *dim = rows->all.dims.items[rows->all.dims.count - 1];
     int short_extent = found.has_loops ? 0 : rows->parts.count > 1 ? NARROW_ROW : SHORT_REDUCTION;
     rows->row.dim = dim;
@@ -173,6 +174,7 @@ void schedule_rows(Rows *rows) {
     SizeList tiles = {0};
     SizeList locals = cut_axes(builder, all, all->dims, axes, &tiles);
     EACH(local, rows->locals) place_local(rows, *local);
+    rows->fetcher = choose_fetcher(rows);
     Block *block = add_loops(builder, add_tasks(builder, tiles),
                              list_slice(locals, 0, locals.count - (row->dim != NULL)));
     add_parts(rows, block, rows->parts);

@@ -29,6 +29,8 @@ typedef struct Rows {
     bool has_chunks; /* the first shared dimension goes through chunks of a reduction */
     bool is_across;  /* vectors run along the row index: each lane has a row of its own */
     Axis row;
+    const Size *points;  /* of the largest sweep, for each row */
+    const Nest *fetcher; /* the sweep that fetches the next tile, or NULL */
 } Rows;
 
 /* Whether vectors should run along `kept`: it lies closer in memory than the `others`, or those
@@ -41,12 +43,20 @@ void schedule_rows(Rows *rows);
 /* sweep.c */
 void add_sweep(Rows *rows, Block *block, Nest *nest);
 
+/* Whether a store is the only access to memory that is too large for the cache. */
+bool is_worth_streaming(const Rows *rows, const Stage *store);
+
+/* fetch.c: the sweep that computes the most, if there are several. While it does, memory would be
+ * idle, so its vector loop asks for what the next tile will need. */
+const Nest *choose_fetcher(const Rows *rows);
+void fetch_next_tile(const Rows *rows, Block *body);
+
 /* turn.c: puts the narrow rows that lanes cross into local buffers. False if there are none. */
 bool add_turns(Rows *rows);
 void add_turn_in(Rows *rows, Block *block, const Nest *copy);
 void add_turn_out(Rows *rows, Block *block, const Nest *copy);
 
 /* Extents up to these are too short for vectors of their own. */
-enum { SHORT_REDUCTION = 12, NARROW_ROW = 32 };
+enum { SHORT_REDUCTION = 7, NARROW_ROW = 24 };
 
 #endif

@@ -5,6 +5,7 @@
 
 enum {
     SHORT_SUM = 32,
+    SHORT_ROW = 128,
     BLOCK_ROWS = 16, /* as many streams as the processor follows at once */
     FEW_BLOCKS = 1 << 11,
     LIGHT_COST = 8,
@@ -17,6 +18,7 @@ typedef struct Sweeper {
     Nest *nest;
     const Size *lane;
     SizeList kept, reduced; /* the loops around and inside the accumulators, less the lane */
+    bool is_short;          /* the lanes are */
     bool is_cut;            /* by a constraint on a reduced dimension */
 } Sweeper;
 
@@ -63,7 +65,9 @@ static int unroll_for(const Sweeper *sweeper, StagePointers stages) {
     int cost = stages_cost(sweeper->nest->ir, stages);
     int lanes = lanes_for(sweeper->builder, stages, sweeper->lane);
     bool has_narrow_lanes = lanes * 4 > sweeper->builder->target->isa->vector_bytes;
-    return cost > 4 * HEAVY_COST ? 1 : cost > LIGHT_COST || has_narrow_lanes ? 2 : 4;
+    return sweeper->is_short || cost > 4 * HEAVY_COST ? 1
+           : cost > LIGHT_COST || has_narrow_lanes    ? 2
+                                                      : 4;
 }
 
 /* Padding follows each row of a local buffer, or each column if lanes go across. */
@@ -87,11 +91,13 @@ static void let_locals_run_over(const Sweeper *sweeper, const Stmt *loop, Block 
     }
 }
 
-static bool is_written_once(const Rows *rows, const Stage *store) {
+bool is_worth_streaming(const Rows *rows, const Stage *store) {
     StagePointers stages = nest_stages(&rows->all);
     EACH(stage, stages)
         if (*stage != store && stage_buffer(*stage) == stage_buffer(store)) return false;
-    return true;
+    return should_stream(rows->builder, &rows->all, store->target) &&
+           (rows->is_across || size_at_least(rows->all.ir, rows->points,
+                                             4 * SHORT_ROW_BYTES / type_size(store->target->type)));
 }
 
 static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
@@ -101,13 +107,31 @@ static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
     EACH(stage, sweeper->nest->outer) {
         const Expr *place = (*stage)->target;
         if ((*stage)->condition || place->kind != EXPR_READ || size_varies(length) ||
-            !should_stream(sweeper->builder, &sweeper->rows->all, place) ||
-            !is_written_once(sweeper->rows, *stage) || !has_stride(ir, place, sweeper->lane, 1) ||
+            !is_worth_streaming(sweeper->rows, *stage) ||
+            !has_stride(ir, place, sweeper->lane, 1) ||
             !size_at_least(ir, length, 4 * SHORT_ROW_BYTES / type_size(place->type)))
             continue;
         align_store(loop, place->buffer, true);
         return;
     }
+}
+
+static bool may_repeat_lanes(const Sweeper *sweeper, const Stmt *loop, StagePointers stages) {
+    Ir *ir = sweeper->nest->ir;
+    const Size *extent = index_extent(loop->index);
+    EACH(stage, stages)
+        if (stage_stores(*stage) && stages_read(ir, stages, without_picks((*stage)->target)))
+            return false;
+    return !size_varies(extent) && size_at_least(ir, extent, loop->least_lanes);
+}
+
+/* What every vector loop of a sweep gets. `innermost` is the block with its stages. */
+static void refine_loop(const Sweeper *sweeper, Stmt *loop, Block *innermost) {
+    const Rows *rows = sweeper->rows;
+    let_locals_run_over(sweeper, loop, loop->body);
+    if (rows->fetcher) loop->fetches = false;
+    if (rows->fetcher == sweeper->nest && loop->index == sweeper->lane)
+        fetch_next_tile(rows, innermost);
 }
 
 static void add_map(Sweeper *sweeper, Block *block) {
@@ -119,18 +143,22 @@ static void add_map(Sweeper *sweeper, Block *block) {
     }
     Stmt *loop = add_vector_loop(builder, block, sweeper->lane, stages,
                                  unroll_for(sweeper, stages) > 1 ? 2 : 1);
-    let_locals_run_over(sweeper, loop, loop->body);
+    loop->overlaps = may_repeat_lanes(sweeper, loop, stages);
+    refine_loop(sweeper, loop, &loop->body);
     stream_long_rows(sweeper, loop);
 }
 
 static void add_along(Sweeper *sweeper, Block *block) {
     Builder *builder = sweeper->builder;
     const Nest *nest = sweeper->nest;
-    Block *inside =
-        add_loops(builder, add_accumulators(builder, block, nest->inner, false), sweeper->reduced);
+    Block *inside = add_loops(
+        builder,
+        add_accumulators(builder, block, nest->inner, sweeper->is_short && !sweeper->reduced.count),
+        sweeper->reduced);
     Stmt *loop = add_vector_loop(builder, inside, sweeper->lane, nest->inner,
                                  unroll_for(sweeper, nest->inner));
-    let_locals_run_over(sweeper, loop, loop->body);
+    loop->overlaps = may_repeat_lanes(sweeper, loop, nest->inner);
+    refine_loop(sweeper, loop, &loop->body);
     add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
 }
 
@@ -154,10 +182,11 @@ static void add_across(Sweeper *sweeper, Block *block, bool is_short) {
     const Nest *nest = sweeper->nest;
     Stmt *loop = add_lanes(sweeper, block, nest_stages(nest));
     loop->fetches = builder->is_large;
-    Block *inside = add_accumulators(builder, &loop->body, nest->inner, is_short);
-    add_stages(builder, add_loops(builder, inside, sweeper->reduced), nest->inner);
+    Block *inside = add_loops(
+        builder, add_accumulators(builder, &loop->body, nest->inner, is_short), sweeper->reduced);
+    add_stages(builder, inside, nest->inner);
     add_stages(builder, &loop->body, nest->outer);
-    let_locals_run_over(sweeper, loop, loop->body);
+    refine_loop(sweeper, loop, inside);
 }
 
 /* Adds the block's result to those before it, and returns the place of their combination. */
@@ -193,6 +222,17 @@ static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulat
     return place;
 }
 
+/* A block, or as many as make the usual distance. */
+static const Size *rows_ahead(const Sweeper *sweeper, const Size *row) {
+    Ir *ir = sweeper->nest->ir;
+    const Expr *leader = nest_leader(sweeper->nest);
+    const Size *rows = size_constant(ir, BLOCK_ROWS);
+    if (!leader) return rows;
+    return size_alias(
+        ir, size_max(ir, rows,
+                     size_div(ir, size_constant(ir, AHEAD_BYTES), stride_of(ir, leader, row))));
+}
+
 /* Long columns go a block of rows at a time, so that memory is read along its rows. */
 static void add_in_blocks(Sweeper *sweeper, Block *block) {
     Builder *builder = sweeper->builder;
@@ -208,7 +248,7 @@ static void add_in_blocks(Sweeper *sweeper, Block *block) {
     Stmt *loop = add_lanes(sweeper, add_loop(builder, block, number, NULL), nest->inner);
     loop->fetches = builder->is_large;
     loop->from = sweeper->reduced.items[sweeper->reduced.count - 1];
-    loop->size = size_constant(ir, BLOCK_ROWS);
+    loop->size = rows_ahead(sweeper, loop->from);
     add_stages(
         builder,
         &add_stmt(builder, add_accumulators(builder, &loop->body, nest->inner, true), grid)->body,
@@ -231,6 +271,8 @@ void add_sweep(Rows *rows, Block *block, Nest *nest) {
     if (nest->inner.count && nest->dims.count == nest->kept)
         nest_insert(nest, nest->kept, size_index(ir, "", size_constant(ir, 1)), false);
     Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest)};
+    sweeper.is_short = list_contains(nest->dims, sweeper.lane) &&
+                       size_at_most(ir, index_extent(sweeper.lane), SHORT_ROW);
     bool is_along = list_contains(nest_reduced(nest), sweeper.lane);
     sweeper.kept = own_loops(&sweeper, nest_kept(nest));
     sweeper.reduced = own_loops(&sweeper, nest_reduced(nest));

@@ -102,9 +102,12 @@ bool add_turns(Rows *rows) {
 }
 
 static Stmt transpose_of(Ir *ir, const Expr *from, const Size *line, const Size *along) {
-    return (Stmt){STMT_TRANSPOSE, .index = line, .size = index_extent(along),
+    return (Stmt){STMT_TRANSPOSE,
+                  .index = line,
+                  .size = index_extent(along),
                   .place = expr_substitute(ir, from, along, size_constant(ir, 0)),
-                  .lanes = PIECE_BYTES / type_size(from->type)};
+                  .lanes = PIECE_BYTES / type_size(from->type),
+                  .is_short = true};
 }
 
 void add_turn_in(Rows *rows, Block *block, const Nest *copy) {
@@ -147,5 +150,6 @@ void add_turn_out(Rows *rows, Block *block, const Nest *copy) {
     store->target =
         expr_substitute(ir, expr_substitute(ir, place, row, size_constant(ir, 0)), lane, flat);
     store->value = element_of(ir, transpose.local, flat);
-    add_vector_loop(builder, block, flat, ONE(StagePointers, &store), 2);
+    Stmt *loop = add_vector_loop(builder, block, flat, ONE(StagePointers, &store), 2);
+    if (is_worth_streaming(rows, stage)) align_store(loop, place->buffer, true);
 }
