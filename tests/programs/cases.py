@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from . import calls, formulas, loops, operands
-from .interpreter import OutOfRange, Unsuitable, interpret
+from .interpreter import Unsuitable, interpret
 from .scope import Scope
 from .tree import Formula, Load, Program, Tile, View, find, inputs_of, written
 
@@ -40,8 +40,7 @@ class Case:
     @functools.cached_property
     def expected(self):
         """Intervals by tensor, or None for an index error. May raise Unsuitable."""
-        with contextlib.suppress(OutOfRange):
-            return interpret(self.program, self.sizes, self.inputs)
+        return interpret(self.program, self.sizes, self.inputs)
 
     @property
     def outputs(self):

@@ -31,10 +31,6 @@ WORK_OF_A_STEP = 4000
 SHORTEST_VECTOR_LOOP = 6
 
 
-class OutOfRange(Exception):
-    """The call must fail with an index error."""
-
-
 class Unsuitable(Exception):
     """The program is invalid at these sizes, takes too long, or depends on a rounding."""
 
@@ -76,7 +72,7 @@ class Interpreter:
         }
         self.views = {}
         self.iterations = {}  # a tensor made in a vectorised loop has leading axes for them
-        self.work = 0
+        self.work = self.index_errors = 0
 
     def spend(self, shape):
         self.work += WORK_OF_A_STEP + volume(shape)
@@ -139,7 +135,7 @@ class Interpreter:
             subscript = certain(self.evaluate(node, frame), frame).astype(np.int64)
             inside = (subscript >= 0) & (subscript < extent)
             if frame.spread(frame.active & ~inside).any():
-                raise OutOfRange
+                self.index_errors += 1  # and go on, as the rest may be invalid
             subscripts.append(np.where(inside, subscript, 0))
         return (*self.iterations.get(load.tensor, ()), *subscripts)
 
@@ -169,14 +165,13 @@ class Interpreter:
         """`where`, `and` and `or`: a subscript must be in range only where its part counts."""
         condition = self.evaluate(node.operands[0], frame)
         truths = {"where": (True, False), "and": (True,), "or": (False,)}[node.op]
-        try:
-            values = [
-                self.evaluate(operand, frame.under(condition.high if truth else ~condition.low))
-                for operand, truth in zip(node.operands[1:], truths, strict=True)
-            ]
-        except OutOfRange:
+        errors_before = self.index_errors
+        values = [
+            self.evaluate(operand, frame.under(condition.high if truth else ~condition.low))
+            for operand, truth in zip(node.operands[1:], truths, strict=True)
+        ]
+        if self.index_errors > errors_before:
             certain(condition, frame)
-            raise
         if node.op == "where":
             return intervals.select(condition, *values)
         return intervals.operate(node.op, [condition, *values])
@@ -209,7 +204,7 @@ class Interpreter:
         old = self.tensors[tensor]
         if old.low is old.high and value.low is not value.high:
             old = self.tensors[tensor] = Interval(old.low, old.low.copy())
-        if active.any():
+        if active.any() and old.low.size:
             for ends, new in ((old.low, value.low), (old.high, value.high)):
                 ends[place or None] = frame.spread(new)[active]
 
@@ -266,8 +261,8 @@ class Interpreter:
 
 
 def interpret(program, sizes, inputs):
-    """The allowed values of every tensor at the end."""
+    """The allowed values of every tensor at the end, or None for an index error."""
     interpreter = Interpreter(sizes, inputs)
     with np.errstate(all="ignore"):
         interpreter.run_operator(program)
-    return interpreter.tensors
+    return None if interpreter.index_errors else interpreter.tensors
