@@ -119,7 +119,8 @@ def scatter(scope, tensor):
     def make_value():
         is_constant = scope.chance(0.3)
         new = literal(scope, tensor.type) if is_constant else value(scope, tensor.type, ranges)
-        return combined(scope, target, new) if scope.chance(0.6) else new
+        may_read = outer or tensor not in scope.results  # only a loop reads an unwritten result
+        return combined(scope, target, new) if scope.chance(0.6) and may_read else new
 
     body = stores(scope, target, outer, own, make_value)
     return (*fill, *nest(scope, outer, [If(conjunction(guards), tuple(body))] if guards else body))
