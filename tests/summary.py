@@ -36,6 +36,10 @@ class Summary:
         return {name: int(size) for name, size in found}
 
     @property
+    def traffic(self):
+        return sum(map(int, re.findall(r"^ +traffic: (\d+) bytes", self.text, re.MULTILINE)))
+
+    @property
     def refusals(self):
         return re.findall(r"^ +not fused with kernel \d+: (.*)$", self.text, re.MULTILINE)
 

@@ -71,7 +71,7 @@ def test_the_lower_priority_gets_the_cache_first(kind):
 def test_a_constraint_on_a_fused_temporary_binds_its_kernel():
     summary = summary_of("fused_rows", "tile top[0] (min = 24, max = 24)")
     assert len(summary.kernels) == 1, summary.text
-    assert summary.tile("y[0]") == 24
+    assert summary.tile("top[0]") == 24
 
 
 def test_a_least_size_beyond_the_extent_gives_one_tile():
