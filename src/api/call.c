@@ -92,10 +92,10 @@ static void fill_profile(Profile *profile, const Frame *frame) {
 static ow_status run_profiled(Call *call, Frame *frame, ow_tensor *results, Profile *profile) {
     size_t room = (size_t)frame->variant->plan->steps.count + 1;
     profile->rows = calloc(room, sizeof *profile->rows);
+    if (!profile->rows) return fail_to_allocate(call->error, room * sizeof *profile->rows);
     frame->seconds = calloc(room, sizeof *frame->seconds);
-    ow_status status = profile->rows && frame->seconds
-                           ? run_call(call, frame, results)
-                           : fail_to_allocate(call->error, room * sizeof *profile->rows);
+    if (!frame->seconds) return fail_to_allocate(call->error, room * sizeof *frame->seconds);
+    ow_status status = run_call(call, frame, results);
     if (status == OW_OK) fill_profile(profile, frame);
     free(frame->seconds);
     return status;
