@@ -81,10 +81,7 @@ static void reuse_results(Bench *bench) {
 
 static ow_status take_samples(Bench *bench, ow_error *error) {
     ow_tensor views[OW_MAX_OPERANDS];
-    TRY(call_once(bench, views, error));
     int total = bench->kernel_count;
-    bench->samples = calloc((size_t)total + 1, sizeof *bench->samples);
-    if (!bench->samples) return fail_to_allocate(error, sizeof *bench->samples);
     double deadline = now() + enough_seconds;
     while (bench->runs < LEAST_RUNS || (bench->runs < MOST_RUNS && now() < deadline)) {
         TRY(call_once(bench, views, error));
@@ -140,6 +137,10 @@ static ow_status print_table(const Bench *bench, ow_error *error) {
 static ow_status measure(Bench *bench, ow_error *error) {
     TRY(call_first(bench, error));
     reuse_results(bench);
+    ow_tensor views[OW_MAX_OPERANDS];
+    TRY(call_once(bench, views, error)); /* given results may take other kernels */
+    bench->samples = calloc((size_t)bench->kernel_count + 1, sizeof *bench->samples);
+    if (!bench->samples) return fail_to_allocate(error, sizeof *bench->samples);
     TRY(take_samples(bench, error));
     return print_table(bench, error);
 }
