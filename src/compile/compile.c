@@ -74,6 +74,7 @@ static Program *make_stages(Context *context, const Request *request, bool fuses
         lower_definition(ir, request->definition, request->signature, request->symbols);
     verify_stages(program);
     check_tile_rules(program);
+    if (fuses) unroll_reductions(program);
     isolate_reductions(program);
     protect_old_values(program);
     if (fuses) distribute_loops(program);

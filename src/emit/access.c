@@ -80,6 +80,8 @@ static const char *load_text(Emitter *emitter, const Expr *read, const char *add
     if (moves_by(stride, read, 1)) return FORMAT(emitter, "load_vector(%s + %d)", address, at);
     if (moves_by(stride, read, -1))
         return FORMAT(emitter, "load_reversed_u%d(%s - %d)", 8 * size, address, at);
+    if (moves_by(stride, read, 2))
+        return FORMAT(emitter, "load_alternate_u%d(%s + %d)", 8 * size, address, 2 * at);
     const char *step = size_text(emitter, stride);
     return FORMAT(emitter, "gather_u%d(%s + %d * (%s), %s)", 8 * size, address, at / size, step,
                   step);
@@ -126,7 +128,9 @@ const char *distance_ahead(Emitter *emitter, const Expr *place, const char *othe
 }
 
 void fetch_ahead(Emitter *emitter, const Expr *place, int direction) {
-    int bytes = emitter->lanes * type_size(place->type);
+    int bytes = emitter->lanes * type_size(place->type) * (direction > 1 ? direction : 1);
+    if (direction > 1) direction = 1;
+    if (expr_is_picked(place)) return; /* what follows in memory is not what is needed next */
     const char *distance =
         distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));
     for (int at = 0; emitter->vector->fetches && at < bytes; at += CACHE_LINE)
@@ -138,7 +142,8 @@ void fetch_ahead(Emitter *emitter, const Expr *place, int direction) {
 static const char *begin_read(Emitter *emitter, const Expr *read) {
     const Size *stride = lane_stride(emitter, read);
     const char *address = address_text(emitter, read);
-    int direction = moves_by(stride, read, 1) - moves_by(stride, read, -1);
+    int direction =
+        moves_by(stride, read, 1) - moves_by(stride, read, -1) + 2 * moves_by(stride, read, 2);
     int bytes = emitter->lanes * type_size(read->type);
     if (!direction || read->buffer->kind >= BUFFER_LOCAL) return address;
     fetch_ahead(emitter, read, direction);

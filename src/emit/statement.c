@@ -162,12 +162,16 @@ static void emit_window(Emitter *emitter, const Stmt *window) {
          window->streams);
 }
 
-static void emit_prefetch(Emitter *emitter, const Stmt *prefetch) {
-    const char *address = address_text(emitter, prefetch->place);
-    if (prefetch->size)
-        LINE(emitter, "prefetch_bytes(%s, %s);", address, size_text(emitter, prefetch->size));
-    for (int at = 0; !prefetch->size && at < emitter->lanes * type_size(prefetch->place->type);
-         at += CACHE_LINE)
+static void emit_prefetch(Emitter *emitter, const Expr *place, const Size *bytes) {
+    if (place->kind == EXPR_PICK) {
+        open_pick(emitter, place);
+        emit_prefetch(emitter, place->operands[1], bytes);
+        close_pick(emitter, place);
+        return;
+    }
+    const char *address = address_text(emitter, place);
+    if (bytes) LINE(emitter, "prefetch_bytes(%s, %s);", address, size_text(emitter, bytes));
+    for (int at = 0; !bytes && at < emitter->lanes * type_size(place->type); at += CACHE_LINE)
         LINE(emitter, "__builtin_prefetch(%s + %d);", address, at);
 }
 
@@ -192,7 +196,7 @@ static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
     case STMT_WINDOW: emit_window(emitter, stmt); break;
     case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
     case STMT_INTERLEAVE: emit_interleave(emitter, stmt); break;
-    case STMT_PREFETCH: emit_prefetch(emitter, stmt); break;
+    case STMT_PREFETCH: emit_prefetch(emitter, stmt->place, stmt->size); break;
     case STMT_REDUCE: emit_reduce(emitter, stmt); break;
     case STMT_CARRY: emit_carry(emitter, stmt); break;
     }

@@ -22,15 +22,19 @@ static const char *lane_of(Emitter *emitter, Value value) {
                   value.parts ? FORMAT(emitter, "lane * %d", value.width) : "0");
 }
 
+static const char *any_lane_text(Emitter *emitter, Value mask, const char *negation) {
+    Text parts = text_new(emitter->context);
+    for (int part = 0; part == 0 || part < mask.parts; part++)
+        text_add(&parts, "%s%s%s", part ? " | " : "", negation, part_name(emitter, mask, part));
+    return FORMAT(emitter, "any_lane((vi32)(%s) != 0)", parts.bytes);
+}
+
 /* Most vectors have no lane that fails a check, so the mask is tested as a whole first. */
 static void store_by_lanes(Emitter *emitter, const Stmt *stmt, const Expr *place, Value value) {
     Value mask = stmt->condition && varies(emitter, stmt->condition)
                      ? emit_expr(emitter, stmt->condition)
                      : (Value){0};
-    Text any = text_new(emitter->context);
-    for (int part = 0; mask.type && (part == 0 || part < mask.parts); part++)
-        text_add(&any, "%s%s", part ? " | " : "", part_name(emitter, mask, part));
-    if (mask.type) LINE(emitter, "if (any_lane((vi32)(%s) != 0)) {", any.bytes);
+    if (mask.type) LINE(emitter, "if (%s) {", any_lane_text(emitter, mask, ""));
     const char *bits = lane_of(emitter, value);
     const char *holds = mask.type ? lane_of(emitter, mask) : NULL;
     open_lane_loop(emitter);
@@ -67,10 +71,18 @@ static void store_at(Emitter *emitter, const Stmt *stmt, const Expr *place) {
         return;
     }
     Value value = emit_cast(emitter, emit_expr(emitter, stmt->value), stored_type(place->type));
-    if (!is_masked && is_dense(emitter, place))
-        store_vectors(emitter, stmt, place, value);
-    else
+    if (!is_dense(emitter, place)) {
         store_by_lanes(emitter, stmt, place, value);
+    } else if (!is_masked) {
+        store_vectors(emitter, stmt, place, value);
+    } else {
+        LINE(emitter, "if (!%s) {",
+             any_lane_text(emitter, emit_expr(emitter, stmt->condition), "~"));
+        store_vectors(emitter, stmt, place, value);
+        LINE(emitter, "} else {");
+        store_by_lanes(emitter, stmt, place, value);
+        LINE(emitter, "}");
+    }
 }
 
 void emit_store(Emitter *emitter, const Stmt *stmt) {

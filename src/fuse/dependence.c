@@ -2,7 +2,8 @@
 
 void add_accesses(Ir *ir, const Stage *stage, AccessList *accesses) {
     if (stage_stores(stage))
-        PUSH(ir->context, *accesses, (Access){without_picks(stage->target), true});
+        PUSH(ir->context, *accesses,
+             (Access){without_picks(stage->target), true, stage->condition != NULL});
     ExprList loads = stage_loads(ir, stage);
     EACH(load, loads) PUSH(ir->context, *accesses, (Access){*load, false});
 }

@@ -10,7 +10,7 @@ enum { MOST_SKIPPED = 8 };
 
 typedef struct Access {
     const Expr *place;
-    bool writes;
+    bool writes, is_conditional;
 } Access;
 
 typedef LIST(Access) AccessList;

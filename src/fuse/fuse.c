@@ -96,7 +96,7 @@ static bool mark_large(const Program *program, GroupList groups, const Target *t
 static GroupList make_groups(const Program *program, const Target *target, const bool *is_large) {
     Ir *ir = program->ir;
     if (!target->fuses) return group_sweeps(ir, make_sweeps(ir, program->stages), target);
-    StageList stages = merge_scatters(ir, inline_stages(program, is_large));
+    StageList stages = merge_overwrites(ir, inline_stages(program, is_large));
     return group_sweeps(ir, merge_sweeps(program, make_sweeps(ir, stages)), target);
 }
 

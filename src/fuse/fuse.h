@@ -6,6 +6,9 @@
 #include "ir/target.h"
 #include "lang/lower.h"
 
+/* Writes out the reductions over a few literal points, such as windows, so that they are maps. */
+void unroll_reductions(Program *program);
+
 /* Leaves each stage with at most one reduction, which it needs once at each point. The others
  * become stages of their own. */
 void isolate_reductions(Program *program);
@@ -29,8 +32,9 @@ GroupList fuse_stages(Program *program, const Target *target);
  * costs far more for those that `is_large` marks, by slot. */
 StageList inline_stages(const Program *program, const bool *is_large);
 
-/* Makes one store of a formula and a scatter over it, so that each element is written once. */
-StageList merge_scatters(Ir *ir, StageList stages);
+/* Has each element written once: a formula becomes part of a scatter over it, and is dropped
+ * before a scan. */
+StageList merge_overwrites(Ir *ir, StageList stages);
 
 /* A sweep for each store and loop. A check rides in a later sweep that has its indices. */
 SweepList make_sweeps(Ir *ir, StageList stages);

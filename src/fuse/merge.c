@@ -22,8 +22,8 @@ static bool align(Ir *ir, Sweep *first, Sweep *second) {
     return same_set(ir, first->kept, second->kept);
 }
 
-static bool is_plain(const Expr *place) {
-    return !place->inside && !expr_is_picked(place);
+static bool is_plain(const Access *access) {
+    return !access->is_conditional && !access->place->inside && !expr_is_picked(access->place);
 }
 
 /* Whether each point meets the other level's accesses only at its own element. */
@@ -31,7 +31,7 @@ static bool meet_in_place(AccessList earlier, AccessList later) {
     EACH(second, later) {
         EACH(first, earlier) {
             if (!(first->writes || second->writes) || !same_memory(*first, *second)) continue;
-            if (!is_plain(first->place) || !is_plain(second->place) ||
+            if (!is_plain(first) || !is_plain(second) ||
                 !list_equals(first->place->sizes, second->place->sizes))
                 return false;
         }

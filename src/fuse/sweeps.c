@@ -1,8 +1,23 @@
 #include "fuse/dependence.h"
 
+static bool stays_in_range(Ir *ir, const Expr *place) {
+    for (int d = 0; d < place->sizes.count; d++) {
+        const Size *subscript = place->sizes.items[d];
+        const Size *lowest = size_is_affine(ir, subscript) ? size_lowest(ir, subscript) : NULL;
+        const Size *highest = lowest ? size_highest(ir, subscript) : NULL;
+        if (!highest || !size_fits(ir, lowest) || !size_fits(ir, highest) ||
+            !size_at_least(ir, lowest, 0) ||
+            !size_holds(ir, highest, IS_LESS, place->buffer->shape.items[d]))
+            return false;
+    }
+    return true;
+}
+
 /* A store that may touch its element either way can choose between two values instead. */
 static void blend(Ir *ir, Stage *store) {
-    if (!store->condition || store->target->kind == EXPR_PICK || store->target->inside) return;
+    if (!store->condition || store->target->kind == EXPR_PICK || store->target->inside ||
+        !stays_in_range(ir, store->target))
+        return;
     store->value = expr_select(ir, store->condition, store->value, store->target);
     store->condition = NULL;
 }

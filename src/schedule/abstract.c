@@ -17,9 +17,11 @@ static const Size *abstract_atom(Ir *ir, const Size *atom, Table *operations) {
 }
 
 static const Size *abstract_coefficient(Ir *ir, SizePart part, int element_bytes) {
-    for (int sign = 1; element_bytes && part.variable->kind == SIZE_INDEX && sign >= -1; sign -= 2)
-        if (size_equals(ir, part.coefficient, (int64_t)sign * element_bytes))
-            return size_constant(ir, (int64_t)sign * element_bytes);
+    static const int64_t steps[] = {1, -1, 2};
+
+    for (int i = 0; element_bytes && part.variable->kind == SIZE_INDEX && i < COUNT_OF(steps); i++)
+        if (size_equals(ir, part.coefficient, steps[i] * element_bytes))
+            return size_constant(ir, steps[i] * element_bytes);
     return hide(ir, part.coefficient);
 }
 

@@ -55,6 +55,11 @@ Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, StagePoi
 /* A vector loop around one store into a local buffer that has room for whole vectors. */
 Stmt *add_local_store(Builder *builder, Block *block, const Size *lane, const Expr *place,
                       const Expr *value, int unroll);
+/* Spares the loop a partial vector, if its `length` allows and repeating lanes does no harm. */
+void overlap_last_vector(Builder *builder, Stmt *loop, StagePointers stages, const Size *length);
+/* After a short row comes the next one, wherever in memory that is. `row` may be NULL. */
+void fetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Size *row,
+                   const Size *row_bytes);
 /* Makes a vector loop align its store to `buffer`, and stream it if `streams`. */
 void align_store(Stmt *loop, const Buffer *buffer, bool streams);
 

@@ -27,14 +27,17 @@ static Block *add_parts(Map *map, Block *block, const Size **local, const Size *
     return add_loop(map->builder, block, start, length);
 }
 
-/* After a short row comes the next one, wherever in memory that is. */
-static void fetch_by_rows(Map *map, Stmt *loop, const Size *row) {
+/* A partial vector would go lane by lane through reads that are not dense. */
+static void refine_rows(Map *map, Stmt *loop, const Size *row) {
     Ir *ir = map->nest.ir;
-    const Size *bytes = size_scale(ir, map->tiling.lane.tile, map->unit);
-    if (!row || !loop->fetches || !size_at_most(ir, bytes, AHEAD_BYTES)) return;
-    loop->from = row;
-    loop->size =
-        size_alias(ir, size_offset(ir, size_div(ir, size_constant(ir, AHEAD_BYTES), bytes), 1));
+    const Axis *lane = &map->tiling.lane;
+    fetch_by_rows(map->builder, loop, map->nest.outer, row, size_scale(ir, lane->tile, map->unit));
+    bool is_sparse = false;
+    ExprList reads = nest_reads(&map->nest);
+    EACH(read, reads) is_sparse = is_sparse || crosses(ir, *read, lane->local);
+    if (is_sparse && loop->index == lane->local &&
+        size_holds(ir, index_extent(lane->dim), IS_AT_MOST, lane->tile))
+        overlap_last_vector(map->builder, loop, map->nest.outer, index_extent(lane->dim));
 }
 
 static void add_interleave(Map *map, Block *block, const Expr *channels, const Size *lane) {
@@ -91,8 +94,7 @@ static void add_short_rows(Map *map, Block *block) {
                .streams = map->streams});
     const Expr *place = element_of(ir, local, size_add(ir, size_mul(ir, row, length), lane));
     block = add_loop(map->builder, &window->body, row, NULL);
-    fetch_by_rows(map, add_local_store(map->builder, block, lane, place, map->store->value, 1),
-                  row);
+    refine_rows(map, add_local_store(map->builder, block, lane, place, map->store->value, 1), row);
 }
 
 static int unroll_of(const Map *map) {
@@ -108,7 +110,7 @@ static void add_rows(Map *map, Block *block, bool is_long) {
     Stmt *loop = add_vector_loop(map->builder, row_body, map->tiling.lane.local, map->nest.outer,
                                  is_long ? unroll_of(map) : 1);
     if (is_long) align_store(loop, map->store->target->buffer, map->streams);
-    fetch_by_rows(map, loop, row);
+    refine_rows(map, loop, row);
 }
 
 static bool rows_are_adjacent(const Map *map) {

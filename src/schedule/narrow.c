@@ -28,7 +28,28 @@ static const Expr *squeeze(Ir *ir, const Expr *value, ow_type type) {
     return expr_cast(ir, type, value);
 }
 
+static bool fits_32_bits(Ir *ir, const Expr *expr) {
+    if (expr->kind == EXPR_CONSTANT) return number_fits((Number){expr->type, expr->bits}, OW_I32);
+    if (expr->kind != EXPR_SIZE || !size_is_affine(ir, expr->sizes.items[0])) return false;
+    const Size *bounds[] = {size_lowest(ir, expr->sizes.items[0]),
+                            size_highest(ir, expr->sizes.items[0])};
+    for (int i = 0; i < COUNT_OF(bounds); i++)
+        if (!bounds[i] || !size_fits(ir, bounds[i]) || !size_at_least(ir, bounds[i], INT32_MIN) ||
+            !size_at_most(ir, bounds[i], INT32_MAX))
+            return false;
+    return true;
+}
+
 static const Expr *narrow(Ir *ir, const Expr *node, void *width) {
+    const Expr *const *sides = node->operands;
+    bool is_wide = sides[0] && sides[0]->type == OW_I64 && node->indices.count;
+    if (is_wide && node->kind == EXPR_CAST && type_is_float(node->type) &&
+        fits_32_bits(ir, sides[0]))
+        return expr_cast(ir, node->type, expr_cast(ir, OW_I32, sides[0]));
+    if (is_wide && node->kind == EXPR_APPLY && operation_compares(node->op) &&
+        fits_32_bits(ir, sides[0]) && fits_32_bits(ir, sides[1]))
+        return expr_apply(ir, node->op, expr_cast(ir, OW_I32, sides[0]),
+                          expr_cast(ir, OW_I32, sides[1]));
     if (node->kind != EXPR_APPLY || (node->op != OP_EQUAL && node->op != OP_NOT_EQUAL)) return node;
     for (int side = 0; side < 2; side++) {
         const Expr *index = node->operands[side];

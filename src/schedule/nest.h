@@ -74,8 +74,9 @@ void narrow_comparisons(Nest *nest);
 void normalize_nest(Nest *nest);
 
 /* abstract.c: these hide every extent and stride behind an alias, except for literal extents and
- * strides of one element, so that the kernel serves a whole class of calls. The first renews the
- * dimensions; `literal`, which may be NULL, is one whose extent is to be fixed as well. */
+ * strides of one or two elements, so that the kernel serves a whole class of calls. The first
+ * renews the dimensions; `literal`, which may be NULL, is one whose extent is to be fixed as well.
+ */
 void hide_extents(Nest *nest, const Size *literal);
 void hide_strides(Nest *nest);
 

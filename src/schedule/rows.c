@@ -69,7 +69,10 @@ static const Size *tile_of_columns(const Rows *rows, Survey found) {
             ir, most,
             size_div(ir, size_constant(ir, rows->builder->target->second_cache_bytes / 4 / width),
                      found.points));
-    return even_tile(ir, dim, size_max(ir, most, size_constant(ir, LANE_MULTIPLE)), LANE_MULTIPLE);
+    return even_tile(
+        ir, dim,
+        size_max(ir, most, size_constant(ir, found.has_loops ? 2 * LANE_MULTIPLE : LANE_MULTIPLE)),
+        LANE_MULTIPLE);
 }
 
 /* As many as stay in the first cache from one sweep to the next. */
@@ -149,12 +152,13 @@ static void place_local(Rows *rows, Buffer *local) {
     nest_rewrite(&rows->all, move_read, &layout);
 }
 
-static void add_parts(Rows *rows, Block *block, PartList parts) {
+static void add_parts(Rows *rows, Block *block, PartList parts, const Size *around) {
     EACH(part, parts) {
         switch (part->kind) {
-        case PART_SWEEP: add_sweep(rows, block, &part->nest); break;
+        case PART_SWEEP: add_sweep(rows, block, &part->nest, around); break;
         case PART_LOOP:
-            add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body);
+            add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body,
+                      part->nest.dims.items[0]);
             break;
         case PART_TURN_IN: add_turn_in(rows, block, &part->nest); break;
         case PART_TURN_OUT: add_turn_out(rows, block, &part->nest); break;
@@ -177,5 +181,5 @@ void schedule_rows(Rows *rows) {
     rows->fetcher = choose_fetcher(rows);
     Block *block = add_loops(builder, add_tasks(builder, tiles),
                              list_slice(locals, 0, locals.count - (row->dim != NULL)));
-    add_parts(rows, block, rows->parts);
+    add_parts(rows, block, rows->parts, NULL);
 }

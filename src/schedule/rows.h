@@ -40,8 +40,8 @@ bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_
 /* The nests are normalised. */
 void schedule_rows(Rows *rows);
 
-/* sweep.c */
-void add_sweep(Rows *rows, Block *block, Nest *nest);
+/* sweep.c. `around` is the index of the user's loop that the sweep stands in, or NULL. */
+void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 
 /* Whether a store is the only access to memory that is too large for the cache. */
 bool is_worth_streaming(const Rows *rows, const Stage *store);

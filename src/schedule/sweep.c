@@ -17,6 +17,7 @@ typedef struct Sweeper {
     Builder *builder;
     Nest *nest;
     const Size *lane;
+    const Size *around;     /* the index of the innermost loop around a map, or NULL */
     SizeList kept, reduced; /* the loops around and inside the accumulators, less the lane */
     bool is_short;          /* the lanes are */
     bool is_cut;            /* by a constraint on a reduced dimension */
@@ -116,15 +117,6 @@ static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
     }
 }
 
-static bool may_repeat_lanes(const Sweeper *sweeper, const Stmt *loop, StagePointers stages) {
-    Ir *ir = sweeper->nest->ir;
-    const Size *extent = index_extent(loop->index);
-    EACH(stage, stages)
-        if (stage_stores(*stage) && stages_read(ir, stages, without_picks((*stage)->target)))
-            return false;
-    return !size_varies(extent) && size_at_least(ir, extent, loop->least_lanes);
-}
-
 /* What every vector loop of a sweep gets. `innermost` is the block with its stages. */
 static void refine_loop(const Sweeper *sweeper, Stmt *loop, Block *innermost) {
     const Rows *rows = sweeper->rows;
@@ -143,7 +135,11 @@ static void add_map(Sweeper *sweeper, Block *block) {
     }
     Stmt *loop = add_vector_loop(builder, block, sweeper->lane, stages,
                                  unroll_for(sweeper, stages) > 1 ? 2 : 1);
-    loop->overlaps = may_repeat_lanes(sweeper, loop, stages);
+    overlap_last_vector(builder, loop, stages, index_extent(loop->index));
+    if (sweeper->lane == sweeper->rows->row.local)
+        fetch_by_rows(builder, loop, stages, sweeper->around,
+                      size_scale(builder->ir, sweeper->rows->row.tile,
+                                 widest_element(sweeper->nest, sweeper->lane)));
     refine_loop(sweeper, loop, &loop->body);
     stream_long_rows(sweeper, loop);
 }
@@ -157,7 +153,7 @@ static void add_along(Sweeper *sweeper, Block *block) {
         sweeper->reduced);
     Stmt *loop = add_vector_loop(builder, inside, sweeper->lane, nest->inner,
                                  unroll_for(sweeper, nest->inner));
-    loop->overlaps = may_repeat_lanes(sweeper, loop, nest->inner);
+    overlap_last_vector(builder, loop, nest->inner, index_extent(loop->index));
     refine_loop(sweeper, loop, &loop->body);
     add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
 }
@@ -266,16 +262,17 @@ static void add_in_blocks(Sweeper *sweeper, Block *block) {
     let_locals_run_over(sweeper, loop, loop->body);
 }
 
-void add_sweep(Rows *rows, Block *block, Nest *nest) {
+void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     Ir *ir = nest->ir;
     if (nest->inner.count && nest->dims.count == nest->kept)
         nest_insert(nest, nest->kept, size_index(ir, "", size_constant(ir, 1)), false);
-    Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest)};
+    Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest), around};
     sweeper.is_short = list_contains(nest->dims, sweeper.lane) &&
                        size_at_most(ir, index_extent(sweeper.lane), SHORT_ROW);
     bool is_along = list_contains(nest_reduced(nest), sweeper.lane);
     sweeper.kept = own_loops(&sweeper, nest_kept(nest));
     sweeper.reduced = own_loops(&sweeper, nest_reduced(nest));
+    if (sweeper.kept.count) sweeper.around = sweeper.kept.items[sweeper.kept.count - 1];
     if (rows->row.local != sweeper.lane)
         block = add_loop(rows->builder, block, rows->row.local, NULL);
     block = add_loops(rows->builder, block, sweeper.kept);

@@ -111,3 +111,42 @@ void align_store(Stmt *loop, const Buffer *buffer, bool streams) {
     store->streams = streams;
     loop->aligns = true;
 }
+
+void overlap_last_vector(Builder *builder, Stmt *loop, StagePointers stages, const Size *length) {
+    EACH(stage, stages)
+        if (stage_stores(*stage) &&
+            stages_read(builder->ir, stages, without_picks((*stage)->target)))
+            return;
+    loop->overlaps = !size_varies(length) && size_at_least(builder->ir, length, loop->least_lanes);
+}
+
+/* A row that data picks is fetched by picking it early. */
+static void fetch_picked(Builder *builder, Stmt *loop, const Expr *pick) {
+    Ir *ir = builder->ir;
+    const Size *row = loop->from;
+    const Expr *place = pick->operands[1];
+    if (place->kind != EXPR_READ || expr_uses(pick->operands[0], loop->index) ||
+        !expr_uses(pick->operands[0], row) || expr_is_picked(pick) ||
+        !has_stride(ir, place, loop->index, 1))
+        return;
+    const Size *later = size_atom(ir, SIZE_MINIMUM, size_add(ir, row, loop->size),
+                                  size_offset(ir, index_extent(row), -1));
+    add_stmt(builder, &loop->body,
+             (Stmt){STMT_PREFETCH, .place = expr_substitute(ir, pick, row, later)});
+}
+
+void fetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Size *row,
+                   const Size *row_bytes) {
+    Ir *ir = builder->ir;
+    if (!row || !loop->fetches || !size_at_most(ir, row_bytes, AHEAD_BYTES)) return;
+    loop->from = row;
+    loop->size =
+        size_alias(ir, size_offset(ir, size_div(ir, size_constant(ir, AHEAD_BYTES), row_bytes), 1));
+    ExprList nodes = all_nodes(ir, stages);
+    const Buffer *last = NULL;
+    EACH(node, nodes) {
+        if ((*node)->kind != EXPR_PICK || (*node)->operands[1]->buffer == last) continue;
+        last = (*node)->operands[1]->buffer;
+        fetch_picked(builder, loop, *node);
+    }
+}

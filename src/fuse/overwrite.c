@@ -1,0 +1,109 @@
+/* A formula for a whole tensor, such as the zeros of a result, and the stage that writes over it.
+ */
+#include "fuse/dependence.h"
+
+/* Whether each dimension is either picked, or covered by an index of its own. */
+static bool spans_lines(Ir *ir, const Stage *stage, SizeList indices) {
+    const Expr *target = without_picks(stage->target);
+    if (target->inside || target->indices.count != target->sizes.count) return false;
+    for (int d = 0; d < target->sizes.count; d++) {
+        const Size *index = target->sizes.items[d];
+        if (index->kind != SIZE_INDEX || (!index->is_picked && !list_contains(indices, index)) ||
+            !size_holds(ir, index_extent(index), IS_EQUAL, target->buffer->shape.items[d]))
+            return false;
+    }
+    return true;
+}
+
+static bool reads(Ir *ir, const Stage *stage, const Buffer *buffer) {
+    ExprList loads = stage_loads(ir, stage);
+    EACH(load, loads)
+        if (memory_of((*load)->buffer) == buffer) return true;
+    return false;
+}
+
+/* The position of the formula that last wrote all of `buffer`, with only checks since; or -1. */
+static int find_formula(Ir *ir, StageList earlier, const Buffer *buffer) {
+    for (int i = earlier.count - 1; i >= 0 && i >= earlier.count - MOST_SKIPPED; i--) {
+        const Stage *stage = &earlier.items[i];
+        if (!stage->target || stage_barrier(ir, stage)) break;
+        if (stage->failure && !reads(ir, stage, buffer)) continue;
+        return stage->target->buffer == buffer && !stage->condition &&
+                       !stage_reduction(ir, stage) && spans_lines(ir, stage, stage->domain)
+                   ? i
+                   : -1;
+    }
+    return -1;
+}
+
+/* y[n, at[n]] = new, after y[n, d] = old, is y[n, d] = where(at[n] == d, new, old). */
+static Stage merge(Ir *ir, const Stage *formula, const Stage *scatter) {
+    const Expr *condition = scatter->condition ? scatter->condition : expr_constant(ir, OW_BOOL, 1);
+    const Expr *hit = expr_constant(ir, OW_BOOL, 1);
+    SizeList domain = without_picks(scatter->target)->sizes;
+    for (const Expr *pick = scatter->target; pick->kind == EXPR_PICK; pick = pick->operands[1]) {
+        const Size *line = size_index(ir, "line", index_extent(pick->sizes.items[0]));
+        const Expr *position =
+            expr_select(ir, condition, pick->operands[0], expr_constant(ir, OW_I64, (Bits)-1));
+        hit = expr_apply(ir, OP_AND, hit,
+                         expr_apply(ir, OP_EQUAL, position, expr_size(ir, OW_I64, line)));
+        domain = rename_all(ir, domain, (Renaming){pick->sizes, {&line, 1, 0}});
+    }
+    Stage merged = *formula;
+    stage_rename(ir, &merged, (Renaming){formula->target->sizes, domain});
+    merged.value = expr_select(ir, hit, scatter->value, merged.value);
+    return merged;
+}
+
+static void remove_stage(StageList *stages, int position) {
+    for (stages->count--; position < stages->count; position++)
+        stages->items[position] = stages->items[position + 1];
+}
+
+static void absorb_formula(Ir *ir, StageList *earlier, Stage *scatter) {
+    const Buffer *buffer = stage_buffer(scatter);
+    int position = find_formula(ir, *earlier, buffer);
+    if (position < 0 || reads(ir, scatter, buffer) || stage_reduction(ir, scatter) ||
+        !spans_lines(ir, scatter, scatter->domain))
+        return;
+    *scatter = merge(ir, &earlier->items[position], scatter);
+    remove_stage(earlier, position);
+}
+
+/* Whether the store fills one slice in each iteration, and the loop reads only earlier slices. */
+static bool is_scan(Ir *ir, const Stage *loop, const Stage *store) {
+    const Size *index = loop->domain.items[0];
+    if (!store->target || !store->target->buffer || store->condition ||
+        !spans_lines(ir, store, list_join(ir->context, loop->domain, store->domain)))
+        return false;
+    int dimension = list_position(store->target->sizes, index);
+    AccessList accesses = {0};
+    StagePointers leaves = stage_leaves(ir->context, loop->body);
+    EACH(leaf, leaves) add_accesses(ir, *leaf, &accesses);
+    EACH(access, accesses) {
+        const Expr *place = access->place;
+        if (access->writes || memory_of(place->buffer) != store->target->buffer) continue;
+        if (dimension < 0 || place->buffer != store->target->buffer ||
+            !size_proves_at_most(ir, size_offset(ir, place->sizes.items[dimension], 1), index))
+            return false;
+    }
+    return dimension >= 0;
+}
+
+static void drop_formulas(Ir *ir, StageList *earlier, const Stage *loop) {
+    EACH(store, loop->body) {
+        int position = store->target ? find_formula(ir, *earlier, stage_buffer(store)) : -1;
+        if (position >= 0 && is_scan(ir, loop, store)) remove_stage(earlier, position);
+    }
+}
+
+StageList merge_overwrites(Ir *ir, StageList stages) {
+    StageList result = {0};
+    EACH(original, stages) {
+        Stage stage = *original;
+        drop_formulas(ir, &result, &stage);
+        if (stage.target && stage.target->kind == EXPR_PICK) absorb_formula(ir, &result, &stage);
+        PUSH(ir->context, result, stage);
+    }
+    return result;
+}
