@@ -4,6 +4,8 @@
 
 #include "base/memory.h"
 
+#include <stdlib.h>
+
 enum { PREFETCH_DISTANCE = 2048 };
 
 static int buffer_number(const Emitter *emitter, const Buffer *buffer) {
@@ -87,25 +89,74 @@ static const char *load_text(Emitter *emitter, const Expr *read, const char *add
                   step);
 }
 
+const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise) {
+    const Stmt *loop = emitter->vector;
+    if (!loop->from || !expr_uses(place, loop->from)) return otherwise;
+    Ir *ir = emitter->ir;
+    const Size *offset = size_substitute(ir, read_offset(place), loop->index, size_constant(ir, 0));
+    const Size *ahead =
+        size_substitute(ir, offset, loop->from, size_add(ir, loop->from, loop->size));
+    return size_text(emitter, size_sub(ir, ahead, offset));
+}
+
+void fetch_ahead(Emitter *emitter, const Expr *place, int step) {
+    int bytes = emitter->lanes * type_size(place->type) * abs(step);
+    int direction = step > 0 ? 1 : -1;
+    if (!emitter->vector->fetches || expr_is_picked(place))
+        return; /* then what follows is not what is needed next */
+    const char *distance =
+        distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));
+    for (int at = 0; at < bytes; at += CACHE_LINE)
+        LINE(emitter, "__builtin_prefetch(%s + (%s) + %d);", address_text(emitter, place), distance,
+             direction * at);
+}
+
+static void fetch_for_read(Emitter *emitter, const Expr *read) {
+    const Size *stride = lane_stride(emitter, read);
+    int step =
+        moves_by(stride, read, 1) - moves_by(stride, read, -1) + 2 * moves_by(stride, read, 2);
+    if (step && read->buffer->kind < BUFFER_LOCAL) fetch_ahead(emitter, read, step);
+}
+
 static bool is_concave(Ir *ir, const Size *size, const Size *lane) {
     if (size->kind != SIZE_MINIMUM) return size_stride(ir, size, lane) != NULL;
     return is_concave(ir, size->left, lane) && is_concave(ir, size->right, lane);
 }
 
-/* A concave guard that holds in the first and the last lane holds in between: that is the fast
- * interior. Only vectors on the border go lane by lane. */
-static Value read_guarded(Emitter *emitter, const Expr *read, const char *element) {
+/* C text for whether a guarded read can take whole vectors, or NULL. Those that lie within the
+ * tensor's memory can, whatever the guard says. Else a concave guard that holds in the first and
+ * the last lane holds in between. */
+static const char *interior_text(Emitter *emitter, const Expr *read) {
     Ir *ir = emitter->ir;
     const Size *lane = emitter->vector->index;
+    const Size *stride = lane_stride(emitter, read);
+    if (read->buffer->kind < BUFFER_LOCAL &&
+        (moves_by(stride, read, 1) || moves_by(stride, read, 2))) {
+        const KernelBuffer *buffer =
+            &emitter->kernel->buffers.items[buffer_number(emitter, read->buffer)];
+        const char *offset = size_text(emitter, read_offset(read));
+        const char *start = size_text(emitter, buffer->start);
+        return FORMAT(emitter, "%s >= %s && %s <= %s - %d", offset, start, offset,
+                      size_text(emitter, buffer->end),
+                      (emitter->lanes - 1) * (int)stride->hint + type_size(read->type));
+    }
+    if (emitter->is_partial || !stride || !is_concave(ir, read->inside, lane)) return NULL;
+    const char *first = size_text(emitter, read->inside);
+    const Size *last =
+        size_substitute(ir, read->inside, lane, size_offset(ir, lane, emitter->lanes - 1));
+    return FORMAT(emitter, "%s >= 0 && %s >= 0", first, size_text(emitter, last));
+}
+
+/* Only vectors on the border go lane by lane. */
+static Value read_guarded(Emitter *emitter, const Expr *read, const char *element) {
     ow_type type = stored_type(read->type);
     const char *inside = FORMAT(emitter, "%s >= 0", size_text(emitter, read->inside));
-    if (emitter->is_partial || !is_concave(ir, read->inside, lane) || !lane_stride(emitter, read))
-        return emit_lane_by_lane(emitter, type, element, inside);
+    const char *interior = interior_text(emitter, read);
+    if (!interior) return emit_lane_by_lane(emitter, type, element, inside);
+    fetch_for_read(emitter, read);
     Value value = new_value(emitter, type, type_size(type), false);
     for (int part = 0; part < value.parts; part++) define_part(emitter, value, part, "(vu8){0}");
-    const Size *last = size_offset(ir, lane, emitter->lanes - 1);
-    LINE(emitter, "if (%s && %s >= 0) {", inside,
-         size_text(emitter, size_substitute(ir, read->inside, lane, last)));
+    LINE(emitter, "if (__builtin_expect(%s, 1)) {", interior);
     for (int border = 0; border < 2; border++) {
         if (border) fill_lanes(emitter, value, element, inside);
         for (int part = 0; part < value.parts; part++)
@@ -117,37 +168,12 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
     return value;
 }
 
-const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise) {
-    const Stmt *loop = emitter->vector;
-    if (!loop->from || !expr_uses(place, loop->from)) return otherwise;
-    Ir *ir = emitter->ir;
-    const Size *offset = size_substitute(ir, read_offset(place), loop->index, size_constant(ir, 0));
-    const Size *ahead =
-        size_substitute(ir, offset, loop->from, size_add(ir, loop->from, loop->size));
-    return size_text(emitter, size_sub(ir, ahead, offset));
-}
-
-void fetch_ahead(Emitter *emitter, const Expr *place, int direction) {
-    int bytes = emitter->lanes * type_size(place->type) * (direction > 1 ? direction : 1);
-    if (direction > 1) direction = 1;
-    if (expr_is_picked(place)) return; /* what follows in memory is not what is needed next */
-    const char *distance =
-        distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));
-    for (int at = 0; emitter->vector->fetches && at < bytes; at += CACHE_LINE)
-        LINE(emitter, "__builtin_prefetch(%s + (%s) + %d);", address_text(emitter, place), distance,
-             direction * at);
-}
-
 /* Fetches ahead, and returns an address from which a whole vector can be loaded. */
 static const char *begin_read(Emitter *emitter, const Expr *read) {
-    const Size *stride = lane_stride(emitter, read);
     const char *address = address_text(emitter, read);
-    int direction =
-        moves_by(stride, read, 1) - moves_by(stride, read, -1) + 2 * moves_by(stride, read, 2);
     int bytes = emitter->lanes * type_size(read->type);
-    if (!direction || read->buffer->kind >= BUFFER_LOCAL) return address;
-    fetch_ahead(emitter, read, direction);
-    if (!emitter->is_partial) return address;
+    fetch_for_read(emitter, read);
+    if (!emitter->is_partial || read->buffer->kind >= BUFFER_LOCAL) return address;
     int id = emitter->value_count++;
     LINE(emitter, "char spare%d[%d];", id, bytes);
     LINE(emitter, "const char *from%d = readable(%s, count * %d, %d, %s, spare%d);", id, address,

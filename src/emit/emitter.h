@@ -113,7 +113,8 @@ Value emit_widened_read(Emitter *emitter, const Expr *cast);
 Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element, const char *condition);
 /* Opens a loop in which the vector's index, and the picked ones, stand for each lane in turn. */
 void open_lane_loop(Emitter *emitter);
-void fetch_ahead(Emitter *emitter, const Expr *place, int direction);
+/* For a place that moves by `step` elements with each lane. */
+void fetch_ahead(Emitter *emitter, const Expr *place, int step);
 /* Memory holds a bool as a byte, and the primitives move unsigned integers. */
 static inline ow_type stored_type(ow_type type) {
     return type == OW_BOOL ? OW_U8 : type;

@@ -79,11 +79,12 @@ static void place_temporaries(Program *program, GroupList groups, const Target *
     program->buffers.count = count;
 }
 
+/* Among the first `count` buffers. */
 static bool mark_large(const Program *program, GroupList groups, const Target *target,
-                       bool *is_large) {
+                       bool *is_large, int count) {
     Home *homes = find_homes(program, groups);
     bool any = false;
-    for (int slot = program->operand_count; slot < program->buffers.count; slot++) {
+    for (int slot = program->operand_count; slot < count; slot++) {
         const Buffer *buffer = program->buffers.items[slot];
         is_large[slot] = homes[slot].access &&
                          !can_be_local(program->ir, homes[slot], groups, target) &&
@@ -93,18 +94,19 @@ static bool mark_large(const Program *program, GroupList groups, const Target *t
     return any;
 }
 
-static GroupList make_groups(const Program *program, const Target *target, const bool *is_large) {
+static GroupList make_groups(Program *program, const Target *target, const bool *is_large) {
     Ir *ir = program->ir;
     if (!target->fuses) return group_sweeps(ir, make_sweeps(ir, program->stages), target);
-    StageList stages = merge_overwrites(ir, inline_stages(program, is_large));
+    StageList stages = merge_overwrites(program, inline_stages(program, is_large));
     return group_sweeps(ir, merge_sweeps(program, make_sweeps(ir, stages)), target);
 }
 
 /* The first round counts on every temporary staying in the cache. The second knows which do not. */
 GroupList fuse_stages(Program *program, const Target *target) {
-    bool *is_large = NEW_ARRAY(program->ir->context, bool, program->buffers.count);
+    int count = program->buffers.count;
+    bool *is_large = NEW_ARRAY(program->ir->context, bool, count);
     GroupList groups = make_groups(program, target, is_large);
-    if (target->fuses && mark_large(program, groups, target, is_large))
+    if (target->fuses && mark_large(program, groups, target, is_large, count))
         groups = make_groups(program, target, is_large);
     place_temporaries(program, groups, target);
     return groups;

@@ -33,8 +33,8 @@ GroupList fuse_stages(Program *program, const Target *target);
 StageList inline_stages(const Program *program, const bool *is_large);
 
 /* Has each element written once: a formula becomes part of a scatter over it, and is dropped
- * before a scan. */
-StageList merge_overwrites(Ir *ir, StageList stages);
+ * before a scan. A scan then carries its last slice in a temporary. */
+StageList merge_overwrites(Program *program, StageList stages);
 
 /* A sweep for each store and loop. A check rides in a later sweep that has its indices. */
 SweepList make_sweeps(Ir *ir, StageList stages);

@@ -2,6 +2,8 @@
  */
 #include "fuse/dependence.h"
 
+enum { MOST_SCAN_STAGES = 64 };
+
 /* Whether each dimension is either picked, or covered by an index of its own. */
 static bool spans_lines(Ir *ir, const Stage *stage, SizeList indices) {
     const Expr *target = without_picks(stage->target);
@@ -77,31 +79,64 @@ static bool is_scan(Ir *ir, const Stage *loop, const Stage *store) {
         !spans_lines(ir, store, list_join(ir->context, loop->domain, store->domain)))
         return false;
     int dimension = list_position(store->target->sizes, index);
+    int writes = 0;
     AccessList accesses = {0};
     StagePointers leaves = stage_leaves(ir->context, loop->body);
     EACH(leaf, leaves) add_accesses(ir, *leaf, &accesses);
     EACH(access, accesses) {
         const Expr *place = access->place;
-        if (access->writes || memory_of(place->buffer) != store->target->buffer) continue;
+        if (memory_of(place->buffer) != store->target->buffer) continue;
+        writes += access->writes;
+        if (access->writes) continue;
         if (dimension < 0 || place->buffer != store->target->buffer ||
             !size_proves_at_most(ir, size_offset(ir, place->sizes.items[dimension], 1), index))
             return false;
     }
-    return dimension >= 0;
+    return dimension >= 0 && writes == 1;
 }
 
-static void drop_formulas(Ir *ir, StageList *earlier, const Stage *loop) {
-    EACH(store, loop->body) {
-        int position = store->target ? find_formula(ir, *earlier, stage_buffer(store)) : -1;
-        if (position >= 0 && is_scan(ir, loop, store)) remove_stage(earlier, position);
+/* Reading the slice that the last iteration wrote is reading a temporary that holds just that. */
+static void carry_slice(Program *program, StageList *earlier, Stage *loop, int position) {
+    Ir *ir = program->ir;
+    Stage store = loop->body.items[position];
+    const Size *before = size_offset(ir, loop->domain.items[0], -1);
+    SizeList previous =
+        rename_all(ir, store.target->sizes, (Renaming){loop->domain, ONE(SizeList, &before)});
+    ExprList loads = stage_loads(ir, &store);
+    const Expr *read = NULL;
+    EACH(load, loads)
+        if ((*load)->buffer == store.target->buffer && list_equals((*load)->sizes, previous))
+            read = *load;
+    if (!read || stage_reduction(ir, &store)) return;
+    Stage carry =
+        temporary_stage(program, "carried", store.domain, expr_constant(ir, read->type, 0));
+    PUSH(ir->context, *earlier, carry);
+    carry.value = expr_replace(ir, store.value, read, carry.target);
+    store.value = carry.target;
+    StageList body = {0};
+    for (int i = 0; i < loop->body.count; i++) {
+        if (i == position) PUSH(ir->context, body, carry);
+        PUSH(ir->context, body, i == position ? store : loop->body.items[i]);
+    }
+    loop->body = body;
+}
+
+static void streamline_scans(Program *program, StageList *earlier, Stage *loop) {
+    for (int i = loop->body.count - 1; i >= 0 && loop->body.count <= MOST_SCAN_STAGES; i--) {
+        const Stage *store = &loop->body.items[i];
+        if (!is_scan(program->ir, loop, store)) continue;
+        int position = find_formula(program->ir, *earlier, stage_buffer(store));
+        if (position >= 0) remove_stage(earlier, position);
+        carry_slice(program, earlier, loop, i);
     }
 }
 
-StageList merge_overwrites(Ir *ir, StageList stages) {
+StageList merge_overwrites(Program *program, StageList stages) {
+    Ir *ir = program->ir;
     StageList result = {0};
     EACH(original, stages) {
         Stage stage = *original;
-        drop_formulas(ir, &result, &stage);
+        streamline_scans(program, &result, &stage);
         if (stage.target && stage.target->kind == EXPR_PICK) absorb_formula(ir, &result, &stage);
         PUSH(ir->context, result, stage);
     }

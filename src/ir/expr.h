@@ -51,7 +51,8 @@ typedef struct Expr {
     Bits bits;
     const Buffer *buffer;
     SizeList sizes;
-    const Size *inside; /* if not NULL: where this is negative, a load gives 0 and reads nothing */
+    const Size *inside; /* if not NULL: where this is negative, a load may be out of range, and its
+                           value does not matter */
     const struct Expr *operands[3];
     int id;
     SizeList indices; /* the free ones, by id */

@@ -81,7 +81,8 @@ struct Stmt {
 /* A buffer of the call that a kernel touches. */
 typedef struct KernelBuffer {
     const Buffer *buffer;
-    const Size *end; /* the offset past its highest byte, up to which a vector may read */
+    const Size *start, *end; /* the offsets of its lowest byte, and past its highest: a vector may
+                                read all between */
 } KernelBuffer;
 
 /* How a dimension is cut, for people. */

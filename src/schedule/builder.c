@@ -5,14 +5,18 @@
 
 enum { OVERHANG_BYTES = 1024 }; /* the most that one step of a vector loop covers */
 
-static const Size *end_of(Ir *ir, const Buffer *buffer) {
+static KernelBuffer measure_buffer(Ir *ir, const Buffer *buffer) {
+    const Size *start = size_constant(ir, 0);
     const Size *end = size_constant(ir, type_size(buffer->type));
     for (int d = 0; d < buffer->shape.count; d++) {
-        const Size *last = size_offset(ir, buffer->shape.items[d], -1);
-        const Size *reach = size_mul(ir, last, buffer->strides.items[d]);
+        const Size *reach =
+            size_mul(ir, size_offset(ir, buffer->shape.items[d], -1), buffer->strides.items[d]);
+        start = size_add(ir, start, size_min(ir, reach, size_constant(ir, 0)));
         end = size_add(ir, end, size_max(ir, reach, size_constant(ir, 0)));
     }
-    return size_alias(ir, end);
+    const Size *exists = size_min(ir, size_product(ir, buffer->shape), size_constant(ir, 1));
+    return (KernelBuffer){buffer, size_alias(ir, size_atom(ir, SIZE_MUL, exists, start)),
+                          size_alias(ir, size_atom(ir, SIZE_MUL, exists, end))};
 }
 
 const Size *nest_work(const Nest *nest) {
@@ -42,7 +46,7 @@ Builder start_kernel(const Kernel *model, const Nest *nest, const Target *target
         if (!buffer || buffer->kind == BUFFER_LOCAL) continue;
         EACH(known, kernel->buffers)
             if (known->buffer == buffer) buffer = NULL;
-        if (buffer) PUSH(ir->context, kernel->buffers, (KernelBuffer){buffer, end_of(ir, buffer)});
+        if (buffer) PUSH(ir->context, kernel->buffers, measure_buffer(ir, buffer));
     }
     /* Misses begin well before the cache is full, and only then does fetching ahead pay. */
     return (Builder){ir, target, kernel,

@@ -3,7 +3,8 @@
 const Nest *choose_fetcher(const Rows *rows) {
     const Nest *fetcher = NULL;
     int most = 0;
-    if (rows->parts.count < 2 || !rows->row.dim || (rows->is_across && !rows->row.is_bounded))
+    if (rows->parts.count < 2 || rows->turns_loops || !rows->row.dim ||
+        (rows->is_across && !rows->row.is_bounded))
         return NULL;
     EACH(part, rows->parts) {
         if (part->kind != PART_SWEEP || part->nest.dims.count != 1) continue;

@@ -61,13 +61,13 @@ ExprList nest_nodes(const Nest *nest) {
 }
 
 ExprList nest_reads(const Nest *nest) {
-    ExprList reads = {0};
+    ExprList nodes = {0};
     StagePointers stages = nest_innermost(nest);
     EACH(stage, stages) {
         ExprList own = stage_loads(nest->ir, *stage);
-        EACH(read, own) PUSH(nest->ir->context, reads, *read);
+        EACH(read, own) expr_collect(nest->ir, *read, &nodes);
     }
-    return reads;
+    return nodes;
 }
 
 int stages_cost(Ir *ir, StagePointers stages) {

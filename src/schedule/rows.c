@@ -7,6 +7,7 @@ enum {
     ENOUGH_TASKS = 16,
     ENOUGH_BANDS = 4,
     BAND_BYTES = 4096,
+    ROWS_IN_LANES = 16,
     ROWS_IN_A_LOOP = 4,     /* their chains of dependences overlap */
     TRANSPOSE_OVERHANG = 64 /* elements */
 };
@@ -97,7 +98,11 @@ static void choose_row(Rows *rows) {
     rows->row.dim = dim;
     rows->row.has_vectors = rows->is_across =
         runs_across(&rows->all, dim, found.innermost, short_extent);
-    if (rows->is_across && !found.has_loops && add_turns(rows)) {
+    if (!rows->is_across && found.has_loops && can_turn_loops(rows)) {
+        rows->row.has_vectors = rows->is_across = rows->turns_loops = rows->row.is_bounded = true;
+        rows->row.most = ROWS_IN_LANES;
+        rows->row.tile = size_constant(ir, ROWS_IN_LANES);
+    } else if (rows->is_across && !found.has_loops && add_turns(rows)) {
         rows->row.most = LANE_MULTIPLE;
         rows->row.is_bounded = true;
         rows->row.tile = size_constant(ir, LANE_MULTIPLE);
@@ -157,8 +162,11 @@ static void add_parts(Rows *rows, Block *block, PartList parts, const Size *arou
         switch (part->kind) {
         case PART_SWEEP: add_sweep(rows, block, &part->nest, around); break;
         case PART_LOOP:
-            add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body,
-                      part->nest.dims.items[0]);
+            if (rows->turns_loops)
+                add_turned_loop(rows, block, part);
+            else
+                add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body,
+                          part->nest.dims.items[0]);
             break;
         case PART_TURN_IN: add_turn_in(rows, block, &part->nest); break;
         case PART_TURN_OUT: add_turn_out(rows, block, &part->nest); break;

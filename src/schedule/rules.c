@@ -173,6 +173,7 @@ void obey_rules(Ir *ir, AxisList axes) {
         Axis *axis = *item;
         const TileRule *rule = axis->dim->rule;
         if (rule && axis->is_bounded && rule->least > axis->most) axis->most = (int)rule->least;
+        if (axis->is_bounded && priority_of(axis) < NO_LIMIT) axis->most = MOST_STAGED;
         has_priority |= priority_of(axis) < NO_LIMIT;
     }
     if (has_priority) share_by_priority(ir, axes);

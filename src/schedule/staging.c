@@ -47,7 +47,7 @@ static const Expr *stage_shared(Builder *builder, Block *block, const Tiling *ti
 static bool is_worth_sharing(Ir *ir, const Tiling *tiling, const Expr *node) {
     if (expr_uses(node, tiling->row.local) || !expr_uses(node, tiling->lane.local)) return false;
     if (node->kind == EXPR_READ) return crosses(ir, node, tiling->lane.local);
-    return node->kind != EXPR_SIZE;
+    return node->kind != EXPR_SIZE && node->type != OW_BOOL; /* bytes would widen every step */
 }
 
 static bool is_worth_transposing(Ir *ir, const Tiling *tiling, const Expr *node) {

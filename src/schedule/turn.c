@@ -132,12 +132,13 @@ void add_turn_out(Rows *rows, Block *block, const Nest *copy) {
     Stmt transpose = transpose_of(ir, stage->value, lane, row);
     transpose.local = add_local(
         builder, place->buffer->name, place->type,
-        size_constant(ir, (int64_t)(rows->row.most + transpose.lanes) * NARROW_ROW * size));
+        size_constant(ir, (int64_t)(rows->row.most + transpose.lanes) * MOST_TURNED * size));
     transpose.pitch = size_scale(ir, length, size);
     transpose.runs_over = true;
     add_stmt(builder, block, transpose);
     const Size *stride = stride_of(ir, place, row);
-    bool are_adjacent = stride && size_holds(ir, stride, IS_EQUAL, transpose.pitch);
+    bool are_adjacent =
+        stride && !size_varies(length) && size_holds(ir, stride, IS_EQUAL, transpose.pitch);
     Stage *store = &(Stage){
         .target = place,
         .value = element_of(ir, transpose.local, size_add(ir, size_mul(ir, row, length), lane))};
