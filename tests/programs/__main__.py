@@ -29,8 +29,9 @@ def read_options():
     add("--seed", type=int, default=0, help="that of the first program")
     add("--count", type=int, default=100)
     add("--processes", type=int, default=1)
+    add("--statements", type=int, default=4, help="about the most in a program")
     add("--ways", nargs="+", choices=WAYS, default=WAYS)
-    add("--quick-compile", action="store_true", help="three programs in four get -O0, not -O2")
+    add("--quick-compile", action="store_true", help="-O0, but for one fused program in four")
     add("--shrink", type=int, default=60, metavar="TRIALS", help="the most for one failure")
     add("--show", action="store_true", help="print the programs that pass too")
     return parser.parse_args()
@@ -55,7 +56,7 @@ def report(case, way, fault):
 def try_seed(options, compilers, seed):
     """Whether it passed, and what to print."""
     try:
-        case = draw_case(seed)
+        case = draw_case(seed, options.statements)
     except Exception:
         return False, f"=== seed {seed} fails, in the generator\n{traceback.format_exc()}"
     for way in ways_of(seed, compilers):

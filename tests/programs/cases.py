@@ -75,8 +75,8 @@ def is_read(tensor, body):
     return loads > stores or any(view.source == tensor for view in find(View, body))
 
 
-def draw_program(scope):
-    body, length = [], scope.choice([1, 2, 2, 3, 3, 4])
+def draw_program(scope, longest):
+    body, length = [], max(scope.randint(1, longest), scope.randint(1, 2))
     while len(body) < length:
         draw = scope.weighted(KINDS)
         is_outlined = draw is not calls.called and scope.chance(0.12)
@@ -110,10 +110,11 @@ def draw_sizes(scope):
     return dict(zip([size.name for size in scope.sizes], scope.shuffled(sizes), strict=True))
 
 
-def draw_case(seed):
+def draw_case(seed, longest=4):
+    """Statements are drawn, at times several at once, up to a count from 1 to `longest`."""
     for attempt in itertools.count():
         scope = Scope(f"{seed} {attempt}")
-        program = draw_program(scope)
+        program = draw_program(scope, longest)
         for _ in range(4):
             case = Case(seed, program, draw_sizes(scope))
             with contextlib.suppress(Unsuitable):

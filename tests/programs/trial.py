@@ -29,20 +29,19 @@ class Way:
 
 
 def ways_of(seed, compilers):
-    """`compilers` maps each compiler's name to the programs that may stand for it."""
+    """`compilers` maps each compiler's name to what may stand for it, the quickest last."""
     draw = random.Random(seed)
-    backend = draw.choice([BEST, draw.choice(COMPILED)])
-    target = {
-        "device": "cpu",
-        "isa": backend.isa,
-        "cc": draw.choice(compilers[backend.compiler]),
-        "cache_bytes": draw.choice(CACHE_BYTES),
-    }
+
+    def target(share_of_best, choose):
+        backend = BEST if draw.random() < share_of_best else draw.choice(COMPILED)
+        compiler, cache_bytes = choose(compilers[backend.compiler]), draw.choice(CACHE_BYTES)
+        return {"device": "cpu", "isa": backend.isa, "cc": compiler, "cache_bytes": cache_bytes}
+
     threads = tuple(draw.sample(THREAD_COUNTS, 2))
     return [
         Way("eval", {"device": "eval"}, threads[:1]),
-        Way("unfused", {**target, "fuse": False}, threads[:1]),
-        Way("fused", target, threads),
+        Way("unfused", {**target(0.75, lambda choices: choices[-1]), "fuse": False}, threads[:1]),
+        Way("fused", target(0.5, draw.choice), threads),
     ]
 
 
