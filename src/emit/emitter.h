@@ -125,7 +125,7 @@ void prepare_store(Emitter *emitter, const Stmt *stmt);
 /* A store or a check. */
 void emit_store(Emitter *emitter, const Stmt *stmt);
 
-/* transpose.c, accumulate.c, statement.c */
+/* transpose.c, accumulate.c, vector_loop.c, statement.c */
 void emit_transpose(Emitter *emitter, const Stmt *stmt);
 void emit_interleave(Emitter *emitter, const Stmt *stmt);
 void emit_reduce(Emitter *emitter, const Stmt *stmt);
@@ -133,6 +133,9 @@ void emit_reduce(Emitter *emitter, const Stmt *stmt);
 const Expr *accumulated(const Emitter *emitter, const Stmt *stmt);
 void emit_accumulate(Emitter *emitter, const Stmt *stmt);
 void emit_carry(Emitter *emitter, const Stmt *stmt);
+void emit_vector(Emitter *emitter, const Stmt *loop);
+/* The body, with the statement's indices in scope. */
+void emit_body(Emitter *emitter, const Stmt *stmt);
 void emit_block(Emitter *emitter, Block block);
 
 #endif

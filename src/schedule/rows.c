@@ -65,15 +65,15 @@ static const Size *tile_of_columns(const Rows *rows, Survey found) {
     if (rows->all.dims.count == 1)
         most = size_min(ir, most,
                         size_ceil_div(ir, index_extent(dim), size_constant(ir, ENOUGH_BANDS)));
-    if (rows->locals.count || (rows->parts.count > 1 && !found.has_loops))
+    bool reuses = rows->parts.count > 1 && !found.has_loops;
+    int least = rows->builder->is_large && !reuses ? BAND_BYTES / 2 / width : LANE_MULTIPLE;
+
+    if (reuses)
         most = size_min(
             ir, most,
             size_div(ir, size_constant(ir, rows->builder->target->second_cache_bytes / 4 / width),
                      found.points));
-    return even_tile(
-        ir, dim,
-        size_max(ir, most, size_constant(ir, found.has_loops ? 2 * LANE_MULTIPLE : LANE_MULTIPLE)),
-        LANE_MULTIPLE);
+    return even_tile(ir, dim, size_max(ir, most, size_constant(ir, least)), LANE_MULTIPLE);
 }
 
 /* As many as stay in the first cache from one sweep to the next. */

@@ -1,27 +1,10 @@
-/* One sweep over the tile of a group. Its vectors run along a reduced dimension or a kept one;
- * where they would only be taken apart again, it goes point by point. */
+/* A sweep's vectors run along a reduced dimension or a kept one. Where they would only be taken
+ * apart again, it goes point by point. */
+#include "schedule/sweep.h"
+
 #include "base/memory.h"
-#include "schedule/rows.h"
 
-enum {
-    SHORT_SUM = 32,
-    SHORT_ROW = 128,
-    BLOCK_ROWS = 16, /* as many streams as the processor follows at once */
-    FEW_BLOCKS = 1 << 11,
-    LIGHT_COST = 8,
-    HEAVY_COST = 24
-};
-
-typedef struct Sweeper {
-    Rows *rows;
-    Builder *builder;
-    Nest *nest;
-    const Size *lane;
-    const Size *around;     /* the index of the innermost loop around a map, or NULL */
-    SizeList kept, reduced; /* the loops around and inside the accumulators, less the lane */
-    bool is_short;          /* the lanes are */
-    bool is_cut;            /* by a constraint on a reduced dimension */
-} Sweeper;
+enum { SHORT_ROW = 128, LIGHT_COST = 8, HEAVY_COST = 24 };
 
 static bool suits_vectors(const Nest *nest, const Size *lane) {
     bool stores = false;
@@ -62,7 +45,7 @@ static SizeList own_loops(Sweeper *sweeper, SizeList dims) {
     return list_join(ir->context, tiles, locals);
 }
 
-static int unroll_for(const Sweeper *sweeper, StagePointers stages) {
+int unroll_for(const Sweeper *sweeper, StagePointers stages) {
     int cost = stages_cost(sweeper->nest->ir, stages);
     int lanes = lanes_for(sweeper->builder, stages, sweeper->lane);
     bool has_narrow_lanes = lanes * 4 > sweeper->builder->target->isa->vector_bytes;
@@ -82,7 +65,7 @@ static bool has_room_after(const Sweeper *sweeper, const Stmt *loop, const Expr 
                       size_product(ir, place->buffer->shape));
 }
 
-static void let_locals_run_over(const Sweeper *sweeper, const Stmt *loop, Block block) {
+void let_locals_run_over(const Sweeper *sweeper, const Stmt *loop, Block block) {
     EACH(item, block) {
         Stmt *stmt = *item;
         let_locals_run_over(sweeper, loop, stmt->body);
@@ -117,8 +100,7 @@ static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
     }
 }
 
-/* What every vector loop of a sweep gets. `innermost` is the block with its stages. */
-static void refine_loop(const Sweeper *sweeper, Stmt *loop, Block *innermost) {
+void refine_loop(const Sweeper *sweeper, Stmt *loop, Block *innermost) {
     const Rows *rows = sweeper->rows;
     let_locals_run_over(sweeper, loop, loop->body);
     if (rows->fetcher) loop->fetches = false;
@@ -158,110 +140,6 @@ static void add_along(Sweeper *sweeper, Block *block) {
     add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
 }
 
-static const Expr *give_lanes(Ir *ir, const Expr *node, void *lane) {
-    if (node->kind != EXPR_ACCUMULATOR) return node;
-    Expr model = *node;
-    model.sizes = ONE(SizeList, lane);
-    return expr_make(ir, model);
-}
-
-static Stmt *add_lanes(Sweeper *sweeper, Block *block, StagePointers stages) {
-    int least = lanes_for(sweeper->builder, stages, sweeper->lane);
-    return add_stmt(sweeper->builder, block,
-                    (Stmt){STMT_VECTOR, .index = sweeper->lane,
-                           .lanes = least * unroll_for(sweeper, sweeper->nest->inner),
-                           .least_lanes = least});
-}
-
-static void add_across(Sweeper *sweeper, Block *block, bool is_short) {
-    Builder *builder = sweeper->builder;
-    const Nest *nest = sweeper->nest;
-    Stmt *loop = add_lanes(sweeper, block, nest_stages(nest));
-    loop->fetches = builder->is_large;
-    Block *inside = add_loops(
-        builder, add_accumulators(builder, &loop->body, nest->inner, is_short), sweeper->reduced);
-    add_stages(builder, inside, nest->inner);
-    add_stages(builder, &loop->body, nest->outer);
-    refine_loop(sweeper, loop, inside);
-}
-
-/* Adds the block's result to those before it, and returns the place of their combination. */
-static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulator,
-                             const Size *block) {
-    Ir *ir = sweeper->nest->ir;
-    const Size *lanes = size_highest(ir, index_extent(sweeper->lane));
-    const Size *pitch =
-        size_scale(ir, size_offset(ir, round_up(ir, lanes, LANE_MULTIPLE), LANE_MULTIPLE),
-                   type_size(accumulator->type));
-    bool is_sum = accumulator->op == OP_ADD && type_is_float(accumulator->type);
-    bool has_few =
-        size_at_most(ir, count_points(ir, sweeper->reduced), (int64_t)FEW_BLOCKS * BLOCK_ROWS);
-    int levels = !is_sum ? 1 : has_few ? __builtin_ctz(FEW_BLOCKS) + 2 : 64;
-    const Expr *place = element_of(
-        ir,
-        add_local(sweeper->builder, "carried", accumulator->type, size_scale(ir, pitch, levels)),
-        sweeper->lane);
-    Stmt carry = {STMT_CARRY,
-                  .from = block,
-                  .to = index_extent(block),
-                  .pitch = size_alias(ir, pitch),
-                  .place = place,
-                  .value = accumulator};
-    if (!is_sum) {
-        const Expr *is_first =
-            expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, block), expr_constant(ir, OW_I64, 0));
-        carry = (Stmt){STMT_STORE, .place = place, .runs_over = true,
-                       .value = expr_select(ir, is_first, accumulator,
-                                            expr_apply(ir, accumulator->op, place, accumulator))};
-    }
-    add_stmt(sweeper->builder, &loop->body, carry);
-    return place;
-}
-
-/* A block, or as many as make the usual distance. */
-static const Size *rows_ahead(const Sweeper *sweeper, const Size *row) {
-    Ir *ir = sweeper->nest->ir;
-    const Expr *leader = nest_leader(sweeper->nest);
-    const Size *rows = size_constant(ir, BLOCK_ROWS);
-    if (!leader) return rows;
-    return size_alias(
-        ir, size_max(ir, rows,
-                     size_div(ir, size_constant(ir, AHEAD_BYTES), stride_of(ir, leader, row))));
-}
-
-/* Long columns go a block of rows at a time, so that memory is read along its rows. */
-static void add_in_blocks(Sweeper *sweeper, Block *block) {
-    Builder *builder = sweeper->builder;
-    Ir *ir = builder->ir;
-    Nest *nest = sweeper->nest;
-    Stmt grid = grid_for_chunk(ir, sweeper->reduced,
-                               sweeper->rows->has_chunks ? sweeper->rows->all.dims.items[0] : NULL);
-    const Size *number = size_index(
-        ir, "block",
-        size_ceil_div(ir, size_sub(ir, grid.to, grid.from), size_constant(ir, BLOCK_ROWS)));
-    grid.from = size_add(ir, grid.from, size_scale(ir, number, BLOCK_ROWS));
-    grid.to = size_min(ir, grid.to, size_offset(ir, grid.from, BLOCK_ROWS));
-    Stmt *loop = add_lanes(sweeper, add_loop(builder, block, number, NULL), nest->inner);
-    loop->fetches = builder->is_large;
-    loop->from = sweeper->reduced.items[sweeper->reduced.count - 1];
-    loop->size = rows_ahead(sweeper, loop->from);
-    add_stages(
-        builder,
-        &add_stmt(builder, add_accumulators(builder, &loop->body, nest->inner, true), grid)->body,
-        nest->inner);
-    let_locals_run_over(sweeper, loop, loop->body);
-    Nest after = {ir, .outer = nest->outer};
-    EACH(stage, nest->inner) {
-        const Expr *accumulator = (*stage)->target;
-        if (!stage_accumulates(*stage)) continue;
-        if (accumulator->type == OW_BOOL)
-            loop->lanes = loop->least_lanes = builder->target->isa->vector_bytes;
-        nest_replace(&after, accumulator, add_carry(sweeper, loop, accumulator, number));
-    }
-    loop = add_vector_loop(builder, block, sweeper->lane, nest->outer, 1);
-    let_locals_run_over(sweeper, loop, loop->body);
-}
-
 void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     Ir *ir = nest->ir;
     if (nest->inner.count && nest->dims.count == nest->kept)
@@ -276,15 +154,10 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     if (rows->row.local != sweeper.lane)
         block = add_loop(rows->builder, block, rows->row.local, NULL);
     block = add_loops(rows->builder, block, sweeper.kept);
-    if (!nest->inner.count) {
+    if (!nest->inner.count)
         add_map(&sweeper, block);
-    } else if (is_along) {
+    else if (is_along)
         add_along(&sweeper, block);
-    } else {
-        nest_rewrite(nest, give_lanes, &sweeper.lane);
-        if (!sweeper.is_cut && !size_at_most(ir, count_points(ir, sweeper.reduced), SHORT_SUM))
-            add_in_blocks(&sweeper, block);
-        else
-            add_across(&sweeper, block, !sweeper.is_cut);
-    }
+    else
+        add_columns(&sweeper, block);
 }

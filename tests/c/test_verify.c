@@ -43,7 +43,7 @@ static void build_kernel(Forms *forms) {
     const Size *offset = size_scale(ir, index, 4);
     forms->store = (Stmt){STMT_STORE, .place = expr_read(ir, &forms->target, offset, NULL),
                           .value = expr_read(ir, &forms->source, offset, NULL)};
-    forms->vector = (Stmt){STMT_VECTOR, .index = index, .lanes = 4};
+    forms->vector = (Stmt){STMT_VECTOR, .index = index, .lanes = 4, .least_lanes = 4};
     forms->grid = (Stmt){STMT_GRID};
     PUSH(ir->context, forms->vector.body, &forms->store);
     PUSH(ir->context, forms->grid.body, &forms->vector);
