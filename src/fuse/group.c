@@ -5,6 +5,7 @@
 
 enum {
     MOST_NODES = 600,
+    MOST_SWEEPS = 16,
     MOST_SWEEPS_TO_SHARE = 64,
     ENOUGH_ROWS = 8,
     POINTS_FOR_ONE_THREAD = 1 << 16, /* sharing out fewer saves less than further kernels cost */
@@ -100,7 +101,8 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     const Access *link = find_conflict(earlier, later);
     if (!link) link = find_common(earlier, later);
     if (!link) return "they have no tensor in common";
-    if (count_nodes(ir, group->sweeps) + count_nodes(ir, newcomer) > MOST_NODES)
+    if (group->sweeps.count == MOST_SWEEPS ||
+        count_nodes(ir, group->sweeps) + count_nodes(ir, newcomer) > MOST_NODES)
         return "the kernel would take too long to compile";
     Trial trial = {ir, target, *group};
     admit(&trial, sweep);

@@ -22,14 +22,14 @@ static const Expr *intern(Ir *ir, Expr model) {
                        (uintptr_t)model.operands[0],
                        (uintptr_t)model.operands[1],
                        (uintptr_t)model.operands[2]};
-    int length = COUNT_OF(head) + model.sizes.count;
-    uint64_t *key = NEW_ARRAY(ir->context, uint64_t, length);
-    for (int i = 0; i < length; i++)
-        key[i] = i < COUNT_OF(head) ? head[i] : (uintptr_t)model.sizes.items[i - COUNT_OF(head)];
-    const void **slot = table_slot(ir->context, &ir->exprs, key, sizeof *key * (size_t)length);
+    ir->key.count = 0;
+    for (int i = 0; i < COUNT_OF(head); i++) PUSH(ir->context, ir->key, (int64_t)head[i]);
+    EACH(size, model.sizes) PUSH(ir->context, ir->key, (*size)->id);
+    const void **slot =
+        table_slot(ir->context, &ir->exprs, ir->key.items, sizeof(int64_t) * (size_t)ir->key.count);
     if (*slot) return *slot;
     model.id = ir->expr_count++;
-    PUSH(ir->context, ir->marks, 0);
+    PUSH(ir->context, ir->visits, (Visit){0});
     model.indices = free_indices(ir->context, &model);
     model.sizes.items =
         duplicate(ir->context, model.sizes.items, sizeof(const Size *) * (size_t)model.sizes.count);
@@ -153,8 +153,8 @@ bool expr_uses(const Expr *expr, const Size *index) {
 }
 
 static void collect(Ir *ir, const Expr *expr, ExprList *list) {
-    if (ir->marks.items[expr->id] == ir->walk_count) return;
-    ir->marks.items[expr->id] = ir->walk_count;
+    if (ir->visits.items[expr->id].walk == ir->walk_count) return;
+    ir->visits.items[expr->id].walk = ir->walk_count;
     for (int i = 0; i < 3 && expr->operands[i]; i++) collect(ir, expr->operands[i], list);
     PUSH(ir->context, *list, expr);
 }
@@ -162,7 +162,7 @@ static void collect(Ir *ir, const Expr *expr, ExprList *list) {
 void expr_collect(Ir *ir, const Expr *root, ExprList *list) {
     if (!root) return;
     ir->walk_count++;
-    EACH(node, *list) ir->marks.items[(*node)->id] = ir->walk_count;
+    EACH(node, *list) ir->visits.items[(*node)->id].walk = ir->walk_count;
     collect(ir, root, list);
 }
 

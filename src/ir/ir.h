@@ -16,13 +16,20 @@ typedef struct Guard {
     Relation relation;
 } Guard;
 
+/* The last walk and the last rewrite that met an expression, so that those need no tables. */
+typedef struct Visit {
+    int walk, rewrite;
+    const struct Expr *rewritten;
+} Visit;
+
 typedef struct Ir {
     Context *context;
     Table sizes, exprs, known_guards; /* equal nodes are one node, so == compares them */
     int size_count, expr_count;
     LIST(Guard) guards;
-    LIST(int) marks; /* by the id of an expression: the last walk that met it */
+    LIST(Visit) visits; /* by the id of an expression */
     int walk_count;
+    LIST(int64_t) key; /* room to spell one out */
 } Ir;
 
 static inline bool relation_holds(int64_t left, Relation relation, int64_t right) {

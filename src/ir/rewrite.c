@@ -5,17 +5,20 @@ typedef struct Rewriter {
     Ir *ir;
     ExprChange *change;
     void *state;
-    Table done;
+    int number;
 } Rewriter;
 
-static const void **result_of(Rewriter *rewriter, const Expr *expr) {
-    return table_slot(rewriter->ir->context, &rewriter->done, &expr->id, sizeof expr->id);
+static const Expr *remember(const Rewriter *rewriter, const Expr *expr, const Expr *result) {
+    Visit *visit = &rewriter->ir->visits.items[expr->id];
+    visit->rewrite = rewriter->number;
+    return visit->rewritten = result;
 }
 
-static const Expr *rewrite(Rewriter *rewriter, const Expr *expr) {
-    if (!expr) return NULL;
-    const void **done = result_of(rewriter, expr);
-    if (*done) return *done;
+static const Expr *rewrite(Rewriter *rewriter, const Expr *original) {
+    if (!original) return NULL;
+    Visit visit = rewriter->ir->visits.items[original->id];
+    if (visit.rewrite == rewriter->number) return visit.rewritten;
+    const Expr *expr = original;
     Expr model = *expr;
     bool changed = false;
     for (int i = 0; i < 3 && expr->operands[i]; i++) {
@@ -26,16 +29,17 @@ static const Expr *rewrite(Rewriter *rewriter, const Expr *expr) {
     /* What simplifies to something else has been through `change` already, or is a constant. */
     bool is_new = expr->kind == model.kind && expr->operands[0] == model.operands[0];
     if (rewriter->change && is_new) expr = rewriter->change(rewriter->ir, expr, rewriter->state);
-    return *done = expr;
+    return remember(rewriter, original, expr);
 }
 
 const Expr *expr_rewrite(Ir *ir, const Expr *root, ExprChange *change, void *state) {
-    return rewrite(&(Rewriter){.ir = ir, .change = change, .state = state}, root);
+    return rewrite(
+        &(Rewriter){.ir = ir, .change = change, .state = state, .number = ++ir->walk_count}, root);
 }
 
 const Expr *expr_replace(Ir *ir, const Expr *root, const Expr *old, const Expr *replacement) {
-    Rewriter rewriter = {.ir = ir};
-    *result_of(&rewriter, old) = replacement;
+    Rewriter rewriter = {.ir = ir, .number = ++ir->walk_count};
+    remember(&rewriter, old, replacement);
     return rewrite(&rewriter, root);
 }
 

@@ -123,15 +123,15 @@ static void absorb_term(Context *context, Size *sum, const Term *term) {
 static const Size *intern_polynomial(Ir *ir, TermList terms) {
     if (terms.count == 1 && terms.items[0].coefficient == 1 && terms.items[0].factors.count == 1)
         return terms.items[0].factors.items[0];
-    LIST(int64_t) key = {0};
-    PUSH(ir->context, key, terms.count);
+    ir->key.count = 0;
+    PUSH(ir->context, ir->key, terms.count);
     EACH(term, terms) {
-        PUSH(ir->context, key, term->coefficient);
-        PUSH(ir->context, key, term->factors.count);
-        EACH(factor, term->factors) PUSH(ir->context, key, (*factor)->id);
+        PUSH(ir->context, ir->key, term->coefficient);
+        PUSH(ir->context, ir->key, term->factors.count);
+        EACH(factor, term->factors) PUSH(ir->context, ir->key, (*factor)->id);
     }
     const void **slot =
-        table_slot(ir->context, &ir->sizes, key.items, sizeof(int64_t) * (size_t)key.count);
+        table_slot(ir->context, &ir->sizes, ir->key.items, sizeof(int64_t) * (size_t)ir->key.count);
     if (*slot) return *slot;
     Size *sum = NEW(ir->context, Size);
     *sum = (Size){.kind = SIZE_POLYNOMIAL, .id = ir->size_count++, .nonnegative = true};

@@ -43,7 +43,9 @@ SizeList list_join(Context *context, SizeList first, SizeList second) {
 }
 
 SizeList list_without(Context *context, SizeList list, SizeList unwanted) {
-    SizeList rest = {0};
+    int wanted = 0;
+    EACH(size, list) wanted += !list_contains(unwanted, *size);
+    SizeList rest = {wanted ? NEW_ARRAY(context, const Size *, wanted) : NULL, 0, wanted};
     EACH(size, list)
         if (!list_contains(unwanted, *size)) PUSH(context, rest, *size);
     return rest;

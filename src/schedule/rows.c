@@ -120,31 +120,39 @@ static void hide_own_extents(PartList parts) {
 
 /* Where a row's elements lie in a local buffer: `scale` times their own offsets, `pitch` apart. */
 typedef struct Layout {
-    const Buffer *local;
-    const Size *row, *scale, *pitch;
+    const Size *scale, *pitch;
 } Layout;
 
+typedef struct Layouts {
+    const Rows *rows;
+    LIST(Layout) of_locals;
+} Layouts;
+
 static const Expr *move_read(Ir *ir, const Expr *node, void *state) {
-    const Layout *layout = state;
-    if (node->buffer != layout->local) return node;
-    const Size *offset = size_add(ir, size_mul(ir, read_offset(node), layout->scale),
-                                  size_mul(ir, layout->row, layout->pitch));
-    return expr_read(ir, node->buffer, offset, node->inside);
+    const Layouts *layouts = state;
+    for (int i = 0; node->buffer && i < layouts->of_locals.count; i++) {
+        if (node->buffer != layouts->rows->locals.items[i]) continue;
+        Layout layout = layouts->of_locals.items[i];
+        const Size *offset = size_add(ir, size_mul(ir, read_offset(node), layout.scale),
+                                      size_mul(ir, layouts->rows->row.local, layout.pitch));
+        return expr_read(ir, node->buffer, offset, node->inside);
+    }
+    return node;
 }
 
 /* Either way, the lanes of a vector are neighbours. */
-static void place_local(Rows *rows, Buffer *local) {
+static Layout place_local(Rows *rows, Buffer *local) {
     Ir *ir = rows->all.ir;
     const Axis *row = &rows->row;
     const Size *bytes = local_bytes(ir, local);
     const Size *element = size_constant(ir, type_size(local->type));
     if (!row->dim) {
         reserve_local(rows->builder, local, bytes);
-        return;
+        return (Layout){0};
     }
     const Size *count = row->is_bounded ? size_constant(ir, row->most)
                                         : size_min(ir, row->tile, index_extent(row->dim));
-    Layout layout = {local, row->local, size_constant(ir, 1), element};
+    Layout layout = {size_constant(ir, 1), element};
     if (rows->is_across) {
         count = round_up(ir, count, LANE_MULTIPLE);
         layout.scale = size_is_constant(count) ? count : size_alias(ir, count);
@@ -154,7 +162,14 @@ static void place_local(Rows *rows, Buffer *local) {
         bytes = layout.pitch = size_alias(ir, round_up(ir, bytes, CACHE_LINE));
     }
     reserve_local(rows->builder, local, size_mul(ir, bytes, count));
-    nest_rewrite(&rows->all, move_read, &layout);
+    return layout;
+}
+
+static void place_locals(Rows *rows) {
+    Layouts layouts = {rows};
+    EACH(local, rows->locals)
+        PUSH(rows->all.ir->context, layouts.of_locals, place_local(rows, *local));
+    if (rows->row.dim) nest_rewrite(&rows->all, move_read, &layouts);
 }
 
 static void add_parts(Rows *rows, Block *block, PartList parts, const Size *around) {
@@ -185,7 +200,7 @@ void schedule_rows(Rows *rows) {
     hide_strides(all);
     SizeList tiles = {0};
     SizeList locals = cut_axes(builder, all, all->dims, axes, &tiles);
-    EACH(local, rows->locals) place_local(rows, *local);
+    place_locals(rows);
     rows->fetcher = choose_fetcher(rows);
     Block *block = add_loops(builder, add_tasks(builder, tiles),
                              list_slice(locals, 0, locals.count - (row->dim != NULL)));
