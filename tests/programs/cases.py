@@ -48,25 +48,23 @@ class Case:
         return [*mutable, *self.program.results]
 
 
-def tile_rule(scope):
-    multiple = scope.choice([1, 1, 2, 3, 4, 8, 16])
-    least = multiple * scope.choice([1, 1, 2, 5])
+def tile_rule(scope, allowed):
     limits = {
-        "min": least,
-        "max": least * scope.choice([1, 1, 2, 4, 16]) + scope.choice([0, 0, 1]),
-        "multiple": multiple,
+        "min": scope.choice([allowed, scope.randint(1, allowed)]),
+        "max": allowed * scope.choice([1, 1, 2, 16]) + scope.choice([0, 0, 1]),
+        "multiple": math.gcd(allowed, scope.choice([allowed, allowed, 4, 6])),
         "priority": scope.randrange(3),
     }
-    return ", ".join(
-        f"{key} = {limits[key]}" for key in scope.sample(list(limits), scope.randint(1, 4))
-    )
+    keys = scope.sample(list(limits), scope.randint(1, 4))
+    return ", ".join(f"{key} = {limits[key]}" for key in keys)
 
 
 def tiles(scope, body):
     visible = [tensor for tensor in scope.tensors if tensor in written(body)]
     places = [(tensor, axis) for tensor in visible for axis in range(len(tensor.shape))]
     count = min(len(places), scope.choice([0] * 9 + [1, 1, 2]))
-    return [Tile(*place, tile_rule(scope)) for place in scope.sample(places, count)]
+    allowed = scope.choice([1, 2, 3, 4, 5, 8, 12, 16, 20, 48, 80])  # by all, so that they agree
+    return [Tile(*place, tile_rule(scope, allowed)) for place in scope.sample(places, count)]
 
 
 def is_read(tensor, body):

@@ -123,7 +123,7 @@ class Interpreter:
         return inner.under((start <= index) & (index < end))
 
     def bind_all(self, ranges, frame):
-        for item in reversed(ranges):
+        for item in ranges:
             frame = self.bind(item, frame)
         self.spend(frame.shape)
         return frame
@@ -146,7 +146,7 @@ class Interpreter:
         return contents.map(lambda values: values[place])
 
     def reduce(self, node, frame):
-        inner = self.bind_all(node.ranges, frame)
+        inner = self.bind_all(reversed(node.ranges), frame)  # so the terms are in row-major order
         count = math.prod(inner.shape[: len(node.ranges)])
         if node.op.startswith("arg") and count == 0:
             raise Unsuitable

@@ -3,6 +3,7 @@
 from .expressions import (
     condition,
     conjunction,
+    displaced,
     inner_range,
     literal,
     picked,
@@ -20,6 +21,10 @@ def nest(scope, ranges, body):
         return tuple(body)
     count = len(ranges) if scope.chance(0.6) else 1
     return (Loop(tuple(ranges[:count]), nest(scope, ranges[count:], body)),)
+
+
+def guarded(guards, body):
+    return [If(conjunction(guards), tuple(body))] if guards else body
 
 
 def combined(scope, old, new):
@@ -123,7 +128,7 @@ def scatter(scope, tensor):
         return combined(scope, target, new) if scope.chance(0.6) and may_read else new
 
     body = stores(scope, target, outer, own, make_value)
-    return (*fill, *nest(scope, outer, [If(conjunction(guards), tuple(body))] if guards else body))
+    return (*fill, *nest(scope, outer, guarded(guards, body)))
 
 
 def accumulation(scope, tensor):
@@ -150,8 +155,26 @@ def triangle(scope, tensor):
     edge = apply("min", outer[-1].index, last.end)
     part = scope.choice([Range(last.name, ZERO, edge), Range(last.name, edge, last.end)])
     target = element(tensor, ranges)
+    count, parts = scope.randint(0, len(ranges)), [*outer, part]
+    if count < len(ranges):
+        return nest(
+            scope,
+            parts[:count],
+            [Formula(target, tuple(parts[count:]), value(scope, tensor.type, ranges))],
+        )
     body = stores(scope, target, ranges, (), lambda: value(scope, tensor.type, ranges))
-    return nest(scope, [*outer, part], body)
+    return nest(scope, parts, body)
+
+
+def shifted(scope, tensor):
+    """Stores to another element than the iteration's own, under `if` where it may not exist."""
+    ranges = scope.ranges(tensor.shape)
+    outer, own = split(scope, ranges)
+    moved = scope.choice(outer)
+    subscript, guards = displaced(scope, moved, outer)
+    target = Load(tensor, tuple(subscript if item == moved else item.index for item in ranges))
+    body = stores(scope, target, outer, own, lambda: value(scope, tensor.type, ranges))
+    return nest(scope, outer, guarded(guards, body))
 
 
 def block(scope):
@@ -175,7 +198,15 @@ def branched(scope):
 
 def looped(scope):
     tensor = destination(scope)
-    kinds = {parallel: 4, scan: 3, running: 1.5, scatter: 4, accumulation: 2, triangle: 1}
+    kinds = {
+        parallel: 4,
+        scan: 3,
+        running: 1.5,
+        scatter: 4,
+        accumulation: 2,
+        triangle: 2,
+        shifted: 3,
+    }
     statements = (scope.weighted(kinds) if tensor.shape else accumulation)(scope, tensor)
     bring_forward(scope, tensor)
     return list(statements)
