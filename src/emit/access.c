@@ -16,6 +16,7 @@ static int buffer_number(const Emitter *emitter, const Buffer *buffer) {
 
 const char *address_text(Emitter *emitter, const Expr *place) {
     const Buffer *buffer = place->buffer;
+
     const char *base = "window_at";
     if (buffer->kind == BUFFER_LOCAL)
         base = FORMAT(emitter, "scratch + %s", size_text(emitter, buffer->start));
@@ -52,17 +53,21 @@ void open_lane_loop(Emitter *emitter) {
              size_text(emitter, pick->index), pick->parts);
 }
 
+/* Unrolled, the elements go straight into registers. By way of memory they would stall the load. */
 static void fill_lanes(Emitter *emitter, Value value, const char *element, const char *condition) {
-    LINE(emitter, "u%d lanes%d[%d] = {0};", 8 * value.width, value.id, emitter->lanes);
+    enum { MOST_UNROLLED = 16 };
+    int side = emitter->vector_bytes / value.width;
+    LINE(emitter, "vu%d lanes%d[%d] = {{0}};", 8 * value.width, value.id, value.parts);
+    if (!condition && !emitter->is_partial && emitter->lanes <= MOST_UNROLLED)
+        LINE(emitter, "#pragma GCC unroll %d", emitter->lanes);
     open_lane_loop(emitter);
-    LINE(emitter, "%slanes%d[lane] = %s;", condition ? FORMAT(emitter, "if (%s) ", condition) : "",
-         value.id, element);
+    LINE(emitter, "%slanes%d[(u64)lane / %d][(u64)lane %% %d] = %s;",
+         condition ? FORMAT(emitter, "if (%s) ", condition) : "", value.id, side, side, element);
     LINE(emitter, "}");
 }
 
 static const char *lanes_part(Emitter *emitter, Value value, int part) {
-    return FORMAT(emitter, "load_vector((char *)lanes%d + %d)", value.id,
-                  part * emitter->vector_bytes);
+    return FORMAT(emitter, "lanes%d[%d]", value.id, part);
 }
 
 Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
@@ -181,10 +186,17 @@ static const char *begin_read(Emitter *emitter, const Expr *read) {
     return FORMAT(emitter, "from%d", id);
 }
 
+static Value variable_value(Emitter *emitter, const Expr *read) {
+    Value value = new_value(emitter, read->type, type_size(read->type), true);
+    define_part(emitter, value, 0, FORMAT(emitter, "variable%d", read->buffer->slot));
+    return value;
+}
+
 static Value read_stored(Emitter *emitter, const Expr *read) {
     ow_type type = stored_type(read->type);
     const char *element =
         FORMAT(emitter, "load_u%d(%s)", 8 * type_size(type), address_text(emitter, read));
+    if (read->buffer->kind == BUFFER_VARIABLE) return variable_value(emitter, read);
     if (!varies(emitter, read)) {
         if (!read->inside) return splat(emitter, type, element);
         return splat(

@@ -131,6 +131,7 @@ SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, i
         const char *name = size_text(&emitter, *divisor);
         text_line(text, "const u64 inverse_%s = inverse(%s);", name, name);
     }
+    for (int i = 0; i < kernel->variable_count; i++) text_line(text, "vu8 variable%d = {0};", i);
     EACH(index, emitter.picked) text_line(text, "i64 %s;", size_text(&emitter, *index));
     if (emitter.has_window) {
         text_line(text, "char held[WINDOW_ROOM] __attribute__((aligned(64)));");

@@ -65,6 +65,11 @@ static void store_at(Emitter *emitter, const Stmt *stmt, const Expr *place) {
         close_pick(emitter, place);
         return;
     }
+    if (place->buffer->kind == BUFFER_VARIABLE) {
+        LINE(emitter, "variable%d = (vu8)%s;", place->buffer->slot,
+             part_name(emitter, emit_expr(emitter, stmt->value), 0));
+        return;
+    }
     bool is_masked = stmt->condition && varies(emitter, stmt->condition);
     if (!is_masked && !varies(emitter, place) && !varies(emitter, stmt->value)) {
         write_element(emitter, stmt, place, emit_scalar(emitter, stmt->value));

@@ -60,10 +60,22 @@ static void admit(Trial *trial, const Sweep *sweep) {
     drop_dependent_indices(trial, accesses);
 }
 
+/* A loop that has no indices beyond the shared ones would have no more tasks alone. */
+static SweepList sweeps_that_lose_tasks(const Trial *trial) {
+    SweepList losing = {0};
+    EACH(sweep, trial->group.sweeps) {
+        SweepPointers leaves = sweep_leaves(trial->ir->context, sweep->body);
+        bool loses = true;
+        EACH(leaf, leaves) loses &= (*leaf)->kept.count > trial->group.shared.count;
+        if (loses) PUSH(trial->ir->context, losing, *sweep);
+    }
+    return losing;
+}
+
 static const char *judge_rows(Trial *trial, const Buffer *link) {
     Ir *ir = trial->ir;
     const Size *rows = count_points(ir, trial->group.shared);
-    const Size *points = points_within(ir, trial->group.sweeps, trial->group.shared);
+    const Size *points = points_within(ir, sweeps_that_lose_tasks(trial), trial->group.shared);
     if (size_at_least(ir, rows, ENOUGH_ROWS) ||
         size_holds(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD)))
         return NULL;

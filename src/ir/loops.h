@@ -95,6 +95,7 @@ typedef struct Kernel {
     Block body;
     LIST(KernelBuffer) buffers;
     const Size *scratch_bytes; /* for each thread */
+    int variable_count;
     const Size *task_count;
     const Size *grain; /* a thread takes a multiple of this many tasks */
     const Size *work; /* as long as moving about this many bytes, to choose the number of threads */

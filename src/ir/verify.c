@@ -132,6 +132,7 @@ static void verify_kernel_size(const Surroundings *around, const Size *size) {
 
 static bool is_reachable(const Surroundings *around, const Buffer *buffer) {
     if (buffer->kind == BUFFER_WINDOW) return around->in_window;
+    if (buffer->kind == BUFFER_VARIABLE) return buffer->slot < around->kernel->variable_count;
     if (buffer->kind == BUFFER_LOCAL) return buffer->start != NULL;
     EACH(known, around->kernel->buffers)
         if (known->buffer == buffer) return true;

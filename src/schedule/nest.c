@@ -102,10 +102,21 @@ bool has_stride(Ir *ir, const Expr *access, const Size *dim, int elements) {
     return stride && size_equals(ir, stride, (int64_t)elements * type_size(access->type));
 }
 
-static const Expr *larger_access(Ir *ir, const Expr *best, const Expr *access) {
-    if (!size_is_affine(ir, read_offset(access))) return best;
-    return !best || read_offset(access)->indices.count > read_offset(best)->indices.count ? access
-                                                                                          : best;
+/* Whether vectors along a kept dimension would suit both: one lies along it, the other stays put.
+ */
+static bool suits_both(const Nest *nest, const Expr *access, const Expr *other) {
+    for (int d = 0; nest->inner.count && d < nest->kept; d++)
+        if (!expr_uses(other, nest->dims.items[d]) &&
+            has_stride(nest->ir, access, nest->dims.items[d], 1))
+            return true;
+    return false;
+}
+
+static const Expr *larger_access(const Nest *nest, const Expr *best, const Expr *access) {
+    if (!size_is_affine(nest->ir, read_offset(access))) return best;
+    if (!best) return access;
+    int lead = read_offset(access)->indices.count - read_offset(best)->indices.count;
+    return lead > 0 || (lead == 0 && suits_both(nest, access, best)) ? access : best;
 }
 
 const Expr *nest_leader(const Nest *nest) {
@@ -113,12 +124,12 @@ const Expr *nest_leader(const Nest *nest) {
     StagePointers stages = nest_innermost(nest);
     EACH(stage, stages)
         if (stage_stores(*stage))
-            store = larger_access(nest->ir, store, without_picks((*stage)->target));
+            store = larger_access(nest, store, without_picks((*stage)->target));
     if (store && !nest->inner.count) return store;
     const Expr *leader = NULL;
     ExprList reads = nest_reads(nest);
-    EACH(read, reads) leader = larger_access(nest->ir, leader, *read);
-    return store ? larger_access(nest->ir, leader, store) : leader;
+    EACH(read, reads) leader = larger_access(nest, leader, *read);
+    return store ? larger_access(nest, leader, store) : leader;
 }
 
 void nest_rewrite(Nest *nest, ExprChange *change, void *state) {

@@ -1,15 +1,13 @@
 #include "schedule/rows.h"
 
-#include "base/memory.h"
-
 enum {
     FEWEST_LANES = 4,
     ENOUGH_TASKS = 16,
     ENOUGH_BANDS = 4,
     BAND_BYTES = 4096,
     ROWS_IN_LANES = 16,
-    ROWS_IN_A_LOOP = 4,     /* their chains of dependences overlap */
-    TRANSPOSE_OVERHANG = 64 /* elements */
+    ROWS_IN_A_LOOP = 4, /* their chains of dependences overlap */
+
 };
 
 bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_extent) {
@@ -50,10 +48,6 @@ static Survey survey(Ir *ir, PartList parts) {
         found.has_loops |= part->kind == PART_LOOP;
     }
     return found;
-}
-
-static const Size *local_bytes(Ir *ir, const Buffer *local) {
-    return size_scale(ir, size_product(ir, local->shape), type_size(local->type));
 }
 
 /* Long enough for memory to stream, and few enough for the local buffers to stay in the cache. */
@@ -116,60 +110,6 @@ static void hide_own_extents(PartList parts) {
         hide_extents(&part->nest, NULL);
         hide_own_extents(part->body);
     }
-}
-
-/* Where a row's elements lie in a local buffer: `scale` times their own offsets, `pitch` apart. */
-typedef struct Layout {
-    const Size *scale, *pitch;
-} Layout;
-
-typedef struct Layouts {
-    const Rows *rows;
-    LIST(Layout) of_locals;
-} Layouts;
-
-static const Expr *move_read(Ir *ir, const Expr *node, void *state) {
-    const Layouts *layouts = state;
-    for (int i = 0; node->buffer && i < layouts->of_locals.count; i++) {
-        if (node->buffer != layouts->rows->locals.items[i]) continue;
-        Layout layout = layouts->of_locals.items[i];
-        const Size *offset = size_add(ir, size_mul(ir, read_offset(node), layout.scale),
-                                      size_mul(ir, layouts->rows->row.local, layout.pitch));
-        return expr_read(ir, node->buffer, offset, node->inside);
-    }
-    return node;
-}
-
-/* Either way, the lanes of a vector are neighbours. */
-static Layout place_local(Rows *rows, Buffer *local) {
-    Ir *ir = rows->all.ir;
-    const Axis *row = &rows->row;
-    const Size *bytes = local_bytes(ir, local);
-    const Size *element = size_constant(ir, type_size(local->type));
-    if (!row->dim) {
-        reserve_local(rows->builder, local, bytes);
-        return (Layout){0};
-    }
-    const Size *count = row->is_bounded ? size_constant(ir, row->most)
-                                        : size_min(ir, row->tile, index_extent(row->dim));
-    Layout layout = {size_constant(ir, 1), element};
-    if (rows->is_across) {
-        count = round_up(ir, count, LANE_MULTIPLE);
-        layout.scale = size_is_constant(count) ? count : size_alias(ir, count);
-        if (row->is_bounded)
-            bytes = size_add(ir, bytes, size_scale(ir, element, TRANSPOSE_OVERHANG));
-    } else if (bytes != element) {
-        bytes = layout.pitch = size_alias(ir, round_up(ir, bytes, CACHE_LINE));
-    }
-    reserve_local(rows->builder, local, size_mul(ir, bytes, count));
-    return layout;
-}
-
-static void place_locals(Rows *rows) {
-    Layouts layouts = {rows};
-    EACH(local, rows->locals)
-        PUSH(rows->all.ir->context, layouts.of_locals, place_local(rows, *local));
-    if (rows->row.dim) nest_rewrite(&rows->all, move_read, &layouts);
 }
 
 static void add_parts(Rows *rows, Block *block, PartList parts, const Size *around) {

@@ -41,6 +41,9 @@ bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_
 /* The nests are normalised. */
 void schedule_rows(Rows *rows);
 
+/* locals.c: lays out the local buffers for a tile, and makes the stages use them so. */
+void place_locals(Rows *rows);
+
 /* sweep.c. `around` is the index of the user's loop that the sweep stands in, or NULL. */
 void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 

@@ -110,6 +110,8 @@ void align_store(Stmt *loop, const Buffer *buffer, bool streams) {
     stmts[0] = store;
     store->streams = streams;
     loop->aligns = true;
+    EACH(stmt, loop->body)
+        (*stmt)->runs_over = false; /* after the first edge come lanes that count */
 }
 
 void overlap_last_vector(Builder *builder, Stmt *loop, StagePointers stages, const Size *length) {
