@@ -67,20 +67,23 @@ static Plan *plan_launches(const Program *program, KernelList kernels, const Isa
     return builder.plan;
 }
 
-static Program *make_stages(Context *context, const Request *request, bool fuses) {
-    Ir *ir = NEW(context, Ir);
-    ir->context = context;
+static Program *make_stages(Ir *ir, const Request *request, bool fuses, bool may_widen) {
     Program *program =
         lower_definition(ir, request->definition, request->signature, request->symbols);
     verify_stages(program);
     check_tile_rules(program);
-    if (fuses) unroll_reductions(program);
+    if (fuses) reshape_reductions(program);
     isolate_reductions(program);
     protect_old_values(program);
-    if (fuses) distribute_loops(program);
+    if (fuses) distribute_loops(program, may_widen);
     protect_inputs(program, request->signature);
     verify_stages(program);
     return program;
+}
+
+static Compiled make_groups(Ir *ir, const Request *request, const Target *target, bool may_widen) {
+    Program *program = make_stages(ir, request, target->fuses, may_widen);
+    return (Compiled){program, fuse_stages(program, target)};
 }
 
 static KernelList make_kernels(Program *program, GroupList groups, const Target *target) {
@@ -97,12 +100,17 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
 }
 
 Compiled compile_call(Context *context, const Request *request, const Target *target) {
-    Compiled compiled = {make_stages(context, request, target && target->fuses)};
+    Ir *ir = NEW(context, Ir);
+    ir->context = context;
+    Compiled compiled = {0};
     if (target) {
-        compiled.groups = fuse_stages(compiled.program, target);
+        compiled = make_groups(ir, request, target, true);
+        if (has_outgrown_loops(compiled.program))
+            compiled = make_groups(ir, request, target, false);
         compiled.kernels = make_kernels(compiled.program, compiled.groups, target);
         compiled.plan = plan_launches(compiled.program, compiled.kernels, target->isa);
     } else {
+        compiled.program = make_stages(ir, request, false, false);
         compiled.plan = plan_evaluation(compiled.program);
     }
     verify_plan(context, compiled.plan);

@@ -1,5 +1,7 @@
 #include "emit/emitter.h"
 
+#include <inttypes.h>
+
 static const char *operation_form(Emitter *emitter, Operation op, Value left) {
     static const char *const primitives[] = {
         [OP_DIV] = "divide", [OP_MOD] = "modulo", [OP_MIN] = "minimum", [OP_MAX] = "maximum"};
@@ -78,6 +80,20 @@ static Value emit_pick(Emitter *emitter, const Expr *pick) {
     return value;
 }
 
+/* The C compiler divides a vector by a constant with a multiplication. */
+static Value emit_application(Emitter *emitter, const Expr *expr, Value left, Value right) {
+    const Expr *divisor = expr->op == OP_DIV || expr->op == OP_MOD ? expr->operands[1] : NULL;
+    if (!divisor || divisor->kind != EXPR_CONSTANT || !type_is_integer(expr->type) ||
+        (int64_t)divisor->bits <= 0)
+        return emit_operation(emitter, expr->op, left, right);
+    const char *form = FORMAT(emitter, "divide_by_constant_%s(#0, %" PRId64 ")", lane_type(left),
+                              (int64_t)divisor->bits);
+    Value quotient = compute1(emitter, expr->type, form, left);
+    return expr->op == OP_DIV ? quotient
+                              : emit_operation(emitter, OP_SUB, left,
+                                               emit_operation(emitter, OP_MUL, quotient, right));
+}
+
 static Value emit_new(Emitter *emitter, const Expr *expr) {
     if (expr->kind == EXPR_CONSTANT) return constant(emitter, expr->type, expr->bits);
     if (expr->kind == EXPR_PICK) return emit_pick(emitter, expr);
@@ -94,7 +110,7 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
     case EXPR_SIZE: return emit_size(emitter, expr);
     case EXPR_READ: return emit_read(emitter, expr);
     case EXPR_CAST: return emit_cast(emitter, operands[0], expr->type);
-    case EXPR_APPLY: return emit_operation(emitter, expr->op, operands[0], operands[1]);
+    case EXPR_APPLY: return emit_application(emitter, expr, operands[0], operands[1]);
     case EXPR_SELECT: return select_lanes(emitter, operands[0], operands[1], operands[2]);
     default: raise_error(emitter->context, OW_ERR_INTERNAL, "internal error: an early accumulator");
     }

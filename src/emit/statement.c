@@ -49,6 +49,14 @@ static void emit_grid(Emitter *emitter, const Stmt *grid) {
     LINE(emitter, "}");
 }
 
+static void emit_if(Emitter *emitter, const Stmt *stmt) {
+    int known = emitter->known.count;
+    LINE(emitter, "if (%s) {", emit_scalar(emitter, stmt->condition));
+    emitter->known.count = known;
+    emit_body(emitter, stmt);
+    LINE(emitter, "}");
+}
+
 static void emit_window(Emitter *emitter, const Stmt *window) {
     emitter->has_window = true;
     emitter->streams |= window->streams;
@@ -86,6 +94,7 @@ static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
     case STMT_LOOP: emit_hoisted(emitter, stmt, emit_loop); break;
     case STMT_VECTOR: emit_hoisted(emitter, stmt, emit_vector); break;
     case STMT_GRID: emit_hoisted(emitter, stmt, emit_grid); break;
+    case STMT_IF: emit_if(emitter, stmt); break;
     case STMT_POINT: emit_body(emitter, stmt); break;
     case STMT_STORE:
     case STMT_CHECK: emit_store(emitter, stmt); break;

@@ -107,6 +107,12 @@ Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList l
     return matcher.pairs;
 }
 
+bool shares_its_loops(const Expr *access, SizeList shared) {
+    for (int d = 0; d < access->buffer->loop_rank; d++)
+        if (!list_contains(shared, access->sizes.items[d])) return false;
+    return true;
+}
+
 const char *stage_barrier(Ir *ir, const Stage *stage) {
     if (stage->failure && stage->failure->status != OW_ERR_INDEX)
         return "a 'require' must hold before anything is written";
@@ -137,9 +143,9 @@ static const Expr *largest_operand(Ir *ir, const Sweep *sweep) {
     return largest;
 }
 
-const Size *fastest_index(Ir *ir, const Sweep *sweep) {
+const Size *fastest_index(Ir *ir, const Sweep *sweep, SizeList shared) {
     const Expr *largest = largest_operand(ir, sweep);
-    if (!largest) return NULL;
+    if (!largest || !list_without(ir->context, largest->indices, shared).count) return NULL;
     const Size *offset = load_offset(ir, largest);
     const Size *fastest = NULL;
     const Size *least = NULL;

@@ -36,11 +36,15 @@ const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeL
  * the same dimension and have the same extent. Leaves guards. */
 Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList later, SizeList own);
 
+/* Whether all dimensions that dissolved loops gave the temporary have shared subscripts. */
+bool shares_its_loops(const Expr *access, SizeList shared);
+
 /* Why the stage must be finished before any later one starts, or NULL. */
 const char *stage_barrier(Ir *ir, const Stage *stage);
 const char *sweep_barrier(Ir *ir, SweepList sweeps);
 
-/* The index along which the sweep's largest operand lies in memory, or NULL. Leaves guards. */
-const Size *fastest_index(Ir *ir, const Sweep *sweep);
+/* The index along which the sweep's largest operand lies in memory, or NULL. Operands with no
+ * indices beyond the `shared` do not count. Leaves guards. */
+const Size *fastest_index(Ir *ir, const Sweep *sweep, SizeList shared);
 
 #endif

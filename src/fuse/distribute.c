@@ -4,6 +4,7 @@ typedef struct Distributor {
     Program *program;
     int *first_store; /* by slot: how many stores had been met when it was first written, or 0 */
     int stores;
+    bool may_widen;
 } Distributor;
 
 /* A loop, and where its body began. */
@@ -25,6 +26,7 @@ static bool is_parallel(const Loop *loop, StagePointers leaves, SizeList outer_l
     EACH(leaf, leaves) add_accesses(ir, *leaf, &accesses);
     EACH(access, accesses)
         if (!lasts_one_iteration(loop, access->place->buffer)) PUSH(ir->context, lasting, *access);
+    if (!loop->distributor->may_widen && lasting.count < accesses.count) return false;
     return !find_carrier(ir, lasting, loop->index, outer_loops);
 }
 
@@ -39,6 +41,7 @@ static const Expr *add_subscript(Ir *ir, const Expr *node, void *state) {
 }
 
 static void add_dimension(Program *program, Buffer *buffer, const Size *extent) {
+    buffer->loop_rank++;
     buffer->shape = after(program->ir, extent, buffer->shape);
     buffer->strides = row_major_strides(program->ir, buffer->type, buffer->shape);
     EACH(rule, program->tile_rules) rule->dimension += rule->buffer == buffer;
@@ -90,9 +93,10 @@ static void distribute(Distributor *distributor, StageList stages, SizeList loop
     }
 }
 
-void distribute_loops(Program *program) {
+void distribute_loops(Program *program, bool may_widen) {
     Distributor distributor = {program,
-                               NEW_ARRAY(program->ir->context, int, program->buffers.count)};
+                               NEW_ARRAY(program->ir->context, int, program->buffers.count),
+                               .may_widen = may_widen};
     StageList stages = {0};
     distribute(&distributor, program->stages, (SizeList){0}, &stages);
     program->stages = stages;

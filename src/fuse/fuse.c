@@ -40,7 +40,8 @@ static SizeList local_shape(Ir *ir, const Expr *access, SizeList shared) {
 }
 
 static bool fits_in(Ir *ir, const Buffer *buffer, SizeList shape, int64_t bytes) {
-    return size_at_most(ir, size_product(ir, shape), bytes / type_size(buffer->type));
+    const Size *count = size_product(ir, shape);
+    return !count->overflows && size_at_most(ir, count, bytes / type_size(buffer->type));
 }
 
 /* A lone sweep stores a temporary only where nothing reads it, or for a tile constraint. */
@@ -48,8 +49,9 @@ static bool can_be_local(Ir *ir, Home home, GroupList groups, const Target *targ
     if (home.group <= UNUSED || !home.access) return false;
     const Group *group = &groups.items[home.group - 1];
     if (group->sweeps.count == 1 && !group->sweeps.items[0].body.count) return false;
-    return !list_without(ir->context, group->shared, home.access->sizes).count &&
-           fits_in(ir, home.access->buffer, local_shape(ir, home.access, group->shared),
+    if (list_without(ir->context, group->shared, home.access->sizes).count) return false;
+    if (home.access->buffer->loop_rank && shares_its_loops(home.access, group->shared)) return true;
+    return fits_in(ir, home.access->buffer, local_shape(ir, home.access, group->shared),
                    ROW_IN_CACHES * target->second_cache_bytes);
 }
 
@@ -99,6 +101,16 @@ static GroupList make_groups(Program *program, const Target *target, const bool 
     if (!target->fuses) return group_sweeps(ir, make_sweeps(ir, program->stages), target);
     StageList stages = merge_overwrites(program, inline_stages(program, is_large));
     return group_sweeps(ir, merge_sweeps(program, make_sweeps(ir, stages)), target);
+}
+
+bool has_outgrown_loops(const Program *program) {
+    enum { HUGE_BYTES = 64 << 20 };
+    for (int slot = program->operand_count; slot < program->buffers.count; slot++) {
+        const Buffer *buffer = program->buffers.items[slot];
+        if (buffer->loop_rank && !fits_in(program->ir, buffer, buffer->shape, HUGE_BYTES))
+            return true;
+    }
+    return false;
 }
 
 /* The first round counts on every temporary staying in the cache. The second knows which do not. */

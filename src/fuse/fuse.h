@@ -6,8 +6,9 @@
 #include "ir/target.h"
 #include "lang/lower.h"
 
-/* Writes out the reductions over a few literal points, such as windows, so that they are maps. */
-void unroll_reductions(Program *program);
+/* Writes out the reductions over a few literal points, such as windows, so that they are maps. A
+ * whole-tensor one with another inside goes row by row, so that the two have rows to share. */
+void reshape_reductions(Program *program);
 
 /* Leaves each stage with at most one reduction, which it needs once at each point. The others
  * become stages of their own. */
@@ -18,8 +19,9 @@ void isolate_reductions(Program *program);
 void protect_old_values(Program *program);
 
 /* Dissolves each loop whose iterations are independent: its index joins the domains of the stores
- * inside, and the shapes of the temporaries that lasted one iteration. */
-void distribute_loops(Program *program);
+ * inside, and the shapes of the temporaries that lasted one iteration. Unless it `may_widen`
+ * those, a loop that has any stays. */
+void distribute_loops(Program *program, bool may_widen);
 
 /* Copies the inputs that an output would overwrite before they are read. */
 void protect_inputs(Program *program, const Signature *signature);
@@ -28,12 +30,15 @@ void protect_inputs(Program *program, const Signature *signature);
  * only the temporaries that are still stored. */
 GroupList fuse_stages(Program *program, const Target *target);
 
+/* Whether fusion has left a huge temporary that the user had for one iteration at a time. */
+bool has_outgrown_loops(const Program *program);
+
 /* Replaces loads of a temporary by its formula, where recomputing costs less than storing. Storing
  * costs far more for those that `is_large` marks, by slot. */
 StageList inline_stages(const Program *program, const bool *is_large);
 
 /* Has each element written once: a formula becomes part of a scatter over it, and is dropped
- * before a scan. A scan then carries its last slice in a temporary. */
+ * before a scan or another formula. A scan then carries its last slice in a temporary. */
 StageList merge_overwrites(Program *program, StageList stages);
 
 /* A sweep for each store and loop. A check rides in a later sweep that has its indices. */

@@ -89,9 +89,13 @@ static const char *judge_rows(Trial *trial, const Buffer *link) {
 static const char *judge_columns(Trial *trial) {
     Ir *ir = trial->ir;
     const Group *group = &trial->group;
-    const Sweep *newcomer = &group->sweeps.items[group->sweeps.count - 1];
-    if (newcomer->body.count || !list_contains(group->shared, fastest_index(ir, newcomer)))
-        return NULL;
+    bool has_columns = false;
+    EACH(sweep, group->sweeps) {
+        if (sweep->body.count) return NULL; /* a loop gains from its neighbours even so */
+        has_columns =
+            has_columns || list_contains(group->shared, fastest_index(ir, sweep, group->shared));
+    }
+    if (!has_columns) return NULL;
     if (size_at_most(ir, points_within(ir, group->sweeps, group->shared),
                      trial->target->second_cache_bytes / COLUMN_BYTES))
         return NULL;
@@ -102,6 +106,16 @@ static bool is_small_input(const Trial *trial, const Group *group, const Sweep *
     return !sweep->body.count && !sweep->reduced.count &&
            sweep->kept.count > trial->group.shared.count &&
            size_is(points_within(trial->ir, group->sweeps, trial->group.shared), 1);
+}
+
+/* Apart, they would store for all iterations of a loop what the user asked for one at a time. */
+static bool carries_iterations(const Trial *trial, AccessList earlier, AccessList later) {
+    EACH(access, later)
+        if (access->place->buffer->loop_rank &&
+            shares_its_loops(access->place, trial->group.shared) &&
+            find_conflict(earlier, ONE(AccessList, access)))
+            return true;
+    return false;
 }
 
 /* Returns why the sweep does not join the group, or NULL if it has. */
@@ -118,6 +132,10 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
         return "the kernel would take too long to compile";
     Trial trial = {ir, target, *group};
     admit(&trial, sweep);
+    if (carries_iterations(&trial, earlier, later)) {
+        *group = trial.group;
+        return NULL;
+    }
     if (is_small_input(&trial, group, sweep))
         return REASON(&trial, "%s is small beside it, and it is tiled better alone",
                       buffer_title(ir->context, link->place->buffer));

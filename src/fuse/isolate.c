@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "fuse/fuse.h"
 
 typedef struct Isolator {
@@ -6,6 +7,7 @@ typedef struct Isolator {
     SizeList loops;
     Table stored; /* reductions whose temporaries are still right */
     const Expr *spared;
+    const Stage *user;
 } Isolator;
 
 /* Its points are its indices, but for those of the loops around. */
@@ -18,12 +20,21 @@ static const void **stored_as(Isolator *isolator, const Expr *reduction) {
                       sizeof reduction->id);
 }
 
+static const char *name_of(const Isolator *isolator, const Expr *reduction) {
+    static const char *const names[] = {[OP_ADD] = "sum", [OP_MUL] = "prod", [OP_MIN] = "min",
+                                        [OP_MAX] = "max", [OP_AND] = "all",  [OP_OR] = "any"};
+    Context *context = isolator->program->ir->context;
+    return format_text(context, "%s in %s", names[reduction->op],
+                       buffer_title(context, stage_buffer(isolator->user)));
+}
+
 static const Expr *store_reduction(Ir *ir, const Expr *node, void *state) {
     Isolator *isolator = state;
     if (node->kind != EXPR_REDUCE || node == isolator->spared) return node;
     const void **stored = stored_as(isolator, node);
     if (*stored) return *stored;
-    Stage own = temporary_stage(isolator->program, "reduced", points_of(isolator, node), node);
+    Stage own = temporary_stage(isolator->program, name_of(isolator, node),
+                                points_of(isolator, node), node);
     PUSH(ir->context, isolator->stages, own);
     return *stored = own.target;
 }
@@ -46,6 +57,7 @@ static StageList isolate(Program *program, StageList stages, SizeList loops) {
     Isolator isolator = {.program = program, .loops = loops};
     EACH(stage, stages) {
         if (stage->target) {
+            isolator.user = stage;
             isolator.spared = reduction_to_spare(&isolator, stage);
             stage_rewrite(ir, stage, store_reduction, &isolator);
         } else {

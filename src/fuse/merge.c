@@ -49,7 +49,8 @@ static bool may_merge(Ir *ir, const Sweep *first, const Sweep *second) {
 /* Vectors could follow only one of two large operands that lie crosswise. */
 static bool lie_alike(Ir *ir, const Sweep *first, const Sweep *second) {
     if (!first->inner.count != !second->inner.count) return true;
-    const Size *fastest[] = {fastest_index(ir, first), fastest_index(ir, second)};
+    const Size *fastest[] = {fastest_index(ir, first, (SizeList){0}),
+                             fastest_index(ir, second, (SizeList){0})};
     return !fastest[0] || !fastest[1] || fastest[0] == fastest[1];
 }
 

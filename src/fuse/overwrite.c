@@ -2,7 +2,7 @@
  */
 #include "fuse/dependence.h"
 
-enum { MOST_SCAN_STAGES = 64 };
+enum { MOST_STAGES = 32 }; /* that are searched */
 
 /* Whether each dimension is either picked, or covered by an index of its own. */
 static bool spans_lines(Ir *ir, const Stage *stage, SizeList indices) {
@@ -24,16 +24,24 @@ static bool reads(Ir *ir, const Stage *stage, const Buffer *buffer) {
     return false;
 }
 
-/* The position of the formula that last wrote all of `buffer`, with only checks since; or -1. */
+static bool covers(Ir *ir, const Stage *stage) {
+    return stage->target && stage->target->buffer && !stage->condition &&
+           spans_lines(ir, stage, stage->domain);
+}
+
+static bool touches(Ir *ir, const Stage *stage, const Buffer *buffer) {
+    StagePointers leaves = stage_leaves(ir->context, ONE(StageList, stage));
+    EACH(leaf, leaves)
+        if (stage_buffer(*leaf) == buffer || reads(ir, *leaf, buffer)) return true;
+    return false;
+}
+
+/* The position of the last stage to touch `buffer`, if that is a formula for all of it; or -1. */
 static int find_formula(Ir *ir, StageList earlier, const Buffer *buffer) {
-    for (int i = earlier.count - 1; i >= 0 && i >= earlier.count - MOST_SKIPPED; i--) {
+    for (int i = earlier.count - 1; i >= 0 && i >= earlier.count - MOST_STAGES; i--) {
         const Stage *stage = &earlier.items[i];
-        if (!stage->target || stage_barrier(ir, stage)) break;
-        if (stage->failure && !reads(ir, stage, buffer)) continue;
-        return stage->target->buffer == buffer && !stage->condition &&
-                       !stage_reduction(ir, stage) && spans_lines(ir, stage, stage->domain)
-                   ? i
-                   : -1;
+        if (touches(ir, stage, buffer))
+            return covers(ir, stage) && stage->target->buffer == buffer ? i : -1;
     }
     return -1;
 }
@@ -68,6 +76,12 @@ static void absorb_formula(Ir *ir, StageList *earlier, Stage *scatter) {
     if (position < 0 || reads(ir, scatter, buffer) || stage_reduction(ir, scatter) ||
         !spans_lines(ir, scatter, scatter->domain))
         return;
+    for (int i = position; i < earlier->count; i++) { /* the formula moves past these */
+        const Stage *stage = &earlier->items[i];
+        if ((i > position && !stage->failure) || stage_reduction(ir, stage) ||
+            stage_barrier(ir, stage))
+            return;
+    }
     *scatter = merge(ir, &earlier->items[position], scatter);
     remove_stage(earlier, position);
 }
@@ -122,13 +136,19 @@ static void carry_slice(Program *program, StageList *earlier, Stage *loop, int p
 }
 
 static void streamline_scans(Program *program, StageList *earlier, Stage *loop) {
-    for (int i = loop->body.count - 1; i >= 0 && loop->body.count <= MOST_SCAN_STAGES; i--) {
+    for (int i = loop->body.count - 1; i >= 0 && loop->body.count <= MOST_STAGES; i--) {
         const Stage *store = &loop->body.items[i];
         if (!is_scan(program->ir, loop, store)) continue;
         int position = find_formula(program->ir, *earlier, stage_buffer(store));
         if (position >= 0) remove_stage(earlier, position);
         carry_slice(program, earlier, loop, i);
     }
+}
+
+static void drop_formula(Ir *ir, StageList *earlier, const Stage *later) {
+    const Buffer *buffer = later->target->buffer;
+    int position = reads(ir, later, buffer) ? -1 : find_formula(ir, *earlier, buffer);
+    if (position >= 0) remove_stage(earlier, position);
 }
 
 StageList merge_overwrites(Program *program, StageList stages) {
@@ -138,6 +158,8 @@ StageList merge_overwrites(Program *program, StageList stages) {
         Stage stage = *original;
         streamline_scans(program, &result, &stage);
         if (stage.target && stage.target->kind == EXPR_PICK) absorb_formula(ir, &result, &stage);
+        if (covers(ir, &stage) && stage.target->buffer->kind == BUFFER_OPERAND)
+            drop_formula(ir, &result, &stage);
         PUSH(ir->context, result, stage);
     }
     return result;

@@ -21,7 +21,8 @@ typedef struct Buffer {
     SizeList shape, strides;      /* strides in bytes */
     const Size *start;            /* of a local in scratch memory */
     const struct Buffer *same_as; /* the output that an input is the very view of, or NULL */
-    bool overlaps_output;         /* in another way */
+    int loop_rank;        /* a temporary's leading dimensions that stand for dissolved loops */
+    bool overlaps_output; /* in another way */
 } Buffer;
 
 /* The buffer that stands for all that have the same elements. */

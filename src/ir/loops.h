@@ -23,6 +23,8 @@ typedef enum StmtKind {
     /* `indices` go through the points from `from` up to `to`, in row-major order. With no `from`,
      * the points are the kernel's tasks: independent, and shared out among the threads. */
     STMT_GRID,
+    /* The body runs if `condition` holds, which is the same in all lanes. */
+    STMT_IF,
     /* The body runs once, with no vectors. */
     STMT_POINT,
     /* place = value, where `condition` holds. Neighbouring statements of this and the next two

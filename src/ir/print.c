@@ -169,6 +169,7 @@ static void print_head(Printer *printer, const Stmt *stmt) {
             text_line(text, "parallel (%s) {", ranges);
         }
         break;
+    case STMT_IF: text_line(text, "only%s {", condition); break;
     case STMT_POINT: text_line(text, "point {"); break;
     case STMT_STORE: text_line(text, "%s =%s %s%s", place, streams, value, condition); break;
     case STMT_CHECK: text_line(text, "report %s to %s%s", value, place, condition); break;

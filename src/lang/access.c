@@ -125,9 +125,9 @@ static void check_ranges_agree(Lowering *lowering, const Node *access, const Vie
             if (size_holds(lowering->ir, range, IS_EQUAL, extent)) continue;
             reject(lowering, item, OW_ERR_SHAPE,
                    "the index %s ranges over %" PRId64 " elsewhere, but over %" PRId64 " in %s, "
-                   "which is %s",
+                   "which is %s; if that is meant, give it a range, as in '%s in 0..N'",
                    quote(lowering, item), range->hint, extent->hint, access->name,
-                   show_shape(lowering, view->type, view->shape));
+                   show_shape(lowering, view->type, view->shape), item->name);
         }
     }
 }

@@ -11,7 +11,7 @@ const char *text_of(const Checker *checker, const Node *node) {
 
 Name *declare_name(Checker *checker, const Node *node, NameKind kind) {
     if (find_name(checker, node) || type_named(node->name) != OW_AUTO)
-        REFUSE(checker, node, "the name %s is already in use", node->name);
+        REFUSE(checker, node, "the name %s is already in use; choose another", node->name);
     Name *name = NEW(checker->context, Name);
     name->kind = kind;
     names_add(checker->names, node->name, name);

@@ -26,14 +26,36 @@ static void list_bounds(Ir *ir, const Size *size, SizeKind kind, SizeList *bound
     }
 }
 
+static const Size *find_quotient(const Size *size, int64_t sign) {
+    EACH(term, size->terms) {
+        const Size *atom = term->factors.count == 1 ? term->factors.items[0] : NULL;
+        if (atom && term->coefficient == sign && atom->kind == SIZE_DIV && size_varies(atom))
+            return atom;
+    }
+    return NULL;
+}
+
+/* b / m - a / m <= ceil((b - a) / m) for m > 0, which bounds the cells of i * N / m. */
+static const Size *longest(Ir *ir, const Size *extent) {
+    const Size *end = find_quotient(extent, 1);
+    const Size *start = find_quotient(extent, -1);
+    if (!end || !start || end->right != start->right || size_varies(end->right) ||
+        !size_at_least(ir, end->right, 1))
+        return extent;
+    const Size *step = size_ceil_div(ir, size_sub(ir, end->left, start->left), end->right);
+    return size_add(ir, size_add(ir, size_sub(ir, extent, end), start), step);
+}
+
 /* A clipped window such as max(i - 1, 0)..min(i + 2, N) stays a window. Any other range goes from
  * its lowest start to its highest end. */
 static Range widen(Lowering *lowering, const Node *node, SizeList starts, SizeList ends) {
     Ir *ir = lowering->ir;
-    EACH(start, starts)
-        EACH(end, ends)
-            if (size_varies(*start) && !size_varies(size_sub(ir, *end, *start)))
-                return (Range){*start, size_sub(ir, *end, *start)};
+    EACH(start, starts) {
+        EACH(end, ends) {
+            const Size *extent = longest(ir, size_sub(ir, *end, *start));
+            if (size_varies(*start) && !size_varies(extent)) return (Range){*start, extent};
+        }
+    }
     const Size *lowest = size_lowest(ir, starts.items[0]);
     const Size *highest = size_highest(ir, ends.items[0]);
     if (!lowest || !highest)

@@ -41,6 +41,9 @@ void add_stages(Builder *builder, Block *block, StagePointers stages);
 /* Opens an accumulator for each stage that feeds one. */
 Block *add_accumulators(Builder *builder, Block *block, StagePointers stages, bool is_short);
 
+/* skip.c: opens a branch that runs only where the results of the nest's reductions are used. */
+Block *skip_unless_needed(Builder *builder, Block *block, const Nest *nest);
+
 /* Gives a local buffer its place in scratch memory. */
 void reserve_local(Builder *builder, Buffer *local, const Size *bytes);
 const Buffer *add_local(Builder *builder, const char *name, ow_type type, const Size *bytes);

@@ -108,7 +108,7 @@ static bool suits_both(const Nest *nest, const Expr *access, const Expr *other) 
     for (int d = 0; nest->inner.count && d < nest->kept; d++)
         if (!expr_uses(other, nest->dims.items[d]) &&
             has_stride(nest->ir, access, nest->dims.items[d], 1))
-            return true;
+            return read_offset(access)->indices.count > 1;
     return false;
 }
 

@@ -129,10 +129,9 @@ static void add_map(Sweeper *sweeper, Block *block) {
 static void add_along(Sweeper *sweeper, Block *block) {
     Builder *builder = sweeper->builder;
     const Nest *nest = sweeper->nest;
-    Block *inside = add_loops(
-        builder,
-        add_accumulators(builder, block, nest->inner, sweeper->is_short && !sweeper->reduced.count),
-        sweeper->reduced);
+    Block *inside =
+        add_accumulators(builder, block, nest->inner, sweeper->is_short && !sweeper->reduced.count);
+    inside = add_loops(builder, skip_unless_needed(builder, inside, nest), sweeper->reduced);
     Stmt *loop = add_vector_loop(builder, inside, sweeper->lane, nest->inner,
                                  unroll_for(sweeper, nest->inner));
     overlap_last_vector(builder, loop, nest->inner, index_extent(loop->index));
