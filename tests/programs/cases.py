@@ -13,6 +13,7 @@ from .tree import Formula, Load, Program, Tile, View, find, inputs_of, written
 
 KINDS = {
     formulas.plain: 8,
+    formulas.permuted: 2,
     formulas.siblings: 2.5,
     formulas.normalised: 2,
     formulas.windowed: 1,
@@ -90,15 +91,15 @@ def draw_program(scope, longest):
 def draw_sizes(scope):
     """At most one is long, and the others share what room it leaves."""
     room = scope.weighted({600: 3, 20_000: 6, 400_000: 1})
-    sizes = []
+    sizes, is_short = [], len(scope.sizes) > 2
     for count_left in reversed(range(len(scope.sizes))):
         most = max(room // max(math.prod(sizes), 1), 1)
         size = scope.weighted(
             {
                 0: 0.3,
                 1: 0.6,
-                scope.randint(2, 4): 2,
-                scope.randint(5, 32): 3,
+                scope.randint(2, 4): 4 if is_short else 2,
+                scope.randint(5, 32): 6 if is_short else 3,
                 scope.choice(AROUND_VECTORS): 4,
                 scope.randint(500, 5000): 1.5,
             }

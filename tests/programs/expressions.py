@@ -60,7 +60,7 @@ def displaced(scope, item, ranges):
         return picked(scope, item.end, ranges)
     if scope.chance(0.02):
         return ahead, []
-    return scope.choice(
+    subscript, guards = scope.choice(
         [
             (behind, [apply(">=", index, step)]),
             (behind, [apply(">=", behind, 0)]),
@@ -73,6 +73,9 @@ def displaced(scope, item, ranges):
             (apply("*", index, 2), [apply("<", apply("*", index, 2), item.end)]),
         ]
     )
+    if scope.chance(0.3):  # casts hide the condition from the prover
+        guards = [apply(g.op, *(Cast("i32", side) for side in g.operands)) for g in guards]
+    return subscript, guards
 
 
 def unmatched(scope, extent, ranges):

@@ -61,6 +61,16 @@ def plain(scope):
     return [define(scope, ranges, value(scope, scope.type(), ranges))]
 
 
+def permuted(scope):
+    """Reads a tensor in another order of its axes."""
+    tensor = source(scope, least_rank=2)
+    ranges = scope.ranges(tensor.shape)
+    found = element(tensor, ranges)
+    if tensor.type != "bool" and scope.chance(0.6):
+        found = apply(scope.choice("+*"), found, value_of(scope, tensor.type, ranges, 0))
+    return [define(scope, scope.shuffled(ranges), cast(scope.type(), found))]
+
+
 def split_axes(scope, tensor):
     """Ranges over a tensor, those that a reduction keeps, and those that it takes."""
     ranges = scope.ranges(tensor.shape)

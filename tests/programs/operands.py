@@ -66,7 +66,7 @@ def aliases(case):
     found = {}
     for output in case.outputs:
         twins = [item for item in free if (item.type, item.shape) == (output.type, output.shape)]
-        if twins and generator(case, output.name, "alias").random() < 0.25:
+        if twins and generator(case, output.name, "alias").random() < 0.4:
             found[output] = twins[0]
             free.remove(twins[0])
     return found
@@ -96,6 +96,12 @@ def is_allocated(case, result):
     return result not in aliases(case) and generator(case, result.name, "given").random() < 0.25
 
 
+def is_reversed(case, output):
+    """Whether a result that shares an input's memory runs through it backwards."""
+    is_possible = output.shape and output in case.program.results
+    return is_possible and generator(case, output.name, "reversed").random() < 0.25
+
+
 def place(case, rng):
     """Guarded memory by tensor, and the call's arguments. `rng` decides only the addresses."""
     memory, arguments = {}, {name: case.sizes[name] for name in size_parameters(case.program)}
@@ -111,7 +117,8 @@ def place(case, rng):
             arguments[result.name] = memory[result].array
     for output, twin in aliases(case).items():
         memory[output] = memory.pop(twin)
-        arguments[output.name] = arguments[twin.name]
+        shared = arguments[twin.name]
+        arguments[output.name] = shared[::-1] if is_reversed(case, output) else shared
     return memory, arguments
 
 
@@ -121,6 +128,7 @@ def describe(case):
         notes = [f"{tensor.name}: {tensor.type}{list(shape_of(case, tensor))}"]
         if tensor in aliases(case):
             notes.append(f"in the memory of {aliases(case)[tensor].name}")
+            notes += ["reversed"] * bool(is_reversed(case, tensor))
         elif tensor in case.program.results and is_allocated(case, tensor):
             notes.append("allocated by the call")
         elif layout_of(case, tensor) != ROW_MAJOR:

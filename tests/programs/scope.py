@@ -7,13 +7,13 @@ from oracle import FLOATS, INTEGERS, TYPES
 
 from .tree import ZERO, Literal, Name, Range, Tensor
 
-SIZES = (Name("N"), Name("M"), Name("K"))
+SIZES = (Name("N"), Name("M"), Name("K"), Name("L"))
 
 
 class Scope(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
-        self.sizes = SIZES[: self.choice([1, 2, 2, 2, 2, 3, 3])]
+        self.sizes = SIZES[: self.choice([1, 2, 2, 2, 2, 2, 3, 3, 4])]
         self.usual_type = self.choice(["f32"] * 12 + ["i32"] * 2 + FLOATS + TYPES)
         self.tensors = []  # those in sight, the latest last
         self.views = set()

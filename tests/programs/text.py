@@ -25,7 +25,7 @@ ARITHMETIC = ("+", "-", "*", "/")
 INFIX = (*ARITHMETIC, "%", "and", "or", *COMPARISONS)
 PREFIX = {"negate": "-", "not": "not "}
 # A callee has other names for the caller's sizes.
-CALLEE_SIZES = str.maketrans("NMK", "MKN")
+CALLEE_SIZES = str.maketrans("NMKL", "MKLN")
 
 
 def listed(nodes):
