@@ -3,8 +3,9 @@
 
 enum {
     SHORT_SUM = 32,
-    BLOCK_ROWS = 16, /* as many streams as the processor follows at once */
-    FEW_BLOCKS = 1 << 11
+    BLOCK_ROWS = 16,
+    STREAMS = 4, /* rows of a block that come from memory: more than a few slow each other down */
+    FEW_BLOCKS = 1 << 13
 };
 
 static const Expr *give_lanes(Ir *ir, const Expr *node, void *lane) {
@@ -44,7 +45,7 @@ static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulat
                    type_size(accumulator->type));
     bool is_sum = accumulator->op == OP_ADD && type_is_float(accumulator->type);
     bool has_few =
-        size_at_most(ir, count_points(ir, sweeper->reduced), (int64_t)FEW_BLOCKS * BLOCK_ROWS);
+        size_at_most(ir, count_points(ir, sweeper->reduced), (int64_t)FEW_BLOCKS * STREAMS);
     int levels = !is_sum ? 1 : has_few ? __builtin_ctz(FEW_BLOCKS) + 2 : 64;
     const Expr *place = element_of(
         ir,
@@ -67,15 +68,44 @@ static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulat
     return place;
 }
 
-/* A block, or as many as make the usual distance. */
-static const Size *rows_ahead(const Sweeper *sweeper, const Size *row) {
+static int block_rows(const Sweeper *sweeper) {
     Ir *ir = sweeper->nest->ir;
-    const Expr *leader = nest_leader(sweeper->nest);
-    const Size *rows = size_constant(ir, BLOCK_ROWS);
-    if (!leader) return rows;
-    return size_alias(
-        ir, size_max(ir, rows,
-                     size_div(ir, size_constant(ir, AHEAD_BYTES), stride_of(ir, leader, row))));
+    const Size *bytes = size_scale(ir, size_highest(ir, index_extent(sweeper->lane)),
+                                   widest_element(sweeper->nest, sweeper->lane));
+    return sweeper->builder->is_large && size_at_least(ir, bytes, AHEAD_BYTES) ? STREAMS
+                                                                               : BLOCK_ROWS;
+}
+
+/* A block is read column by column, which the processor cannot foresee. Where its rows are
+ * adjacent, each step asks for the next lines of a later block instead, in the order of memory. */
+static void fetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid, const Expr *read) {
+    Ir *ir = sweeper->nest->ir;
+    const Size *row = grid->indices.items[0];
+    const Size *stride = stride_of(ir, read, row);
+    const Size *bytes =
+        size_scale(ir, size_highest(ir, index_extent(sweeper->lane)), type_size(read->type));
+    if (grid->indices.count > 1 || read->buffer->kind == BUFFER_LOCAL || expr_is_picked(read) ||
+        !stride || !expr_uses(read, row) || !has_stride(ir, read, sweeper->lane, 1))
+        return;
+    int rows = block_rows(sweeper);
+    const Size *ahead =
+        size_alias(ir, size_max(ir, size_constant(ir, rows),
+                                size_div(ir, size_constant(ir, AHEAD_BYTES), bytes)));
+    const Size *later[] = {size_add(ir, row, ahead), sweeper->lane};
+    if (size_holds(ir, stride, IS_EQUAL, bytes) &&
+        size_at_most(ir, bytes, 4 * (int64_t)AHEAD_BYTES)) {
+        int lanes = size_at_least(ir, bytes, (int64_t)loop->lanes * type_size(read->type))
+                        ? loop->lanes
+                        : loop->least_lanes;
+        later[0] = size_add(ir, grid->from, ahead);
+        later[1] = size_add(ir, size_scale(ir, sweeper->lane, rows),
+                            size_scale(ir, size_sub(ir, row, grid->from), lanes));
+    } else if (rows == STREAMS) {
+        return;
+    }
+    read = expr_rename(ir, read,
+                       (Renaming){{(const Size *[]){row, sweeper->lane}, 2, 0}, {later, 2, 0}});
+    add_stmt(sweeper->builder, &grid->body, (Stmt){STMT_PREFETCH, .place = read});
 }
 
 /* Long columns go a block of rows at a time, so that memory is read along its rows. */
@@ -85,19 +115,18 @@ static void add_in_blocks(Sweeper *sweeper, Block *block) {
     Nest *nest = sweeper->nest;
     Stmt grid = grid_for_chunk(ir, sweeper->reduced,
                                sweeper->rows->has_chunks ? sweeper->rows->all.dims.items[0] : NULL);
+    int rows = block_rows(sweeper);
     const Size *number = size_index(
-        ir, "block",
-        size_ceil_div(ir, size_sub(ir, grid.to, grid.from), size_constant(ir, BLOCK_ROWS)));
-    grid.from = size_add(ir, grid.from, size_scale(ir, number, BLOCK_ROWS));
-    grid.to = size_min(ir, grid.to, size_offset(ir, grid.from, BLOCK_ROWS));
+        ir, "block", size_ceil_div(ir, size_sub(ir, grid.to, grid.from), size_constant(ir, rows)));
+    grid.from = size_add(ir, grid.from, size_scale(ir, number, rows));
+    grid.to = size_min(ir, grid.to, size_offset(ir, grid.from, rows));
     Stmt *loop = add_lanes(sweeper, add_loop(builder, block, number, NULL), nest->inner);
-    loop->fetches = builder->is_large;
-    loop->from = sweeper->reduced.items[sweeper->reduced.count - 1];
-    loop->size = rows_ahead(sweeper, loop->from);
-    add_stages(
-        builder,
-        &add_stmt(builder, add_accumulators(builder, &loop->body, nest->inner, true), grid)->body,
-        nest->inner);
+    Stmt *points =
+        add_stmt(builder, add_accumulators(builder, &loop->body, nest->inner, true), grid);
+    add_stages(builder, &points->body, nest->inner);
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads)
+        if (builder->is_large) fetch_block(sweeper, loop, points, *read);
     let_locals_run_over(sweeper, loop, loop->body);
     Nest after = {ir, .outer = nest->outer};
     EACH(stage, nest->inner) {
@@ -114,7 +143,11 @@ static void add_in_blocks(Sweeper *sweeper, Block *block) {
 void add_columns(Sweeper *sweeper, Block *block) {
     Ir *ir = sweeper->nest->ir;
     nest_rewrite(sweeper->nest, give_lanes, &sweeper->lane);
-    if (!sweeper->is_cut && !size_at_most(ir, count_points(ir, sweeper->reduced), SHORT_SUM))
+    const Expr *leader = nest_leader(sweeper->nest);
+    bool streams =
+        leader && has_stride(ir, leader, sweeper->lane, 1) && block_rows(sweeper) == STREAMS;
+    if (!sweeper->is_cut &&
+        !size_at_most(ir, count_points(ir, sweeper->reduced), streams ? 3 * STREAMS : SHORT_SUM))
         add_in_blocks(sweeper, block);
     else
         add_across(sweeper, block, !sweeper->is_cut);

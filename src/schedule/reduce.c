@@ -29,14 +29,17 @@ static bool has_few_results(const Nest *nest) {
            size_at_most(nest->ir, count_points(nest->ir, nest_kept(nest)), ENOUGH_TASKS);
 }
 
+/* The first chunks have one point more, so that a kernel need not divide. */
 Stmt grid_for_chunk(Ir *ir, SizeList indices, const Size *chunk) {
-    const Size *points = size_alias(ir, count_points(ir, indices));
+    const Size *points = count_points(ir, indices);
     if (!chunk)
-        return (Stmt){STMT_GRID, .indices = indices, .from = size_constant(ir, 0), .to = points};
-    return (Stmt){
-        STMT_GRID, .indices = indices,
-        .from = size_div(ir, size_mul(ir, chunk, points), index_extent(chunk)),
-        .to = size_div(ir, size_mul(ir, size_offset(ir, chunk, 1), points), index_extent(chunk))};
+        return (Stmt){STMT_GRID, .indices = indices, .from = size_constant(ir, 0),
+                      .to = size_alias(ir, points)};
+    const Size *length = size_alias(ir, size_div(ir, points, index_extent(chunk)));
+    const Size *longer = size_alias(ir, size_mod(ir, points, index_extent(chunk)));
+    const Size *from = size_add(ir, size_mul(ir, chunk, length), size_min(ir, chunk, longer));
+    return (Stmt){STMT_GRID, .indices = indices, .from = from,
+                  .to = size_substitute(ir, from, chunk, size_offset(ir, chunk, 1))};
 }
 
 /* The reduced dimensions are tiled like a map's, so that reads may lie crosswise. */
