@@ -105,3 +105,13 @@ def test_division_by_a_literal_floors(backend, rng, name):
     text = """op f<T>(x: T[N]) -> (y: T[3, N]) {
         y[0, i] = x[i] / 7; y[1, i] = x[i] % 7; y[2, i] = x[i] / 16 }"""
     check_formula(rng, text, [x], np.stack([x // 7, x % 7, x // 16]))
+
+
+@pytest.mark.parametrize("name", ["u8", "i8"])
+def test_bytes_divided_by_a_literal(backend, rng, name):
+    divisors = [255, 127.5, -3, 0.1, 1e-39, 3e38, 0]
+    x = np.arange(256).astype(DTYPES[name])
+    rows = "".join(f"y[{row}, i] = f32(x[i]) / {by}\n" for row, by in enumerate(divisors))
+    with np.errstate(all="ignore"):
+        expected = x.astype(np.float32) / np.float32(divisors)[:, None]
+    check_formula(rng, f"op f<T>(x: T[N]) -> (y: f32[7, N]) {{ {rows} }}", [x], expected)

@@ -70,6 +70,9 @@ const Size *nest_join(Nest *nest, const Size *outer, const Size *inner);
  * range allows. Otherwise 64-bit comparisons would set the pace of a kernel that stores bytes. */
 void narrow_comparisons(Nest *nest);
 
+/* quotients.c: replaces divisions by cheaper operations that give the same bits. */
+void spare_divisions(Nest *nest);
+
 /* normalize.c: drops, splits, flips, sorts and merges dimensions to suit the call's layout. */
 void normalize_nest(Nest *nest);
 

@@ -32,6 +32,7 @@ static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
     Nest nest = nest_from_sweep(ir, sweep, shared);
     narrow_comparisons(&nest);
     turn_maxima(&nest);
+    spare_divisions(&nest);
     normalize_nest(&nest);
     return nest;
 }
