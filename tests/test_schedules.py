@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import opweld as ow
 from checks import check_formula, operator
 from oracle import DTYPES
 from summary import summarise, untouched
@@ -115,3 +116,13 @@ def test_bytes_divided_by_a_literal(backend, rng, name):
     with np.errstate(all="ignore"):
         expected = x.astype(np.float32) / np.float32(divisors)[:, None]
     check_formula(rng, f"op f<T>(x: T[N]) -> (y: f32[7, N]) {{ {rows} }}", [x], expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 70_001), (3, 4096), (70, 4099)])
+def test_long_rows_that_do_not_fit_the_cache(backend, rng, shape):
+    ow.configure(cache_bytes=0)
+    x = small(rng, *shape)
+    x[:, -1] = 50
+    text = """op f(x: f32[N, C]) -> (y: f32[N]) {
+        y[n] = sum(c: x[n, c]) + 1000 * max(c: x[n, c]) + f32(sum(c: x[n, c] > 0)) }"""
+    check_formula(rng, text, [x], np.float32(x.sum(1) + 50_000 + (x > 0).sum(1)))

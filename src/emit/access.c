@@ -107,7 +107,7 @@ const char *distance_ahead(Emitter *emitter, const Expr *place, const char *othe
 void fetch_ahead(Emitter *emitter, const Expr *place, int step) {
     int bytes = emitter->lanes * type_size(place->type) * abs(step);
     int direction = step > 0 ? 1 : -1;
-    if (!emitter->vector->fetches || expr_is_picked(place))
+    if (!emitter->vector->fetches || emitter->is_overlapping || expr_is_picked(place))
         return; /* then what follows is not what is needed next */
     const char *distance =
         distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));

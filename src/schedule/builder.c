@@ -34,6 +34,11 @@ const Size *nest_work(const Nest *nest) {
     return work;
 }
 
+/* Misses begin well before the cache is full, and only then does fetching ahead pay. */
+bool is_large(Ir *ir, const Kernel *kernel, const Target *target) {
+    return !size_at_most(ir, kernel->traffic, target->cache_bytes / 8 * 5);
+}
+
 Builder start_kernel(const Kernel *model, const Nest *nest, const Target *target) {
     Ir *ir = nest->ir;
     Kernel *kernel = duplicate(ir->context, model, sizeof *model);
@@ -48,9 +53,8 @@ Builder start_kernel(const Kernel *model, const Nest *nest, const Target *target
             if (known->buffer == buffer) buffer = NULL;
         if (buffer) PUSH(ir->context, kernel->buffers, measure_buffer(ir, buffer));
     }
-    /* Misses begin well before the cache is full, and only then does fetching ahead pay. */
-    return (Builder){ir, target, kernel,
-                     !size_at_most(ir, kernel->traffic, target->cache_bytes / 8 * 5)};
+
+    return (Builder){ir, target, kernel, is_large(ir, kernel, target)};
 }
 
 /* The next kernel reads a temporary, so that had better stay in the cache. */

@@ -14,12 +14,14 @@ typedef struct Builder {
     Ir *ir;
     const Target *target;
     Kernel *kernel;
-    bool is_large; /* much of the data is not in the cache */
+    bool is_large;
     int local_count;
 } Builder;
 
 /* How long the nest takes, as the bytes that could be moved meanwhile. */
 const Size *nest_work(const Nest *nest);
+/* Whether much of the kernel's data is not in the cache. */
+bool is_large(Ir *ir, const Kernel *kernel, const Target *target);
 /* Starts a kernel like `model` for a nest that has not been tiled yet. */
 Builder start_kernel(const Kernel *model, const Nest *nest, const Target *target);
 /* The block that each task runs. */
@@ -87,6 +89,11 @@ void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling,
 
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);
+
+/* halves.c: whether the stages do little but read and accumulate. On long rows the processor's own
+ * fetching ahead then does best alone. */
+bool only_reads(Ir *ir, StagePointers stages);
+void read_in_halves(Nest *nest);
 
 /* reduce.c: for any other nest. */
 KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,

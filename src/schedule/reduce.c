@@ -54,8 +54,9 @@ static void schedule_along(Builder *builder, Nest nest, bool has_chunks) {
                  ->body;
     block = add_loops(builder, block, tiling.slabs);
     stage_tile(builder, block, &tiling, &nest);
-    add_vector_loop(builder, add_loop(builder, block, tiling.row.local, NULL), tiling.lane.local,
-                    nest.inner, UNROLL);
+    Stmt *loop = add_vector_loop(builder, add_loop(builder, block, tiling.row.local, NULL),
+                                 tiling.lane.local, nest.inner, UNROLL);
+    if (!tiling.row.dim && only_reads(nest.ir, nest.inner)) loop->fetches = false;
     add_stages(builder, &add_stmt(builder, task, (Stmt){STMT_POINT})->body, nest.outer);
 }
 
@@ -113,6 +114,7 @@ KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
                               const Target *target) {
     Ir *ir = nest.ir;
     KernelList kernels = {0};
+    if (is_large(ir, model, target)) read_in_halves(&nest);
     bool is_along = has_few_results(&nest);
     const Size *chunks = count_chunks(&nest, is_along);
     if (!size_at_least(ir, chunks, 2)) {

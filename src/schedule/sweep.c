@@ -134,6 +134,7 @@ static void add_along(Sweeper *sweeper, Block *block) {
     inside = add_loops(builder, skip_unless_needed(builder, inside, nest), sweeper->reduced);
     Stmt *loop = add_vector_loop(builder, inside, sweeper->lane, nest->inner,
                                  unroll_for(sweeper, nest->inner));
+    if (!sweeper->is_short && only_reads(nest->ir, nest->inner)) loop->fetches = false;
     overlap_last_vector(builder, loop, nest->inner, index_extent(loop->index));
     refine_loop(sweeper, loop, &loop->body);
     add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
