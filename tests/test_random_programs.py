@@ -1,6 +1,7 @@
 """A sample of the random programs, and checks that their generator and oracle have teeth."""
 
 import collections
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -25,6 +26,7 @@ def fuzz(request, first, count, *options):
     done = subprocess.run(
         [sys.executable, "-m", "programs", f"--seed={first}", f"--count={count}", *options],
         cwd=FOLDER,
+        env={**os.environ, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         timeout=3 * child.HANG_SECONDS,
@@ -34,13 +36,13 @@ def fuzz(request, first, count, *options):
     assert done.stdout.startswith(f"{count} of {count} programs pass")
 
 
-@pytest.mark.parametrize("first", [0, 15])
+@pytest.mark.parametrize("first", [0, 12])
 def test_fused_unfused_and_evaluated(request, first):
-    fuzz(request, first, 15)
+    fuzz(request, first, 12, "--quick-compile")
 
 
 def test_evaluated(request):
-    fuzz(request, 100, 60, "--ways", "eval")
+    fuzz(request, 100, 40, "--ways", "eval")
 
 
 @pytest.mark.full

@@ -102,7 +102,7 @@ def read(scope, tensor, ranges):
         if matches:
             item = matches[-1] if scope.chance(0.8) else scope.choice(matches)
             unused.remove(item)
-            found = displaced(scope, item, ranges) if scope.chance(0.12) else (item.index, [])
+            found = displaced(scope, item, ranges) if scope.chance(0.2) else (item.index, [])
         elif scope.chance(0.8):
             reduced.insert(0, scope.over(extent))
             found = reduced[0].index, []
