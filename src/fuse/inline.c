@@ -50,8 +50,10 @@ static void note_uses(Inliner *inliner, const Stage *stage) {
     ExprList loads = stage_loads(inliner->ir, stage);
     EACH(load, loads) {
         Life *life = &inliner->lives[(*load)->buffer->slot];
-        bool is_deeper = inliner->loop_ends.count > life->depth;
-        int until = is_deeper ? inliner->loop_ends.items[life->depth] : inliner->position;
+        int until = inliner->position;
+        EACH(end,
+             inliner->loop_ends) /* a loop that the definition stands outside of comes back to it */
+            if (end - inliner->loop_ends.items == life->depth) until = *end;
         if (until > life->last_use) life->last_use = until;
         life->evaluations += repeats(inliner->ir, stage, *load, reduction) ? REPEATS : 1;
         life->is_reshaped |= !is_affine(inliner->ir, *load);

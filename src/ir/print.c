@@ -67,7 +67,9 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
         text_add(&text, "reduce(%s over %s: %s)", operation_name(expr->op), sizes,
                  expr_text(printer, expr->operands[0]));
         break;
-    case EXPR_ACCUMULATOR: text_add(&text, "accumulator%d", (int)expr->bits); break;
+    case EXPR_ACCUMULATOR:
+        text_add(&text, "accumulator%d(%s)", (int)expr->bits, operation_name(expr->op));
+        break;
     }
     if (expr->inside) text_add(&text, "{if %s >= 0}", size_text(printer, expr->inside));
     return text.bytes;
@@ -94,8 +96,7 @@ static const char *condition_text(Printer *printer, const Expr *condition) {
 static void print_store(Printer *printer, const Stage *stage) {
     const char *target = expr_text(printer, stage->target);
     const char *value = expr_text(printer, stage->value);
-    text_line(printer->text, "%s %s= %s%s", target,
-              stage_accumulates(stage) ? operation_name(stage->target->op) : "", value,
+    text_line(printer->text, "%s %s %s%s", target, stage_accumulates(stage) ? "takes" : "=", value,
               condition_text(printer, stage->condition));
 }
 
@@ -188,9 +189,7 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     case STMT_PREFETCH:
         text_line(text, "prefetch %s%s%s", size, stmt->size ? " bytes from " : "", place);
         break;
-    case STMT_REDUCE:
-        text_line(text, "reduce %s by %s {", place, operation_name(stmt->place->op));
-        break;
+    case STMT_REDUCE: text_line(text, "reduce %s {", place); break;
     case STMT_ACCUMULATE: text_line(text, "accumulate %s into %s", value, place); break;
     }
 }

@@ -167,7 +167,7 @@ static void add_check(Map *map, Block *block, Stage *check) {
 }
 
 void schedule_map(Builder *builder, Nest nest) {
-    Map map = {builder, nest};
+    Map map = {builder, nest, .store = nest.outer.items[0]};
     map.tiling = tile_nest(builder, &map.nest, 0);
     Block *block = add_tasks(builder, map.tiling.tiles);
     keep_bands_together(&map);
@@ -180,7 +180,8 @@ void schedule_map(Builder *builder, Nest nest) {
             PUSH(nest.ir->context, map.nest.outer, *stage);
     }
     EACH(stage, map.nest.outer)
-        if (!map.store || (!map.streams && should_stream(builder, &nest, (*stage)->target))) {
+        if (map.store->failure ||
+            (!map.streams && should_stream(builder, &nest, (*stage)->target))) {
             map.store = *stage;
             map.streams = should_stream(builder, &nest, map.store->target);
         }

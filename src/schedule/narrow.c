@@ -50,7 +50,7 @@ static const Expr *narrow(Ir *ir, const Expr *node, void *width) {
         fits_32_bits(ir, sides[0]) && fits_32_bits(ir, sides[1]))
         return expr_apply(ir, node->op, expr_cast(ir, OW_I32, sides[0]),
                           expr_cast(ir, OW_I32, sides[1]));
-    if (node->kind != EXPR_APPLY || (node->op != OP_EQUAL && node->op != OP_NOT_EQUAL)) return node;
+    if (!sides[0] || !sides[1] || (node->op != OP_EQUAL && node->op != OP_NOT_EQUAL)) return node;
     for (int side = 0; side < 2; side++) {
         const Expr *index = node->operands[side];
         if (index->kind != EXPR_SIZE || type_size(index->type) != 8 || !index->indices.count)

@@ -2,19 +2,25 @@
 #include "base/text.h"
 #include "schedule/builder.h"
 
-static int64_t greatest_divisor(int64_t left, int64_t right) {
-    return right ? greatest_divisor(right, left % right) : left;
+static int64_t least_multiple(int64_t left, int64_t right) {
+    int64_t divisor = left;
+    for (int64_t rest = right; rest;) {
+        int64_t next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return floor_divide(left, divisor) * right;
 }
 
 /* False if no tile meets both. The name stays that of the first. */
 static bool combine(TileRule *rule, const TileRule *other) {
     TileRule both = *rule;
-    both.multiple *= other->multiple / greatest_divisor(rule->multiple, other->multiple);
+    both.multiple = least_multiple(rule->multiple, other->multiple);
     if (other->least > both.least) both.least = other->least;
     if (other->most < both.most) both.most = other->most;
     if (other->priority < both.priority) both.priority = other->priority;
-    both.least = (both.least + both.multiple - 1) / both.multiple * both.multiple;
-    both.most = both.most / both.multiple * both.multiple;
+    both.least += floor_modulo(-both.least, both.multiple);
+    both.most -= floor_modulo(both.most, both.multiple);
     if (both.least <= both.most) *rule = both;
     return both.least <= both.most;
 }
@@ -148,10 +154,10 @@ static const Size *tile_points(Ir *ir, AxisList axes, const Axis *except) {
  * each in turn takes what is left: without a priority, no more than it had. */
 static void share_by_priority(Ir *ir, AxisList axes) {
     const Size *room = tile_points(ir, axes, NULL);
-    SizeList automatic = {0};
+    const Size **automatic = NEW_ARRAY(ir->context, const Size *, axes.count);
     EACH(item, axes) {
         Axis *axis = *item;
-        PUSH(ir->context, automatic, axis->tile);
+        automatic[item - axes.items] = axis->tile;
         axis->tile = constrain(
             ir, axis,
             size_min(ir, axis->tile, size_constant(ir, axis->has_vectors ? LANE_MULTIPLE : 1)));
@@ -161,8 +167,8 @@ static void share_by_priority(Ir *ir, AxisList axes) {
         Axis *axis = axes.items[i];
         const Size *share = size_div(ir, room, tile_points(ir, axes, axis));
         if (axis->has_vectors) share = round_up(ir, share, LANE_MULTIPLE);
-        share = size_min(
-            ir, share, priority_of(axis) < NO_LIMIT ? index_extent(axis->dim) : automatic.items[i]);
+        share = size_min(ir, share,
+                         priority_of(axis) < NO_LIMIT ? index_extent(axis->dim) : automatic[i]);
         axis->tile = constrain(ir, axis, size_max(ir, share, axis->tile));
     }
 }

@@ -145,7 +145,7 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     if (nest->inner.count && nest->dims.count == nest->kept)
         nest_insert(nest, nest->kept, size_index(ir, "", size_constant(ir, 1)), false);
     Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest), around};
-    sweeper.is_short = list_contains(nest->dims, sweeper.lane) &&
+    sweeper.is_short = sweeper.lane && list_contains(nest->dims, sweeper.lane) &&
                        size_at_most(ir, index_extent(sweeper.lane), SHORT_ROW);
     bool is_along = list_contains(nest_reduced(nest), sweeper.lane);
     sweeper.kept = own_loops(&sweeper, nest_kept(nest));

@@ -170,7 +170,7 @@ AxisList complete_axes(Ir *ir, SizeList dims, AxisList chosen) {
 
 SizeList cut_axes(Builder *builder, Nest *nest, SizeList dims, AxisList axes, SizeList *tiles) {
     SizeList locals = {0};
-    for (int d = 0; d < dims.count; d++) {
+    for (int d = 0; d < dims.count && d < axes.count; d++) {
         Axis *axis = axes.items[d];
         axis->dim = dims.items[d];
         if (axis->is_chosen || axis->dim->rule) {
