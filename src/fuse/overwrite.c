@@ -73,16 +73,15 @@ static void remove_stage(StageList *stages, int position) {
 static void absorb_formula(Ir *ir, StageList *earlier, Stage *scatter) {
     const Buffer *buffer = stage_buffer(scatter);
     int position = find_formula(ir, *earlier, buffer);
-    if (position < 0 || reads(ir, scatter, buffer) || stage_reduction(ir, scatter) ||
-        !spans_lines(ir, scatter, scatter->domain))
+    if (position < 0 || !earlier->items || reads(ir, scatter, buffer) ||
+        stage_reduction(ir, scatter) || !spans_lines(ir, scatter, scatter->domain))
         return;
-    for (int i = position; i < earlier->count; i++) { /* the formula moves past these */
-        const Stage *stage = &earlier->items[i];
-        if ((i > position && !stage->failure) || stage_reduction(ir, stage) ||
-            stage_barrier(ir, stage))
+    const Stage *formula = &earlier->items[position];
+    EACH(stage, *earlier) /* the formula moves past those after it */
+        if (stage >= formula && ((stage > formula && !stage->failure) ||
+                                 stage_reduction(ir, stage) || stage_barrier(ir, stage)))
             return;
-    }
-    *scatter = merge(ir, &earlier->items[position], scatter);
+    *scatter = merge(ir, formula, scatter);
     remove_stage(earlier, position);
 }
 
