@@ -109,9 +109,10 @@ static bool is_scan(Ir *ir, const Stage *loop, const Stage *store) {
 }
 
 /* Reading the slice that the last iteration wrote is reading a temporary that holds just that. */
-static void carry_slice(Program *program, StageList *earlier, Stage *loop, int position) {
+static void carry_slice(Program *program, StageList *earlier, Stage *loop, Stage store,
+                        int position) {
     Ir *ir = program->ir;
-    Stage store = loop->body.items[position];
+
     const Size *before = size_offset(ir, loop->domain.items[0], -1);
     SizeList previous =
         rename_all(ir, store.target->sizes, (Renaming){loop->domain, ONE(SizeList, &before)});
@@ -135,12 +136,13 @@ static void carry_slice(Program *program, StageList *earlier, Stage *loop, int p
 }
 
 static void streamline_scans(Program *program, StageList *earlier, Stage *loop) {
-    for (int i = loop->body.count - 1; i >= 0 && loop->body.count <= MOST_STAGES; i--) {
-        const Stage *store = &loop->body.items[i];
+    StageList body = loop->body; /* backwards, so that a carry moves none of the stages to come */
+    for (int i = body.count - 1; i >= 0 && body.count <= MOST_STAGES; i--) {
+        const Stage *store = &body.items[i];
         if (!is_scan(program->ir, loop, store)) continue;
         int position = find_formula(program->ir, *earlier, stage_buffer(store));
         if (position >= 0) remove_stage(earlier, position);
-        carry_slice(program, earlier, loop, i);
+        carry_slice(program, earlier, loop, body.items[i], i);
     }
 }
 

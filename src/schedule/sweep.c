@@ -57,7 +57,8 @@ int unroll_for(const Sweeper *sweeper, StagePointers stages) {
 /* Padding follows each row of a local buffer, or each column if lanes go across. */
 static bool has_room_after(const Sweeper *sweeper, const Stmt *loop, const Expr *place) {
     Ir *ir = sweeper->nest->ir;
-    if (loop->index != sweeper->lane || !has_stride(ir, place, loop->index, 1)) return false;
+    if (!loop->index || loop->index != sweeper->lane || !has_stride(ir, place, loop->index, 1))
+        return false;
     if (loop->index == sweeper->rows->row.local) return true;
     return loop->least_lanes * type_size(place->type) <= CACHE_LINE &&
            !size_varies(index_extent(loop->index)) &&
