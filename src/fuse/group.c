@@ -90,12 +90,16 @@ static const char *judge_columns(Trial *trial) {
     Ir *ir = trial->ir;
     const Group *group = &trial->group;
     bool has_columns = false;
+    bool has_rows = false;
     EACH(sweep, group->sweeps) {
         if (sweep->body.count) return NULL; /* a loop gains from its neighbours even so */
-        has_columns =
-            has_columns || list_contains(group->shared, fastest_index(ir, sweep, group->shared));
+        const Size *fastest = fastest_index(ir, sweep, group->shared);
+        if (fastest) *(list_contains(group->shared, fastest) ? &has_columns : &has_rows) = true;
     }
     if (!has_columns) return NULL;
+    if (has_rows &&
+        !size_at_most(ir, points_within(ir, group->sweeps, (SizeList){0}), POINTS_FOR_ONE_THREAD))
+        return "the rows of one are the columns of the other";
     if (size_at_most(ir, points_within(ir, group->sweeps, group->shared),
                      trial->target->second_cache_bytes / COLUMN_BYTES))
         return NULL;
