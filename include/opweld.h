@@ -191,8 +191,8 @@ OW_API ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int a
                             ow_tensor *results, ow_profile_row **rows, int *row_count,
                             ow_error *error);
 
-/* Prints what a call would run, in the form "summary", "stages", "loops", "plan" or "c". Tensors
- * need no data. The text is to be freed with free(). */
+/* Prints what a call would run, in the form "summary", "stages", "groups", "loops", "plan" or "c".
+ * Tensors need no data. The text is to be freed with free(). */
 OW_API ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument_count,
                             const char *form, char **text, ow_error *error);
 

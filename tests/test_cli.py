@@ -308,9 +308,9 @@ def test_explain_takes_shapes_and_defaults_to_the_summary() -> None:
     line = "explain assign target=f16[64,1000] source=f32[1000]"
     texts = {
         form: succeed(f"{line} --emit {form}")
-        for form in ("summary", "stages", "loops", "plan", "c")
+        for form in ("summary", "stages", "groups", "loops", "plan", "c")
     }
-    assert len(set(texts.values())) == 5
+    assert len(set(texts.values())) == 6
     assert succeed(line) == texts["summary"]
 
 

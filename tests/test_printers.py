@@ -25,7 +25,7 @@ def test_stages_name_tensors_and_formulas():
 
 def test_loops_show_the_schedule():
     text = ow.explain(operator(CENTRE), MATRIX, emit="loops")
-    assert "reduce max {" in text
+    assert re.search(r"reduce accumulator\d+\(m..\) {", text)
     assert re.search(r"vector\(\d+\)", text)
     assert text.count("{") == text.count("}")
 
@@ -44,6 +44,7 @@ def test_stores_stream_only_beyond_the_cache():
 
 
 def test_the_plan_guards_allocates_and_launches():
+    ow.configure(fuse=False)
     text = ow.explain(operator(CENTRE), MATRIX, emit="plan")
     assert re.search(
         r"guard .*result y: f32\[.*allocate top#\d+: .*launch kernel_0\(", text, re.DOTALL
@@ -55,7 +56,7 @@ def test_c_does_not_depend_on_sizes_within_a_class():
     assert len(texts) == 1
 
 
-@pytest.mark.parametrize("form", ["stages", "loops", "plan", "c"])
+@pytest.mark.parametrize("form", ["stages", "groups", "loops", "plan", "c"])
 def test_explaining_runs_nothing(form):
     target, compilations = np.zeros(99), ow.info()["compilations"]
     assert ow.explain(ow.assign, target, np.ones(99, np.uint16), emit=form).strip()
@@ -66,3 +67,9 @@ def test_explaining_runs_nothing(form):
 def test_an_unknown_form_is_quoted():
     with pytest.raises(ow.ArgumentError, match="fortran"):
         ow.explain(ow.assign, MATRIX, MATRIX, emit="fortran")
+
+
+def test_groups_show_sweeps_and_what_is_local():
+    text = ow.explain(operator(CENTRE), MATRIX, emit="groups")
+    assert (text.count("group("), text.count("sweep("), text.count("reduce(")) == (1, 2, 1)
+    assert "local top" in text

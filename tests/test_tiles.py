@@ -92,3 +92,11 @@ def test_constraints_change_no_result(backend, rng, kind, dimension):
     for shape in [(37, 45), (44, 48), (353, 421)]:
         values = small_numbers(rng, "f32", shape)
         check_formula(rng, text, [values], KINDS[kind][2](values))
+
+
+def test_constraints_on_two_tensors_along_one_index_must_agree():
+    text = """op f(x: f32[N]) -> (y: f32[N]) {
+        y[i] = x[i]; tile x[0] (min = 8); tile y[0] (max = 4) }"""
+    message = r"'tile x\[0\]' and 'tile y\[0\]' contradict each other, as the index i runs along"
+    with pytest.raises(ow.CompileError, match=message):
+        operator(text)(np.zeros(20, np.float32))
