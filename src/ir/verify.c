@@ -142,7 +142,6 @@ static bool is_reachable(const Surroundings *around, const Buffer *buffer) {
 static void verify_kernel_expr(const Surroundings *around, const Expr *root) {
     if (!root) return;
     Context *context = around->ir->context;
-    verify_scope(context, root->indices, around->indices);
     ExprList nodes = expr_nodes(around->ir, root);
     EACH(node, nodes) {
         const Expr *expr = *node;
@@ -155,6 +154,7 @@ static void verify_kernel_expr(const Surroundings *around, const Expr *root) {
         expect(context, !expr->inside || has_no_symbols(expr->inside),
                "a kernel takes its sizes as arguments");
     }
+    verify_scope(context, root->indices, around->indices);
 }
 
 static void enter_index(Surroundings *around, const Size *index) {
