@@ -100,3 +100,11 @@ def test_constraints_on_two_tensors_along_one_index_must_agree():
     message = r"'tile x\[0\]' and 'tile y\[0\]' contradict each other, as the index i runs along"
     with pytest.raises(ow.CompileError, match=message):
         operator(text)(np.zeros(20, np.float32))
+
+
+@pytest.mark.parametrize("rule", ["priority = 0", "min = 1000", "min = 3000", "multiple = 700"])
+def test_long_tiles_of_interleaved_channels(backend, rng, rule):
+    x = rng.integers(-99, 99, (2895, 2))
+    text = f"""op f(x: i64[N, C], w: i64[N]) -> (y: i64[N, C]) {{
+        y[n, c] = x[n, c] + w[n]; tile y[0] ({rule}) }}"""
+    check_formula(rng, text, [x, x[:, 0].copy()], x + x[:, :1])

@@ -54,11 +54,15 @@ const Expr *only_target(const Nest *nest) {
     return nest->inner.count ? NULL : target;
 }
 
+static bool wants_huge_tiles(const Size *dim) {
+    return dim->rule && dim->rule->least > MOST_STAGED;
+}
+
 static bool can_interleave(const Nest *nest, const Size *lane, const Size *row) {
     Ir *ir = nest->ir;
     const Expr *target = only_target(nest);
-    if (!target || !lane || row->rule || !is_narrow(ir, row) || !has_stride(ir, target, row, 1) ||
-        !walks_as_one(ir, target, lane, row) ||
+    if (!target || !lane || row->rule || wants_huge_tiles(lane) || !is_narrow(ir, row) ||
+        !has_stride(ir, target, row, 1) || !walks_as_one(ir, target, lane, row) ||
         !size_at_least(ir, index_extent(lane), LEAST_LANES_TO_INTERLEAVE))
         return false;
     /* A class for each of the larger extents pays only where it spares a transpose. */
@@ -133,10 +137,6 @@ static void lengthen_axes(Nest *nest, int first, Tiling *tiling) {
         grows = lengthen_lanes(nest, first, tiling, type);
         grows |= lengthen_rows(nest, first, tiling);
     }
-}
-
-static bool wants_huge_tiles(const Size *dim) {
-    return dim->rule && dim->rule->least > MOST_STAGED;
 }
 
 static bool choose_transposed(Nest *nest, int first, Tiling *tiling) {

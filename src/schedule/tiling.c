@@ -82,7 +82,6 @@ static void size_transposed(const Builder *builder, const Nest *nest, Tiling *ti
     bound_axis(ir, &tiling->row, rows, rows < 32 ? rows : 32);
     bound_axis(ir, &tiling->lane, lanes, 32);
     if (rows > SHORT_SIDE) arrange_bands(builder, nest, tiling);
-    tiling->row.is_bounded = tiling->lane.is_bounded = true;
 }
 
 static bool rows_share_a_read(const Nest *nest, const Tiling *tiling) {
@@ -191,6 +190,7 @@ Tiling tile_nest(Builder *builder, Nest *nest, int first) {
     Tiling tiling = choose_pattern(nest, first);
     size_tiles(builder, nest, &tiling);
     tiling.lane.has_vectors = true;
+    tiling.row.is_bounded = tiling.lane.is_bounded = tiling.pattern != PATTERN_PLAIN;
     Axis *chosen[] = {&tiling.slab, &tiling.row, &tiling.lane};
     int count = nest->dims.count - first;
     AxisList axes = complete_axes(ir, list_slice(nest->dims, first, count),
