@@ -69,7 +69,7 @@ OW_API ow_type ow_type_from_name(const char *name);
 
 /* ---- Tensors ---- */
 
-typedef enum ow_device { OW_CPU } ow_device;
+typedef enum ow_device { OW_CPU, OW_CUDA, OW_OPENCL } ow_device;
 
 /* A view of memory. Strides are in bytes and may be negative or zero; data need not be aligned.
  * Everything from the lowest to the highest element must be one readable block. */
@@ -78,6 +78,8 @@ typedef struct ow_tensor {
     ow_type type;
     int rank;
     ow_device device;
+    int device_index;
+    void *memory; /* on OpenCL, the cl_mem; `data` is then an offset in bytes */
     bool read_only;
     void *owner; /* NULL, unless opweld allocated the memory */
     int64_t shape[OW_MAX_RANK];
@@ -102,6 +104,56 @@ OW_API ow_status ow_tensor_from_dlpack(const struct DLTensor *source, ow_tensor 
                                        ow_error *error);
 /* Exports a tensor. If opweld owns the memory, the export's deleter takes it over. */
 OW_API ow_status ow_tensor_to_dlpack(ow_tensor *tensor, struct DLManagedTensor **exported,
+                                     ow_error *error);
+
+/* ---- GPUs ----
+ *
+ * A call runs where its tensors are, and its new results are owned tensors there. It returns once
+ * its work is queued, unless it must report on the data. Calls on host tensors run on the device of
+ * the "device" setting, and return when their results are back. */
+
+/* "cpu", "cuda" or "opencl". */
+OW_API const char *ow_device_name(ow_device device);
+/* Also takes an index, as in "cuda:1". It does not look for the device. */
+OW_API ow_status ow_device_from_name(const char *name, ow_device *device, int *index,
+                                     ow_error *error);
+
+typedef struct ow_device_info {
+    char name[128];
+    int64_t memory_bytes;
+    bool has_f64;
+} ow_device_info;
+
+/* Indices count from 0. OW_ERR_DEVICE says why there is no such device, or why it cannot be used.
+ */
+OW_API ow_status ow_get_device_info(ow_device device, int index, ow_device_info *info,
+                                    ow_error *error);
+
+/* The CUstream that this thread's calls use from now on. NULL, the default, is CUDA's legacy
+ * default stream. Owned tensors are put in order between streams; views are the caller's to order.
+ */
+OW_API void ow_set_stream(void *stream);
+OW_API void *ow_get_stream(void);
+/* Waits for the work on this thread's stream, and reports a kernel that failed. */
+OW_API ow_status ow_synchronize(ow_device device, int index, ow_error *error);
+
+/* Allocates an uninitialised row-major tensor on a device. It may also have a copy on the host, and
+ * knows which of the two is stale. A copy of the struct with other `data`, shape and strides, and
+ * the same `owner`, is a view of it that takes part in this; release only one of them. */
+OW_API ow_status ow_tensor_create_on(ow_device device, int index, ow_type type, int rank,
+                                     const int64_t *shape, ow_tensor *tensor, ow_error *error);
+
+typedef enum ow_access {
+    OW_READ,     /* brings this side up to date */
+    OW_WRITE,    /* likewise, and makes the other side stale */
+    OW_OVERWRITE /* only makes the other side stale: every element is going to be written */
+} ow_access;
+
+/* A plain view of an owned tensor on the host, or on its device in order with this thread's stream.
+ * It is current until the other side is written. A tensor with one side gives that, or fails. */
+OW_API ow_status ow_tensor_on_host(const ow_tensor *tensor, ow_access access, ow_tensor *view,
+                                   ow_error *error);
+OW_API ow_status ow_tensor_on_device(const ow_tensor *tensor, ow_access access, ow_tensor *view,
                                      ow_error *error);
 
 /* ---- Arguments ---- */
@@ -191,8 +243,8 @@ OW_API ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int a
                             ow_tensor *results, ow_profile_row **rows, int *row_count,
                             ow_error *error);
 
-/* Prints what a call would run, in the form "summary", "stages", "groups", "loops", "plan" or "c".
- * Tensors need no data. The text is to be freed with free(). */
+/* Prints what a call would run, in the form "summary", "stages", "groups", "loops", "plan", "c",
+ * "cuda" or "opencl". Tensors need no data. The text is to be freed with free(). */
 OW_API ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument_count,
                             const char *form, char **text, ow_error *error);
 
@@ -216,13 +268,14 @@ OW_API ow_status ow_set_num_threads(int count, ow_error *error);
 OW_API int ow_get_num_threads(void);
 
 typedef struct ow_info {
-    char device[16];      /* where calls are computed: "cpu" or "eval" */
+    char device[16];      /* where host tensors are computed: "cpu", "eval", "cuda:0" and so on */
     char isa[16];         /* the vector set in use */
     char isas[128];       /* those that this CPU runs, with spaces between */
     char compiler[4096];  /* empty if there is none */
     char cache[4096];     /* the kernel cache's folder; empty if none can be used */
     int64_t cache_bytes;  /* calls that move more than this use streaming stores */
-    int64_t compilations; /* how often this process has run the compiler */
+    int64_t compilations; /* how often this process has run a compiler */
+    int64_t uploads, downloads; /* of tensors, to and from devices, in this process */
     int threads;
 } ow_info;
 

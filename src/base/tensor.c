@@ -72,6 +72,8 @@ void tensor_set_view(ow_tensor *tensor, void *data, ow_type type, int rank, cons
     tensor->type = type;
     tensor->rank = rank;
     tensor->device = OW_CPU;
+    tensor->device_index = 0;
+    tensor->memory = NULL;
     tensor->read_only = false;
     tensor->owner = NULL;
     uint64_t stride = (uint64_t)ow_type_size(type);

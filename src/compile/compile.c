@@ -99,6 +99,15 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
     return kernels;
 }
 
+Gpu typical_gpu(ow_device dialect) {
+    if (dialect == OW_CUDA) return (Gpu){OW_CUDA, 1024, 48 << 10, 4096, true, "a CUDA device"};
+    return (Gpu){OW_OPENCL, 256, 32 << 10, 1024, true, "an OpenCL device"};
+}
+
+Target gpu_target(Gpu gpu, bool fuses) {
+    return (Target){.gpu = gpu, .fuses = fuses, .second_cache_bytes = 16 << 10};
+}
+
 Compiled compile_call(Context *context, const Request *request, const Target *target) {
     Ir *ir = NEW(context, Ir);
     ir->context = context;

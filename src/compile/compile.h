@@ -20,10 +20,15 @@ typedef struct Compiled {
     Plan *plan;
 } Compiled;
 
+/* What a typical device of the dialect is like, for explaining a call without one. */
+Gpu typical_gpu(ow_device dialect);
+Target gpu_target(Gpu gpu, bool fuses);
+
 /* With no target, the plan runs on the evaluator. */
 Compiled compile_call(Context *context, const Request *request, const Target *target);
 
-/* One of the forms "summary", "stages", "groups", "loops", "plan" and "c", as text. */
+/* One of the forms "summary", "stages", "groups", "loops", "plan", "c", "cuda" and "opencl", as
+ * text. The last three need a target of their kind. */
 const char *explain_call(Context *context, const Request *request, const Target *target,
                          const char *form);
 

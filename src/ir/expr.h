@@ -23,6 +23,8 @@ typedef struct Buffer {
     const struct Buffer *same_as; /* the output that an input is the very view of, or NULL */
     int loop_rank;        /* a temporary's leading dimensions that stand for dissolved loops */
     bool overlaps_output; /* in another way */
+    int alignment;        /* on a GPU: what divides an operand's address */
+    bool is_value;        /* on a GPU: one number, among the kernel's arguments */
 } Buffer;
 
 /* The buffer that stands for all that have the same elements. */

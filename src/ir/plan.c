@@ -123,6 +123,7 @@ Plan *plan_copy(Context *context, const Plan *plan) {
         step->failure.after = copy_string(context, step->failure.after);
         COPY_ITEMS(context, step->buffers);
         COPY_ITEMS(context, step->sizes);
+        COPY_ITEMS(context, step->values);
     }
     return copy;
 }

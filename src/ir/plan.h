@@ -37,6 +37,14 @@ typedef struct Step {
     int traffic, operations;     /* registers: estimates of the bytes to and from memory, and of the
                                     arithmetic */
 
+    /* On a GPU, a launch has `task_count` blocks, and no scratch or grain. Its words are each
+     * buffer's offset (see DeviceLaunch), the bits of each of `values`, and then `sizes`. If they
+     * are `indirect`, they are put in device memory that goes last among the buffers, at an offset
+     * of 0 on OpenCL, and the launch has one unused word. */
+    IntList values;            /* the slots of operands that are one number on the host */
+    int threads, shared_bytes; /* registers, for each block */
+    bool is_indirect;
+
     const struct Evaluation *evaluation; /* STEP_EVALUATE */
 
     int checked; /* STEP_CHECK: the buffer that holds the Outcome */

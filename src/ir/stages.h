@@ -11,7 +11,8 @@ typedef struct Failure {
     bool is_unsigned;           /* the value is a u64 */
 } Failure;
 
-/* The memory behind a check's target. */
+/* The memory behind a check's target. On a GPU it starts as zeros, and `highest` has its sign bit
+ * flipped. */
 typedef struct Outcome {
     int64_t failed, highest; /* of the values at the points where it failed */
 } Outcome;

@@ -1,9 +1,8 @@
-/* A processor, as the scheduler and the printer see it. */
+/* A processor or a GPU, as the scheduler and the printer see it. */
 #ifndef OW_IR_TARGET_H
 #define OW_IR_TARGET_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "opweld.h"
 
 typedef struct Isa {
     const char *name;
@@ -12,8 +11,18 @@ typedef struct Isa {
     const char *flags[8];   /* for the C compiler; NULL ends them */
 } Isa;
 
+typedef struct Gpu {
+    ow_device dialect; /* OW_CUDA or OW_OPENCL */
+    int most_threads;  /* in a block */
+    int shared_bytes;  /* of a block */
+    int argument_bytes;
+    bool has_f64;
+    char name[128];
+} Gpu;
+
 typedef struct Target {
     const Isa *isa;
+    Gpu gpu; /* its dialect is OW_CPU if there is none */
     bool fuses;
     int64_t first_cache_bytes, second_cache_bytes; /* of one core */
     int64_t cache_bytes; /* work that moves more than this does not stay in the cache */

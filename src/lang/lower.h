@@ -10,12 +10,15 @@
 #include "ir/stages.h"
 #include "lang/ast.h"
 
+enum { PASSED_BY_VALUE = 255 }; /* one number on the host */
+
 /* Each tensor has a symbol for every extent, then one for every stride. A size or int has one
  * symbol, `sizes` has `rank` of them, and a result that is not given has none. */
 typedef struct OperandClass {
     uint8_t type, rank;
     bool is_given;
-    uint8_t padding;
+    /* For a GPU, else 0: 1, 2, 4, 8 or 16 divides the address; or it is PASSED_BY_VALUE. */
+    uint8_t alignment;
     uint32_t same_as, overlaps; /* the written operands that it shares memory with, as bits */
 } OperandClass;
 

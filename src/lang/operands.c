@@ -35,6 +35,8 @@ static Buffer *new_operand_buffer(Lowering *lowering, int slot, OperandClass cla
     const char *name = lowering->definition->operands.items[slot].name->name;
     Buffer *buffer = NEW(context, Buffer);
     *buffer = (Buffer){.kind = BUFFER_OPERAND, .name = name, .type = class.type, .slot = slot};
+    buffer->is_value = class.alignment == PASSED_BY_VALUE;
+    buffer->alignment = class.alignment;
     buffer->shape =
         take_symbols(lowering, symbols, format_text(context, "%s.shape", name), class.rank, true);
     buffer->strides = take_symbols(lowering, symbols, format_text(context, "%s.strides", name),

@@ -91,7 +91,8 @@ static int64_t usable_cache_bytes(void) {
 
 ow_status read_settings(Settings *settings, ow_error *error) {
     *settings = (Settings){
-        .target = {isas, true, cache_bytes_at(1), cache_bytes_at(2), usable_cache_bytes()},
+        .target =
+            {isas, {OW_CPU}, true, cache_bytes_at(1), cache_bytes_at(2), usable_cache_bytes()},
         .compiler = "cc"};
     while (!processor_runs(settings->target.isa)) settings->target.isa++;
     ow_status status = OW_OK;

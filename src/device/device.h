@@ -1,0 +1,78 @@
+/* A GPU, behind one table of functions for CUDA and for OpenCL. Their libraries are found with
+ * dlopen() when a device is first opened, so that one binary runs with or without them.
+ *
+ * Work is queued on a stream, in order. Every function may be called from any thread, and leaves
+ * that thread's current CUDA context as it found it. */
+#ifndef OW_DEVICE_DEVICE_H
+#define OW_DEVICE_DEVICE_H
+
+#include "base/status.h"
+#include "ir/target.h"
+
+/* A CUstream, where NULL is the legacy default stream. OpenCL has one queue for each device, and
+ * ignores it. */
+typedef void *Stream;
+
+typedef struct DeviceAddress {
+    void *memory;   /* OpenCL's cl_mem; NULL on CUDA */
+    int64_t offset; /* in bytes; on CUDA, the address itself */
+} DeviceAddress;
+
+/* Machine code for one device and driver, as it is kept in the cache. Free it with free(). */
+typedef struct Binary {
+    char *bytes;
+    size_t length;
+} Binary;
+
+typedef struct DeviceKernel DeviceKernel;
+
+/* The kernel takes a pointer for each buffer, then the words as one struct, and on OpenCL a pointer
+ * to its shared memory. On OpenCL the pointers are those of `memory`, and the kernel adds the
+ * offsets, which the caller has made the first words. With no blocks, nothing is launched. */
+typedef struct DeviceLaunch {
+    const DeviceAddress *buffers;
+    int buffer_count;
+    const int64_t *words;
+    int word_count; /* at least 1 */
+    int64_t blocks, threads, shared_bytes;
+} DeviceLaunch;
+
+typedef struct Device Device;
+
+typedef struct Driver {
+    /* Aligned to 256 bytes on CUDA, and to 64 or more on OpenCL. OW_ERR_MEMORY if it is full. */
+    ow_status (*allocate)(Device *, size_t bytes, DeviceAddress *address, ow_error *);
+    /* Work that has been queued may still use the memory. */
+    void (*release)(Device *, DeviceAddress address);
+    /* These two return when the host's memory is free again, or filled. */
+    ow_status (*upload)(Device *, Stream, DeviceAddress to, const void *from, size_t bytes,
+                        ow_error *);
+    ow_status (*download)(Device *, Stream, void *to, DeviceAddress from, size_t bytes, ow_error *);
+    /* Sets bytes to zero. The address and the length are multiples of 16. */
+    ow_status (*clear)(Device *, Stream, DeviceAddress start, size_t bytes, ow_error *);
+    ow_status (*launch)(Device *, Stream, DeviceKernel *, const DeviceLaunch *, ow_error *);
+    /* Makes what is queued on `later` from now on wait for all that `earlier` has so far. */
+    ow_status (*order)(Device *, Stream earlier, Stream later, ow_error *);
+    ow_status (*synchronize)(Device *, Stream, ow_error *);
+
+    /* The text has one function, kernel_0. */
+    ow_status (*compile)(Device *, const char *text, Binary *binary, ow_error *);
+    ow_status (*load)(Device *, Binary binary, DeviceKernel **kernel, ow_error *);
+    /* Launches that have been queued may still need it. */
+    void (*unload)(Device *, DeviceKernel *kernel);
+} Driver;
+
+/* It lives as long as the process. */
+struct Device {
+    const Driver *driver;
+    ow_device kind;
+    int index;
+    Gpu gpu;
+    int64_t memory_bytes;
+    const char *identity; /* for the cache: differs if the device, driver, compiler or flags do */
+};
+
+/* Fails with OW_ERR_DEVICE, and says what is missing. After the first time it is a look-up. */
+ow_status open_device(ow_device kind, int index, Device **device, ow_error *error);
+
+#endif
