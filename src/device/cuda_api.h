@@ -1,0 +1,83 @@
+/* The parts of CUDA's driver API and of NVRTC that are used, in a form that can stand beside the
+ * real headers. All are in CUDA 11.2 and later. An enum of theirs is an unsigned here. */
+#ifndef OW_DEVICE_CUDA_API_H
+#define OW_DEVICE_CUDA_API_H
+
+#include <stddef.h>
+
+typedef int CUdevice;
+typedef unsigned long long CUdeviceptr;
+typedef struct CUctx_st *CUcontext;
+typedef struct CUmod_st *CUmodule;
+typedef struct CUfunc_st *CUfunction;
+typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+typedef struct _nvrtcProgram *nvrtcProgram; // NOLINT(bugprone-reserved-identifier)
+
+/* These are the symbols without _ptsz, for which stream 0 is the legacy default stream. */
+#define CUDA_FUNCTIONS(X)                                                                          \
+    X(unsigned, cuInit, , (unsigned))                                                              \
+    X(unsigned, cuDriverGetVersion, , (int *))                                                     \
+    X(unsigned, cuGetErrorName, , (unsigned, const char **))                                       \
+    X(unsigned, cuGetErrorString, , (unsigned, const char **))                                     \
+    X(unsigned, cuDeviceGetCount, , (int *))                                                       \
+    X(unsigned, cuDeviceGet, , (CUdevice *, int))                                                  \
+    X(unsigned, cuDeviceGetName, , (char *, int, CUdevice))                                        \
+    X(unsigned, cuDeviceGetAttribute, , (int *, unsigned, CUdevice))                               \
+    X(unsigned, cuDeviceTotalMem, _v2, (size_t *, CUdevice))                                       \
+    X(unsigned, cuDevicePrimaryCtxRetain, , (CUcontext *, CUdevice))                               \
+    X(unsigned, cuCtxPushCurrent, _v2, (CUcontext))                                                \
+    X(unsigned, cuCtxPopCurrent, _v2, (CUcontext *))                                               \
+    X(unsigned, cuCtxSynchronize, , (void))                                                        \
+    X(unsigned, cuMemAlloc, _v2, (CUdeviceptr *, size_t))                                          \
+    X(unsigned, cuMemFree, _v2, (CUdeviceptr))                                                     \
+    X(unsigned, cuPointerGetAttributes, , (unsigned, unsigned *, void **, CUdeviceptr))            \
+    X(unsigned, cuMemcpyHtoDAsync, _v2, (CUdeviceptr, const void *, size_t, CUstream))             \
+    X(unsigned, cuMemcpyDtoHAsync, _v2, (void *, CUdeviceptr, size_t, CUstream))                   \
+    X(unsigned, cuMemsetD32Async, , (CUdeviceptr, unsigned, size_t, CUstream))                     \
+    X(unsigned, cuStreamSynchronize, , (CUstream))                                                 \
+    X(unsigned, cuStreamWaitEvent, , (CUstream, CUevent, unsigned))                                \
+    X(unsigned, cuEventCreate, , (CUevent *, unsigned))                                            \
+    X(unsigned, cuEventRecord, , (CUevent, CUstream))                                              \
+    X(unsigned, cuEventDestroy, _v2, (CUevent))                                                    \
+    X(unsigned, cuModuleLoadData, , (CUmodule *, const void *))                                    \
+    X(unsigned, cuModuleGetFunction, , (CUfunction *, CUmodule, const char *))                     \
+    X(unsigned, cuModuleUnload, , (CUmodule))                                                      \
+    X(unsigned, cuLaunchKernel, ,                                                                  \
+      (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, \
+       void **, void **))
+
+#define CUDA_CONSTANTS(X)                                                                          \
+    X(CUDA_SUCCESS, 0)                                                                             \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                 \
+    X(CUDA_ERROR_NOT_INITIALIZED, 3)                                                               \
+    X(CUDA_ERROR_NO_DEVICE, 100)                                                                   \
+    X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                                \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)                                          \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                            \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                            \
+    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)                                              \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                                         \
+    X(CU_EVENT_DISABLE_TIMING, 2)
+
+#define NVRTC_FUNCTIONS(X)                                                                         \
+    X(unsigned, nvrtcVersion, , (int *, int *))                                                    \
+    X(const char *, nvrtcGetErrorString, , (unsigned))                                             \
+    X(unsigned, nvrtcGetNumSupportedArchs, , (int *))                                              \
+    X(unsigned, nvrtcGetSupportedArchs, , (int *))                                                 \
+    X(unsigned, nvrtcCreateProgram, ,                                                              \
+      (nvrtcProgram *, const char *, const char *, int, const char *const *, const char *const *)) \
+    X(unsigned, nvrtcCompileProgram, , (nvrtcProgram, int, const char *const *))                   \
+    X(unsigned, nvrtcGetProgramLogSize, , (nvrtcProgram, size_t *))                                \
+    X(unsigned, nvrtcGetProgramLog, , (nvrtcProgram, char *))                                      \
+    X(unsigned, nvrtcGetCUBINSize, , (nvrtcProgram, size_t *))                                     \
+    X(unsigned, nvrtcGetCUBIN, , (nvrtcProgram, char *))                                           \
+    X(unsigned, nvrtcGetPTXSize, , (nvrtcProgram, size_t *))                                       \
+    X(unsigned, nvrtcGetPTX, , (nvrtcProgram, char *))                                             \
+    X(unsigned, nvrtcDestroyProgram, , (nvrtcProgram *))
+
+#define NVRTC_CONSTANTS(X)                                                                         \
+    X(NVRTC_SUCCESS, 0)                                                                            \
+    X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
+
+#endif

@@ -1,0 +1,170 @@
+/* The table of functions for CUDA. Each one works between enter() and leave(). */
+#include "device/cuda_device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct DeviceKernel {
+    CUmodule module;
+    CUfunction function;
+};
+
+static CudaDevice *cuda_of(Device *device) {
+    return (CudaDevice *)device;
+}
+
+static ow_status enter(CudaDevice *self, ow_error *error) {
+    TRY(refuse_if_forked(OW_CUDA, error));
+    CUcontext context = self->context;
+    if (!context) {
+        /* Threads that race here get the same one, and it is never released. */
+        unsigned code = self->api->cuDevicePrimaryCtxRetain(&context, self->handle);
+        TRY(check_cuda(self, code, "create its context", error));
+        self->context = context;
+    }
+    return check_cuda(self, self->api->cuCtxPushCurrent(context), "enter its context", error);
+}
+
+static ow_status leave(CudaDevice *self, unsigned code, const char *action, ow_error *error) {
+    CUcontext context;
+    unsigned popped = self->api->cuCtxPopCurrent(&context);
+    return check_cuda(self, code ? code : popped, action, error);
+}
+
+static ow_status allocate_memory(Device *device, size_t bytes, DeviceAddress *address,
+                                 ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    char action[48];
+    snprintf(action, sizeof action, "allocate %zu bytes", bytes);
+    TRY(enter(self, error));
+    CUdeviceptr start = 0;
+    TRY(leave(self, self->api->cuMemAlloc(&start, bytes ? bytes : 1), action, error));
+    *address = (DeviceAddress){NULL, (int64_t)start};
+    return OW_OK;
+}
+
+/* cuMemFree and cuModuleUnload wait for the device in practice, but do not promise to. */
+static void release(Device *device, DeviceAddress address) {
+    CudaDevice *self = cuda_of(device);
+    if (!address.offset || enter(self, NULL) != OW_OK) return;
+    self->api->cuCtxSynchronize();
+    leave(self, self->api->cuMemFree((CUdeviceptr)address.offset), "free memory", NULL);
+}
+
+/* Memory that the device cannot read is copied to a buffer of the driver's before the call returns.
+ * Pinned and managed memory, which the driver knows, is read when the stream gets there. */
+static bool is_staged(const CudaDevice *self, const void *host) {
+    if (self->reads_pageable_memory) return false;
+    unsigned attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE, type = 0;
+    void *answer = &type;
+    return !self->api->cuPointerGetAttributes(1, &attribute, &answer, (uintptr_t)host) && !type;
+}
+
+static ow_status upload(Device *device, Stream stream, DeviceAddress to, const void *from,
+                        size_t bytes, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    if (!bytes) return OW_OK;
+    TRY(enter(self, error));
+    unsigned code = self->api->cuMemcpyHtoDAsync((CUdeviceptr)to.offset, from, bytes, stream);
+    if (!code && !is_staged(self, from)) code = self->api->cuStreamSynchronize(stream);
+    return leave(self, code, "copy from the host", error);
+}
+
+static ow_status download(Device *device, Stream stream, void *to, DeviceAddress from, size_t bytes,
+                          ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    if (!bytes) return OW_OK;
+    TRY(enter(self, error));
+    unsigned code = self->api->cuMemcpyDtoHAsync(to, (CUdeviceptr)from.offset, bytes, stream);
+    if (!code) code = self->api->cuStreamSynchronize(stream);
+    return leave(self, code, "finish its work and copy to the host", error);
+}
+
+static ow_status clear(Device *device, Stream stream, DeviceAddress start, size_t bytes,
+                       ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    if (!bytes) return OW_OK;
+    TRY(enter(self, error));
+    unsigned code = self->api->cuMemsetD32Async((CUdeviceptr)start.offset, 0, bytes / 4, stream);
+    return leave(self, code, "clear memory", error);
+}
+
+static ow_status launch_kernel(Device *device, Stream stream, DeviceKernel *kernel,
+                               const DeviceLaunch *launch, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    if (!launch->blocks) return OW_OK;
+    TRY(check_limits(device, launch, error));
+    void *arguments[CUDA_ARGUMENT_BYTES / sizeof(CUdeviceptr)];
+    for (int i = 0; i < launch->buffer_count; i++)
+        arguments[i] = (void *)&launch->buffers[i].offset;
+    arguments[launch->buffer_count] = (void *)launch->words;
+    TRY(enter(self, error));
+    unsigned code = self->api->cuLaunchKernel(
+        kernel->function, (unsigned)launch->blocks, 1, 1, (unsigned)launch->threads, 1, 1,
+        (unsigned)launch->shared_bytes, stream, arguments, NULL);
+    return leave(self, code, "launch a kernel", error);
+}
+
+/* The handle 1 is CU_STREAM_LEGACY. */
+static bool is_legacy(Stream stream) {
+    return (uintptr_t)stream <= 1;
+}
+
+static ow_status order(Device *device, Stream earlier, Stream later, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    if (earlier == later || (is_legacy(earlier) && is_legacy(later))) return OW_OK;
+    TRY(enter(self, error));
+    CUevent event;
+    unsigned code = self->api->cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (!code) {
+        code = self->api->cuEventRecord(event, earlier);
+        if (!code) code = self->api->cuStreamWaitEvent(later, event, 0);
+        self->api->cuEventDestroy(event); /* which does not block, and leaves the wait in place */
+    }
+    return leave(self, code, "make one stream wait for another", error);
+}
+
+static ow_status synchronize(Device *device, Stream stream, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    TRY(enter(self, error));
+    return leave(self, self->api->cuStreamSynchronize(stream), "finish its work", error);
+}
+
+static ow_status compile(Device *device, const char *text, Binary *binary, ow_error *error) {
+    TRY(refuse_if_forked(OW_CUDA, error));
+    return compile_with_nvrtc(&cuda_of(device)->nvrtc, text, binary, error);
+}
+
+static ow_status load_module(CudaDevice *self, Binary binary, DeviceKernel *kernel,
+                             ow_error *error) {
+    TRY(enter(self, error));
+    unsigned code = self->api->cuModuleLoadData(&kernel->module, binary.bytes);
+    if (!code) {
+        code = self->api->cuModuleGetFunction(&kernel->function, kernel->module, "kernel_0");
+        if (code) self->api->cuModuleUnload(kernel->module);
+    }
+    return leave(self, code, "load a kernel", error);
+}
+
+static ow_status load(Device *device, Binary binary, DeviceKernel **loaded, ow_error *error) {
+    DeviceKernel *kernel = malloc(sizeof *kernel);
+    if (!kernel) return fail_to_allocate(error, sizeof *kernel);
+    ow_status status = load_module(cuda_of(device), binary, kernel, error);
+    if (status == OW_OK)
+        *loaded = kernel;
+    else
+        free(kernel);
+    return status;
+}
+
+static void unload(Device *device, DeviceKernel *kernel) {
+    CudaDevice *self = cuda_of(device);
+    if (kernel && enter(self, NULL) == OW_OK) {
+        self->api->cuCtxSynchronize();
+        leave(self, self->api->cuModuleUnload(kernel->module), "unload a kernel", NULL);
+    }
+    free(kernel);
+}
+
+const Driver cuda_driver = {allocate_memory, release,     upload,  download, clear, launch_kernel,
+                            order,           synchronize, compile, load,     unload};
