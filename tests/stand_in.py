@@ -1,0 +1,151 @@
+"""A stand-in for CUDA's driver and NVRTC, which runs the CUDA text and host path with no GPU.
+
+    python tests/stand_in.py COMMAND...    runs a command on it, with OPWELD_DEVICE=cuda
+
+The driver (tests/cuda_stand_in) is stricter than a real one. The host cannot read a device's
+memory, and new memory holds garbage. Nothing runs until it is waited for, and freeing does not
+wait. A stray or misaligned access, or undefined arithmetic, ends the context as a fault on a GPU
+does. It says nothing about speed, nor about what NVIDIA's compiler makes of the text.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent
+SOURCES = TESTS / "cuda_stand_in"
+OPTIONS = {"devices", "memory", "architecture", "driver", "pageable"}
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+
+
+def nvidia_files(pattern):
+    """Such as "include/cuda.h": those of NVIDIA's wheels, and then the toolkit's."""
+    wheels = [folder for path in sys.path for folder in sorted(Path(path).glob("nvidia/*"))]
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    return [file for folder in (*wheels, toolkit) for file in sorted(folder.glob(pattern))]
+
+
+def compile_libraries(folder):
+    assert shutil.which("g++"), "g++ is missing; run scripts/setup test"
+    driver = sorted(set(SOURCES.glob("*.c")) - {SOURCES / "nvrtc.c"})
+    flags = "-O1 -Wall -Werror -shared -fPIC -pthread -D_GNU_SOURCE -U_FORTIFY_SOURCE".split()
+    for name, header, sources in (
+        ("libcuda.so.1", "cuda.h", driver),
+        ("nvrtc.so", "nvrtc.h", [SOURCES / "nvrtc.c"]),
+    ):
+        headers = nvidia_files(f"include/{header}")[0].parent
+        linking = [f"-Wl,-soname,{name},-Bsymbolic-functions", "-o", folder / name]
+        subprocess.run(["gcc", *flags, "-isystem", headers, *sources, *linking], check=True)
+
+
+@functools.cache
+def build():
+    """The folder of the libraries, which lasts until their sources change."""
+    text = b"".join(file.read_bytes() for file in sorted(SOURCES.glob("*.*")))
+    folder = TESTS.parent / "build" / "stand-in" / hashlib.sha256(text).hexdigest()[:16]
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            fresh = Path(scratch, "libraries")
+            fresh.mkdir()
+            compile_libraries(fresh)
+            try:
+                fresh.rename(folder)
+            except OSError:
+                if not folder.exists():  # else another process was faster
+                    raise
+    return folder
+
+
+def environment(**options):
+    """The variables to add for a child process, which can then `import stand_in`.
+
+    devices=2, memory=2**30 (of each), architecture=90, driver=12080, and pageable=False (whether
+    the device reads ordinary host memory, and so late, as it does pinned memory).
+    """
+    assert options.keys() <= OPTIONS
+    folder = build()
+
+    def before(variable, path):
+        return os.pathsep.join(filter(None, [str(path), os.environ.get(variable)]))
+
+    return {
+        "LD_LIBRARY_PATH": before("LD_LIBRARY_PATH", folder),
+        "PYTHONPATH": before("PYTHONPATH", TESTS),
+        "OPWELD_NVRTC": str(folder / "nvrtc.so"),
+        "STAND_IN_FOLDER": str(folder),
+        "STAND_IN_PYTHON": sys.executable,
+        "STAND_IN_TRANSLATE": str(SOURCES / "translate.py"),
+        **{f"STAND_IN_{name.upper()}": str(int(value)) for name, value in options.items()},
+    }
+
+
+class Cuda:
+    """The driver as another library in the child process sees it."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL("libcuda.so.1")
+        self.library.stand_in_count.restype = ctypes.c_longlong
+
+    def count(self, name):
+        """The calls of a function, such as "cuMemAlloc"; or "waits" (synchronisations), "misuses",
+        "kernels run", "real cubins" or "real ptx"; or the live "bytes", "modules" or "events"."""
+        return self.library.stand_in_count(name.encode())
+
+    def fail_next(self, function, result):
+        self.library.stand_in_fail(function.encode(), result)
+
+    def call(self, function, *arguments):
+        """Integers are passed in 64 bits."""
+        wide = [ctypes.c_uint64(x) if isinstance(x, int) else x for x in arguments]
+        result = getattr(self.library, function)(*wide)
+        assert result == 0, f"{function} gave {result}"
+
+    def make(self, function, *arguments):
+        """Calls a function whose first parameter takes the result."""
+        made = ctypes.c_uint64()
+        self.call(function, ctypes.byref(made), *arguments)
+        return made.value
+
+    def push_context(self, device=0):
+        self.call("cuInit", 0)
+        context = self.make("cuDevicePrimaryCtxRetain", device)
+        self.call("cuCtxPushCurrent_v2", context)
+        return context
+
+    def current_context(self):
+        return self.make("cuCtxGetCurrent")
+
+    # The rest need a current context.
+
+    def stream(self):
+        """One that does not take turns with the legacy stream, like PyTorch's."""
+        return self.make("cuStreamCreate", 1)
+
+    def allocate(self, size):
+        return self.make("cuMemAlloc_v2", size)
+
+    def pinned(self, size):
+        return (ctypes.c_char * size).from_address(self.make("cuMemAllocHost_v2", size))
+
+    def upload(self, address, array, stream=0):
+        """Queues a copy of a contiguous NumPy array."""
+        self.call("cuMemcpyHtoDAsync_v2", address, array.ctypes.data, array.nbytes, stream)
+
+    def download(self, array, address, stream=0):
+        self.call("cuMemcpyDtoHAsync_v2", array.ctypes.data, address, array.nbytes, stream)
+        self.call("cuStreamSynchronize", stream)
+        return array
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    defaults = {"OPWELD_DEVICE": "cuda", "OPWELD_CACHE": str(build() / "cache")}
+    os.execvpe(sys.argv[1], sys.argv[1:], {**defaults, **os.environ, **environment()})

@@ -1,0 +1,65 @@
+"""The drivers' own declarations agree with the real headers of CUDA, NVRTC and OpenCL."""
+
+import subprocess
+
+import pytest
+
+import stand_in
+
+CHECKS = """
+#define TEXT(name) #name
+#define EXPANDED(name) TEXT(name)
+#define SAME_FUNCTION(result, name, version, parameters) \\
+    _Static_assert(__builtin_types_compatible_p(__typeof__(name), result parameters), #name); \\
+    _Static_assert(!__builtin_strcmp(EXPANDED(name), #name #version), "version of " #name);
+#define SAME_CONSTANT(name, value) _Static_assert(name == (value), #name);
+"""
+
+CUDA = """
+#include <cuda.h>
+#include <nvrtc.h>
+#include "device/cuda_api.h"
+CUDA_FUNCTIONS(SAME_FUNCTION) CUDA_CONSTANTS(SAME_CONSTANT)
+NVRTC_FUNCTIONS(SAME_FUNCTION) NVRTC_CONSTANTS(SAME_CONSTANT)
+_Static_assert(CU_STREAM_LEGACY == (CUstream)1 && CU_STREAM_PER_THREAD == (CUstream)2, "streams");
+"""
+
+OPENCL = """
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include "device/opencl_api.h"
+OPENCL_FUNCTIONS(SAME_FUNCTION) OPENCL_CONSTANTS(SAME_CONSTANT)
+"""
+
+
+def complaints(text, *folders):
+    includes = [f"-I{folder}" for folder in (stand_in.TESTS.parent / "src", *folders)]
+    command = ["gcc", "-fsyntax-only", *includes, "-xc", "-"]
+    return subprocess.run(command, input=CHECKS + text, text=True, capture_output=True).stderr
+
+
+def cuda_folders():
+    """The wheels' headers, and the toolkit's too if it is installed."""
+    drivers, compilers = (stand_in.nvidia_files(f"include/{name}.h") for name in ("cuda", "nvrtc"))
+    return {(drivers[i].parent, compilers[i].parent) for i in (0, -1)}
+
+
+def test_cuda_and_nvrtc():
+    for folders in cuda_folders():
+        assert complaints(CUDA, *folders) == ""
+
+
+def test_opencl():
+    assert complaints(OPENCL) == ""
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        ("SAME_FUNCTION(unsigned, cuMemFree, , (CUdeviceptr))", "version of cuMemFree"),
+        ("SAME_FUNCTION(unsigned, cuMemFree, _v2, (unsigned))", '"cuMemFree"'),
+        ("SAME_CONSTANT(CUDA_ERROR_NO_DEVICE, 101)", '"CUDA_ERROR_NO_DEVICE"'),
+    ],
+)
+def test_a_mistake_would_be_caught(mistake, complaint):
+    assert complaint in complaints(CUDA + mistake, *min(cuda_folders()))
