@@ -7,8 +7,8 @@
 enum { MOST_DEVICES = 64, MOST_THREADS = 256, IDENTITY_BYTES = 1024, LOG_BYTES = 1500 };
 
 /* Called by one thread at a time, and again after a failure. */
-ow_status open_cuda(int index, Device **device, ow_error *error);
-ow_status open_opencl(int index, Device **device, ow_error *error);
+ow_status open_cuda(int index, Device **opened, ow_error *error);
+ow_status open_opencl(int index, Device **opened, ow_error *error);
 
 /* Neither driver survives fork(). Once one has been started, a child may not call it. */
 void note_start(ow_device kind);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+
 struct DeviceKernel {
     CUmodule module;
     CUfunction function;
@@ -105,14 +107,17 @@ static ow_status launch_kernel(Device *device, Stream stream, DeviceKernel *kern
     return leave(self, code, "launch a kernel", error);
 }
 
-/* The handle 1 is CU_STREAM_LEGACY. */
 static bool is_legacy(Stream stream) {
-    return (uintptr_t)stream <= 1;
+    return !stream || (uintptr_t)stream == LEGACY_STREAM;
 }
 
 static ow_status order(Device *device, Stream earlier, Stream later, ow_error *error) {
     CudaDevice *self = cuda_of(device);
-    if (earlier == later || (is_legacy(earlier) && is_legacy(later))) return OW_OK;
+    /* It may have been any thread's, and the legacy stream waits for them all. */
+    if ((uintptr_t)earlier == PER_THREAD_STREAM)
+        earlier = NULL;
+    else if (earlier == later || (is_legacy(earlier) && is_legacy(later)))
+        return OW_OK;
     TRY(enter(self, error));
     CUevent event;
     unsigned code = self->api->cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);

@@ -9,8 +9,8 @@
 #include "base/status.h"
 #include "ir/target.h"
 
-/* A CUstream, where NULL is the legacy default stream. OpenCL has one queue for each device, and
- * ignores it. */
+/* A CUstream that has not been destroyed. NULL and 1 are the legacy default stream, and 2 is the
+ * calling thread's own. OpenCL has one queue for each device, and ignores it. */
 typedef void *Stream;
 
 typedef struct DeviceAddress {
@@ -42,7 +42,7 @@ typedef struct Device Device;
 typedef struct Driver {
     /* Aligned to 256 bytes on CUDA, and to 64 or more on OpenCL. OW_ERR_MEMORY if it is full. */
     ow_status (*allocate)(Device *, size_t bytes, DeviceAddress *address, ow_error *);
-    /* Work that has been queued may still use the memory. */
+    /* Work that has been queued may still use the memory. On CUDA, this waits for all of it. */
     void (*release)(Device *, DeviceAddress address);
     /* These two return when the host's memory is free again, or filled. */
     ow_status (*upload)(Device *, Stream, DeviceAddress to, const void *from, size_t bytes,
@@ -51,14 +51,15 @@ typedef struct Driver {
     /* Sets bytes to zero. The address and the length are multiples of 16. */
     ow_status (*clear)(Device *, Stream, DeviceAddress start, size_t bytes, ow_error *);
     ow_status (*launch)(Device *, Stream, DeviceKernel *, const DeviceLaunch *, ow_error *);
-    /* Makes what is queued on `later` from now on wait for all that `earlier` has so far. */
+    /* Makes what is queued on `later` from now on wait for all that `earlier` has so far. If
+     * `earlier` is 2, that is every thread's. */
     ow_status (*order)(Device *, Stream earlier, Stream later, ow_error *);
     ow_status (*synchronize)(Device *, Stream, ow_error *);
 
     /* The text has one function, kernel_0. */
     ow_status (*compile)(Device *, const char *text, Binary *binary, ow_error *);
     ow_status (*load)(Device *, Binary binary, DeviceKernel **kernel, ow_error *);
-    /* Launches that have been queued may still need it. */
+    /* Launches that have been queued may still need it. On CUDA, this waits like release(). */
     void (*unload)(Device *, DeviceKernel *kernel);
 } Driver;
 

@@ -36,6 +36,8 @@ typedef struct _cl_event *cl_event;
       (cl_command_queue, cl_mem, uint32_t, size_t, size_t, const void *, OPENCL_EVENTS))           \
     X(int32_t, clEnqueueReadBuffer, ,                                                              \
       (cl_command_queue, cl_mem, uint32_t, size_t, size_t, void *, OPENCL_EVENTS))                 \
+    X(int32_t, clEnqueueCopyBuffer, ,                                                              \
+      (cl_command_queue, cl_mem, cl_mem, size_t, size_t, size_t, OPENCL_EVENTS))                   \
     X(int32_t, clEnqueueFillBuffer, ,                                                              \
       (cl_command_queue, cl_mem, const void *, size_t, size_t, size_t, OPENCL_EVENTS))             \
     X(int32_t, clEnqueueNDRangeKernel, ,                                                           \
@@ -106,6 +108,7 @@ typedef struct _cl_event *cl_event;
     X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 128)                                                    \
     X(CL_CONTEXT_PLATFORM, 0x1084)                                                                 \
     X(CL_MEM_READ_WRITE, 1)                                                                        \
+    X(CL_MEM_COPY_HOST_PTR, 32)                                                                    \
     X(CL_PROGRAM_BINARY_SIZES, 0x1165)                                                             \
     X(CL_PROGRAM_BINARIES, 0x1166)                                                                 \
     X(CL_PROGRAM_BUILD_LOG, 0x1183)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 enum { LEAST_BYTES = 16 }; /* neither a buffer nor a __local argument may be empty */
+enum { MOST_STAGED_BYTES = 64 << 10 };
 
 struct DeviceKernel {
     cl_kernel kernel;
@@ -58,14 +59,29 @@ static void release(Device *device, DeviceAddress address) {
         opencl_of(device)->api->clReleaseMemObject(address.memory);
 }
 
+/* A blocking write waits for the whole queue. A new buffer is filled at once. */
+static int32_t stage(const OpenclDevice *self, DeviceAddress to, const void *from, size_t bytes) {
+    int32_t code;
+    cl_mem staged = self->api->clCreateBuffer(
+        self->context, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, bytes, (void *)from, &code);
+    if (code) return code;
+    code = self->api->clEnqueueCopyBuffer(self->queue, staged, to.memory, 0, (size_t)to.offset,
+                                          bytes, 0, NULL, NULL);
+    self->api->clReleaseMemObject(staged);
+    return code;
+}
+
 static ow_status upload(Device *device, Stream stream, DeviceAddress to, const void *from,
                         size_t bytes, ow_error *error) {
     (void)stream;
     TRY(refuse_if_forked(OW_OPENCL, error));
     if (!bytes) return OW_OK;
     const OpenclDevice *self = opencl_of(device);
-    int32_t code = self->api->clEnqueueWriteBuffer(self->queue, to.memory, CL_TRUE,
-                                                   (size_t)to.offset, bytes, from, 0, NULL, NULL);
+    int32_t code =
+        bytes <= MOST_STAGED_BYTES
+            ? stage(self, to, from, bytes)
+            : self->api->clEnqueueWriteBuffer(self->queue, to.memory, CL_TRUE, (size_t)to.offset,
+                                              bytes, from, 0, NULL, NULL);
     return check_opencl(device, code, "copy from the host", error);
 }
 

@@ -107,6 +107,8 @@ static void describe(OpenclDevice *device, cl_platform_id platform) {
                  .shared_bytes = limit_of(id, CL_DEVICE_LOCAL_MEM_SIZE, MOST_SHARED_BYTES),
                  .argument_bytes = limit_of(id, CL_DEVICE_MAX_PARAMETER_SIZE, MOST_ARGUMENT_BYTES),
                  .has_f64 = number_of(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0};
+    /* Reductions halve a block. */
+    while (gpu->most_threads & (gpu->most_threads - 1)) gpu->most_threads--;
     snprintf(gpu->name, sizeof gpu->name, "%.127s", text_of(id, CL_DEVICE_NAME).text);
     device->base.memory_bytes = (int64_t)number_of(id, CL_DEVICE_GLOBAL_MEM_SIZE);
     device->largest_buffer = number_of(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
