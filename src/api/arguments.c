@@ -1,6 +1,7 @@
 /* Which argument goes to which operand. */
 #include "api/binding.h"
 #include "lang/advice.h"
+#include "runtime/owned.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -76,6 +77,16 @@ static bool is_filled(const Slot *slot) {
     return slot->tensor || slot->number.type != OW_AUTO;
 }
 
+static ow_status note_device(Call *call, int position) {
+    const ow_tensor *tensor = call->slots[position].tensor;
+    call->on_devices |= bit_at(position);
+    if (call->slots[position].is_typed)
+        return check_owner(tensor, operand_name(call, position), call->error);
+    return REFUSE(call, OW_ERR_DEVICE, "%s is a literal, so it must be on the host, not on %s",
+                  operand_name(call, position),
+                  describe_device(tensor->device, tensor->device_index).text);
+}
+
 static ow_status fill_slot(Call *call, int position, const ow_argument *argument) {
     static const ow_type number_types[] = {[OW_ARGUMENT_INTEGER] = OW_I64,
                                            [OW_ARGUMENT_UNSIGNED] = OW_U64,
@@ -95,11 +106,14 @@ static ow_status fill_slot(Call *call, int position, const ow_argument *argument
     }
     slot->tensor = argument->as.tensor;
     TRY(tensor_check(slot->tensor, name, &slot->span, call->error));
+    if (slot->tensor->device != OW_CPU) TRY(note_device(call, position));
     bool is_read_now =
         !slot->is_typed || !operand_has_memory(&call->definition->operands.items[position]);
-    if (slot->tensor->data || !slot->span.count || !(call->needs_data || is_read_now)) return OW_OK;
-    return REFUSE(call, OW_ERR_ARGUMENT, "%s is %s, but its data is NULL", name,
-                  describe_tensor(slot->tensor).text);
+    if (has_data(slot->tensor) || !slot->span.count || !(call->needs_data || is_read_now))
+        return OW_OK;
+    return REFUSE(call, OW_ERR_ARGUMENT, "%s is %s, but its %s is NULL", name,
+                  describe_tensor(slot->tensor).text,
+                  slot->tensor->device == OW_OPENCL ? "memory" : "data");
 }
 
 static ow_status match_argument(Call *call, const ow_argument *argument, int *next_position) {

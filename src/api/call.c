@@ -1,9 +1,9 @@
-#include "api/binding.h"
+#include "api/execute.h"
 #include "api/module.h"
+#include "api/sites.h"
 #include "base/memory.h"
 #include "runtime/settings.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +13,7 @@ static ow_status start_call(Call *call, const ow_operator *op, const ow_argument
     call->definition = op->definition;
     call->error = error;
     call->symbol_count = 0;
+    call->on_devices = 0;
     memset(call->signature.types, 0, sizeof call->signature.types);
     for (int i = 0; i < op->definition->operands.count; i++) {
         call->signature.operands[i] = (OperandClass){0};
@@ -29,75 +30,36 @@ static void end_call(Call *call) {
         memory_release(call->slots[i].converted);
 }
 
-static Request request_of(const Call *call) {
-    return (Request){call->definition, &call->signature, call->symbols, call->symbol_count};
-}
-
-static ow_status create_result(const Frame *frame, int slot, ow_tensor *result, ow_error *error) {
-    const PlanBuffer *buffer = &frame->variant->plan->buffers.items[slot];
-    int64_t shape[OW_MAX_RANK];
-    for (int d = 0; d < buffer->shape.count; d++)
-        shape[d] = frame->registers[buffer->shape.items[d]];
-    return ow_tensor_create(buffer->type, buffer->shape.count, shape, result, error);
-}
-
 /* `results` changes only on success, as the caller may have given an output in that very place. */
-static ow_status run_call(Call *call, Frame *frame, ow_tensor *results) {
+static void hand_over(Execution *execution, ow_tensor *results, bool has_succeeded) {
+    const Call *call = execution->call;
     int first = call->definition->parameter_count;
-    int count = call->definition->operands.count - first;
-    ow_tensor created[OW_MAX_OPERANDS];
-    ow_status status = OW_OK;
-    for (int i = 0; i < first + count; i++) frame->buffers[i] = call->slots[i].data;
-    for (int i = 0; i < count; i++) {
-        created[i].owner = NULL;
-        if (call->slots[first + i].tensor || status != OW_OK) continue;
-        status = results ? create_result(frame, first + i, &created[i], call->error)
-                         : REFUSE(call, OW_ERR_ARGUMENT, "results is NULL, and %s has no output",
-                                  operand_name(call, first + i));
-        frame->buffers[first + i] = created[i].owner;
-    }
-    if (status == OW_OK) status = run_plan(frame, call->error);
-    for (int i = 0; results && i < count; i++) {
+    for (int i = 0; i < call->definition->operands.count - first; i++) {
         const ow_tensor *given = call->slots[first + i].tensor;
-        if (status != OW_OK) {
-            ow_tensor_release(&created[i]);
+        ow_tensor *created = &execution->created[i];
+        if (!has_succeeded) {
+            ow_tensor_release(created);
         } else if (given != &results[i]) {
-            results[i] = given ? *given : created[i];
-            results[i].owner = created[i].owner;
+            results[i] = given ? *given : *created;
+            results[i].owner = created->owner;
         }
     }
-    return status;
 }
 
-typedef struct Profile {
-    ow_profile_row *rows;
-    int count;
-} Profile;
-
-static void fill_profile(Profile *profile, const Frame *frame) {
-    const Plan *plan = frame->variant->plan;
-    for (int i = 0; i < plan->steps.count; i++) {
-        const Step *step = &plan->steps.items[i];
-        if (step->kind == STEP_CHECK) continue;
-        ow_profile_row *row = &profile->rows[profile->count++];
-        snprintf(row->title, sizeof row->title, "%s", step->title ? step->title : "(evaluated)");
-        row->seconds = frame->seconds[i];
-        if (step->kind != STEP_LAUNCH) continue;
-        row->bytes = frame->registers[step->traffic];
-        row->operations = frame->registers[step->operations];
-    }
-}
-
-/* The memory comes first, as a call that fails must have written nothing. */
-static ow_status run_profiled(Call *call, Frame *frame, ow_tensor *results, Profile *profile) {
-    size_t room = (size_t)frame->variant->plan->steps.count + 1;
-    profile->rows = calloc(room, sizeof *profile->rows);
-    if (!profile->rows) return fail_to_allocate(call->error, room * sizeof *profile->rows);
-    frame->seconds = calloc(room, sizeof *frame->seconds);
-    if (!frame->seconds) return fail_to_allocate(call->error, room * sizeof *frame->seconds);
-    ow_status status = run_call(call, frame, results);
-    if (status == OW_OK) fill_profile(profile, frame);
-    free(frame->seconds);
+static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Profile *profile) {
+    Device *chosen = NULL;
+    if (!call->on_devices) TRY(device_for_host_tensors(&chosen, call->error));
+    Execution execution; /* large, like the call */
+    execution.call = call;
+    execution.variants = &op->variants;
+    execution.profile = profile;
+    execution.may_create = results != NULL;
+    execution.site = (Site){0};
+    for (int i = call->definition->parameter_count; i < call->definition->operands.count; i++)
+        execution.created[i - call->definition->parameter_count].owner = NULL;
+    ow_status status =
+        chosen || call->on_devices ? execute_with_devices(&execution, chosen) : execute(&execution);
+    if (results) hand_over(&execution, results, status == OW_OK);
     return status;
 }
 
@@ -107,15 +69,7 @@ static ow_status call_operator(ow_operator *op, const ow_argument *arguments, in
     Call call;
     call.needs_data = true;
     ow_status status = start_call(&call, op, arguments, argument_count, error);
-    if (status == OW_OK) {
-        Frame frame;
-        Request request = request_of(&call);
-        status = open_frame(&frame, &op->variants, &request, error);
-        if (status == OW_OK)
-            status = profile ? run_profiled(&call, &frame, results, profile)
-                             : run_call(&call, &frame, results);
-        close_frame(&frame);
-    }
+    if (status == OW_OK) status = run_call(&call, op, results, profile);
     end_call(&call);
     return status;
 }
@@ -138,7 +92,7 @@ ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument
         *rows = profile.rows;
     else
         free(profile.rows);
-    *row_count = profile.count;
+    *row_count = status == OW_OK ? profile.count : 0;
     return status;
 }
 
@@ -159,6 +113,27 @@ static void explain(Context *context, void *state) {
     memcpy(*job->text, text, bytes);
 }
 
+/* Source is for the kind of device that it names. The other forms follow the call. */
+static ow_device explained_device(const Call *call, const Explanation *job) {
+    if (same_text(job->form, "c")) return OW_CPU;
+    if (same_text(job->form, "cuda")) return OW_CUDA;
+    if (same_text(job->form, "opencl")) return OW_OPENCL;
+    return call->on_devices ? leading_tensor(call)->device : job->settings.device;
+}
+
+static ow_status explain_bound(Call *call, Explanation *job) {
+    ow_device device = explained_device(call, job);
+    if (device != OW_CPU) {
+        job->settings.target = gpu_target(typical_gpu(device), job->settings.target.fuses);
+        set_alignments(call);
+    }
+    job->request = request_of(call);
+    Arena arena = {0};
+    ow_status status = context_run(&arena, call->error, explain, job);
+    arena_free(&arena);
+    return status;
+}
+
 ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument_count,
                      const char *form, char **text, ow_error *error) {
     if (text) *text = NULL;
@@ -168,11 +143,8 @@ ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument
     TRY(read_settings(&job.settings, error));
     Call call;
     call.needs_data = false;
-    Arena arena = {0};
     ow_status status = start_call(&call, op, arguments, argument_count, error);
-    job.request = request_of(&call);
-    if (status == OW_OK) status = context_run(&arena, error, explain, &job);
-    arena_free(&arena);
+    if (status == OW_OK) status = explain_bound(&call, &job);
     end_call(&call);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "runtime/cache.h"
 #include "runtime/processor.h"
 #include "runtime/settings.h"
+#include "runtime/site.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -30,13 +31,17 @@ ow_status ow_get_info(ow_info *info, ow_error *error) {
     TRY(read_settings(&survey.settings, error));
     *info = (ow_info){.cache_bytes = survey.settings.target.cache_bytes,
                       .compilations = compilation_count(),
+                      .uploads = upload_count(),
+                      .downloads = download_count(),
                       .threads = ow_get_num_threads()};
     Arena arena = {0};
     ow_status status = context_run(&arena, error, find_compiler, &survey);
     context_run(&arena, NULL, find_cache, &survey); /* a call would say what is wrong with it */
     arena_free(&arena);
-    bool evaluates = survey.settings.evaluates || !info->compiler[0];
-    snprintf(info->device, sizeof info->device, "%s", evaluates ? "eval" : "cpu");
+    ow_device device = survey.settings.device;
+    bool evaluates = survey.settings.evaluates || (device == OW_CPU && !info->compiler[0]);
+    snprintf(info->device, sizeof info->device, "%.15s",
+             evaluates ? "eval" : describe_device(device, survey.settings.device_index).text);
     snprintf(info->isa, sizeof info->isa, "%s", survey.settings.target.isa->name);
     for (const Isa *isa = isas; isa->name; isa++) {
         size_t used = strlen(info->isas);

@@ -1,5 +1,6 @@
 /* The symbols and the address of each operand, and the checks on memory that is written. */
-#include "api/binding.h"
+#include "api/sites.h"
+#include "runtime/transfer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,6 +11,28 @@ static ow_status convert(Call *call, int position, Number number, ow_type type, 
                       operand_name(call, position), describe_number(number).text,
                       ow_type_name(type));
     scalar_store(type, element, scalar_cast(number.type, type, number.bits));
+    return OW_OK;
+}
+
+/* Reads the few elements of a scalar or a list of sizes, wherever they are. */
+static ow_status read_numbers(Call *call, int position, Number *numbers) {
+    const Slot *slot = &call->slots[position];
+    const ow_tensor *tensor = slot->tensor;
+    if (tensor->device == OW_CPU) {
+        for (int64_t i = 0; i < slot->span.count; i++) numbers[i] = element_at(tensor, i);
+        return OW_OK;
+    }
+    char bytes[OW_MAX_RANK * sizeof(Bits)];
+    int size = type_size(tensor->type);
+    bool is_one_run = slot->span.count < 2 || tensor->strides[0] == size;
+    Spot from = {.tensor = tensor};
+    TRY(site_of(call, tensor, &from.site));
+    if (is_one_run) TRY(read_bytes(bytes, from, slot->span.count * size, call->error));
+    for (int64_t i = 0; i < slot->span.count; i++) {
+        from.offset = element_offset(tensor, i);
+        if (!is_one_run) TRY(read_bytes(bytes + i * size, from, size, call->error));
+        numbers[i] = (Number){tensor->type, scalar_load(tensor->type, bytes + i * size)};
+    }
     return OW_OK;
 }
 
@@ -26,7 +49,7 @@ static ow_status add_size(Call *call, int position, Number number) {
 }
 
 static ow_status bind_sizes(Call *call, int position) {
-    const Slot *slot = &call->slots[position];
+    Slot *slot = &call->slots[position];
     int64_t count = slot->tensor ? slot->span.count : 1;
     if (!slot->tensor || slot->tensor->rank != 1 || count > OW_MAX_RANK)
         return REFUSE(
@@ -34,7 +57,10 @@ static ow_status bind_sizes(Call *call, int position) {
             operand_name(call, position), OW_MAX_RANK,
             slot->tensor ? describe_tensor(slot->tensor).text : describe_number(slot->number).text);
     call->signature.operands[position].rank = (uint8_t)count;
-    for (int64_t i = 0; i < count; i++) TRY(add_size(call, position, element_at(slot->tensor, i)));
+    slot->is_typed = false;
+    Number numbers[OW_MAX_RANK];
+    TRY(read_numbers(call, position, numbers));
+    for (int64_t i = 0; i < count; i++) TRY(add_size(call, position, numbers[i]));
     return OW_OK;
 }
 
@@ -44,23 +70,38 @@ static ow_status bind_scalar(Call *call, int position) {
     if (slot->tensor && slot->span.count != 1)
         return REFUSE(call, OW_ERR_SHAPE, "%s must be a number or have one element, but is %s",
                       operand_name(call, position), describe_tensor(slot->tensor).text);
-    if (slot->tensor && !slot->tensor->data) return OW_OK; /* only explained */
-    /* The copy also keeps the scalar apart from any output that it may lie in. */
-    if (slot->tensor) slot->number = element_at(slot->tensor, 0);
+    /* Reading it would wait for the device. */
+    if (slot->tensor && slot->tensor->device != OW_CPU && slot->tensor->type == type) return OW_OK;
     slot->is_typed = false;
+    if (slot->tensor && type && !call->needs_data &&
+        (!slot->tensor->data || slot->tensor->device != OW_CPU))
+        return OW_OK; /* only explained */
+    /* The copy also keeps the scalar apart from any output that it may lie in. */
+    if (slot->tensor) TRY(read_numbers(call, position, &slot->number));
     if (!type) return add_size(call, position, slot->number);
     slot->data = (char *)&slot->element;
     return convert(call, position, slot->number, type, slot->data);
 }
 
-static void add_tensor(Call *call, int position, const ow_tensor *tensor) {
-    int64_t *symbols = call->symbols + call->symbol_count;
+static void set_symbols(Call *call, int position, const ow_tensor *tensor) {
+    int64_t *symbols = call->symbols + call->slots[position].first_symbol;
     for (int d = 0; d < tensor->rank; d++) {
         /* A stride that is never used may be anything. */
         bool is_used = tensor->shape[d] > 1 && call->slots[position].span.count > 0;
         symbols[d] = tensor->shape[d];
         symbols[tensor->rank + d] = is_used ? tensor->strides[d] : 0;
     }
+}
+
+void rebind_tensor(Call *call, int position, const ow_tensor *tensor) {
+    call->slots[position].tensor = tensor;
+    call->slots[position].data = tensor->data;
+    if (call->signature.operands[position].is_given) set_symbols(call, position, tensor);
+}
+
+static void add_tensor(Call *call, int position, const ow_tensor *tensor) {
+    call->slots[position].first_symbol = call->symbol_count;
+    set_symbols(call, position, tensor);
     call->symbol_count += 2 * tensor->rank;
     call->signature.operands[position].rank = (uint8_t)tensor->rank;
     call->signature.operands[position].is_given = true;
@@ -102,15 +143,16 @@ static ow_status note_overlaps(Call *call, int written) {
     for (int i = 0; i < call->definition->operands.count; i++) {
         const Slot *other = &call->slots[i];
         const Operand *operand = &call->definition->operands.items[i];
-        if (i == written || !other->is_typed || !operand_has_memory(operand)) continue;
-        if (!target->data || !other->data) continue;
+        if (i == written || !other->is_typed) continue;
+        if (!has_data(target->tensor) || !has_data(other->tensor)) continue;
         Overlap overlap = find_overlap(target->tensor, target->span, other->tensor, other->span);
         if (overlap == OVERLAP_NONE) continue;
         if (operand_is_written(operand))
             return REFUSE(call, OW_ERR_ARGUMENT, "%s and %s overlap, and both are written",
                           operand_name(call, written), operand_name(call, i));
         OperandClass *class = &call->signature.operands[i];
-        *(overlap == OVERLAP_SAME ? &class->same_as : &class->overlaps) |= (uint32_t)1 << written;
+        bool is_same = overlap == OVERLAP_SAME && class->is_given; /* a scalar has no shape */
+        *(is_same ? &class->same_as : &class->overlaps) |= bit_at(written);
     }
     return OW_OK;
 }

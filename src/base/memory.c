@@ -1,8 +1,9 @@
 #include "base/memory.h"
 
 #include "base/lock.h"
-#include "opweld.h"
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -17,6 +18,7 @@ enum {
 typedef struct Header {
     void *allocation;
     size_t capacity;
+    void (*finish)(void *);
 } Header;
 
 static Header *kept[KEEP_COUNT]; /* oldest first */
@@ -41,7 +43,7 @@ static void trim_to(size_t bytes, int count) {
     }
 }
 
-void ow_trim_memory(void) {
+void memory_trim(void) {
     trim_to(0, 0);
 }
 
@@ -77,9 +79,16 @@ void *memory_acquire(size_t bytes) {
     return memory ? memory : acquire_fresh(bytes);
 }
 
+void *memory_acquire_object(size_t bytes, void (*finish)(void *)) {
+    void *memory = acquire_fresh(bytes);
+    if (memory) ((Header *)memory)[-1].finish = finish;
+    return memory;
+}
+
 void memory_release(void *memory) {
     if (!memory) return;
     Header *header = (Header *)memory - 1;
+    if (header->finish) header->finish(memory);
     bool keep = header->capacity >= KEEP_FROM_BYTES && header->capacity <= KEEP_TOTAL_BYTES;
     if (keep) {
         trim_to(KEEP_TOTAL_BYTES - header->capacity, KEEP_COUNT - 1);

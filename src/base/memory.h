@@ -11,6 +11,10 @@ enum { CACHE_LINE = 64 };
 
 /* NULL if there is not enough. */
 void *memory_acquire(size_t bytes);
+/* For a small object that holds other things: releasing it calls `finish` first. */
+void *memory_acquire_object(size_t bytes, void (*finish)(void *));
 void memory_release(void *memory);
+/* Frees the blocks that are kept. */
+void memory_trim(void);
 
 #endif

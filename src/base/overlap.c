@@ -1,5 +1,7 @@
 #include "base/overlap.h"
 
+#include "base/layout.h"
+
 #include <stdlib.h>
 
 enum { SEARCH_STEPS = 1 << 14 };
@@ -62,24 +64,17 @@ static bool may_reach(const Move *moves, int count, int64_t distance, int64_t re
     return false;
 }
 
-static bool is_same_view(const ow_tensor *left, const ow_tensor *right) {
-    if (left->data != right->data || left->rank != right->rank) return false;
-    for (int d = 0; d < left->rank; d++) {
-        if (left->shape[d] != right->shape[d]) return false;
-        if (left->shape[d] > 1 && left->strides[d] != right->strides[d]) return false;
-    }
-    return type_size(left->type) == type_size(right->type);
-}
-
 Overlap find_overlap(const ow_tensor *left, Span left_span, const ow_tensor *right,
                      Span right_span) {
     if (left_span.count == 0 || right_span.count == 0) return OVERLAP_NONE;
+    if (!on_same_device(left, right)) return OVERLAP_NONE;
+    if (left->device == OW_OPENCL && left->memory != right->memory) return OVERLAP_NONE;
     /* A shared byte lies some moves above left's first byte and some below right's last one. */
     int64_t distance = (int64_t)((uintptr_t)right->data - (uintptr_t)left->data) + right_span.high -
                        1 - left_span.low;
     int64_t reach = left_span.high - left_span.low + right_span.high - right_span.low - 2;
     if (distance < 0 || distance > reach) return OVERLAP_NONE;
-    if (is_same_view(left, right)) return OVERLAP_SAME;
+    if (left->data == right->data && have_same_layout(left, right)) return OVERLAP_SAME;
     Moves moves = {.count = 0};
     add_moves(&moves, left);
     add_moves(&moves, right);

@@ -24,7 +24,7 @@ static ow_status check_header(const ow_tensor *tensor, const char *name, ow_erro
     if (tensor->rank < 0 || tensor->rank > OW_MAX_RANK)
         return fail(error, OW_ERR_SHAPE, "%s has rank %d; ranks go from 0 to %d", name,
                     tensor->rank, OW_MAX_RANK);
-    if (tensor->device != OW_CPU)
+    if ((unsigned)tensor->device > OW_OPENCL)
         return fail(error, OW_ERR_DEVICE, "%s is on the unknown device %d", name,
                     (int)tensor->device);
     return OW_OK;
@@ -84,13 +84,17 @@ void tensor_set_view(ow_tensor *tensor, void *data, ow_type type, int rank, cons
     }
 }
 
-char *tensor_element(const ow_tensor *tensor, int64_t position) {
-    char *address = tensor->data;
+int64_t element_offset(const ow_tensor *tensor, int64_t position) {
+    int64_t offset = 0;
     for (int d = tensor->rank - 1; d >= 0; d--) {
-        address += position % tensor->shape[d] * tensor->strides[d];
+        offset += position % tensor->shape[d] * tensor->strides[d];
         position /= tensor->shape[d];
     }
-    return address;
+    return offset;
+}
+
+char *tensor_element(const ow_tensor *tensor, int64_t position) {
+    return (char *)tensor->data + element_offset(tensor, position);
 }
 
 ow_tensor ow_tensor_view(void *data, ow_type type, int rank, const int64_t *shape) {
@@ -114,5 +118,5 @@ ow_status ow_tensor_create(ow_type type, int rank, const int64_t *shape, ow_tens
 void ow_tensor_release(ow_tensor *tensor) {
     if (!tensor || !tensor->owner) return;
     memory_release(tensor->owner);
-    tensor->data = tensor->owner = NULL;
+    tensor->data = tensor->memory = tensor->owner = NULL;
 }

@@ -46,13 +46,39 @@ ow_status command_explain(const Invocation *invocation, const char *form, ow_err
     return OW_OK;
 }
 
+/* One line for each device. Without any, the line says what is missing. */
+static void print_devices(ow_device kind) {
+    for (int index = 0;; index++) {
+        ow_device_info device;
+        ow_error reason;
+        char label[32];
+        if (ow_get_device_info(kind, index, &device, &reason) != OW_OK) {
+            snprintf(label, sizeof label, "%s:", ow_device_name(kind));
+            if (index == 0) printf("%-12s none (%s)\n", label, reason.message);
+            return;
+        }
+        snprintf(label, sizeof label, "%s:%d:", ow_device_name(kind), index);
+        printf("%-12s %s, %.1f GiB%s\n", label, device.name,
+               (double)device.memory_bytes / (1 << 30), device.has_f64 ? "" : ", no f64");
+    }
+}
+
+static bool has_device(ow_device kind) {
+    ow_device_info device;
+    return ow_get_device_info(kind, 0, &device, NULL) == OW_OK;
+}
+
 ow_status command_info(ow_error *error) {
     ow_info info;
     TRY(ow_get_info(&info, error));
     printf("version:     %s\n", OW_VERSION);
     printf("compiler:    %s\n", *info.compiler ? info.compiler : "none");
     printf("vector set:  %s (available: %s)\n", info.isa, info.isas);
-    printf("device:      %s (available: %s)\n", info.device, *info.compiler ? "cpu eval" : "eval");
+    printf("device:      %s (available: %s%s%s)\n", info.device,
+           *info.compiler ? "cpu eval" : "eval", has_device(OW_CUDA) ? " cuda" : "",
+           has_device(OW_OPENCL) ? " opencl" : "");
+    print_devices(OW_CUDA);
+    print_devices(OW_OPENCL);
     printf("threads:     %d\n", info.threads);
     printf("cache:       %s\n", *info.cache ? info.cache : "none");
     printf("streaming:   above %" PRId64 " bytes\n", info.cache_bytes);

@@ -27,8 +27,9 @@ const char help_text[] =
     "\n"
     "options:\n"
     "  -o, --output FOLDER   write each result and mut tensor as FOLDER/NAME.npy\n"
-    "  --emit FORM           summary (the default), stages, groups, loops, plan or c\n"
-    "  --device DEVICE       cpu (compiled code) or eval (no compiler)\n"
+    "  --emit FORM           summary (the default), stages, groups, loops, plan, c, cuda or "
+    "opencl\n"
+    "  --device DEVICE       cpu, eval (no compiler), cuda, opencl, or with an index, cuda:1\n"
     "  --threads COUNT       use at most this many threads\n"
     "  -h, --help            print this text\n"
     "  --version             print the version\n"
@@ -41,7 +42,8 @@ const char help_text[] =
     "  opweld bench ops.ow:row_range x=f32[64,1000]\n";
 
 static const char *const command_names[] = {"run", "explain", "bench", "info", "help"};
-static const char *const form_names[] = {"summary", "stages", "groups", "loops", "plan", "c"};
+static const char *const form_names[] = {"summary", "stages", "groups", "loops",
+                                         "plan",    "c",      "cuda",   "opencl"};
 
 static const struct option long_options[] = {{"output", required_argument, NULL, 'o'},
                                              {"emit", required_argument, NULL, 'e'},
@@ -77,8 +79,9 @@ static ow_status take_option(int letter, const char *word, Options *options, ow_
     case 'e':
         options->form = optarg;
         if (find_word(form_names, COUNT_OF(form_names), optarg) >= 0) return OW_OK;
-        return misuse(error, "--emit takes summary, stages, groups, loops, plan or c, not '%s'",
-                      optarg);
+        return misuse(
+            error, "--emit takes summary, stages, groups, loops, plan, c, cuda or opencl, not '%s'",
+            optarg);
     case ':': return misuse(error, "%s needs a value", word);
     default:
         if (optopt && strncmp(word, "--", 2) != 0)

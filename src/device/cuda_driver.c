@@ -171,5 +171,31 @@ static void unload(Device *device, DeviceKernel *kernel) {
     free(kernel);
 }
 
-const Driver cuda_driver = {allocate_memory, release,     upload,  download, clear, launch_kernel,
-                            order,           synchronize, compile, load,     unload};
+static ow_status mark(Device *device, Stream stream, DeviceEvent **event, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    TRY(enter(self, error));
+    CUevent handle = (CUevent)*event;
+    unsigned code = handle ? 0 : self->api->cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING);
+    if (!code) {
+        *event = (DeviceEvent *)handle;
+        code = self->api->cuEventRecord(handle, stream);
+    }
+    return leave(self, code, "record an event on a stream", error);
+}
+
+static ow_status await(Device *device, Stream stream, DeviceEvent *event, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    TRY(enter(self, error));
+    unsigned code = self->api->cuStreamWaitEvent(stream, (CUevent)event, 0);
+    return leave(self, code, "make one stream wait for another", error);
+}
+
+static void forget(Device *device, DeviceEvent *event) {
+    CudaDevice *self = cuda_of(device);
+    if (enter(self, NULL) == OW_OK)
+        leave(self, self->api->cuEventDestroy((CUevent)event), "destroy an event", NULL);
+}
+
+const Driver cuda_driver = {allocate_memory, release, upload,      download, clear,
+                            launch_kernel,   order,   synchronize, compile,  load,
+                            unload,          mark,    await,       forget};

@@ -25,6 +25,7 @@ typedef struct Binary {
 } Binary;
 
 typedef struct DeviceKernel DeviceKernel;
+typedef struct DeviceEvent DeviceEvent;
 
 /* The kernel takes a pointer for each buffer, then the words as one struct, and on OpenCL a pointer
  * to its shared memory. On OpenCL the pointers are those of `memory`, and the kernel adds the
@@ -61,6 +62,12 @@ typedef struct Driver {
     ow_status (*load)(Device *, Binary binary, DeviceKernel **kernel, ow_error *);
     /* Launches that have been queued may still need it. On CUDA, this waits like release(). */
     void (*unload)(Device *, DeviceKernel *kernel);
+
+    /* An event stands for all that a stream had when it was last marked, and outlives the stream.
+     * Marking a NULL one creates it. These are NULL for OpenCL, which has no streams. */
+    ow_status (*mark)(Device *, Stream, DeviceEvent **event, ow_error *);
+    ow_status (*await)(Device *, Stream, DeviceEvent *event, ow_error *);
+    void (*forget)(Device *, DeviceEvent *event);
 } Driver;
 
 /* It lives as long as the process. */

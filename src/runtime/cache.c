@@ -4,7 +4,6 @@
 #include "base/table.h"
 
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -18,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_ENTRY_BYTES = 1 << 28, ABANDONED_SECONDS = 3600 };
+enum { ABANDONED_SECONDS = 3600 };
 
 /* Why kernels cannot be kept in the folder, or NULL. Others could plant code in a shared one. */
 static const char *obstacle(const char *folder, bool is_chosen) {
@@ -58,15 +57,15 @@ const char *open_cache(Context *context, const char *chosen) {
                 reasons.bytes);
 }
 
-static bool is_intact(const char *path, const char *key) {
+static bool is_intact(Entry *entry, const char *key) {
     char *bytes;
     size_t length;
     size_t key_length = strlen(key);
     uint64_t checksum;
-    if (read_file(path, MOST_ENTRY_BYTES, &bytes, &length, NULL) != OW_OK) return false;
+    if (read_file(entry->path, MOST_ENTRY_BYTES, &bytes, &length, NULL) != OW_OK) return false;
     bool intact = length > key_length + sizeof checksum;
     if (intact) {
-        length -= key_length + sizeof checksum;
+        entry->length = length -= key_length + sizeof checksum;
         checksum = hash_bytes(bytes, length, 1);
         intact = memcmp(bytes + length, key, key_length) == 0 &&
                  memcmp(bytes + length + key_length, &checksum, sizeof checksum) == 0;
@@ -75,20 +74,20 @@ static bool is_intact(const char *path, const char *key) {
     return intact;
 }
 
-static ow_status publish(const char *library, const char *key, const char *path, ow_error *error) {
+static ow_status publish(const char *library, const char *key, Entry *entry, ow_error *error) {
     char *bytes;
-    size_t length;
-    TRY(read_file(library, MOST_ENTRY_BYTES, &bytes, &length, error));
-    uint64_t checksum = hash_bytes(bytes, length, 1);
+    TRY(read_file(library, MOST_ENTRY_BYTES, &bytes, &entry->length, error));
+    uint64_t checksum = hash_bytes(bytes, entry->length, 1);
     free(bytes);
     int descriptor = open(library, O_WRONLY | O_APPEND | O_CLOEXEC);
     bool is_done = descriptor >= 0 && write_all(descriptor, key, strlen(key)) &&
-                   write_all(descriptor, &checksum, sizeof checksum) && rename(library, path) == 0;
+                   write_all(descriptor, &checksum, sizeof checksum) &&
+                   rename(library, entry->path) == 0;
     int problem = errno;
     if (descriptor >= 0) close(descriptor);
     if (is_done) return OW_OK;
-    return fail(error, OW_ERR_FILE, "cannot write %s: %s; OPWELD_CACHE moves the cache", path,
-                strerror(problem));
+    return fail(error, OW_ERR_FILE, "cannot write %s: %s; OPWELD_CACHE moves the cache",
+                entry->path, strerror(problem));
 }
 
 /* Removes what killed processes left half built. */
@@ -118,34 +117,19 @@ static BuildFiles name_build_files(Context *context, const char *folder) {
                         format_text(context, "%s.log", stem)};
 }
 
-static void build_entry(Context *context, const char *folder, const Toolchain *toolchain,
-                        const char *text, const char *key, const char *path) {
+Entry find_entry(Context *context, const char *folder, const Compiler *compiler, const char *text) {
+    const char *key = format_text(context, "%s\n%s", compiler->identity, text);
+    Entry entry = {format_text(context, "%s/%016" PRIx64 "%016" PRIx64 ".%s", folder,
+                               hash_bytes(key, strlen(key), 1), hash_bytes(key, strlen(key), 2),
+                               compiler->extension)};
+    if (is_intact(&entry, key)) return entry;
     BuildFiles files = name_build_files(context, folder);
     ow_error error;
-    ow_status status = build_library(toolchain, text, files, &error);
-    if (status == OW_OK) status = publish(files.library, key, path, &error);
+    ow_status status = compiler->build(compiler->state, text, files, &error);
+    if (status == OW_OK) status = publish(files.library, key, &entry, &error);
     unlink(files.source);
     unlink(files.library);
     unlink(files.log);
     if (status != OW_OK) raise_error(context, status, "%s", error.message);
-}
-
-void load_kernel(Context *context, const char *folder, const Toolchain *toolchain, const char *text,
-                 LoadedKernel *kernel) {
-    const char *key = format_text(context, "%s\n%s", toolchain->identity, text);
-    const char *path =
-        format_text(context, "%s/%016" PRIx64 "%016" PRIx64 ".so", folder,
-                    hash_bytes(key, strlen(key), 1), hash_bytes(key, strlen(key), 2));
-    if (!is_intact(path, key)) build_entry(context, folder, toolchain, text, key, path);
-    kernel->library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    void *symbol = kernel->library ? dlsym(kernel->library, "kernel_0") : NULL;
-    memcpy(&kernel->function, &symbol, sizeof symbol);
-    if (!symbol)
-        raise_error(context, OW_ERR_COMPILER,
-                    "cannot load what %s compiled: %s; see OPWELD_CC and OPWELD_CACHE",
-                    toolchain->path, dlerror());
-}
-
-void unload_kernel(LoadedKernel *kernel) {
-    if (kernel->library) dlclose(kernel->library);
+    return entry;
 }

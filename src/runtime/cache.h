@@ -1,25 +1,31 @@
 /* Compiled kernels on disk.
  *
- * An entry is a shared library, followed by its whole key (the compiler's identity, the flags and
- * the text) and a checksum. It is built under a name of its own and then renamed, so processes need
- * no lock. An entry that does not check out is built again. */
+ * An entry is a shared library or a device's binary, followed by its whole key (the compiler's
+ * identity, the flags and the text) and a checksum. It is built under a name of its own and then
+ * renamed, so processes need no lock. An entry that does not check out is built again. */
 #ifndef OW_RUNTIME_CACHE_H
 #define OW_RUNTIME_CACHE_H
 
-#include "runtime/threads.h"
 #include "runtime/toolchain.h"
 
-typedef struct LoadedKernel {
-    KernelFunction *function;
-    void *library;
-} LoadedKernel;
+enum { MOST_ENTRY_BYTES = 1 << 28 };
+
+typedef struct Compiler {
+    const char *identity, *extension;
+    /* Leaves what it makes of the text in `files.library`. */
+    ow_status (*build)(void *state, const char *text, BuildFiles files, ow_error *error);
+    void *state;
+} Compiler;
+
+typedef struct Entry {
+    const char *path;
+    size_t length; /* of what the compiler made, which comes first */
+} Entry;
 
 /* Creates the folder that was chosen, or if that is empty, the first default one that works. */
 const char *open_cache(Context *context, const char *chosen);
 
-/* If this raises an error, `kernel` may still need unloading. */
-void load_kernel(Context *context, const char *folder, const Toolchain *toolchain, const char *text,
-                 LoadedKernel *kernel);
-void unload_kernel(LoadedKernel *kernel);
+/* Builds the entry if the folder lacks it. */
+Entry find_entry(Context *context, const char *folder, const Compiler *compiler, const char *text);
 
 #endif

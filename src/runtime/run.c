@@ -64,19 +64,18 @@ static Outcome *outcome_of(const Frame *frame, const Step *check) {
     return (Outcome *)(void *)frame->buffers[check->checked];
 }
 
-static ow_status check(const Frame *frame, const Step *step, ow_error *error) {
-    const Outcome *outcome = outcome_of(frame, step);
-    Failure failure = step->failure;
-    if (!outcome->failed) return OW_OK;
-    if (!failure.after) return fail(error, failure.status, "%s", failure.before);
-    Number value = {failure.is_unsigned ? OW_U64 : OW_I64, (Bits)outcome->highest};
-    return fail(error, failure.status, "%s%s%s", failure.before, describe_number(value).text,
-                failure.after);
+ow_status report_outcome(const Failure *failure, Outcome outcome, ow_error *error) {
+    if (!outcome.failed) return OW_OK;
+    if (!failure->after) return fail(error, failure->status, "%s", failure->before);
+    Number value = {failure->is_unsigned ? OW_U64 : OW_I64, (Bits)outcome.highest};
+    return fail(error, failure->status, "%s%s%s", failure->before, describe_number(value).text,
+                failure->after);
 }
 
 static ow_status take_step(Frame *frame, const Step *step, const Workspace *workspace,
                            ow_error *error) {
-    if (step->kind == STEP_CHECK) return check(frame, step, error);
+    if (step->kind == STEP_CHECK)
+        return report_outcome(&step->failure, *outcome_of(frame, step), error);
     if (step->kind == STEP_LAUNCH)
         launch(frame, step, workspace);
     else

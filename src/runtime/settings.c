@@ -18,8 +18,12 @@ typedef struct Setting {
 
 static ow_status read_device(Settings *settings, const char *value, ow_error *error) {
     settings->evaluates = same_text(value, "eval");
-    if (settings->evaluates || same_text(value, "cpu")) return OW_OK;
-    return fail(error, OW_ERR_DEVICE, "unknown device '%s' (OPWELD_DEVICE); use cpu or eval",
+    if (settings->evaluates ||
+        ow_device_from_name(value, &settings->device, &settings->device_index, NULL) == OW_OK)
+        return OW_OK;
+    return fail(error, OW_ERR_DEVICE,
+                "unknown device '%s' (OPWELD_DEVICE); use cpu, eval, cuda or opencl, or with an "
+                "index, cuda:1",
                 value);
 }
 
@@ -107,6 +111,29 @@ ow_status read_settings(Settings *settings, ow_error *error) {
 
 unsigned settings_version(void) {
     return version;
+}
+
+/* Apart, so that a repeated call does not pay for its large stack frame. */
+__attribute__((noinline)) static ow_status open_chosen_device(Device **device, ow_error *error) {
+    Settings settings;
+    *device = NULL;
+    TRY(read_settings(&settings, error));
+    if (settings.device == OW_CPU) return OW_OK;
+    return open_device(settings.device, settings.device_index, device, error);
+}
+
+ow_status device_for_host_tensors(Device **device, ow_error *error) {
+    static _Thread_local struct {
+        unsigned version;
+        Device *device;
+    } chosen;
+    unsigned present = version;
+    if (chosen.version != present) {
+        TRY(open_chosen_device(&chosen.device, error));
+        chosen.version = present;
+    }
+    *device = chosen.device;
+    return OW_OK;
 }
 
 static const char *_Atomic warning;

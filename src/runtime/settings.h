@@ -2,13 +2,14 @@
 #ifndef OW_RUNTIME_SETTINGS_H
 #define OW_RUNTIME_SETTINGS_H
 
-#include "base/status.h"
-#include "ir/target.h"
+#include "device/device.h"
 
 #include <limits.h>
 
 typedef struct Settings {
     bool evaluates;
+    ow_device device; /* where host tensors are computed */
+    int device_index;
     Target target;
     char compiler[PATH_MAX]; /* as it was named */
     char cache[PATH_MAX];    /* empty for the default */
@@ -18,6 +19,9 @@ ow_status read_settings(Settings *settings, ow_error *error);
 
 /* Changes whenever ow_configure() is called. */
 unsigned settings_version(void);
+
+/* Opens the device of the setting; NULL stands for the CPU. It is read once for each version. */
+ow_status device_for_host_tensors(Device **device, ow_error *error);
 
 /* Leaves the warning that there is no compiler for ow_take_warning(), once for each name. */
 void warn_of_missing_compiler(const char *name);

@@ -17,6 +17,10 @@ enum { MOST_ARGUMENTS = 32, LOG_BYTES = 1200 };
 
 static _Atomic int64_t compilations;
 
+void count_compilation(void) {
+    compilations++;
+}
+
 int64_t compilation_count(void) {
     return compilations;
 }
@@ -103,21 +107,25 @@ static ow_status report_failure(const Toolchain *toolchain, BuildFiles files, in
     return OW_ERR_COMPILER;
 }
 
-ow_status build_library(const Toolchain *toolchain, const char *text, BuildFiles files,
-                        ow_error *error) {
-    int descriptor = open(files.source, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool is_written = descriptor >= 0 && write_all(descriptor, text, strlen(text));
+ow_status write_build_file(const char *path, const void *bytes, size_t length, ow_error *error) {
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool is_written = descriptor >= 0 && write_all(descriptor, bytes, length);
     int problem = errno;
     if (descriptor >= 0) close(descriptor);
-    if (!is_written)
-        return fail(error, OW_ERR_FILE, "cannot write %s: %s; OPWELD_CACHE moves the cache",
-                    files.source, strerror(problem));
+    if (is_written) return OW_OK;
+    return fail(error, OW_ERR_FILE, "cannot write %s: %s; OPWELD_CACHE moves the cache", path,
+                strerror(problem));
+}
+
+ow_status build_library(const Toolchain *toolchain, const char *text, BuildFiles files,
+                        ow_error *error) {
+    TRY(write_build_file(files.source, text, strlen(text), error));
     pid_t child;
-    problem = start_compiler(toolchain, files, &child);
+    int problem = start_compiler(toolchain, files, &child);
     if (problem)
         return fail(error, OW_ERR_COMPILER, "cannot run the C compiler %s: %s; set OPWELD_CC",
                     toolchain->path, strerror(problem));
-    compilations++;
+    count_compilation();
     /* If the host ignores SIGCHLD there is no status, and only the library tells. */
     int outcome = 0;
     while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) continue;

@@ -18,10 +18,14 @@ typedef struct BuildFiles {
     const char *source, *library, *log;
 } BuildFiles;
 
+ow_status write_build_file(const char *path, const void *bytes, size_t length, ow_error *error);
+
 /* Writes `text` to a file and compiles it to a shared library. Removes none of the files. */
 ow_status build_library(const Toolchain *toolchain, const char *text, BuildFiles files,
                         ow_error *error);
 
+/* Of any compiler, a device's too. */
+void count_compilation(void);
 int64_t compilation_count(void);
 
 #endif

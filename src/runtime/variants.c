@@ -1,6 +1,7 @@
 #include "runtime/variants.h"
 
 #include "base/lock.h"
+#include "runtime/cache.h"
 #include "runtime/processor.h"
 #include "runtime/settings.h"
 
@@ -16,6 +17,7 @@ typedef struct Build {
     Arena workspace;
     const Plan *plan; /* in the workspace */
     const Toolchain *toolchain;
+    bool evaluates;
     const char *folder;
 } Build;
 
@@ -30,8 +32,7 @@ static void release(Variant *variant) {
     if (variant && atomic_fetch_sub(&variant->users, 1) == 1) free_variant(variant);
 }
 
-static void make_plan(Context *context, void *state) {
-    Build *build = state;
+static const Plan *plan_for_host(Context *context, Build *build) {
     const Target *target = &build->settings.target;
     if (!build->settings.evaluates) {
         if (!processor_runs(target->isa))
@@ -40,19 +41,39 @@ static void make_plan(Context *context, void *state) {
         build->toolchain = find_toolchain(context, build->settings.compiler, target->isa);
         if (!build->toolchain) warn_of_missing_compiler(build->settings.compiler);
     }
-    build->plan = compile_call(context, build->request, build->toolchain ? target : NULL).plan;
+    build->evaluates = !build->toolchain;
+    return compile_call(context, build->request, build->evaluates ? NULL : target).plan;
 }
 
-static void keep_plan(Context *context, void *state) {
+static void make_plan(Context *context, void *state) {
     Build *build = state;
-    const Plan *plan = build->variant->plan = plan_copy(context, build->plan);
+    Purpose purpose = build->variant->purpose;
+    if (purpose.is_survey) {
+        build->plan = find_usage(context, build->request, &build->variant->usage);
+    } else if (purpose.device) {
+        Target *target = NEW(context, Target);
+        *target = gpu_target(purpose.device->gpu, build->settings.target.fuses);
+        build->plan = compile_call(context, build->request, target).plan;
+    } else {
+        build->plan = plan_for_host(context, build);
+    }
+}
+
+static size_t host_frame_bytes(const Plan *plan) {
     int words = 0;
     EACH(step, plan->steps)
         if (step->buffers.count + step->sizes.count > words)
             words = step->buffers.count + step->sizes.count;
-    words += plan->registers.count + plan->buffers.count;
-    build->variant->frame_bytes = sizeof(int64_t) * (size_t)words;
-    build->variant->kernels = NEW_ARRAY(context, LoadedKernel, plan->steps.count);
+    return sizeof(int64_t) * (size_t)(words + plan->registers.count + plan->buffers.count);
+}
+
+static void keep_plan(Context *context, void *state) {
+    Build *build = state;
+    Variant *variant = build->variant;
+    const Plan *plan = variant->plan = plan_copy(context, build->plan);
+    variant->frame_bytes =
+        variant->purpose.device ? device_frame_bytes(plan) : host_frame_bytes(plan);
+    variant->kernels = NEW_ARRAY(context, LoadedKernel, plan->steps.count);
 }
 
 static void load_kernels(Context *context, void *state) {
@@ -61,14 +82,19 @@ static void load_kernels(Context *context, void *state) {
         const char *text = build->plan->steps.items[i].source;
         if (!text) continue;
         if (!build->folder) build->folder = open_cache(context, build->settings.cache);
-        load_kernel(context, build->folder, build->toolchain, text, &build->variant->kernels[i]);
+        Device *device = build->variant->purpose.device;
+        LoadedKernel *kernel = &build->variant->kernels[i];
+        if (device)
+            load_device_kernel(context, build->folder, device, text, kernel);
+        else
+            load_kernel(context, build->folder, build->toolchain, text, kernel);
     }
 }
 
 static ow_status run_build(Build *build, ow_error *error) {
     TRY(read_settings(&build->settings, error));
     TRY(context_run(&build->workspace, error, make_plan, build));
-    if (!build->toolchain) { /* the evaluator needs the stages */
+    if (build->evaluates) { /* the evaluator needs the stages */
         build->variant->arena = build->workspace;
         build->workspace = (Arena){0};
     }
@@ -96,10 +122,12 @@ static bool accepts(Frame *frame, const Variant *variant, const Request *request
     return plan_accepts(variant->plan, frame->registers);
 }
 
-static Variant *look_up_variant(Frame *frame, Variants *variants, const Request *request) {
+static Variant *look_up_variant(Frame *frame, Variants *variants, const Request *request,
+                                Purpose purpose) {
     unsigned version = settings_version();
     for (Variant **link = &variants->first, *variant; (variant = *link); link = &variant->next) {
-        if (variant->settings_version != version ||
+        if (variant->settings_version != version || variant->purpose.device != purpose.device ||
+            variant->purpose.is_survey != purpose.is_survey ||
             memcmp(&variant->signature, request->signature, signature_bytes(request)) != 0 ||
             !reserve(frame, variant->frame_bytes) || !accepts(frame, variant, request))
             continue;
@@ -125,11 +153,13 @@ static void add_variant(Variants *variants, Variant *variant) {
 }
 
 /* Apart, so that a repeated call does not pay for its large stack frame. */
-__attribute__((noinline)) static ow_status
-compile_variant(Frame *frame, Variants *variants, const Request *request, ow_error *error) {
+__attribute__((noinline)) static ow_status compile_variant(Frame *frame, Variants *variants,
+                                                           const Request *request, Purpose purpose,
+                                                           ow_error *error) {
     Variant *variant = frame->variant = calloc(1, sizeof *variant);
     if (!variant) return fail_to_allocate(error, sizeof *variant);
     variant->users = 1;
+    variant->purpose = purpose;
     variant->settings_version = settings_version();
     memcpy(&variant->signature, request->signature, signature_bytes(request));
     Build build = {.request = request, .variant = variant};
@@ -144,16 +174,18 @@ compile_variant(Frame *frame, Variants *variants, const Request *request, ow_err
     return OW_OK;
 }
 
-ow_status open_frame(Frame *frame, Variants *variants, const Request *request, ow_error *error) {
+ow_status open_frame(Frame *frame, Variants *variants, const Request *request, Purpose purpose,
+                     ow_error *error) {
     frame->registers = frame->small;
     frame->capacity = sizeof frame->small;
     frame->seconds = NULL;
     lock_library();
-    frame->variant = look_up_variant(frame, variants, request);
+    frame->variant = look_up_variant(frame, variants, request, purpose);
     unlock_library();
-    if (!frame->variant) TRY(compile_variant(frame, variants, request, error));
+    if (!frame->variant) TRY(compile_variant(frame, variants, request, purpose, error));
     const Plan *plan = frame->variant->plan;
     frame->buffers = (char **)(void *)(frame->registers + plan->registers.count);
+    frame->addresses = (DeviceAddress *)(void *)frame->buffers;
     frame->arguments = frame->registers + plan->registers.count + plan->buffers.count;
     return OW_OK;
 }

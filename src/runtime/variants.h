@@ -3,15 +3,23 @@
 #ifndef OW_RUNTIME_VARIANTS_H
 #define OW_RUNTIME_VARIANTS_H
 
-#include "compile/compile.h"
-#include "runtime/cache.h"
+#include "compile/usage.h"
+#include "runtime/kernels.h"
+#include "runtime/site.h"
 
 #include <stdatomic.h>
+
+typedef struct Purpose {
+    Device *device; /* NULL for the host */
+    bool is_survey; /* the variant has no steps, and only tells its usage */
+} Purpose;
 
 typedef struct Variant {
     struct Variant *next;
     atomic_int users; /* calls under way, and the list */
     unsigned settings_version;
+    Purpose purpose;
+    Usage usage; /* of a survey */
     Arena arena;
     const Plan *plan;
     LoadedKernel *kernels; /* by step */
@@ -27,15 +35,17 @@ typedef struct Variants {
 typedef struct Frame {
     Variant *variant;
     int64_t *registers;
-    int64_t *arguments; /* room for any one kernel's */
-    char **buffers;     /* by slot */
-    double *seconds;    /* NULL, or room for the time that each step takes */
+    int64_t *arguments;       /* room for any one kernel's */
+    char **buffers;           /* by slot */
+    DeviceAddress *addresses; /* on a device, for those two; a value's bits are its offset */
+    double *seconds;          /* NULL, or room for the time that each step takes */
     size_t capacity;
     int64_t small[512]; /* so that most calls allocate nothing */
 } Frame;
 
 /* Finds or compiles a variant, and computes its sizes. Close the frame, whatever this returns. */
-ow_status open_frame(Frame *frame, Variants *variants, const Request *request, ow_error *error);
+ow_status open_frame(Frame *frame, Variants *variants, const Request *request, Purpose purpose,
+                     ow_error *error);
 void close_frame(Frame *frame);
 
 void free_variants(Variants *variants);
@@ -43,5 +53,10 @@ void free_variants(Variants *variants);
 /* run.c: the frame's buffers must have the operands' addresses. All memory is allocated before the
  * first step. */
 ow_status run_plan(Frame *frame, ow_error *error);
+ow_status report_outcome(const Failure *failure, Outcome outcome, ow_error *error);
+
+/* run_device.c: likewise, with the frame's addresses. */
+ow_status run_plan_at(Site site, Frame *frame, ow_error *error);
+size_t device_frame_bytes(const Plan *plan);
 
 #endif

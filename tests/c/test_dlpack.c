@@ -57,8 +57,8 @@ TEST(foreign_tensors_are_refused) {
     assert_refused(ow_tensor_from_dlpack(&source, &view, &last_error), OW_ERR_SHAPE, "40");
     source.type_lanes = 4;
     assert_refused(ow_tensor_from_dlpack(&source, &view, &last_error), OW_ERR_TYPE, "4 lanes");
-    source.device_type = 2;
-    assert_refused(ow_tensor_from_dlpack(&source, &view, &last_error), OW_ERR_DEVICE, "type 2");
+    source.device_type = 8;
+    assert_refused(ow_tensor_from_dlpack(&source, &view, &last_error), OW_ERR_DEVICE, "type 8");
     assert_refused(ow_tensor_from_dlpack(NULL, &view, &last_error), OW_ERR_ARGUMENT, "NULL");
 }
 

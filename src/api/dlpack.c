@@ -24,17 +24,34 @@ static ow_type type_of(const DLTensor *source) {
     return OW_AUTO;
 }
 
+static ow_status find_device(const DLTensor *source, ow_device *device, ow_error *error) {
+    switch (source->device_type) {
+    case DL_CPU:
+    case DL_CUDA_HOST: *device = OW_CPU; return OW_OK;
+    case DL_CUDA:
+    case DL_CUDA_MANAGED: *device = OW_CUDA; return OW_OK;
+    case DL_OPENCL: *device = OW_OPENCL; return OW_OK;
+    default:
+        return fail(error, OW_ERR_DEVICE,
+                    "the tensor is on DLPack device type %d, not on the CPU, CUDA or OpenCL",
+                    source->device_type);
+    }
+}
+
 ow_status ow_tensor_from_dlpack(const DLTensor *source, ow_tensor *view, ow_error *error) {
     if (!source || !view) return fail(error, OW_ERR_ARGUMENT, "a DLPack tensor or view is NULL");
-    if (source->device_type != DL_CPU && source->device_type != DL_CUDA_HOST)
-        return fail(error, OW_ERR_DEVICE, "the tensor is on DLPack device type %d, not on the CPU",
-                    source->device_type);
+    ow_device device;
+    TRY(find_device(source, &device, error));
     ow_type type = type_of(source);
     if (type == OW_AUTO)
         return fail(error, OW_ERR_TYPE, "unsupported DLPack type: code %d, %d bits, %d lanes",
                     source->type_code, source->type_bits, source->type_lanes);
-    char *data = source->data ? (char *)source->data + source->byte_offset : NULL;
-    tensor_set_view(view, data, type, source->rank, source->shape);
+    bool is_handle = device == OW_OPENCL;
+    void *data = pointer_at(is_handle ? NULL : source->data, (int64_t)source->byte_offset);
+    tensor_set_view(view, source->data ? data : NULL, type, source->rank, source->shape);
+    view->device = device;
+    view->device_index = device == OW_CPU ? 0 : source->device_id;
+    view->memory = is_handle ? source->data : NULL;
     for (int d = 0; source->strides && source->rank <= OW_MAX_RANK && d < source->rank; d++)
         if (__builtin_mul_overflow(source->strides[d], type_size(type), &view->strides[d]))
             view->strides[d] = INT64_MAX;
@@ -47,6 +64,27 @@ static void delete_export(DLManagedTensor *managed) {
     free(managed);
 }
 
+static DLTensor describe_export(const ow_tensor *tensor, Export *export) {
+    static const int32_t devices[] = {
+        [OW_CPU] = DL_CPU, [OW_CUDA] = DL_CUDA, [OW_OPENCL] = DL_OPENCL};
+    int size = type_size(tensor->type);
+    bool is_handle = tensor->device == OW_OPENCL;
+    for (int d = 0; d < tensor->rank; d++) {
+        export->shape[d] = tensor->shape[d];
+        export->strides[d] = tensor->strides[d] / size;
+    }
+    return (DLTensor){.data = is_handle ? tensor->memory : tensor->data,
+                      .device_type = devices[tensor->device],
+                      .device_id = tensor->device == OW_CPU ? 0 : tensor->device_index,
+                      .rank = tensor->rank,
+                      .type_code = type_code(tensor->type),
+                      .type_bits = (uint8_t)(8 * size),
+                      .type_lanes = 1,
+                      .shape = export->shape,
+                      .strides = export->strides,
+                      .byte_offset = is_handle ? (uintptr_t)tensor->data : 0};
+}
+
 ow_status ow_tensor_to_dlpack(ow_tensor *tensor, DLManagedTensor **exported, ow_error *error) {
     if (!tensor || !exported) return fail(error, OW_ERR_ARGUMENT, "a tensor or export is NULL");
     Span span;
@@ -56,20 +94,12 @@ ow_status ow_tensor_to_dlpack(ow_tensor *tensor, DLManagedTensor **exported, ow_
         if (tensor->shape[d] > 1 && tensor->strides[d] % size != 0)
             return fail(error, OW_ERR_ARGUMENT, "DLPack needs strides of whole elements, not %s",
                         describe_shape(OW_AUTO, tensor->rank, tensor->strides).text);
+    ow_tensor current;
+    if (tensor->device != OW_CPU)
+        TRY(ow_tensor_on_device(tensor, tensor->read_only ? OW_READ : OW_WRITE, &current, error));
     Export *export = malloc(sizeof *export);
     if (!export) return fail_to_allocate(error, sizeof *export);
-    for (int d = 0; d < tensor->rank; d++) {
-        export->shape[d] = tensor->shape[d];
-        export->strides[d] = tensor->strides[d] / size;
-    }
-    DLTensor view = {.data = tensor->data,
-                     .device_type = DL_CPU,
-                     .rank = tensor->rank,
-                     .type_code = type_code(tensor->type),
-                     .type_bits = (uint8_t)(8 * size),
-                     .type_lanes = 1,
-                     .shape = export->shape,
-                     .strides = export->strides};
+    DLTensor view = describe_export(tensor, export);
     export->managed = (DLManagedTensor){view, tensor->owner, delete_export};
     tensor->owner = NULL;
     *exported = &export->managed;

@@ -1,0 +1,23 @@
+/* Kernels, compiled by way of the cache and loaded for the host or a device. */
+#ifndef OW_RUNTIME_KERNELS_H
+#define OW_RUNTIME_KERNELS_H
+
+#include "device/device.h"
+#include "runtime/threads.h"
+#include "runtime/toolchain.h"
+
+typedef struct LoadedKernel {
+    KernelFunction *function;
+    void *library;
+    DeviceKernel *on_device;
+    struct SharedKernel *shared;
+} LoadedKernel;
+
+/* If these raise an error, `kernel` may still need unloading. */
+void load_kernel(Context *context, const char *folder, const Toolchain *toolchain, const char *text,
+                 LoadedKernel *kernel);
+void load_device_kernel(Context *context, const char *folder, Device *device, const char *text,
+                        LoadedKernel *kernel);
+void unload_kernel(LoadedKernel *kernel);
+
+#endif

@@ -1,0 +1,32 @@
+/* Tensors that opweld owns on a device. Each may have a copy on the host, and knows which of the
+ * two is stale. The functions here take any tensor, and leave one that is not owned as it is. */
+#ifndef OW_RUNTIME_OWNED_H
+#define OW_RUNTIME_OWNED_H
+
+#include "runtime/site.h"
+
+/* An uninitialised row-major tensor on the host or on a device. */
+ow_status create_at(Site site, ow_type type, int rank, const int64_t *shape, ow_tensor *tensor,
+                    ow_error *error);
+
+/* Refuses a view that strays from its owner's memory. */
+ow_status check_owner(const ow_tensor *tensor, const char *name, ow_error *error);
+
+bool is_stale_on_device(const ow_tensor *tensor);
+/* False unless the tensor has a copy on the host that is up to date. */
+bool view_current_host_copy(const ow_tensor *tensor, ow_tensor *view);
+
+/* Puts the site's stream after the tensor's last use, and brings the device up to date, unless the
+ * bytes that are about to be `overwritten` are all that it owns. */
+ow_status begin_use(const ow_tensor *tensor, Site site, int64_t overwritten, ow_error *error);
+
+typedef enum Effect {
+    EFFECT_NONE,
+    EFFECT_WRITTEN,
+    EFFECT_SPOILT /* a write failed half way, so a copy on the host is better */
+} Effect;
+
+/* After the work has been queued, or has failed. */
+ow_status end_use(const ow_tensor *tensor, Site site, Effect effect, ow_error *error);
+
+#endif

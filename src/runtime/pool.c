@@ -1,0 +1,114 @@
+#include "runtime/pool.h"
+
+#include "base/lock.h"
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+enum { KEEP_COUNT = 256, KEEP_SHARE = 8 }; /* for each device; an eighth of its memory */
+
+static DeviceBlock *kept; /* the latest first */
+
+static void free_blocks(DeviceBlock *list) {
+    for (DeviceBlock *block; (block = list); free(block)) {
+        Device *device = block->site.device;
+        list = block->next;
+        if (block->event) device->driver->forget(device, block->event);
+        device->driver->release(device, block->address);
+    }
+}
+
+/* Frees the blocks of a device, or of all, that do not fit the limits beside later ones. */
+static void trim_to(const Device *device, int64_t bytes, int count) {
+    DeviceBlock *unwanted = NULL;
+    lock_library();
+    for (DeviceBlock **link = &kept, *block; (block = *link);) {
+        if (device && block->site.device != device) {
+            link = &block->next;
+        } else if (block->capacity <= bytes && count-- > 0) {
+            bytes -= block->capacity;
+            link = &block->next;
+        } else {
+            *link = block->next;
+            block->next = unwanted;
+            unwanted = block;
+        }
+    }
+    unlock_library();
+    free_blocks(unwanted);
+}
+
+void ow_trim_memory(void) {
+    trim_to(NULL, 0, 0);
+    memory_trim();
+}
+
+static DeviceBlock *reuse(Site site, int64_t bytes) {
+    DeviceBlock **link = &kept;
+    DeviceBlock *block;
+    lock_library();
+    for (; (block = *link); link = &block->next)
+        if (block->site.device == site.device && block->site.stream == site.stream &&
+            block->capacity >= bytes && block->capacity - bytes <= bytes / 4)
+            break;
+    if (block) *link = block->next;
+    unlock_library();
+    return block;
+}
+
+static ow_status acquire_fresh(Site site, int64_t bytes, DeviceBlock **block, ow_error *error) {
+    const Driver *driver = site.device->driver;
+    DeviceBlock *fresh = malloc(sizeof *fresh);
+    if (!fresh) return fail_to_allocate(error, sizeof *fresh);
+    *fresh = (DeviceBlock){.capacity = bytes, .site = site};
+    ow_status status = driver->allocate(site.device, (size_t)bytes, &fresh->address, error);
+    if (status == OW_ERR_MEMORY) {
+        trim_to(site.device, 0, 0);
+        status = driver->allocate(site.device, (size_t)bytes, &fresh->address, error);
+    }
+    if (status == OW_OK)
+        *block = fresh;
+    else
+        free(fresh);
+    return status;
+}
+
+ow_status acquire_block(Site site, int64_t bytes, DeviceBlock **block, ow_error *error) {
+    if (bytes == 0) bytes = 1;
+    *block = reuse(site, bytes);
+    if (!*block) return acquire_fresh(site, bytes, block, error);
+    /* One handle may stand for two streams: one for each thread, or a new one for a destroyed. */
+    ow_status status = await_block(*block, site, error);
+    if (status == OW_OK) return OW_OK;
+    release_block(*block);
+    *block = NULL;
+    return status;
+}
+
+void release_block(DeviceBlock *block) {
+    if (!block) return;
+    const Device *device = block->site.device;
+    lock_library();
+    block->next = kept;
+    kept = block;
+    unlock_library();
+    trim_to(device, device->memory_bytes / KEEP_SHARE, KEEP_COUNT);
+}
+
+ow_status await_block(DeviceBlock *block, Site site, ow_error *error) {
+    const Driver *driver = site.device->driver;
+    if (!block->is_used) return OW_OK;
+    if (block->site.stream) return driver->await(site.device, site.stream, block->event, error);
+    return site.stream ? driver->order(site.device, NULL, site.stream, error) : OW_OK;
+}
+
+ow_status mark_block(DeviceBlock *block, Site site, ow_error *error) {
+    /* Another thread may have read the block meanwhile, and the new mark must cover that too. */
+    if (block->is_used && !pthread_equal(block->thread, pthread_self()))
+        TRY(await_block(block, site, error));
+    if (site.stream) TRY(site.device->driver->mark(site.device, site.stream, &block->event, error));
+    block->site = site;
+    block->thread = pthread_self();
+    block->is_used = true;
+    return OW_OK;
+}

@@ -1,0 +1,32 @@
+/* Blocks of device memory. Freed ones are kept for reuse, as a driver is slow to allocate, and
+ * waits for the whole device to free.
+ *
+ * A block remembers the work last queued on it, by an event, as its stream may be destroyed. It is
+ * reused only on that stream, where others whom it was lent to may have queued more. */
+#ifndef OW_RUNTIME_POOL_H
+#define OW_RUNTIME_POOL_H
+
+#include "runtime/site.h"
+
+#include <pthread.h>
+
+typedef struct DeviceBlock {
+    struct DeviceBlock *next;
+    DeviceAddress address;
+    int64_t capacity;
+    Site site; /* of the last use */
+    pthread_t thread;
+    bool is_used;
+    DeviceEvent *event; /* follows the last use, unless that was on the default stream */
+} DeviceBlock;
+
+/* The block is ready for work on the site's stream. */
+ow_status acquire_block(Site site, int64_t bytes, DeviceBlock **block, ow_error *error);
+/* Its uses must have been marked. It may be NULL. */
+void release_block(DeviceBlock *block);
+
+/* Before work on the block is queued, and after. One thread at a time may call them for a block. */
+ow_status await_block(DeviceBlock *block, Site site, ow_error *error);
+ow_status mark_block(DeviceBlock *block, Site site, ow_error *error);
+
+#endif
