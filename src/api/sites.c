@@ -3,8 +3,6 @@
 #include "base/layout.h"
 #include "runtime/owned.h"
 
-enum { WIDEST_ACCESS = 16 };
-
 ow_status site_of(const Call *call, const ow_tensor *tensor, Site *site) {
     TRY(open_site(tensor->device, tensor->device_index, site, call->error));
     for (uint32_t rest = call->on_devices; rest && site->stream; rest &= rest - 1) {

@@ -3,20 +3,46 @@
 #include "emit/emit.h"
 #include "eval/eval.h"
 #include "fuse/fuse.h"
+#include "gpu/schedule.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 
 #include <stdlib.h>
 
-static Step launch_step(PlanBuilder *builder, const Kernel *kernel, const Isa *isa) {
+static Step processor_step(PlanBuilder *builder, const Kernel *kernel, const Isa *isa,
+                           SizeList *sizes) {
     Context *context = builder->ir->context;
     Text function = text_new(context);
-    SizeList sizes = emit_kernel(builder->ir, &function, kernel, isa, 0);
-    Step step = {STEP_LAUNCH, .source = emit_file(context, function.bytes, isa),
-                 .title = kernel_title(context, kernel)};
+    *sizes = emit_kernel(builder->ir, &function, kernel, isa, 0);
+    Step step = {STEP_LAUNCH, .source = emit_file(context, function.bytes, isa)};
     EACH(used, kernel->buffers) PUSH(context, step.buffers, used->buffer->slot);
-    EACH(size, sizes) PUSH(context, step.sizes, plan_register(builder, *size));
     step.scratch_bytes = plan_register(builder, kernel->scratch_bytes);
+    return step;
+}
+
+static Step gpu_step(PlanBuilder *builder, const Kernel *kernel, const Gpu *gpu, SizeList *sizes) {
+    Ir *ir = builder->ir;
+    Text function = text_new(ir->context);
+    GpuArguments arguments = emit_gpu_kernel(ir, &function, kernel, gpu, 0);
+    *sizes = arguments.sizes;
+    Step step = {STEP_LAUNCH,
+                 plan_register(builder, size_constant(ir, 0)),
+                 emit_gpu_file(ir->context, function.bytes, gpu),
+                 arguments.buffers,
+                 .values = arguments.values,
+                 .is_indirect = arguments.is_indirect};
+    step.threads = plan_register(builder, kernel->thread_count);
+    step.shared_bytes = plan_register(builder, kernel->scratch_bytes);
+    return step;
+}
+
+static Step launch_step(PlanBuilder *builder, const Kernel *kernel, const Target *target) {
+    Context *context = builder->ir->context;
+    SizeList sizes;
+    Step step = kernel->block ? gpu_step(builder, kernel, &target->gpu, &sizes)
+                              : processor_step(builder, kernel, target->isa, &sizes);
+    step.title = kernel_title(context, kernel);
+    EACH(size, sizes) PUSH(context, step.sizes, plan_register(builder, *size));
     step.task_count = plan_register(builder, kernel->task_count);
     step.grain = plan_register(builder, kernel->grain);
     step.work = plan_register(builder, kernel->work);
@@ -55,12 +81,12 @@ static Plan *plan_evaluation(const Program *program) {
     return builder.plan;
 }
 
-static Plan *plan_launches(const Program *program, KernelList kernels, const Isa *isa) {
+static Plan *plan_launches(const Program *program, KernelList kernels, const Target *target) {
     Context *context = program->ir->context;
     PlanBuilder builder = plan_start(program);
     for (int i = 0; i < kernels.count; i++) {
         const Group *group = kernels.items[i]->group;
-        PUSH(context, builder.plan->steps, launch_step(&builder, kernels.items[i], isa));
+        PUSH(context, builder.plan->steps, launch_step(&builder, kernels.items[i], target));
         if (i + 1 == kernels.count || kernels.items[i + 1]->group != group)
             add_checks(context, builder.plan, sweep_stages(context, group->sweeps));
     }
@@ -90,7 +116,8 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
     KernelList kernels = {0};
     EACH(group, groups) {
         verify_group(program->ir, group);
-        KernelList own = schedule_group(program, group, target);
+        KernelList own = is_gpu(target) ? schedule_group_on_gpu(program, group, &target->gpu)
+                                        : schedule_group(program, group, target);
         EACH(kernel, own) {
             verify_kernel(program->ir, *kernel);
             PUSH(program->ir->context, kernels, *kernel);
@@ -117,13 +144,30 @@ Compiled compile_call(Context *context, const Request *request, const Target *ta
         if (has_outgrown_loops(compiled.program))
             compiled = make_groups(ir, request, target, false);
         compiled.kernels = make_kernels(compiled.program, compiled.groups, target);
-        compiled.plan = plan_launches(compiled.program, compiled.kernels, target->isa);
+        compiled.plan = plan_launches(compiled.program, compiled.kernels, target);
     } else {
         compiled.program = make_stages(ir, request, false, false);
         compiled.plan = plan_evaluation(compiled.program);
     }
     verify_plan(context, compiled.plan);
     return compiled;
+}
+
+static const char *source_form(const Target *target) {
+    return !is_gpu(target) ? "c" : target->gpu.dialect == OW_CUDA ? "cuda" : "opencl";
+}
+
+static const char *print_source(Compiled compiled, const Target *target) {
+    Ir *ir = compiled.program->ir;
+    Text text = text_new(ir->context);
+    for (int i = 0; i < compiled.kernels.count; i++) {
+        if (is_gpu(target))
+            emit_gpu_kernel(ir, &text, compiled.kernels.items[i], &target->gpu, i);
+        else
+            emit_kernel(ir, &text, compiled.kernels.items[i], target->isa, i);
+    }
+    return is_gpu(target) ? emit_gpu_file(ir->context, text.bytes, &target->gpu)
+                          : emit_file(ir->context, text.bytes, target->isa);
 }
 
 const char *explain_call(Context *context, const Request *request, const Target *target,
@@ -141,13 +185,12 @@ const char *explain_call(Context *context, const Request *request, const Target 
         EACH(kernel, compiled.kernels) print_kernel(&text, *kernel);
     } else if (same_text(form, "plan")) {
         print_plan(&text, compiled.plan);
-    } else if (same_text(form, "c")) {
-        for (int i = 0; i < compiled.kernels.count; i++)
-            emit_kernel(compiled.program->ir, &text, compiled.kernels.items[i], target->isa, i);
-        return emit_file(context, text.bytes, target->isa);
+    } else if (same_text(form, source_form(target))) {
+        return print_source(compiled, target);
     } else {
-        raise_error(context, OW_ERR_ARGUMENT,
-                    "unknown form '%s'; use summary, stages, groups, loops, plan or c", form);
+        raise_error(
+            context, OW_ERR_ARGUMENT,
+            "unknown form '%s'; use summary, stages, groups, loops, plan, c, cuda or opencl", form);
     }
     return text.bytes;
 }

@@ -105,6 +105,7 @@ static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
     case STMT_PREFETCH: emit_prefetch(emitter, stmt->place, stmt->size); break;
     case STMT_REDUCE: emit_reduce(emitter, stmt); break;
     case STMT_CARRY: emit_carry(emitter, stmt); break;
+    default: break; /* only for GPUs */
     }
 }
 
@@ -117,13 +118,19 @@ void emit_block(Emitter *emitter, Block block) {
     }
 }
 
+static const char *spell_division(SizeNamer *namer, const Size *atom) {
+    if (atom->kind != SIZE_DIV || atom->right->kind != SIZE_ALIAS) return NULL;
+    const char *left = name_size(namer, atom->left);
+    const char *right = name_size(namer, atom->right);
+    return format_text(namer->context, "floor_div_by(%s, %s, %s)", left, right,
+                       name_inverse(namer, atom->right));
+}
+
 SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, int number) {
     Text body = text_new(ir->context);
     body.depth = 1;
-    SizeList divisors = {0};
     Emitter emitter = {ir,     ir->context,       &body,
-                       kernel, isa->vector_bytes, {ir->context, .divisors = &divisors}};
-
+                       kernel, isa->vector_bytes, {ir->context, .spell = spell_division}};
     emit_block(&emitter, kernel->body);
     if (emitter.has_window)
         LINE(&emitter, "write_all(window.to, window.held, window.count, %d);", emitter.streams);
@@ -136,7 +143,7 @@ SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, i
         text_line(text, "char *const b%d = (char *)arguments[%d];", i, i);
     for (int i = 0; i < emitter.namer.aliases.count; i++)
         text_line(text, "const i64 s%d = arguments[%d];", i, buffers + i);
-    EACH(divisor, divisors) {
+    EACH(divisor, emitter.namer.divisors) {
         const char *name = size_text(&emitter, *divisor);
         text_line(text, "const u64 inverse_%s = inverse(%s);", name, name);
     }

@@ -8,6 +8,7 @@ enum {
     MOST_SWEEPS = 16,
     MOST_SWEEPS_TO_SHARE = 64,
     ENOUGH_ROWS = 8,
+    ENOUGH_ROWS_FOR_A_GPU = 128,
     POINTS_FOR_ONE_THREAD = 1 << 16, /* sharing out fewer saves less than further kernels cost */
     COLUMN_BYTES = 256               /* the least of each row that a tile of columns takes */
 };
@@ -72,13 +73,21 @@ static SweepList sweeps_that_lose_tasks(const Trial *trial) {
     return losing;
 }
 
+/* A GPU gives a row at most one block, and has room for hundreds. */
+static bool keeps_threads_busy(const Trial *trial, const Size *rows, const Size *points) {
+    Ir *ir = trial->ir;
+    if (is_gpu(trial->target))
+        return size_at_least(ir, rows, ENOUGH_ROWS_FOR_A_GPU) ||
+               size_at_most(ir, points, POINTS_FOR_ONE_THREAD);
+    return size_at_least(ir, rows, ENOUGH_ROWS) ||
+           size_holds(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD));
+}
+
 static const char *judge_rows(Trial *trial, const Buffer *link) {
     Ir *ir = trial->ir;
     const Size *rows = count_points(ir, trial->group.shared);
     const Size *points = points_within(ir, sweeps_that_lose_tasks(trial), trial->group.shared);
-    if (size_at_least(ir, rows, ENOUGH_ROWS) ||
-        size_holds(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD)))
-        return NULL;
+    if (keeps_threads_busy(trial, rows, points)) return NULL;
     if (trial->group.shared.count)
         return "the rows that they have in common are too few to share among threads";
     return REASON(trial,

@@ -10,7 +10,7 @@ typedef enum BufferKind {
     BUFFER_TEMPORARY, /* lives for one call */
     BUFFER_LOCAL,     /* in a kernel's scratch memory, with room for whole vectors at its end */
     BUFFER_WINDOW,    /* likewise, but see STMT_WINDOW */
-    BUFFER_VARIABLE   /* one float, which a kernel keeps in a register; its slot counts those */
+    BUFFER_VARIABLE   /* one number, which a kernel keeps in a register; its slot counts those */
 } BufferKind;
 
 typedef struct Buffer {

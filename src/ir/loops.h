@@ -13,6 +13,9 @@ enum { WINDOW_BYTES = 2048 };
 /* The part of a vector within which shuffles are cheap. */
 enum { PIECE_BYTES = 16 };
 
+/* On a GPU: the threads that run in step, and the bytes of the widest access. */
+enum { WARP = 32, WIDEST_ACCESS = 16 };
+
 typedef enum StmtKind {
     /* `index` goes from 0 in steps of `size`, which may depend on the index. */
     STMT_LOOP,
@@ -54,7 +57,22 @@ typedef enum StmtKind {
     STMT_REDUCE,
     /* Adds `value`, the sum of block number `from` of `to`, pairwise to the earlier blocks' sums.
      * After the last block, `place` has the total. The stack is above it, in steps of `pitch`. */
-    STMT_CARRY
+    STMT_CARRY,
+
+    /* On a GPU, every thread runs the whole body, which has STMT_REDUCE, the kinds from here on,
+     * and STMT_POINT. Only that holds stores, checks and accumulations, all of whose values it
+     * computes first. There are no picks. */
+
+    /* `index` goes from `from` in steps of `size`, while it is below `to`. */
+    STMT_RANGE,
+    /* For the rest of the block, `index` is `size`, or the i64 `value`. */
+    STMT_LET,
+    /* Waits for all threads of the block, and then sees what they have stored. */
+    STMT_BARRIER,
+    /* Gives the threads of a team the same total of their accumulators `place`. First, `size`
+     * neighbours combine, a power of two up to WARP. Then `to` threads do, which are `pitch` apart
+     * and start at `from`. Either part may be NULL. All threads of the block take part. */
+    STMT_COMBINE
 } StmtKind;
 
 typedef struct Stmt Stmt;
@@ -101,6 +119,13 @@ typedef struct Kernel {
     const Size *task_count;
     const Size *grain; /* a thread takes a multiple of this many tasks */
     const Size *work; /* as long as moving about this many bytes, to choose the number of threads */
+
+    /* On a GPU, tasks are blocks, and scratch is their shared memory. It starts with 8 bytes for
+     * each thread if there is a STMT_COMBINE. */
+    const Size *block, *thread; /* indices; NULL on a CPU */
+    const Size *thread_count;
+    int most_threads;
+    bool is_wide; /* its sizes need 64 bits */
 
     const Group *group;
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */

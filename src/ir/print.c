@@ -191,12 +191,30 @@ static void print_head(Printer *printer, const Stmt *stmt) {
         break;
     case STMT_REDUCE: text_line(text, "reduce %s {", place); break;
     case STMT_ACCUMULATE: text_line(text, "accumulate %s into %s", value, place); break;
+    default: break;
     }
+}
+
+static void print_gpu_head(Printer *printer, const Stmt *stmt) {
+    Text *text = printer->text;
+    const Size *sizes[] = {stmt->index, stmt->from, stmt->to, stmt->size, stmt->pitch};
+    const char *names[COUNT_OF(sizes)];
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        names[i] = sizes[i] ? size_text(printer, sizes[i]) : "1";
+    if (stmt->kind == STMT_RANGE)
+        text_line(text, "for %s in %s..%s step %s {", names[0], names[1], names[2], names[3]);
+    if (stmt->kind == STMT_LET)
+        text_line(text, "let %s = %s", names[0],
+                  stmt->value ? expr_text(printer, stmt->value) : names[3]);
+    if (stmt->kind == STMT_BARRIER) text_line(text, "barrier");
+    if (stmt->kind == STMT_COMBINE)
+        text_line(text, "combine %s over %s neighbours, then over %s threads that are %s apart",
+                  expr_text(printer, stmt->place), names[3], names[2], names[4]);
 }
 
 static void print_block(Printer *printer, Block block) {
     EACH(stmt, block) {
-        print_head(printer, *stmt);
+        ((*stmt)->kind < STMT_RANGE ? print_head : print_gpu_head)(printer, *stmt);
         print_block(printer, (*stmt)->body);
         if ((*stmt)->body.count) text_line(printer->text, "}");
     }
@@ -204,7 +222,16 @@ static void print_block(Printer *printer, Block block) {
 
 void print_kernel(Text *text, const Kernel *kernel) {
     Printer printer = {text, {.context = text->context}};
-    text_line(text, "kernel, %" PRId64 " bytes of scratch {", kernel->scratch_bytes->hint);
+    if (kernel->block) {
+        const char *block = size_text(&printer, kernel->block);
+        text_line(text,
+                  "kernel, block %s of %" PRId64 ", thread %s of %" PRId64 ", %" PRId64
+                  " shared bytes {",
+                  block, kernel->task_count->hint, size_text(&printer, kernel->thread),
+                  kernel->thread_count->hint, kernel->scratch_bytes->hint);
+    } else {
+        text_line(text, "kernel, %" PRId64 " bytes of scratch {", kernel->scratch_bytes->hint);
+    }
     print_block(&printer, kernel->body);
     for (int i = 0; i < printer.namer.aliases.count; i++)
         text_line(text, "# s%d is %" PRId64 " in this call", i,

@@ -11,13 +11,15 @@
 typedef struct SizeNamer {
     Context *context;
     SizeList indices, aliases;
-    /* If not NULL, a division by sN is written floor_div_by(x, sN, inverse_sN), and sN is put here.
-     */
-    SizeList *divisors;
+    /* If not NULL, it may spell a division, a minimum and so on in its own way, or return NULL. */
+    const char *(*spell)(struct SizeNamer *, const Size *atom);
+    SizeList divisors; /* the aliases that name_inverse() has met */
 } SizeNamer;
 
 /* Also valid C, given functions min, max, floor_div and floor_mod. */
 const char *name_size(SizeNamer *namer, const Size *size);
+
+const char *name_inverse(SizeNamer *namer, const Size *divisor);
 
 /* With the names that the user gave. */
 const char *print_size(Context *context, const Size *size);

@@ -24,11 +24,9 @@ static void add_operation(Text *text, SizeNamer *namer, const Size *atom) {
 }
 
 static void add_atom(Text *text, SizeNamer *namer, const Size *atom) {
-    if (namer && namer->divisors && atom->kind == SIZE_DIV && atom->right->kind == SIZE_ALIAS) {
-        const char *left = name_size(namer, atom->left);
-        const char *right = name_size(namer, atom->right);
-        position_in(text->context, namer->divisors, atom->right);
-        text_add(text, "floor_div_by(%s, %s, inverse_%s)", left, right, right);
+    const char *spelled = namer && namer->spell && atom->right ? namer->spell(namer, atom) : NULL;
+    if (spelled) {
+        text_add(text, "%s", spelled);
     } else if (atom->right) {
         add_operation(text, namer, atom);
     } else if (namer && atom->kind == SIZE_INDEX) {
@@ -68,6 +66,11 @@ const char *name_size(SizeNamer *namer, const Size *size) {
     Text text = text_new(namer->context);
     add_size(&text, namer, size);
     return text.bytes;
+}
+
+const char *name_inverse(SizeNamer *namer, const Size *divisor) {
+    position_in(namer->context, &namer->divisors, divisor);
+    return format_text(namer->context, "inverse_%s", name_size(namer, divisor));
 }
 
 const char *print_size(Context *context, const Size *size) {

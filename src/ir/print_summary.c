@@ -15,6 +15,15 @@ static void print_tiles(Text *text, const Kernel *kernel) {
     text_line(text, "tiles: %s", line.length ? line.bytes : "one point");
 }
 
+static void print_traffic(Text *text, const Kernel *kernel) {
+    const char *threads = kernel->block ? format_text(text->context, " of %" PRId64 " threads",
+                                                      kernel->thread_count->hint)
+                                        : "";
+    text_line(text, "traffic: %" PRId64 " bytes, for %" PRId64 " operations in %" PRId64 " %s%s%s",
+              kernel->traffic->hint, kernel->operations->hint, kernel->task_count->hint,
+              kernel->block ? "block" : "task", kernel->task_count->hint == 1 ? "" : "s", threads);
+}
+
 static void print_locals(Text *text, const Group *group) {
     Text line = text_new(text->context);
     EACH(local, group->locals)
@@ -38,10 +47,7 @@ void print_summary(Text *text, const Program *program, KernelList kernels) {
         text_line(text, "kernel %d: %s", i, kernel_title(text->context, kernel));
         text->depth++;
         print_tiles(text, kernel);
-        text_line(text,
-                  "traffic: %" PRId64 " bytes, for %" PRId64 " operations in %" PRId64 " task%s",
-                  kernel->traffic->hint, kernel->operations->hint, kernel->task_count->hint,
-                  kernel->task_count->hint == 1 ? "" : "s");
+        print_traffic(text, kernel);
         print_locals(text, kernel->group);
         if (i > 0 && !kernel->combines)
             text_line(text, "not fused with kernel %d: %s", i - 1, kernel->group->refusal);

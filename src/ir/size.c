@@ -80,12 +80,21 @@ const Size *size_picked_index(Ir *ir, const Size *extent) {
     return index;
 }
 
-const Size *size_alias(Ir *ir, const Size *definition) {
+static const Size *new_alias(Ir *ir, const Size *definition, bool is_count) {
     Size *alias = new_atom(ir, SIZE_ALIAS);
     alias->left = definition;
     alias->hint = definition->hint;
     alias->overflows = definition->overflows;
+    alias->nonnegative = is_count;
     return alias;
+}
+
+const Size *size_alias(Ir *ir, const Size *definition) {
+    return new_alias(ir, definition, false);
+}
+
+const Size *size_count_alias(Ir *ir, const Size *definition) {
+    return new_alias(ir, definition, true);
 }
 
 const Size *size_atom(Ir *ir, SizeKind kind, const Size *left, const Size *right) {

@@ -54,6 +54,8 @@ const Size *size_ruled_index(Ir *ir, const char *name, const Size *extent,
                              const struct TileRule *rule);
 const Size *size_picked_index(Ir *ir, const Size *extent);
 const Size *size_alias(Ir *ir, const Size *definition);
+/* Of a size that is known to be at least 1. Only such aliases are `nonnegative`. */
+const Size *size_count_alias(Ir *ir, const Size *definition);
 
 const Size *size_add(Ir *ir, const Size *left, const Size *right);
 const Size *size_sub(Ir *ir, const Size *left, const Size *right);

@@ -28,4 +28,8 @@ typedef struct Target {
     int64_t cache_bytes; /* work that moves more than this does not stay in the cache */
 } Target;
 
+static inline bool is_gpu(const Target *target) {
+    return target->gpu.dialect != OW_CPU;
+}
+
 #endif

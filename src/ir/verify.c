@@ -158,7 +158,7 @@ static void verify_kernel_expr(const Surroundings *around, const Expr *root) {
 }
 
 static void enter_index(Surroundings *around, const Size *index) {
-    verify_kernel_size(around, index_extent(index));
+    if (!around->kernel->block) verify_kernel_size(around, index_extent(index));
     around->indices.capacity = 0; /* so that the outer list stays as it is */
     PUSH(around->ir->context, around->indices, index);
 }
@@ -170,7 +170,11 @@ static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
     case STMT_CHECK:
     case STMT_STORE:
         return (around->in_vector || around->in_point) && stmt->place->type == stmt->value->type;
-    case STMT_ACCUMULATE: return around->in_vector && around->in_reduce;
+    case STMT_ACCUMULATE: return (around->in_vector || around->kernel->block) && around->in_reduce;
+    case STMT_RANGE:
+    case STMT_LET:
+    case STMT_BARRIER:
+    case STMT_COMBINE: return around->kernel->block != NULL;
     case STMT_WINDOW: return !around->in_vector && !around->in_window;
     case STMT_TRANSPOSE: return !around->in_vector && is_reachable(around, stmt->local);
     case STMT_INTERLEAVE: return !around->in_vector && stmt->target;
@@ -180,6 +184,8 @@ static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
     default: return true;
     }
 }
+
+static void verify_block(Surroundings around, Block block);
 
 static void verify_stmt(Surroundings around, const Stmt *stmt) {
     expect(around.ir->context, is_in_place(&around, stmt), "statements nest properly");
@@ -197,13 +203,26 @@ static void verify_stmt(Surroundings around, const Stmt *stmt) {
     around.in_vector |= stmt->kind == STMT_VECTOR;
     around.in_window |= stmt->kind == STMT_WINDOW;
     around.in_reduce |= stmt->kind == STMT_REDUCE;
-    EACH(inner, stmt->body) verify_stmt(around, *inner);
+    verify_block(around, stmt->body);
+}
+
+static void verify_block(Surroundings around, Block block) {
+    EACH(stmt, block) {
+        verify_stmt(around, *stmt);
+        if ((*stmt)->kind == STMT_LET) enter_index(&around, (*stmt)->index);
+    }
 }
 
 void verify_kernel(Ir *ir, const Kernel *kernel) {
-    expect(ir->context, kernel->body.count == 1 && kernel->body.items[0]->kind == STMT_GRID,
-           "a kernel is one grid of tasks");
-    verify_stmt((Surroundings){.ir = ir, .kernel = kernel}, kernel->body.items[0]);
+    Surroundings around = {.ir = ir, .kernel = kernel};
+    if (kernel->block) {
+        enter_index(&around, kernel->block);
+        enter_index(&around, kernel->thread);
+    } else {
+        expect(ir->context, kernel->body.count == 1 && kernel->body.items[0]->kind == STMT_GRID,
+               "a kernel is one grid of tasks");
+    }
+    verify_block(around, kernel->body);
 }
 
 static void verify_range(Context *context, int position, int count) {

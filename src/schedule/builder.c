@@ -64,12 +64,10 @@ bool should_stream(const Builder *builder, const Nest *nest, const Expr *place) 
            !size_at_most(builder->ir, builder->kernel->traffic, builder->target->cache_bytes);
 }
 
-void note_tile(Builder *builder, const Size *dim, const Size *tile) {
-    EACH(note, builder->kernel->tiles)
+void note_tile(Context *context, Kernel *kernel, const Size *dim, const Size *tile) {
+    EACH(note, kernel->tiles)
         if (same_text(note->name, dim->name) && note->tile->hint == tile->hint) return;
-    if (*dim->name)
-        PUSH(builder->ir->context, builder->kernel->tiles,
-             (TileNote){dim->name, tile, index_extent(dim)});
+    if (*dim->name) PUSH(context, kernel->tiles, (TileNote){dim->name, tile, index_extent(dim)});
 }
 
 Stmt *add_stmt(Builder *builder, Block *block, Stmt stmt) {

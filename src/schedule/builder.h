@@ -32,7 +32,7 @@ static inline int task_bytes(const Builder *builder) {
 }
 /* Whether a store of the nest had better bypass the cache. */
 bool should_stream(const Builder *builder, const Nest *nest, const Expr *place);
-void note_tile(Builder *builder, const Size *dim, const Size *tile);
+void note_tile(Context *context, Kernel *kernel, const Size *dim, const Size *tile);
 
 Stmt *add_stmt(Builder *builder, Block *block, Stmt stmt);
 /* These return the innermost body; with no index, the block itself. */

@@ -17,12 +17,6 @@ static bool runs_across_results(const Nest *nest) {
            runs_across(nest, nest->dims.items[nest->kept - 1], nest_reduced(nest), SHORT_REDUCTION);
 }
 
-static bool has_rules(SizeList dims) {
-    EACH(dim, dims)
-        if ((*dim)->rule) return true;
-    return false;
-}
-
 /* Whether each result is a task of its own. */
 static bool has_few_results(const Nest *nest) {
     return nest->inner.count && !has_rules(nest_kept(nest)) && !runs_across_results(nest) &&
@@ -47,7 +41,8 @@ static void schedule_along(Builder *builder, Nest nest, bool has_chunks) {
     Tiling tiling = tile_nest(builder, &nest, nest.kept);
     Block *task = add_tasks(builder, nest_kept(&nest));
     for (int d = has_chunks; d < nest.kept; d++)
-        note_tile(builder, nest.dims.items[d], size_constant(nest.ir, 1));
+        note_tile(builder->ir->context, builder->kernel, nest.dims.items[d],
+                  size_constant(nest.ir, 1));
     Block *block = add_accumulators(builder, task, nest.inner, false);
     block = &add_stmt(builder, block,
                       grid_for_chunk(nest.ir, tiling.tiles, has_chunks ? nest.dims.items[0] : NULL))
@@ -77,8 +72,7 @@ static Stage *new_stage(Ir *ir, const Expr *target, const Expr *value) {
     return duplicate(ir->context, &(Stage){.target = target, .value = value}, sizeof(Stage));
 }
 
-/* Makes `first` store the results of each chunk, and returns the nest that combines those. */
-static Nest split_into_chunks(Program *program, Nest *first, const Size *chunks) {
+Nest split_into_chunks(Program *program, Nest *first, const Size *chunks) {
     Ir *ir = first->ir;
     const Size *chunk = size_index(ir, "chunk", chunks);
     Nest second = {ir, nest_kept(first), first->kept, .outer = first->outer};
@@ -95,6 +89,16 @@ static Nest split_into_chunks(Program *program, Nest *first, const Size *chunks)
         PUSH(ir->context, second.inner, new_stage(ir, accumulator, partial));
     }
     return second;
+}
+
+Kernel combiner_model(const Kernel *model, const Nest *second) {
+    Ir *ir = second->ir;
+    const Size *partials = size_scale(ir, count_points(ir, second->dims), second->inner.count);
+    int bytes = second->inner.count ? type_size(second->inner.items[0]->value->type) : 0;
+    return (Kernel){.group = model->group,
+                    .combines = true,
+                    .operations = partials,
+                    .traffic = size_scale(ir, partials, bytes)};
 }
 
 static const Size *count_chunks(const Nest *nest, bool is_along) {
@@ -122,13 +126,7 @@ KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
         return kernels;
     }
     Nest second = split_into_chunks(program, &nest, chunks);
-    const Size *partials = size_scale(ir, count_points(ir, second.dims), second.inner.count);
-    Kernel combiner = {
-        .group = model->group,
-        .combines = true,
-        .operations = partials,
-        .traffic = size_scale(
-            ir, partials, second.inner.count ? type_size(second.inner.items[0]->value->type) : 0)};
+    Kernel combiner = combiner_model(model, &second);
     PUSH(ir->context, kernels, schedule_pass(model, nest, target, is_along, true));
     normalize_nest(&second);
     PUSH(ir->context, kernels,

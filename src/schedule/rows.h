@@ -19,7 +19,18 @@ struct Part {
     PartKind kind;
     Nest nest; /* over the dimensions that are its own */
     PartList body;
+    bool is_across; /* on a GPU: each thread reduces for results of its own */
 };
+
+/* A part for each sweep. Adds their stages to `around`. */
+typedef Nest NestMaker(Ir *ir, const Sweep *sweep, SizeList shared);
+PartList make_parts(Ir *ir, SweepList sweeps, SizeList shared, Nest *around, NestMaker *make_nest);
+
+/* reduce.c: makes `first` store the results of each chunk, which becomes its first dimension, and
+ * returns the nest that combines those. */
+Nest split_into_chunks(Program *program, Nest *first, const Size *chunks);
+/* What the kernel for that second nest starts from. */
+Kernel combiner_model(const Kernel *model, const Nest *second);
 
 typedef struct Rows {
     Builder *builder;

@@ -116,6 +116,12 @@ Group label_indices(const Program *program, const Group *group) {
     return (Group){all.kept, all.body, group->locals, group->refusal};
 }
 
+bool has_rules(SizeList dims) {
+    EACH(dim, dims)
+        if ((*dim)->rule) return true;
+    return false;
+}
+
 static const Size *constrain(Ir *ir, const Axis *axis, const Size *tile) {
     const TileRule *rule = axis->dim->rule;
     if (axis->is_bounded) tile = size_min(ir, tile, size_constant(ir, axis->most));

@@ -37,15 +37,14 @@ static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
     return nest;
 }
 
-/* Adds the stages of the parts to `around`. */
-static PartList make_parts(Ir *ir, SweepList sweeps, SizeList shared, Nest *around) {
+PartList make_parts(Ir *ir, SweepList sweeps, SizeList shared, Nest *around, NestMaker *make_nest) {
     PartList parts = {0};
     EACH(sweep, sweeps) {
         Part part = {PART_LOOP, {ir, sweep->kept, 1}};
         if (sweep->body.count)
-            part.body = make_parts(ir, sweep->body, shared, &part.nest);
+            part.body = make_parts(ir, sweep->body, shared, &part.nest, make_nest);
         else
-            part = (Part){PART_SWEEP, prepare_nest(ir, sweep, shared)};
+            part = (Part){PART_SWEEP, make_nest(ir, sweep, shared)};
         StagePointers stages = nest_stages(&part.nest);
         EACH(stage, stages) PUSH(ir->context, around->inner, *stage);
         PUSH(ir->context, parts, part);
@@ -57,7 +56,7 @@ static const Kernel *schedule_sweeps(Ir *ir, const Kernel *model, const Group *g
                                      const Target *target) {
     Rows rows = {.all = {ir, group->shared, group->shared.count}, .locals = group->locals};
     rows.locals.capacity = 0;
-    rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all);
+    rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all, prepare_nest);
     normalize_nest(&rows.all);
     Builder builder = start_kernel(model, &rows.all, target);
     rows.builder = &builder;

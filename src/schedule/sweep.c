@@ -37,7 +37,7 @@ static SizeList own_loops(Sweeper *sweeper, SizeList dims) {
             cut_axes(sweeper->builder, sweeper->nest, ONE(SizeList, dim),
                      complete_axes(ir, ONE(SizeList, dim), ONE(AxisList, &axis)), &tiles);
         else
-            note_tile(sweeper->builder, *dim, axis->tile);
+            note_tile(sweeper->builder->ir->context, sweeper->builder->kernel, *dim, axis->tile);
         if (*dim == sweeper->lane) sweeper->lane = axis->local;
         if (axis->local != sweeper->lane) PUSH(ir->context, locals, axis->local);
     }

@@ -132,7 +132,7 @@ static void cut_axis(Builder *builder, Nest *nest, Axis *axis, SizeList *tiles) 
     const Size *extent = index_extent(dim);
     bool is_whole = !dim->rule && size_is_constant(extent) && size_is_constant(axis->tile) &&
                     extent->hint <= axis->tile->hint;
-    note_tile(builder, dim, axis->tile);
+    note_tile(builder->ir->context, builder->kernel, dim, axis->tile);
     if (is_whole) return;
     axis->tile = size_alias(ir, axis->tile);
     const Size *count = size_ceil_div(ir, extent, axis->tile);
@@ -176,7 +176,7 @@ SizeList cut_axes(Builder *builder, Nest *nest, SizeList dims, AxisList axes, Si
             cut_axis(builder, nest, axis, tiles);
             PUSH(nest->ir->context, locals, axis->local);
         } else {
-            note_tile(builder, axis->dim, axis->tile);
+            note_tile(builder->ir->context, builder->kernel, axis->dim, axis->tile);
             PUSH(nest->ir->context, *tiles, axis->dim);
         }
     }

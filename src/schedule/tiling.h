@@ -61,6 +61,7 @@ typedef LIST(Axis *) AxisList;
 /* rules.c: a copy of the group whose indices have the names and the `tile` constraints of the
  * dimensions that they subscript. */
 Group label_indices(const Program *program, const Group *group);
+bool has_rules(SizeList dims);
 /* Changes the automatic tiles, outermost first, to meet their dimensions' constraints. */
 void obey_rules(Ir *ir, AxisList axes);
 

@@ -1,0 +1,141 @@
+/* A map with a block for each tile: for `tile` constraints, and for reads that lie crosswise. The
+ * block copies such a read's tile along its own rows into shared memory, and reads it from there.
+ */
+#include "gpu/grid.h"
+
+enum { POINTS_FOR_A_THREAD = 16, SHORTEST_SIDE = 16, SIDE = 64, BANK_BYTES = 4 };
+
+typedef struct Tiler {
+    Grid *grid;
+    Nest nest;
+    Axis *lane, *row;
+    const Size *edge;
+} Tiler;
+
+static int side_for(Ir *ir, const Size *dim) {
+    int side = SHORTEST_SIDE;
+    while (side < SIDE && !size_at_most(ir, index_extent(dim), side)) side *= 2;
+    return side;
+}
+
+/* A short side leaves its room to the other. */
+static AxisList transposing_axes(Tiler *tiler, const Size *lane, const Size *row) {
+    Ir *ir = tiler->grid->ir;
+    int points = block_threads(tiler->grid->gpu) * POINTS_FOR_A_THREAD;
+    if (widest_element(&tiler->nest, lane) == 8) points /= 2;
+    int lanes = side_for(ir, lane);
+    int rows = lanes < SIDE ? points / lanes : side_for(ir, row);
+    while (rows > SHORTEST_SIDE && size_at_most(ir, index_extent(row), rows / 2)) rows /= 2;
+    if (lanes == SIDE) lanes = points / rows < SHORTEST_SIDE ? SHORTEST_SIDE : points / rows;
+    AxisList axes = {0};
+    EACH(dim, tiler->nest.dims) {
+        Axis axis = {*dim, size_constant(ir, *dim == lane ? lanes : *dim == row ? rows : 1)};
+        PUSH(ir->context, axes, duplicate(ir->context, &axis, sizeof axis));
+        if (*dim == lane) tiler->lane = axes.items[axes.count - 1];
+        if (*dim == row) tiler->row = axes.items[axes.count - 1];
+    }
+    return axes;
+}
+
+/* Neighbouring lanes then fall into different banks. */
+static const Size *pitch_of(const Tiler *tiler, ow_type type) {
+    Ir *ir = tiler->grid->ir;
+    int unit = type_size(type) > BANK_BYTES ? type_size(type) : BANK_BYTES;
+    const Size *bytes = size_scale(ir, index_extent(tiler->row->local), type_size(type));
+    const Size *pairs = size_ceil_div(ir, bytes, size_constant(ir, 2 * (int64_t)unit));
+    return size_scale(ir, size_offset(ir, size_scale(ir, hide(tiler->grid, pairs), 2), 1), unit);
+}
+
+static bool can_stage(const Tiler *tiler, const Expr *read) {
+    Ir *ir = tiler->grid->ir;
+    return read->kind == EXPR_READ && !read->inside && !expr_is_picked(read) &&
+           !stages_write(tiler->nest.outer, read) && crosses(ir, read, tiler->lane->local) &&
+           stride_of(ir, read, tiler->row->local) == size_constant(ir, type_size(read->type));
+}
+
+/* Returns the stages that fill shared memory, and makes the nest read that. */
+static StagePointers stage_reads(Tiler *tiler) {
+    Grid *grid = tiler->grid;
+    Ir *ir = grid->ir;
+    StagePointers copies = {0};
+    ExprList reads = nest_reads(&tiler->nest);
+    EACH(item, reads) {
+        const Expr *read = *item;
+        if (!can_stage(tiler, read)) continue;
+        const Size *pitch = pitch_of(tiler, read->type);
+        const Size *bytes = size_mul(ir, pitch, index_extent(tiler->lane->local));
+        if (!size_at_most(ir, size_add(ir, grid->kernel->scratch_bytes, bytes),
+                          grid->gpu->shared_bytes - WIDEST_ACCESS))
+            continue;
+        Buffer tile = {BUFFER_LOCAL, format_text(ir->context, "%s#tile", read->buffer->name),
+                       read->type, .start = reserve_shared(grid, bytes)};
+        const Size *offset = size_add(ir, size_mul(ir, tiler->lane->local, pitch),
+                                      size_scale(ir, tiler->row->local, type_size(read->type)));
+        Stage copy = {.target =
+                          expr_read(ir, duplicate(ir->context, &tile, sizeof tile), offset, NULL),
+                      .value = read};
+        nest_replace(&tiler->nest, read, copy.target);
+        PUSH(ir->context, copies, duplicate(ir->context, &copy, sizeof copy));
+    }
+    return copies;
+}
+
+static void add_pass(Tiler *tiler, Block *block, SizeList dims, StagePointers stages, int lanes) {
+    Ir *ir = tiler->grid->ir;
+    const Kernel *kernel = tiler->grid->kernel;
+    Crew crew = lone_crew(ir);
+    crew.member = kernel->thread;
+    crew.size = kernel->thread_count;
+    crew.lanes = lanes;
+    const Size *points = count_points(ir, dims);
+    if (size_is_constant(points)) {
+        int needed = (int)((points->hint / lanes + crew.size->hint - 1) / crew.size->hint);
+        crew.copies = affordable_copies(
+            ir, stages, lanes, needed < POINTS_FOR_A_THREAD ? needed : POINTS_FOR_A_THREAD);
+        crew.loops = crew.copies < needed;
+    }
+    deal_stages(tiler->grid, block, dims, crew, stages, tiler->edge, false);
+}
+
+static int lanes_along(const Tiler *tiler, const Axis *axis) {
+    Ir *ir = tiler->grid->ir;
+    if (!axis || has_rules(tiler->nest.dims)) return 1;
+    return lanes_dividing(ir, axis->dim, widest_lanes(ir, tiler->nest.outer, axis->dim, 1));
+}
+
+static void add_transposition(Tiler *tiler, Block *block, SizeList inner, int rows, int lanes) {
+    Grid *grid = tiler->grid;
+    const Size *sides[] = {tiler->lane->local, tiler->row->local, tiler->lane->local};
+    SizeList along_rows = {sides, 2, 0};
+    block = add_serial(grid, block, list_without(grid->ir->context, inner, along_rows));
+    StagePointers copies = stage_reads(tiler);
+    if (copies.count) {
+        add_pass(tiler, block, along_rows, copies, rows);
+        add_to(grid, block, (Stmt){STMT_BARRIER});
+    }
+    add_pass(tiler, block, (SizeList){sides + 1, 2, 0}, tiler->nest.outer, lanes);
+    if (copies.count) add_to(grid, block, (Stmt){STMT_BARRIER});
+}
+
+void schedule_tiles(Grid *grid, Nest nest, const Size *lane, const Size *row) {
+    Ir *ir = grid->ir;
+    Tiler tiler = {grid, nest};
+    const Size *threads = size_constant(ir, block_threads(grid->gpu));
+    AxisList axes = row ? transposing_axes(&tiler, lane, row)
+                        : fill_tiles(ir, nest.dims, size_scale(ir, threads, POINTS_FOR_A_THREAD));
+    obey_rules(ir, axes);
+    int lanes = lanes_along(&tiler, tiler.lane);
+    int rows = lanes_along(&tiler, tiler.row);
+    const Size *near[] = {lane ? lane : nest.dims.items[nest.dims.count - 1], row};
+    hide_stages(grid, &tiler.nest, (SizeList){near, row ? 2 : 1, 0}, 1,
+                lanes > rows ? lanes : rows);
+    Tiles tiles = cut_tiles(grid, &tiler.nest, axes);
+    tiler.edge = tiles.edge;
+
+    launch_blocks(grid, count_points(ir, tiles.outer), MOST_BLOCKS, threads);
+    Block *block = add_tiles(grid, tiles.outer);
+    if (row && tiler.lane->local && tiler.row->local)
+        add_transposition(&tiler, block, tiles.inner, rows, lanes);
+    else
+        add_pass(&tiler, block, tiles.inner, tiler.nest.outer, 1);
+}
