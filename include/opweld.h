@@ -93,7 +93,7 @@ OW_API ow_status ow_tensor_create(ow_type type, int rank, const int64_t *shape, 
                                   ow_error *error);
 /* Frees a tensor that opweld allocated. Does nothing to a view. */
 OW_API void ow_tensor_release(ow_tensor *tensor);
-/* Returns the large blocks that opweld keeps for reuse to the system. */
+/* Gives back the blocks that opweld keeps for reuse, on the host and on devices. */
 OW_API void ow_trim_memory(void);
 
 struct DLTensor;
@@ -102,7 +102,8 @@ struct DLManagedTensor;
 /* Views a DLPack tensor, which must outlive the view. */
 OW_API ow_status ow_tensor_from_dlpack(const struct DLTensor *source, ow_tensor *view,
                                        ow_error *error);
-/* Exports a tensor. If opweld owns the memory, the export's deleter takes it over. */
+/* Exports a tensor. If opweld owns the memory, the export's deleter takes it over; on a device,
+ * that is first brought up to date, in order with this thread's stream. */
 OW_API ow_status ow_tensor_to_dlpack(ow_tensor *tensor, struct DLManagedTensor **exported,
                                      ow_error *error);
 

@@ -101,7 +101,35 @@ def test_info(kernel_cache: Path) -> None:
     assert facts["device"].startswith("eval")
 
 
-@pytest.mark.parametrize("device", ["cpu", "eval"])
+def test_info_lists_devices_or_what_is_missing(tmp_path: Path) -> None:
+    printed = succeed("info --device opencl")
+    assert re.search(r"^device: +opencl:0 \(available: .* opencl\)$", printed, re.MULTILINE)
+    assert re.search(r"^opencl:0: +\S.*, \d+\.\d GiB", printed, re.MULTILINE)
+    hidden = {**os.environ, "OCL_ICD_VENDORS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    hidden.pop("OCL_ICD_FILENAMES", None)
+    printed = succeed("info", env=hidden)
+    assert re.search(r"^cuda: +none \(.*(CUDA|cuda).*\)$", printed, re.MULTILINE)
+    assert re.search(r"^opencl: +none \(.*(OpenCL|opencl).*\)$", printed, re.MULTILINE)
+    assert "(available: cpu eval)" in printed
+    assert "opencl" in refuse("run copy.ow x=[1] -o out --device opencl", env=hidden).lower()
+
+
+def test_explaining_for_a_gpu_needs_none() -> None:
+    line = "explain softmax x=f32[64,1000]"
+    assert "__global__" in succeed(f"{line} --emit cuda")
+    assert "__kernel" in succeed(f"{line} --emit opencl --device cuda:50")
+    assert succeed(f"{line} --emit c --device cuda:50") == succeed(f"{line} --emit c")
+    assert succeed(f"{line} --emit loops --device cuda:50") != succeed(f"{line} --emit loops")
+
+
+def test_bench_on_a_device() -> None:
+    lines = succeed("bench copy.ow x=f32[1000] --device opencl").splitlines()
+    assert lines[0].startswith("copy on opencl:0: ")
+    assert [line.split()[0] for line in lines[2:]] == ["0", "total"]
+    assert float(lines[2].split()[1]) > 0
+
+
+@pytest.mark.parametrize("device", ["cpu", "eval", "opencl"])
 def test_one_hot_into_a_folder(device: str) -> None:
     labels = np.random.default_rng(0).integers(0, 10, (5, 7))
     np.save("labels.npy", labels)
@@ -360,6 +388,8 @@ def test_a_syntax_error_has_a_place_and_a_caret() -> None:
         (f"run copy.ow x={-(2**63) - 1}", str(-(2**63) - 1)),
         ("run copy.ow x=f32[2]", "only explain"),
         ("run copy.ow x=[1] --device abacus", "abacus"),
+        ("run copy.ow x=[1] --device cuda:x", "'cuda:x'"),
+        ("run copy.ow x=[1] -o out --device opencl:50", "opencl:50"),
         ("run copy.ow x=[1] -o copy.ow", "cannot make the folder copy.ow"),
         ("run one_hot indices=[1] -o out", "depth"),
         ("run one_hot indices=[1] depth=-3 -o out", "-3"),

@@ -56,7 +56,7 @@ ow_status choose_copy_site(const Call *call, Usage usage, Site *site) {
     if (is_all_on_host(call, usage)) return OW_OK;
     for (int i = 0; i < call->definition->operands.count; i++) {
         const ow_tensor *tensor = call->slots[i].tensor;
-        if (!call->slots[i].is_typed) continue;
+        if (!call->slots[i].is_typed || !((usage.needed | usage.written) & bit_at(i))) continue;
         if (element_bytes(tensor) > element_bytes(largest)) largest = tensor;
         has_f64 |= tensor->type == OW_F64;
     }

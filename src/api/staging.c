@@ -46,11 +46,13 @@ static ow_status find_original(const Staging *staging, int position) {
     const Slot *slot = &call->slots[position];
     Mirror *mirror = &staging->mirrors[position];
     mirror->given = slot->tensor;
+    OperandClass class = call->signature.operands[position];
+    bool is_only_read = !operand_is_written(&call->definition->operands.items[position]) &&
+                        !(class.same_as | class.overlaps);
     if (slot->converted)
-        tensor_set_view(&mirror->original, slot->converted, call->signature.operands[position].type,
-                        slot->tensor->rank, slot->tensor->shape);
-    else if (operand_is_written(&call->definition->operands.items[position]) ||
-             !view_current_host_copy(slot->tensor, &mirror->original))
+        tensor_set_view(&mirror->original, slot->converted, class.type, slot->tensor->rank,
+                        slot->tensor->shape);
+    else if (!is_only_read || !view_current_host_copy(slot->tensor, &mirror->original))
         mirror->original = *slot->tensor;
     return site_of(call, &mirror->original, &mirror->home);
 }

@@ -43,13 +43,19 @@ void ow_trim_memory(void) {
     memory_trim();
 }
 
+static bool was_last_on(const DeviceBlock *block, Site site) {
+    return block->site.device == site.device && block->site.stream == site.stream &&
+           ((uintptr_t)site.stream != PER_THREAD_STREAM ||
+            pthread_equal(block->thread, pthread_self()));
+}
+
 static DeviceBlock *reuse(Site site, int64_t bytes) {
     DeviceBlock **link = &kept;
     DeviceBlock *block;
     lock_library();
     for (; (block = *link); link = &block->next)
-        if (block->site.device == site.device && block->site.stream == site.stream &&
-            block->capacity >= bytes && block->capacity - bytes <= bytes / 4)
+        if (was_last_on(block, site) && block->capacity >= bytes &&
+            block->capacity - bytes <= bytes / 4)
             break;
     if (block) *link = block->next;
     unlock_library();
@@ -60,7 +66,7 @@ static ow_status acquire_fresh(Site site, int64_t bytes, DeviceBlock **block, ow
     const Driver *driver = site.device->driver;
     DeviceBlock *fresh = malloc(sizeof *fresh);
     if (!fresh) return fail_to_allocate(error, sizeof *fresh);
-    *fresh = (DeviceBlock){.capacity = bytes, .site = site};
+    *fresh = (DeviceBlock){.capacity = bytes, .site = site, .thread = pthread_self()};
     ow_status status = driver->allocate(site.device, (size_t)bytes, &fresh->address, error);
     if (status == OW_ERR_MEMORY) {
         trim_to(site.device, 0, 0);
@@ -77,7 +83,7 @@ ow_status acquire_block(Site site, int64_t bytes, DeviceBlock **block, ow_error 
     if (bytes == 0) bytes = 1;
     *block = reuse(site, bytes);
     if (!*block) return acquire_fresh(site, bytes, block, error);
-    /* One handle may stand for two streams: one for each thread, or a new one for a destroyed. */
+    /* The handle may by now be that of a new stream, and the old one may still be at work. */
     ow_status status = await_block(*block, site, error);
     if (status == OW_OK) return OW_OK;
     release_block(*block);

@@ -3,8 +3,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-enum { LEGACY_STREAM = 1 }; /* CUDA's other name for NULL */
-
 static _Thread_local Stream current_stream;
 static _Atomic int64_t uploads, downloads;
 

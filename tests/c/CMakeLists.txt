@@ -1,7 +1,7 @@
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
 
-add_library(test_support STATIC support.c)
+add_library(test_support STATIC support.c on_device.c)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(test_support PUBLIC opweld ${CMOCKA_LIBRARY})
 

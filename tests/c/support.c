@@ -27,7 +27,10 @@ int enter_own_cache(void **state) {
     const char *parent = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/opweld-test-XXXXXX", parent ? parent : "/tmp");
     unsetenv("OPWELD_DEVICE");
-    return mkdtemp(folder) ? setenv("OPWELD_CACHE", folder, 1) : -1;
+    if (!mkdtemp(folder)) return -1;
+    setenv("POCL_CACHE_DIR", folder, 1);
+    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 1); /* else each block size is compiled */
+    return setenv("OPWELD_CACHE", folder, 1);
 }
 
 static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {

@@ -113,6 +113,12 @@ static bool attempt_warm_call(int doomed) {
     return attempt_call(warm_operator, doomed);
 }
 
+static bool attempt_call_with_no_pool(int doomed) {
+    bool has_failed = attempt_warm_call(doomed);
+    ow_trim_memory();
+    return has_failed;
+}
+
 static bool attempt_explain(int doomed) {
     ow_module *module;
     ow_operator *op = compile_operator(text, &module);
@@ -185,6 +191,17 @@ TEST(calling_the_evaluator) {
     fail_calls_on("eval");
 }
 
+TEST(calling_a_device) {
+    assert_ok(ow_configure("device", "opencl", &last_error));
+    ow_module *module;
+    warm_operator = compile_operator(text, &module);
+    attempt_warm_call(0);
+    fail_each_allocation(attempt_call_with_no_pool);
+    fail_each_allocation(attempt_cold_call);
+    ow_module_free(module);
+    assert_ok(ow_configure("device", "eval", &last_error));
+}
+
 TEST(explaining) {
     fail_each_allocation(attempt_explain);
 }
@@ -217,6 +234,7 @@ int main(void) {
         cmocka_unit_test(compiling),
         cmocka_unit_test(calling_compiled_code),
         cmocka_unit_test(calling_the_evaluator),
+        cmocka_unit_test(calling_a_device),
         cmocka_unit_test(explaining),
         cmocka_unit_test(profiling),
         cmocka_unit_test(creating_and_exporting),

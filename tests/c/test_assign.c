@@ -94,10 +94,15 @@ TEST(the_evaluator_matches_a_plain_loop) {
     check_cases("eval", 1000);
 }
 
+TEST(staged_operands_match_a_plain_loop) {
+    check_cases("opencl", 4);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(compiled_code_matches_a_plain_loop),
         cmocka_unit_test(the_evaluator_matches_a_plain_loop),
+        cmocka_unit_test(staged_operands_match_a_plain_loop),
     };
     return RUN_TESTS(tests);
 }
