@@ -11,7 +11,7 @@
 
 enum { MOST_ARGUMENT_BYTES = 4096, MOST_BUFFERS = MOST_ARGUMENT_BYTES / 8, UNMAPPED = 1 << 12 };
 
-/* As translate.py writes it. */
+/* As shim.h describes it. */
 typedef struct Kernel {
     void (*entry)(void **arguments);
     unsigned buffer_count, word_bytes, most_threads;

@@ -65,7 +65,10 @@ static size_t length_of(int file) {
 }
 
 static bool translate(nvrtcProgram program) {
-    char *command[] = {getenv("STAND_IN_PYTHON"), "-IS", getenv("STAND_IN_TRANSLATE"), NULL};
+    char architecture[16];
+    snprintf(architecture, sizeof architecture, "%d", program->image.architecture);
+    char *command[] = {getenv("STAND_IN_PYTHON"), "-IS", getenv("STAND_IN_TRANSLATE"), architecture,
+                       NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, program->text, STDIN_FILENO);

@@ -14,38 +14,47 @@ extern const struct Dimensions { unsigned x, y, z; } threadIdx, blockIdx, blockD
 extern char *stand_in_shared;
 void stand_in_barrier();
 unsigned long long stand_in_shuffle(unsigned mask, unsigned long long value, unsigned source);
-
-#define FROM_LIBM(name, ...)                                                                       \
-    double name(double, ##__VA_ARGS__);                                                            \
-    float name##f(float, ##__VA_ARGS__)
-FROM_LIBM(sqrt);
-FROM_LIBM(fabs);
-FROM_LIBM(floor);
-FROM_LIBM(ceil);
-FROM_LIBM(trunc);
-FROM_LIBM(rint);
-double fma(double, double, double), fmod(double, double), copysign(double, double);
-float fmaf(float, float, float), fmodf(float, float), copysignf(float, float);
 }
 
-struct StandInKernel {
-    void (*entry)(void **);
-    unsigned buffer_count, word_bytes, most_threads;
-};
+#define OVERLOAD(name)                                                                             \
+    template <class... More> static float name(float x, More... more) {                            \
+        return __builtin_##name##f(x, more...);                                                    \
+    }                                                                                              \
+    template <class... More> static double name(double x, More... more) {                          \
+        return __builtin_##name(x, more...);                                                       \
+    }
+OVERLOAD(sqrt)
+OVERLOAD(floor)
+OVERLOAD(ceil)
+OVERLOAD(rint)
+OVERLOAD(fma)
 
-struct Buffer {
-    void *start;
-    template <class T> operator T *() const {
-        return (T *)start;
+/* Calls a kernel of any parameters, given an array of their addresses. */
+template <class... Parameters> struct Caller {
+    static const unsigned count = sizeof...(Parameters);
+    template <unsigned... i> static void call(void (*kernel)(Parameters...), void **given) {
+        kernel(*(Parameters *)given[i]...);
     }
 };
+template <class... Parameters> Caller<Parameters...> caller_of(void (*)(Parameters...));
 
-struct alignas(8) uint2 {
-    unsigned x, y;
-};
+#define DESCRIBE_KERNEL(bound)                                                                     \
+    using Call = decltype(caller_of(kernel_0));                                                    \
+    template <unsigned count> static void stand_in_entry(void **given) {                           \
+        Call::call<__integer_pack(count)...>(kernel_0, given);                                     \
+    }                                                                                              \
+    struct Description {                                                                           \
+        void (*entry)(void **);                                                                    \
+        unsigned buffer_count, word_bytes, most_threads;                                           \
+    } stand_in_kernel = {stand_in_entry<Call::count>, Call::count - 1, sizeof(Words0), bound}
+
 struct alignas(16) uint4 {
     unsigned x, y, z, w;
 };
+
+static inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) {
+    return {x, y, z, w};
+}
 
 template <class To, class From> static To same_bits(From from) {
     To to = {};
@@ -55,15 +64,25 @@ template <class To, class From> static To same_bits(From from) {
 
 #define __syncthreads stand_in_barrier
 #define __float_as_uint same_bits<unsigned, float>
-#define __float_as_int same_bits<int, float>
 #define __uint_as_float same_bits<float, unsigned>
-#define __int_as_float same_bits<float, int>
 #define __double_as_longlong same_bits<long long, double>
 #define __longlong_as_double same_bits<double, long long>
 
 template <class T> static T __shfl_xor_sync(unsigned mask, T value, int lanes) {
     return same_bits<T>(
         stand_in_shuffle(mask, same_bits<unsigned long long>(value), threadIdx.x ^ lanes));
+}
+
+static inline unsigned __umulhi(unsigned a, unsigned b) {
+    return (unsigned long long)a * b >> 32;
+}
+
+static inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
+
+static inline int __clzll(long long x) {
+    return x ? __builtin_clzll(x) : 64;
 }
 
 /* One fiber runs at a time. */
@@ -79,6 +98,13 @@ static inline float ptx_cvt_f32_f16(unsigned short half) {
 static inline unsigned short ptx_cvt_rn_f16_f32(float x) {
     return same_bits<unsigned short>((_Float16)x);
 }
-static inline unsigned short ptx_cvt_rn_f16_f64(double x) {
-    return same_bits<unsigned short>((_Float16)x);
+
+/* NaN wins, and -0 is below +0. */
+static inline float ptx_min_NaN_f32(float a, float b) {
+    if (a != a || b != b) return __uint_as_float(0x7FFFFFFF);
+    return a < b || (a == b && __builtin_signbit(a)) ? a : b;
+}
+
+static inline float ptx_max_NaN_f32(float a, float b) {
+    return a != a || b != b ? ptx_min_NaN_f32(a, b) : -ptx_min_NaN_f32(-a, -b);
 }

@@ -11,31 +11,30 @@ CHECKS = "alignment,bounds,shift-exponent,signed-integer-overflow"
 FLAGS = f"""-std=c++17 -O0 -w -pipe -fPIC -shared -nostdlib -ffp-contract=off -fno-exceptions
     -fno-strict-aliasing -fsanitize={CHECKS} -fno-sanitize-recover=all""".split()
 
-OPERAND = r'"\w"\s*\(([^;]*?)\)'
-PTX = re.compile(rf'asm\s*\(\s*"([\w.]+) %0, %1;"\s*:\s*"=\w"\s*\((\w+)\)\s*:\s*{OPERAND}\s*\);')
-SHARED = re.compile(r"extern __shared__ (?:__align__\(\d+\) )?([\w ]+?) (\w+)\[\];")
-HEAD = re.compile(r"\bkernel_0\s*\(([^)]*)\)")
-BOUNDS = re.compile(r"__launch_bounds__\((\w+)")
+PTX = re.compile(r'asm\("([\w.]+) ([%\d, ]+);" :(.*)\);')
+OPERAND = re.compile(r'"[=+]?\w"\((\w+)\)')
+SHARED = re.compile(r"extern __shared__ (\w+) (\w+)\[\];")
+BOUNDS = re.compile(r"\((\d+)\)\s+kernel_0\(")
+
+
+def call_for(ptx):
+    """shim.h has a function for each instruction that is used."""
+    operands = OPERAND.findall(ptx[3])
+    result, *given = (operands[int(number)] for number in re.findall(r"\d+", ptx[2]))
+    return f"{result} = ptx_{ptx[1].replace('.', '_')}({', '.join(given)});"
 
 
 def for_the_host(text):
-    text = PTX.sub(lambda ptx: f"{ptx[2]} = ptx_{ptx[1].replace('.', '_')}({ptx[3]});", text)
-    text = SHARED.sub(r"\1 *\2 = (\1 *)stand_in_shared;", text)
-    buffers = HEAD.search(text)[1].count(",")
-    arguments = [f"Buffer{{*(void **)given[{i}]}}" for i in range(buffers)]
-    arguments.append(f"*(Words *)given[{buffers}]")
-    bounds = BOUNDS.search(text)
-    return f"""{text}
-static void stand_in_entry(void **given) {{ kernel_0({", ".join(arguments)}); }}
-StandInKernel stand_in_kernel =
-    {{stand_in_entry, {buffers}, sizeof(Words), {bounds[1] if bounds else 1024}}};
-"""
+    """Lines keep their numbers."""
+    text = SHARED.sub(r"#define \2 ((\1 *)stand_in_shared)", PTX.sub(call_for, text))
+    return f"{text}\nDESCRIBE_KERNEL({BOUNDS.search(text)[1]});\n"
 
 
 def main():
     library = os.path.join(FOLDER, f"made-{os.getpid()}.so")
     libraries = [os.path.join(FOLDER, "libcuda.so.1"), "-lm", "-lgcc"]
-    command = ["g++", *FLAGS, "-include", SHIM, "-o", library, "-xc++", "-", "-xnone", *libraries]
+    flags = [*FLAGS, f"-D__CUDA_ARCH__={sys.argv[1]}0"]
+    command = ["g++", *flags, "-include", SHIM, "-o", library, "-xc++", "-", "-xnone", *libraries]
     if subprocess.run(command, input=for_the_host(sys.stdin.read()), text=True).returncode:
         sys.exit(1)
     with open(library, "rb") as file:
