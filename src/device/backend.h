@@ -4,7 +4,7 @@
 
 #include "device/device.h"
 
-enum { MOST_DEVICES = 64, MOST_THREADS = 256, IDENTITY_BYTES = 1024, LOG_BYTES = 1500 };
+enum { MOST_DEVICES = 64, IDENTITY_BYTES = 1024, LOG_BYTES = 1500 };
 
 /* Called by one thread at a time, and again after a failure. */
 ow_status open_cuda(int index, Device **opened, ow_error *error);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_SHARED_BYTES = 48 << 10 }; /* a kernel must ask for more */
+enum { MOST_THREADS = 1024, MOST_SHARED_BYTES = 48 << 10 }; /* more would have to be asked for */
 
 static CudaFunctions api;
 

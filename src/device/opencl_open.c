@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PLATFORMS = 16, MOST_SHARED_BYTES = 32 << 10, MOST_ARGUMENT_BYTES = 4096 };
-enum { TEXT_BYTES = 256 };
+enum { MOST_THREADS = 256, MOST_SHARED_BYTES = 32 << 10, MOST_ARGUMENT_BYTES = 4096 };
+enum { MOST_PLATFORMS = 16, TEXT_BYTES = 256 };
 
 #define COMMON_FLAGS "-w -cl-std=CL1.2"
 
