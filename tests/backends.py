@@ -12,18 +12,27 @@ THREAD_COUNTS = (1, 2, 5)
 
 @dataclass(frozen=True)
 class Backend:
+    device: str
     isa: str | None = None
     compiler: str | None = None
     streams: bool = False
 
     def __str__(self):
-        if not self.compiler:
-            return "eval"
+        if self.device != "cpu":
+            return self.device
         return f"{self.isa}.{self.compiler}" + (".streaming" if self.streams else "")
+
+    @property
+    def is_compiled(self):
+        return self.device != "eval"
+
+    @property
+    def is_gpu(self):
+        return self.device not in ("eval", "cpu")
 
     def activate(self):
         ow.configure(
-            device="cpu" if self.compiler else "eval",
+            device=self.device,
             isa=self.isa,
             cc=self.compiler,
             cache_bytes=0 if self.streams else LARGER_THAN_ANY_TENSOR,
@@ -32,16 +41,17 @@ class Backend:
 
 COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)] or ["cc"]
 BEST_ISA = ow.info()["isa"]
-EVALUATOR = Backend()
-BEST = Backend(BEST_ISA, COMPILERS[0])
+EVALUATOR = Backend("eval")
+OPENCL = Backend("opencl")
+BEST = Backend("cpu", BEST_ISA, COMPILERS[0])
 COMPILED = [
-    Backend(isa, compiler, streams)
+    Backend("cpu", isa, compiler, streams)
     for isa in ow.info()["isas"]
     for compiler in COMPILERS
     for streams in (False, True)
     if isa != "portable512" or compiler == "clang"  # GCC is slow to split such wide vectors
 ]
-ALL = [EVALUATOR, *COMPILED]
+ALL = [EVALUATOR, *COMPILED, OPENCL]
 
 
 def in_turn(random, best_first):

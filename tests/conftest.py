@@ -2,7 +2,9 @@
 
 A test that takes the `backend` fixture runs on the evaluator and on a sample of the compiled back
 ends. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample; a count
-below 1 is the chance of having one.
+below 1 is the chance of having one. It runs on OpenCL by a chance too, which `@pytest.mark.on_gpu` makes certain.
+A test that takes the `gpu` fixture runs on OpenCL alone. `--device` puts one GPU in the place of
+all these.
 """
 
 import os
@@ -15,21 +17,26 @@ import numpy as np
 import pytest
 
 import opweld as ow
+import tools
 
 pytest.register_assert_rewrite("checks", "child", "guarded", "oracle")
 
 SETTINGS = ("device", "isa", "cc", "cache", "cache_bytes", "fuse")
+GPU_CHANCE = 0.08  # PoCL is slow to compile
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="more back ends, and the huge tensors")
     parser.addoption("--seed", type=int, default=0, help="other values, layouts and back ends")
     parser.addoption("--kernel-cache", metavar="FOLDER", help="keep kernels there between runs")
+    parser.addoption("--device", metavar="cuda|opencl", help="the only back end, for every test")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: runs only with --full")
     config.addinivalue_line("markers", "backends(count, full, best): compiled back ends to sample")
+    config.addinivalue_line("markers", "on_gpu: the sample of back ends always has OpenCL")
+    tools.are_optional |= bool(config.getoption("--device"))
     if hasattr(config, "workerinput"):
         return  # an xdist worker inherits the environment that is set below
     for setting in SETTINGS:
@@ -39,13 +46,16 @@ def pytest_configure(config):
         cache = tempfile.mkdtemp(prefix="opweld-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ["OPWELD_CACHE"] = os.path.abspath(cache)
+    os.environ.update(tools.pocl_settings(os.environ["OPWELD_CACHE"]))
 
 
 def pytest_generate_tests(metafunc):
     import backends  # asks opweld about the machine, so it waits for the environment
 
     if "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", backends.ALL, ids=str, indirect=True)
+        device = metafunc.config.getoption("--device")
+        choices = [backends.Backend(device)] if device else backends.ALL
+        metafunc.parametrize("backend", choices, ids=str, indirect=True)
 
 
 def backend_of(item):
@@ -63,8 +73,11 @@ def is_selected(item, is_full):
 
     if item.get_closest_marker("full") and not is_full:
         return False
-    if backend_of(item) in (None, backends.EVALUATOR):
+    if backend_of(item) in (None, backends.EVALUATOR) or item.config.getoption("--device"):
         return True
+    if backend_of(item).is_gpu:
+        is_drawn = random.Random(f"gpu {seed_of(item)}").random() < GPU_CHANCE
+        return is_drawn or is_full or bool(item.get_closest_marker("on_gpu"))
     marker = item.get_closest_marker("backends") or pytest.mark.backends(1, full=3).mark
     count = marker.kwargs["full"] if is_full else marker.args[0]
     chance = random.Random(seed_of(item))
@@ -89,8 +102,20 @@ def restore_settings():
 
 @pytest.fixture
 def backend(request):
+    if request.param.is_gpu:
+        request.getfixturevalue("gpu")
     request.param.activate()
     return request.param
+
+
+@pytest.fixture
+def gpu(request):
+    """The name of the device on which host arrays are now computed."""
+    device = request.config.getoption("--device")
+    if not device:
+        tools.require(tools.has_opencl(), "PoCL")
+    ow.configure(device=device or "opencl")
+    return device or "opencl"
 
 
 @pytest.fixture

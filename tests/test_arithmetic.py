@@ -63,6 +63,13 @@ def test_integers_wrap_and_floor(backend, rng, name, expression):
     check_formula(rng, binary(expression, name, name, name), sides, expected)
 
 
+@pytest.mark.on_gpu
+def test_the_smallest_integer_over_minus_one_wraps(backend, rng):
+    sides = np.int32([-(2**31), -2, 5]), np.int32([-1, 4, 0])
+    check_formula(rng, binary("a / b", "i32", "i32", "i32"), sides, np.int32([-(2**31), -1, 0]))
+    check_formula(rng, binary("a % b", "i32", "i32", "i32"), sides, np.int32([0, 2, 0]))
+
+
 @pytest.mark.parametrize("expression", REAL)
 @pytest.mark.parametrize("name", FLOATS)
 def test_floats_and_halves_in_f32(backend, rng, name, expression):

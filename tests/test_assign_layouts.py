@@ -49,7 +49,9 @@ def test_empty_tensors(backend, rng, shape):
     check_assign(rng, ("f32", "i8"), shape, source_shape=(0, 7, 0))
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH_WIDTH)
+@pytest.mark.parametrize(
+    "name", ["u8", "f16", pytest.param("f32", marks=pytest.mark.on_gpu), "i64"]
+)
 def test_reversed_rows(backend, rng, name):
     for length in [*range(5, 70), 257]:
         check_assign(rng, (name, name), (6, length), Layout(steps=(1, -1)))

@@ -88,6 +88,7 @@ def test_any_thread_count(backend, rng, name, layout):
 
 
 @pytest.mark.parametrize("name", ["i8", "i16"])
+@pytest.mark.on_gpu
 def test_narrow_lanes_do_not_overflow(backend, name):
     ow.set_num_threads(1)
     for length in (320, 256 * 64 + 1, 65536 * 32 + 1):
@@ -101,12 +102,16 @@ def test_nan_equals_nothing_and_zeros_are_equal(backend):
         assert ow.equal_count(cast(x, name), cast(y, name)).tolist() == [2]
 
 
+@pytest.mark.on_gpu
 def test_integers_that_are_one_float_differ(backend):
     x, y = np.array([16777216], np.int32), np.array([16777217], np.int32)
     assert ow.equal_count(x, y).tolist() == [0]
 
 
-def test_a_count_beyond_32_bits():
+@pytest.mark.on_gpu
+def test_a_count_beyond_32_bits(backend):
+    if not backend.is_compiled:
+        pytest.skip("the evaluator takes too long")
     ones = np.broadcast_to(np.ones(1, np.int8), (2**32 + 5,))
     assert_same(ow.equal_count(ones, ones, dtype="i64"), np.array([4294967301]))
     with pytest.raises(ow.Error, match=r"ask for dtype i64.*4294967301"):

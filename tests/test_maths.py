@@ -184,6 +184,32 @@ def test_a_result_does_not_depend_on_its_neighbours(rng, backend, function, name
     assert_same(run(*(operand[order] for operand in operands)), run(*operands)[order])
 
 
+@each_width
+def test_a_gpu_gives_the_bits_of_avx2(gpu, rng, name):
+    """All in one kernel, so that one compile covers every function."""
+    if "avx2" not in ow.info()["isas"]:
+        pytest.skip("needs AVX2")
+    functions = [function for function in REFERENCES if (function, name) != ("pow", "f32")]
+    results = ", ".join(f"y_{function}: {name}[N]" for function in functions)
+    lines = "\n".join(f"y_{f}[i] = {f}(x[i]{', p[i]' * (f == 'pow')})" for f in functions)
+    every = operator(f"op f(x: {name}[N], p: {name}[N]) -> ({results}) {{ {lines} }}")
+    x = np.concatenate([special_values(name), edges(name), sweep(rng, name, 1 << 14)])
+    operands = with_powers(rng, "pow", x)
+    on_gpu = every(*operands)
+    ow.configure(device="cpu", isa="avx2")
+    for actual, expected in zip(on_gpu, every(*operands), strict=True):
+        assert_same(actual, expected)
+
+
+@each_width
+def test_the_accuracy_of_pow_on_a_gpu(gpu, rng, name):
+    """In f32 it is the one function that is not the CPU's."""
+    x = np.concatenate([edges(name), sweep(rng, name, 1 << 14)])
+    check("pow", name, *with_powers(rng, "pow", x))
+    x, powers = np.meshgrid(special_values(name), special_values(name))
+    check("pow", name, x.ravel(), powers.ravel())
+
+
 @on_x86
 @pytest.mark.parametrize("compiler", COMPILERS)
 @each_width

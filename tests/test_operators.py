@@ -24,7 +24,7 @@ def wide(*arrays):
 @pytest.fixture
 def floats(request, rng, backend):
     """Each type costs a kernel, so by default compiled code gets one of them."""
-    takes_all = not backend.compiler or request.config.getoption("--full")
+    takes_all = not backend.is_compiled or request.config.getoption("--full")
     return FLOATS if takes_all else [rng.choice(FLOATS)]
 
 
@@ -192,6 +192,7 @@ def test_a_bad_window_is_refused(operator, window, message):
         operator(np.zeros((4, 8), np.float32), *window)
 
 
+@pytest.mark.on_gpu
 def test_sgd_step(rng, backend):
     w, grad = draw(rng, (2, 3, 50), "f32")
     w[0, 0], grad[0, 0] = 1, 10

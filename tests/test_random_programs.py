@@ -45,6 +45,13 @@ def test_evaluated(request):
     fuzz(request, 100, 40, "--ways", "eval")
 
 
+@pytest.mark.parametrize(
+    "first", [0, 10, *(pytest.param(first, marks=pytest.mark.full) for first in range(20, 200, 10))]
+)
+def test_on_a_gpu(request, gpu, first):
+    fuzz(request, 1000 + first, 10, "--device", gpu)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("first", range(200, 500, 50))
 def test_many_more(request, first):

@@ -81,7 +81,7 @@ def test_against_numpy(backend, rng, reduction, name, form):
 @pytest.mark.parametrize(
     ("reduction", "name", "identity"),
     [
-        ("sum", "f32", 0),
+        pytest.param("sum", "f32", 0, marks=pytest.mark.on_gpu),
         ("prod", "i64", 1),
         ("max", "f32", -np.inf),
         ("min", "i8", 127),
@@ -96,7 +96,9 @@ def test_of_nothing_is_the_identity(backend, rng, reduction, name, identity):
         check_formula(rng, text_of(reduction, name, form), [nothing], expected)
 
 
-@pytest.mark.parametrize("reduction", ["max", "min", "argmax"])
+@pytest.mark.parametrize(
+    "reduction", [pytest.param("max", marks=pytest.mark.on_gpu), "min", "argmax"]
+)
 def test_nan_wins_at_every_position(backend, rng, reduction):
     for length in range(5, 71):
         values = np.where(np.tri(length, k=-1), 42, np.nan).astype(np.float32)
@@ -124,8 +126,9 @@ def test_float_sums_depend_on_neither_threads_nor_address(backend, rng, form, sh
         assert_same(total(holding(rng, values, Layout(shift=4 * threads)).array), first)
 
 
+@pytest.mark.on_gpu
 def test_a_sum_of_ones_does_not_stall(backend):
     """One f32 accumulator would stop at 2^24, and 16 lanes of them at 2^28."""
-    count = 2**29 if backend.compiler else 2**24 + 4096
+    count = 2**29 if backend.is_compiled else 2**24 + 4096
     total = operator("op f(x: f32[N]) -> (y: f32[]) { y = sum(i: x[i]) }")
     assert total(np.broadcast_to(np.float32(1), (count,))) == count

@@ -1,4 +1,4 @@
-"""Runs random programs fused, unfused and on the evaluator, and holds each to the oracle."""
+"""Runs random programs fused, unfused, on the evaluator or on a GPU, and holds each to the oracle."""
 
 import argparse
 import functools
@@ -12,6 +12,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import tools
 from backends import COMPILERS
 
 from . import operands
@@ -30,11 +31,16 @@ def read_options():
     add("--count", type=int, default=100)
     add("--processes", type=int, default=1)
     add("--statements", type=int, default=4, help="about the most in a program")
-    add("--ways", nargs="+", choices=WAYS, default=WAYS)
+    add(
+        "--ways", nargs="+", choices=[*WAYS, "gpu"], help="all but gpu, or with --device that alone"
+    )
+    add("--device", metavar="cuda|opencl", help="the GPU")
     add("--quick-compile", action="store_true", help="-O0, but for one fused program in four")
     add("--shrink", type=int, default=60, metavar="TRIALS", help="the most for one failure")
     add("--show", action="store_true", help="print the programs that pass too")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.ways = options.ways or (["gpu"] if options.device else WAYS)
+    return options
 
 
 def compilers_in(folder, is_quick):
@@ -59,7 +65,7 @@ def try_seed(options, compilers, seed):
         case = draw_case(seed, options.statements)
     except Exception:
         return False, f"=== seed {seed} fails, in the generator\n{traceback.format_exc()}"
-    for way in ways_of(seed, compilers):
+    for way in ways_of(seed, compilers, options.device or "opencl"):
         if way.name in options.ways and (fault := fault_of(case, way)):
             text = f"=== seed {seed} fails, {way.name}\n{report(case, way, fault)}"
             small, fault = shrink(case, way, fault, options.shrink)
@@ -72,6 +78,7 @@ def main():
     seeds = range(options.seed, options.seed + options.count)
     with tempfile.TemporaryDirectory(prefix="opweld-fuzz-") as folder:
         os.environ.setdefault("OPWELD_CACHE", folder)
+        os.environ.update(tools.pocl_settings(os.environ["OPWELD_CACHE"]))
         work = functools.partial(try_seed, options, compilers_in(folder, options.quick_compile))
         with ProcessPoolExecutor(options.processes, multiprocessing.get_context("fork")) as pool:
             for seed, (passed, text) in zip(seeds, pool.map(work, seeds), strict=True):

@@ -25,6 +25,7 @@ KINDS = {
     loops.branched: 0.7,
     calls.called: 3,
 }
+LARGEST = 400_000  # elements
 AROUND_VECTORS = [7, 8, 9, 15, 16, 17, 31, 32, 33, 37, 63, 64, 65, 100, 127, 129, 255, 257]
 
 
@@ -88,9 +89,9 @@ def draw_program(scope, longest):
     return Program(results, (*body, *tiles(scope, body)))
 
 
-def draw_sizes(scope):
+def draw_sizes(scope, largest):
     """At most one is long, and the others share what room it leaves."""
-    room = scope.weighted({600: 3, 20_000: 6, 400_000: 1})
+    room = min(scope.weighted({600: 3, 20_000: 6, LARGEST: 1}), largest)
     sizes, is_short = [], len(scope.sizes) > 2
     for count_left in reversed(range(len(scope.sizes))):
         most = max(room // max(math.prod(sizes), 1), 1)
@@ -109,13 +110,13 @@ def draw_sizes(scope):
     return dict(zip([size.name for size in scope.sizes], scope.shuffled(sizes), strict=True))
 
 
-def draw_case(seed, longest=4):
+def draw_case(seed, longest=4, largest=LARGEST):
     """Statements are drawn, at times several at once, up to a count from 1 to `longest`."""
     for attempt in itertools.count():
         scope = Scope(f"{seed} {attempt}")
         program = draw_program(scope, longest)
         for _ in range(4):
-            case = Case(seed, program, draw_sizes(scope))
+            case = Case(seed, program, draw_sizes(scope, largest))
             with contextlib.suppress(Unsuitable):
                 if case.outputs and (case.expected is not None or scope.chance(0.5)):
                     return case

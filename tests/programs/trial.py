@@ -28,7 +28,7 @@ class Way:
     thread_counts: tuple
 
 
-def ways_of(seed, compilers):
+def ways_of(seed, compilers, gpu):
     """`compilers` maps each compiler's name to what may stand for it, the quickest last."""
     draw = random.Random(seed)
 
@@ -42,6 +42,7 @@ def ways_of(seed, compilers):
         Way("eval", {"device": "eval"}, threads[:1]),
         Way("unfused", {**target(0.75, lambda choices: choices[-1]), "fuse": False}, threads[:1]),
         Way("fused", target(0.5, draw.choice), threads),
+        Way("gpu", {"device": gpu, "fuse": draw.random() < 0.9}, threads),
     ]
 
 
