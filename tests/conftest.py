@@ -1,10 +1,12 @@
 """Options, the private kernel cache, and the seeded choice of back ends for each test.
 
-A test that takes the `backend` fixture runs on the evaluator and on a sample of the compiled back
-ends. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample; a count
-below 1 is the chance of having one. It runs on OpenCL by a chance too, which `@pytest.mark.on_gpu` makes certain.
+A test that takes the `backend` fixture runs on the evaluator, on a sample of the CPU's back ends and
+on OpenCL. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample; a
+count below 1 is the chance of having one. Without --full, the compiled runs are then thinned out by
+the seed, unless the test is marked `essential`.
+
 A test that takes the `gpu` fixture runs on OpenCL alone. `--device` puts one GPU in the place of
-all these.
+all these back ends.
 """
 
 import os
@@ -22,7 +24,7 @@ import tools
 pytest.register_assert_rewrite("checks", "child", "guarded", "oracle")
 
 SETTINGS = ("device", "isa", "cc", "cache", "cache_bytes", "fuse")
-GPU_CHANCE = 0.08  # PoCL is slow to compile
+SHARES = {"cpu": 0.3, "opencl": 0.03}  # of the runs that compile, those that are kept
 
 
 def pytest_addoption(parser):
@@ -35,7 +37,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: runs only with --full")
     config.addinivalue_line("markers", "backends(count, full, best): compiled back ends to sample")
-    config.addinivalue_line("markers", "on_gpu: the sample of back ends always has OpenCL")
+    config.addinivalue_line("markers", "essential: always runs compiled, on the CPU and on OpenCL")
     tools.are_optional |= bool(config.getoption("--device"))
     if hasattr(config, "workerinput"):
         return  # an xdist worker inherits the environment that is set below
@@ -68,16 +70,9 @@ def seed_of(item):
     return zlib.crc32(f"{item.config.getoption('--seed')} {name}".encode())
 
 
-def is_selected(item, is_full):
+def is_in_sample(item, is_full):
     import backends
 
-    if item.get_closest_marker("full") and not is_full:
-        return False
-    if backend_of(item) in (None, backends.EVALUATOR) or item.config.getoption("--device"):
-        return True
-    if backend_of(item).is_gpu:
-        is_drawn = random.Random(f"gpu {seed_of(item)}").random() < GPU_CHANCE
-        return is_drawn or is_full or bool(item.get_closest_marker("on_gpu"))
     marker = item.get_closest_marker("backends") or pytest.mark.backends(1, full=3).mark
     count = marker.kwargs["full"] if is_full else marker.args[0]
     chance = random.Random(seed_of(item))
@@ -85,6 +80,18 @@ def is_selected(item, is_full):
     if count < 1:
         count = int(chance.random() < count)
     return backend_of(item) in order[:count]
+
+
+def is_selected(item, is_full):
+    backend = backend_of(item)
+    if item.get_closest_marker("full") and not is_full:
+        return False
+    if not backend or not backend.is_compiled or item.config.getoption("--device"):
+        return True
+    if not (is_full or item.get_closest_marker("essential")):
+        if random.Random(f"{backend} {seed_of(item)}").random() >= SHARES[backend.device]:
+            return False
+    return backend.is_gpu or is_in_sample(item, is_full)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -63,7 +63,7 @@ def test_integers_wrap_and_floor(backend, rng, name, expression):
     check_formula(rng, binary(expression, name, name, name), sides, expected)
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_the_smallest_integer_over_minus_one_wraps(backend, rng):
     sides = np.int32([-(2**31), -2, 5]), np.int32([-1, 4, 0])
     check_formula(rng, binary("a / b", "i32", "i32", "i32"), sides, np.int32([-(2**31), -1, 0]))

@@ -10,7 +10,7 @@ from guarded import Layout
 from oracle import assert_same
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_row_major_pairing(backend):
     target = np.zeros((2, 3), np.int64)
     assert ow.assign(target, np.arange(6)) is target
@@ -19,7 +19,7 @@ def test_row_major_pairing(backend):
     assert target.tolist() == [[0, 3, 1], [4, 2, 5]]
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_one_byte_off_alignment(backend, rng):
     check_assign(rng, ("f64", "f64"), (9, 37), source=Layout(shift=1))
     check_assign(rng, ("f64", "f64"), (9, 37), target=Layout(shift=1))
@@ -38,7 +38,7 @@ def read_only(array):
         pytest.param(lambda a: read_only(a.reshape(2, 3)), "read-only", id="read_only"),
     ],
 )
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_view_that_serves_only_as_a_source(backend, make_view, reason):
     memory = np.arange(6.0)
     view = make_view(memory)
@@ -49,14 +49,14 @@ def test_a_view_that_serves_only_as_a_source(backend, make_view, reason):
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (0, 3)])
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_zero_strides_that_repeat_nothing(backend, shape):
     target = np.zeros(3)[None] if shape[0] else np.zeros(shape)
     ow.assign(target, np.arange(3.0))
     assert_same(target, np.broadcast_to(np.arange(3.0), shape))
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_field_of_a_record_array(backend):
     records = np.ones(50, [("before", "u1"), ("value", "f4"), ("after", "u2")])
     ow.assign(records["value"], np.arange(50, dtype=np.float32))

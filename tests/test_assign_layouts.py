@@ -50,7 +50,7 @@ def test_empty_tensors(backend, rng, shape):
 
 
 @pytest.mark.parametrize(
-    "name", ["u8", "f16", pytest.param("f32", marks=pytest.mark.on_gpu), "i64"]
+    "name", ["u8", "f16", pytest.param("f32", marks=pytest.mark.essential), "i64"]
 )
 def test_reversed_rows(backend, rng, name):
     for length in [*range(5, 70), 257]:

@@ -83,7 +83,7 @@ def test_every_tie_between_half_floats(backend, rng, source, target):
         ("i32", 2**30 + 2**22 + 1, "bf16", 0x4E81),
     ],
 )
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_known_casts_at_every_length(backend, source, value, target, bits):
     for length in range(1, 71):
         result = np.ones(length, DTYPES[target])

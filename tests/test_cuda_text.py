@@ -154,13 +154,13 @@ def test_the_other_benchmarks_spill_nothing(case):
 
 def test_the_reading_of_the_assembly_has_teeth():
     text = """extern "C" __global__ void f(float *x, int4 *y, int at) {
-        volatile float kept[64];
-        for (int i = 0; i < 64; i++) kept[i] = x[i];
+        float kept[1000];
+        for (int i = 0; i < at; i++) kept[i * at % 1000] = x[i * at];
         int unused;
         y[0] = make_int4(kept[at], 1, 2, 3); }"""
     compiled = nvrtc.compile_text(text, "sm_80")
     assert (compiled.widest("ld"), compiled.widest("st")) == (4, 16)
-    assert compiled.local_bytes >= 256 and compiled.warnings
+    assert compiled.local_bytes >= 4000 and compiled.warnings
 
 
 @pytest.mark.skipif(not NVCC, reason="needs nvcc")

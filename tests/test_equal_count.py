@@ -88,7 +88,7 @@ def test_any_thread_count(backend, rng, name, layout):
 
 
 @pytest.mark.parametrize("name", ["i8", "i16"])
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_narrow_lanes_do_not_overflow(backend, name):
     ow.set_num_threads(1)
     for length in (320, 256 * 64 + 1, 65536 * 32 + 1):
@@ -102,13 +102,13 @@ def test_nan_equals_nothing_and_zeros_are_equal(backend):
         assert ow.equal_count(cast(x, name), cast(y, name)).tolist() == [2]
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_integers_that_are_one_float_differ(backend):
     x, y = np.array([16777216], np.int32), np.array([16777217], np.int32)
     assert ow.equal_count(x, y).tolist() == [0]
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_count_beyond_32_bits(backend):
     if not backend.is_compiled:
         pytest.skip("the evaluator takes too long")

@@ -258,7 +258,7 @@ def test_a_formula_reads_the_values_from_before_it(backend, rng, name):
         weights.assert_holds(reference(values))
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_no_fused_multiply_add(backend):
     step = operator("""op f(w: mut f32[A...], grad: f32[A...], rate: f32) {
         w[a...] = w[a...] - rate * grad[a...] }""")

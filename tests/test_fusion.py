@@ -29,7 +29,7 @@ def softmax(x, axis=1):
     return e / e.sum(axis, keepdims=True)
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_result_in_the_memory_of_an_input(backend, rng):
     text = "op f(a: f32[N], b: f32[N]) -> (y: f32[N]) { t[i] = 2 * b[i]; y[i] = a[i] + t[i] }"
     a, b = rng.random((2, 100_003), np.float32)
@@ -47,7 +47,7 @@ def test_softmax_in_the_memory_of_its_input(backend, rng):
         np.testing.assert_allclose(shared.array, softmax(values), rtol=1e-5)
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_folded_integers_floor_and_wrap(backend, rng):
     text = """op f(x: i32[N]) -> (y: i32[2, N]) {
         remainder = i32(-2) % 4
@@ -57,21 +57,21 @@ def test_folded_integers_floor_and_wrap(backend, rng):
     check_formula(rng, text, [np.zeros(37, np.int32)], np.int32([[2] * 37, [-(2**31)] * 37]))
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_softmax_of_minus_infinity(backend, rng):
     values = np.full((3, 4096), -np.inf, np.float32)
     values[:, -1] = 0
     check_formula(rng, SOFTMAX, [values], (values == 0).astype(np.float32))
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_fused_sum_of_ones_does_not_stall(backend):
     total = operator("op f(n: size) -> (y: f32[]) { ones[i in 0..n] = 1.0; y = sum(i: ones[i]) }")
     count = 2**29 if backend.is_compiled else 2**24 + 4096
     assert total(count) == count
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_named_tensors_round_as_if_they_were_stored(backend):
     step = operator("""op f(w: mut f32[N], grad: f32[N], rate: f32) -> (y: f32[N]) {
         change[i] = rate * grad[i]

@@ -143,19 +143,19 @@ def test_the_type_comes_from_dtype_then_tensors_then_out(backend):
     assert ow.one_hot(indices, 2, out=np.ones((2, 2), np.int8)).tolist() == [[0, 1], [1, 0]]
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_indices_outside_the_depth_hit_nothing(backend, rng):
     result = blank(rng, (3, 3), DTYPES["f32"])
     ow.one_hot(np.array([5, -1, 2]), 3, out=result.array)
     result.assert_holds(np.array([[0, 0, 0], [0, 0, 0], [0, 0, 1]], np.float32))
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_negative_axis_counts_in_the_result(backend):
     assert ow.one_hot(np.zeros((2, 3), np.int64), 4, axis=-2).shape == (2, 4, 3)
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_narrow_index_hits_once(backend):
     assert np.flatnonzero(ow.one_hot(np.array([1], np.uint8), 300)).tolist() == [1]
 

@@ -192,7 +192,7 @@ def test_a_bad_window_is_refused(operator, window, message):
         operator(np.zeros((4, 8), np.float32), *window)
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_sgd_step(rng, backend):
     w, grad = draw(rng, (2, 3, 50), "f32")
     w[0, 0], grad[0, 0] = 1, 10

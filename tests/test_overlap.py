@@ -62,14 +62,14 @@ def test_random_slices_of_one_vector(backend, rng):
         check_overlap(rng, values, lambda array, slices=slices: [take(array) for take in slices])
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_shifting_the_columns_of_a_small_matrix(backend):
     matrix = np.arange(9).reshape(3, 3)
     ow.assign(matrix[:, 1:], matrix[:, :-1])
     assert matrix.tolist() == [[0, 0, 1], [3, 3, 4], [6, 6, 7]]
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_transposing_a_square_in_place(backend, rng):
     check_overlap(rng, draw(rng, "f32", (67, 67)), VIEWS["transposed"])
 

@@ -81,7 +81,7 @@ def test_against_numpy(backend, rng, reduction, name, form):
 @pytest.mark.parametrize(
     ("reduction", "name", "identity"),
     [
-        pytest.param("sum", "f32", 0, marks=pytest.mark.on_gpu),
+        pytest.param("sum", "f32", 0, marks=pytest.mark.essential),
         ("prod", "i64", 1),
         ("max", "f32", -np.inf),
         ("min", "i8", 127),
@@ -97,7 +97,7 @@ def test_of_nothing_is_the_identity(backend, rng, reduction, name, identity):
 
 
 @pytest.mark.parametrize(
-    "reduction", [pytest.param("max", marks=pytest.mark.on_gpu), "min", "argmax"]
+    "reduction", [pytest.param("max", marks=pytest.mark.essential), "min", "argmax"]
 )
 def test_nan_wins_at_every_position(backend, rng, reduction):
     for length in range(5, 71):
@@ -126,7 +126,7 @@ def test_float_sums_depend_on_neither_threads_nor_address(backend, rng, form, sh
         assert_same(total(holding(rng, values, Layout(shift=4 * threads)).array), first)
 
 
-@pytest.mark.on_gpu
+@pytest.mark.essential
 def test_a_sum_of_ones_does_not_stall(backend):
     """One f32 accumulator would stop at 2^24, and 16 lanes of them at 2^28."""
     count = 2**29 if backend.is_compiled else 2**24 + 4096
