@@ -16,12 +16,12 @@ ow.configure(device="opencl")
 """
 
 
-def reports(folder, program):
+def reports(folder, program, *options):
     """What the simulator has to say of a Python program."""
     log = folder / "oclgrind.log"
     checks = ["--data-races", "--uniform-writes", "--check-api", "--max-errors", "5"]
     launcher = [tools.require(shutil.which("oclgrind"), "Oclgrind"), *checks, "--log", log]
-    child.run(SETUP + program, [*launcher, "--num-threads", "1"], OPWELD_CACHE=folder)
+    child.run(SETUP + program, [*launcher, "--num-threads", "1", *options], OPWELD_CACHE=folder)
     return log.read_text()  # there is no log unless the simulator was used
 
 

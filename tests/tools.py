@@ -23,5 +23,8 @@ def has_opencl():
 
 
 def pocl_settings(cache):
-    """PoCL would write to the home folder, and hide a division by zero."""
-    return {"POCL_CACHE_DIR": str(Path(cache, "pocl")), "POCL_SIGFPE_HANDLER": "0"}
+    return {
+        "POCL_CACHE_DIR": str(Path(cache, "pocl")),
+        "POCL_SIGFPE_HANDLER": "0",  # it would hide a division by zero
+        "POCL_WORK_GROUP_SPECIALIZATION": "0",  # it would compile again for each size of block
+    }
