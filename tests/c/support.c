@@ -10,6 +10,18 @@ ow_error last_error;
 static char folder[PATH_MAX];
 static uint64_t random_state;
 
+/* For PoCL's compiler, which leaks, and which replaces the signal stack that ASan would unmap.
+ * OpenCL's objects come from malloc(), so a leak of one still shows.
+ * NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers choose these names. */
+OW_API const char *__lsan_default_suppressions(void) {
+    return "leak:operator new\nleak:libLLVM\nleak:libclang-cpp\n";
+}
+
+OW_API const char *__asan_default_options(void) {
+    return "use_sigaltstack=0:print_suppressions=0";
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 void check_status(ow_status actual, ow_status expected, const char *words, const char *file,
                   int line) {
     ow_error error = last_error;

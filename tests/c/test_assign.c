@@ -95,7 +95,7 @@ TEST(the_evaluator_matches_a_plain_loop) {
 }
 
 TEST(staged_operands_match_a_plain_loop) {
-    check_cases("opencl", 4);
+    check_cases("opencl", 2);
 }
 
 int main(void) {

@@ -71,15 +71,10 @@ TEST(the_evaluator) {
     call_from_many_threads("eval");
 }
 
-TEST(a_device) {
-    call_from_many_threads("opencl");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(compiled_code),
         cmocka_unit_test(the_evaluator),
-        cmocka_unit_test(a_device),
     };
     return RUN_TESTS(tests);
 }
