@@ -191,7 +191,7 @@ def test_what_is_missing_is_named(tmp_path):
     assert "CUDA finds 0 devices" in message(devices=0)
     assert str(tmp_path / "absent.so") in message({"OPWELD_NVRTC": tmp_path / "absent.so"})
     assert "too new for a driver of CUDA 11" in message(driver=11080)
-    assert "too new for sm_61" in message(architecture=61)
+    assert "too new for sm_13" in message(architecture=13)
     assert "needs NVRTC, and none was found" in message({"OPWELD_NVRTC": None}, driver=10020)
 
 

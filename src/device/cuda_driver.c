@@ -107,26 +107,47 @@ static ow_status launch_kernel(Device *device, Stream stream, DeviceKernel *kern
     return leave(self, code, "launch a kernel", error);
 }
 
+static ow_status mark(Device *device, Stream stream, DeviceEvent **event, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    TRY(enter(self, error));
+    CUevent handle = (CUevent)*event;
+    unsigned code = handle ? 0 : self->api->cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING);
+    if (!code) {
+        *event = (DeviceEvent *)handle;
+        code = self->api->cuEventRecord(handle, stream);
+    }
+    return leave(self, code, "record an event on a stream", error);
+}
+
+static ow_status await(Device *device, Stream stream, DeviceEvent *event, ow_error *error) {
+    CudaDevice *self = cuda_of(device);
+    TRY(enter(self, error));
+    unsigned code = self->api->cuStreamWaitEvent(stream, (CUevent)event, 0);
+    return leave(self, code, "make one stream wait for another", error);
+}
+
+/* This does not block, and leaves the waits for it in place. */
+static void forget(Device *device, DeviceEvent *event) {
+    CudaDevice *self = cuda_of(device);
+    if (enter(self, NULL) == OW_OK)
+        leave(self, self->api->cuEventDestroy((CUevent)event), "destroy an event", NULL);
+}
+
 static bool is_legacy(Stream stream) {
     return !stream || (uintptr_t)stream == LEGACY_STREAM;
 }
 
 static ow_status order(Device *device, Stream earlier, Stream later, ow_error *error) {
-    CudaDevice *self = cuda_of(device);
     /* It may have been any thread's, and the legacy stream waits for them all. */
     if ((uintptr_t)earlier == PER_THREAD_STREAM)
         earlier = NULL;
     else if (earlier == later || (is_legacy(earlier) && is_legacy(later)))
         return OW_OK;
-    TRY(enter(self, error));
-    CUevent event;
-    unsigned code = self->api->cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
-    if (!code) {
-        code = self->api->cuEventRecord(event, earlier);
-        if (!code) code = self->api->cuStreamWaitEvent(later, event, 0);
-        self->api->cuEventDestroy(event); /* which does not block, and leaves the wait in place */
-    }
-    return leave(self, code, "make one stream wait for another", error);
+    DeviceEvent *event = NULL;
+    ow_status status = mark(device, earlier, &event, error);
+    if (status == OW_OK) status = await(device, later, event, error);
+    if (event) forget(device, event);
+    return status;
 }
 
 static ow_status synchronize(Device *device, Stream stream, ow_error *error) {
@@ -169,31 +190,6 @@ static void unload(Device *device, DeviceKernel *kernel) {
         leave(self, self->api->cuModuleUnload(kernel->module), "unload a kernel", NULL);
     }
     free(kernel);
-}
-
-static ow_status mark(Device *device, Stream stream, DeviceEvent **event, ow_error *error) {
-    CudaDevice *self = cuda_of(device);
-    TRY(enter(self, error));
-    CUevent handle = (CUevent)*event;
-    unsigned code = handle ? 0 : self->api->cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING);
-    if (!code) {
-        *event = (DeviceEvent *)handle;
-        code = self->api->cuEventRecord(handle, stream);
-    }
-    return leave(self, code, "record an event on a stream", error);
-}
-
-static ow_status await(Device *device, Stream stream, DeviceEvent *event, ow_error *error) {
-    CudaDevice *self = cuda_of(device);
-    TRY(enter(self, error));
-    unsigned code = self->api->cuStreamWaitEvent(stream, (CUevent)event, 0);
-    return leave(self, code, "make one stream wait for another", error);
-}
-
-static void forget(Device *device, DeviceEvent *event) {
-    CudaDevice *self = cuda_of(device);
-    if (enter(self, NULL) == OW_OK)
-        leave(self, self->api->cuEventDestroy((CUevent)event), "destroy an event", NULL);
 }
 
 const Driver cuda_driver = {allocate_memory, release, upload,      download, clear,

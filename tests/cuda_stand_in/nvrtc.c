@@ -16,7 +16,8 @@ struct _nvrtcProgram {
     Image image;
 };
 
-static const int architectures[] = {70, 75, 80, 86, 89, 90};
+/* No real one knows sm_20, so a test can make this the only one that suits. */
+static const int architectures[] = {20, 70, 75, 80, 86, 89, 90};
 enum { ARCHITECTURE_COUNT = sizeof architectures / sizeof *architectures };
 
 /* No real one has this version, so that their kernels do not meet in a cache. */

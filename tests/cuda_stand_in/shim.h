@@ -24,6 +24,7 @@ unsigned long long stand_in_shuffle(unsigned mask, unsigned long long value, uns
         return __builtin_##name(x, more...);                                                       \
     }
 OVERLOAD(sqrt)
+OVERLOAD(fabs)
 OVERLOAD(floor)
 OVERLOAD(ceil)
 OVERLOAD(rint)

@@ -1,0 +1,64 @@
+"""NVRTC is found wherever it may be installed, and the real ones compile through opweld's loader."""
+
+import shutil
+
+import pytest
+
+import child
+import stand_in
+
+SOFTMAX = """
+    import stand_in
+    ow.configure(device="cuda")
+    ow.softmax(np.ones((4, 100), "f"))
+    print(stand_in.Cuda().count("real cubins"), stand_in.Cuda().count("real ptx"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "hint"),
+    [
+        ("anywhere/libnvrtc.so.12.1.105", "loaded"),
+        ("lib/libnvrtc.so.12", "LD_LIBRARY_PATH"),
+        ("lib64/libnvrtc.so.12", "CUDA_HOME"),
+        ("site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12", "neighbour"),
+        ("site-packages/nvidia/cu13/lib/libnvrtc.so.13", "neighbour"),
+        ("dist-packages/torch/lib/libnvrtc-672ee683.so.11.2", "neighbour"),
+    ],
+)
+def test_where_it_is_found(place, hint, tmp_path):
+    root, environment = tmp_path / "odd [name]", stand_in.environment(architecture=20)
+    wanted, loaded = root / place, None
+    wanted.parent.mkdir(parents=True)
+    shutil.copy(environment["OPWELD_NVRTC"], wanted)
+    if hint == "loaded":
+        loaded = str(wanted)
+    elif hint == "neighbour":
+        loaded = shutil.copy(wanted, str(root / place.split("/")[0] / "extension.so"))
+    elif hint == "CUDA_HOME":
+        environment[hint] = root
+    else:
+        environment[hint] += f":{wanted.parent}"
+    program = f"""
+        import ctypes
+        ctypes.CDLL({loaded!r})
+        ow.device_info("cuda")
+        print(open("/proc/self/maps").read())
+    """
+    assert str(wanted) in child.run(program, **{**environment, "OPWELD_NVRTC": None})
+
+
+def test_a_real_one_is_found_unaided(tmp_path):
+    environment = {**stand_in.environment(driver=99000), "OPWELD_NVRTC": None}
+    assert child.run(SOFTMAX, OPWELD_CACHE=tmp_path, **environment) == "1 0"
+
+
+@pytest.mark.parametrize(("architecture", "counts"), [(80, "1 0"), (990, "0 1")])
+def test_each_real_one_compiles(architecture, counts, tmp_path):
+    """A device that is newer than NVRTC gets PTX."""
+    libraries = {file.resolve() for file in stand_in.nvidia_files("lib*/libnvrtc.so.1?")}
+    assert libraries, "NVRTC is missing; run scripts/setup test"
+    environment = stand_in.environment(driver=99000, architecture=architecture)
+    for library in libraries:
+        environment |= {"OPWELD_NVRTC": library, "OPWELD_CACHE": tmp_path}
+        assert child.run(SOFTMAX, **environment) == counts
