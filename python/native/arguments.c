@@ -17,9 +17,7 @@ static bool read_type_name(ow_argument *argument, PyObject *name) {
     argument->kind = OW_ARGUMENT_TYPE;
     argument->as.type = text && strlen(text) == (size_t)length ? ow_type_from_name(text) : OW_AUTO;
     if (argument->as.type != OW_AUTO) return true;
-    return REFUSE(OW_ERR_TYPE,
-                  "%s: %R is not one of the types bool, f16, bf16, f32, f64, i8 to i64, u8 to u64",
-                  argument->name, name);
+    return REFUSE(OW_ERR_TYPE, "%s: %R is not one of the types " TYPE_NAMES, argument->name, name);
 }
 
 static bool read_value(ow_argument *argument, Source *source, const char *name) {
@@ -35,6 +33,7 @@ static bool read_value(ow_argument *argument, Source *source, const char *name) 
     }
     argument->kind = OW_ARGUMENT_TENSOR;
     source->holds = HOLDS_VIEW;
+    source->name = name;
     return view_acquire(&source->view, &source->tensor, name, value);
 }
 
@@ -73,6 +72,15 @@ static bool add(Arguments *arguments, const char *keyword, int operand, PyObject
                       operand < 0 ? "an extra argument" : ow_operand_name(arguments->op, operand));
 }
 
+static bool are_plain(const Arguments *arguments) {
+    for (int i = 0; i < arguments->count; i++) {
+        const Source *source = &arguments->sources[i];
+        if (source->holds != HOLDS_VIEW) continue;
+        if (source->tensor.device != OW_CPU || source->view.origin == FROM_OPWELD) return false;
+    }
+    return true;
+}
+
 bool arguments_read(Arguments *arguments, ow_operator *op, PyObject *const *values,
                     Py_ssize_t positional_count, PyObject *keywords) {
     arguments->op = op;
@@ -90,6 +98,7 @@ bool arguments_read(Arguments *arguments, ow_operator *op, PyObject *const *valu
         if (!add(arguments, keyword, find_operand(op, keyword), values[positional_count + i]))
             return false;
     }
+    arguments->is_plain = are_plain(arguments);
     return true;
 }
 
@@ -120,16 +129,16 @@ static int precedence(const ow_operator *op, int operand) {
     return is_tensor ? operand : OW_MAX_OPERANDS + operand;
 }
 
-bool arguments_lead_with_torch(const Arguments *arguments) {
+const View *arguments_leader(const Arguments *arguments, ow_device device) {
     int first = INT_MAX;
-    bool from_torch = false;
+    const View *leader = NULL;
     for (int i = 0; i < arguments->count; i++) {
         const Source *source = &arguments->sources[i];
         if (source->holds != HOLDS_VIEW || source->operand < 0) continue;
         int place = precedence(arguments->op, source->operand);
-        if (place > first) continue;
+        if (place > first || source->tensor.device != device) continue;
         first = place;
-        from_torch = source->view.from_torch;
+        leader = &source->view;
     }
-    return from_torch;
+    return leader;
 }

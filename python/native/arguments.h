@@ -8,8 +8,9 @@
 enum { MAX_ARGUMENTS = 2 * OW_MAX_OPERANDS }; /* leaves room for type variables */
 
 typedef struct Source {
-    PyObject *value; /* borrowed from the caller */
-    int operand;     /* -1 if it is no parameter or result */
+    PyObject *value;  /* borrowed from the caller */
+    const char *name; /* for messages */
+    int operand;      /* -1 if it is no parameter or result */
     ow_tensor tensor;
     enum { HOLDS_NOTHING, HOLDS_VIEW, HOLDS_LITERAL } holds;
     union {
@@ -22,6 +23,8 @@ typedef struct Source {
 typedef struct Arguments {
     ow_operator *op;
     int count;
+    bool is_plain; /* no tensor is on a GPU or owned, so streams and loans play no part */
+    void *stream;  /* if it is not plain, the call's */
     ow_argument list[MAX_ARGUMENTS];
     Source sources[MAX_ARGUMENTS];
 } Arguments;
@@ -33,7 +36,7 @@ void arguments_release(Arguments *arguments);
 
 /* What the caller gave for an operand, borrowed, or NULL with no exception. */
 PyObject *arguments_given(const Arguments *arguments, int operand);
-/* Whether the first tensor, in the order of the signature, is PyTorch's. */
-bool arguments_lead_with_torch(const Arguments *arguments);
+/* The first tensor on that kind of device, in the order of the signature, or NULL. */
+const View *arguments_leader(const Arguments *arguments, ow_device device);
 
 #endif

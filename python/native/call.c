@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "result.h"
+#include "streams.h"
 
 #include <stdlib.h>
 
@@ -30,7 +31,7 @@ static PyObject *mutated_arguments(const Arguments *arguments) {
 static PyObject *wrap_result(const Arguments *arguments, int position, ow_tensor *result) {
     PyObject *given = arguments_given(arguments, ow_parameter_count(arguments->op) + position);
     if (given) return Py_NewRef(given);
-    return arguments_lead_with_torch(arguments) ? result_to_torch(result) : result_to_numpy(result);
+    return result_like(arguments_leader(arguments, result->device), result);
 }
 
 static PyObject *wrap_results(const Arguments *arguments, ow_tensor *results, int count) {
@@ -44,16 +45,24 @@ static PyObject *wrap_results(const Arguments *arguments, ow_tensor *results, in
     return pack(objects, count);
 }
 
+static ow_status call(const Arguments *arguments, ow_tensor *results, ow_error *error) {
+    void *before = arguments->is_plain ? NULL : stream_exchange(arguments->stream);
+    ow_status status = ow_call(arguments->op, arguments->list, arguments->count, results, error);
+    if (!arguments->is_plain) ow_set_stream(before);
+    return status;
+}
+
 static PyObject *run(const Arguments *arguments) {
     ow_tensor results[OW_MAX_OPERANDS];
     ow_error error;
     /* Small arguments are no sign of short work: the call may compile, or fill a huge result. */
     PyThreadState *thread = PyEval_SaveThread();
-    ow_status status = ow_call(arguments->op, arguments->list, arguments->count, results, &error);
+    ow_status status = call(arguments, results, &error);
     PyEval_RestoreThread(thread);
     int count = status == OW_OK ? ow_result_count(arguments->op) : 0;
     PyObject *answer = NULL;
-    if (succeeded(status, &error))
+    /* A call that failed may have queued work too. */
+    if ((arguments->is_plain || streams_leave(arguments)) && succeeded(status, &error))
         answer = count ? wrap_results(arguments, results, count) : mutated_arguments(arguments);
     for (int i = 0; i < count; i++) ow_tensor_release(&results[i]);
     return answer;
@@ -73,7 +82,8 @@ static PyObject *explain(const Arguments *arguments, const char *form) {
 
 PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, PyObject *keywords) {
     Arguments arguments;
-    bool ready = arguments_read(&arguments, op, values, count, keywords);
+    bool ready = arguments_read(&arguments, op, values, count, keywords) &&
+                 (arguments.is_plain || streams_enter(&arguments));
     PyObject *answer = ready ? run(&arguments) : NULL;
     arguments_release(&arguments);
     return answer;
@@ -82,7 +92,8 @@ PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, P
 PyObject *call_explain(ow_operator *op, const char *form, PyObject *const *values, Py_ssize_t count,
                        PyObject *keywords) {
     Arguments arguments;
-    bool ready = arguments_read(&arguments, op, values, count, keywords);
+    bool ready = arguments_read(&arguments, op, values, count, keywords) &&
+                 (arguments.is_plain || streams_enter(&arguments));
     PyObject *answer = ready ? explain(&arguments, form) : NULL;
     arguments_release(&arguments);
     return answer;

@@ -12,6 +12,8 @@ void raise_status(ow_status status, const char *format, ...);
 /* As a macro, so that the compiler sees the `false`. */
 #define REFUSE(...) (raise_status(__VA_ARGS__), false)
 
+#define TYPE_NAMES "bool, f16, bf16, f32, f64, i8 to i64, u8 to u64"
+
 /* Passes on the library's pending warnings, and its error if `status` is one. */
 bool succeeded(ow_status status, const ow_error *error);
 

@@ -20,9 +20,14 @@ bool foreign_load(void) {
            load(&foreign.numpy_bool, "numpy", "bool_") &&
            load(&foreign.find_torch, "opweld._foreign", "find_torch") &&
            load(&foreign.export, "opweld._foreign", "export") &&
+           load(&foreign.export_on_stream, "opweld._foreign", "export_on_stream") &&
+           load(&foreign.is_cupy, "opweld._foreign", "is_cupy") &&
+           load(&foreign.cupy_from_dlpack, "opweld._foreign", "cupy_from_dlpack") &&
+           load(&foreign.cupy_stream, "opweld._foreign", "cupy_stream") &&
            load(&foreign.type_name, "opweld._foreign", "type_name") &&
            load(&foreign.numpy_type, "opweld._foreign", "numpy_type") &&
-           intern(&foreign.requires_grad, "requires_grad") && intern(&foreign.is_neg, "is_neg");
+           intern(&foreign.requires_grad, "requires_grad") && intern(&foreign.is_neg, "is_neg") &&
+           intern(&foreign.handle, "_handle") && intern(&foreign.loans, "_loans");
 }
 
 bool has_class(PyObject *value, PyObject *class) {
@@ -35,6 +40,7 @@ static void look_for_torch(void) {
         foreign.torch_tensor = Py_NewRef(PyTuple_GetItem(found, 0));
         foreign.torch_to_dlpack = Py_NewRef(PyTuple_GetItem(found, 1));
         foreign.torch_from_dlpack = Py_NewRef(PyTuple_GetItem(found, 2));
+        foreign.torch_stream = Py_NewRef(PyTuple_GetItem(found, 3));
     }
     PyErr_Clear();
     Py_XDECREF(found);
@@ -43,4 +49,14 @@ static void look_for_torch(void) {
 bool is_torch_tensor(PyObject *value) {
     if (!foreign.torch_tensor) look_for_torch();
     return foreign.torch_tensor && has_class(value, foreign.torch_tensor);
+}
+
+bool is_owned_tensor(PyObject *value) {
+    return foreign.tensor && has_class(value, foreign.tensor);
+}
+
+bool discard(PyObject *answer) {
+    bool done = answer != NULL;
+    Py_XDECREF(answer);
+    return done;
 }

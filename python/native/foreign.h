@@ -1,4 +1,4 @@
-/* The objects of NumPy, PyTorch and opweld._foreign that calls use, looked up once. */
+/* The objects of NumPy, PyTorch and our Python modules that calls use, looked up once. */
 #ifndef OW_PYTHON_FOREIGN_H
 #define OW_PYTHON_FOREIGN_H
 
@@ -8,16 +8,22 @@
 
 typedef struct Foreign {
     PyObject *numpy_array, *numpy_scalar, *numpy_bool;
-    PyObject *torch_tensor, *torch_to_dlpack, *torch_from_dlpack; /* NULL until it is loaded */
-    PyObject *requires_grad, *is_neg;                             /* attribute names */
-    PyObject *find_torch, *export, *type_name, *numpy_type;
+    /* NULL until PyTorch is loaded. */
+    PyObject *torch_tensor, *torch_to_dlpack, *torch_from_dlpack, *torch_stream;
+    PyObject *requires_grad, *is_neg, *handle, *loans; /* attribute names */
+    PyObject *find_torch, *export, *export_on_stream, *type_name, *numpy_type;
+    PyObject *is_cupy, *cupy_from_dlpack, *cupy_stream;
+    PyObject *tensor, *adopt, *hold; /* NULL until opweld._tensor gives them */
 } Foreign;
 
 extern Foreign foreign;
 
 bool foreign_load(void);
-/* These two set no exception. */
+/* These three set no exception. */
 bool has_class(PyObject *value, PyObject *class);
 bool is_torch_tensor(PyObject *value);
+bool is_owned_tensor(PyObject *value);
+/* Drops what a Python function returned, and says whether it succeeded. */
+bool discard(PyObject *answer);
 
 #endif

@@ -126,6 +126,8 @@ static void finish(const Reader *reader) {
     }
     tensor->data = reader->numbers;
     tensor->device = OW_CPU;
+    tensor->device_index = 0;
+    tensor->memory = NULL;
     tensor->read_only = true;
     tensor->owner = NULL;
 }

@@ -2,7 +2,9 @@
 #include "call.h"
 #include "foreign.h"
 #include "operator.h"
+#include "owned.h"
 #include "result.h"
+#include "streams.h"
 
 static const char *text_of(PyObject *value, const char *name, Py_ssize_t *length) {
     const char *text = PyUnicode_AsUTF8AndSize(value, length);
@@ -58,11 +60,49 @@ static PyObject *info(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(none)) {
     ow_info fields;
     ow_error error;
     if (!succeeded(ow_get_info(&fields, &error), &error)) return NULL;
-    return Py_BuildValue("{ss ss ss sO& sO& sL sL si}", "device", fields.device, "isa", fields.isa,
-                         "isas", fields.isas, "compiler", PyUnicode_DecodeFSDefault,
+    return Py_BuildValue("{ss ss ss sO& sO& sL sL sL sL si}", "device", fields.device, "isa",
+                         fields.isa, "isas", fields.isas, "compiler", PyUnicode_DecodeFSDefault,
                          fields.compiler, "cache", PyUnicode_DecodeFSDefault, fields.cache,
                          "cache_bytes", (long long)fields.cache_bytes, "compilations",
-                         (long long)fields.compilations, "threads", fields.threads);
+                         (long long)fields.compilations, "uploads", (long long)fields.uploads,
+                         "downloads", (long long)fields.downloads, "threads", fields.threads);
+}
+
+static PyObject *parse_device(PyObject *Py_UNUSED(self), PyObject *value) {
+    const char *name;
+    if (!PyArg_Parse(value, "s", &name)) {
+        raise_status(OW_ERR_ARGUMENT, "%.200R is not the name of a device", value);
+        return NULL;
+    }
+    ow_device device;
+    int index;
+    ow_error error;
+    if (!succeeded(ow_device_from_name(name, &device, &index, &error), &error)) return NULL;
+    return Py_BuildValue("ii", (int)device, index);
+}
+
+static PyObject *device_info(PyObject *Py_UNUSED(self), PyObject *values) {
+    int device, index;
+    if (!PyArg_ParseTuple(values, "ii", &device, &index)) return NULL;
+    ow_device_info fields;
+    ow_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ow_status status = ow_get_device_info((ow_device)device, index, &fields, &error);
+    PyEval_RestoreThread(thread);
+    if (!succeeded(status, &error)) return NULL;
+    return Py_BuildValue("{sO& sL sO}", "name", PyUnicode_DecodeFSDefault, fields.name,
+                         "memory_bytes", (long long)fields.memory_bytes, "has_f64",
+                         fields.has_f64 ? Py_True : Py_False);
+}
+
+/* These import this module, so it cannot look them up as it loads. */
+static PyObject *connect_classes(PyObject *Py_UNUSED(self), PyObject *values) {
+    PyObject *tensor, *adopt, *hold;
+    if (!PyArg_ParseTuple(values, "O!OO", &PyType_Type, &tensor, &adopt, &hold)) return NULL;
+    foreign.tensor = Py_NewRef(tensor);
+    foreign.adopt = Py_NewRef(adopt);
+    foreign.hold = Py_NewRef(hold);
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *set_num_threads(PyObject *Py_UNUSED(self), PyObject *value) {
@@ -80,7 +120,9 @@ static PyObject *get_num_threads(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(
 }
 
 static PyObject *trim_memory(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(none)) {
+    PyThreadState *thread = PyEval_SaveThread();
     ow_trim_memory();
+    PyEval_RestoreThread(thread);
     return Py_NewRef(Py_None);
 }
 
@@ -89,17 +131,20 @@ static PyMethodDef functions[] = {
     {"explain", (PyCFunction)(void (*)(void))explain, METH_FASTCALL | METH_KEYWORDS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"info", info, METH_NOARGS, NULL},
+    {"parse_device", parse_device, METH_O, NULL},
+    {"device_info", device_info, METH_VARARGS, NULL},
+    {"connect", connect_classes, METH_VARARGS, NULL},
     {"set_num_threads", set_num_threads, METH_O,
      "Set how many threads large calls use. 0 goes back to OpenMP's default."},
     {"get_num_threads", get_num_threads, METH_NOARGS, "Return how many threads large calls use."},
-    {"trim_memory", trim_memory, METH_NOARGS,
-     "Return the large blocks that are kept for reuse to the system."},
+    {"trim_memory", trim_memory, METH_NOARGS, NULL},
     {NULL}};
 
 static bool fill(PyObject *core) {
     ow_module *standard;
     ow_error error;
-    return foreign_load() && result_load() &&
+    return foreign_load() && result_load() && PyModule_AddFunctions(core, owned_functions) == 0 &&
+           PyModule_AddFunctions(core, stream_functions) == 0 &&
            succeeded(ow_standard_module(&standard, &error), &error) &&
            operators_define(PyModule_GetDict(core), standard, Py_None) &&
            PyModule_AddStringConstant(core, "__version__", OW_VERSION) == 0;

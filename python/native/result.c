@@ -1,7 +1,9 @@
 #include "result.h"
 
-#include "base/dlpack.h"
+#include "export.h"
 #include "foreign.h"
+#include "owned.h"
+#include "streams.h"
 
 /* The `base` of a NumPy result: its bytes, released when the last view of them goes. */
 typedef struct Storage {
@@ -46,13 +48,13 @@ static PyObject *take_storage(ow_tensor *tensor) {
     return (PyObject *)storage;
 }
 
-static PyObject *shape_of(const ow_tensor *tensor) {
-    PyObject *shape = PyTuple_New(tensor->rank);
-    for (int d = 0; shape && d < tensor->rank; d++) {
-        PyObject *extent = PyLong_FromLongLong(tensor->shape[d]);
-        if (!extent || PyTuple_SetItem(shape, d, extent) < 0) Py_CLEAR(shape);
+PyObject *tuple_of(const int64_t *integers, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(integers[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
     }
-    return shape;
+    return tuple;
 }
 
 /* Borrowed. */
@@ -63,9 +65,9 @@ static PyObject *numpy_type(ow_type type) {
     return known[type];
 }
 
-PyObject *result_to_numpy(ow_tensor *tensor) {
+static PyObject *to_numpy(ow_tensor *tensor) {
     PyObject *dtype = numpy_type(tensor->type);
-    PyObject *shape = dtype ? shape_of(tensor) : NULL;
+    PyObject *shape = dtype ? tuple_of(tensor->shape, tensor->rank) : NULL;
     PyObject *storage = shape ? take_storage(tensor) : NULL;
     PyObject *array = NULL;
     if (storage)
@@ -75,27 +77,30 @@ PyObject *result_to_numpy(ow_tensor *tensor) {
     return array;
 }
 
-/* A consumer renames the capsule, and calls the deleter itself. */
-static void free_unconsumed(PyObject *capsule) {
-    if (!PyCapsule_IsValid(capsule, "dltensor")) return;
-    DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
-    managed->deleter(managed);
+/* Takes the capsule over. */
+static PyObject *convert(PyObject *converter, PyObject *capsule) {
+    PyObject *array = capsule ? PyObject_CallFunctionObjArgs(converter, capsule, NULL) : NULL;
+    Py_XDECREF(capsule);
+    return array;
 }
 
-PyObject *result_to_torch(ow_tensor *tensor) {
-    DLManagedTensor *managed;
-    ow_error error;
-    ow_status status = ow_tensor_to_dlpack(tensor, &managed, &error);
-    if (status != OW_OK) {
-        raise_status(status, "%s", error.message);
-        return NULL;
-    }
-    PyObject *capsule = PyCapsule_New(managed, "dltensor", free_unconsumed);
-    if (!capsule) {
-        managed->deleter(managed);
-        return NULL;
-    }
-    PyObject *array = PyObject_CallFunctionObjArgs(foreign.torch_from_dlpack, capsule, NULL);
-    Py_DECREF(capsule);
-    return array;
+/* The memory then belongs to the library's stream, as if the library had allocated it: once it is
+ * freed, the pool reuses it only after the work that is queued there. */
+static PyObject *hand_over(ow_tensor *tensor, void *home) {
+    if (tensor->device == OW_CPU) return export_result(tensor);
+    void *before = stream_exchange(home);
+    PyObject *capsule = export_result(tensor);
+    ow_set_stream(before);
+    return capsule;
+}
+
+PyObject *result_like(const View *leader, ow_tensor *tensor) {
+    Origin origin = leader ? leader->origin : FROM_ELSEWHERE;
+    if (origin == FROM_TORCH)
+        return convert(foreign.torch_from_dlpack, hand_over(tensor, leader->home));
+    if (origin == FROM_CUPY)
+        return convert(foreign.cupy_from_dlpack, hand_over(tensor, leader->home));
+    if (origin == FROM_OPWELD || tensor->device != OW_CPU)
+        return convert(foreign.adopt, owned_take(tensor));
+    return to_numpy(tensor);
 }

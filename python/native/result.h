@@ -1,13 +1,15 @@
-/* Tensors that the library allocated, as NumPy's or PyTorch's, without a copy. */
+/* Tensors that the library allocated, as NumPy's, PyTorch's, CuPy's or ours, without a copy. */
 #ifndef OW_PYTHON_RESULT_H
 #define OW_PYTHON_RESULT_H
 
-#include "errors.h"
+#include "view.h"
 
 bool result_load(void);
 
-/* These take the memory over and clear the tensor's owner, unless they fail before that. */
-PyObject *result_to_numpy(ow_tensor *tensor);
-PyObject *result_to_torch(ow_tensor *tensor);
+/* An array of the kind of `leader`, which may be NULL. Takes the memory over and clears the
+ * tensor's owner, unless it fails before that. */
+PyObject *result_like(const View *leader, ow_tensor *tensor);
+
+PyObject *tuple_of(const int64_t *integers, int count);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/dlpack.h"
 #include "foreign.h"
+#include "owned.h"
 
 #include <string.h>
 
@@ -52,6 +53,8 @@ static bool read_buffer(const Py_buffer *buffer, ow_tensor *tensor, const char *
     tensor->data = buffer->buf;
     tensor->rank = buffer->ndim;
     tensor->device = OW_CPU;
+    tensor->device_index = 0;
+    tensor->memory = NULL;
     tensor->read_only = buffer->readonly;
     tensor->owner = NULL;
     for (int d = buffer->ndim - 1; d >= 0; d--) {
@@ -112,8 +115,8 @@ static bool take_false(PyObject *value) {
 
 /* Seven times as fast as Tensor.__dlpack__(). Sets no exception: the general path says why. */
 static bool offers_torch_capsule(View *view, PyObject *array) {
-    view->from_torch = is_torch_tensor(array);
-    if (!view->from_torch) return false;
+    if (!is_torch_tensor(array)) return false;
+    view->origin = FROM_TORCH;
     if (take_false(PyObject_GetAttr(array, foreign.requires_grad)) &&
         take_false(PyObject_CallMethodObjArgs(array, foreign.is_neg, NULL)))
         view->capsule = PyObject_CallFunctionObjArgs(foreign.torch_to_dlpack, array, NULL);
@@ -132,17 +135,55 @@ static bool read_export(View *view, ow_tensor *tensor, const char *name, PyObjec
     return true;
 }
 
-bool view_acquire(View *view, ow_tensor *tensor, const char *name, PyObject *array) {
-    view->buffer.obj = view->capsule = NULL;
-    view->from_torch = false;
-    if (offers_buffer(view, array)) return read_buffer(&view->buffer, tensor, name);
-    if (offers_torch_capsule(view, array)) return read_capsule(view->capsule, tensor, name);
-    PyObject *pair = PyObject_CallFunction(foreign.export, "sO", name, array);
-    if (!pair) return false;
+/* Takes the pair over: an export, and whether writes are barred. */
+static bool read_pair(View *view, ow_tensor *tensor, const char *name, PyObject *pair) {
     bool done = read_export(view, tensor, name, PyTuple_GetItem(pair, 0));
     if (PyTuple_GetItem(pair, 1) == Py_True) tensor->read_only = true;
     Py_DECREF(pair);
     return done;
+}
+
+/* Takes the index of the array's CUDA device over. */
+static bool await_stream(View *view, ow_tensor *tensor, PyObject *array, PyObject *index) {
+    view->awaits_stream = true;
+    tensor->device = OW_CUDA;
+    bool done = PyArg_Parse(index, "i", &tensor->device_index);
+    Py_DECREF(index);
+    PyObject *is_cupy = done ? PyObject_CallFunctionObjArgs(foreign.is_cupy, array, NULL) : NULL;
+    if (is_cupy == Py_True) view->origin = FROM_CUPY;
+    return discard(is_cupy);
+}
+
+static bool read_owned(View *view, ow_tensor *tensor, PyObject *array) {
+    view->origin = FROM_OPWELD;
+    view->capsule = PyObject_GetAttr(array, foreign.handle);
+    const ow_tensor *owned = view->capsule ? owned_tensor(view->capsule) : NULL;
+    if (owned) *tensor = *owned;
+    return owned != NULL;
+}
+
+bool view_acquire(View *view, ow_tensor *tensor, const char *name, PyObject *array) {
+    view->buffer.obj = view->capsule = NULL;
+    view->origin = FROM_ELSEWHERE;
+    view->awaits_stream = false;
+    view->home = NULL;
+    if (offers_buffer(view, array)) return read_buffer(&view->buffer, tensor, name);
+    if (is_owned_tensor(array)) return read_owned(view, tensor, array);
+    if (offers_torch_capsule(view, array)) return read_capsule(view->capsule, tensor, name);
+    PyObject *answer = PyObject_CallFunction(foreign.export, "sO", name, array);
+    if (!answer) return false;
+    if (PyLong_Check(answer)) return await_stream(view, tensor, array, answer);
+    if (!read_pair(view, tensor, name, answer)) return false;
+    return tensor->device != OW_CUDA ||
+           REFUSE(OW_ERR_ARGUMENT, "%s is on CUDA, but its __dlpack_device__ does not say so",
+                  name);
+}
+
+bool view_complete(View *view, ow_tensor *tensor, const char *name, PyObject *array, void *stream) {
+    view->awaits_stream = false;
+    PyObject *pair = PyObject_CallFunction(foreign.export_on_stream, "sOO&", name, array,
+                                           PyLong_FromVoidPtr, stream);
+    return pair && read_pair(view, tensor, name, pair);
 }
 
 void view_release(View *view) {

@@ -30,8 +30,8 @@ from ._core import (
     silu,
     softmax,
     softplus,
-    trim_memory,
 )
+from ._devices import DeviceInfo, device_info, devices, stream, synchronize, trim_memory
 from ._errors import (
     ArgumentError,
     CompileError,
@@ -39,6 +39,7 @@ from ._errors import (
     DeviceError,
     DTypeError,
     Error,
+    ExportError,
     FileError,
     InternalError,
     OutOfMemoryError,
@@ -47,6 +48,7 @@ from ._errors import (
     SubscriptError,
 )
 from ._settings import Info, configure, info
+from ._tensor import Tensor, empty, tensor
 
 __all__ = [
     "ArgumentError",
@@ -54,7 +56,9 @@ __all__ = [
     "CompilerError",
     "DTypeError",
     "DeviceError",
+    "DeviceInfo",
     "Error",
+    "ExportError",
     "FileError",
     "Info",
     "InternalError",
@@ -63,6 +67,7 @@ __all__ = [
     "RequireError",
     "ShapeError",
     "SubscriptError",
+    "Tensor",
     "__version__",
     "adam_step",
     "assign",
@@ -72,7 +77,10 @@ __all__ = [
     "constant_of_shape",
     "cross_entropy",
     "cumsum",
+    "device_info",
+    "devices",
     "elu",
+    "empty",
     "equal_count",
     "explain",
     "gather",
@@ -95,5 +103,8 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "stream",
+    "synchronize",
+    "tensor",
     "trim_memory",
 ]

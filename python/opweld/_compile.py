@@ -27,5 +27,8 @@ def compile(text: str) -> Module:
 def explain(
     op: Callable[..., Any], /, *args: object, emit: str = "summary", **kwargs: object
 ) -> str:
-    """Return what that call would run: "summary", "stages", "groups", "loops", "plan" or "c"."""
+    """Return what that call would run.
+
+    The forms are "summary", "stages", "groups", "loops", "plan", "c", "cuda" and "opencl".
+    """
     return _core.explain(op, emit, *args, **kwargs)

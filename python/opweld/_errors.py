@@ -1,4 +1,4 @@
-"""One exception for each status of the C library."""
+"""One exception for each status of the C library, and one for DLPack."""
 
 
 class Error(Exception):
@@ -42,7 +42,11 @@ class FileError(Error, OSError):
 
 
 class DeviceError(Error, RuntimeError):
-    """A device is unknown, or a tensor is on one that opweld cannot reach."""
+    """A device is missing or has failed, or the operands are on different ones."""
+
+
+class ExportError(Error, BufferError):
+    """An owned tensor cannot be exported as asked."""
 
 
 class InternalError(Error, RuntimeError):

@@ -1,6 +1,6 @@
 """What the native module asks about other libraries' arrays and types, off its fast paths.
 
-PyTorch and JAX are never imported: whoever holds one of their arrays has done that.
+PyTorch, CuPy and JAX are never imported: whoever holds one of their arrays has done that.
 """
 
 import functools
@@ -11,18 +11,50 @@ import numpy as np
 
 from ._errors import ArgumentError, DeviceError, DTypeError
 
+DLPACK_CUDA, DLPACK_CUDA_MANAGED = 2, 13
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # to DLPack, and to CUDA too
 
-def find_torch() -> tuple[Any, Any, Any] | None:
-    """Return PyTorch's tensor class and its converters to and from DLPack, if it is loaded."""
+
+def find_torch() -> tuple[Any, Any, Any, Any] | None:
+    """Return PyTorch's tensor class, DLPack converters and stream getter, if it is loaded."""
     torch: Any = sys.modules.get("torch")
     try:
-        return torch.Tensor, torch.utils.dlpack.to_dlpack, torch.utils.dlpack.from_dlpack
+        dlpack = torch.utils.dlpack
+        # This one builds no Stream object, which takes microseconds.
+        stream = getattr(torch._C, "_cuda_getCurrentRawStream", torch_stream)
+        return torch.Tensor, dlpack.to_dlpack, dlpack.from_dlpack, stream
     except AttributeError:
         return None
 
 
-def export(name: str, value: Any) -> tuple[object, bool]:
-    """Return a DLPack capsule or the bits of a bfloat16 array, and whether writes are barred."""
+def torch_stream(index: int) -> int:
+    """Return PyTorch's current stream on a CUDA device."""
+    return int(sys.modules["torch"].cuda.current_stream(index).cuda_stream)
+
+
+def cupy_stream(index: int) -> int:
+    """Return CuPy's current stream on a CUDA device."""
+    return int(sys.modules["cupy"].cuda.get_current_stream(index).ptr)
+
+
+def is_cupy(value: object) -> bool:
+    """Return whether it is a CuPy array."""
+    return _is_instance(value, "cupy", "ndarray")
+
+
+def cupy_from_dlpack(capsule: object) -> object:
+    """Return a CuPy array that takes the capsule's memory over."""
+    try:
+        return sys.modules["cupy"].from_dlpack(capsule)
+    except (TypeError, NotImplementedError) as error:
+        raise DTypeError(f"CuPy cannot hold the result: {error}") from error
+
+
+def export(name: str, value: Any) -> tuple[object, bool] | int:
+    """Return a DLPack capsule or the bits of a bfloat16 array, and whether writes are barred.
+
+    Of an array on CUDA, return only its device's index: the call's stream is not known yet.
+    """
     if isinstance(value, np.ndarray | np.generic):
         return _bfloat16_bits(name, value), False
     if _is_instance(value, "torch", "Tensor"):
@@ -33,10 +65,21 @@ def export(name: str, value: Any) -> tuple[object, bool]:
             f"not {type(value).__name__}"
         )
     try:
-        # JAX arrays are immutable, but their capsules do not say so.
-        return _capsule(value), _is_instance(value, "jax", "Array")
+        if hasattr(value, "__dlpack_device__"):
+            kind, index = value.__dlpack_device__()
+            if kind in (DLPACK_CUDA, DLPACK_CUDA_MANAGED):
+                return int(index)
+        return _capsule(value), _is_immutable(value)
     except Exception as error:
-        raise ArgumentError(f"{name} cannot be exported through DLPack: {error}") from error
+        raise _cannot_export(name, error) from error
+
+
+def export_on_stream(name: str, value: Any, stream: int) -> tuple[object, bool]:
+    """Like `export`, for an array on CUDA. Its producer makes the stream wait for the values."""
+    try:
+        return _capsule(value, stream=stream or LEGACY_STREAM), _is_immutable(value)
+    except Exception as error:
+        raise _cannot_export(name, error) from error
 
 
 def type_name(value: Any) -> str | None:
@@ -46,7 +89,7 @@ def type_name(value: Any) -> str | None:
     return None
 
 
-def numpy_type(name: str) -> object:
+def numpy_type(name: str) -> np.dtype[Any]:
     """Return NumPy's type for one of opweld's names."""
     if name == "bool":
         return np.dtype(bool)
@@ -55,8 +98,9 @@ def numpy_type(name: str) -> object:
     try:
         import ml_dtypes
     except ImportError as error:
-        raise DTypeError("a bf16 result needs the package ml_dtypes, or out=") from error
-    return np.dtype(ml_dtypes.bfloat16)
+        raise DTypeError("a bf16 array needs the package ml_dtypes, or out=") from error
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 @functools.lru_cache(maxsize=64, typed=True)
@@ -90,12 +134,20 @@ def _check_torch(name: str, tensor: Any) -> None:
         )
     if tensor.is_neg():
         raise ArgumentError(f"{name} has its negative bit set; pass its resolve_neg()")
-    if tensor.device.type != "cpu":
-        raise DeviceError(f"{name} is on the device {tensor.device}, not on the CPU")
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise DeviceError(f"{name} is on the device {tensor.device}, not on the CPU or CUDA")
 
 
-def _capsule(value: Any) -> object:
+def _is_immutable(value: object) -> bool:
+    return _is_instance(value, "jax", "Array")  # Their capsules do not say so.
+
+
+def _cannot_export(name: str, error: Exception) -> ArgumentError:
+    return ArgumentError(f"{name} cannot be exported through DLPack: {error}")
+
+
+def _capsule(value: Any, **options: int) -> object:
     try:
-        return value.__dlpack__(max_version=(1, 0))
+        return value.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # a producer from before DLPack 1.0
-        return value.__dlpack__()
+        return value.__dlpack__(**options)

@@ -17,6 +17,8 @@ class Info(TypedDict):
     cache: str
     cache_bytes: int
     compilations: int
+    uploads: int
+    downloads: int
     threads: int
 
 
@@ -38,7 +40,7 @@ def configure(**settings: Unpack[Settings]) -> None:
 
 
 def info() -> Info:
-    """Return the device, vector sets, compiler, cache and thread count in use."""
+    """Return the device, vector sets, compiler, cache and threads in use, and counts of work."""
     fields = _core.info()
     return cast(Info, fields | {"isas": fields["isas"].split()})
 

@@ -1,0 +1,17 @@
+/* The CUDA stream of a call, and its order with the streams of the arguments' libraries. */
+#ifndef OW_PYTHON_STREAMS_H
+#define OW_PYTHON_STREAMS_H
+
+#include "arguments.h"
+
+/* Chooses the call's stream, and puts it after the work that is queued for the arguments. */
+bool streams_enter(Arguments *arguments);
+/* Keeps the arguments' libraries from reading or reusing memory before the call has run. */
+bool streams_leave(const Arguments *arguments);
+
+/* Makes `stream` this thread's, and returns the one that was. */
+void *stream_exchange(void *stream);
+
+extern PyMethodDef stream_functions[];
+
+#endif
