@@ -3,14 +3,20 @@
 from dataclasses import dataclass
 from math import prod
 
-import ml_dtypes
 import numpy as np
+
+try:
+    from ml_dtypes import bfloat16
+
+    BFLOAT16 = {"bf16": np.dtype(bfloat16)}
+except ImportError:  # Only the seeded cases use it.
+    BFLOAT16 = {}
 
 Shape = tuple[int, ...]
 
 TYPES: dict[str, np.dtype] = {
     "bool": np.dtype("bool"),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
+    **BFLOAT16,
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},

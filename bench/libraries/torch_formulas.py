@@ -17,7 +17,8 @@ def layer_norm(x, gain, bias):
 
 
 def loss_by_one_hot(x, label):
-    target = torch.where(label[:, None] == torch.arange(x.shape[1]), ON_VALUE, OFF_VALUE)
+    classes = torch.arange(x.shape[1], device=x.device)
+    target = torch.where(label[:, None] == classes, ON_VALUE, OFF_VALUE)
     return (target * (torch.logsumexp(x, 1, keepdim=True) - x)).sum(1)
 
 

@@ -23,13 +23,16 @@ def torch_type(type_name: str) -> torch.dtype:
     return dtype
 
 
-def from_numpy(array: np.ndarray) -> torch.Tensor:
-    if array.dtype == TYPES["bf16"]:
+def from_numpy(array: np.ndarray | torch.Tensor) -> torch.Tensor:
+    if isinstance(array, torch.Tensor):
+        return array
+    if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
 def to_numpy(result: torch.Tensor) -> np.ndarray:
+    result = result.cpu()
     if result.dtype == torch.bfloat16:
         return result.view(torch.int16).numpy().view(TYPES["bf16"])
     return result.numpy()
@@ -62,11 +65,13 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
 
 def one_hot_idioms(case: OneHot, column: torch.Tensor, destination: Destination) -> Iterator[Idiom]:
     axis, on, off = case.axis, case.on_value, case.off_value
-    classes = torch.arange(case.depth, dtype=column.dtype).view(case.classes_shape)
+    classes = torch.arange(case.depth, dtype=column.dtype, device=column.device).view(
+        case.classes_shape
+    )
     yield lambda: destination().fill_(off).scatter_(axis, column.long(), on)
     if case.is_plain:
         yield lambda: destination().zero_().scatter_(axis, column.long(), on)
         yield lambda: torch.eq(column, classes, out=destination())
     else:
-        values = torch.tensor([on, off], dtype=torch_type(case.result_type)).unbind()
+        values = column.new_tensor([on, off], dtype=torch_type(case.result_type)).unbind()
         yield lambda: torch.where(column == classes, *values, out=destination())

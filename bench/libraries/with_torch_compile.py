@@ -35,7 +35,8 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
     # Cases share code objects, so their guards would pile up and reach the recompilation limit.
     torch.compiler.reset()
     is_formula = isinstance(case, Formula)
-    functions = torch_formulas.compilable(case) if is_formula else [core_function(case)]
+    device = torch.device("cpu") if out is None else with_torch.from_numpy(out).device
+    functions = torch_formulas.compilable(case) if is_formula else [core_function(case, device)]
     tensors = [with_torch.from_numpy(array) for array in inputs]
     # Where Inductor calls one of PyTorch's own kernels, writing to `out` would cost it a copy.
     calls = [(function, tensors) for function in functions if out is None or is_formula]
@@ -44,7 +45,7 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
         calls += [(in_place(function), operands) for function in functions]
     is_wide = is_formula and case.shape[-1] > NARROW_EXTENT
     for (function, arguments), options in product(
-        calls, OPTION_SETS[:1] if is_wide else OPTION_SETS
+        calls, OPTION_SETS[:1] if is_wide or device.type != "cpu" else OPTION_SETS
     ):
         compiled = torch.compile(function, fullgraph=True, dynamic=False, options=options)
         yield partial(compiled, *arguments)
@@ -55,7 +56,7 @@ def in_place(function: Function) -> Function:
     return lambda target, *tensors: target.copy_(function(*tensors))
 
 
-def core_function(case: Case) -> Function:
+def core_function(case: Case, device: torch.device) -> Function:
     dtype = with_torch.torch_type(case.result_type)
     match case:
         case Assign(order=order):
@@ -65,14 +66,14 @@ def core_function(case: Case) -> Function:
         case EqualCount():
             return lambda x, y: (x == y).sum(dtype=dtype).view(1)
         case Fill(shape=shape, value=value):
-            return lambda: torch.full(shape, value, dtype=dtype)
+            return lambda: torch.full(shape, value, dtype=dtype, device=device)
     raise TypeError(f"unknown case {case}")
 
 
 def one_hot_function(case: OneHot, dtype: torch.dtype) -> Function:
     def one_hot(indices: torch.Tensor) -> torch.Tensor:
-        classes = torch.arange(case.depth, dtype=indices.dtype).view(case.classes_shape)
-        hot = indices.unsqueeze(case.axis) == classes
+        classes = torch.arange(case.depth, dtype=indices.dtype, device=indices.device)
+        hot = indices.unsqueeze(case.axis) == classes.view(case.classes_shape)
         return (hot if case.is_plain else torch.where(hot, case.on_value, case.off_value)).to(dtype)
 
     return one_hot
