@@ -9,8 +9,8 @@ typedef struct Slot {
     const ow_tensor *tensor; /* NULL for a lone number, or a result that is not given */
     Number number;           /* its type is OW_AUTO if there is none */
     bool is_typed;           /* the tensor's type counts */
-    Span span;
     int first_symbol;
+    Span span;
     char *data;
     Bits element;    /* a lone number, as the operand's type */
     void *converted; /* a literal's elements likewise; owned */

@@ -35,14 +35,17 @@ static ow_type type_for_numbers(const Call *call, const Slot *slot, TypeClass co
 
 static ow_type type_from_operands(const Call *call, int variable) {
     const Definition *definition = call->definition;
-    for (Authority authority = FROM_TENSORS; authority <= FROM_OUTPUTS; authority++) {
-        for (int i = 0; i < definition->operands.count; i++) {
-            const Operand *operand = &definition->operands.items[i];
-            if (operand->type_variable == variable && call->slots[i].is_typed &&
-                authority_of(operand) == authority)
-                return call->slots[i].tensor->type;
-        }
+    const ow_tensor *decisive = NULL;
+    Authority best = FROM_OUTPUTS;
+    for (int i = 0; i < definition->operands.count; i++) {
+        const Operand *operand = &definition->operands.items[i];
+        if (operand->type_variable != variable || !call->slots[i].is_typed) continue;
+        if (decisive && authority_of(operand) >= best) continue;
+        decisive = call->slots[i].tensor;
+        best = authority_of(operand);
+        if (best == FROM_TENSORS) break;
     }
+    if (decisive) return decisive->type;
     const TypeVariable *declared = &definition->type_variables.items[variable];
     ow_type type = declared->fallback;
     for (int i = 0; i < definition->parameter_count && !declared->fallback; i++) {

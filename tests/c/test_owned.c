@@ -190,6 +190,22 @@ TEST(a_failed_launch_loses_nothing) {
     ow_tensor_release(&y);
 }
 
+TEST(words_beyond_the_devices_limit_go_through_memory) {
+    start_spying();
+    ow_tensor x = counting_from(0, LENGTH), y;
+    int argument_bytes = spy.device->gpu.argument_bytes;
+    spy.device->gpu.argument_bytes = 32;                  /* three pointers and a word */
+    assert_ok(ow_configure("device", NULL, &last_error)); /* which retires the variants */
+    ow_status status = CALL(op("shift"), &y, TENSOR(x), INTEGER(-4));
+    spy.device->gpu.argument_bytes = argument_bytes;
+    assert_ok(status);
+    assert_ok(ow_configure("device", NULL, &last_error));
+    assert_counts_from(&y, -4);
+    assert_transfers(2, 1);
+    ow_tensor_release(&x);
+    ow_tensor_release(&y);
+}
+
 static void *read_shared(void *shared) {
     bool is_correct = true;
     for (int round = 0; round < 30 && is_correct; round++) {
@@ -249,6 +265,7 @@ int main(void) {
         cmocka_unit_test(an_export_is_up_to_date_and_takes_the_memory_over),
         cmocka_unit_test(failed_checks_are_reported_with_one_wait),
         cmocka_unit_test(a_failed_launch_loses_nothing),
+        cmocka_unit_test(words_beyond_the_devices_limit_go_through_memory),
         cmocka_unit_test(threads_that_share_a_stale_tensor_upload_it_once),
         cmocka_unit_test(kernels_come_from_the_cache_on_disk),
     };
