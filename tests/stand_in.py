@@ -32,14 +32,16 @@ def nvidia_files(pattern):
 
 
 def compile_libraries(folder):
-    assert shutil.which("g++"), "g++ is missing; run scripts/setup test"
+    import tools  # brings pytest, which a child process can do without
+
+    tools.require(shutil.which("g++"), "g++")
     driver = sorted(set(SOURCES.glob("*.c")) - {SOURCES / "nvrtc.c"})
     flags = "-O1 -Wall -Werror -shared -fPIC -pthread -D_GNU_SOURCE -U_FORTIFY_SOURCE".split()
     for name, header, sources in (
         ("libcuda.so.1", "cuda.h", driver),
         ("nvrtc.so", "nvrtc.h", [SOURCES / "nvrtc.c"]),
     ):
-        headers = nvidia_files(f"include/{header}")[0].parent
+        headers = tools.require(nvidia_files(f"include/{header}"), header)[0].parent
         linking = [f"-Wl,-soname,{name},-Bsymbolic-functions", "-o", folder / name]
         subprocess.run(["gcc", *flags, "-isystem", headers, *sources, *linking], check=True)
 

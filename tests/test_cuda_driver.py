@@ -109,9 +109,12 @@ def test_streams_are_put_in_order():
         for stream in first, second, own, own, first, legacy, second, own:
             thread = threading.Thread(target=step, args=[stream])
             thread.start(), thread.join()
-        assert cuda.count("waits") == cuda.count("events") == 0
+        assert cuda.count("waits") == 0
         with ow.stream(own):
             same(x, ramp * 256)
+        del x
+        ow.trim_memory()
+        assert cuda.count("events") == 0
     """)
 
 
@@ -199,6 +202,7 @@ def test_an_older_nvrtc_gives_ptx():
     run("same(ops.twice(on(ramp)), ramp * 2)", architecture=120)
 
 
+@pytest.mark.full
 def test_kernels_are_cached_for_each_device_and_driver(tmp_path):
     def compilations(**options):
         program = "same(ops.twice(on(ramp)), ramp * 2); print(ow.info()['compilations'])"

@@ -1,10 +1,12 @@
 """The drivers' own declarations agree with the real headers of CUDA, NVRTC and OpenCL."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import stand_in
+import tools
 
 CHECKS = """
 #define TEXT(name) #name
@@ -40,7 +42,10 @@ def complaints(text, *folders):
 
 def cuda_folders():
     """The wheels' headers, and the toolkit's too if it is installed."""
-    drivers, compilers = (stand_in.nvidia_files(f"include/{name}.h") for name in ("cuda", "nvrtc"))
+    drivers, compilers = (
+        tools.require(stand_in.nvidia_files(f"include/{name}"), name)
+        for name in ("cuda.h", "nvrtc.h")
+    )
     return {(drivers[i].parent, compilers[i].parent) for i in (0, -1)}
 
 
@@ -50,6 +55,7 @@ def test_cuda_and_nvrtc():
 
 
 def test_opencl():
+    tools.require(Path("/usr/include/CL/cl.h").exists(), "CL/cl.h")
     assert complaints(OPENCL) == ""
 
 

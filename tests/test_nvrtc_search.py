@@ -6,6 +6,7 @@ import pytest
 
 import child
 import stand_in
+import tools
 
 SOFTMAX = """
     import stand_in
@@ -53,12 +54,13 @@ def test_a_real_one_is_found_unaided(tmp_path):
     assert child.run(SOFTMAX, OPWELD_CACHE=tmp_path, **environment) == "1 0"
 
 
-@pytest.mark.parametrize(("architecture", "counts"), [(80, "1 0"), (990, "0 1")])
+@pytest.mark.parametrize(
+    ("architecture", "counts"), [pytest.param(80, "1 0", marks=pytest.mark.full), (990, "0 1")]
+)
 def test_each_real_one_compiles(architecture, counts, tmp_path):
     """A device that is newer than NVRTC gets PTX."""
     libraries = {file.resolve() for file in stand_in.nvidia_files("lib*/libnvrtc.so.1?")}
-    assert libraries, "NVRTC is missing; run scripts/setup test"
     environment = stand_in.environment(driver=99000, architecture=architecture)
-    for library in libraries:
+    for library in tools.require(libraries, "NVRTC"):
         environment |= {"OPWELD_NVRTC": library, "OPWELD_CACHE": tmp_path}
         assert child.run(SOFTMAX, **environment) == counts

@@ -1,6 +1,11 @@
 """Finding and refusing OpenCL devices, on PoCL and Oclgrind."""
 
+import shutil
+
+import pytest
+
 import child
+import tools
 
 ATTEMPT = """
     ow.configure(device="opencl")
@@ -16,8 +21,15 @@ ATTEMPT = """
 RESULT = "[[0. 1.]]"
 
 
+@pytest.fixture(autouse=True)
+def installed():
+    tools.require(tools.has_opencl() and shutil.which("oclgrind"), "PoCL or Oclgrind")
+
+
 def test_what_is_missing_is_named(tmp_path):
-    assert "DeviceError OpenCL finds no driver" in child.run(ATTEMPT, OCL_ICD_VENDORS=tmp_path)
+    assert "DeviceError OpenCL finds no driver" in child.run(
+        ATTEMPT, OCL_ICD_VENDORS=tmp_path, OCL_ICD_FILENAMES=None
+    )
     (tmp_path / "libOpenCL.so.1").write_text("")
     assert "DeviceError OpenCL is not installed" in child.run(ATTEMPT, LD_LIBRARY_PATH=tmp_path)
 
