@@ -166,7 +166,8 @@ def test_a_forked_child_is_refused():
     message = run("""
         x = ops.twice(on(ramp))
         if not os.fork():
-            print(refusal(ow.DeviceError, ops.twice, x), refusal(ow.DeviceError, x.numpy), flush=True)
+            print(refusal(ow.DeviceError, ops.twice, x))
+            print(refusal(ow.DeviceError, x.numpy), flush=True)
             del x
             ow.trim_memory()
             same(ops.twice(ramp), ramp * 2)

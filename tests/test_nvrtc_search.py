@@ -1,4 +1,4 @@
-"""NVRTC is found wherever it may be installed, and the real ones compile through opweld's loader."""
+"""NVRTC is found wherever it may be installed, and the real ones compile through opweld."""
 
 import shutil
 
