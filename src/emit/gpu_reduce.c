@@ -63,6 +63,7 @@ static void combine_apart(GpuPrinter *printer, const Stmt *stmt, const char *bit
     WRITE(printer, "BARRIER;");
     WRITE(printer, "%s = %s;", register_name(printer, place),
           constant_text(printer, place->type, operation_identity(place->op, place->type)));
+    WRITE(printer, "#pragma unroll 1");
     WRITE(printer, "for (u32 member = 0; member < (u32)(%s); member++) {",
           name_size(&printer->namer, stmt->to));
     const char *from = name_size(&printer->namer, stmt->from);

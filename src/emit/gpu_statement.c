@@ -60,8 +60,10 @@ static void print_point(GpuPrinter *printer, const Stmt *point) {
 static void print_range(GpuPrinter *printer, const Stmt *range) {
     MemorySet stored = stored_by(printer, range->body);
     forget_named(printer, printer->named.count, stored);
+    /* A loop that threads share has been written out already, and mostly goes round once. */
+    bool is_shared = size_varies(range->from);
     EACH(stmt, range->body) {
-        if ((*stmt)->kind != STMT_POINT) continue;
+        if (is_shared || (*stmt)->kind != STMT_POINT) continue;
         find_reads(printer, *stmt);
         load_early(printer, stored);
     }
@@ -70,6 +72,7 @@ static void print_range(GpuPrinter *printer, const Stmt *range) {
     const Size *sizes[] = {range->index, range->from, range->to, range->size};
     const char *texts[COUNT_OF(sizes)];
     for (int i = 0; i < COUNT_OF(sizes); i++) texts[i] = name_size(&printer->namer, sizes[i]);
+    if (is_shared) WRITE(printer, "#pragma unroll 1");
     WRITE(printer, "for (%s %s = %s; %s < %s; %s += %s) {", printer->size_type, texts[0], texts[1],
           texts[0], texts[2], texts[0], texts[3]);
     PUSH(printer->context, printer->indices, range->index);

@@ -24,7 +24,8 @@ static void cut_axis(Grid *grid, Nest *nest, Axis *axis, Tiles *tiles) {
     const Size *tile = size_is_constant(axis->tile) ? axis->tile : size_min(ir, axis->tile, extent);
     const Size *outer = size_index(ir, "", hide_count(grid, size_ceil_div(ir, extent, tile)));
     make_room_for(grid, size_add(ir, extent, tile));
-    tile = hide_count(grid, tile);
+    const Size *lanes = size_constant(ir, axis->lanes > 1 ? axis->lanes : 1);
+    tile = size_mul(ir, lanes, hide_count(grid, size_div(ir, tile, lanes)));
     axis->local = size_index(ir, "", tile);
     const Size *position = size_add(ir, size_mul(ir, outer, tile), axis->local);
     nest_substitute(nest, axis->dim, position);

@@ -10,8 +10,7 @@ Crew lone_crew(Ir *ir) {
 static void add_vector(Ir *ir, PointList *points, Point first, int lanes, const Size *edge) {
     SizeList position = first.position.to;
     if (edge) first.exists = both_exist(ir, first.exists, size_rename(ir, edge, first.position));
-    if (first.exists && size_proves_at_most(ir, size_constant(ir, 0), first.exists))
-        first.exists = NULL;
+
     PUSH(ir->context, *points, first);
     for (int lane = 1; lane < lanes; lane++) {
         first.position.to = list_join(ir->context, (SizeList){0}, position);
@@ -42,7 +41,8 @@ Hand deal(Grid *grid, Block *block, SizeList dims, Crew crew, const Size *edge) 
     for (int copy = 0; copy < crew.copies; copy++) {
         const Size *number = size_add(ir, first, size_scale(ir, crew.size, copy));
         Point point = {{dims, unflatten(grid, hand.block, number, extents)}};
-        if (copy || !crew.loops) point.exists = size_offset(ir, size_sub(ir, count, number), -1);
+        const Size *after = size_offset(ir, size_sub(ir, count, number), -1);
+        if (!size_proves_at_most(ir, size_constant(ir, 0), after)) point.exists = after;
         if (dims.count)
             point.position.to.items[last] =
                 size_scale(ir, point.position.to.items[last], crew.lanes);

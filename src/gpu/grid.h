@@ -57,8 +57,8 @@ void make_room_for_nest(Grid *grid, const Nest *nest);
 /* lanes.c: how many neighbours along `lane` make one widest access of the largest operands. 1 if
  * none of those steps by one element, or up to `most_step`. */
 int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step);
-/* The most, up to `lanes`, that a dimension can be cut into. */
-int lanes_dividing(Ir *ir, const Size *dim, int lanes);
+/* The most, up to `lanes`, that divide the extent. */
+int lanes_dividing(Ir *ir, const Size *extent, int lanes);
 /* Likewise, for an access to be aligned along all but the `near` dimensions. */
 int lanes_aligning(Ir *ir, const Expr *access, SizeList near, int lanes);
 /* The most copies of the stages, up to `copies`, that keep the kernel small. */
@@ -121,6 +121,6 @@ void note_points(Grid *grid, SizeList dims, const Size *points);
 /* map.c: for a nest with no reduction. */
 void schedule_gpu_map(Grid *grid, Nest nest);
 /* tiles.c: a block for each tile. `row` is NULL, or the dimension that a read runs along. */
-void schedule_tiles(Grid *grid, Nest nest, const Size *lane, const Size *row);
+void schedule_tiles(Grid *grid, Nest nest, const Size *row);
 
 #endif

@@ -24,8 +24,8 @@ int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step) 
     return WIDEST_ACCESS / widest;
 }
 
-int lanes_dividing(Ir *ir, const Size *dim, int lanes) {
-    while (lanes > 1 && !is_multiple(ir, index_extent(dim), size_constant(ir, lanes))) lanes /= 2;
+int lanes_dividing(Ir *ir, const Size *extent, int lanes) {
+    while (lanes > 1 && !is_multiple(ir, extent, size_constant(ir, lanes))) lanes /= 2;
     return lanes;
 }
 

@@ -4,6 +4,7 @@
 enum {
     POINTS_IN_HAND = 16,
     MOST_COPIES = 8,
+    FEW_ROWS = 2, /* that a kernel reads or writes, of which a thread can hold twice the points */
     SHORT_COPIES = 2,   /* for rows that a warp holds with those */
     LARGEST_TEAM = 512, /* leaves each thread 128 registers */
     SMALL_BLOCK = 128,  /* fewer rows wait for each other at a barrier */
@@ -85,9 +86,29 @@ static void choose_lanes(Teams *teams, PartList sweeps) {
                       size_at_least(ir, index_extent(teams->near.items[0]), WIDEST_ACCESS);
     EACH(lane, teams->near) {
         if ((*lane)->rule) lanes = 1;
-        if (!teams->has_rest) lanes = lanes_dividing(ir, *lane, lanes);
+        if (!teams->has_rest) lanes = lanes_dividing(ir, index_extent(*lane), lanes);
     }
     teams->crew.lanes = lanes;
+}
+
+/* On CUDA, a row of 1024 then needs one warp and no barrier. Other devices have fewer registers. */
+static int most_copies(const Teams *teams) {
+    Ir *ir = teams->grid->ir;
+    int rows = 0;
+    ExprList nodes = nest_nodes(&teams->all);
+    const Buffer *seen[FEW_ROWS + 1] = {0};
+    EACH(node, nodes) {
+        const Buffer *buffer = (*node)->buffer;
+        bool is_new = buffer && buffer->kind < BUFFER_LOCAL && rows <= FEW_ROWS &&
+                      list_without(ir->context, (*node)->indices, teams->all.dims).count;
+        for (int i = 0; i < rows; i++) is_new &= seen[i] != buffer;
+        if (is_new) seen[rows++] = buffer;
+    }
+    bool has_room =
+        teams->grid->gpu->dialect == OW_CUDA && rows <= FEW_ROWS && teams->parts.count > 1;
+    int copies = (has_room ? 2 : 1) * POINTS_IN_HAND / teams->crew.lanes;
+    copies = copies < SHORT_COPIES ? SHORT_COPIES : copies < MOST_COPIES ? copies : MOST_COPIES;
+    return affordable_copies(ir, nest_stages(&teams->all), teams->crew.lanes, copies);
 }
 
 /* A team takes its whole row in one deal if it can, as the row then stays in registers. */
@@ -97,23 +118,25 @@ static void lay_out_along(Teams *teams, PartList sweeps, const Size *points) {
     Crew *crew = &teams->crew;
     choose_lanes(teams, sweeps);
     const Size *vectors = size_ceil_div(ir, points, size_constant(ir, crew->lanes));
-    int copies = POINTS_IN_HAND / crew->lanes;
-    if (copies > MOST_COPIES) copies = MOST_COPIES;
-    if (copies < SHORT_COPIES || size_at_most(ir, vectors, (int64_t)SHORT_COPIES * WARP))
-        copies = SHORT_COPIES;
-    crew->copies = affordable_copies(ir, nest_stages(&teams->all), crew->lanes, copies);
-    const Size *size = size_ceil_div(ir, vectors, size_constant(ir, crew->copies));
+    crew->copies = most_copies(teams);
+    int few = crew->copies < SHORT_COPIES ? crew->copies : SHORT_COPIES;
     int threads = block_threads(gpu);
     int largest =
         gpu->most_threads >= LARGEST_TEAM && teams->parts.count > 1 ? LARGEST_TEAM : threads;
-    crew->loops = !size_at_most(ir, size, largest);
     teams->grid->kernel->most_threads = largest;
-    if (crew->loops)
+    crew->loops = !size_at_most(ir, vectors, (int64_t)largest * crew->copies);
+    if (crew->loops) {
         teams->size = size_constant(ir, largest);
-    else if (size_at_most(ir, size, WARP))
-        teams->size = power_of_two_above(ir, size);
-    else
-        teams->size = round_up(ir, size, WARP);
+    } else if (size_at_most(ir, vectors, (int64_t)few * WARP)) {
+        crew->copies = few;
+        teams->size = power_of_two_above(ir, size_ceil_div(ir, vectors, size_constant(ir, few)));
+    } else {
+        teams->size =
+            round_up(ir, size_ceil_div(ir, vectors, size_constant(ir, crew->copies)), WARP);
+        if (crew->copies > 2 &&
+            size_holds(ir, vectors, IS_AT_MOST, size_scale(ir, teams->size, crew->copies * 3 / 4)))
+            crew->copies = crew->copies * 3 / 4;
+    }
     const Size *block = size_constant(ir, threads < SMALL_BLOCK ? threads : SMALL_BLOCK);
     teams->rows = size_max(ir, size_div(ir, block, teams->size), size_constant(ir, 1));
 }
@@ -142,7 +165,7 @@ const Size *chunks_for(const Teams *teams) {
     SizeList reduced = teams->parts.items[0].nest.dims;
     const Size *blocks = size_ceil_div(ir, count_points(ir, teams->all.dims), teams->rows);
     if (!teams->crew.loops || has_rules(reduced) || has_rules(teams->all.dims) ||
-        size_at_least(ir, blocks, ENOUGH_BLOCKS))
+        size_at_least(ir, blocks, CHUNKED_BLOCKS / 4))
         return size_constant(ir, 1);
     int64_t points = (int64_t)teams->crew.copies * teams->crew.lanes * DEALS_IN_A_CHUNK;
     return size_min(ir,

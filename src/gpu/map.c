@@ -72,7 +72,7 @@ static Flat lay_flat(const Nest *nest, const Size *lane, const Size *channels) {
     if (leader) flat.lanes = lanes_aligning(ir, leader, flat.near, flat.lanes);
     flat.has_rest = flat.dims.count == 1 && !flat.serial &&
                     size_at_least(ir, index_extent(lane), WIDEST_ACCESS);
-    if (!flat.has_rest) flat.lanes = lanes_dividing(ir, lane, flat.lanes);
+    if (!flat.has_rest) flat.lanes = lanes_dividing(ir, index_extent(lane), flat.lanes);
     return flat;
 }
 
@@ -109,9 +109,9 @@ static bool is_worth_tiles(const Nest *nest, const Tiling *tiling) {
 void schedule_gpu_map(Grid *grid, Nest nest) {
     Tiling tiling = nest.dims.count ? choose_pattern(&nest, 0) : (Tiling){0};
     if (is_worth_tiles(&nest, &tiling))
-        schedule_tiles(grid, nest, tiling.lane.dim, tiling.row.dim);
+        schedule_tiles(grid, nest, tiling.row.dim);
     else if (has_rules(nest.dims))
-        schedule_tiles(grid, nest, NULL, NULL);
+        schedule_tiles(grid, nest, NULL);
     else
         schedule_flat(grid, nest, tiling.lane.dim, find_channels(&nest, &tiling));
 }

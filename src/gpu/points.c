@@ -94,28 +94,38 @@ static const Expr *combine_pairwise(Ir *ir, Operation op, const Expr **values, i
                       combine_pairwise(ir, op, values + count / 2, count - count / 2));
 }
 
-/* What all copies feed to the accumulator. A hand's count fits 32 bits, which add faster. */
+/* A hand's count fits 32 bits, which add faster. */
+static const Expr *narrow_count(Ir *ir, const Expr *accumulator, const Expr *value) {
+    bool counts = accumulator->op == OP_ADD && value->type == OW_I64 && value->kind == EXPR_CAST &&
+                  value->operands[0]->type == OW_BOOL;
+    return counts ? expr_cast(ir, OW_I32, value->operands[0]) : value;
+}
+
+/* What all copies feed to the accumulator. Those under one condition are tested once. */
 static const Expr *total_for(Ir *ir, const Expr *accumulator, StagePointers copies) {
+    StagePointers feeding = {0};
     ExprList values = {0};
-    EACH(item, copies) {
-        const Stage *copy = *item;
-        if (copy->target != accumulator) continue;
-        const Expr *value = copy->value;
-        if (accumulator->op == OP_ADD && value->type == OW_I64 && value->kind == EXPR_CAST &&
-            value->operands[0]->type == OW_BOOL)
-            value = expr_cast(ir, OW_I32, value->operands[0]);
-        const Expr *nothing =
-            expr_constant(ir, value->type, operation_identity(accumulator->op, value->type));
-        PUSH(ir->context, values,
-             copy->condition ? expr_select(ir, copy->condition, value, nothing) : value);
+    ow_type type = OW_AUTO;
+    EACH(copy, copies) {
+        if ((*copy)->target != accumulator) continue;
+        const Expr *value = narrow_count(ir, accumulator, (*copy)->value);
+        type = type && type != value->type ? accumulator->type : value->type;
+        PUSH(ir->context, feeding, *copy);
+        PUSH(ir->context, values, value);
     }
-    bool are_alike = true;
-    EACH(value, values) are_alike &= (*value)->type == values.items[0]->type;
-    EACH(value, values)
-        if (!are_alike) *value = expr_cast(ir, accumulator->type, *value);
-    if (!values.count) return NULL;
+    EACH(value, values) *value = expr_cast(ir, type, *value);
+    const Expr *nothing = expr_constant(ir, type, operation_identity(accumulator->op, type));
+    ExprList totals = {0};
+    for (int first = 0, end = 0; first < feeding.count; first = end) {
+        const Expr *condition = feeding.items[first]->condition;
+        while (end < feeding.count && feeding.items[end]->condition == condition) end++;
+        const Expr *total =
+            combine_pairwise(ir, accumulator->op, values.items + first, end - first);
+        PUSH(ir->context, totals, condition ? expr_select(ir, condition, total, nothing) : total);
+    }
+    if (!totals.count) return nothing;
     return expr_cast(ir, accumulator->type,
-                     combine_pairwise(ir, accumulator->op, values.items, values.count));
+                     combine_pairwise(ir, accumulator->op, totals.items, totals.count));
 }
 
 Stmt *add_points(Grid *grid, Hand hand, StagePointers stages) {

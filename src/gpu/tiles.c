@@ -3,7 +3,13 @@
  */
 #include "gpu/grid.h"
 
-enum { POINTS_FOR_A_THREAD = 16, SHORTEST_SIDE = 16, SIDE = 64, BANK_BYTES = 4 };
+enum {
+    POINTS_FOR_A_THREAD = 16,
+    COPIES_IN_A_LOOP = 2,
+    SHORTEST_SIDE = 16,
+    SIDE = 64,
+    BANK_BYTES = 4
+};
 
 typedef struct Tiler {
     Grid *grid;
@@ -19,8 +25,9 @@ static int side_for(Ir *ir, const Size *dim) {
 }
 
 /* A short side leaves its room to the other. */
-static AxisList transposing_axes(Tiler *tiler, const Size *lane, const Size *row) {
+static AxisList transposing_axes(Tiler *tiler, const Size *row) {
     Ir *ir = tiler->grid->ir;
+    const Size *lane = tiler->nest.dims.items[tiler->nest.dims.count - 1];
     int points = block_threads(tiler->grid->gpu) * POINTS_FOR_A_THREAD;
     if (widest_element(&tiler->nest, lane) == 8) points /= 2;
     int lanes = side_for(ir, lane);
@@ -80,62 +87,66 @@ static StagePointers stage_reads(Tiler *tiler) {
     return copies;
 }
 
-static void add_pass(Tiler *tiler, Block *block, SizeList dims, StagePointers stages, int lanes) {
+/* Over the tile, with vectors along the last dimension, which is the axis's. */
+static void add_pass(Tiler *tiler, Block *block, SizeList dims, StagePointers stages,
+                     const Axis *axis) {
     Ir *ir = tiler->grid->ir;
     const Kernel *kernel = tiler->grid->kernel;
     Crew crew = lone_crew(ir);
     crew.member = kernel->thread;
     crew.size = kernel->thread_count;
-    crew.lanes = lanes;
-    const Size *points = count_points(ir, dims);
-    if (size_is_constant(points)) {
-        int needed = (int)((points->hint / lanes + crew.size->hint - 1) / crew.size->hint);
-        crew.copies = affordable_copies(
-            ir, stages, lanes, needed < POINTS_FOR_A_THREAD ? needed : POINTS_FOR_A_THREAD);
-        crew.loops = crew.copies < needed;
-    }
+    crew.lanes = axis->lanes;
+    const Size *deals =
+        size_ceil_div(ir, count_points(ir, dims), size_scale(ir, crew.size, crew.lanes));
+    bool is_known = size_is_constant(deals) && deals->hint <= POINTS_FOR_A_THREAD;
+    crew.copies =
+        affordable_copies(ir, stages, crew.lanes, is_known ? (int)deals->hint : COPIES_IN_A_LOOP);
+    crew.loops = !is_known || crew.copies < deals->hint;
     deal_stages(tiler->grid, block, dims, crew, stages, tiler->edge, false);
 }
 
-static int lanes_along(const Tiler *tiler, const Axis *axis) {
+static int choose_lanes(const Tiler *tiler, Axis *axis) {
     Ir *ir = tiler->grid->ir;
-    if (!axis || has_rules(tiler->nest.dims)) return 1;
-    return lanes_dividing(ir, axis->dim, widest_lanes(ir, tiler->nest.outer, axis->dim, 1));
+    int lanes = affordable_copies(ir, tiler->nest.outer, 1,
+                                  widest_lanes(ir, tiler->nest.outer, axis->dim, 1));
+    const Size *tile = size_min(ir, axis->tile, index_extent(axis->dim));
+    return axis->lanes =
+               lanes_dividing(ir, tile, lanes_dividing(ir, index_extent(axis->dim), lanes));
 }
 
-static void add_transposition(Tiler *tiler, Block *block, SizeList inner, int rows, int lanes) {
+static void add_transposition(Tiler *tiler, Block *block, SizeList inner) {
     Grid *grid = tiler->grid;
     const Size *sides[] = {tiler->lane->local, tiler->row->local, tiler->lane->local};
     SizeList along_rows = {sides, 2, 0};
     block = add_serial(grid, block, list_without(grid->ir->context, inner, along_rows));
     StagePointers copies = stage_reads(tiler);
     if (copies.count) {
-        add_pass(tiler, block, along_rows, copies, rows);
+        add_pass(tiler, block, along_rows, copies, tiler->row);
         add_to(grid, block, (Stmt){STMT_BARRIER});
     }
-    add_pass(tiler, block, (SizeList){sides + 1, 2, 0}, tiler->nest.outer, lanes);
+    add_pass(tiler, block, (SizeList){sides + 1, 2, 0}, tiler->nest.outer, tiler->lane);
     if (copies.count) add_to(grid, block, (Stmt){STMT_BARRIER});
 }
 
-void schedule_tiles(Grid *grid, Nest nest, const Size *lane, const Size *row) {
+void schedule_tiles(Grid *grid, Nest nest, const Size *row) {
     Ir *ir = grid->ir;
     Tiler tiler = {grid, nest};
     const Size *threads = size_constant(ir, block_threads(grid->gpu));
-    AxisList axes = row ? transposing_axes(&tiler, lane, row)
+    AxisList axes = row ? transposing_axes(&tiler, row)
                         : fill_tiles(ir, nest.dims, size_scale(ir, threads, POINTS_FOR_A_THREAD));
+    Axis *last = axes.items[axes.count - 1];
     obey_rules(ir, axes);
-    int lanes = lanes_along(&tiler, tiler.lane);
-    int rows = lanes_along(&tiler, tiler.row);
-    const Size *near[] = {lane ? lane : nest.dims.items[nest.dims.count - 1], row};
-    hide_stages(grid, &tiler.nest, (SizeList){near, row ? 2 : 1, 0}, 1,
-                lanes > rows ? lanes : rows);
+    int lanes = choose_lanes(&tiler, last);
+    if (row && choose_lanes(&tiler, tiler.row) > lanes) lanes = tiler.row->lanes;
+    hide_stages(grid, &tiler.nest, (SizeList){(const Size *[]){last->dim, row}, row ? 2 : 1, 0}, 1,
+                lanes);
     Tiles tiles = cut_tiles(grid, &tiler.nest, axes);
     tiler.edge = tiles.edge;
 
     launch_blocks(grid, count_points(ir, tiles.outer), MOST_BLOCKS, threads);
     Block *block = add_tiles(grid, tiles.outer);
-    if (row && tiler.lane->local && tiler.row->local)
-        add_transposition(&tiler, block, tiles.inner, rows, lanes);
+    if (row && last->local && tiler.row->local)
+        add_transposition(&tiler, block, tiles.inner);
     else
-        add_pass(&tiler, block, tiles.inner, tiler.nest.outer, 1);
+        add_pass(&tiler, block, tiles.inner, tiler.nest.outer, last);
 }

@@ -31,6 +31,7 @@ typedef struct Axis {
     int most;          /* a bound on that, where local buffers need one */
     const Size *group; /* if not NULL: so many tiles in a row are neighbours along this axis */
     const Size *local; /* the index within the tile */
+    int lanes;         /* on a GPU, if above 1: what divides the tile and the extent */
     bool is_bounded;   /* local buffers rely on `most` */
     bool has_vectors;
     bool is_chosen; /* by the schedule; the others have tiles of 1, unless a constraint says
