@@ -46,8 +46,21 @@ static void lay_out_alone(Teams *teams) {
     teams->rows = clamp(ir, round_up(ir, rows, WARP), WARP, block_threads(teams->grid->gpu));
 }
 
+/* With nothing for a team to share, each thread follows the loops of a row. */
+static void lay_out_loops(Teams *teams) {
+    Ir *ir = teams->grid->ir;
+    lay_out_alone(teams);
+    EACH(part, teams->parts) {
+        if (part->kind != PART_LOOP) continue;
+        int lanes = widest_lanes(ir, part->nest.inner, part->nest.dims.items[0], 1);
+        if (lanes > teams->crew.lanes) teams->crew.lanes = lanes;
+        PUSH(ir->context, teams->near, part->nest.dims.items[0]);
+    }
+}
+
 static void lay_out_across(Teams *teams, const Size *points) {
     Ir *ir = teams->grid->ir;
+    teams->near = list_slice(teams->all.dims, teams->all.dims.count - 1, 1);
     const Size *rows = count_points(ir, teams->all.dims);
     int threads = block_threads(teams->grid->gpu);
     bool is_short = size_at_most(ir, points, SHORT_COLUMN);
@@ -153,7 +166,7 @@ void lay_out_teams(Teams *teams) {
         !sweeps.count ||
         (shared.count && runs_across(&teams->all, shared.items[shared.count - 1], teams->near, 0));
     if (!sweeps.count)
-        lay_out_alone(teams);
+        lay_out_loops(teams);
     else if (teams->is_across)
         lay_out_across(teams, most_points(ir, sweeps));
     else

@@ -95,8 +95,6 @@ void schedule_teams(Teams *teams, bool has_chunks) {
         teams->crew.group = shared.items[0];
         teams->crew.groups = hide_count(grid, index_extent(shared.items[0]));
     }
-    SizeList near =
-        teams->is_across && shared.count ? list_slice(shared, shared.count - 1, 1) : teams->near;
-    hide_stages(grid, &teams->all, near, 1, teams->crew.lanes);
+    hide_stages(grid, &teams->all, teams->near, 1, teams->crew.lanes);
     add_rows(teams, axes);
 }

@@ -115,7 +115,9 @@ static void add_team_sweep(Teams *teams, Block *block, const Part *part) {
 static void add_team_loop(Teams *teams, Block *block, const Part *loop) {
     StagePointers stages = nest_stages(&loop->nest);
     settle_before(teams, block, stages);
-    Block *body = add_serial(teams->grid, block, loop->nest.dims);
+    const Size *done = add_scan(teams, block, loop);
+    Block *body = add_range(teams->grid, block, loop->nest.dims.items[0], done,
+                            size_constant(teams->grid->ir, 1));
     add_team_parts(teams, body, loop->body);
     settle_before(teams, body, stages);
 }

@@ -16,7 +16,7 @@ typedef struct Teams {
     bool is_across;
     bool has_rest;           /* see deal_stages() */
     const Size *size, *rows; /* threads in a team, and teams in a block */
-    SizeList near;           /* the last dimension of each sweep */
+    SizeList near;           /* the dimensions that neighbouring points lie along */
     Crew crew;
     const Size *slot;     /* the team's number in its block */
     Stmt combination;     /* all but its accumulator */
@@ -40,6 +40,9 @@ void schedule_teams(Teams *teams, bool has_chunks);
 int64_t choose_homes(Teams *teams);
 /* Once the blocks and the slots are known. */
 void address_locals(Teams *teams);
+
+/* scan.c: adds the first iterations of a loop several at a time, if it can. Returns how many. */
+const Size *add_scan(Teams *teams, Block *block, const Part *loop);
 
 /* sweeps.c */
 void add_team_parts(Teams *teams, Block *block, PartList parts);

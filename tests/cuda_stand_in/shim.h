@@ -29,6 +29,9 @@ OVERLOAD(floor)
 OVERLOAD(ceil)
 OVERLOAD(rint)
 OVERLOAD(fma)
+#define expf __builtin_expf
+#define tanhf __builtin_tanhf
+#define erff __builtin_erff
 
 /* Calls a kernel of any parameters, given an array of their addresses. */
 template <class... Parameters> struct Caller {
