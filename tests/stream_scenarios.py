@@ -63,6 +63,9 @@ def check_a_chosen_stream_is_in_order_with_the_librarys():
         with ow.stream(chosen):
             result = add(x, z)
         assert z.streams_given == [handle] and result.values() == {3}
+        x.fill(4)
+        with ow.stream(chosen):
+            assert values_of(add(x, z, out=ow.empty(COUNT, device="cuda"))) == {6}
 
 
 def check_a_chosen_stream_lasts_for_its_block_and_thread():

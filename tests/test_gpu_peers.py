@@ -123,7 +123,9 @@ def test_mistakes_are_reported_and_the_process_goes_on(torch):
 def test_a_call_runs_on_torchs_current_stream_and_does_not_wait(torch):
     with torch.cuda.stream(torch.cuda.Stream()):
         OPS.next(torch.ones(COUNT, device="cuda"))  # The pool now has a block for this stream.
-        result = OPS.next(late(torch, 4))
+        x = late(torch, 4)
+        torch.cuda._sleep(4 * SPIN_CYCLES)
+        result = OPS.next(x)
         assert not torch.cuda.current_stream().query()
         assert values_of(result) == {5}
 
