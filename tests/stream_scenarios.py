@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import opweld as ow
-from cuda_libraries import COUNT, Array, Cupy, Jax, Torch, cuda, new_stream
+from cuda_libraries import COUNT, Array, Cupy, Jax, Managed, Torch, cuda, new_stream, open_capsule
 
 add = ow.compile("op add(x: f32[N], z: f32[N]) -> (y: f32[N]) { y[i] = x[i] + z[i] }").add
 
@@ -156,6 +156,15 @@ def check_a_consumers_later_work_is_in_order_with_calls():
     borrowed.fill(6)
     del borrowed
     assert values_of(add(tensor, tensor)) == {12}
+
+
+def check_a_consumer_may_fail_after_it_has_called_the_deleter():
+    tensor = ow.tensor(np.ones(COUNT, np.float32), "cuda")
+    capsule = tensor.__dlpack__()
+    address = open_capsule(capsule, b"dltensor")
+    Managed.from_address(address).deleter(address)
+    del capsule
+    assert tensor.numpy(writable=True).sum() == COUNT
 
 
 def check_synchronize_waits_for_the_librarys_stream():
