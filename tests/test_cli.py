@@ -122,6 +122,7 @@ def test_explaining_for_a_gpu_needs_none() -> None:
     assert succeed(f"{line} --emit loops --device cuda:50") != succeed(f"{line} --emit loops")
 
 
+@pytest.mark.full
 def test_bench_on_a_device() -> None:
     lines = succeed("bench copy.ow x=f32[1000] --device opencl").splitlines()
     assert lines[0].startswith("copy on opencl:0: ")

@@ -143,7 +143,7 @@ static ow_status note_overlaps(Call *call, int written) {
     for (int i = 0; i < call->definition->operands.count; i++) {
         const Slot *other = &call->slots[i];
         const Operand *operand = &call->definition->operands.items[i];
-        if (i == written || !other->is_typed) continue;
+        if (i == written || !other->tensor || !other->is_typed) continue;
         if (!has_data(target->tensor) || !has_data(other->tensor)) continue;
         Overlap overlap = find_overlap(target->tensor, target->span, other->tensor, other->span);
         if (overlap == OVERLAP_NONE) continue;
