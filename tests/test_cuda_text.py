@@ -89,7 +89,7 @@ def text_of_seed(request, seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(12, 200))]
+    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(8, 200))]
 )
 def test_random_programs(request, seed):
     text = text_of_seed(request, seed)
@@ -128,12 +128,14 @@ def at_gpu_scale(case):
 
 
 def wide_accesses(case):
-    """Which of "ld" and "st" run along aligned rows of a large tensor, so can move 16 bytes."""
+    """The bytes that "ld" and "st" must move, where they run along a large tensor's aligned rows."""
     if case.kind == "transpose" and case.shape[1] % 2:
-        return []
+        return {}
+    if case.kind == "cast":
+        return {"ld": 16, "st": 8}  # the elements of one load, so that a warp's loads are adjacent
     if case.kind in ("one_hot", "constant_of_shape", "deinterleave", "normalise_image"):
-        return ["st"]
-    return ["ld"] if case.kind in ("equal_count", "smoothed_loss") else ["ld", "st"]
+        return {"st": 16}
+    return {"ld": 16} if case.kind in ("equal_count", "smoothed_loss") else {"ld": 16, "st": 16}
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -141,8 +143,8 @@ def wide_accesses(case):
 def test_the_benchmarks_spill_nothing_and_move_16_bytes(case, architecture):
     compiled = compile_cleanly(text_of_benchmark(at_gpu_scale(case)), architecture)
     assert compiled.local_bytes == 0, compiled.log
-    for instruction in wide_accesses(case):
-        assert compiled.widest(instruction) == 16, instruction
+    for instruction, width in wide_accesses(case).items():
+        assert compiled.widest(instruction) >= width, instruction
 
 
 @pytest.mark.full
