@@ -41,10 +41,7 @@ int enter_own_cache(void **state) {
     unsetenv("OPWELD_DEVICE");
     if (!mkdtemp(folder)) return -1;
     setenv("POCL_CACHE_DIR", folder, 1);
-    /* These make PoCL quicker to compile. */
-    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 1);
-    setenv("POCL_WORK_GROUP_METHOD", "loops", 1);
-    setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable", 1);
+    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 1); /* else each block size is compiled */
     return setenv("OPWELD_CACHE", folder, 1);
 }
 
