@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import child
 import opweld as ow
 
 OPS = ow.compile("""
@@ -264,6 +265,19 @@ def test_a_missing_device_is_an_error(device, name):
     for use in (lambda name: ow.tensor(VALUES, name), ow.device_info, ow.synchronize):
         with pytest.raises(ow.DeviceError, match=f"(?i){name.partition(':')[0]}"):
             use(name)
+
+
+def test_a_program_may_end_with_work_and_exports_outstanding(device, tmp_path):
+    program = f"""
+        tensor = ow.constant_of_shape((2, 3), 1.5, out=ow.empty((2, 3), "f32", {device!r}))
+        export = tensor.__dlpack__()
+    """
+    child.run(
+        program,
+        OPWELD_CACHE=tmp_path,
+        POCL_CACHE_DIR=tmp_path / "pocl",
+        POCL_WORK_GROUP_SPECIALIZATION=None,
+    )
 
 
 def test_the_device_is_listed(device):

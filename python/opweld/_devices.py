@@ -1,10 +1,12 @@
 """GPUs and their streams."""
 
+import atexit
+import functools
 import itertools
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypedDict, cast
 
 from . import _core, _foreign
@@ -96,6 +98,16 @@ def trim_memory() -> None:
     for index in {use.device_index for use in list(_held)}:
         _release_held(index)
     _core.trim_memory()
+
+
+@functools.cache
+def finish_at_exit(device: str) -> None:
+    """PoCL compiles queued kernels on its own threads, which crash once the C library exits."""
+
+    @atexit.register
+    def finish() -> None:
+        with suppress(DeviceError):  # as in a forked child
+            synchronize(device)
 
 
 def hold(capsule: object, event: object, index: int, handle: int, address: int, size: int) -> None:

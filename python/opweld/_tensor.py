@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _core, _devices, _foreign, _indexing
-from ._devices import CPU, CUDA, KINDS, device_name, parse_device
+from ._devices import CPU, CUDA, KINDS, OPENCL, device_name, parse_device
 from ._errors import ArgumentError, DTypeError, ExportError, ShapeError
 from ._foreign import LEGACY_STREAM, PER_THREAD_STREAM
 from ._indexing import Shape
@@ -163,7 +163,11 @@ def empty(shape: Any, dtype: object = "f32", device: object = "cpu") -> Tensor:
         extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     except TypeError:
         raise ShapeError(f"{shape!r} is not a shape") from None
-    return _adopt(_core.allocate(*parse_device(device), type_name, extents))
+    kind, index = parse_device(device)
+    result = _adopt(_core.allocate(kind, index, type_name, extents))
+    if kind == OPENCL:
+        _devices.finish_at_exit(device_name(kind, index))
+    return result
 
 
 def tensor(x: Any, device: object = None, dtype: object = None) -> Tensor:
