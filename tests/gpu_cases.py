@@ -121,6 +121,17 @@ RUNNING_TOP = """y[0, j] = x[0, j]
     for i in 1..N { top = max(j: y[i - 1, j]); for j in 0..M { y[i, j] = x[i, j] - top } }"""
 
 
+
+def diagonals_in_place(rng):
+    """The threads that have no row must not read what the others write."""
+    text = """op f(x: mut f32[N, M]) {
+        for i in 0..N, j in 1..M { x[i, j] += where(i > 0, x[i - 1, j - 1], 0) } }"""
+    x = small_numbers(rng, "f32", (16, 16))
+    expected = row_by_row(lambda row: np.pad(row[:-1], (1, 0)))(x, None)
+    operator(text)(x)
+    np.testing.assert_array_equal(x, expected)
+
+
 def shifted(x, _):
     return x - x.max(1, keepdims=True)
 
@@ -180,6 +191,7 @@ SMALL = {
     "scan": is_exact("N, M", SCAN, lambda x, _: x.cumsum(1), (70, 45)),
     "loop_over_sweeps": is_exact("N, M", WAVE, row_by_row(lambda y: y[::-1]), (5, 301)),
     "loop_over_sums": is_exact("N, M", RUNNING_TOP, row_by_row(lambda y: -y.max()), (5, 301)),
+    "diagonals_in_place": diagonals_in_place,
     "gather": is_exact("N", "y[i] = x[i, id[i]]", lambda x, i: x[range(len(x)), i], (300, 7)),
     "scatter_add": is_exact(
         "M, M", "for i in 0..N, j in 0..M { y[id[i], j] += x[i, j] }", scattered, (50, 36)

@@ -77,6 +77,7 @@ typedef struct Crew {
 typedef struct Point {
     Renaming position;
     const Size *exists; /* where this is not negative; NULL for always */
+    bool guards_all;    /* also the reads that do not move with it */
 } Point;
 
 typedef LIST(Point) PointList;

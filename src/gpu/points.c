@@ -8,7 +8,8 @@ const Size *both_exist(Ir *ir, const Size *left, const Size *right) {
 /* A read that does not move with the point is in range even where the point does not exist. */
 static const Expr *guard_read(Ir *ir, const Expr *node, void *state) {
     const Point *point = state;
-    if (node->kind != EXPR_READ ||
+    if (node->kind != EXPR_READ || node->buffer->is_value) return node;
+    if (!point->guards_all &&
         list_without(ir->context, node->indices, point->position.from).count == node->indices.count)
         return node;
     return expr_read(ir, node->buffer, read_offset(node),

@@ -34,7 +34,8 @@ static void take_row(Teams *teams, Block *block, Tiles tiles, const Size *number
     Ir *ir = grid->ir;
     const Size *count = hide_count(grid, count_points(ir, tiles.inner));
     Point row = {{tiles.inner, unflatten(grid, block, number, hide_extents_of(grid, tiles.inner))}};
-    if (!size_is(teams->rows, 1)) row.exists = size_offset(ir, size_sub(ir, count, number), -1);
+    row.guards_all = true; /* another team may be writing what they would read */
+    if (number->kind != SIZE_INDEX) row.exists = size_offset(ir, size_sub(ir, count, number), -1);
     if (tiles.edge)
         row.exists = both_exist(ir, row.exists, size_rename(ir, tiles.edge, row.position));
     teams->crew.group = size_rename(ir, teams->crew.group, row.position);
@@ -63,8 +64,11 @@ static void add_rows(Teams *teams, AxisList axes) {
         note_points(grid, tiles.inner, teams->rows);
     }
     const Size *start = size_index(ir, "", count_points(ir, tiles.inner));
-    block = add_range(grid, block, start, first, step);
-    take_row(teams, block, tiles, size_add(ir, start, teams->slot));
+    /* Threads that wait for no others can leave the loop one by one. */
+    block = add_range(grid, block, start,
+                      is_alone(teams) ? size_add(ir, first, teams->slot) : first, step);
+    take_row(teams, block, tiles,
+             is_alone(teams) || size_is(rows, 1) ? start : size_add(ir, start, teams->slot));
     add_team_parts(teams, block, teams->parts);
     bool reuses_memory = false;
     EACH(local, teams->locals) reuses_memory |= (*local)->kind != BUFFER_VARIABLE;
