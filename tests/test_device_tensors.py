@@ -267,10 +267,12 @@ def test_a_missing_device_is_an_error(device, name):
             use(name)
 
 
-def test_a_program_may_end_with_work_and_exports_outstanding(device, tmp_path):
+@pytest.mark.parametrize("end", ["", "import ctypes; ctypes.CDLL(None).exit(0)"], ids=["py", "c"])
+def test_a_program_may_end_with_work_and_exports_outstanding(device, tmp_path, end):
     program = f"""
         tensor = ow.constant_of_shape((2, 3), 1.5, out=ow.empty((2, 3), "f32", {device!r}))
         export = tensor.__dlpack__()
+        {end}
     """
     child.run(
         program,

@@ -102,7 +102,7 @@ def trim_memory() -> None:
 
 @functools.cache
 def finish_at_exit(device: str) -> None:
-    """PoCL compiles queued kernels on its own threads, which crash once the C library exits."""
+    """Each thread waits for its OpenCL work as it ends, but Python may exit before it has."""
 
     @atexit.register
     def finish() -> None:

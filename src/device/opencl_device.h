@@ -27,6 +27,9 @@ extern const Driver opencl_driver;
 /* The status for an OpenCL code. `action` follows "cannot". */
 ow_status check_opencl(const Device *device, int32_t code, const char *action, ow_error *error);
 
+/* Makes the calling thread wait for the queues when it ends or calls exit(). */
+void finish_when_thread_ends(void);
+
 /* Fails unless a sample of f32 arithmetic has the host's bits. */
 ow_status try_arithmetic(Device *device, ow_error *error);
 

@@ -135,6 +135,7 @@ static ow_status launch_kernel(Device *device, Stream stream, DeviceKernel *kern
     int32_t code = enqueue(self, kernel->kernel, launch);
     pthread_mutex_unlock(&kernel->lock);
     if (!code) code = self->api->clFlush(self->queue);
+    finish_when_thread_ends();
     return check_opencl(device, code, "launch a kernel", error);
 }
 

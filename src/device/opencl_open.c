@@ -14,13 +14,24 @@ enum { MOST_PLATFORMS = 16, TEXT_BYTES = 256 };
 static OpenclFunctions api;
 static cl_device_id ids[MOST_DEVICES];
 static int id_count;
-static cl_command_queue queues[MOST_DEVICES];
+static _Atomic(cl_command_queue) queues[MOST_DEVICES];
 
-/* A driver's threads may crash if the process takes its libraries down under them. */
-static void finish_queues(void) {
+static void finish_queues(void *unused) {
+    (void)unused;
     if (refuse_if_forked(OW_OPENCL, NULL) != OW_OK) return;
-    for (int i = 0; i < id_count; i++)
+    for (int i = 0; i < MOST_DEVICES; i++)
         if (queues[i]) api.clFinish(queues[i]);
+}
+
+/* PoCL compiles queued kernels on its own threads, which crash once exit() runs the destructors
+ * that they registered meanwhile. Only those of thread-local objects come before all of them. */
+void finish_when_thread_ends(void) {
+    static _Thread_local bool is_arranged;
+    if (is_arranged) return;
+    is_arranged = true;
+    int (*arrange)(void (*)(void *), void *, void *);
+    static const char *const symbol = "__cxa_thread_atexit_impl";
+    if (!find_functions(RTLD_DEFAULT, &symbol, 1, &arrange)) arrange(finish_queues, NULL, &api);
 }
 
 static ow_status load_library(ow_error *error) {
@@ -65,7 +76,6 @@ static ow_status list_devices(ow_error *error) {
     for (int type = 0; type < COUNT_OF(types); type++)
         for (uint32_t i = 0; i < count && i < MOST_PLATFORMS; i++)
             add_devices(platforms[i], types[type]);
-    if (id_count) atexit(finish_queues);
     return OW_OK;
 }
 
