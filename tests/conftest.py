@@ -1,9 +1,9 @@
 """Options, the private kernel cache, and the seeded choice of back ends for each test.
 
-A test that takes the `backend` fixture runs on the evaluator, on a sample of the CPU's back ends and
-on OpenCL. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample; a
-count below 1 is the chance of having one. Without --full, the compiled runs are then thinned out by
-the seed, unless the test is marked `essential`.
+A test that takes the `backend` fixture runs on the evaluator, on a sample of the CPU's back ends
+and on OpenCL. `@pytest.mark.backends(count, full=count, best=False)` sets the size of that sample;
+a count below 1 is the chance of having one. Without --full, the compiled runs are then thinned out
+by the seed, unless the test is marked `essential`.
 
 A test that takes the `gpu` fixture runs on OpenCL alone. `--device` puts one GPU in the place of
 all these back ends.

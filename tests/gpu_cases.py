@@ -121,7 +121,6 @@ RUNNING_TOP = """y[0, j] = x[0, j]
     for i in 1..N { top = max(j: y[i - 1, j]); for j in 0..M { y[i, j] = x[i, j] - top } }"""
 
 
-
 def diagonals_in_place(rng):
     """The threads that have no row must not read what the others write."""
     text = """op f(x: mut f32[N, M]) {

@@ -128,7 +128,7 @@ def at_gpu_scale(case):
 
 
 def wide_accesses(case):
-    """The bytes that "ld" and "st" must move, where they run along a large tensor's aligned rows."""
+    """The bytes that "ld" and "st" must move along a large tensor's aligned rows."""
     if case.kind == "transpose" and case.shape[1] % 2:
         return {}
     if case.kind == "cast":

@@ -78,15 +78,16 @@ const char *operation_text(GpuPrinter *printer, Operation op, ow_type type, cons
                  left, right ? ", " : "", right ? right : "");
 }
 
-static const char *node_text(GpuPrinter *printer, const Expr *expr, const char *const *operands) {
+/* `input` is the type of the first operand. */
+static const char *node_text(GpuPrinter *printer, const Expr *expr, ow_type input,
+                             const char *const *operands) {
     switch (expr->kind) {
     case EXPR_CONSTANT: return constant_text(printer, expr->type, expr->bits);
     case EXPR_SIZE:
         return SPELL(printer, "(%s)%s", ow_type_name(expr->type),
                      signed_size(printer, expr->sizes.items[0]));
-    case EXPR_CAST: return cast_text(printer, expr->operands[0]->type, expr->type, operands[0]);
-    case EXPR_APPLY:
-        return operation_text(printer, expr->op, expr->operands[0]->type, operands[0], operands[1]);
+    case EXPR_CAST: return cast_text(printer, input, expr->type, operands[0]);
+    case EXPR_APPLY: return operation_text(printer, expr->op, input, operands[0], operands[1]);
     case EXPR_SELECT: return SPELL(printer, "%s ? %s : %s", operands[0], operands[1], operands[2]);
     default: return register_name(printer, expr);
     }
@@ -103,7 +104,8 @@ static const Named *print_node(GpuPrinter *printer, const Expr *expr) {
         operands[i] = named->name;
         sources |= named->sources;
     }
-    return define_named(printer, expr, node_text(printer, expr, operands), sources);
+    ow_type input = expr->operands[0] ? expr->operands[0]->type : OW_AUTO;
+    return define_named(printer, expr, node_text(printer, expr, input, operands), sources);
 }
 
 const char *print_value(GpuPrinter *printer, const Expr *expr) {

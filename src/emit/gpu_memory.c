@@ -133,11 +133,11 @@ const Named *print_read(GpuPrinter *printer, const Expr *read) {
     }
     ExprList siblings = {0};
     PlaceList places = {0};
-    EACH(other, printer->reads) {
-        if ((*other)->buffer != buffer || (*other)->inside != read->inside) continue;
-        PUSH(printer->context, siblings, *other);
-        PUSH(printer->context, places, place_of(printer->ir, *other, NULL));
-    }
+    PUSH(printer->context, siblings, read);
+    EACH(other, printer->reads)
+        if (*other != read && (*other)->buffer == buffer && (*other)->inside == read->inside)
+            PUSH(printer->context, siblings, *other);
+    EACH(sibling, siblings) PUSH(printer->context, places, place_of(printer->ir, *sibling, NULL));
     Run run = find_run(place_of(printer->ir, read, NULL), places);
     const char *unit = print_load(printer, read, run);
     int size = type_size(read->type);

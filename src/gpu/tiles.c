@@ -24,6 +24,11 @@ static int side_for(Ir *ir, const Size *dim) {
     return side;
 }
 
+static Axis *new_axis(Ir *ir, const Size *dim, int tile) {
+    Axis axis = {dim, size_constant(ir, tile)};
+    return duplicate(ir->context, &axis, sizeof axis);
+}
+
 /* A short side leaves its room to the other. */
 static AxisList transposing_axes(Tiler *tiler, const Size *row) {
     Ir *ir = tiler->grid->ir;
@@ -34,13 +39,14 @@ static AxisList transposing_axes(Tiler *tiler, const Size *row) {
     int rows = lanes < SIDE ? points / lanes : side_for(ir, row);
     while (rows > SHORTEST_SIDE && size_at_most(ir, index_extent(row), rows / 2)) rows /= 2;
     if (lanes == SIDE) lanes = points / rows < SHORTEST_SIDE ? SHORTEST_SIDE : points / rows;
+    tiler->lane = new_axis(ir, lane, lanes);
+    tiler->row = new_axis(ir, row, rows);
     AxisList axes = {0};
-    EACH(dim, tiler->nest.dims) {
-        Axis axis = {*dim, size_constant(ir, *dim == lane ? lanes : *dim == row ? rows : 1)};
-        PUSH(ir->context, axes, duplicate(ir->context, &axis, sizeof axis));
-        if (*dim == lane) tiler->lane = axes.items[axes.count - 1];
-        if (*dim == row) tiler->row = axes.items[axes.count - 1];
-    }
+    EACH(dim, tiler->nest.dims)
+        PUSH(ir->context, axes,
+             *dim == lane  ? tiler->lane
+             : *dim == row ? tiler->row
+                           : new_axis(ir, *dim, 1));
     return axes;
 }
 
@@ -134,7 +140,7 @@ void schedule_tiles(Grid *grid, Nest nest, const Size *row) {
     const Size *threads = size_constant(ir, block_threads(grid->gpu));
     AxisList axes = row ? transposing_axes(&tiler, row)
                         : fill_tiles(ir, nest.dims, size_scale(ir, threads, POINTS_FOR_A_THREAD));
-    Axis *last = axes.items[axes.count - 1];
+    Axis *last = row ? tiler.lane : axes.items[axes.count - 1];
     obey_rules(ir, axes);
     int lanes = choose_lanes(&tiler, last);
     if (row && choose_lanes(&tiler, tiler.row) > lanes) lanes = tiler.row->lanes;

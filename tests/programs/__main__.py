@@ -1,4 +1,4 @@
-"""Runs random programs fused, unfused, on the evaluator or on a GPU, and holds each to the oracle."""
+"""Holds random programs to the oracle: fused, unfused, on the evaluator or on a GPU."""
 
 import argparse
 import functools
