@@ -41,6 +41,10 @@ class Compiled:
         assert counts, f"the assembler reported nothing:\n{self.log}"
         return sum(map(int, counts))
 
+    @property
+    def registers(self):
+        return max(map(int, re.findall(r"Used (\d+) registers", self.log)))
+
     def widest(self, instruction):
         """The most bytes that one "ld" or "st" moves from or to global memory."""
         pattern = rf"\b{instruction}\.global(?:\.[\w:]+)*?(?:\.v(\d))?\.[bfsu](\d+)\s"

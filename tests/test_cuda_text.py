@@ -143,6 +143,7 @@ def wide_accesses(case):
 def test_the_benchmarks_spill_nothing_and_move_16_bytes(case, architecture):
     compiled = compile_cleanly(text_of_benchmark(at_gpu_scale(case)), architecture)
     assert compiled.local_bytes == 0, compiled.log
+    assert compiled.registers <= 64, compiled.log  # half of a multiprocessor's warps fit
     for instruction, width in wide_accesses(case).items():
         assert compiled.widest(instruction) >= width, instruction
 

@@ -267,6 +267,13 @@ def test_a_missing_device_is_an_error(device, name):
             use(name)
 
 
+def test_a_reversed_view_is_exported_as_a_copy_unless_that_is_forbidden():
+    view = ow.tensor(np.arange(6, dtype="i4"))[::-2]
+    for copy, stride in (None, 4), (False, -8):
+        exported = np.from_dlpack(view, copy=copy)
+        assert (exported.tolist(), exported.strides) == ([5, 3, 1], (stride,))
+
+
 @pytest.mark.parametrize("end", ["", "import ctypes; ctypes.CDLL(None).exit(0)"], ids=["py", "c"])
 def test_a_program_may_end_with_work_and_exports_outstanding(device, tmp_path, end):
     program = f"""

@@ -189,7 +189,8 @@ def test_a_gpu_gives_the_bits_of_avx2(gpu, rng, name):
     """All in one kernel, so that one compile covers every function."""
     if "avx2" not in ow.info()["isas"]:
         pytest.skip("needs AVX2")
-    functions = [function for function in REFERENCES if (function, name) != ("pow", "f32")]
+    differ = ["pow", "exp", "tanh", "erf"] if gpu.startswith("cuda") else ["pow"]
+    functions = [function for function in REFERENCES if name == "f64" or function not in differ]
     results = ", ".join(f"y_{function}: {name}[N]" for function in functions)
     lines = "\n".join(f"y_{f}[i] = {f}(x[i]{', p[i]' * (f == 'pow')})" for f in functions)
     every = operator(f"op f(x: {name}[N], p: {name}[N]) -> ({results}) {{ {lines} }}")

@@ -131,7 +131,9 @@ class Tensor:
 
     def _source_for(self, dl_device: tuple[int, int] | None, copy: bool | None) -> "Tensor":
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
-            return tensor(self) if copy else self
+            # PyTorch aborts on a negative stride, and a consumer does not say who it is.
+            is_reversed = any(stride < 0 for stride in _core.layout(self)[2])
+            return tensor(self) if copy or (copy is None and is_reversed) else self
         if dl_device[0] not in DLPACK_KINDS:
             raise ExportError(f"opweld has no devices of DLPack type {dl_device[0]}")
         device = device_name(DLPACK_KINDS.index(dl_device[0]), dl_device[1])

@@ -38,6 +38,14 @@ static ow_status find_device(const DLTensor *source, ow_device *device, ow_error
     }
 }
 
+/* CuPy 14.2 divides a negative stride as if it were unsigned, which an unsigned product undoes. */
+static int64_t stride_in_bytes(int64_t elements, int size) {
+    int64_t bytes;
+    uint64_t wrapped;
+    if (!__builtin_mul_overflow(elements, size, &bytes)) return bytes;
+    return __builtin_mul_overflow(elements, size, &wrapped) ? INT64_MAX : (int64_t)wrapped;
+}
+
 ow_status ow_tensor_from_dlpack(const DLTensor *source, ow_tensor *view, ow_error *error) {
     if (!source || !view) return fail(error, OW_ERR_ARGUMENT, "a DLPack tensor or view is NULL");
     ow_device device;
@@ -53,8 +61,7 @@ ow_status ow_tensor_from_dlpack(const DLTensor *source, ow_tensor *view, ow_erro
     view->device_index = device == OW_CPU ? 0 : source->device_id;
     view->memory = is_handle ? source->data : NULL;
     for (int d = 0; source->strides && source->rank <= OW_MAX_RANK && d < source->rank; d++)
-        if (__builtin_mul_overflow(source->strides[d], type_size(type), &view->strides[d]))
-            view->strides[d] = INT64_MAX;
+        view->strides[d] = stride_in_bytes(source->strides[d], type_size(type));
     Span span;
     return tensor_check(view, "the DLPack tensor", &span, error);
 }

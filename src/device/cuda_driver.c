@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
-
 struct DeviceKernel {
     CUmodule module;
     CUfunction function;

@@ -9,9 +9,10 @@
 #include "base/status.h"
 #include "ir/target.h"
 
-/* A CUstream that has not been destroyed. NULL and 1 are the legacy default stream, and 2 is the
- * calling thread's own. OpenCL has one queue for each device, and ignores it. */
+/* A CUstream that has not been destroyed. OpenCL has one queue for each device, and ignores it. */
 typedef void *Stream;
+/* CUDA's other name for NULL, and a handle that is another stream in each thread. */
+enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 
 typedef struct DeviceAddress {
     void *memory;   /* OpenCL's cl_mem; NULL on CUDA */

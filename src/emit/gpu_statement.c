@@ -57,6 +57,21 @@ static void print_point(GpuPrinter *printer, const Stmt *point) {
     forget_named(printer, printer->named.count, stored_by(printer, point->body));
 }
 
+static void print_range_head(GpuPrinter *printer, const Stmt *range, bool is_shared) {
+    const char *index = name_size(&printer->namer, range->index);
+    const char *from = name_size(&printer->namer, range->from);
+    const char *to = name_size(&printer->namer, range->to);
+    if (!range->size) {
+        WRITE(printer, "const %s %s = %s;", printer->size_type, index, from);
+        WRITE(printer, "if (%s < %s) {", index, to);
+        return;
+    }
+    const char *step = name_size(&printer->namer, range->size);
+    if (is_shared) WRITE(printer, "#pragma unroll 1");
+    WRITE(printer, "for (%s %s = %s; %s < %s; %s += %s) {", printer->size_type, index, from, index,
+          to, index, step);
+}
+
 static void print_range(GpuPrinter *printer, const Stmt *range) {
     MemorySet stored = stored_by(printer, range->body);
     forget_named(printer, printer->named.count, stored);
@@ -69,12 +84,7 @@ static void print_range(GpuPrinter *printer, const Stmt *range) {
     }
     int named = printer->named.count;
     int indices = printer->indices.count;
-    const Size *sizes[] = {range->index, range->from, range->to, range->size};
-    const char *texts[COUNT_OF(sizes)];
-    for (int i = 0; i < COUNT_OF(sizes); i++) texts[i] = name_size(&printer->namer, sizes[i]);
-    if (is_shared) WRITE(printer, "#pragma unroll 1");
-    WRITE(printer, "for (%s %s = %s; %s < %s; %s += %s) {", printer->size_type, texts[0], texts[1],
-          texts[0], texts[2], texts[0], texts[3]);
+    print_range_head(printer, range, is_shared);
     PUSH(printer->context, printer->indices, range->index);
     print_statements(printer, range->body);
     WRITE(printer, "}");

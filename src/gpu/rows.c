@@ -46,13 +46,13 @@ static void take_row(Teams *teams, Block *block, Tiles tiles, const Size *number
 
 /* A block goes through the rows of its tile, as many at a time as it has teams. With no
  * constraints there is one tile, which all blocks share. */
-static void add_rows(Teams *teams, AxisList axes) {
+static void add_rows(Teams *teams, AxisList axes, bool loops) {
     Grid *grid = teams->grid;
     Ir *ir = grid->ir;
     Kernel *kernel = grid->kernel;
     const Size *rows = hide_count(grid, teams->rows);
     const Size *first = size_mul(ir, kernel->block, rows);
-    const Size *step = size_mul(ir, grid->blocks, rows);
+    const Size *step = loops ? size_mul(ir, grid->blocks, rows) : NULL;
     Block *block = &kernel->body;
     Tiles tiles = {.inner = teams->all.dims};
     if (axes.count) {
@@ -72,7 +72,7 @@ static void add_rows(Teams *teams, AxisList axes) {
     add_team_parts(teams, block, teams->parts);
     bool reuses_memory = false;
     EACH(local, teams->locals) reuses_memory |= (*local)->kind != BUFFER_VARIABLE;
-    if (reuses_memory && !is_alone(teams)) add_to(grid, block, (Stmt){STMT_BARRIER});
+    if (step && reuses_memory && !is_alone(teams)) add_to(grid, block, (Stmt){STMT_BARRIER});
 }
 
 static const Size *count_tiles(Ir *ir, AxisList axes) {
@@ -92,7 +92,8 @@ void schedule_teams(Teams *teams, bool has_chunks) {
     obey_rules(ir, axes);
     const Size *tasks = axes.count ? count_tiles(ir, axes)
                                    : size_ceil_div(ir, count_points(ir, shared), teams->rows);
-    launch_blocks(grid, tasks, choose_homes(teams), threads);
+    int64_t most_blocks = choose_homes(teams);
+    launch_blocks(grid, tasks, most_blocks, threads);
     place_threads(teams);
     address_locals(teams);
     if (has_chunks) {
@@ -100,5 +101,6 @@ void schedule_teams(Teams *teams, bool has_chunks) {
         teams->crew.groups = hide_count(grid, index_extent(shared.items[0]));
     }
     hide_stages(grid, &teams->all, teams->near, 1, teams->crew.lanes);
-    add_rows(teams, axes);
+    /* A loop that goes round once would still hold its invariants in dozens of registers. */
+    add_rows(teams, axes, !size_at_most(ir, tasks, most_blocks));
 }

@@ -4,9 +4,6 @@
 
 #include "device/device.h"
 
-/* CUDA's other name for NULL, and a handle that is another stream in each thread. */
-enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
-
 typedef struct Site {
     Device *device; /* NULL for the host */
     Stream stream;  /* NULL for the default one, which is never destroyed */

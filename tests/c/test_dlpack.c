@@ -49,6 +49,17 @@ TEST(an_import_honours_the_offset_and_missing_strides) {
     assert_memory_equal(view.strides, ((int64_t[]){20, 4}), 2 * sizeof(int64_t));
 }
 
+TEST(a_negative_stride_may_have_been_divided_as_unsigned) {
+    DLTensor source = plain_source((int64_t[]){2, 5});
+    source.byte_offset = 20;
+    source.strides = (int64_t[]){(int64_t)((uint64_t)-20 / 4), 1};
+    ow_tensor view;
+    assert_ok(ow_tensor_from_dlpack(&source, &view, &last_error));
+    assert_memory_equal(view.strides, ((int64_t[]){-20, 4}), 2 * sizeof(int64_t));
+    source.strides[0] = ((int64_t)1 << 62) + 5;
+    assert_refused(ow_tensor_from_dlpack(&source, &view, &last_error), OW_ERR_SHAPE, "too large");
+}
+
 TEST(foreign_tensors_are_refused) {
     DLTensor source = plain_source((int64_t[]){2, -5});
     ow_tensor view;
@@ -74,6 +85,7 @@ int main(void) {
         cmocka_unit_test(every_type_survives_a_round_trip_with_its_strides),
         cmocka_unit_test(an_export_takes_over_owned_memory),
         cmocka_unit_test(an_import_honours_the_offset_and_missing_strides),
+        cmocka_unit_test(a_negative_stride_may_have_been_divided_as_unsigned),
         cmocka_unit_test(foreign_tensors_are_refused),
         cmocka_unit_test(strides_of_part_of_an_element_cannot_be_exported),
     };
