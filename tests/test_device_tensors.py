@@ -267,10 +267,27 @@ def test_a_missing_device_is_an_error(device, name):
             use(name)
 
 
+def test_a_tensor_answers_python_as_an_array_does(device):
+    tensor = ow.tensor([1.5, 2], device)
+    assert 1.5 in tensor and 3 not in tensor and tensor in {tensor}
+    assert (tensor == ow.tensor([1.5, 3], device)).tolist() == [True, False]
+    assert (tensor != 2).tolist() == [True, False]
+    assert [float(item) for item in tensor] == [1.5, 2] and int(tensor[1:]) == 2
+    with pytest.raises(ow.ShapeError, match="not one number"):
+        float(tensor)
+    with pytest.raises(ow.ArgumentError, match="rank 0"):
+        list(tensor[0])
+
+
+def test_large_integers_in_a_list_keep_their_bits(device):
+    values = [2**53 + 1, 2**63 + 1]
+    assert ow.tensor(values, device).numpy().tolist() == values
+
+
 def test_a_reversed_view_is_exported_as_a_copy_unless_that_is_forbidden():
     view = ow.tensor(np.arange(6, dtype="i4"))[::-2]
-    for copy, stride in (None, 4), (False, -8):
-        exported = np.from_dlpack(view, copy=copy)
+    for copies, stride in (None, 4), (False, -8):
+        exported = np.from_dlpack(view, copy=copies)
         assert (exported.tolist(), exported.strides) == ([5, 3, 1], (stride,))
 
 

@@ -51,6 +51,19 @@ def test_the_error_has_the_build_log(tmp_path):
     assert message.startswith("CompilerError") and "undeclared identifier 'nonsense'" in message
 
 
+def test_memory_that_the_system_refuses_is_an_error():
+    program = f"""{ATTEMPT}
+    import resource
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 28),) * 2)
+    try:
+        ow.empty(1 << 29, "u8", "opencl")
+    except ow.OutOfMemoryError:
+        attempt()
+    """
+    assert child.run(program).splitlines() == [RESULT] * 2
+
+
 def test_a_forked_child_is_refused():
     program = f"""{ATTEMPT}
     if not os.fork():

@@ -52,6 +52,11 @@ def test_on_a_gpu(request, gpu, first):
     fuzz(request, 1000 + first, 10, "--device", gpu)
 
 
+@pytest.mark.parametrize("seed", [5029, 5045])
+def test_threads_part_ways_after_their_last_barrier(request, gpu, seed):
+    fuzz(request, seed - 1_000_000 * request.config.getoption("--seed"), 1, "--device", gpu)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("first", range(200, 500, 50))
 def test_many_more(request, first):

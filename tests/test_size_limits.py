@@ -29,6 +29,7 @@ def test_a_large_subscript_that_does_not_overflow(backend, rng):
     check_formula(rng, shifted("x[(i + k) % N]"), [x, k], x[[(i + k) % 5 for i in range(5)]])
 
 
+@pytest.mark.essential
 def test_nested_remainders(backend, rng):
     depth, x = 20, np.arange(7, dtype="f4")
     positions = np.arange(7)

@@ -57,6 +57,8 @@ def device_name(kind: int, index: int) -> str:
 def device_info(device: object = "cuda") -> DeviceInfo:
     """Describe a GPU, or raise a `DeviceError` that says what is missing."""
     kind, index = parse_device(device)
+    if kind == CPU:
+        raise DeviceError("cpu is not a GPU; info() describes the processor")
     return cast(DeviceInfo, {"device": device_name(kind, index)} | _core.device_info(kind, index))
 
 

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -95,9 +96,28 @@ class Tensor:
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        if any(extent != 1 for extent in self.shape):
-            raise ShapeError(f"a tensor of shape {self.shape} is neither true nor false")
-        return bool(self.numpy())
+        return bool(self._only_element())
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.numpy()
+
+    def __eq__(self, other: object) -> Any:
+        """Compare the elements on the host, as NumPy does."""
+        return self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other
+
+    __hash__ = object.__hash__
+
+    def __int__(self) -> int:
+        return int(self._only_element())
+
+    def __float__(self) -> float:
+        return float(self._only_element())
 
     def __repr__(self) -> str:
         type_name, shape, *_ = _core.layout(self)
@@ -128,6 +148,11 @@ class Tensor:
         is_versioned = max_version is not None and max_version[0] >= 1
         with _devices.stream(borrower or _core.get_stream()):
             return _core.lend(source._handle, loan, is_versioned, source is not self)
+
+    def _only_element(self) -> Any:
+        if any(extent != 1 for extent in self.shape):
+            raise ShapeError(f"a tensor of shape {self.shape} is not one number")
+        return self.numpy().item()
 
     def _source_for(self, dl_device: tuple[int, int] | None, copy: bool | None) -> "Tensor":
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
@@ -197,9 +222,15 @@ def tensor(x: Any, device: object = None, dtype: object = None) -> Tensor:
 
 def _from_numbers(numbers: object) -> NDArray[Any]:
     try:
-        return np.asarray(numbers)
+        array = np.asarray(numbers)
     except ValueError as error:
-        raise ShapeError(f"x is ragged: {error}") from None
+        raise ShapeError(f"x is ragged, or not a list of numbers: {error}") from None
+    # NumPy makes floats of a list whose integers lie on both sides of 2^63.
+    if array.dtype.kind == "f" and (array >= 2.0**63).any():
+        exact = np.asarray(numbers, object)
+        if all(isinstance(item, int) and item >= 0 for item in exact.flat):
+            return exact.astype(np.uint64)
+    return array
 
 
 def _borrower(kind: int, stream: object) -> Borrower:

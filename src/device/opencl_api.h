@@ -86,6 +86,7 @@ typedef struct _cl_event *cl_event;
     OPENCL_ERRORS(X)                                                                               \
     X(CL_TRUE, 1)                                                                                  \
     X(CL_PLATFORM_VERSION, 0x0901)                                                                 \
+    X(CL_DEVICE_TYPE, 0x1000)                                                                      \
     X(CL_DEVICE_TYPE_CPU, 2)                                                                       \
     X(CL_DEVICE_TYPE_GPU, 4)                                                                       \
     X(CL_DEVICE_TYPE_ACCELERATOR, 8)                                                               \
@@ -108,6 +109,7 @@ typedef struct _cl_event *cl_event;
     X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 128)                                                    \
     X(CL_CONTEXT_PLATFORM, 0x1084)                                                                 \
     X(CL_MEM_READ_WRITE, 1)                                                                        \
+    X(CL_MEM_ALLOC_HOST_PTR, 16)                                                                   \
     X(CL_MEM_COPY_HOST_PTR, 32)                                                                    \
     X(CL_PROGRAM_BINARY_SIZES, 0x1165)                                                             \
     X(CL_PROGRAM_BINARIES, 0x1166)                                                                 \

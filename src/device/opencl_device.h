@@ -17,7 +17,7 @@ typedef struct OpenclDevice {
     cl_device_id id;
     cl_context context;
     cl_command_queue queue;
-    uint64_t largest_buffer;
+    uint64_t largest_buffer, buffer_flags;
     const char *flags;
     char identity[IDENTITY_BYTES];
 } OpenclDevice;

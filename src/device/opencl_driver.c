@@ -44,7 +44,7 @@ static ow_status allocate_buffer(Device *device, size_t bytes, DeviceAddress *ad
             "out of memory: opencl:%d cannot allocate %zu bytes; its largest buffer has %llu",
             device->index, bytes, (unsigned long long)self->largest_buffer);
     int32_t code;
-    cl_mem memory = self->api->clCreateBuffer(self->context, CL_MEM_READ_WRITE,
+    cl_mem memory = self->api->clCreateBuffer(self->context, self->buffer_flags,
                                               bytes ? bytes : LEAST_BYTES, NULL, &code);
     if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_RESOURCES)
         return fail(error, OW_ERR_MEMORY, "out of memory: opencl:%d cannot allocate %zu bytes",

@@ -122,6 +122,9 @@ static void describe(OpenclDevice *device, cl_platform_id platform) {
     snprintf(gpu->name, sizeof gpu->name, "%.127s", text_of(id, CL_DEVICE_NAME).text);
     device->base.memory_bytes = (int64_t)number_of(id, CL_DEVICE_GLOBAL_MEM_SIZE);
     device->largest_buffer = number_of(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    /* PoCL would allocate at a buffer's first use, and abort if that fails. */
+    bool is_host = number_of(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU;
+    device->buffer_flags = CL_MEM_READ_WRITE | (is_host ? CL_MEM_ALLOC_HOST_PTR : 0);
     /* A device that does not promise such division must reject the flag. */
     bool divides = number_of(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     device->flags = divides ? COMMON_FLAGS " -cl-fp32-correctly-rounded-divide-sqrt" : COMMON_FLAGS;

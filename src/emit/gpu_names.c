@@ -10,11 +10,9 @@ static const char *spell_division(GpuPrinter *printer, const Size *atom, const c
     if (atom->right->kind != SIZE_ALIAS || !atom->right->nonnegative)
         return SPELL(printer, "(%s)%s_%s(%s, %s)", printer->size_type,
                      is_quotient ? "divide" : "modulo", printer->signed_type, left, right);
-    const char *quotient =
-        SPELL(printer, "quotient_%s(%s, %s, %s)",
-              atom->left->nonnegative ? printer->size_type : printer->signed_type, left, right,
-              name_inverse(&printer->namer, atom->right));
-    return is_quotient ? quotient : SPELL(printer, "(%s - %s * %s)", left, quotient, right);
+    return SPELL(printer, "%s_%s(%s, %s, %s)", is_quotient ? "quotient" : "residue",
+                 atom->left->nonnegative ? printer->size_type : printer->signed_type, left, right,
+                 name_inverse(&printer->namer, atom->right));
 }
 
 const char *spell_size_operation(SizeNamer *namer, const Size *atom) {

@@ -52,6 +52,7 @@ static void combine_neighbours(GpuPrinter *printer, const Stmt *stmt, const char
                        SPELL(printer, "exchange_%s(shared, %s, distance)", unit, bits)));
     feed(printer, stmt->place, "other");
     WRITE(printer, "}");
+    WRITE(printer, "REJOIN;");
 }
 
 static void combine_apart(GpuPrinter *printer, const Stmt *stmt, const char *bits,

@@ -10,6 +10,15 @@ static MemorySet stored_by(GpuPrinter *printer, Block block) {
     return stored;
 }
 
+static bool has_barrier(Block block) {
+    EACH(item, block) {
+        const Stmt *stmt = *item;
+        if (stmt->kind == STMT_BARRIER || stmt->kind == STMT_COMBINE || has_barrier(stmt->body))
+            return true;
+    }
+    return false;
+}
+
 static void find_reads(GpuPrinter *printer, const Stmt *point) {
     ExprList nodes = {0};
     EACH(stmt, point->body) {
@@ -57,21 +66,6 @@ static void print_point(GpuPrinter *printer, const Stmt *point) {
     forget_named(printer, printer->named.count, stored_by(printer, point->body));
 }
 
-static void print_range_head(GpuPrinter *printer, const Stmt *range, bool is_shared) {
-    const char *index = name_size(&printer->namer, range->index);
-    const char *from = name_size(&printer->namer, range->from);
-    const char *to = name_size(&printer->namer, range->to);
-    if (!range->size) {
-        WRITE(printer, "const %s %s = %s;", printer->size_type, index, from);
-        WRITE(printer, "if (%s < %s) {", index, to);
-        return;
-    }
-    const char *step = name_size(&printer->namer, range->size);
-    if (is_shared) WRITE(printer, "#pragma unroll 1");
-    WRITE(printer, "for (%s %s = %s; %s < %s; %s += %s) {", printer->size_type, index, from, index,
-          to, index, step);
-}
-
 static void print_range(GpuPrinter *printer, const Stmt *range) {
     MemorySet stored = stored_by(printer, range->body);
     forget_named(printer, printer->named.count, stored);
@@ -84,10 +78,18 @@ static void print_range(GpuPrinter *printer, const Stmt *range) {
     }
     int named = printer->named.count;
     int indices = printer->indices.count;
-    print_range_head(printer, range, is_shared);
+    const Size *sizes[] = {range->index, range->from, range->to, range->size};
+    const char *texts[COUNT_OF(sizes)];
+    for (int i = 0; i < COUNT_OF(sizes); i++) texts[i] = name_size(&printer->namer, sizes[i]);
+    if (is_shared) WRITE(printer, "#pragma unroll 1");
+    WRITE(printer, "for (%s %s = %s; %s < %s; %s += %s) {", printer->size_type, texts[0], texts[1],
+          texts[0], texts[2], texts[0], texts[3]);
     PUSH(printer->context, printer->indices, range->index);
     print_statements(printer, range->body);
+    bool rejoins = has_barrier(range->body);
+    if (rejoins) WRITE(printer, "REJOIN;");
     WRITE(printer, "}");
+    if (rejoins) WRITE(printer, "REJOIN;");
     printer->indices.count = indices;
     forget_named(printer, named, 0);
 }

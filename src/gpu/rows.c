@@ -52,7 +52,7 @@ static void add_rows(Teams *teams, AxisList axes, bool loops) {
     Kernel *kernel = grid->kernel;
     const Size *rows = hide_count(grid, teams->rows);
     const Size *first = size_mul(ir, kernel->block, rows);
-    const Size *step = loops ? size_mul(ir, grid->blocks, rows) : NULL;
+    const Size *step = size_mul(ir, grid->blocks, rows);
     Block *block = &kernel->body;
     Tiles tiles = {.inner = teams->all.dims};
     if (axes.count) {
@@ -61,18 +61,20 @@ static void add_rows(Teams *teams, AxisList axes, bool loops) {
         first = size_constant(ir, 0);
         step = rows;
     } else {
+        make_room_for(grid, count_points(ir, tiles.inner));
         note_points(grid, tiles.inner, teams->rows);
     }
     const Size *start = size_index(ir, "", count_points(ir, tiles.inner));
     /* Threads that wait for no others can leave the loop one by one. */
-    block = add_range(grid, block, start,
-                      is_alone(teams) ? size_add(ir, first, teams->slot) : first, step);
+    if (is_alone(teams)) first = size_add(ir, first, teams->slot);
+    if (loops) block = add_range(grid, block, start, first, step);
+    if (!loops) add_to(grid, block, (Stmt){STMT_LET, .index = start, .size = first});
     take_row(teams, block, tiles,
              is_alone(teams) || size_is(rows, 1) ? start : size_add(ir, start, teams->slot));
     add_team_parts(teams, block, teams->parts);
     bool reuses_memory = false;
     EACH(local, teams->locals) reuses_memory |= (*local)->kind != BUFFER_VARIABLE;
-    if (step && reuses_memory && !is_alone(teams)) add_to(grid, block, (Stmt){STMT_BARRIER});
+    if (loops && reuses_memory && !is_alone(teams)) add_to(grid, block, (Stmt){STMT_BARRIER});
 }
 
 static const Size *count_tiles(Ir *ir, AxisList axes) {
@@ -102,5 +104,5 @@ void schedule_teams(Teams *teams, bool has_chunks) {
     }
     hide_stages(grid, &teams->all, teams->near, 1, teams->crew.lanes);
     /* A loop that goes round once would still hold its invariants in dozens of registers. */
-    add_rows(teams, axes, !size_at_most(ir, tasks, most_blocks));
+    add_rows(teams, axes, axes.count || is_alone(teams) || !size_at_most(ir, tasks, most_blocks));
 }

@@ -63,8 +63,7 @@ typedef enum StmtKind {
      * and STMT_POINT. Only that holds stores, checks and accumulations, all of whose values it
      * computes first. There are no picks. */
 
-    /* `index` goes from `from` in steps of `size`, while it is below `to`. With no `size`, it
-     * takes its first value only. */
+    /* `index` goes from `from` in steps of `size`, while it is below `to`. */
     STMT_RANGE,
     /* For the rest of the block, `index` is `size`, or the i64 `value`. */
     STMT_LET,

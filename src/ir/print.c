@@ -201,10 +201,8 @@ static void print_gpu_head(Printer *printer, const Stmt *stmt) {
     const char *names[COUNT_OF(sizes)];
     for (int i = 0; i < COUNT_OF(sizes); i++)
         names[i] = sizes[i] ? size_text(printer, sizes[i]) : "1";
-    if (stmt->kind == STMT_RANGE && stmt->size)
+    if (stmt->kind == STMT_RANGE)
         text_line(text, "for %s in %s..%s step %s {", names[0], names[1], names[2], names[3]);
-    if (stmt->kind == STMT_RANGE && !stmt->size)
-        text_line(text, "for the first %s in %s..%s {", names[0], names[1], names[2]);
     if (stmt->kind == STMT_LET)
         text_line(text, "let %s = %s", names[0],
                   stmt->value ? expr_text(printer, stmt->value) : names[3]);

@@ -14,6 +14,7 @@ from oracle import DTYPES, assert_same
 
 from . import operands
 from .intervals import HELD_AS
+from .on_device import call_on_device
 from .text import text_of
 
 HANG_SECONDS = 60
@@ -26,6 +27,7 @@ class Way:
     name: str
     settings: dict
     thread_counts: tuple
+    home: str = ""  # the GPU that holds the tensors, if the host does not
 
 
 def ways_of(seed, compilers, gpu):
@@ -42,7 +44,7 @@ def ways_of(seed, compilers, gpu):
         Way("eval", {"device": "eval"}, threads[:1]),
         Way("unfused", {**target(0.75, lambda choices: choices[-1]), "fuse": False}, threads[:1]),
         Way("fused", target(0.5, draw.choice), threads),
-        Way("gpu", {"device": gpu, "fuse": draw.random() < 0.9}, threads),
+        Way("gpu", {"device": gpu, "fuse": draw.random() < 0.9}, threads, gpu * (seed % 3 > 0)),
     ]
 
 
@@ -61,11 +63,13 @@ def assert_allowed(tensor, actual, allowed):
         )
 
 
-def call(case, operator, rng):
+def call(case, operator, rng, home):
     """The outputs, or None after an index error. Either way, nothing else may have changed."""
     memory, arguments = operands.place(case, rng)
     try:
-        returned = operator(**arguments)
+        returned = (
+            call_on_device(operator, memory, arguments, home) if home else operator(**arguments)
+        )
     except ow.SubscriptError:
         if case.expected is not None:
             raise
@@ -89,7 +93,7 @@ def check(case, way):
     operator, first = ow.compile(text_of(case.program)).f, None
     for threads in way.thread_counts:
         ow.set_num_threads(threads)
-        outputs = call(case, operator, operands.generator(case, str(threads))) or {}
+        outputs = call(case, operator, operands.generator(case, str(threads)), way.home) or {}
         first = first or outputs
         for tensor, actual in outputs.items():
             assert_allowed(tensor, actual, case.expected[tensor])
