@@ -45,14 +45,17 @@ void print_accumulate(GpuPrinter *printer, const Stmt *stmt) {
 static void combine_neighbours(GpuPrinter *printer, const Stmt *stmt, const char *bits,
                                const char *unit) {
     ow_type type = stmt->place->type;
-    WRITE(printer, "for (u32 distance = (u32)(%s) / 2; distance > 0; distance /= 2) {",
+    /* Even a team of one goes round once, as PoCL copies all that follows a barrier it may skip. */
+    WRITE(printer, "for (u32 distance = (u32)(%s) / 2;; distance /= 2) {",
           name_size(&printer->namer, stmt->size));
     WRITE(printer, "const %s other = %s;", scalar_type(type),
           element_text(printer, type,
                        SPELL(printer, "exchange_%s(shared, %s, distance)", unit, bits)));
+    WRITE(printer, "if (distance) {");
     feed(printer, stmt->place, "other");
     WRITE(printer, "}");
-    WRITE(printer, "REJOIN;");
+    WRITE(printer, "if (distance < 2) break;");
+    WRITE(printer, "}");
 }
 
 static void combine_apart(GpuPrinter *printer, const Stmt *stmt, const char *bits,
