@@ -28,11 +28,13 @@ find_package(Threads REQUIRED)
 include(cmake/embed.cmake)
 
 embed_files(embedded_operators "ops/*.ow")
+embed_files(embedded_onnx_operators "ops/onnx/*.ow")
 embed_files(embedded_primitives "src/emit/primitives/*.txt")
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 
-add_library(opweld STATIC ${library_sources} ${embedded_operators} ${embedded_primitives})
+add_library(opweld STATIC ${library_sources} ${embedded_operators} ${embedded_onnx_operators}
+                          ${embedded_primitives})
 target_include_directories(opweld PUBLIC include PRIVATE src)
 target_link_libraries(opweld PUBLIC OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 

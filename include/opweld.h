@@ -32,7 +32,9 @@ typedef enum ow_status {
     OW_ERR_COMPILER, /* the C compiler failed */
     OW_ERR_FILE,
     OW_ERR_DEVICE,
-    OW_ERR_INTERNAL /* a fault in opweld */
+    OW_ERR_INTERNAL,   /* a fault in opweld */
+    OW_ERR_MODEL,      /* an ONNX model that is corrupt, or breaks the format's rules */
+    OW_ERR_UNSUPPORTED /* a valid one that needs what opweld lacks */
 } ow_status;
 
 typedef struct ow_error {
@@ -258,6 +260,41 @@ OW_API ow_status ow_equal_count(int64_t *count, const ow_tensor *x, const ow_ten
                                 ow_error *error);
 /* Fills `out`, whose shape is the `shape` argument. */
 OW_API ow_status ow_constant_of_shape(const ow_tensor *out, double value, ow_error *error);
+
+/* ---- ONNX models ---- */
+
+typedef struct ow_model ow_model;
+
+/* The weights stay in the mapped files, which must not change until the model is freed.
+ * OW_ERR_UNSUPPORTED lists all the operators and types that opweld lacks. */
+OW_API ow_status ow_model_load(const char *path, ow_model **model, ow_error *error);
+/* Copies the bytes of a model that has no external data. */
+OW_API ow_status ow_model_from_bytes(const void *bytes, size_t length, ow_model **model,
+                                     ow_error *error);
+/* No run of it may be under way. */
+OW_API void ow_model_free(ow_model *model);
+
+/* An input or output, as the file declares it. The texts live as long as the model. */
+typedef struct ow_port {
+    const char *name;
+    ow_type type;                        /* OW_AUTO if it is not declared */
+    int rank;                            /* -1 likewise */
+    bool has_default;                    /* an input that need not be fed */
+    int64_t shape[OW_MAX_RANK];          /* -1 for a free extent */
+    const char *size_names[OW_MAX_RANK]; /* of a free extent, or NULL */
+} ow_port;
+
+OW_API int ow_model_input_count(const ow_model *model);
+OW_API int ow_model_output_count(const ow_model *model);
+/* The name is NULL if there is no such position. */
+OW_API ow_port ow_model_input(const ow_model *model, int position);
+OW_API ow_port ow_model_output(const ow_model *model, int position);
+
+/* Feeds go by name, or in the order of the inputs without a default. Literals and numbers take
+ * the input's type. `outputs` gets ow_model_output_count() new row-major tensors on the host, each
+ * to be released; after a failure, none. A model may run in many threads at once. */
+OW_API ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
+                              ow_tensor *outputs, ow_error *error);
 
 /* ---- Settings ---- */
 

@@ -20,7 +20,7 @@ static bool read_type_name(ow_argument *argument, PyObject *name) {
     return REFUSE(OW_ERR_TYPE, "%s: %R is not one of the types " TYPE_NAMES, argument->name, name);
 }
 
-static bool read_value(ow_argument *argument, Source *source, const char *name) {
+bool source_read(ow_argument *argument, Source *source, const char *name) {
     PyObject *value = source->value;
     /* NumPy's float64 derives from float, but has a type of its own. */
     if (PyLong_Check(value) || (!PyObject_CheckBuffer(value) && PyFloat_Check(value)))
@@ -48,7 +48,7 @@ static bool read_other_keyword(ow_argument *argument, Source *source) {
     else if (strcmp(argument->name, "dtype") == 0)
         done = REFUSE(OW_ERR_TYPE, "dtype must be a type or its name, not %.200R", source->value);
     else
-        done = read_value(argument, source, argument->name);
+        done = source_read(argument, source, argument->name);
     Py_DECREF(name);
     return done;
 }
@@ -67,9 +67,9 @@ static bool add(Arguments *arguments, const char *keyword, int operand, PyObject
         return true;
     }
     if (keyword && operand < 0) return read_other_keyword(argument, source);
-    if (keyword) return read_value(argument, source, keyword);
-    return read_value(argument, source,
-                      operand < 0 ? "an extra argument" : ow_operand_name(arguments->op, operand));
+    if (keyword) return source_read(argument, source, keyword);
+    return source_read(argument, source,
+                       operand < 0 ? "an extra argument" : ow_operand_name(arguments->op, operand));
 }
 
 static bool are_plain(const Arguments *arguments) {
@@ -102,16 +102,20 @@ bool arguments_read(Arguments *arguments, ow_operator *op, PyObject *const *valu
     return true;
 }
 
-void arguments_release(Arguments *arguments) {
+void sources_release(Source *sources, int count) {
     /* A capsule's destructor may run Python code, which must not meet a pending exception. */
     PyObject *class, *exception, *traceback;
     PyErr_Fetch(&class, &exception, &traceback);
-    for (int i = 0; i < arguments->count; i++) {
-        Source *source = &arguments->sources[i];
+    for (int i = 0; i < count; i++) {
+        Source *source = &sources[i];
         if (source->holds == HOLDS_VIEW) view_release(&source->view);
         if (source->holds == HOLDS_LITERAL) literal_release(&source->literal);
     }
     if (class) PyErr_Restore(class, exception, traceback);
+}
+
+void arguments_release(Arguments *arguments) {
+    sources_release(arguments->sources, arguments->count);
 }
 
 PyObject *arguments_given(const Arguments *arguments, int operand) {

@@ -19,6 +19,10 @@ typedef struct Source {
     };
 } Source;
 
+/* Makes an argument of the source's value: a number, a list or an array. */
+bool source_read(ow_argument *argument, Source *source, const char *name);
+void sources_release(Source *sources, int count);
+
 /* Large, and on the stack: only the entries in use are ever touched. */
 typedef struct Arguments {
     ow_operator *op;

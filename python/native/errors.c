@@ -12,6 +12,8 @@ static const char *class_name(ow_status status) {
     case OW_ERR_COMPILER: return "CompilerError";
     case OW_ERR_FILE: return "FileError";
     case OW_ERR_DEVICE: return "DeviceError";
+    case OW_ERR_MODEL: return "ModelError";
+    case OW_ERR_UNSUPPORTED: return "UnsupportedError";
     default: return "InternalError";
     }
 }

@@ -3,6 +3,7 @@
 #ifndef OW_PYTHON_ERRORS_H
 #define OW_PYTHON_ERRORS_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "opweld.h"

@@ -42,11 +42,14 @@ from ._errors import (
     ExportError,
     FileError,
     InternalError,
+    ModelError,
     OutOfMemoryError,
     RequireError,
     ShapeError,
     SubscriptError,
+    UnsupportedError,
 )
+from ._model import Model, Port, load
 from ._settings import Info, configure, info
 from ._tensor import Tensor, empty, tensor
 
@@ -62,12 +65,16 @@ __all__ = [
     "FileError",
     "Info",
     "InternalError",
+    "Model",
+    "ModelError",
     "Module",
     "OutOfMemoryError",
+    "Port",
     "RequireError",
     "ShapeError",
     "SubscriptError",
     "Tensor",
+    "UnsupportedError",
     "__version__",
     "adam_step",
     "assign",
@@ -91,6 +98,7 @@ __all__ = [
     "info",
     "layer_norm",
     "leaky_relu",
+    "load",
     "log_softmax",
     "logistic",
     "max_pool2d",

@@ -49,6 +49,14 @@ class ExportError(Error, BufferError):
     """An owned tensor cannot be exported as asked."""
 
 
+class ModelError(Error, ValueError):
+    """An ONNX model is corrupt, or breaks the format's rules."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """An ONNX model needs operators or types that opweld lacks."""
+
+
 class InternalError(Error, RuntimeError):
     """A fault in opweld."""
 

@@ -46,13 +46,19 @@ static void hand_over(Execution *execution, ow_tensor *results, bool has_succeed
     }
 }
 
-static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Profile *profile) {
+typedef struct Manner {
+    Profile *profile; /* or NULL */
+    bool evaluates;
+} Manner;
+
+static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Manner manner) {
     Device *chosen = NULL;
-    if (!call->on_devices) TRY(device_for_host_tensors(&chosen, call->error));
+    if (!call->on_devices && !manner.evaluates) TRY(device_for_host_tensors(&chosen, call->error));
     Execution execution; /* large, like the call */
     execution.call = call;
     execution.variants = &op->variants;
-    execution.profile = profile;
+    execution.profile = manner.profile;
+    execution.evaluates = manner.evaluates;
     execution.may_create = results != NULL;
     execution.site = (Site){0};
     for (int i = call->definition->parameter_count; i < call->definition->operands.count; i++)
@@ -63,13 +69,12 @@ static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Profi
     return status;
 }
 
-/* `profile` may be NULL. */
 static ow_status call_operator(ow_operator *op, const ow_argument *arguments, int argument_count,
-                               ow_tensor *results, Profile *profile, ow_error *error) {
+                               ow_tensor *results, Manner manner, ow_error *error) {
     Call call;
     call.needs_data = true;
     ow_status status = start_call(&call, op, arguments, argument_count, error);
-    if (status == OW_OK) status = run_call(&call, op, results, profile);
+    if (status == OW_OK) status = run_call(&call, op, results, manner);
     end_call(&call);
     return status;
 }
@@ -77,7 +82,12 @@ static ow_status call_operator(ow_operator *op, const ow_argument *arguments, in
 ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_count,
                   ow_tensor *results, ow_error *error) {
     if (!op) return fail(error, OW_ERR_ARGUMENT, "ow_call: the operator is NULL");
-    return call_operator(op, arguments, argument_count, results, NULL, error);
+    return call_operator(op, arguments, argument_count, results, (Manner){0}, error);
+}
+
+ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
+                        ow_error *error) {
+    return call_operator(op, arguments, argument_count, NULL, (Manner){.evaluates = true}, error);
 }
 
 ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument_count,
@@ -87,7 +97,7 @@ ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument
     if (!op || !rows || !row_count)
         return fail(error, OW_ERR_ARGUMENT, "ow_profile: op, rows or row_count is NULL");
     Profile profile = {0};
-    ow_status status = call_operator(op, arguments, argument_count, results, &profile, error);
+    ow_status status = call_operator(op, arguments, argument_count, results, (Manner){&profile}, error);
     if (status == OW_OK)
         *rows = profile.rows;
     else

@@ -116,7 +116,7 @@ ow_status execute(Execution *execution) {
     Frame frame;
     Request request = request_of(call);
     ow_status status = open_frame(&frame, execution->variants, &request,
-                                  (Purpose){execution->site.device}, call->error);
+                                  (Purpose){execution->site.device, .evaluates = execution->evaluates}, call->error);
     if (status == OW_OK)
         status =
             execution->profile ? run_profiled(execution, &frame) : run_frame(execution, &frame);

@@ -1,6 +1,5 @@
 #include "api/module.h"
 
-#include "base/embedded.h"
 #include "base/file.h"
 #include "lang/advice.h"
 
@@ -10,9 +9,10 @@
 
 typedef struct Parse {
     ow_module *module;
-    const char *text; /* NULL for the standard operators */
+    const char *text;
     size_t length;
     const char *name;
+    const EmbeddedFile *files; /* in place of a text */
 } Parse;
 
 static ow_module *_Atomic standard;
@@ -21,11 +21,11 @@ static void parse_module(Context *context, void *state) {
     const Parse *parse = state;
     DefinitionList definitions = {0};
     if (parse->text) parse_source(context, parse->name, parse->text, parse->length, &definitions);
-    for (const EmbeddedFile *file = embedded_operators; !parse->text && file->name; file++)
+    for (const EmbeddedFile *file = parse->files; file && file->name; file++)
         parse_source(context, file->name, file->text, strlen(file->text), &definitions);
     ow_module *module = parse->module;
     link_definitions(context, definitions,
-                     parse->text ? standard->definitions : (DefinitionList){0});
+                     parse->files == embedded_operators ? (DefinitionList){0} : standard->definitions);
     module->definitions = definitions;
     module->operators = NEW_ARRAY(context, ow_operator, definitions.count);
     EACH(definition, definitions)
@@ -64,16 +64,22 @@ ow_status ow_compile_file(const char *path, ow_module **module, ow_error *error)
     return status;
 }
 
-ow_status ow_standard_module(ow_module **module, ow_error *error) {
-    if (!module) return fail(error, OW_ERR_ARGUMENT, "ow_standard_module: module is NULL");
-    if (!standard) {
+ow_status open_embedded_module(const EmbeddedFile *files, ow_module *_Atomic *place,
+                               ow_module **module, ow_error *error) {
+    if (!*place) {
         ow_module *fresh = NULL;
         ow_module *none = NULL;
-        TRY(new_module((Parse){0}, &fresh, error));
-        if (!atomic_compare_exchange_strong(&standard, &none, fresh)) ow_module_free(fresh);
+        if (place != &standard) TRY(ow_standard_module(module, error));
+        TRY(new_module((Parse){.files = files}, &fresh, error));
+        if (!atomic_compare_exchange_strong(place, &none, fresh)) ow_module_free(fresh);
     }
-    *module = standard;
+    *module = *place;
     return OW_OK;
+}
+
+ow_status ow_standard_module(ow_module **module, ow_error *error) {
+    if (!module) return fail(error, OW_ERR_ARGUMENT, "ow_standard_module: module is NULL");
+    return open_embedded_module(embedded_operators, &standard, module, error);
 }
 
 void ow_module_free(ow_module *module) {

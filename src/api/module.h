@@ -1,6 +1,7 @@
 #ifndef OW_API_MODULE_H
 #define OW_API_MODULE_H
 
+#include "base/embedded.h"
 #include "runtime/variants.h"
 
 struct ow_operator {
@@ -14,5 +15,13 @@ struct ow_module {
     ow_operator *operators;
     int operator_count;
 };
+
+/* The operators of the files, which `*place` keeps for the life of the process. */
+ow_status open_embedded_module(const EmbeddedFile *files, ow_module *_Atomic *place,
+                               ow_module **module, ow_error *error);
+
+/* call.c: ow_call() on the evaluator, with host tensors and every result given. */
+ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
+                        ow_error *error);
 
 #endif

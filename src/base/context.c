@@ -25,7 +25,11 @@ void raise_error(Context *context, ow_status status, const char *format, ...) {
     va_start(values, format);
     vsnprintf(message, sizeof message, format, values);
     va_end(values);
-    context->status = fail(context->error, status, "%s", message);
+    pass_on(context, fail(context->error, status, "%s", message));
+}
+
+void pass_on(Context *context, ow_status status) {
+    context->status = status;
     longjmp(context->escape, 1);
 }
 
@@ -44,10 +48,7 @@ static void add_block(Context *context, size_t bytes) {
     if (capacity > ARENA_LIMIT - arena->total)
         raise_error(context, OW_ERR_MEMORY, "compiling this takes more than %d bytes", ARENA_LIMIT);
     ArenaBlock *block = malloc(sizeof *block + capacity);
-    if (!block) {
-        context->status = fail_to_allocate(context->error, capacity);
-        longjmp(context->escape, 1);
-    }
+    if (!block) pass_on(context, fail_to_allocate(context->error, capacity));
     *block = (ArenaBlock){.next = arena->blocks, .capacity = capacity};
     arena->blocks = block;
     arena->total += capacity;

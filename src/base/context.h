@@ -27,6 +27,13 @@ ow_status context_run(Arena *arena, ow_error *error, void (*work)(Context *, voi
 PRINTF_LIKE(3)
 _Noreturn void raise_error(Context *context, ow_status status, const char *format, ...);
 
+/* For a failure whose message is already in the context's error. */
+_Noreturn void pass_on(Context *context, ow_status status);
+
+static inline void raise_unless_ok(Context *context, ow_status status) {
+    if (status != OW_OK) pass_on(context, status);
+}
+
 void arena_free(Arena *arena);
 
 /* Zeroed memory that lives as long as the arena. */

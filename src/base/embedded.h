@@ -8,6 +8,7 @@ typedef struct EmbeddedFile {
 } EmbeddedFile;
 
 extern const EmbeddedFile embedded_operators[];  /* from ops */
+extern const EmbeddedFile embedded_onnx_operators[]; /* from ops/onnx */
 extern const EmbeddedFile embedded_primitives[]; /* from src/emit/primitives */
 
 #endif

@@ -59,6 +59,19 @@ const Size *size_div(Ir *ir, const Size *left, const Size *right) {
     return size_add(ir, parts.whole, fold(ir, SIZE_DIV, parts.rest, right));
 }
 
+const Size *size_div_by_nonzero(Ir *ir, const Size *left, const Size *right) {
+    if (right->terms.count != 1 || right->terms.items[0].coefficient < 0)
+        return left == right ? size_constant(ir, 1) : size_div(ir, left, right);
+    const Size *whole = size_constant(ir, 0);
+    Term quotient;
+    EACH(term, left->terms) {
+        if (!divide_term(ir->context, *term, right->terms.items[0], &quotient))
+            return size_div(ir, left, right);
+        whole = size_add(ir, whole, size_from_term(ir, quotient));
+    }
+    return whole;
+}
+
 const Size *size_mod(Ir *ir, const Size *left, const Size *right) {
     if (size_is(left, 0) || size_is(right, 0) || size_is(right, 1)) return size_constant(ir, 0);
     /* (q * d + r) % d = r % d, which is r for 0 <= r < d */

@@ -5,6 +5,8 @@
 #include "ir/size.h"
 
 const Size *size_div(Ir *ir, const Size *left, const Size *right);
+/* For a divisor that is known not to be zero, so that symbols cancel. */
+const Size *size_div_by_nonzero(Ir *ir, const Size *left, const Size *right);
 const Size *size_mod(Ir *ir, const Size *left, const Size *right);
 const Size *size_min(Ir *ir, const Size *left, const Size *right);
 const Size *size_max(Ir *ir, const Size *left, const Size *right);

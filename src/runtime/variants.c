@@ -34,7 +34,7 @@ static void release(Variant *variant) {
 
 static const Plan *plan_for_host(Context *context, Build *build) {
     const Target *target = &build->settings.target;
-    if (!build->settings.evaluates) {
+    if (!build->settings.evaluates && !build->variant->purpose.evaluates) {
         if (!processor_runs(target->isa))
             raise_error(context, OW_ERR_DEVICE, "this processor does not have %s (OPWELD_ISA)",
                         target->isa->name);
@@ -128,6 +128,7 @@ static Variant *look_up_variant(Frame *frame, Variants *variants, const Request 
     for (Variant **link = &variants->first, *variant; (variant = *link); link = &variant->next) {
         if (variant->settings_version != version || variant->purpose.device != purpose.device ||
             variant->purpose.is_survey != purpose.is_survey ||
+            variant->purpose.evaluates != purpose.evaluates ||
             memcmp(&variant->signature, request->signature, signature_bytes(request)) != 0 ||
             !reserve(frame, variant->frame_bytes) || !accepts(frame, variant, request))
             continue;

@@ -12,6 +12,7 @@
 typedef struct Purpose {
     Device *device; /* NULL for the host */
     bool is_survey; /* the variant has no steps, and only tells its usage */
+    bool evaluates; /* whatever the settings say */
 } Purpose;
 
 typedef struct Variant {

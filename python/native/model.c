@@ -1,0 +1,131 @@
+#include "model.h"
+
+#include "arguments.h"
+#include "result.h"
+
+#include <string.h>
+
+static const char capsule_name[] = "opweld.model";
+
+static void free_capsule(PyObject *capsule) {
+    ow_model_free(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+static PyObject *load_model(PyObject *Py_UNUSED(self), PyObject *values) {
+    const char *bytes;
+    Py_ssize_t length;
+    int is_path;
+    if (!PyArg_ParseTuple(values, "y#p", &bytes, &length, &is_path)) return NULL;
+    ow_model *model;
+    ow_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ow_status status = is_path ? ow_model_load(bytes, &model, &error)
+                               : ow_model_from_bytes(bytes, (size_t)length, &model, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *capsule =
+        succeeded(status, &error) ? PyCapsule_New(model, capsule_name, free_capsule) : NULL;
+    if (!capsule) ow_model_free(model);
+    return capsule;
+}
+
+static PyObject *text_object(const char *text) {
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape");
+}
+
+static PyObject *shape_object(const ow_port *port) {
+    if (port->rank < 0) return Py_NewRef(Py_None);
+    PyObject *shape = PyTuple_New(port->rank);
+    for (int d = 0; shape && d < port->rank; d++) {
+        PyObject *extent = port->size_names[d]   ? text_object(port->size_names[d])
+                           : port->shape[d] >= 0 ? PyLong_FromLongLong(port->shape[d])
+                                                 : Py_NewRef(Py_None);
+        if (!extent || PyTuple_SetItem(shape, d, extent) < 0) Py_CLEAR(shape);
+    }
+    return shape;
+}
+
+static PyObject *list_ports(const ow_model *model, int count,
+                            ow_port (*port_at)(const ow_model *, int)) {
+    PyObject *list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        ow_port port = port_at(model, i);
+        PyObject *item = Py_BuildValue("NzNO", text_object(port.name),
+                                       port.type ? ow_type_name(port.type) : NULL,
+                                       shape_object(&port), port.has_default ? Py_True : Py_False);
+        if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *model_ports(PyObject *Py_UNUSED(self), PyObject *capsule) {
+    const ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+    if (!model) return NULL;
+    return Py_BuildValue("NN", list_ports(model, ow_model_input_count(model), ow_model_input),
+                         list_ports(model, ow_model_output_count(model), ow_model_output));
+}
+
+typedef struct Feeds {
+    int count; /* of those that have been begun */
+    ow_argument *list;
+    Source *sources;
+} Feeds;
+
+static bool read_feed(Feeds *feeds, PyObject *pair) {
+    ow_argument *argument = &feeds->list[feeds->count];
+    Source *source = &feeds->sources[feeds->count++];
+    if (!PyArg_ParseTuple(pair, "yO", &argument->name, &source->value) ||
+        !source_read(argument, source, argument->name))
+        return false;
+    if (source->holds != HOLDS_VIEW || source->tensor.device == OW_CPU) return true;
+    return REFUSE(OW_ERR_DEVICE, "the input '%s' must be on the host", argument->name);
+}
+
+static PyObject *wrap_outputs(const Feeds *feeds, ow_tensor *outputs, int count) {
+    const View *leader = NULL;
+    for (int i = 0; i < feeds->count && !leader; i++)
+        if (feeds->sources[i].holds == HOLDS_VIEW) leader = &feeds->sources[i].view;
+    PyObject *list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *array = result_like(leader, &outputs[i]);
+        if (!array || PyList_SetItem(list, i, array) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *run_on(ow_model *model, const Feeds *feeds) {
+    int count = ow_model_output_count(model);
+    ow_tensor *outputs = PyMem_Calloc((size_t)count + 1, sizeof *outputs);
+    if (!outputs) return PyErr_NoMemory();
+    ow_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ow_status status = ow_model_run(model, feeds->list, feeds->count, outputs, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *answer = succeeded(status, &error) ? wrap_outputs(feeds, outputs, count) : NULL;
+    for (int i = 0; i < count; i++) ow_tensor_release(&outputs[i]);
+    PyMem_Free(outputs);
+    return answer;
+}
+
+static PyObject *run_model(PyObject *Py_UNUSED(self), PyObject *values) {
+    PyObject *capsule, *pairs;
+    if (!PyArg_ParseTuple(values, "OO!", &capsule, &PyTuple_Type, &pairs)) return NULL;
+    ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+    if (!model) return NULL;
+    size_t count = (size_t)PyTuple_Size(pairs);
+    Feeds feeds = {0, PyMem_Calloc(count + 1, sizeof(ow_argument)),
+                   PyMem_Calloc(count + 1, sizeof(Source))};
+    bool ready = feeds.list && feeds.sources;
+    if (!ready) PyErr_NoMemory();
+    while (ready && (size_t)feeds.count < count)
+        ready = read_feed(&feeds, PyTuple_GetItem(pairs, feeds.count));
+    PyObject *answer = ready ? run_on(model, &feeds) : NULL;
+    sources_release(feeds.sources, feeds.count);
+    PyMem_Free(feeds.sources);
+    PyMem_Free(feeds.list);
+    return answer;
+}
+
+PyMethodDef model_functions[] = {{"load_model", load_model, METH_VARARGS, NULL},
+                                 {"model_ports", model_ports, METH_O, NULL},
+                                 {"run_model", run_model, METH_VARARGS, NULL},
+                                 {NULL}};

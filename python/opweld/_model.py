@@ -1,0 +1,68 @@
+"""ONNX models."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from . import _core
+from ._errors import ArgumentError
+
+
+class Port(NamedTuple):
+    """An input or output as the file declares it. A free extent is its name, or None."""
+
+    name: str
+    dtype: str | None
+    shape: tuple[int | str | None, ...] | None
+    has_default: bool
+
+
+class Model:
+    """A model that is ready to run, also from many threads at once."""
+
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+        inputs, outputs = _core.model_ports(handle)
+        self.inputs = tuple(map(Port._make, inputs))
+        self.outputs = tuple(map(Port._make, outputs))
+
+    def run(self, feeds: Mapping[str, object] | None = None) -> dict[str, Any]:
+        """Return the outputs by name, in the graph's order."""
+        feeds = {} if feeds is None else feeds
+        if not isinstance(feeds, Mapping):
+            raise ArgumentError(
+                f"the feeds must be a dict of {_names(self.inputs)}, not {type(feeds).__name__}"
+            )
+        pairs = tuple((_encode_name(name), value) for name, value in feeds.items())
+        results = _core.run_model(self._handle, pairs)
+        return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
+
+    def __repr__(self) -> str:
+        return f"<opweld.Model: ({_names(self.inputs)}) -> ({_names(self.outputs)})>"
+
+
+def load(source: str | os.PathLike[str] | bytes) -> Model:
+    """Read an ONNX model from a path, or from its bytes.
+
+    The weights stay in the mapped file, which must not change while the model lives.
+    """
+    if isinstance(source, bytes):
+        return Model(_core.load_model(source, False))
+    return Model(_core.load_model(encode_path(source), True))
+
+
+def encode_path(path: str | os.PathLike[str]) -> bytes:
+    """Return a path as the library takes it."""
+    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
+        raise ArgumentError(f"expected the path of an ONNX file, not {path!r:.100}")
+    return os.fsencode(path)
+
+
+def _encode_name(name: object) -> bytes:
+    if not isinstance(name, str) or "\0" in name:
+        raise ArgumentError(f"{name!r:.100} is not the name of an input")
+    return name.encode(errors="surrogateescape")
+
+
+def _names(ports: tuple[Port, ...]) -> str:
+    return ", ".join(port.name for port in ports)

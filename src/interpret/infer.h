@@ -1,0 +1,32 @@
+/* Types and shapes with symbols, and the elements of small integer tensors.
+ *
+ * Only the inputs' declarations are believed in full. Those of other values often hold the sizes of
+ * the example that a model was exported with, so they give a type and a rank where no rule does. */
+#ifndef OW_INTERPRET_INFER_H
+#define OW_INTERPRET_INFER_H
+
+#include "interpret/support.h"
+
+/* All zero but for the context is a new one. Its arrays borrow the datums of small weights. */
+typedef struct Inference {
+    Context *context;
+    /* If not NULL, it is called to go through the nodes of a subgraph, whose inputs are known. */
+    void (*visit)(struct Inference *inference, Graph *graph);
+    Symbols symbols;
+    Table named_sizes;
+    ArrayList arrays; /* by the id of a value */
+} Inference;
+
+void infer_inputs(Inference *inference, const Graph *main_graph);
+/* Returns what is wrong with a node that cannot run, or NULL. */
+const char *infer_node(Inference *inference, const GraphNode *node);
+
+/* NULL if not even its type and rank are known. */
+Array *inferred(Inference *inference, const GraphValue *value);
+/* With NULL, it forgets; a constant is then looked at again. */
+void set_inferred(Inference *inference, const GraphValue *value, Array *array);
+
+/* For the functions of trace.h that need no node. */
+Trace inference_trace(Inference *inference);
+
+#endif

@@ -1,0 +1,109 @@
+/* Loading and running a model. */
+#include "model/model.h"
+
+#include "onnx/onnx.h"
+
+#include <stdlib.h>
+
+/* Takes `read` over. */
+static ow_status prepare(Model *read, ow_model **model, ow_error *error) {
+    ow_status status = check_support(read, error);
+    if (status == OW_OK && !(*model = calloc(1, sizeof **model)))
+        status = fail_to_allocate(error, sizeof **model);
+    if (*model)
+        (*model)->model = read;
+    else
+        free_model(read);
+    return status;
+}
+
+ow_status ow_model_load(const char *path, ow_model **model, ow_error *error) {
+    if (model) *model = NULL;
+    if (!path || !model) return fail(error, OW_ERR_ARGUMENT, "ow_model_load: path or model is NULL");
+    Model *read;
+    TRY(read_model(path, &read, error));
+    return prepare(read, model, error);
+}
+
+ow_status ow_model_from_bytes(const void *bytes, size_t length, ow_model **model, ow_error *error) {
+    if (model) *model = NULL;
+    if (!bytes || !model)
+        return fail(error, OW_ERR_ARGUMENT, "ow_model_from_bytes: bytes or model is NULL");
+    Model *read;
+    TRY(read_model_bytes((Bytes){bytes, length}, &read, error));
+    return prepare(read, model, error);
+}
+
+void ow_model_free(ow_model *model) {
+    if (!model) return;
+    free_generated(&model->generated);
+    free_model(model->model);
+    free(model);
+}
+
+int ow_model_input_count(const ow_model *model) {
+    return model ? model->model->graph->inputs.count : 0;
+}
+
+int ow_model_output_count(const ow_model *model) {
+    return model ? model->model->graph->outputs.count : 0;
+}
+
+static ow_port describe_port(Port port) {
+    const Declared *declared = port.declared;
+    ow_port described = {port.value->name, declared->type,
+                         declared->has_shape ? declared->shape.count : -1};
+    for (int d = 0; d < described.rank; d++) {
+        described.shape[d] = declared->shape.items[d].extent;
+        described.size_names[d] = declared->shape.items[d].name;
+    }
+    return described;
+}
+
+ow_port ow_model_input(const ow_model *model, int position) {
+    if (position < 0 || position >= ow_model_input_count(model)) return (ow_port){NULL};
+    Port port = model->model->graph->inputs.items[position];
+    ow_port described = describe_port(port);
+    described.has_default = port.value->weight != NULL;
+    return described;
+}
+
+ow_port ow_model_output(const ow_model *model, int position) {
+    if (position < 0 || position >= ow_model_output_count(model)) return (ow_port){NULL};
+    return describe_port(model->model->graph->outputs.items[position]);
+}
+
+static ow_status take_outputs(Runner *runner, Datum **results, int count, ow_tensor *outputs) {
+    for (int i = 0; i < count; i++) {
+        ow_status status = take_tensor(runner, &results[i], &outputs[i]);
+        if (status == OW_OK) continue;
+        while (i > 0) ow_tensor_release(&outputs[--i]);
+        return status;
+    }
+    return OW_OK;
+}
+
+ow_status run_model(ow_model *model, Machine *machine, const ow_argument *feeds, int feed_count,
+                    ow_tensor *outputs, ow_error *error) {
+    const Graph *graph = model->model->graph;
+    int count = graph->outputs.count;
+    Datum **results = calloc((size_t)count + 1, sizeof *results);
+    if (!results) return fail_to_allocate(error, sizeof *results * (size_t)count);
+    ow_error unwanted;
+    machine->generated = &model->generated;
+    Runner runner = {machine, error ? error : &unwanted};
+    ow_status status = write_feeds(&runner, graph, feeds, feed_count);
+    if (status == OW_OK) status = run_graph(&runner, graph, NULL, results);
+    if (status == OW_OK) status = take_outputs(&runner, results, count, outputs);
+    for (int i = 0; i < count; i++) datum_release(results[i]);
+    free(results);
+    end_run(&runner);
+    return status;
+}
+
+ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
+                       ow_tensor *outputs, ow_error *error) {
+    if (!model || !outputs || feed_count < 0 || (feed_count && !feeds))
+        return fail(error, OW_ERR_ARGUMENT, "ow_model_run: model, feeds or outputs is NULL");
+    return run_model(model, &(Machine){0}, feeds, feed_count, outputs, error);
+}

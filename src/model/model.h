@@ -1,0 +1,19 @@
+/* A model that is ready to run. */
+#ifndef OW_MODEL_MODEL_H
+#define OW_MODEL_MODEL_H
+
+#include "interpret/run.h"
+
+struct ow_model {
+    Model *model;
+    GeneratedOperators generated;
+};
+
+/* ow_model_run() on a machine of the caller's, which needs no `generated`. */
+ow_status run_model(ow_model *model, Machine *machine, const ow_argument *feeds, int feed_count,
+                    ow_tensor *outputs, ow_error *error);
+
+/* feeds.c: checks the feeds against the graph's inputs, and writes them there. */
+ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *feeds, int count);
+
+#endif

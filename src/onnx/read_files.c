@@ -1,0 +1,134 @@
+/* The files of a model: the one that was named, and those with its external data. */
+#include "base/file.h"
+#include "onnx/reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* It is listed before it holds anything, so that no failure can lose it. */
+static Mapping *new_mapping(ModelReader *reader) {
+    PUSH(reader->context, reader->model->mappings, (Mapping){{NULL}});
+    return &reader->model->mappings.items[reader->model->mappings.count - 1];
+}
+
+/* False with errno set. */
+static bool map_regular_file(const char *path, Mapping *mapping) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return false;
+    struct stat facts;
+    void *start = MAP_FAILED;
+    if (fstat(descriptor, &facts) == 0)
+        start = facts.st_size
+                    ? mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0)
+                    : "";
+    int reason = errno;
+    close(descriptor);
+    errno = reason;
+    if (start == MAP_FAILED) return false;
+    *mapping = (Mapping){{start, (size_t)facts.st_size}, false, facts.st_dev, facts.st_ino};
+    return true;
+}
+
+static bool is_regular_file(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
+Bytes map_model_file(ModelReader *reader, const char *path) {
+    Mapping *mapping = new_mapping(reader);
+    reader->has_folder = is_regular_file(path);
+    if (!reader->has_folder) { /* a pipe, or something that gets an error */
+        char *bytes;
+        size_t length;
+        raise_unless_ok(reader->context,
+                        read_file(path, INT32_MAX, &bytes, &length, reader->context->error));
+        *mapping = (Mapping){{bytes, length}, true};
+    } else if (!map_regular_file(path, mapping)) {
+        raise_error(reader->context, OW_ERR_FILE, "cannot read %s: %s", path, strerror(errno));
+    }
+    return mapping->bytes;
+}
+
+Bytes copy_model_bytes(ModelReader *reader, Bytes bytes) {
+    Mapping *mapping = new_mapping(reader);
+    char *copy = malloc(bytes.length + 1);
+    if (!copy) pass_on(reader->context, fail_to_allocate(reader->context->error, bytes.length));
+    *mapping = (Mapping){{memcpy(copy, bytes.start, bytes.length), bytes.length}, true};
+    return mapping->bytes;
+}
+
+/* With its final slash, or empty. */
+static const char *folder_of(Context *context, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return copy_text(context, path, slash ? (size_t)(slash + 1 - path) : 0);
+}
+
+/* With no links or dots; NULL with errno set. */
+static const char *resolve(Context *context, const char *path) {
+    char resolved[PATH_MAX];
+    return realpath(path, resolved) ? format_text(context, "%s", resolved) : NULL;
+}
+
+static bool lies_in(const char *path, const char *folder) {
+    size_t length = folder ? strlen(folder) : 0;
+    return folder && strncmp(path, folder, length) == 0 &&
+           (path[length] == '/' || folder[length - 1] == '/');
+}
+
+/* A model hub's cache holds links to a model and its data, whose files lie together elsewhere. So
+ * the folder in which the model really is counts too. */
+static bool is_beside_model(const ModelReader *reader, const char *real_path) {
+    Context *context = reader->context;
+    const char *named = format_text(context, "%s.", folder_of(context, reader->model->path));
+    const char *real_model = resolve(context, reader->model->path);
+    return lies_in(real_path, resolve(context, named)) ||
+           (real_model && lies_in(real_path, folder_of(context, real_model)));
+}
+
+static bool climbs(const char *location) {
+    int depth = 0;
+    for (const char *part = location; *part && depth >= 0; part += *part == '/') {
+        size_t length = strcspn(part, "/");
+        bool is_dots = length <= 2 && strspn(part, ".") >= length;
+        depth += !is_dots ? 1 : length == 2 ? -1 : 0;
+        part += length;
+    }
+    return *location == '/' || depth < 0;
+}
+
+static Bytes open_data_file(ModelReader *reader, const Weight *weight, const char *location) {
+    Context *context = reader->context;
+    const char *path = format_text(context, "%s%s", folder_of(context, reader->model->path), location);
+    const char *real_path = climbs(location) ? NULL : resolve(context, path);
+    if (climbs(location) || (real_path && !is_beside_model(reader, real_path)))
+        refuse_model(reader, "the external data of weight '%s' is in '%s', outside the model's folder",
+                     weight->name, location);
+    if (real_path && !is_regular_file(real_path))
+        refuse_model(reader, "the external data of weight '%s' is in '%s', which is not a file",
+                     weight->name, location);
+    Mapping *mapping = new_mapping(reader);
+    if (!real_path || !map_regular_file(real_path, mapping))
+        raise_error(context, OW_ERR_FILE, "cannot read %s, the external data of weight '%s': %s",
+                    path, weight->name, strerror(errno));
+    return mapping->bytes;
+}
+
+Bytes map_data_file(ModelReader *reader, const Weight *weight, const char *location) {
+    if (!reader->has_folder)
+        refuse_model(reader, "weight '%s' has external data, so the model must be read from its file",
+                     weight->name);
+    const void **known =
+        table_slot(reader->context, &reader->data_files, location, strlen(location));
+    if (!*known) {
+        Bytes bytes = open_data_file(reader, weight, location);
+        *known = duplicate(reader->context, &bytes, sizeof bytes);
+    }
+    reader->model->has_external_data = true;
+    return *(const Bytes *)*known;
+}

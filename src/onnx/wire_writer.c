@@ -1,0 +1,82 @@
+/* Writing fields. */
+#include "base/file.h"
+#include "onnx/writer.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { BUFFER_BYTES = 256 << 10 };
+
+void fail_to_write(ModelWriter *writer, const Sink *sink) {
+    raise_error(writer->context, OW_ERR_FILE, "cannot write %s: %s", sink->path, strerror(errno));
+}
+
+void flush_sink(ModelWriter *writer, Sink *sink) {
+    if (!write_all(sink->descriptor, sink->buffer, sink->buffered)) fail_to_write(writer, sink);
+    sink->buffered = 0;
+}
+
+void put_bytes(ModelWriter *writer, Sink *sink, Bytes bytes) {
+    sink->position += (int64_t)bytes.length;
+    if (sink->descriptor < 0 || !bytes.length) return;
+    if (!sink->buffer) sink->buffer = allocate(writer->context, BUFFER_BYTES);
+    if (bytes.length > BUFFER_BYTES - sink->buffered) flush_sink(writer, sink);
+    if (bytes.length <= BUFFER_BYTES) {
+        memcpy(sink->buffer + sink->buffered, bytes.start, bytes.length);
+        sink->buffered += bytes.length;
+    } else if (!write_all(sink->descriptor, bytes.start, bytes.length)) {
+        fail_to_write(writer, sink);
+    }
+}
+
+static void put_varint(ModelWriter *writer, uint64_t value) {
+    char encoded[10];
+    size_t length = 0;
+    for (; value >= 128; value >>= 7) encoded[length++] = (char)(value | 128);
+    encoded[length++] = (char)value;
+    put_bytes(writer, &writer->file, (Bytes){encoded, length});
+}
+
+static void put_tag(ModelWriter *writer, int number, Wire wire) {
+    put_varint(writer, (uint64_t)number << 3 | wire);
+}
+
+void put_integer(ModelWriter *writer, int number, int64_t value) {
+    put_tag(writer, number, WIRE_VARINT);
+    put_varint(writer, (uint64_t)value);
+}
+
+void put_real(ModelWriter *writer, int number, float value) {
+    put_tag(writer, number, WIRE_32_BITS);
+    put_bytes(writer, &writer->file, (Bytes){(const char *)&value, sizeof value});
+}
+
+void put_string(ModelWriter *writer, int number, Bytes bytes) {
+    put_tag(writer, number, WIRE_BYTES);
+    put_varint(writer, bytes.length);
+    put_bytes(writer, &writer->file, bytes);
+}
+
+void put_text(ModelWriter *writer, int number, const char *text) {
+    put_string(writer, number, (Bytes){text, strlen(text)});
+}
+
+void put_fields(ModelWriter *writer, Fields fields) {
+    EACH(run, fields) put_bytes(writer, &writer->file, *run);
+}
+
+int begin_message(ModelWriter *writer, int number) {
+    put_tag(writer, number, WIRE_BYTES);
+    if (writer->file.descriptor < 0)
+        PUSH(writer->context, writer->lengths, writer->file.position);
+    else
+        put_varint(writer, (uint64_t)writer->lengths.items[writer->next_length++]);
+    return writer->lengths.count - 1;
+}
+
+void end_message(ModelWriter *writer, int message) {
+    if (writer->file.descriptor >= 0) return;
+    int64_t *length = &writer->lengths.items[message];
+    *length = writer->file.position - *length;
+    put_varint(writer, (uint64_t)*length); /* for a measure, its place does not matter */
+}

@@ -1,0 +1,3 @@
+#include "rules/rules.h"
+
+const Rule convolution_rules[] = {{NULL}};

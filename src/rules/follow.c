@@ -1,0 +1,5 @@
+#include "rules/rules.h"
+
+void follow_elements(Trace *trace) {
+    (void)trace;
+}

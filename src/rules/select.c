@@ -1,0 +1,3 @@
+#include "rules/rules.h"
+
+const Rule select_rules[] = {{NULL}};

@@ -1,0 +1,199 @@
+/* Making arrays, and reading the few numbers that steer an operator. */
+#include "base/scalar.h"
+#include "onnx/onnx.h"
+#include "trace/trace.h"
+
+#include <inttypes.h>
+
+enum { MOST_READ = 1 << 20 };
+
+static void check_shape(Trace *trace, SizeList shape) {
+    if (shape.count > OW_MAX_RANK)
+        refuse(trace, OW_ERR_SHAPE, "the rank would be %d; ranks go up to %d", shape.count,
+               OW_MAX_RANK);
+    int64_t bytes = sizeof(Bits);
+    EACH(size, shape) {
+        if (!is_running(trace) && !size_is_constant(*size)) continue;
+        int64_t extent = known(trace, *size);
+        if (extent < 0 || (extent > 0 && __builtin_mul_overflow(bytes, extent, &bytes)))
+            refuse(trace, OW_ERR_SHAPE, "the shape %s %s", spell_shape(trace, shape),
+                   extent < 0 ? "has a negative extent" : "overflows 64 bits");
+    }
+}
+
+Array *bare_array(Trace *trace, ow_type type, SizeList shape) {
+    check_shape(trace, shape);
+    Array *array = NEW(trace->context, Array);
+    array->type = type;
+    array->shape.items =
+        duplicate(trace->context, shape.items, sizeof(const Size *) * (size_t)shape.count);
+    array->shape.count = shape.count;
+    return array;
+}
+
+Datum **place_for_datum(Trace *trace) {
+    PUSH(trace->context, trace->made, NULL);
+    return &trace->made.items[trace->made.count - 1];
+}
+
+/* -1 if it is not known. */
+static int64_t count_of(const Array *array) {
+    int64_t count = 1;
+    EACH(size, array->shape) {
+        if (!size_is_constant(*size)) return -1;
+        count *= (*size)->hint;
+    }
+    return count;
+}
+
+Array *new_array(Trace *trace, ow_type type, SizeList shape) {
+    Array *array = bare_array(trace, type, shape);
+    if (!is_running(trace)) return array;
+    int64_t limit = trace->machine->most_bytes;
+    if (limit && count_of(array) * type_size(type) > limit)
+        refuse(trace, OW_ERR_SHAPE, "%s would take more than %" PRId64 " bytes",
+               spell_array(trace, array), limit);
+    int64_t extents[OW_MAX_RANK];
+    for (int d = 0; d < shape.count; d++) extents[d] = shape.items[d]->hint;
+    Datum **place = place_for_datum(trace);
+    raise_unless_ok(trace->context,
+                    datum_create(type, shape.count, extents, place, trace->context->error));
+    array->datum = *place;
+    return array;
+}
+
+static Bits bits_at(const Array *array, int64_t position) {
+    return scalar_load(array->type, tensor_element(&array->datum->tensor, position));
+}
+
+/* NULL if one is beyond i64. */
+static const Size **read_elements(Trace *trace, const Array *array, int64_t count) {
+    const Size **elements = NEW_ARRAY(trace->context, const Size *, count);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t value = (int64_t)bits_at(array, i);
+        if (value < 0 && array->type == OW_U64) return NULL;
+        elements[i] = fixed_size(trace, value);
+    }
+    return elements;
+}
+
+static Array *array_with_extents(Trace *trace, ow_type type, int rank, const int64_t *extents) {
+    const Size *shape[OW_MAX_RANK];
+    for (int d = 0; d < rank; d++) shape[d] = fixed_size(trace, extents[d]);
+    return bare_array(trace, type, (SizeList){shape, rank});
+}
+
+Array *array_of_datum(Trace *trace, Datum *datum) {
+    const ow_tensor *tensor = &datum->tensor;
+    Array *array = array_with_extents(trace, tensor->type, tensor->rank, tensor->shape);
+    array->datum = datum;
+    if (!is_running(trace) && !type_is_float(array->type) && count_of(array) <= MOST_FOLLOWED)
+        array->elements = read_elements(trace, array, count_of(array));
+    return array;
+}
+
+Array *array_of_weight(Trace *trace, Weight *weight) {
+    /* Opening a large one may take memory. */
+    if (!is_running(trace) && weight->type && weight->count > MOST_FOLLOWED)
+        return array_with_extents(trace, weight->type, weight->rank, weight->shape);
+    Datum *datum;
+    raise_unless_ok(trace->context, open_weight(weight, &datum, trace->context->error));
+    return array_of_datum(trace, datum);
+}
+
+static Array *array_for(Trace *trace, ow_type type, SizeList shape, int count) {
+    Array *array = new_array(trace, type, shape);
+    if (count_of(array) != count)
+        refuse(trace, OW_ERR_INTERNAL, "internal error: %d elements for %s", count,
+               spell_array(trace, array));
+    return array;
+}
+
+static void store_at(Array *array, int64_t position, Number number) {
+    char *element = (char *)array->datum->tensor.data + position * type_size(array->type);
+    scalar_store(array->type, element, scalar_cast(number.type, array->type, number.bits));
+}
+
+Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList elements) {
+    Array *array = array_for(trace, type, shape, elements.count);
+    if (!is_running(trace) && !type_is_float(type) && elements.count <= MOST_FOLLOWED)
+        array->elements = duplicate(trace->context, elements.items,
+                                    sizeof(const Size *) * (size_t)elements.count);
+    for (int i = 0; array->datum && i < elements.count; i++)
+        store_at(array, i, (Number){OW_I64, (Bits)known(trace, elements.items[i])});
+    return array;
+}
+
+Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList elements) {
+    Array *array = array_for(trace, type, shape, elements.count);
+    for (int i = 0; array->datum && i < elements.count; i++)
+        store_at(array, i, (Number){OW_F64, scalar_from_double(OW_F64, elements.items[i])});
+    return array;
+}
+
+static int readable_count(Trace *trace, const Array *array) {
+    int64_t count = count_of(array);
+    if (!is_running(trace) && (count < 0 || count > MOST_FOLLOWED)) give_up(trace);
+    if (count > MOST_READ)
+        refuse(trace, OW_ERR_SHAPE, "%s is too long for a list of sizes, axes or settings",
+               spell_array(trace, array));
+    return (int)count;
+}
+
+SizeList sizes_in(Trace *trace, Array *array) {
+    if (type_is_float(array->type))
+        refuse(trace, OW_ERR_TYPE, "%s must hold integers", spell_array(trace, array));
+    int count = readable_count(trace, array);
+    if (!array->elements && array->datum) {
+        array->elements = read_elements(trace, array, count);
+        if (!array->elements)
+            refuse(trace, OW_ERR_SHAPE, "%s has a value beyond i64", spell_array(trace, array));
+    }
+    if (!array->elements) { /* kept, so that all who read it agree */
+        array->elements = NEW_ARRAY(trace->context, const Size *, count);
+        for (int i = 0; i < count; i++)
+            array->elements[i] = size_symbol(trace->ir, "?", 0, 1, false);
+    }
+    return spliced(trace, (SizeList){array->elements, count}, 0, 0, SCALAR);
+}
+
+static void require_one_element(Trace *trace, const Array *array, int count) {
+    if (count != 1)
+        refuse(trace, OW_ERR_SHAPE, "%s must have one element", spell_array(trace, array));
+}
+
+const Size *size_in(Trace *trace, Array *array) {
+    SizeList sizes = sizes_in(trace, array);
+    require_one_element(trace, array, sizes.count);
+    return sizes.items[0];
+}
+
+IntegerList integers_in(Trace *trace, Array *array) {
+    SizeList sizes = sizes_in(trace, array);
+    IntegerList values = {0};
+    EACH(size, sizes) PUSH(trace->context, values, known(trace, *size));
+    return values;
+}
+
+RealList reals_in(Trace *trace, Array *array) {
+    int count = readable_count(trace, array);
+    RealList values = {0};
+    for (int i = 0; i < count; i++) {
+        if (!array->datum && !array->elements) give_up(trace);
+        PUSH(trace->context, values,
+             array->datum ? scalar_to_double(array->type, bits_at(array, i))
+                          : (double)known(trace, array->elements[i]));
+    }
+    return values;
+}
+
+double real_in(Trace *trace, Array *array) {
+    RealList values = reals_in(trace, array);
+    require_one_element(trace, array, values.count);
+    return values.items[0];
+}
+
+IntegerList integers_from(Trace *trace, int position, const char *attribute) {
+    Array *array = optional_input(trace, position);
+    return array ? integers_in(trace, array) : integers_attribute(trace, attribute);
+}

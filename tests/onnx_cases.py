@@ -1,0 +1,109 @@
+"""ONNX's own node tests, and which of them opweld is meant to run.
+
+The scope is spelled out here, from the models alone, so that opweld has no say in it.
+"""
+
+import functools
+import pickle
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+TYPE_NAMES = "BOOL FLOAT16 BFLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
+TYPES = {getattr(TensorProto, name) for name in TYPE_NAMES.split()}
+LEFT_OUT = set(
+    """
+    ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+    SequenceLength SequenceMap SplitToSequence Optional OptionalGetElement OptionalHasElement
+    RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer ImageDecoder
+    ConvInteger DequantizeLinear DequantizePacked DynamicQuantizeLinear MatMulInteger QLinearConv
+    QLinearMatMul QuantizeLinear GRU LSTM RNN Scan BlackmanWindow DFT HammingWindow HannWindow
+    MelWeightMatrix STFT GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv Col2Im Det
+    Unique Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
+    """.split()
+)
+STORE = Path(__file__).resolve().parent.parent / "build" / f"onnx-{onnx.__version__}-nodes.pickle"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: bytes
+    data_sets: list
+    rtol: float
+    atol: float
+    is_in_scope: bool
+
+
+def has_known_types(graph):
+    ports = (*graph.input, *graph.output)
+    return all(
+        port.type.tensor_type.elem_type in TYPES for port in ports if port.type.WhichOneof("value")
+    ) and all(weight.data_type in TYPES for weight in graph.initializer)
+
+
+def attribute_is_in_scope(attribute):
+    if attribute.HasField("g"):
+        return graph_is_in_scope(attribute.g)
+    if attribute.HasField("t"):
+        return attribute.t.data_type in TYPES
+    return attribute.name not in ("to", "dtype") or attribute.i in TYPES
+
+
+def graph_is_in_scope(graph):
+    return has_known_types(graph) and all(
+        node.domain in ("", "ai.onnx")
+        and node.op_type not in LEFT_OUT
+        and all(map(attribute_is_in_scope, node.attribute))
+        for node in graph.node
+    )
+
+
+def drops_at_random(model, inputs):
+    feeds = dict(zip((port.name for port in model.graph.input), inputs, strict=False))
+    return any(
+        node.op_type == "Dropout"
+        and len(node.input) == 3
+        and feeds.get(node.input[2])
+        and feeds.get(node.input[1], 0.5) != 0
+        for node in model.graph.node
+    )
+
+
+def as_array(value):
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic | int | float) else value
+
+
+def convert(case):
+    sets = [[list(map(as_array, side)) for side in pair] for pair in case.data_sets]
+    is_in_scope = graph_is_in_scope(case.model.graph) and not drops_at_random(
+        case.model, sets[0][0]
+    )
+    model = case.model.SerializeToString()
+    return Case(case.name.removeprefix("test_"), model, sets, case.rtol, case.atol, is_in_scope)
+
+
+def generate():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return sorted(map(convert, collect_testcases()), key=lambda case: case.name)
+
+
+@functools.cache
+def all_cases():
+    """Making them takes several seconds, so they are kept under build/."""
+    if not STORE.exists():
+        STORE.parent.mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=STORE.parent, delete=False) as draft:
+            pickle.dump(generate(), draft)
+        Path(draft.name).replace(STORE)
+    return pickle.loads(STORE.read_bytes())
