@@ -296,6 +296,72 @@ OW_API ow_port ow_model_output(const ow_model *model, int position);
 OW_API ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
                               ow_tensor *outputs, ow_error *error);
 
+/* ---- Folding (docs/folding.md) ---- */
+
+#define OW_DEFAULT_GROWTH_LIMIT 65536
+
+typedef struct ow_fold_options {
+    int64_t growth_limit; /* the most bytes that one fold may add to the file */
+} ow_fold_options;
+
+/* Nodes are counted in subgraphs too, but not in functions. */
+typedef struct ow_operator_tally {
+    const char *op; /* with its domain and a dot before it, unless that is the default one */
+    int64_t before, after;
+} ow_operator_tally;
+
+/* A node whose inputs are constants, and that was not folded. */
+typedef struct ow_kept_node {
+    const char *node; /* as in "node 'fill' (ConstantOfShape)" */
+    const char *reason;
+    bool failed; /* its kernel failed, rather than declined */
+} ow_kept_node;
+
+typedef struct ow_fold_report {
+    int64_t nodes_before, nodes_after;
+    int64_t weights_before, weights_after; /* initializers */
+    int64_t bytes_before, bytes_after;     /* of the files, with external data */
+    const ow_operator_tally *operators;    /* sorted by name */
+    int operator_count;
+    const ow_kept_node *kept; /* in the graph's order */
+    int kept_count;
+} ow_fold_report;
+
+/* Writes a simpler model with the same inputs and outputs. It refuses a `target` that would replace
+ * a file of `source`. `options` may be NULL for the defaults, and `report` if none is wanted. */
+OW_API ow_status ow_fold(const char *source, const char *target, const ow_fold_options *options,
+                         ow_fold_report **report, ow_error *error);
+OW_API void ow_fold_report_free(ow_fold_report *report);
+
+/* A node whose inputs are constants. It and all that it gives last until the kernel returns. */
+typedef struct ow_node ow_node;
+
+typedef enum ow_fold_outcome { OW_FOLDED, OW_NOT_CHANGED, OW_FAILED } ow_fold_outcome;
+
+/* `outputs` has ow_node_output_count() zeroed tensors. Set each to one from ow_tensor_create(), or
+ * to a view of an input or of static memory; opweld releases them, whatever the answer. Unless that
+ * is OW_FOLDED, say why in `reason->message`: the node stays, and folding goes on. */
+typedef ow_fold_outcome (*ow_host_kernel)(ow_node *node, ow_tensor *outputs, void *state,
+                                          ow_error *reason);
+
+/* For all later folds; "" is the default domain. It takes the place of an earlier kernel or of the
+ * built-in one, and NULL removes it. The kernel may be called from many threads at once. */
+OW_API ow_status ow_register_host_kernel(const char *domain, const char *op, ow_host_kernel kernel,
+                                         void *state, ow_error *error);
+
+/* Of the node's domain. */
+OW_API int ow_node_opset(const ow_node *node);
+OW_API int ow_node_input_count(const ow_node *node);
+OW_API int ow_node_output_count(const ow_node *node);
+/* Row-major, read-only and perhaps unaligned; NULL for an input that is left out. */
+OW_API const ow_tensor *ow_node_input(const ow_node *node, int position);
+/* Attributes: NULL, with a count of 0, if there is none of that name and kind. A single number is
+ * a list of one. `count` may be NULL. */
+OW_API const int64_t *ow_node_integers(const ow_node *node, const char *name, int *count);
+OW_API const float *ow_node_reals(const ow_node *node, const char *name, int *count);
+OW_API const char *ow_node_text(const ow_node *node, const char *name);
+OW_API const ow_tensor *ow_node_tensor(const ow_node *node, const char *name);
+
 /* ---- Settings ---- */
 
 /* Overrides one of the settings "device", "isa", "cc", "cache", "cache_bytes" and "fuse", which

@@ -1,5 +1,6 @@
 /* opweld._core: the standard operators, and the functions that are not operators. */
 #include "call.h"
+#include "fold.h"
 #include "foreign.h"
 #include "model.h"
 #include "operator.h"
@@ -147,6 +148,7 @@ static bool fill(PyObject *core) {
     return foreign_load() && result_load() && PyModule_AddFunctions(core, owned_functions) == 0 &&
            PyModule_AddFunctions(core, stream_functions) == 0 &&
            PyModule_AddFunctions(core, model_functions) == 0 &&
+           PyModule_AddFunctions(core, fold_functions) == 0 &&
            succeeded(ow_standard_module(&standard, &error), &error) &&
            operators_define(PyModule_GetDict(core), standard, Py_None) &&
            PyModule_AddStringConstant(core, "__version__", OW_VERSION) == 0;

@@ -49,6 +49,7 @@ from ._errors import (
     SubscriptError,
     UnsupportedError,
 )
+from ._fold import FoldReport, fold
 from ._model import Model, Port, load
 from ._settings import Info, configure, info
 from ._tensor import Tensor, empty, tensor
@@ -99,6 +100,8 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "load",
+    "fold",
+    "FoldReport",
     "log_softmax",
     "logistic",
     "max_pool2d",
