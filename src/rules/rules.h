@@ -18,6 +18,8 @@ extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_r
     slice_rules[], index_rules[], select_rules[], reduce_rules[], norm_rules[], product_rules[],
     attention_rules[], convolution_rules[], pool_rules[], resize_rules[];
 
+extern const Rule logic_rules[], maths_rules[];
+
 /* These go by name alone, and give NULL if there is none. */
 const Rule *find_rule(const char *op);
 const Rule *rule_at(int position);
