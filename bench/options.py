@@ -2,10 +2,11 @@
 
 import argparse
 from collections.abc import Callable, Collection
+from pathlib import Path
 
 from bench.libraries import MODULES
 
-SECTIONS = ("core", "seeded", "allocating", "fused", "shapes", "rows", "loops", "small", "cold")
+SECTIONS = "core seeded allocating fused shapes rows loops small cold fold".split()
 EXAMPLE = "a quick look: python -m bench --sections core --cases transpose --libraries opweld,jax"
 
 
@@ -43,6 +44,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=positive, default=5, help="turns per library (default: %(default)s)")
     add("--device", help="a GPU, such as cuda or opencl:1, for the core and fused cases")
     add("--megabytes", type=positive, default=1000, help="of a case there (default: %(default)s)")
+    add("--models", type=Path, metavar="FOLDER", help="keeps the exports (default: build/models)")
     add("--list", action="store_true", help="name the chosen cases and time nothing")
     add("--verbose", action="store_true", help="say why a peer cannot do a case")
     return parser.parse_args()

@@ -4,7 +4,7 @@ import gc
 import sys
 from argparse import Namespace
 
-from bench import latency, report
+from bench import latency, models, report
 from bench.cases import CORE_CASES, Assign, Case
 from bench.formulas import FUSED_CASES, LOOP_CASES, ROW_CASES
 from bench.libraries import SUBJECT, Library, load
@@ -79,13 +79,18 @@ def run_latency(sections: list[str], rounds: int) -> None:
 
 def run(options: Namespace) -> None:
     chosen = chosen_cases(options)
-    if chosen and not any(chosen.values()):
+    names = {section: [case.name for case in cases] for section, cases in chosen.items()}
+    if "fold" in options.sections and SUBJECT in options.libraries:
+        from bench import folding  # Late: the other sections can do without onnx.
+
+        names["fold"] = [x for x in folding.CASES if any(text in x for text in options.cases)]
+    if names and not any(names.values()):
         sys.exit(f"bench: no case has any of {options.cases} in its name; see --list")
     if options.list:
-        for section, cases in chosen.items():
-            sys.stdout.writelines(f"{section}: {case.name}\n" for case in cases)
+        for section, cases in names.items():
+            sys.stdout.writelines(f"{section}: {name}\n" for name in cases)
         return
-    # The latency sections have their own baselines, so they need not wait for the peers to load.
+    # The other sections have their own baselines, so they need not wait for the peers to load.
     libraries = load_libraries([name for name in options.libraries if chosen or name == SUBJECT])
     report.print_setup(libraries, options.seed, options.rounds)
     results = {
@@ -96,3 +101,5 @@ def run(options: Namespace) -> None:
     report.print_summary(results)
     if SUBJECT in libraries:
         run_latency(options.sections, options.rounds)
+    if names.get("fold"):
+        folding.run(names["fold"], options.models or models.FOLDER, options.rounds)

@@ -4,13 +4,15 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 import opweld as ow
-from bench import formulas, gpu_measure, measure
+from bench import folding, formulas, gpu_measure, long_graphs, measure, models
 from bench.cases import CORE_CASES
 from bench.libraries import SUBJECT, load
 from bench.operands import make_operands
+from onnx_models import parse
 
 CASES = {
     case.kind: replace(case, shape=tuple(min(extent, 13) for extent in case.shape))
@@ -58,3 +60,28 @@ def test_on_a_gpu_a_result_is_checked_and_a_stale_one_is_not_believed(gpu):
     idle = SimpleNamespace(idioms=work_and_then_only_claim, to_numpy=np.asarray)
     with pytest.raises(measure.WrongResultError):
         gpu_measure.checked_idioms(SUBJECT, gpu_measure.Contender(idle, side), case, host)
+
+
+def save_with_feeds(model, path, rng):
+    onnx.save(model, path)
+    for number in range(models.FEED_COUNT):
+        x = rng.random((1 + 2 * number, long_graphs.WIDTH), np.float32)
+        np.savez(models.feed_path(path, number), x=x)
+    return path
+
+
+@pytest.mark.parametrize("kind", long_graphs.KINDS)
+def test_a_long_graph_folds_to_what_it_must_compute(kind, tmp_path, rng):
+    source = save_with_feeds(long_graphs.long_graph(kind, 100), tmp_path / "long.onnx", rng)
+    nodes = ow.fold(source, tmp_path / "short.onnx").nodes
+    assert nodes.before > 100 and nodes.after <= (51 if kind == "duplicates" else 3)
+    assert folding.checked_error(source, tmp_path / "short.onnx") == 0
+
+
+@pytest.mark.parametrize("factor", [1.001, np.nan])
+def test_the_check_of_a_folded_model_sees_a_wrong_weight(factor, tmp_path, rng):
+    graph = "g (float[n, 4] x) => (float[n, 4] y) { y = Mul(x, w) }"
+    source = save_with_feeds(parse(graph, w=np.float32(1)), tmp_path / "right.onnx", rng)
+    onnx.save(parse(graph, w=np.float32(factor)), tmp_path / "wrong.onnx")
+    with pytest.raises(measure.WrongResultError):
+        folding.checked_error(source, tmp_path / "wrong.onnx")
