@@ -53,7 +53,7 @@ static Array *reshape(Trace *trace) {
             open = d;
         else if (surely_less(trace, *extent, fixed_size(trace, 0)))
             refuse(trace, OW_ERR_SHAPE, "cannot reshape to %s", spell_shape(trace, given));
-        else if (!(*extent)->nonnegative)
+        else if (!surely_at_most(trace, fixed_size(trace, 0), *extent))
             *extent = unknown_extent(trace);
     }
     if (open >= 0)

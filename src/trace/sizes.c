@@ -31,22 +31,6 @@ int64_t known(Trace *trace, const Size *size) {
     refuse(trace, OW_ERR_SHAPE, "a size overflows 64 bits");
 }
 
-bool surely_at_most(Trace *trace, const Size *left, const Size *right) {
-    if (is_running(trace) || (size_is_constant(left) && size_is_constant(right)))
-        return known(trace, left) <= known(trace, right);
-    return size_proves_at_most(trace->ir, left, right);
-}
-
-bool surely_less(Trace *trace, const Size *left, const Size *right) {
-    if (is_running(trace) || (size_is_constant(left) && size_is_constant(right)))
-        return known(trace, left) < known(trace, right);
-    return size_proves_at_most(trace->ir, size_offset(trace->ir, left, 1), right);
-}
-
-bool surely_differ(Trace *trace, const Size *left, const Size *right) {
-    return left != right && (surely_less(trace, left, right) || surely_less(trace, right, left));
-}
-
 static const Size *plainer(const Size *left, const Size *right) {
     if (size_is_constant(left) != size_is_constant(right))
         return size_is_constant(left) ? left : right;

@@ -116,11 +116,6 @@ SizeList unknown_shape(Trace *trace, int rank);
 /* Gives up on a symbol, and refuses an overflow. */
 int64_t known(Trace *trace, const Size *size);
 
-/* When running, these decide. When inferring, false means "not proved". */
-bool surely_at_most(Trace *trace, const Size *left, const Size *right);
-bool surely_less(Trace *trace, const Size *left, const Size *right);
-bool surely_differ(Trace *trace, const Size *left, const Size *right);
-
 /* These refuse sizes that surely disagree, and return the plainer one. `what` is a plural, such as
  * "the inner extents". */
 const Size *agreed_size(Trace *trace, const Size *left, const Size *right, const char *what);
@@ -142,6 +137,18 @@ const char *spell_array(Trace *trace, const Array *array);
 /* `what` names the array, as in "indices". */
 void require_rank(Trace *trace, const Array *array, int least, int most, const char *what);
 void require_same_type(Trace *trace, const Array *left, const Array *right);
+
+/* ---- compare.c ---- */
+
+/* When running, these decide. When inferring, false means "not proved". */
+bool surely_at_most(Trace *trace, const Size *left, const Size *right);
+bool surely_less(Trace *trace, const Size *left, const Size *right);
+bool surely_differ(Trace *trace, const Size *left, const Size *right);
+
+const Size *lesser_size(Trace *trace, const Size *left, const Size *right);
+const Size *greater_size(Trace *trace, const Size *left, const Size *right);
+/* A constant, or a short formula of extents and 32-bit numbers, which is taken not to overflow. */
+bool is_plain_size(const Size *size);
 
 /* ---- array.c ---- */
 
