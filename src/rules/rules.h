@@ -20,6 +20,8 @@ extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_r
 
 extern const Rule logic_rules[], maths_rules[];
 
+extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
+
 /* These go by name alone, and give NULL if there is none. */
 const Rule *find_rule(const char *op);
 const Rule *rule_at(int position);
