@@ -62,10 +62,11 @@ def test_a_folded_model_is_no_larger_and_as_short_as_onnxslim_makes_it(
     assert folding.byte_count(folded(name)) <= 1.01 * folding.byte_count(sources[name])
 
 
-@pytest.mark.parametrize("name", ["minilm", "minilm_dynamo"])
-def test_a_sequence_must_fit_the_table_of_positions(name, path_of):
-    ow.configure(device="eval")
+@pytest.mark.parametrize(
+    ("name", "rows"), [("minilm", 512), ("minilm_dynamo", 512), ("distilgpt2", 1024)]
+)
+def test_a_sequence_must_fit_the_table_of_positions(name, rows, path_of):
     model = ow.load(path_of(name))
-    feed = {port.name: np.ones((1, 513), np.int64) for port in model.inputs}
-    with pytest.raises(ow.Error, match="sequence must be at most 512"):
+    feed = {port.name: np.ones((1, rows + 1), np.int64) for port in model.inputs}
+    with pytest.raises(ow.Error, match=f"^sequence must be at most {rows}, but is {rows + 1}"):
         model.run(feed)

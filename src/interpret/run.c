@@ -87,6 +87,7 @@ ow_status run_node(Runner *runner, const GraphNode *node, const GraphNode *call)
     ow_status status = context_run(&arena, runner->error, run_bound, &run);
     release_made(&run.trace);
     arena_free(&arena);
+    if (status != OW_OK) runner->failed = node;
     return blame_node(node, status, runner->error);
 }
 

@@ -12,6 +12,7 @@ typedef struct Runner {
     int64_t steps;
     Datum **slots; /* by the id of a value */
     int slot_count;
+    const GraphNode *failed; /* the outermost node that did, or NULL */
 } Runner;
 
 void end_run(Runner *runner);

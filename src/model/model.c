@@ -94,6 +94,7 @@ ow_status run_model(ow_model *model, Machine *machine, const ow_argument *feeds,
     Runner runner = {machine, error ? error : &unwanted};
     ow_status status = write_feeds(&runner, graph, feeds, feed_count);
     if (status == OW_OK) status = run_graph(&runner, graph, NULL, results);
+    if (status != OW_OK) name_size_to_blame(&runner, graph, feeds, feed_count);
     if (status == OW_OK) status = take_outputs(&runner, results, count, outputs);
     for (int i = 0; i < count; i++) datum_release(results[i]);
     free(results);

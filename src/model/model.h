@@ -16,4 +16,9 @@ ow_status run_model(ow_model *model, Machine *machine, const ow_argument *feeds,
 /* feeds.c: checks the feeds against the graph's inputs, and writes them there. */
 ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *feeds, int count);
 
+/* size_limits.c: after a failed run, it puts "n must be at most 512" before the runner's error, if
+ * that is the cause. */
+void name_size_to_blame(const Runner *runner, const Graph *graph, const ow_argument *feeds,
+                        int count);
+
 #endif
