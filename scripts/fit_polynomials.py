@@ -78,6 +78,12 @@ def sin_target(square):
     return (ratio - 1) / square, square / ratio
 
 
+def atan_target(square):
+    """atan(x) = x + x^3 P(x^2)"""
+    ratio = sum_terms(Decimal(1), lambda k: -square * (2 * k - 1) / (2 * k + 1))
+    return (ratio - 1) / square, square / ratio
+
+
 def saturating(function):
     """function(x) = t / (1 + t^2 / 4), where t = x R(x^2)"""
 
@@ -133,6 +139,8 @@ SERIES = [
     Series("short_exp2_series_f64", exp2_target, -0.5, 0.5, 7, starts_at_one=True),
     Series("sin_series_f32", sin_target, 0, 2.5, 3),
     Series("sin_series_f64", sin_target, 0, 2.47, 7),
+    Series("atan_series_f32", atan_target, 0, 0.25, 4),
+    Series("atan_series_f64", atan_target, 0, 0.25, 11),
     Series("tanh_series_f32", saturating(tanh), 0, 9.1**2, 2, 3),
     Series("erf_series_f32", saturating(lambda x: 1 - erfc(x)), 0, 3.92**2, 3, 4),
     Series("erf_series_f64", erf_target, 0, 1, 11),

@@ -18,6 +18,9 @@ WHOLE = {
     "a / 7 + b % 4": lambda a, b: a // 7 + b % 4,
     "max(a, b) - min(a, b)": lambda a, b: abs(a - b),
     "abs(a) + -b": lambda a, b: abs(a) - b,
+    "bit_and(a, b) + 3 * bit_or(a, b) + 9 * bit_xor(a, b)": (
+        lambda a, b: (a & b) + 3 * (a | b) + 9 * (a ^ b)
+    ),
 }
 REAL = {
     "a + b": np.add,
@@ -61,6 +64,23 @@ def test_integers_wrap_and_floor(backend, rng, name, expression):
     sides = operands(rng, name, name)
     expected = array_of(list(map(WHOLE[expression], *map(numbers_of, sides))), name)
     check_formula(rng, binary(expression, name, name, name), sides, expected)
+
+
+@pytest.mark.parametrize("name", INTEGERS)
+def test_shifts_by_any_amount(backend, rng, name):
+    amounts = np.repeat(array_of([*range(-2, 67), 255, 256, 2**32, *limits(name)], name), 9)
+    sides = draw(rng, name, amounts.shape), amounts
+    pairs = [(a, b if 0 <= b < 64 else 64) for a, b in zip(*map(numbers_of, sides), strict=True)]
+    left, right = [a << b for a, b in pairs], [a >> b for a, b in pairs]
+    check_formula(rng, binary("shift_left(a, b)", name, name, name), sides, array_of(left, name))
+    check_formula(rng, binary("shift_right(a, b)", name, name, name), sides, array_of(right, name))
+
+
+def test_bits_of_indices_and_scalars(backend, rng):
+    text = """op f(x: f32[N], mask: i32) -> (y: f32[N]) {
+        y[i] = x[bit_xor(i, 1)] * shift_left(1, i) + x[shift_right(mask, 1)] }"""
+    x = np.float32([1, 2, 3, 4, 5, 6])
+    check_formula(rng, text, [x, np.int32([5])], np.float32([5, 5, 19, 27, 99, 163]))
 
 
 @pytest.mark.essential

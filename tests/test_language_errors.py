@@ -215,6 +215,8 @@ def test_every_prefix_of_a_text_is_a_syntax_error():
 @pytest.mark.parametrize(
     ("statement", "kind", "quoted"),
     [
+        ("y[i] = $bit_and(x[i], 1)", ow.DTypeError, "'bit_and' does not work on f32"),
+        ("y[i] = f32($fmod(i32(x[i]), 2))", ow.DTypeError, "'fmod' does not work on i32"),
         ("y[i] = x[i] $+ i32(x[i])", ow.DTypeError, "cannot mix f32 and i32"),
         ("y[i] = $f64(x[i])", ow.DTypeError, "y holds f32, but this is f64"),
         ("y[i] = f32(i8(x[i]) + $300)", ow.DTypeError, "300 does not fit i8"),

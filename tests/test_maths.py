@@ -10,7 +10,8 @@ import pytest
 import opweld as ow
 from backends import COMPILERS
 from checks import operator
-from oracle import DTYPES, FORMATS, assert_same
+from oracle import DTYPES, FLOATS, FORMATS, assert_same
+from samples import draw
 from test_generated_c import assert_compiles, on_x86
 
 pytestmark = [
@@ -39,6 +40,7 @@ def from_libm(name):
 EXACT = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
 REFERENCES = {
     **{name: getattr(np, name) for name in "exp exp2 expm1 log log2 log1p tanh sin cos".split()},
+    "atan": np.arctan,
     "erf": from_libm("erf"),
     "erfc": from_libm("erfc"),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -100,7 +102,7 @@ def edges(name):
     """The neighbourhoods of the places where results overflow, underflow or change their method."""
     limits = np.finfo(DTYPES[name])
     ends = np.array([limits.smallest_subnormal, limits.smallest_normal, limits.max], float)
-    places = [*abs(np.log(ends)), *abs(np.log2(ends)), *ends, 0.5**0.5, 1, 2**0.5, 87, 708]
+    places = [*abs(np.log(ends)), *abs(np.log2(ends)), *ends, 0.5, 0.5**0.5, 1, 2**0.5, 2, 87, 708]
     places += [2.0**17, 2.0**36, *(np.pi / 2 * 3.0 ** np.arange(30))]
     places.append(6381956970095103 * 2.0**797)  # the f64 nearest to a multiple of pi / 2
     bits = np.array(places, DTYPES[name]).view(f"i{limits.bits // 8}")
@@ -152,6 +154,14 @@ def test_every_half_float(rng, backend, function, name):
 def test_pow_of_every_pair_of_special_values(backend, name):
     x, powers = np.meshgrid(special_values(name), special_values(name))
     check("pow", name, x.ravel(), powers.ravel())
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_fmod_is_exact(rng, backend, name):
+    grids = np.meshgrid(*[special_values("f64" if name == "f64" else "f32")] * 2)
+    a, b = (np.append(grid.astype(DTYPES[name]), draw(rng, name, (2000,))) for grid in grids)
+    run = operator("op f<T>(a: T[N], b: T[N]) -> (y: T[N]) { y[i] = fmod(a[i], b[i]) }")
+    assert_same(run(a, b), np.fmod(a.astype(float), b.astype(float)).astype(a.dtype))
 
 
 @each_width

@@ -7,6 +7,7 @@
 bool has_scalar_form(const Expr *expr) {
     if (type_is_float(expr->type) || expr->kind == EXPR_ACCUMULATOR || expr->kind == EXPR_PICK)
         return false;
+    if (expr->kind == EXPR_APPLY && operation_is_bitwise(expr->op)) return false;
     return !expr->operands[0] || !type_is_float(expr->operands[0]->type);
 }
 

@@ -48,10 +48,17 @@ static const struct {
                   [OP_SIGMOID] = {"sigmoid", 19, 27, sigmoid},
                   [OP_SIN] = {"sin", 22, 28, sine},
                   [OP_COS] = {"cos", 22, 28, cosine},
+                  [OP_ATAN] = {"atan", 26, 36, atan},
                   [OP_FLOOR] = {"floor", 1, 1, floor},
                   [OP_CEIL] = {"ceil", 1, 1, ceil},
                   [OP_ROUND] = {"round", 1, 1, nearbyint},
                   [OP_POW] = {"pow", 150, 170, NULL},
+                  [OP_FMOD] = {"fmod", 150, 150, NULL},
+                  [OP_BIT_AND] = {"bit_and", 0, 0, NULL},
+                  [OP_BIT_OR] = {"bit_or", 0, 0, NULL},
+                  [OP_BIT_XOR] = {"bit_xor", 0, 0, NULL},
+                  [OP_SHIFT_LEFT] = {"shift_left", 0, 0, NULL},
+                  [OP_SHIFT_RIGHT] = {"shift_right", 0, 0, NULL},
                   [OP_NOT] = {"not", 1, 1, NULL},
                   [OP_AND] = {"and", 1, 1, NULL},
                   [OP_OR] = {"or", 1, 1, NULL}};
@@ -61,7 +68,7 @@ const char *operation_name(Operation op) {
 }
 
 bool operation_named(const char *name, Operation *op) {
-    for (Operation candidate = OP_ABS; candidate <= OP_POW; candidate++) {
+    for (Operation candidate = OP_ABS; operation_is_function(candidate); candidate++) {
         if (strcmp(name, operations[candidate].name) != 0) continue;
         *op = candidate;
         return true;
@@ -72,6 +79,12 @@ bool operation_named(const char *name, Operation *op) {
 int operation_cost(Operation op, ow_type type) {
     if (!type_is_float(type)) return op == OP_DIV || op == OP_MOD ? 30 : 1;
     return type == OW_F64 ? operations[op].double_cost : operations[op].cost;
+}
+
+/* A negative amount counts as a huge one. Narrow types come extended, so 64 bits serve for all. */
+static Bits shifted_right(bool is_signed, Bits value, Bits amount) {
+    Bits fill = is_signed && (int64_t)value < 0 ? ~(Bits)0 : 0;
+    return amount < 64 ? ((value ^ fill) >> amount) ^ fill : fill;
 }
 
 static Bits apply_to_integers(Operation op, bool is_signed, Bits left, Bits right) {
@@ -95,6 +108,10 @@ static Bits apply_to_integers(Operation op, bool is_signed, Bits left, Bits righ
     case OP_NEGATE: return 0 - left;
     case OP_ABS: return is_signed && (int64_t)left < 0 ? 0 - left : left;
     case OP_NOT: return !left;
+    case OP_SHIFT_LEFT: return right < 64 ? left << right : 0;
+    case OP_SHIFT_RIGHT: return shifted_right(is_signed, left, right);
+    case OP_BIT_XOR: return left ^ right;
+    case OP_BIT_AND:
     case OP_AND: return left & right;
     default: return left | right;
     }
@@ -122,6 +139,7 @@ static double apply_to_reals(Operation op, double left, double right) {
     case OP_AT_MOST: return left <= right;
     case OP_NEGATE: return -left;
     case OP_POW: return pow(left, right);
+    case OP_FMOD: return fmod(left, right);
     default: return operations[op].function(left);
     }
 }

@@ -39,7 +39,7 @@ static void add_operands(Printer *printer, Text *text, const char *name, const E
 static void add_application(Printer *printer, Text *text, const Expr *expr) {
     const char *name = operation_name(expr->op);
     if (operation_is_unary(expr->op) || expr->op == OP_MIN || expr->op == OP_MAX ||
-        expr->op == OP_POW) {
+        operation_is_function(expr->op)) {
         add_operands(printer, text, name, expr);
         return;
     }

@@ -9,7 +9,7 @@ static bool application_is_typed(const Expr *expr) {
     const Expr *right = expr->operands[1];
     if (operation_is_unary(expr->op) != (right == NULL) || (right && right->type != type))
         return false;
-    if (expr->op == OP_MOD) return type_is_integer(type);
+    if (operation_needs_integers(expr->op)) return type_is_integer(type);
     if (operation_needs_floats(expr->op) && !type_is_float(type)) return false;
     return !type_is_half(type) && operation_is_logical(expr->op) == (type == OW_BOOL);
 }

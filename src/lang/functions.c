@@ -81,7 +81,8 @@ const char *misuse_of_function(Context *context, const Node *call, bool names_ty
 
 void consider_functions(Suggestion *suggestion) {
     for (int i = 0; i < COUNT_OF(functions); i++) consider_name(suggestion, functions[i].name);
-    for (Operation op = OP_ABS; op <= OP_POW; op++) consider_name(suggestion, operation_name(op));
+    for (Operation op = OP_ABS; operation_is_function(op); op++)
+        consider_name(suggestion, operation_name(op));
     for (ow_type type = OW_BOOL; type <= OW_U64; type++)
         consider_name(suggestion, ow_type_name(type));
 }

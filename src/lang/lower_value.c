@@ -55,7 +55,7 @@ static const Expr *lower_logic(Lowering *lowering, const Node *node) {
 static Operation operation_for(Lowering *lowering, const Node *node, ow_type type) {
     if (type == OW_BOOL && node->op == OP_MIN) return OP_AND;
     if (type == OW_BOOL && node->op == OP_MAX) return OP_OR;
-    if (type == OW_BOOL || (node->op == OP_MOD && type_is_float(type)) ||
+    if (type == OW_BOOL || (operation_needs_integers(node->op) && type_is_float(type)) ||
         (operation_needs_floats(node->op) && !type_is_float(type)))
         reject(lowering, node, OW_ERR_TYPE, "'%s' does not work on %s; use a cast", node->name,
                ow_type_name(type));
@@ -70,7 +70,7 @@ static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_typ
 }
 
 /* Whole numbers of no type are worked out in 64 bits before they take a narrower one. A remainder
- * of them is whole in any place. */
+ * of them, or an operation on their bits, is whole in any place. */
 static const Expr *lower_application(Lowering *lowering, const Node *node, ow_type type) {
     if (operation_compares(node->op)) return lower_comparison(lowering, node);
     if (operation_is_logical(node->op)) return lower_logic(lowering, node);
@@ -80,7 +80,7 @@ static const Expr *lower_application(Lowering *lowering, const Node *node, ow_ty
         reject(lowering, node, OW_ERR_TYPE, "%s is a float, but its place needs %s; use a cast",
                quote(lowering, node), ow_type_name(type));
     if (is_whole && is_size(lowering, node)) check_size_fits(lowering, node, type);
-    if (!is_whole || type == OW_U64 || (type_is_float(type) && node->op != OP_MOD))
+    if (!is_whole || type == OW_U64 || (type_is_float(type) && !operation_needs_integers(node->op)))
         return lower_arithmetic(lowering, node, type);
     const Expr *wide = lower_arithmetic(lowering, node, OW_I64);
     if (wide->kind != EXPR_CONSTANT) return expr_cast(lowering->ir, type, wide);

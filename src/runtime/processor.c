@@ -8,7 +8,7 @@
 enum { AVX512, AVX2, SSE2, PORTABLE, PORTABLE_512 };
 
 #define PORTABLE_TABLES                                                                            \
-    "lanes", "memory", "maths", "maths_exp", "maths_log", "maths_sin", "maths_series"
+    "lanes", "memory", "maths", "maths_exp", "maths_log", "maths_sin", "maths_series", "bits"
 
 const Isa isas[] = {
     [AVX512] = {"avx512",
