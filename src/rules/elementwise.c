@@ -21,6 +21,14 @@ static Array *divide(Trace *trace) {
     return binary_by(trace, "divide", "divide_toward_zero");
 }
 
+static Array *modulo(Trace *trace) {
+    int64_t truncates = integer_attribute(trace, "fmod", 0);
+    if (truncates != 0 && truncates != 1)
+        refuse(trace, OW_ERR_MODEL, "the attribute 'fmod' must be 0 or 1");
+    return truncates ? binary_by(trace, "float_remainder", "integer_remainder")
+                     : binary_by(trace, "float_modulo", "integer_modulo");
+}
+
 static bool fits_f32(ow_type type) {
     return type == OW_F32 || type_size(type) <= 2;
 }
@@ -96,6 +104,7 @@ const Rule elementwise_rules[] = {{"Add", 7, 2, 2, binary, "add"},
                                   {"Sub", 7, 2, 2, binary, "subtract"},
                                   {"Mul", 7, 2, 2, binary, "multiply"},
                                   {"Div", 7, 2, 2, divide},
+                                  {"Mod", 10, 2, 2, modulo},
                                   {"Pow", 7, 2, 2, power},
                                   {"Neg", 1, 1, 1, unary, "negate"},
                                   {"Abs", 1, 1, 1, unary, "abs_of"},

@@ -191,6 +191,8 @@ Array *sliced(Trace *trace, Array *source, int axis, const Size *start, const Si
 Array *transposed(Trace *trace, Array *source, IntegerList order);
 Array *moved_axis(Trace *trace, Array *source, int from, int to);
 Array *broadcast_to(Trace *trace, Array *source, SizeList shape);
+/* The same bits as another type of the same width. */
+Array *reinterpreted(Trace *trace, Array *source, ow_type type);
 /* It copies where no strides can express it. */
 Array *reshaped(Trace *trace, Array *source, SizeList shape);
 

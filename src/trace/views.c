@@ -127,6 +127,19 @@ Array *broadcast_to(Trace *trace, Array *source, SizeList shape) {
     return strided(trace, source, shape, courses);
 }
 
+Array *reinterpreted(Trace *trace, Array *source, ow_type type) {
+    if (type == source->type) return source;
+    if (type_size(type) != type_size(source->type))
+        refuse(trace, OW_ERR_TYPE, "cannot read %s as %s, which has another width",
+               spell_array(trace, source), ow_type_name(type));
+    Array *view = bare_array(trace, type, source->shape);
+    if (!is_running(trace)) return view;
+    ow_tensor contents = source->datum->tensor;
+    contents.type = type;
+    set_contents(trace, view, source, &contents);
+    return view;
+}
+
 /* From the innermost dimension out, the view takes its extents from runs of evenly spaced elements.
  */
 static bool find_strides(const ow_tensor *source, ow_tensor *view) {
