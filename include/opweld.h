@@ -291,8 +291,9 @@ OW_API ow_port ow_model_input(const ow_model *model, int position);
 OW_API ow_port ow_model_output(const ow_model *model, int position);
 
 /* Feeds go by name, or in the order of the inputs without a default. Literals and numbers take
- * the input's type. `outputs` gets ow_model_output_count() new row-major tensors on the host, each
- * to be released; after a failure, none. A model may run in many threads at once. */
+ * the input's type. `outputs` gets ow_model_output_count() new row-major tensors, each to be
+ * released; after a failure, none. If a feed is on a device, the run and the outputs are on that of
+ * the first one. A model may run in many threads at once. */
 OW_API ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
                               ow_tensor *outputs, ow_error *error);
 

@@ -62,7 +62,9 @@ static PyObject *run(const Arguments *arguments) {
     int count = status == OW_OK ? ow_result_count(arguments->op) : 0;
     PyObject *answer = NULL;
     /* A call that failed may have queued work too. */
-    if ((arguments->is_plain || streams_leave(arguments)) && succeeded(status, &error))
+    bool has_left = arguments->is_plain ||
+                    streams_leave(arguments->sources, arguments->count, arguments->stream);
+    if (has_left && succeeded(status, &error))
         answer = count ? wrap_results(arguments, results, count) : mutated_arguments(arguments);
     for (int i = 0; i < count; i++) ow_tensor_release(&results[i]);
     return answer;
@@ -80,10 +82,14 @@ static PyObject *explain(const Arguments *arguments, const char *form) {
     return answer;
 }
 
+static bool enter(Arguments *arguments) {
+    return arguments->is_plain ||
+           streams_enter(arguments->sources, arguments->count, &arguments->stream);
+}
+
 PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, PyObject *keywords) {
     Arguments arguments;
-    bool ready = arguments_read(&arguments, op, values, count, keywords) &&
-                 (arguments.is_plain || streams_enter(&arguments));
+    bool ready = arguments_read(&arguments, op, values, count, keywords) && enter(&arguments);
     PyObject *answer = ready ? run(&arguments) : NULL;
     arguments_release(&arguments);
     return answer;
@@ -92,8 +98,7 @@ PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, P
 PyObject *call_explain(ow_operator *op, const char *form, PyObject *const *values, Py_ssize_t count,
                        PyObject *keywords) {
     Arguments arguments;
-    bool ready = arguments_read(&arguments, op, values, count, keywords) &&
-                 (arguments.is_plain || streams_enter(&arguments));
+    bool ready = arguments_read(&arguments, op, values, count, keywords) && enter(&arguments);
     PyObject *answer = ready ? explain(&arguments, form) : NULL;
     arguments_release(&arguments);
     return answer;

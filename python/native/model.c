@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "result.h"
+#include "streams.h"
 
 #include <string.h>
 
@@ -68,25 +69,28 @@ typedef struct Feeds {
     int count; /* of those that have been begun */
     ow_argument *list;
     Source *sources;
+    void *stream;
 } Feeds;
 
-static bool read_feed(Feeds *feeds, PyObject *pair) {
+/* A feed is its name, its name for messages, and its value. */
+static bool read_feed(Feeds *feeds, PyObject *feed) {
     ow_argument *argument = &feeds->list[feeds->count];
     Source *source = &feeds->sources[feeds->count++];
-    if (!PyArg_ParseTuple(pair, "yO", &argument->name, &source->value) ||
-        !source_read(argument, source, argument->name))
-        return false;
-    if (source->holds != HOLDS_VIEW || source->tensor.device == OW_CPU) return true;
-    return REFUSE(OW_ERR_DEVICE, "the input '%s' must be on the host", argument->name);
+    const char *title;
+    return PyArg_ParseTuple(feed, "ysO", &argument->name, &title, &source->value) &&
+           source_read(argument, source, title);
+}
+
+static const View *first_view(const Feeds *feeds, ow_device device) {
+    for (const Source *source = feeds->sources; source < feeds->sources + feeds->count; source++)
+        if (source->holds == HOLDS_VIEW && source->tensor.device == device) return &source->view;
+    return NULL;
 }
 
 static PyObject *wrap_outputs(const Feeds *feeds, ow_tensor *outputs, int count) {
-    const View *leader = NULL;
-    for (int i = 0; i < feeds->count && !leader; i++)
-        if (feeds->sources[i].holds == HOLDS_VIEW) leader = &feeds->sources[i].view;
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
-        PyObject *array = result_like(leader, &outputs[i]);
+        PyObject *array = result_like(first_view(feeds, outputs[i].device), &outputs[i]);
         if (!array || PyList_SetItem(list, i, array) < 0) Py_CLEAR(list);
     }
     return list;
@@ -98,26 +102,32 @@ static PyObject *run_on(ow_model *model, const Feeds *feeds) {
     if (!outputs) return PyErr_NoMemory();
     ow_error error;
     PyThreadState *thread = PyEval_SaveThread();
+    void *before = stream_exchange(feeds->stream);
     ow_status status = ow_model_run(model, feeds->list, feeds->count, outputs, &error);
+    ow_set_stream(before);
     PyEval_RestoreThread(thread);
-    PyObject *answer = succeeded(status, &error) ? wrap_outputs(feeds, outputs, count) : NULL;
+    /* A run that failed may have queued work too. */
+    bool is_done =
+        streams_leave(feeds->sources, feeds->count, feeds->stream) && succeeded(status, &error);
+    PyObject *answer = is_done ? wrap_outputs(feeds, outputs, count) : NULL;
     for (int i = 0; i < count; i++) ow_tensor_release(&outputs[i]);
     PyMem_Free(outputs);
     return answer;
 }
 
 static PyObject *run_model(PyObject *Py_UNUSED(self), PyObject *values) {
-    PyObject *capsule, *pairs;
-    if (!PyArg_ParseTuple(values, "OO!", &capsule, &PyTuple_Type, &pairs)) return NULL;
+    PyObject *capsule, *given;
+    if (!PyArg_ParseTuple(values, "OO!", &capsule, &PyTuple_Type, &given)) return NULL;
     ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
     if (!model) return NULL;
-    size_t count = (size_t)PyTuple_Size(pairs);
+    size_t count = (size_t)PyTuple_Size(given);
     Feeds feeds = {0, PyMem_Calloc(count + 1, sizeof(ow_argument)),
                    PyMem_Calloc(count + 1, sizeof(Source))};
     bool ready = feeds.list && feeds.sources;
     if (!ready) PyErr_NoMemory();
     while (ready && (size_t)feeds.count < count)
-        ready = read_feed(&feeds, PyTuple_GetItem(pairs, feeds.count));
+        ready = read_feed(&feeds, PyTuple_GetItem(given, feeds.count));
+    ready = ready && streams_enter(feeds.sources, feeds.count, &feeds.stream);
     PyObject *answer = ready ? run_on(model, &feeds) : NULL;
     sources_release(feeds.sources, feeds.count);
     PyMem_Free(feeds.sources);

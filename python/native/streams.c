@@ -52,11 +52,11 @@ static bool find_home(Source *source) {
     return !PyErr_Occurred();
 }
 
-static bool choose_stream(Arguments *arguments) {
+static bool choose_stream(Source *sources, int count, void **chosen) {
     const Source *first = NULL, *first_with_home = NULL;
     bool spans_devices = false;
-    for (int i = 0; i < arguments->count; i++) {
-        Source *source = &arguments->sources[i];
+    for (int i = 0; i < count; i++) {
+        Source *source = &sources[i];
         if (!is_on_cuda(source)) continue;
         if (!first) first = source;
         spans_devices |= source->tensor.device_index != first->tensor.device_index;
@@ -70,7 +70,7 @@ static bool choose_stream(Arguments *arguments) {
     void *stream = ow_get_stream();
     if (!stream && first_with_home) stream = first_with_home->view.home;
     /* A stream belongs to one device, but each device has a default one. */
-    arguments->stream = spans_devices ? NULL : plain_handle(stream);
+    *chosen = spans_devices ? NULL : plain_handle(stream);
     return true;
 }
 
@@ -93,10 +93,10 @@ static bool enter(Source *source, void *stream) {
     return renew_loans(source);
 }
 
-bool streams_enter(Arguments *arguments) {
-    if (!choose_stream(arguments)) return false;
-    for (int i = 0; i < arguments->count; i++)
-        if (!enter(&arguments->sources[i], arguments->stream)) return false;
+bool streams_enter(Source *sources, int count, void **stream) {
+    if (!choose_stream(sources, count, stream)) return false;
+    for (int i = 0; i < count; i++)
+        if (!enter(&sources[i], *stream)) return false;
     return true;
 }
 
@@ -140,9 +140,9 @@ static bool leave(const Source *source, void *stream) {
     return renew_loans(source);
 }
 
-bool streams_leave(const Arguments *arguments) {
-    for (int i = 0; i < arguments->count; i++)
-        if (!leave(&arguments->sources[i], arguments->stream)) return false;
+bool streams_leave(const Source *sources, int count, void *stream) {
+    for (int i = 0; i < count; i++)
+        if (!leave(&sources[i], stream)) return false;
     return true;
 }
 

@@ -5,9 +5,9 @@
 #include "arguments.h"
 
 /* Chooses the call's stream, and puts it after the work that is queued for the arguments. */
-bool streams_enter(Arguments *arguments);
+bool streams_enter(Source *sources, int count, void **stream);
 /* Keeps the arguments' libraries from reading or reusing memory before the call has run. */
-bool streams_leave(const Arguments *arguments);
+bool streams_leave(const Source *sources, int count, void *stream);
 
 /* Makes `stream` this thread's, and returns the one that was. */
 void *stream_exchange(void *stream);

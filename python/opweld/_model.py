@@ -25,29 +25,36 @@ class Model:
         inputs, outputs = _core.model_ports(handle)
         self.inputs = tuple(map(Port._make, inputs))
         self.outputs = tuple(map(Port._make, outputs))
+        self._positions = {port.name: position for position, port in enumerate(self.inputs)}
 
     def run(self, feeds: Mapping[str, object] | None = None) -> dict[str, Any]:
-        """Return the outputs by name, in the graph's order."""
+        """Return the outputs by name, in the graph's order.
+
+        They are new arrays, of the kind and on the device of the first array among the inputs.
+        """
         feeds = {} if feeds is None else feeds
         if not isinstance(feeds, Mapping):
             raise ArgumentError(
                 f"the feeds must be a dict of {_names(self.inputs)}, not {type(feeds).__name__}"
             )
-        pairs = tuple((_encode_name(name), value) for name, value in feeds.items())
-        results = _core.run_model(self._handle, pairs)
+        names = sorted(feeds, key=lambda name: self._positions.get(name, -1))
+        given = tuple((_encode_name(name), f"the input {name!r}", feeds[name]) for name in names)
+        results = _core.run_model(self._handle, given)
         return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
 
     def __repr__(self) -> str:
         return f"<opweld.Model: ({_names(self.inputs)}) -> ({_names(self.outputs)})>"
 
 
-def load(source: str | os.PathLike[str] | bytes) -> Model:
+def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Model:
     """Read an ONNX model from a path, or from its bytes.
 
     The weights stay in the mapped file, which must not change while the model lives.
     """
-    if isinstance(source, bytes):
-        return Model(_core.load_model(source, False))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(_core.load_model(bytes(source), False))
+    if hasattr(source, "SerializeToString"):
+        raise ArgumentError("expected a path or bytes; give a ModelProto's SerializeToString()")
     return Model(_core.load_model(encode_path(source), True))
 
 

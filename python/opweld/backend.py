@@ -83,7 +83,10 @@ class OpweldBackend(Backend):
     ) -> tuple[Any, ...]:
         """Run one node, in the opset `opset_version` or else the newest."""
         if not isinstance(inputs, Mapping):
-            inputs = dict(zip(filter(None, node.input), inputs, strict=True))
+            names = [name for name in node.input if name]
+            if len(inputs) != len(names):
+                raise ArgumentError(f"there are {len(inputs)} feeds for the inputs {names}")
+            inputs = dict(zip(names, inputs, strict=True))
         graph = helper.make_graph(
             [node],
             "node",

@@ -8,6 +8,8 @@ ow_status datum_view(Datum *base, const ow_tensor *view, Datum **datum, ow_error
     Datum *made = *datum = malloc(sizeof *made);
     if (!made) return fail_to_allocate(error, sizeof *made);
     atomic_init(&made->references, 1);
+    atomic_init(&made->twins, NULL);
+    made->whereabouts = ON_HOST;
     made->base = datum_retain(base && base->base ? base->base : base);
     made->tensor = *view;
     made->tensor.owner = NULL;
@@ -35,6 +37,7 @@ Datum *datum_retain(Datum *datum) {
 void datum_release(Datum *datum) {
     if (!datum || atomic_fetch_sub(&datum->references, 1) != 1) return;
     datum_release(datum->base);
+    release_twins(datum);
     ow_tensor_release(&datum->tensor);
     free(datum);
 }

@@ -28,11 +28,12 @@ static void release_all(Held *held) {
 }
 
 /* Leaves `number` as it is if there is no datum. */
-static ow_status read_number(Runner *runner, const Datum *datum, const char *what, int64_t *number) {
+static ow_status read_number(Runner *runner, Datum *datum, const char *what, int64_t *number) {
     if (!datum) return OW_OK;
     if (span_of(&datum->tensor).count != 1 || type_is_float(datum->tensor.type))
         return fail(runner->error, OW_ERR_SHAPE, "%s must be one bool or integer, but is %s", what,
                     describe_tensor(&datum->tensor).text);
+    TRY(datum_fetch(datum, runner->error));
     *number = (int64_t)scalar_load(datum->tensor.type, datum->tensor.data);
     return OW_OK;
 }
@@ -53,7 +54,8 @@ static ow_status run_in_place_of(Runner *runner, const GraphNode *node, const Gr
     return OW_OK;
 }
 
-static ow_status run_if(Runner *runner, const GraphNode *node, const GraphNode *call, Held *results) {
+static ow_status run_if(Runner *runner, const GraphNode *node, const GraphNode *call,
+                        Held *results) {
     int64_t holds = 0;
     if (!node_input(node, 0)) return fail(runner->error, OW_ERR_MODEL, "the condition is missing");
     TRY(read_input(runner, node, 0, "the condition", &holds));
@@ -124,9 +126,12 @@ static ow_status describe_absent(const Loop *loop, int scan, ow_tensor *turn) {
 static ow_status copy_turns(const Loop *loop, int scan, const ow_tensor *stack) {
     ow_tensor part = ow_tensor_view(NULL, stack->type, stack->rank - 1, stack->shape + 1);
     for (int64_t turn = 0; turn < stack->shape[0]; turn++) {
-        const ow_tensor *source = &loop->scanned->items[turn * loop->scan_count + scan]->tensor;
+        Datum *datum = loop->scanned->items[turn * loop->scan_count + scan];
+        TRY(datum_fetch(datum, loop->runner->error));
+        const ow_tensor *source = &datum->tensor;
         bool is_alike = source->type == part.type && source->rank == part.rank;
-        for (int d = 0; is_alike && d < part.rank; d++) is_alike = source->shape[d] == part.shape[d];
+        for (int d = 0; is_alike && d < part.rank; d++)
+            is_alike = source->shape[d] == part.shape[d];
         if (!is_alike)
             return fail(loop->runner->error, OW_ERR_SHAPE, "a scanned output changes from %s to %s",
                         describe_tensor(&part).text, describe_tensor(source).text);

@@ -81,8 +81,10 @@ static void run_bound(Context *context, void *state) {
 
 /* Each node has an arena of its own, so that a loop takes no more memory as it goes on. */
 ow_status run_node(Runner *runner, const GraphNode *node, const GraphNode *call) {
+    Machine *machine = runner->machine;
+    if (machine->announce && !call) TRY(machine->announce(machine, node, runner->error));
     NodeRun run = {runner, node, call};
-    run.trace = (Trace){.symbols = &run.symbols, .machine = runner->machine};
+    run.trace = (Trace){.symbols = &run.symbols, .machine = machine};
     Arena arena = {0};
     ow_status status = context_run(&arena, runner->error, run_bound, &run);
     release_made(&run.trace);
@@ -119,20 +121,34 @@ ow_status run_graph(Runner *runner, const Graph *graph, const GraphNode *call, D
     return status;
 }
 
-ow_status take_tensor(Runner *runner, Datum **datum, ow_tensor *tensor) {
+static ow_status copy_datum(Runner *runner, Datum *datum, const ow_tensor *target) {
     enum { SMALL_BYTES = 4096 }; /* not worth a kernel */
-    if (!datum_take(*datum, tensor)) {
-        const ow_tensor *source = &(*datum)->tensor;
-        TRY(ow_tensor_create(source->type, source->rank, source->shape, tensor, runner->error));
-        ow_status status = OW_OK;
-        if (runner->machine->evaluates || is_row_major(source) || span_of(tensor).high <= SMALL_BYTES)
-            copy_elements(tensor, source);
-        else
-            status = ow_assign(tensor, source, runner->error);
+    const Machine *machine = runner->machine;
+    ow_tensor source = datum->tensor;
+    if (is_only_on_device(datum) || target->device != OW_CPU) {
+        TRY(datum_on_device(datum, machine->place, false, &source, runner->error));
+    } else if (machine->evaluates || machine->place.device != OW_CPU || is_row_major(&source) ||
+               span_of(target).high <= SMALL_BYTES) {
+        copy_elements(target, &source);
+        return OW_OK;
+    }
+    return ow_assign(target, &source, runner->error);
+}
+
+ow_status take_tensor_at(Runner *runner, Residence place, Datum **datum, ow_tensor *tensor) {
+    if (place.device != OW_CPU || is_only_on_device(*datum) || !datum_take(*datum, tensor)) {
+        const ow_tensor *like = &(*datum)->tensor;
+        TRY(ow_tensor_create_on(place.device, place.index, like->type, like->rank, like->shape,
+                                tensor, runner->error));
+        ow_status status = copy_datum(runner, *datum, tensor);
         if (status != OW_OK) ow_tensor_release(tensor);
         TRY(status);
         datum_release(*datum);
     }
     *datum = NULL;
     return OW_OK;
+}
+
+ow_status take_tensor(Runner *runner, Datum **datum, ow_tensor *tensor) {
+    return take_tensor_at(runner, (Residence){OW_CPU}, datum, tensor);
 }

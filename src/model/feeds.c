@@ -23,7 +23,7 @@ typedef struct BoundSize {
     const char *input;
 } BoundSize;
 
-static const char *show_declared(Context *context, const Declared *declared) {
+const char *show_declared(Context *context, const Declared *declared) {
     Text text = text_new(context);
     text_add(&text, "%s", declared->type ? ow_type_name(declared->type) : "a tensor");
     for (int d = 0; d < declared->shape.count; d++) {
@@ -46,8 +46,8 @@ static _Noreturn void refuse_name(const Feeding *feeding, const char *name) {
         text_add(&names, "%s%s", names.length ? ", " : "", port->value->name);
     }
     if (suggestion.closest)
-        raise_error(feeding->context, OW_ERR_ARGUMENT, "the model has no input '%s'; did you mean %s?",
-                    name, suggestion.closest);
+        raise_error(feeding->context, OW_ERR_ARGUMENT,
+                    "the model has no input '%s'; did you mean %s?", name, suggestion.closest);
     raise_error(feeding->context, OW_ERR_ARGUMENT, "the model has no input '%s'; it has: %s", name,
                 names.length ? names.bytes : "none");
 }
@@ -65,7 +65,8 @@ static const Port *port_for(Feeding *feeding, const ow_argument *feed, int *next
     }
     while (*next < inputs.count && inputs.items[*next].value->weight) ++*next;
     if (*next == inputs.count)
-        raise_error(feeding->context, OW_ERR_ARGUMENT, "there are more feeds than the model has inputs");
+        raise_error(feeding->context, OW_ERR_ARGUMENT,
+                    "there are more feeds than the model has inputs");
     return &inputs.items[(*next)++];
 }
 
@@ -88,6 +89,16 @@ static void convert_numbers(Feeding *feeding, const Port *port, const ow_tensor 
     }
 }
 
+static void copy_to_twin(Feeding *feeding, const ow_tensor *tensor) {
+    Context *context = feeding->context;
+    ow_tensor twin;
+    create_like(feeding, tensor->type, tensor);
+    feeding->made->whereabouts = UNWRITTEN;
+    raise_unless_ok(context, datum_on_device(feeding->made, feeding->runner->machine->place, true,
+                                             &twin, context->error));
+    raise_unless_ok(context, ow_assign(&twin, tensor, context->error));
+}
+
 static void accept_tensor(Feeding *feeding, const Port *port, const ow_argument *feed) {
     Context *context = feeding->context;
     const ow_tensor *tensor = feed->as.tensor;
@@ -98,8 +109,7 @@ static void accept_tensor(Feeding *feeding, const Port *port, const ow_argument 
         raise_error(context, OW_ERR_ARGUMENT, "%s is %s, but its data is NULL", name,
                     describe_tensor(tensor).text);
     if (tensor->device != OW_CPU) {
-        create_like(feeding, tensor->type, tensor);
-        raise_unless_ok(context, ow_assign(&feeding->made->tensor, tensor, context->error));
+        copy_to_twin(feeding, tensor);
     } else if (feed->kind == OW_ARGUMENT_LITERAL) {
         convert_numbers(feeding, port, tensor);
     } else {
@@ -162,7 +172,8 @@ static void feed_all(Context *context, void *state) {
         const Port *port = port_for(feeding, feed, &next);
         if (feed->kind <= OW_ARGUMENT_LITERAL && !feed->as.tensor) continue;
         if (is_fed(feeding->runner, port->value))
-            raise_error(context, OW_ERR_ARGUMENT, "the input '%s' is given twice", port->value->name);
+            raise_error(context, OW_ERR_ARGUMENT, "the input '%s' is given twice",
+                        port->value->name);
         accept_feed(feeding, port, feed);
         check_feed(feeding, port, &feeding->made->tensor);
         raise_unless_ok(context, write_value(feeding->runner, port->value, feeding->made));

@@ -2,6 +2,7 @@
 #include "model/model.h"
 
 #include "onnx/onnx.h"
+#include "runtime/settings.h"
 
 #include <stdlib.h>
 
@@ -19,7 +20,8 @@ static ow_status prepare(Model *read, ow_model **model, ow_error *error) {
 
 ow_status ow_model_load(const char *path, ow_model **model, ow_error *error) {
     if (model) *model = NULL;
-    if (!path || !model) return fail(error, OW_ERR_ARGUMENT, "ow_model_load: path or model is NULL");
+    if (!path || !model)
+        return fail(error, OW_ERR_ARGUMENT, "ow_model_load: path or model is NULL");
     Model *read;
     TRY(read_model(path, &read, error));
     return prepare(read, model, error);
@@ -73,9 +75,10 @@ ow_port ow_model_output(const ow_model *model, int position) {
     return describe_port(model->model->graph->outputs.items[position]);
 }
 
-static ow_status take_outputs(Runner *runner, Datum **results, int count, ow_tensor *outputs) {
+static ow_status take_outputs(Runner *runner, Residence place, Datum **results, int count,
+                              ow_tensor *outputs) {
     for (int i = 0; i < count; i++) {
-        ow_status status = take_tensor(runner, &results[i], &outputs[i]);
+        ow_status status = take_tensor_at(runner, place, &results[i], &outputs[i]);
         if (status == OW_OK) continue;
         while (i > 0) ow_tensor_release(&outputs[--i]);
         return status;
@@ -83,22 +86,40 @@ static ow_status take_outputs(Runner *runner, Datum **results, int count, ow_ten
     return OW_OK;
 }
 
-ow_status run_model(ow_model *model, Machine *machine, const ow_argument *feeds, int feed_count,
-                    ow_tensor *outputs, ow_error *error) {
+/* That of the first feed on a device, or else the host. */
+static Residence place_of_feeds(const ow_argument *feeds, int count) {
+    for (int i = 0; i < count; i++) {
+        const ow_tensor *tensor = feeds[i].kind <= OW_ARGUMENT_LITERAL ? feeds[i].as.tensor : NULL;
+        if (tensor && tensor->device != OW_CPU)
+            return (Residence){tensor->device, tensor->device_index};
+    }
+    return (Residence){OW_CPU};
+}
+
+static ow_status set_up_machine(Machine *machine, ow_model *model, Residence home,
+                                ow_error *error) {
+    Device *chosen = NULL;
+    if (home.device == OW_CPU && !machine->evaluates) TRY(device_for_host_tensors(&chosen, error));
+    machine->place = chosen ? (Residence){chosen->kind, chosen->index} : home;
+    machine->generated = &model->generated;
+    return OW_OK;
+}
+
+ow_status run_model(ow_model *model, Runner *runner, const ow_argument *feeds, int feed_count,
+                    ow_tensor *outputs) {
     const Graph *graph = model->model->graph;
     int count = graph->outputs.count;
-    Datum **results = calloc((size_t)count + 1, sizeof *results);
-    if (!results) return fail_to_allocate(error, sizeof *results * (size_t)count);
-    ow_error unwanted;
-    machine->generated = &model->generated;
-    Runner runner = {machine, error ? error : &unwanted};
-    ow_status status = write_feeds(&runner, graph, feeds, feed_count);
-    if (status == OW_OK) status = run_graph(&runner, graph, NULL, results);
-    if (status != OW_OK) name_size_to_blame(&runner, graph, feeds, feed_count);
-    if (status == OW_OK) status = take_outputs(&runner, results, count, outputs);
+    Residence home = place_of_feeds(feeds, feed_count);
+    TRY(set_up_machine(runner->machine, model, home, runner->error));
+    Datum **results = calloc((size_t)count + 1, sizeof(Datum *));
+    if (!results) return fail_to_allocate(runner->error, sizeof(Datum *) * (size_t)count);
+    ow_status status = write_feeds(runner, graph, feeds, feed_count);
+    if (status == OW_OK) status = run_graph(runner, graph, NULL, results);
+    if (status != OW_OK) name_size_to_blame(runner, graph, feeds, feed_count);
+    if (status == OW_OK && outputs) status = take_outputs(runner, home, results, count, outputs);
     for (int i = 0; i < count; i++) datum_release(results[i]);
-    free(results);
-    end_run(&runner);
+    free((void *)results);
+    end_run(runner);
     return status;
 }
 
@@ -106,5 +127,7 @@ ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count
                        ow_tensor *outputs, ow_error *error) {
     if (!model || !outputs || feed_count < 0 || (feed_count && !feeds))
         return fail(error, OW_ERR_ARGUMENT, "ow_model_run: model, feeds or outputs is NULL");
-    return run_model(model, &(Machine){0}, feeds, feed_count, outputs, error);
+    ow_error unwanted;
+    Runner runner = {&(Machine){0}, error ? error : &unwanted};
+    return run_model(model, &runner, feeds, feed_count, outputs);
 }

@@ -9,9 +9,10 @@ struct ow_model {
     GeneratedOperators generated;
 };
 
-/* ow_model_run() on a machine of the caller's, which needs no `generated`. */
-ow_status run_model(ow_model *model, Machine *machine, const ow_argument *feeds, int feed_count,
-                    ow_tensor *outputs, ow_error *error);
+/* ow_model_run() with a new runner of the caller's, whose machine needs no `generated` and no
+ * `place`. Without `outputs`, they are dropped. */
+ow_status run_model(ow_model *model, Runner *runner, const ow_argument *feeds, int feed_count,
+                    ow_tensor *outputs);
 
 /* feeds.c: checks the feeds against the graph's inputs, and writes them there. */
 ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *feeds, int count);
@@ -20,5 +21,8 @@ ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *fee
  * that is the cause. */
 void name_size_to_blame(const Runner *runner, const Graph *graph, const ow_argument *feeds,
                         int count);
+
+/* As in "f32[batch, 3]". */
+const char *show_declared(Context *context, const Declared *declared);
 
 #endif

@@ -59,6 +59,7 @@ Array *new_array(Trace *trace, ow_type type, SizeList shape) {
     raise_unless_ok(trace->context,
                     datum_create(type, shape.count, extents, place, trace->context->error));
     array->datum = *place;
+    array->datum->whereabouts = trace->machine->place.device ? UNWRITTEN : ON_HOST;
     return array;
 }
 
@@ -106,6 +107,7 @@ static Array *array_for(Trace *trace, ow_type type, SizeList shape, int count) {
     if (count_of(array) != count)
         refuse(trace, OW_ERR_INTERNAL, "internal error: %d elements for %s", count,
                spell_array(trace, array));
+    if (array->datum) array->datum->whereabouts = ON_HOST;
     return array;
 }
 
@@ -131,12 +133,15 @@ Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList eleme
     return array;
 }
 
+/* Makes the elements readable on the host, and counts them. */
 static int readable_count(Trace *trace, const Array *array) {
     int64_t count = count_of(array);
     if (!is_running(trace) && (count < 0 || count > MOST_FOLLOWED)) give_up(trace);
     if (count > MOST_READ)
         refuse(trace, OW_ERR_SHAPE, "%s is too long for a list of sizes, axes or settings",
                spell_array(trace, array));
+    if (array->datum)
+        raise_unless_ok(trace->context, datum_fetch(array->datum, trace->context->error));
     return (int)count;
 }
 

@@ -80,9 +80,26 @@ Array *type_argument(Trace *trace, const char *variable, ow_type type) {
     return array;
 }
 
-static ow_argument argument_for(const Array *array, const char *name) {
+/* Scalars and sizes are read on the host, wherever the call runs. */
+static const ow_tensor *placed_tensor(Trace *trace, Datum *datum, ow_parameter_kind kind) {
+    Context *context = trace->context;
+    Residence place = trace->machine->place;
+    bool is_written = kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
+    if (place.device == OW_CPU || !(is_written || kind == OW_PARAMETER_TENSOR)) {
+        raise_unless_ok(context, datum_fetch(datum, context->error));
+        return &datum->tensor;
+    }
+    ow_tensor *view = NEW(context, ow_tensor);
+    raise_unless_ok(context, datum_on_device(datum, place, is_written, view, context->error));
+    return view;
+}
+
+static ow_argument argument_for(Trace *trace, const Array *array, ow_operator *op, int position) {
+    const char *name = ow_operand_name(op, position);
+    if (!array->is_number)
+        return ow_arg_tensor(name,
+                             placed_tensor(trace, array->datum, ow_operand_kind(op, position)));
     const ow_tensor *tensor = &array->datum->tensor;
-    if (!array->is_number) return ow_arg_tensor(name, tensor);
     Bits bits = scalar_load(tensor->type, tensor->data);
     return array->type == OW_I64 ? ow_arg_integer(name, (int64_t)bits)
                                  : ow_arg_real(name, scalar_to_double(OW_F64, bits));
@@ -98,7 +115,7 @@ void call_with(Trace *trace, const char *op, ArrayList arguments) {
     for (int i = 0, position = 0; i < arguments.count; i++) {
         const Array *array = arguments.items[i];
         list[i] = array->variable ? ow_arg_type(array->variable, array->type)
-                                  : argument_for(array, ow_operand_name(found, position++));
+                                  : argument_for(trace, array, found, position++);
     }
     int count = arguments.count;
     raise_unless_ok(trace->context,

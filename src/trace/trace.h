@@ -42,6 +42,9 @@ typedef struct Machine {
     /* If not NULL, it takes the place of ow_call(). Every result is among the arguments. */
     ow_status (*perform)(struct Machine *machine, const GraphNode *node, ow_operator *op,
                          const ow_argument *arguments, int count, ow_error *error);
+    /* If not NULL, it is told of each node that is about to run, except those in functions. */
+    ow_status (*announce)(struct Machine *machine, const GraphNode *node, ow_error *error);
+    Residence place; /* where tensors are computed, and stay between nodes */
 } Machine;
 
 /* The sizes of one inference, or of one node's run. */
