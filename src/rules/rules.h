@@ -15,9 +15,9 @@ typedef struct Rule {
 } Rule;
 
 extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_rules[],
-    slice_rules[], index_rules[], select_rules[], reduce_rules[], row_rules[], loss_rules[],
-    norm_rules[], product_rules[], attention_rules[], convolution_rules[], pool_rules[],
-    resize_rules[];
+    slice_rules[], index_rules[], select_rules[], reduce_rules[], row_rules[], einsum_rules[],
+    linear_attention_rules[], loss_rules[], norm_rules[], product_rules[], attention_rules[],
+    convolution_rules[], pool_rules[], resize_rules[];
 
 extern const Rule logic_rules[], maths_rules[], bit_rules[];
 
