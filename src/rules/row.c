@@ -105,7 +105,7 @@ static Array *top_k(Trace *trace) {
     return values;
 }
 
-const Rule row_rules[] = {{"Softmax", 1, 1, 1, softmax_like, "softmax"},
+const Rule row_rules[] = {{"Softmax", 1, 1, 1, softmax_like, "stepwise_softmax"},
                           {"LogSoftmax", 1, 1, 1, softmax_like, "fine_log_softmax"},
                           {"Hardmax", 1, 1, 1, softmax_like, "hardmax"},
                           {"CumSum", 11, 2, 2, cumulative_sum, "cumsum"},
