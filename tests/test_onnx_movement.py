@@ -331,7 +331,7 @@ def test_indices_out_of_range(backend, op, inputs, options, message):
         ("Range", [*np.float32([0, np.nan, 1])], {}, "has no length"),
         ("Range", [i64(0, 1), *i64(2, 1)], {}, "must have one element"),
         ("Range", [*np.float16([0, 2, 1])], {"stash_type": 6}, "stash_type must be f32 or f64"),
-        ("Gather", [X, PAIR], {}, "indices must hold integers"),
+        ("Gather", [X, PAIR], {}, "must hold integers"),
         ("Gather", [np.float32(1), i64(0)], {}, "there is no axis 0 in rank 0"),
         ("GatherElements", [X, np.zeros((1, 4), int)], {}, "along axis 1, the indices"),
         ("GatherND", [X, i64(0, 0, 0)], {}, "too long for 2 axes"),
@@ -345,7 +345,7 @@ def test_indices_out_of_range(backend, op, inputs, options, message):
         ("OneHot", [i64(0), i64(-2), PAIR], {}, "depth must not be negative"),
         ("OneHot", [i64(0), np.float32(np.inf), PAIR], {}, "overflows"),
         ("OneHot", [i64(0), i64(2), X], {}, "values must be a list of two"),
-        ("Compress", [X, i64(1)], {}, "the condition must be a list of bool"),
+        ("Compress", [X, i64(1)], {}, "must hold bools"),
     ],
 )
 def test_refusals(op, inputs, options, message):

@@ -25,7 +25,7 @@ static Array *constant_node(Trace *trace) {
 /* A view of one element, so that a fill is never stored. */
 static Array *constant_of_shape(Trace *trace) {
     Array *value = tensor_attribute(trace, "value");
-    if (!value) value = array_of_sizes(trace, OW_F32, SCALAR, SHAPE(fixed_size(trace, 0)));
+    if (!value) value = zero_of(trace, OW_F32);
     if (!size_is(size_product(trace->ir, value->shape), 1))
         refuse(trace, OW_ERR_SHAPE, "value must have one element, but is %s",
                spell_array(trace, value));

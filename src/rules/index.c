@@ -6,7 +6,6 @@
 #include <inttypes.h>
 
 Array *part_under(Trace *trace, Array *x, const Array *indices, int axis) {
-    require_integers(trace, indices, "indices");
     require_rank(trace, indices, rank_of(x), rank_of(x), "indices");
     Array *part = x;
     for (int d = 0; d < rank_of(x); d++) {
@@ -20,7 +19,6 @@ Array *part_under(Trace *trace, Array *x, const Array *indices, int axis) {
 }
 
 int tuple_length(Trace *trace, const Array *indices, int most) {
-    require_integers(trace, indices, "indices");
     require_rank(trace, indices, 1, OW_MAX_RANK, "indices");
     int64_t length = known(trace, extent_of(trace, indices, -1));
     if (length > most)
@@ -36,22 +34,21 @@ Array *flat_positions(Trace *trace, Array *indices, SizeList extents) {
 }
 
 static Array *gather(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input(trace, 1);
-    require_integers(trace, indices, "indices");
+    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     return COMPUTE(trace, x->type, spliced(trace, x->shape, axis, 1, indices->shape),
                    "gather_slices", x, indices, integer(trace, axis));
 }
 
 static Array *gather_elements(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input(trace, 1);
+    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     return COMPUTE(trace, x->type, indices->shape, "gather_elements",
                    part_under(trace, x, indices, axis), indices, integer(trace, axis));
 }
 
 static Array *gather_nd(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input(trace, 1);
+    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
     int64_t given = integer_attribute(trace, "batch_dims", 0);
     if (given < 0 || given >= rank_of(x) || given >= rank_of(indices))
         refuse(trace, OW_ERR_SHAPE,

@@ -5,12 +5,6 @@ void promise_rank(Trace *trace, ow_type type, int rank) {
         set_output(trace, i, bare_array(trace, type, unknown_shape(trace, rank)));
 }
 
-void require_integers(Trace *trace, const Array *array, const char *what) {
-    if (!type_is_integer(array->type))
-        refuse(trace, OW_ERR_TYPE, "%s must hold integers, but is %s", what,
-               spell_array(trace, array));
-}
-
 const Size *require_nonnegative(Trace *trace, const Size *size, const char *what) {
     if (surely_less(trace, size, fixed_size(trace, 0)))
         refuse(trace, OW_ERR_SHAPE, "%s must not be negative, but is %s", what,
@@ -41,6 +35,10 @@ IntegerList listed_axes(Trace *trace, IntegerList given, int count, int rank) {
     for (int i = 0; i < count; i++)
         PUSH(trace->context, axes, normal_axis(trace, given.count ? given.items[i] : i, rank));
     return axes;
+}
+
+Array *zero_of(Trace *trace, ow_type type) {
+    return array_of_sizes(trace, type, SCALAR, SHAPE(fixed_size(trace, 0)));
 }
 
 const Size *product_of(Trace *trace, SizeList shape, int first, int count) {

@@ -2,6 +2,7 @@
 #ifndef OW_RULES_MOVEMENT_H
 #define OW_RULES_MOVEMENT_H
 
+#include "rules/operands.h"
 #include "rules/rules.h"
 
 /* No array has such an extent, as eight bytes for each element would overflow. */
@@ -11,7 +12,6 @@
 void promise_rank(Trace *trace, ow_type type, int rank);
 
 /* `what` names the array or the size in the refusal. */
-void require_integers(Trace *trace, const Array *array, const char *what);
 const Size *require_nonnegative(Trace *trace, const Size *size, const char *what);
 Array *as_scalar(Trace *trace, Array *array, const char *what);
 /* The sizes in a 1-D array, which must be `count`. */
@@ -19,6 +19,7 @@ SizeList listed_sizes(Trace *trace, Array *array, int count, const char *what);
 /* Each from 0, with no repeats. If none are given, the first `count`. */
 IntegerList listed_axes(Trace *trace, IntegerList given, int count, int rank);
 
+Array *zero_of(Trace *trace, ow_type type);
 /* Of `count` extents from `first` on. */
 const Size *product_of(Trace *trace, SizeList shape, int first, int count);
 /* For each extent, the product of those after it. */

@@ -8,13 +8,10 @@ typedef struct Border {
 } Border;
 
 static Border no_border(Trace *trace, const Array *x) {
-    const Size *zero = fixed_size(trace, 0);
-    Border border = {"pad_constant", array_of_sizes(trace, x->type, SCALAR, SHAPE(zero))};
-    EACH(extent, x->shape) {
-        PUSH(trace->context, border.before, zero);
-        PUSH(trace->context, border.shape, *extent);
-    }
-    return border;
+    SizeList before = {NEW_ARRAY(trace->context, const Size *, rank_of(x)), rank_of(x)};
+    for (int d = 0; d < before.count; d++) before.items[d] = fixed_size(trace, 0);
+    return (Border){"pad_constant", zero_of(trace, x->type), before,
+                    spliced(trace, x->shape, 0, 0, SCALAR)};
 }
 
 static Array *cropped(Trace *trace, Array *x, Border border) {
@@ -32,9 +29,10 @@ static Array *cropped(Trace *trace, Array *x, Border border) {
 
 /* Cropping comes first, so a border never shows what was cut off. */
 static Array *with_border(Trace *trace, Array *x, Border border) {
-    const Array *planned = bare_array(trace, x->type, border.shape);
-    if (!is_running(trace) || size_is(size_product(trace->ir, planned->shape), 0))
-        return new_array(trace, x->type, planned->shape);
+    Array *checked = bare_array(trace, x->type, border.shape);
+    if (!is_running(trace)) return checked;
+    if (size_is(size_product(trace->ir, border.shape), 0))
+        return new_array(trace, x->type, border.shape);
     x = cropped(trace, x, border);
     for (int d = 0; d < rank_of(x); d++) {
         const Size *extent = border.shape.items[d];

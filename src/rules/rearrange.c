@@ -77,10 +77,9 @@ static Array *space_to_depth(Trace *trace) {
 }
 
 static Array *reverse_sequence(Trace *trace) {
-    Array *x = input(trace, 0), *lengths = input(trace, 1);
+    Array *x = input(trace, 0), *lengths = input_holding(trace, 1, HOLDS_INTEGERS);
     require_rank(trace, x, 2, OW_MAX_RANK, "the input");
     require_rank(trace, lengths, 1, 1, "sequence_lens");
-    require_integers(trace, lengths, "sequence_lens");
     int64_t batch = integer_attribute(trace, "batch_axis", 1);
     if ((batch != 0 && batch != 1) || integer_attribute(trace, "time_axis", 0) != 1 - batch)
         refuse(trace, OW_ERR_MODEL, "one of batch_axis and time_axis must be 0, and the other 1");

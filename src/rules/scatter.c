@@ -23,7 +23,8 @@ static Reduction reduction_for(Trace *trace, ow_type type) {
 }
 
 static Array *scatter_elements(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input(trace, 1), *updates = input(trace, 2);
+    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS),
+          *updates = input(trace, 2);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     require_same_type(trace, x, updates);
     agreed_shape(trace, indices->shape, updates->shape, "the shapes of indices and updates");
@@ -36,7 +37,8 @@ static Array *scatter_elements(Trace *trace) {
 }
 
 static Array *scatter_nd(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input(trace, 1), *updates = input(trace, 2);
+    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS),
+          *updates = input(trace, 2);
     require_same_type(trace, x, updates);
     Reduction reduction = reduction_for(trace, x->type);
     Array *y = copied(trace, x, reduction.type);
@@ -56,12 +58,8 @@ static Array *scatter_nd(Trace *trace) {
 }
 
 static Array *first_positions(Trace *trace, const Size *batch) {
-    Array *given = optional_input(trace, 2);
-    if (!given)
-        return broadcast_to(trace,
-                            array_of_sizes(trace, OW_I64, SCALAR, SHAPE(fixed_size(trace, 0))),
-                            SHAPE(batch));
-    require_integers(trace, given, "write_indices");
+    if (!optional_input(trace, 2)) return broadcast_to(trace, zero_of(trace, OW_I64), SHAPE(batch));
+    Array *given = input_holding(trace, 2, HOLDS_INTEGERS);
     agreed_shape(trace, given->shape, SHAPE(batch), "the shapes of write_indices and of the batch");
     return given;
 }

@@ -2,11 +2,11 @@
 #include "rules/movement.h"
 
 static Array *trilu(Trace *trace) {
-    Array *x = input(trace, 0), *diagonal = optional_input(trace, 1);
+    Array *x = input(trace, 0), *diagonal = integer(trace, 0);
     require_rank(trace, x, 2, OW_MAX_RANK, "the input");
-    if (diagonal) require_integers(trace, diagonal, "k");
-    diagonal =
-        diagonal ? cast_to(trace, as_scalar(trace, diagonal, "k"), OW_I64) : integer(trace, 0);
+    if (optional_input(trace, 1))
+        diagonal =
+            cast_to(trace, as_scalar(trace, input_holding(trace, 1, HOLDS_INTEGERS), "k"), OW_I64);
     return COMPUTE(trace, x->type, x->shape,
                    integer_attribute(trace, "upper", 1) ? "upper_triangle" : "lower_triangle", x,
                    diagonal);
@@ -25,10 +25,8 @@ static Array *nonzero_positions(Trace *trace, Array *row) {
 }
 
 static Array *compress(Trace *trace) {
-    Array *x = input(trace, 0), *condition = input(trace, 1);
-    if (condition->type != OW_BOOL || rank_of(condition) != 1)
-        refuse(trace, OW_ERR_TYPE, "the condition must be a list of bool, but is %s",
-               spell_array(trace, condition));
+    Array *x = input(trace, 0), *condition = input_holding(trace, 1, HOLDS_BOOLS);
+    require_rank(trace, condition, 1, 1, "the condition");
     if (!has_attribute(trace, "axis")) x = flattened(trace, x);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     Array *positions = nonzero_positions(trace, condition);
