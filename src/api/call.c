@@ -97,7 +97,8 @@ ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument
     if (!op || !rows || !row_count)
         return fail(error, OW_ERR_ARGUMENT, "ow_profile: op, rows or row_count is NULL");
     Profile profile = {0};
-    ow_status status = call_operator(op, arguments, argument_count, results, (Manner){&profile}, error);
+    ow_status status =
+        call_operator(op, arguments, argument_count, results, (Manner){&profile}, error);
     if (status == OW_OK)
         *rows = profile.rows;
     else

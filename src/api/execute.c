@@ -115,8 +115,9 @@ ow_status execute(Execution *execution) {
     if (execution->site.device) set_alignments(call);
     Frame frame;
     Request request = request_of(call);
-    ow_status status = open_frame(&frame, execution->variants, &request,
-                                  (Purpose){execution->site.device, .evaluates = execution->evaluates}, call->error);
+    ow_status status = open_frame(
+        &frame, execution->variants, &request,
+        (Purpose){execution->site.device, .evaluates = execution->evaluates}, call->error);
     if (status == OW_OK)
         status =
             execution->profile ? run_profiled(execution, &frame) : run_frame(execution, &frame);

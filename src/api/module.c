@@ -25,7 +25,8 @@ static void parse_module(Context *context, void *state) {
         parse_source(context, file->name, file->text, strlen(file->text), &definitions);
     ow_module *module = parse->module;
     link_definitions(context, definitions,
-                     parse->files == embedded_operators ? (DefinitionList){0} : standard->definitions);
+                     parse->files == embedded_operators ? (DefinitionList){0}
+                                                        : standard->definitions);
     module->definitions = definitions;
     module->operators = NEW_ARRAY(context, ow_operator, definitions.count);
     EACH(definition, definitions)

@@ -7,8 +7,8 @@ typedef struct EmbeddedFile {
     const char *text;
 } EmbeddedFile;
 
-extern const EmbeddedFile embedded_operators[];  /* from ops */
+extern const EmbeddedFile embedded_operators[];      /* from ops */
 extern const EmbeddedFile embedded_onnx_operators[]; /* from ops/onnx */
-extern const EmbeddedFile embedded_primitives[]; /* from src/emit/primitives */
+extern const EmbeddedFile embedded_primitives[];     /* from src/emit/primitives */
 
 #endif

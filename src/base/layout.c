@@ -70,30 +70,46 @@ void pack_strides(ow_tensor *tensor) {
 typedef struct Walk {
     const ow_tensor *target, *source;
     Order order;
-    int first;   /* the dimensions before this one in the order make up a run */
-    int64_t run; /* its bytes */
+    int first;     /* the dimensions before this one in the order make up a run */
+    int64_t run;   /* its bytes */
+    int64_t strip; /* how far to go along that dimension */
 } Walk;
 
-/* A constant length makes the copy one instruction. */
-static inline void copy_run(char *to, const char *from, int64_t bytes) {
-    switch (bytes) {
-    case 1: memcpy(to, from, 1); break;
-    case 2: memcpy(to, from, 2); break;
-    case 4: memcpy(to, from, 4); break;
-    case 8: memcpy(to, from, 8); break;
-    default: memcpy(to, from, (size_t)bytes);
-    }
+static inline void copy_runs(char *to, const char *from, int64_t to_stride, int64_t from_stride,
+                             int64_t count, size_t bytes) {
+    for (int64_t i = 0; i < count; i++) memcpy(to + i * to_stride, from + i * from_stride, bytes);
 }
 
 static void copy_below(const Walk *walk, int level, char *to, const char *from) {
     int d = walk->order.dimensions[level];
     int64_t to_stride = walk->target->strides[d];
     int64_t from_stride = walk->source->strides[d];
-    for (int64_t i = 0, extent = walk->target->shape[d]; i < extent; i++) {
-        if (level == walk->first)
-            copy_run(to + i * to_stride, from + i * from_stride, walk->run);
-        else
+    if (level > walk->first) {
+        for (int64_t i = 0, extent = walk->target->shape[d]; i < extent; i++)
             copy_below(walk, level - 1, to + i * to_stride, from + i * from_stride);
+        return;
+    }
+    switch (walk->run) { /* a constant length makes the copy one instruction */
+    case 1: copy_runs(to, from, to_stride, from_stride, walk->strip, 1); break;
+    case 2: copy_runs(to, from, to_stride, from_stride, walk->strip, 2); break;
+    case 4: copy_runs(to, from, to_stride, from_stride, walk->strip, 4); break;
+    case 8: copy_runs(to, from, to_stride, from_stride, walk->strip, 8); break;
+    default: copy_runs(to, from, to_stride, from_stride, walk->strip, (size_t)walk->run);
+    }
+}
+
+/* A source that lies crosswise is read in strips, so that its lines stay in the cache. */
+static void copy_strips(Walk *walk) {
+    enum { STRIP = 32, LINE_BYTES = 64 };
+    const ow_tensor *target = walk->target, *source = walk->source;
+    int d = walk->order.dimensions[walk->first];
+    int64_t extent = target->shape[d];
+    bool is_crosswise = walk->run < LINE_BYTES && llabs(source->strides[d]) > LINE_BYTES;
+    for (int64_t start = 0; start < extent; start += walk->strip) {
+        walk->strip = is_crosswise && extent - start > STRIP ? STRIP : extent - start;
+        copy_below(walk, walk->order.count - 1,
+                   pointer_at(target->data, start * target->strides[d]),
+                   pointer_at(source->data, start * source->strides[d]));
     }
 }
 
@@ -106,7 +122,7 @@ void copy_elements(const ow_tensor *target, const ow_tensor *source) {
         walk.run *= target->shape[d];
     }
     if (walk.first == walk.order.count)
-        copy_run(target->data, source->data, walk.run);
+        memcpy(target->data, source->data, (size_t)walk.run);
     else
-        copy_below(&walk, walk.order.count - 1, target->data, source->data);
+        copy_strips(&walk);
 }

@@ -57,3 +57,10 @@ char *copy_text(Context *context, const char *start, size_t length) {
 bool same_text(const char *left, const char *right) {
     return left && right && strcmp(left, right) == 0;
 }
+
+bool has_word(const char *words, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = words + 1; length && (at = strstr(at, word)); at++)
+        if (at[-1] == ' ' && at[length] == ' ') return !strchr(word, ' ');
+    return false;
+}

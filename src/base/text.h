@@ -22,5 +22,7 @@ PRINTF_LIKE(2) void text_line(Text *text, const char *format, ...);
 PRINTF_LIKE(2) char *format_text(Context *context, const char *format, ...);
 char *copy_text(Context *context, const char *start, size_t length);
 bool same_text(const char *left, const char *right);
+/* `words` has a space before and after each. */
+bool has_word(const char *words, const char *word);
 
 #endif

@@ -60,6 +60,10 @@ Weight *weight_of_datum(Context *context, Model *model, Datum *datum) {
     return weight;
 }
 
+const char *plain_domain(const char *domain) {
+    return same_text(domain, "ai.onnx") ? "" : domain;
+}
+
 bool node_is(const GraphNode *node, const char *op) {
     return node && !*node->domain && !node->function && same_text(node->op, op);
 }

@@ -124,6 +124,7 @@ struct GraphNode {
     AttributeList attributes;
     const GraphFunction *function; /* that it calls, or NULL */
     Fields kept;
+    bool is_removed; /* by folding, and still to be taken off its list */
     /* From index_graph(): */
     ValueList captured;  /* what its subgraphs read from outside */
     ValueList last_uses; /* its own graph's values that nothing needs after it */
@@ -167,7 +168,7 @@ GraphValue *create_value(Context *context, Model *model, Graph *graph, const cha
 /* `wish`, or that with a number after it: a name that no value has had. */
 const char *fresh_name(Context *context, Model *model, const char *wish);
 Weight *new_weight(Context *context, Model *model);
-/* Retains the datum, which must be row-major. */
+/* Retains the datum, which may be any view. */
 Weight *weight_of_datum(Context *context, Model *model, Datum *datum);
 
 /* A weight that cannot be fed. */
@@ -175,6 +176,8 @@ static inline bool is_constant(const GraphValue *value) {
     return value && value->weight && !value->is_input;
 }
 
+/* "" for the default domain, under either of its names. */
+const char *plain_domain(const char *domain);
 /* Whether it is that operator of the default domain. */
 bool node_is(const GraphNode *node, const char *op);
 /* These are NULL beyond the end of the list, too. */

@@ -143,7 +143,9 @@ static void index_all(Context *context, void *state) {
 
 void index_graph(Context *context, const Model *model, Graph *graph) {
     int *marks = calloc((size_t)model->value_count + 1, sizeof *marks);
-    if (!marks) pass_on(context, fail_to_allocate(context->error, sizeof *marks * (size_t)model->value_count));
+    if (!marks)
+        pass_on(context,
+                fail_to_allocate(context->error, sizeof *marks * (size_t)model->value_count));
     Indexer indexer = {.model = model, .marks = marks, .graph = graph};
     ow_status status = context_run(context->arena, context->error, index_all, &indexer);
     free(marks);

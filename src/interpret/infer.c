@@ -104,7 +104,8 @@ static Array *graph_output(Inference *inference, const Graph *graph, int positio
     return inferred(inference, graph->outputs.items[position].value);
 }
 
-/* An input that is left out cannot be told from one that is unknown, so its readers stay unknown. */
+/* An input that is left out cannot be told from one that is unknown, so its readers stay unknown.
+ */
 static void infer_function(Inference *inference, const GraphNode *node, ArrayList outputs) {
     Graph *body = node->function->body;
     for (int i = 0; i < body->inputs.count; i++)
@@ -116,7 +117,8 @@ static void infer_function(Inference *inference, const GraphNode *node, ArrayLis
 
 /* What one branch learns of a size holds only there, so only what both say is kept. */
 static Array *either_of(Inference *inference, const Array *left, const Array *right) {
-    if (!left || !right || left->type != right->type || rank_of(left) != rank_of(right)) return NULL;
+    if (!left || !right || left->type != right->type || rank_of(left) != rank_of(right))
+        return NULL;
     Array *array = array_like(inference, left->type, rank_of(left));
     for (int d = 0; d < rank_of(left); d++)
         if (left->shape.items[d] == right->shape.items[d])
@@ -150,7 +152,8 @@ static void infer_loop(Inference *inference, const GraphNode *node, const GraphN
         const Array *turn = graph_output(inference, body, 1 + i);
         if (i < carried)
             turn = either_of(inference, turn, inferred(inference, node_input(node, 2 + i)));
-        if (turn) outputs.items[i] = array_like(inference, turn->type, rank_of(turn) + (i >= carried));
+        if (turn)
+            outputs.items[i] = array_like(inference, turn->type, rank_of(turn) + (i >= carried));
     }
 }
 
@@ -167,7 +170,8 @@ static const char *infer_by_rule(Inference *inference, const GraphNode *node, Ar
     return fault;
 }
 
-static const char *infer_within(Inference *inference, const GraphNode *node, const GraphNode *call) {
+static const char *infer_within(Inference *inference, const GraphNode *node,
+                                const GraphNode *call) {
     Context *context = inference->context;
     node = bind_attributes(context, node, call);
     ArrayList outputs = {NEW_ARRAY(context, Array *, node->outputs.count), node->outputs.count};

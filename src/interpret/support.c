@@ -63,8 +63,8 @@ ow_status check_form(const GraphNode *node, ow_error *error) {
                     inputs < rule->least_inputs ? "least" : "most",
                     inputs < rule->least_inputs ? rule->least_inputs : rule->most_inputs);
     if (node_is(node, "Loop"))
-        return check_subgraph(node, "body", inputs, 1 + (outputs > inputs - 2 ? outputs : inputs - 2),
-                              error);
+        return check_subgraph(node, "body", inputs,
+                              1 + (outputs > inputs - 2 ? outputs : inputs - 2), error);
     if (!node_is(node, "If")) return OW_OK;
     TRY(check_subgraph(node, "then_branch", 0, outputs, error));
     return check_subgraph(node, "else_branch", 0, outputs, error);

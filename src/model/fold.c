@@ -1,7 +1,7 @@
 /* Folding a file, and the report on it. */
+#include "passes/fold.h"
 #include "base/text.h"
 #include "onnx/onnx.h"
-#include "passes/passes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -17,8 +17,8 @@ ow_status write_model(const Model *model, const char *path, int64_t *bytes, ow_e
 /* The refusal alone, to make before any long work. */
 ow_status check_sources_are_spared(const Model *model, const char *path, ow_error *error);
 
-/* Row-major, and the weight's own: retain it to keep it. Only lists of varints and sparse tensors
- * take memory, and only from the first call on. */
+/* The weight's own: retain it to keep it. One from a file is row-major. Only lists of varints and
+ * sparse tensors take memory, and only from the first call on. */
 ow_status open_weight(Weight *weight, Datum **datum, ow_error *error);
 
 #endif

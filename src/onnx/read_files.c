@@ -104,10 +104,12 @@ static bool climbs(const char *location) {
 
 static Bytes open_data_file(ModelReader *reader, const Weight *weight, const char *location) {
     Context *context = reader->context;
-    const char *path = format_text(context, "%s%s", folder_of(context, reader->model->path), location);
+    const char *path =
+        format_text(context, "%s%s", folder_of(context, reader->model->path), location);
     const char *real_path = climbs(location) ? NULL : resolve(context, path);
     if (climbs(location) || (real_path && !is_beside_model(reader, real_path)))
-        refuse_model(reader, "the external data of weight '%s' is in '%s', outside the model's folder",
+        refuse_model(reader,
+                     "the external data of weight '%s' is in '%s', outside the model's folder",
                      weight->name, location);
     if (real_path && !is_regular_file(real_path))
         refuse_model(reader, "the external data of weight '%s' is in '%s', which is not a file",
@@ -121,7 +123,8 @@ static Bytes open_data_file(ModelReader *reader, const Weight *weight, const cha
 
 Bytes map_data_file(ModelReader *reader, const Weight *weight, const char *location) {
     if (!reader->has_folder)
-        refuse_model(reader, "weight '%s' has external data, so the model must be read from its file",
+        refuse_model(reader,
+                     "weight '%s' has external data, so the model must be read from its file",
                      weight->name);
     const void **known =
         table_slot(reader->context, &reader->data_files, location, strlen(location));

@@ -8,7 +8,8 @@
 static void read_opset(const ModelReader *reader, Table *opsets, Bytes bytes) {
     const char *domain = plain_domain(find_text(reader, "OperatorSetIdProto", bytes, OPSET_DOMAIN));
     int *version = NEW(reader->context, int);
-    for (Message message = open_message(reader, "OperatorSetIdProto", bytes); next_field(&message);) {
+    for (Message message = open_message(reader, "OperatorSetIdProto", bytes);
+         next_field(&message);) {
         if (message.field.number != OPSET_VERSION) continue;
         if ((uint64_t)field_integer(&message) > INT32_MAX) refuse_field(&message, "is no version");
         *version = (int)field_integer(&message);
@@ -53,8 +54,10 @@ static void add_inner(const ModelReader *reader, Table *known, const GraphNode *
     }
     const Expansion *expansion = *slot;
     if (!expansion || depth + expansion->depth >= MOST_GRAPH_DEPTH)
-        refuse_model(reader, "at %s, a function calls itself, or functions and subgraphs are "
-                     "nested more than %d deep", describe_node(node).text, MOST_GRAPH_DEPTH);
+        refuse_model(reader,
+                     "at %s, a function calls itself, or functions and subgraphs are "
+                     "nested more than %d deep",
+                     describe_node(node).text, MOST_GRAPH_DEPTH);
     sum->nodes += expansion->nodes;
     if (expansion->depth >= sum->depth) sum->depth = expansion->depth + 1;
 }
@@ -63,12 +66,15 @@ static Expansion expand_graph(const ModelReader *reader, Table *known, const Gra
                               int depth) {
     Expansion sum = {graph->nodes.count};
     EACH(node, graph->nodes) {
-        if ((*node)->function) add_inner(reader, known, *node, (*node)->function->body, depth, &sum);
+        if ((*node)->function)
+            add_inner(reader, known, *node, (*node)->function->body, depth, &sum);
         EACH(attribute, (*node)->attributes)
             EACH(inner, attribute->graphs) add_inner(reader, known, *node, *inner, depth, &sum);
         if (sum.nodes > MOST_EXPANDED_NODES)
-            refuse_model(reader, "at %s, the model has more than %d nodes with its functions "
-                         "written out", describe_node(*node).text, MOST_EXPANDED_NODES);
+            refuse_model(reader,
+                         "at %s, the model has more than %d nodes with its functions "
+                         "written out",
+                         describe_node(*node).text, MOST_EXPANDED_NODES);
     }
     return sum;
 }
@@ -100,7 +106,8 @@ static void read_contents(ModelReader *reader, Bytes file) {
     Bytes graph = read_header(reader, fields);
     use_opsets(reader, fields, MODEL_OPSET);
     if (!reader->opsets->count)
-        refuse_model(reader, "the file is cut, or from before IR version 3: it has no opset_import");
+        refuse_model(reader,
+                     "the file is cut, or from before IR version 3: it has no opset_import");
     const int *opset = *table_slot(reader->context, reader->opsets, "", 0);
     model->opset = opset ? *opset : 0;
     model->graph = read_graph(reader, graph);

@@ -6,7 +6,8 @@
 static void append_reals(const Message *message, Attribute *attribute) {
     uint64_t bits;
     float real;
-    for (Bytes rest = field_numbers(message, WIRE_32_BITS); take_number(&rest, WIRE_32_BITS, &bits);) {
+    for (Bytes rest = field_numbers(message, WIRE_32_BITS);
+         take_number(&rest, WIRE_32_BITS, &bits);) {
         memcpy(&real, &bits, sizeof real);
         PUSH(message->reader->context, attribute->reals, real);
     }
@@ -84,10 +85,6 @@ Attribute read_attribute(ModelReader *reader, Bytes bytes) {
     bool is_single = attribute.kind <= ATTRIBUTE_GRAPH || attribute.kind == ATTRIBUTE_SPARSE_TENSOR;
     if (is_known && is_single && !attribute.reference) complete_single(reader, &attribute);
     return attribute;
-}
-
-const char *plain_domain(const char *domain) {
-    return same_text(domain, "ai.onnx") ? "" : domain;
 }
 
 const void **function_slot(ModelReader *reader, const char *domain, const char *name,

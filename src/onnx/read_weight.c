@@ -71,10 +71,11 @@ static Bytes find_external(ModelReader *reader, const Weight *weight, const Cont
         refuse_model(reader, "weight '%s' has external data with no location", weight->name);
     Bytes file = map_data_file(reader, weight, contents->location);
     size_t offset = contents->offset ? read_position(reader, weight, contents->offset) : 0;
-    size_t length = contents->length ? read_position(reader, weight, contents->length)
-                                     : needed_bytes(weight);
+    size_t length =
+        contents->length ? read_position(reader, weight, contents->length) : needed_bytes(weight);
     if (offset > file.length || length > file.length - offset)
-        refuse_model(reader, "weight '%s' takes %zu bytes from byte %zu of '%s', which has only %zu",
+        refuse_model(reader,
+                     "weight '%s' takes %zu bytes from byte %zu of '%s', which has only %zu",
                      weight->name, length, offset, contents->location, file.length);
     return (Bytes){file.start + offset, length};
 }
@@ -145,7 +146,8 @@ Weight *read_weight(ModelReader *reader, Bytes bytes) {
 Weight *read_sparse_weight(ModelReader *reader, Bytes bytes) {
     Weight *weight = new_weight(reader->context, reader->model);
     IntegerList shape = {0};
-    for (Message message = open_message(reader, "SparseTensorProto", bytes); next_field(&message);) {
+    for (Message message = open_message(reader, "SparseTensorProto", bytes);
+         next_field(&message);) {
         switch (message.field.number) {
         case SPARSE_VALUES: weight->values = read_weight(reader, field_bytes(&message)); break;
         case SPARSE_INDICES: weight->indices = read_weight(reader, field_bytes(&message)); break;

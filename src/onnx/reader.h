@@ -16,11 +16,11 @@ typedef struct NameScope {
 typedef struct ModelReader {
     Context *context;
     Model *model;
-    const char *file;   /* where the bytes start */
-    bool has_folder;    /* the model's path is that of a file */
-    Table *opsets;      /* in force: domain to int */
-    Table functions;    /* by function_key() */
-    Table data_files;   /* location to Bytes */
+    const char *file; /* where the bytes start */
+    bool has_folder;  /* the model's path is that of a file */
+    Table *opsets;    /* in force: domain to int */
+    Table functions;  /* by function_key() */
+    Table data_files; /* location to Bytes */
     NameScope *scope;
     bool is_in_function;
 } ModelReader;
@@ -69,8 +69,6 @@ const Declared *read_declared(const ModelReader *reader, Bytes bytes, const char
 GraphNode *declare_node(ModelReader *reader, Bytes bytes);
 void finish_node(ModelReader *reader, GraphNode *node, Bytes bytes);
 Attribute read_attribute(ModelReader *reader, Bytes bytes);
-/* "" for the default domain, under either of its names. */
-const char *plain_domain(const char *domain);
 const void **function_slot(ModelReader *reader, const char *domain, const char *name,
                            const char *overload);
 

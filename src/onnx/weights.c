@@ -52,8 +52,8 @@ static ow_status spread_sparse(const Weight *weight, char *to, ow_error *error) 
     for (int64_t n = 0; n < weight->values->count; n++) {
         int64_t position = sparse_position(weight, &indices->tensor, n);
         if (position < 0)
-            return fail(error, OW_ERR_MODEL, "the sparse weight '%s' has an index outside its shape",
-                        weight->name);
+            return fail(error, OW_ERR_MODEL,
+                        "the sparse weight '%s' has an index outside its shape", weight->name);
         memcpy(to + (size_t)position * size, tensor_element(&values->tensor, n), size);
     }
     return OW_OK;
@@ -65,7 +65,8 @@ static ow_status make_datum(const Weight *weight, Datum **datum, ow_error *error
                     weight->name, onnx_type_name(weight->onnx_type));
     const char *in_place = find_in_place(weight);
     if (in_place) {
-        ow_tensor view = ow_tensor_view((void *)in_place, weight->type, weight->rank, weight->shape);
+        ow_tensor view =
+            ow_tensor_view((void *)in_place, weight->type, weight->rank, weight->shape);
         view.read_only = true;
         return datum_view(NULL, &view, datum, error);
     }

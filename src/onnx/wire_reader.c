@@ -29,8 +29,7 @@ Message open_message(const ModelReader *reader, const char *type, Bytes bytes) {
 bool next_field(Message *message) {
     if (message->rest.length == 0) return false;
     if (take_field(&message->rest, &message->field)) return true;
-    refuse_field(message,
-                 message->field.wire == WIRE_BYTES ? "runs past the end" : "is malformed");
+    refuse_field(message, message->field.wire == WIRE_BYTES ? "runs past the end" : "is malformed");
 }
 
 static const Field *field_with(const Message *message, Wire wire) {

@@ -1,11 +1,12 @@
 /* Writing fields. */
 #include "base/file.h"
+#include "base/layout.h"
 #include "onnx/writer.h"
 
 #include <errno.h>
 #include <string.h>
 
-enum { BUFFER_BYTES = 256 << 10 };
+enum { BUFFER_BYTES = 512 << 10 };
 
 void fail_to_write(ModelWriter *writer, const Sink *sink) {
     raise_error(writer->context, OW_ERR_FILE, "cannot write %s: %s", sink->path, strerror(errno));
@@ -16,16 +17,44 @@ void flush_sink(ModelWriter *writer, Sink *sink) {
     sink->buffered = 0;
 }
 
+/* At most the buffer's size. */
+static char *reserve(ModelWriter *writer, Sink *sink, size_t length) {
+    if (!sink->buffer) sink->buffer = allocate(writer->context, BUFFER_BYTES);
+    if (length > BUFFER_BYTES - sink->buffered) flush_sink(writer, sink);
+    sink->buffered += length;
+    return sink->buffer + sink->buffered - length;
+}
+
 void put_bytes(ModelWriter *writer, Sink *sink, Bytes bytes) {
     sink->position += (int64_t)bytes.length;
     if (sink->descriptor < 0 || !bytes.length) return;
-    if (!sink->buffer) sink->buffer = allocate(writer->context, BUFFER_BYTES);
-    if (bytes.length > BUFFER_BYTES - sink->buffered) flush_sink(writer, sink);
     if (bytes.length <= BUFFER_BYTES) {
-        memcpy(sink->buffer + sink->buffered, bytes.start, bytes.length);
-        sink->buffered += bytes.length;
-    } else if (!write_all(sink->descriptor, bytes.start, bytes.length)) {
-        fail_to_write(writer, sink);
+        memcpy(reserve(writer, sink, bytes.length), bytes.start, bytes.length);
+        return;
+    }
+    flush_sink(writer, sink);
+    if (!write_all(sink->descriptor, bytes.start, bytes.length)) fail_to_write(writer, sink);
+}
+
+/* Halved until it fits the buffer, so that a transposed weight is never whole in memory. */
+void put_tensor(ModelWriter *writer, Sink *sink, const ow_tensor *tensor) {
+    size_t length = (size_t)(span_of(tensor).count * type_size(tensor->type));
+    if (sink->descriptor < 0 || is_row_major(tensor)) {
+        put_bytes(writer, sink, (Bytes){tensor->data, length});
+    } else if (length <= BUFFER_BYTES) {
+        ow_tensor dense = ow_tensor_view(reserve(writer, sink, length), tensor->type, tensor->rank,
+                                         tensor->shape);
+        copy_elements(&dense, tensor);
+        sink->position += (int64_t)length;
+    } else {
+        ow_tensor half = *tensor;
+        int d = 0;
+        while (half.shape[d] == 1) d++;
+        half.shape[d] /= 2;
+        put_tensor(writer, sink, &half);
+        half.data = pointer_at(half.data, half.shape[d] * half.strides[d]);
+        half.shape[d] = tensor->shape[d] - half.shape[d];
+        put_tensor(writer, sink, &half);
     }
 }
 
@@ -51,9 +80,13 @@ void put_real(ModelWriter *writer, int number, float value) {
     put_bytes(writer, &writer->file, (Bytes){(const char *)&value, sizeof value});
 }
 
-void put_string(ModelWriter *writer, int number, Bytes bytes) {
+void put_length(ModelWriter *writer, int number, size_t length) {
     put_tag(writer, number, WIRE_BYTES);
-    put_varint(writer, bytes.length);
+    put_varint(writer, length);
+}
+
+void put_string(ModelWriter *writer, int number, Bytes bytes) {
+    put_length(writer, number, bytes.length);
     put_bytes(writer, &writer->file, bytes);
 }
 

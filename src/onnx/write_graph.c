@@ -26,28 +26,32 @@ static void put_position(ModelWriter *writer, const char *key, int64_t value) {
     put_entry(writer, key, digits);
 }
 
-static void put_external(ModelWriter *writer, Bytes elements) {
+static void put_location(ModelWriter *writer, size_t length) {
     static const char zeros[PAGE_BYTES];
-    size_t alignment = elements.length >= PAGE_FROM_BYTES ? PAGE_BYTES : LINE_BYTES;
+    size_t alignment = length >= PAGE_FROM_BYTES ? PAGE_BYTES : LINE_BYTES;
     put_bytes(writer, &writer->data, (Bytes){zeros, -(size_t)writer->data.position % alignment});
     put_entry(writer, "location", writer->location);
     put_position(writer, "offset", writer->data.position);
-    put_position(writer, "length", (int64_t)elements.length);
+    put_position(writer, "length", (int64_t)length);
     put_integer(writer, TENSOR_LOCATION, 1);
-    put_bytes(writer, &writer->data, elements);
 }
 
 static void put_elements(ModelWriter *writer, const Weight *weight) {
-    Bytes elements = weight->raw;
-    if (!elements.start && weight->datum && !weight->listed.count)
-        elements = (Bytes){weight->datum->tensor.data,
-                           (size_t)(weight->count * type_size(weight->type))};
-    if (!elements.start)
+    if (!weight->raw.start && (weight->listed.count || !weight->datum)) {
         put_fields(writer, weight->listed);
-    else if (writer->location && elements.length >= EXTERNAL_FROM_BYTES)
-        put_external(writer, elements);
+        return;
+    }
+    size_t length =
+        weight->raw.start ? weight->raw.length : (size_t)(weight->count * type_size(weight->type));
+    Sink *sink = writer->location && length >= EXTERNAL_FROM_BYTES ? &writer->data : &writer->file;
+    if (sink == &writer->data)
+        put_location(writer, length);
     else
-        put_string(writer, TENSOR_RAW, elements);
+        put_length(writer, TENSOR_RAW, length);
+    if (weight->raw.start)
+        put_bytes(writer, sink, weight->raw);
+    else
+        put_tensor(writer, sink, &weight->datum->tensor);
 }
 
 static void put_weight(ModelWriter *writer, int number, const Weight *weight, const char *name) {

@@ -101,9 +101,8 @@ static void write_files(Context *context, void *state) {
 
 ow_status write_model(const Model *model, const char *path, int64_t *bytes, ow_error *error) {
     TRY(check_sources_are_spared(model, path, error));
-    ModelWriter writer = {.model = model,
-                          .file = {.path = path, .descriptor = -1},
-                          .data = {.descriptor = -1}};
+    ModelWriter writer = {
+        .model = model, .file = {.path = path, .descriptor = -1}, .data = {.descriptor = -1}};
     Arena arena = {0};
     ow_status status = context_run(&arena, error, write_files, &writer);
     discard(&writer.file);

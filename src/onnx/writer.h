@@ -26,11 +26,15 @@ typedef struct ModelWriter {
 
 /* wire_writer.c */
 void put_bytes(ModelWriter *writer, Sink *sink, Bytes bytes);
+/* Row-major, from any view. */
+void put_tensor(ModelWriter *writer, Sink *sink, const ow_tensor *tensor);
 void flush_sink(ModelWriter *writer, Sink *sink);
 _Noreturn void fail_to_write(ModelWriter *writer, const Sink *sink);
 
 void put_integer(ModelWriter *writer, int number, int64_t value);
 void put_real(ModelWriter *writer, int number, float value);
+/* Of bytes that the caller puts next. */
+void put_length(ModelWriter *writer, int number, size_t length);
 void put_string(ModelWriter *writer, int number, Bytes bytes);
 void put_text(ModelWriter *writer, int number, const char *text);
 void put_fields(ModelWriter *writer, Fields fields);

@@ -26,6 +26,12 @@ const Exclusion exclusions[] = {
     {"others", " Col2Im DeformConv Det NonMaxSuppression Unique "},
     {NULL}};
 
+const char *exclusion_of(const char *op) {
+    for (const Exclusion *exclusion = exclusions; exclusion->kind; exclusion++)
+        if (has_word(exclusion->ops, op)) return exclusion->kind;
+    return NULL;
+}
+
 const Rule *find_rule(const char *op) {
     for (int i = 0; i < COUNT_OF(families); i++)
         for (const Rule *rule = families[i]; rule->op; rule++)

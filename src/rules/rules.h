@@ -34,6 +34,8 @@ typedef struct Exclusion {
 } Exclusion;
 
 extern const Exclusion exclusions[];
+/* Its kind, or NULL. */
+const char *exclusion_of(const char *op);
 
 /* follow.c: when inferring, after the rule, it carries known elements on to the outputs. Views do
  * that by themselves. */

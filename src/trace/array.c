@@ -36,8 +36,7 @@ Datum **place_for_datum(Trace *trace) {
     return &trace->made.items[trace->made.count - 1];
 }
 
-/* -1 if it is not known. */
-static int64_t count_of(const Array *array) {
+int64_t count_of(const Array *array) {
     int64_t count = 1;
     EACH(size, array->shape) {
         if (!size_is_constant(*size)) return -1;
@@ -51,7 +50,7 @@ Array *new_array(Trace *trace, ow_type type, SizeList shape) {
     if (!is_running(trace)) return array;
     int64_t limit = trace->machine->most_bytes;
     if (limit && count_of(array) * type_size(type) > limit)
-        refuse(trace, OW_ERR_SHAPE, "%s would take more than %" PRId64 " bytes",
+        refuse(trace, OW_ERR_UNSUPPORTED, "%s would take more than %" PRId64 " bytes",
                spell_array(trace, array), limit);
     int64_t extents[OW_MAX_RANK];
     for (int d = 0; d < shape.count; d++) extents[d] = shape.items[d]->hint;

@@ -88,8 +88,9 @@ ow_type type_attribute(Trace *trace, const char *name, ow_type fallback) {
     if (fallback && !has_attribute(trace, name)) return fallback;
     int64_t number = required_integer(trace, name);
     if (!type_from_onnx(number))
-        refuse(trace, OW_ERR_UNSUPPORTED, "the attribute '%s' is %" PRId64 " (%s), which opweld lacks",
-               name, number, onnx_type_name(number));
+        refuse(trace, OW_ERR_UNSUPPORTED,
+               "the attribute '%s' is %" PRId64 " (%s), which opweld lacks", name, number,
+               onnx_type_name(number));
     return type_from_onnx(number);
 }
 
@@ -97,7 +98,8 @@ IntegerList integers_attribute(Trace *trace, const char *name) {
     const Attribute *attribute =
         attribute_of_kind(trace, name, ATTRIBUTE_INTS, "a list of integers");
     IntegerList copy = {0};
-    if (attribute) EACH(value, attribute->integers) PUSH(trace->context, copy, *value);
+    if (attribute)
+        EACH(value, attribute->integers) PUSH(trace->context, copy, *value);
     return copy;
 }
 
@@ -105,7 +107,8 @@ RealList reals_attribute(Trace *trace, const char *name) {
     const Attribute *attribute =
         attribute_of_kind(trace, name, ATTRIBUTE_FLOATS, "a list of floats");
     RealList copy = {0};
-    if (attribute) EACH(value, attribute->reals) PUSH(trace->context, copy, *value);
+    if (attribute)
+        EACH(value, attribute->reals) PUSH(trace->context, copy, *value);
     return copy;
 }
 

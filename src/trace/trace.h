@@ -164,6 +164,8 @@ Array *array_of_datum(Trace *trace, Datum *datum);
 Array *array_of_weight(Trace *trace, Weight *weight);
 Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList elements);
 Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList elements);
+/* Of its elements; -1 if that is not known. */
+int64_t count_of(const Array *array);
 /* Has the trace release it. */
 Datum **place_for_datum(Trace *trace);
 

@@ -1,6 +1,6 @@
 /* Folding a model, and cleaning it up. */
-#ifndef OW_PASSES_PASSES_H
-#define OW_PASSES_PASSES_H
+#ifndef OW_PASSES_FOLD_H
+#define OW_PASSES_FOLD_H
 
 #include "graph/graph.h"
 
