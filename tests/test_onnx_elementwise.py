@@ -69,7 +69,8 @@ def test_powers_of_mixed_types(backend):
 
 
 def test_powers_of_integers_by_whole_floats_are_not_one_short(backend):
-    x, powers = np.arange(-30, 31)[:, None], np.arange(10)
+    pairs = [(x, power) for x in range(-99, 2000) for power in range(34) if abs(x) ** power < 2**51]
+    x, powers = np.array(pairs).T
     assert_same(run_node("Pow", x, powers.astype("f4")), x**powers)
 
 

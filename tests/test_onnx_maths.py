@@ -28,7 +28,7 @@ PLAIN = {
     "Sqrt": np.sqrt,
     "Reciprocal": np.reciprocal,
 }
-COMPOSED_ULP = 6
+COMPOSED_ULP = 5
 
 
 def worst_error(op, x, name):

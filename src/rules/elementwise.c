@@ -40,6 +40,8 @@ static Array *power(Trace *trace) {
     if (type_is_integer(x->type) && type_is_integer(exponent->type))
         return COMPUTE(trace, x->type, shape, "integer_power", x, exponent,
                        integer(trace, INT64_C(8) * type_size(exponent->type)));
+    if (type_is_integer(x->type))
+        return COMPUTE(trace, x->type, shape, "truncated_power", x, exponent);
     ow_type wide = fits_f32(x->type) && fits_f32(exponent->type) ? OW_F32 : OW_F64;
     return COMPUTE(trace, x->type, shape, "power_as", x, exponent, type_argument(trace, "W", wide));
 }
