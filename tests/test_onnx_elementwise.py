@@ -235,20 +235,41 @@ def test_refusals(evaluator, op, inputs, attributes, error, message):
 
 
 @pytest.mark.parametrize(
-    "nodes, dtype, shape",
+    "nodes, dtype, extents",
     [
-        ("y = Pow(rows, columns)", "f32", ("n", "m")),
-        ("y = Sum(rows, rows, rows)", "f32", ("n", 1)),
-        ("c = IsNaN(rows) y = Where(c, columns, columns)", "u8", ("n", "m")),
-        ("y = Less(columns, columns)", "bool", ("m",)),
-        ("y = CastLike(rows, columns)", "u8", ("n", 1)),
-        ("y = BitCast<to = 6>(rows)", "i32", ("n", 1)),
-        ("kept, y = Dropout(rows, , train)", "bool", ("n", 1)),
-        ("y = Pack<bits = 8>(columns)", "u8", ("m",)),
-        ("k = Constant<value_int = 5>() y = Unpack<bits = 3>(columns, k)", "u8", (5,)),
+        ("y = Pow(rows, columns)", "f32", "n, m"),
+        ("y = Sum(rows, rows, rows)", "f32", "n, one"),
+        ("c = IsNaN(rows) y = Where(c, columns, columns)", "u8", "n, m"),
+        ("y = Less(columns, columns)", "bool", "m"),
+        ("y = CastLike(rows, columns)", "u8", "n, one"),
+        ("y = BitCast<to = 6>(rows)", "i32", "n, one"),
+        ("kept, y = Dropout(rows, , train)", "bool", "n, one"),
+        ("y = Pack<bits = 8>(columns)", "u8", "m"),
+        ("y = Unpack<bits = 3>(columns, one)", "u8", "one"),
     ],
 )
-def test_inference(nodes, dtype, shape):
-    model = parse(f"g (float[n, 1] rows, uint8[m] columns, bool train) => (y) {{ {nodes} }}", 29)
-    (output,) = ow.load(model.SerializeToString()).outputs
-    assert (np.dtype(output.dtype), output.shape) == (DTYPES[dtype], shape)
+def test_inference(tmp_path, nodes, dtype, extents):
+    """No node is left only if folding knows the type and the symbolic shape of y."""
+    graph = f"""g (float[n, 1] rows, uint8[m] columns, bool train) => (excess, like) {{
+        {nodes}
+        n = Shape<end = 1>(rows)
+        m = Shape(columns)
+        wanted = Concat<axis = 0>({extents})
+        found = Shape(y)
+        excess = Sub(found, wanted)
+        like = CastLike(one, y) }}"""
+    source, target = tmp_path / "source.onnx", tmp_path / "target.onnx"
+    source.write_bytes(parse(graph, 29, one=np.int64([1])).SerializeToString())
+    assert ow.fold(source, target).nodes.after == 0
+    feeds = {"rows": F32[:, None], "columns": U8, "train": np.array(False)}
+    excess, like = ow.load(target).run(feeds).values()
+    assert not excess.any()
+    assert like.dtype == DTYPES[dtype]
+
+
+@pytest.mark.parametrize("train, nodes_left", [(False, 1), (True, 2)])
+def test_folding_leaves_a_dropout_that_trains(tmp_path, train, nodes_left):
+    graph = "g (float[3] x) => (float[3] y) { kept = Dropout(x, , train) y = Neg(kept) }"
+    source = tmp_path / "source.onnx"
+    source.write_bytes(parse(graph, train=train).SerializeToString())
+    assert ow.fold(source, tmp_path / "target.onnx").nodes.after == nodes_left

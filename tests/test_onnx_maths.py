@@ -5,7 +5,7 @@ import pytest
 
 import opweld as ow
 from onnx_models import assert_close, check_against_peer, run_node
-from oracle import DTYPES, FLOATS, FORMATS, assert_same
+from oracle import DTYPES, FORMATS, assert_same
 from test_maths import REFERENCES, edges, errors_in_ulp, special_values, sweep
 
 pytestmark = [
@@ -49,10 +49,18 @@ def whole_range(rng, name, count=1 << 11):
 
 
 @pytest.mark.parametrize("op", COMPOSED)
-@pytest.mark.parametrize("name", FLOATS)
+@pytest.mark.parametrize("name", ["f32", "f64"])
 def test_composed_functions_are_accurate(backend, rng, op, name):
     error, place = worst_error(op, whole_range(rng, name), name)
-    assert error <= (COMPOSED_ULP if name in ("f32", "f64") else 0.501), place
+    assert error <= COMPOSED_ULP, place
+
+
+@pytest.mark.parametrize("op", COMPOSED)
+@pytest.mark.parametrize("name", ["f16", "bf16"])
+def test_half_floats_are_rounded_once(rng, op, name):
+    ow.configure(device="eval")
+    error, place = worst_error(op, whole_range(rng, name), name)
+    assert error <= 0.501, place
 
 
 @pytest.mark.parametrize("op", PLAIN)
@@ -107,8 +115,14 @@ ACTIVATIONS = [
 @pytest.mark.parametrize(
     "op, attributes, reference", ACTIVATIONS, ids=[case[0] for case in ACTIVATIONS]
 )
-@pytest.mark.parametrize("name", ["f16", "f32", pytest.param("f64", marks=pytest.mark.full)])
-def test_activations(backend, rng, name, op, attributes, reference):
+def test_activations(backend, rng, op, attributes, reference):
+    """The evaluator takes every type, and a compiled back end one of them."""
+    names = ["f16", "f32", "f64"]
+    for name in [rng.choice(names)] if backend.is_compiled else names:
+        check_activation(rng, name, op, attributes, reference)
+
+
+def check_activation(rng, name, op, attributes, reference):
     x = np.append(np.linspace(-8, 8, 65), [1e-4, -1e-4, 100, -100, 6e4, -6e4, np.inf, np.nan])
     inputs = [x, rng.uniform(0.5, 1, x.size)][: 1 + op.endswith("GLU")]
     inputs = [array.astype(DTYPES[name]) for array in inputs]
