@@ -107,16 +107,24 @@ ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument
     return status;
 }
 
+bool is_source_form(const char *form) {
+    return same_text(form, "c") || same_text(form, "cuda") || same_text(form, "opencl");
+}
+
 typedef struct Explanation {
     Request request;
     Settings settings;
     const char *form;
+    int *kernel_count; /* NULL for a call that stands alone */
     char **text;
 } Explanation;
 
 static void explain(Context *context, void *state) {
     Explanation *job = state;
-    const char *text = explain_call(context, &job->request, &job->settings.target, job->form);
+    const Target *target = &job->settings.target;
+    const char *text = explain_call(context, &job->request, target, job->form,
+                                    job->kernel_count ? job->kernel_count : &(int){0});
+    if (!job->kernel_count && is_source_form(job->form)) text = source_file(context, text, target);
     size_t bytes = strlen(text) + 1;
     *job->text = malloc(bytes);
     if (!*job->text)
@@ -125,23 +133,41 @@ static void explain(Context *context, void *state) {
 }
 
 /* Source is for the kind of device that it names. The other forms follow the call. */
-static ow_device explained_device(const Call *call, const Explanation *job) {
-    if (same_text(job->form, "c")) return OW_CPU;
-    if (same_text(job->form, "cuda")) return OW_CUDA;
-    if (same_text(job->form, "opencl")) return OW_OPENCL;
-    return call->on_devices ? leading_tensor(call)->device : job->settings.device;
+static Target explained_target(const char *form, ow_device device, Target processor) {
+    if (same_text(form, "c")) device = OW_CPU;
+    if (same_text(form, "cuda")) device = OW_CUDA;
+    if (same_text(form, "opencl")) device = OW_OPENCL;
+    return device == OW_CPU ? processor : gpu_target(typical_gpu(device), processor.fuses);
+}
+
+const char *join_parts(Context *context, const char *form, const char *functions) {
+    Settings settings;
+    raise_unless_ok(context, read_settings(&settings, context->error));
+    Target target = explained_target(form, OW_CPU, settings.target);
+    return source_file(context, functions, &target);
 }
 
 static ow_status explain_bound(Call *call, Explanation *job) {
-    ow_device device = explained_device(call, job);
-    if (device != OW_CPU) {
-        job->settings.target = gpu_target(typical_gpu(device), job->settings.target.fuses);
-        set_alignments(call);
-    }
+    ow_device device = call->on_devices ? leading_tensor(call)->device : job->settings.device;
+    job->settings.target = explained_target(job->form, device, job->settings.target);
+    if (is_gpu(&job->settings.target)) set_alignments(call);
     job->request = request_of(call);
     Arena arena = {0};
     ow_status status = context_run(&arena, call->error, explain, job);
     arena_free(&arena);
+    return status;
+}
+
+ow_status explain_part(ow_operator *op, const ow_argument *arguments, int argument_count,
+                       const char *form, int *kernel_count, char **text, ow_error *error) {
+    Explanation job = {.form = form, .text = text};
+    job.kernel_count = kernel_count;
+    TRY(read_settings(&job.settings, error));
+    Call call;
+    call.needs_data = false;
+    ow_status status = start_call(&call, op, arguments, argument_count, error);
+    if (status == OW_OK) status = explain_bound(&call, &job);
+    end_call(&call);
     return status;
 }
 
@@ -150,12 +176,5 @@ ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument
     if (text) *text = NULL;
     if (!op || !form || !text)
         return fail(error, OW_ERR_ARGUMENT, "ow_explain: op, form or text is NULL");
-    Explanation job = {.form = form, .text = text};
-    TRY(read_settings(&job.settings, error));
-    Call call;
-    call.needs_data = false;
-    ow_status status = start_call(&call, op, arguments, argument_count, error);
-    if (status == OW_OK) status = explain_bound(&call, &job);
-    end_call(&call);
-    return status;
+    return explain_part(op, arguments, argument_count, form, NULL, text, error);
 }

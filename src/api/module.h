@@ -24,4 +24,11 @@ ow_status open_embedded_module(const EmbeddedFile *files, ow_module *_Atomic *pl
 ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
                         ow_error *error);
 
+/* call.c: ow_explain() for one call among many. Its kernels are numbered from `*kernel_count` on,
+ * which grows. Source is only their functions, and join_parts() makes a file of all of those. */
+ow_status explain_part(ow_operator *op, const ow_argument *arguments, int argument_count,
+                       const char *form, int *kernel_count, char **text, ow_error *error);
+bool is_source_form(const char *form);
+const char *join_parts(Context *context, const char *form, const char *functions);
+
 #endif

@@ -1,6 +1,8 @@
-/* opweld bench: calls an operator many times, and prints each kernel's median time. */
+/* opweld bench: runs an operator or a model many times, and prints each kernel's median time. */
 #include "cli/commands.h"
 #include "cli/draw.h"
+#include "cli/free_sizes.h"
+#include "cli/profile_model.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,14 +15,13 @@ static const double enough_seconds = 0.5;
 
 typedef struct Bench {
     const Invocation *invocation;
-    int count;
-    ow_argument arguments[MOST_BINDINGS + OW_MAX_OPERANDS];
+    int count; /* of the arguments, with the results that follow the invocation's own */
     void *originals[MOST_BINDINGS];     /* of the tensors that a call overwrites */
     ow_tensor results[OW_MAX_OPERANDS]; /* of the first call, and then written again */
     int64_t limit;                      /* of the drawn integers; 0 if there are none */
     ow_profile_row *kernels;            /* of the latest call */
     int kernel_count, runs;
-    double (*samples)[MOST_RUNS]; /* for each kernel, then for their total */
+    double (*samples)[MOST_RUNS]; /* for each kernel, their total, and a model's whole run */
 } Bench;
 
 static double now(void) {
@@ -47,7 +48,9 @@ static ow_status keep_originals(Bench *bench, ow_error *error) {
 static ow_status call_once(Bench *bench, ow_tensor *results, ow_error *error) {
     const Invocation *invocation = bench->invocation;
     free(bench->kernels);
-    ow_status status = ow_profile(invocation->op, bench->arguments, bench->count, results,
+    if (invocation->model)
+        return profile_model(invocation, &bench->kernels, &bench->kernel_count, error);
+    ow_status status = ow_profile(invocation->op, invocation->arguments, bench->count, results,
                                   &bench->kernels, &bench->kernel_count, error);
     for (int i = 0; i < invocation->count; i++)
         if (bench->originals[i])
@@ -72,11 +75,24 @@ static ow_status call_first(Bench *bench, ow_error *error) {
 /* So that no kernel's time includes the page faults of new memory. */
 static void reuse_results(Bench *bench) {
     const ow_operator *op = bench->invocation->op;
-    for (int i = 0; i < ow_result_count(op); i++) {
+    for (int i = 0; op && i < ow_result_count(op); i++) {
         const char *name = ow_operand_name(op, ow_parameter_count(op) + i);
         if (bench->results[i].owner)
-            bench->arguments[bench->count++] = ow_arg_tensor(name, &bench->results[i]);
+            bench->invocation->arguments[bench->count++] = ow_arg_tensor(name, &bench->results[i]);
     }
+}
+
+static ow_status time_whole_run(const Invocation *invocation, double *seconds, ow_error *error) {
+    int count = ow_model_output_count(invocation->model);
+    ow_tensor *outputs = calloc((size_t)count + 1, sizeof *outputs);
+    if (!outputs) return fail_to_allocate(error, (size_t)count * sizeof *outputs);
+    double start = now();
+    ow_status status =
+        ow_model_run(invocation->model, invocation->arguments, invocation->count, outputs, error);
+    *seconds = now() - start;
+    for (int i = 0; i < count; i++) ow_tensor_release(&outputs[i]);
+    free(outputs);
+    return status;
 }
 
 static ow_status take_samples(Bench *bench, ow_error *error) {
@@ -89,6 +105,8 @@ static ow_status take_samples(Bench *bench, ow_error *error) {
             bench->samples[i][bench->runs] = bench->kernels[i].seconds;
             bench->samples[total][bench->runs] += bench->kernels[i].seconds;
         }
+        if (bench->invocation->model)
+            TRY(time_whole_run(bench->invocation, &bench->samples[total + 1][bench->runs], error));
         bench->runs++;
     }
     return OW_OK;
@@ -116,9 +134,11 @@ static void print_row(const char *label, const ow_profile_row *row, double *samp
 }
 
 static ow_status print_table(const Bench *bench, ow_error *error) {
+    const Invocation *invocation = bench->invocation;
     ow_info info;
     TRY(ow_get_info(&info, error));
-    printf("%s on %s: medians of %d calls\n", ow_operator_name(bench->invocation->op), info.device,
+    printf("%s on %s: medians of %d calls\n",
+           invocation->op ? ow_operator_name(invocation->op) : invocation->file, info.device,
            bench->runs);
     if (bench->limit) printf("drawn integers are below %" PRId64 "\n", bench->limit);
     printf("%-6s %12s %9s %9s  %s\n", "kernel", "microseconds", "GB/s", "GFLOP/s", "computes");
@@ -131,6 +151,9 @@ static ow_status print_table(const Bench *bench, ow_error *error) {
         total.operations += bench->kernels[i].operations;
     }
     print_row("total", &total, bench->samples[bench->kernel_count], bench->runs);
+    ow_profile_row whole = {.title = "all of a run, with the work between kernels"};
+    if (invocation->model)
+        print_row("run", &whole, bench->samples[bench->kernel_count + 1], bench->runs);
     return OW_OK;
 }
 
@@ -139,17 +162,17 @@ static ow_status measure(Bench *bench, ow_error *error) {
     reuse_results(bench);
     ow_tensor views[OW_MAX_OPERANDS];
     TRY(call_once(bench, views, error)); /* given results may take other kernels */
-    bench->samples = calloc((size_t)bench->kernel_count + 1, sizeof *bench->samples);
+    bench->samples = calloc((size_t)bench->kernel_count + 2, sizeof *bench->samples);
     if (!bench->samples) return fail_to_allocate(error, sizeof *bench->samples);
     TRY(take_samples(bench, error));
     return print_table(bench, error);
 }
 
-ow_status command_bench(const Invocation *invocation, ow_error *error) {
+ow_status command_bench(Invocation *invocation, ow_error *error) {
+    if (invocation->model) TRY(complete_feeds(invocation, 0, error));
     Bench bench = {.invocation = invocation, .count = invocation->count};
-    memcpy(bench.arguments, invocation->arguments, sizeof invocation->arguments);
     ow_status status = measure(&bench, error);
-    for (int i = 0; i < invocation->count; i++) free(bench.originals[i]);
+    for (int i = 0; i < MOST_BINDINGS; i++) free(bench.originals[i]);
     for (int i = 0; i < OW_MAX_OPERANDS; i++) ow_tensor_release(&bench.results[i]);
     free(bench.kernels);
     free(bench.samples);

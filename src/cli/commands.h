@@ -4,10 +4,14 @@
 
 #include "cli/invocation.h"
 
-/* With a NULL folder, prints the outputs. */
-ow_status command_run(const Invocation *invocation, const char *folder, ow_error *error);
-ow_status command_explain(const Invocation *invocation, const char *form, ow_error *error);
-ow_status command_bench(const Invocation *invocation, ow_error *error);
+/* `differing` counts the outputs that are not as --expect has them. */
+ow_status command_run(const Invocation *invocation, const Options *options, int *differing,
+                      ow_error *error);
+ow_status command_explain(Invocation *invocation, const char *form, ow_error *error);
+ow_status explain_model(Invocation *invocation, const char *form, ow_error *error);
+ow_status command_bench(Invocation *invocation, ow_error *error);
+ow_status command_fold(const Options *options, ow_error *error);
+void command_operators(void);
 ow_status command_info(ow_error *error);
 
 #endif

@@ -2,11 +2,13 @@
 
 #include "base/scalar.h"
 #include "base/text.h"
+#include "cli/free_sizes.h"
 #include "cli/literal.h"
 #include "cli/npy.h"
 #include "cli/written_literals.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -33,12 +35,14 @@ static ow_status find_operator(Invocation *invocation, char *name, ow_error *err
     /* A colon may also be part of a path. */
     char *colon = access(name, F_OK) == 0 ? NULL : strrchr(name, ':');
     if (colon) *colon = '\0';
+    invocation->file = name;
     TRY(ow_compile_file(name, &invocation->own_module, error));
     if (!colon) return take_only_operator(invocation, name, error);
     return ow_operator_find(invocation->own_module, colon + 1, &invocation->op, error);
 }
 
 bool is_written(const ow_operator *op, const char *name) {
+    if (!op) return false;
     for (int i = 0; i < ow_parameter_count(op) + ow_result_count(op); i++)
         if (same_text(ow_operand_name(op, i), name))
             return ow_operand_kind(op, i) == OW_PARAMETER_MUTABLE ||
@@ -62,47 +66,91 @@ static ow_argument literal_argument(const ow_operator *op, const char *name,
     return ow_arg_integer(name, (int64_t)bits);
 }
 
+ow_status add_drawn(Invocation *invocation, const char *name, const ow_tensor *like,
+                    ow_error *error) {
+    int position = invocation->count;
+    ow_tensor *tensor = &invocation->tensors[position];
+    TRY(ow_tensor_create(like->type, like->rank, like->shape, tensor, error));
+    memset(tensor->data, 0, dense_bytes(tensor)); /* a size is read before anything is drawn */
+    invocation->arguments[position] = ow_arg_tensor(name, tensor);
+    invocation->is_drawn[invocation->count++] = true;
+    return OW_OK;
+}
+
+static ow_status add_shape(Invocation *invocation, Binding binding, Command command,
+                           ow_error *error) {
+    if (command == COMMAND_RUN)
+        return fail(error, OW_ERR_ARGUMENT,
+                    "%s=%s is a shape without data, which only explain and bench take",
+                    binding.name, binding.value);
+    ow_tensor view;
+    TRY(parse_shape(binding.name, binding.value, &view, error));
+    if (command == COMMAND_BENCH || invocation->model)
+        return add_drawn(invocation, binding.name, &view, error);
+    int position = invocation->count++;
+    invocation->tensors[position] = view;
+    invocation->arguments[position] = ow_arg_tensor(binding.name, &invocation->tensors[position]);
+    return OW_OK;
+}
+
 static ow_status add_argument(Invocation *invocation, Binding binding, Command command,
                               ow_error *error) {
+    if (command != COMMAND_RUN && is_free_size(invocation->model, binding.name))
+        return add_free_size(invocation, binding, error);
+    ow_type type = ow_type_from_name(binding.value);
+    if (invocation->op && !type && same_text(binding.name, "dtype"))
+        return fail(error, OW_ERR_TYPE, "dtype takes a type such as f32 or u8, not '%s'",
+                    binding.value);
+    if (is_shape(binding.value) && access(binding.value, F_OK) != 0)
+        return add_shape(invocation, binding, command, error);
     int position = invocation->count++;
     ow_argument *argument = &invocation->arguments[position];
     ow_tensor *tensor = &invocation->tensors[position];
-    *argument = ow_arg_type(binding.name, ow_type_from_name(binding.value));
-    if (argument->as.type != OW_AUTO) return OW_OK;
-    if (same_text(binding.name, "dtype"))
-        return fail(error, OW_ERR_TYPE, "dtype takes a type such as f32 or u8, not '%s'",
-                    binding.value);
+    *argument = type ? ow_arg_type(binding.name, type) : ow_arg_tensor(binding.name, tensor);
+    if (type) return OW_OK;
     if (is_literal(binding.value)) {
         TRY(parse_literal(binding.name, binding.value, tensor, error));
         *argument = literal_argument(invocation->op, binding.name, tensor);
         return OW_OK;
     }
-    *argument = ow_arg_tensor(binding.name, tensor);
-    if (!is_shape(binding.value) || access(binding.value, F_OK) == 0) {
-        invocation->paths[position] = binding.value;
-        return read_npy(binding.value, tensor, error);
-    }
-    if (command == COMMAND_RUN)
-        return fail(error, OW_ERR_ARGUMENT,
-                    "%s=%s is a shape without data, which only explain and bench take",
-                    binding.name, binding.value);
-    if (command == COMMAND_EXPLAIN) return parse_shape(binding.name, binding.value, tensor, error);
-    ow_tensor view;
-    TRY(parse_shape(binding.name, binding.value, &view, error));
-    TRY(ow_tensor_create(view.type, view.rank, view.shape, tensor, error));
-    memset(tensor->data, 0, dense_bytes(tensor)); /* a size is read before anything is drawn */
-    invocation->is_drawn[position] = true;
-    return OW_OK;
+    invocation->paths[position] = binding.value;
+    return read_npy(binding.value, tensor, error);
+}
+
+/* With room for an operator's results, or for all of a model's inputs. */
+static ow_status allocate_arguments(Invocation *invocation, int given, ow_error *error) {
+    size_t room = (size_t)given + OW_MAX_OPERANDS + (size_t)ow_model_input_count(invocation->model);
+    invocation->arguments = calloc(room, sizeof(ow_argument));
+    invocation->tensors = calloc(room, sizeof(ow_tensor));
+    invocation->paths = (const char **)calloc(room, sizeof(const char *));
+    invocation->is_drawn = calloc(room, sizeof(bool));
+    invocation->sizes = calloc(room, sizeof(ow_argument));
+    bool has_all = invocation->arguments && invocation->tensors && invocation->paths &&
+                   invocation->is_drawn && invocation->sizes;
+    return has_all ? OW_OK : fail_to_allocate(error, room * sizeof(ow_tensor));
 }
 
 ow_status prepare_invocation(const Options *options, Invocation *invocation, ow_error *error) {
-    TRY(find_operator(invocation, options->operator_name, error));
+    if (names_model(options)) {
+        invocation->file = options->subject;
+        TRY(ow_model_load(invocation->file, &invocation->model, error));
+    } else {
+        TRY(find_operator(invocation, options->subject, error));
+    }
+    TRY(allocate_arguments(invocation, options->binding_count, error));
     for (int i = 0; i < options->binding_count; i++)
-        TRY(add_argument(invocation, options->bindings[i], options->command, error));
-    return type_written_literals(invocation, error);
+        TRY(add_argument(invocation, binding_at(options, i), options->command, error));
+    invocation->given_count = invocation->count;
+    return invocation->op ? type_written_literals(invocation, error) : OW_OK;
 }
 
 void release_invocation(Invocation *invocation) {
     for (int i = 0; i < invocation->count; i++) ow_tensor_release(&invocation->tensors[i]);
     if (invocation->own_module) ow_module_free(invocation->own_module);
+    ow_model_free(invocation->model);
+    free(invocation->arguments);
+    free(invocation->tensors);
+    free((void *)invocation->paths);
+    free(invocation->is_drawn);
+    free(invocation->sizes);
 }

@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EXIT_WRONG_USAGE = 2 };
+enum { EXIT_WRONG_USAGE = 2, EXIT_DIFFERENT = 3 };
 
-static ow_status invoke(const Options *options, ow_error *error) {
+static ow_status invoke(const Options *options, int *differing, ow_error *error) {
     Invocation invocation = {0};
     ow_status status = prepare_invocation(options, &invocation, error);
     if (status == OW_OK && options->command == COMMAND_RUN)
-        status = command_run(&invocation, options->folder, error);
+        status = command_run(&invocation, options, differing, error);
     else if (status == OW_OK && options->command == COMMAND_BENCH)
         status = command_bench(&invocation, error);
     else if (status == OW_OK)
@@ -22,19 +22,21 @@ static ow_status invoke(const Options *options, ow_error *error) {
     return status;
 }
 
-static ow_status dispatch(const Options *options, ow_error *error) {
+static ow_status dispatch(const Options *options, int *differing, ow_error *error) {
     switch (options->command) {
     case COMMAND_HELP: fputs(help_text, stdout); return OW_OK;
     case COMMAND_VERSION: puts("opweld " OW_VERSION); return OW_OK;
+    case COMMAND_OPERATORS: command_operators(); return OW_OK;
+    case COMMAND_FOLD: return command_fold(options, error);
     case COMMAND_INFO: return command_info(error);
-    default: return invoke(options, error);
+    default: return invoke(options, differing, error);
     }
 }
 
-static ow_status perform(const Options *options, ow_error *error) {
+static ow_status perform(const Options *options, int *differing, ow_error *error) {
     if (options->device) TRY(ow_configure("device", options->device, error));
     if (options->threads) TRY(ow_set_num_threads(options->threads, error));
-    TRY(dispatch(options, error));
+    TRY(dispatch(options, differing, error));
     if (fflush(stdout) == 0 && !ferror(stdout)) return OW_OK;
     return fail(error, OW_ERR_FILE, "cannot write to standard output: %s", strerror(errno));
 }
@@ -47,10 +49,17 @@ int main(int count, char **words) {
         return EXIT_WRONG_USAGE;
     }
     signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is an error, and the draft is removed */
-    ow_status status = perform(&options, &error);
+    int differing = 0;
+    ow_status status = perform(&options, &differing, &error);
     for (const char *warning; (warning = ow_take_warning());)
         fprintf(stderr, "opweld: warning: %s\n", warning);
-    if (status == OW_OK) return EXIT_SUCCESS;
+    if (status == OW_OK && !differing) return EXIT_SUCCESS;
+    if (status == OW_OK) {
+        fprintf(stderr, "opweld: %d %s from %s\n", differing,
+                differing == 1 ? "output differs" : "outputs differ", options.expected);
+        return EXIT_DIFFERENT;
+    }
+    fflush(stdout); /* so that the message comes last where both go to one place */
     /* Editors look for file:line:column at the start of the line. */
     fprintf(stderr, "%s%s\n", status == OW_ERR_SYNTAX ? "" : "opweld: ", error.message);
     return EXIT_FAILURE;

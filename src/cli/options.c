@@ -2,56 +2,28 @@
 
 #include "base/text.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define misuse(error, ...) fail(error, OW_ERR_ARGUMENT, __VA_ARGS__)
 
-const char help_text[] =
-    "usage: opweld run OPERATOR [NAME=VALUE ...] [-o FOLDER]\n"
-    "       opweld explain OPERATOR [NAME=VALUE ...] [--emit FORM]\n"
-    "       opweld bench OPERATOR [NAME=VALUE ...]\n"
-    "       opweld info\n"
-    "\n"
-    "commands:\n"
-    "  run        run an operator, and print or write its results\n"
-    "  explain    print a call's kernels and tiles, and why they do not fuse\n"
-    "  bench      time each kernel of a call\n"
-    "  info       print the compiler, the vector set, the devices and the cache\n"
-    "\n"
-    "OPERATOR is a standard operator such as one_hot, FILE.ow:NAME, or a FILE.ow with one\n"
-    "operator. VALUE is a .npy file, a number, true, false, a list such as [[1,2],[3,4]], or a\n"
-    "type such as f16. explain and bench also take a shape such as f32[64,1000].\n"
-    "\n"
-    "options:\n"
-    "  -o, --output FOLDER   write each result and mut tensor as FOLDER/NAME.npy\n"
-    "  --emit FORM           summary (the default), stages, groups, loops, plan, c, cuda or "
-    "opencl\n"
-    "  --device DEVICE       cpu, eval (no compiler), cuda, opencl, or with an index, cuda:1\n"
-    "  --threads COUNT       use at most this many threads\n"
-    "  -h, --help            print this text\n"
-    "  --version             print the version\n"
-    "\n"
-    "examples:\n"
-    "  opweld run equal_count x=[1,2,3] y=[1,0,3]\n"
-    "  opweld run one_hot indices=labels.npy depth=10 dtype=f16 -o out\n"
-    "  opweld run ops.ow:blur x=x.npy -o out\n"
-    "  opweld explain assign target=f16[64,1000] source=f32[1000] --emit c\n"
-    "  opweld bench ops.ow:row_range x=f32[64,1000]\n";
-
-static const char *const command_names[] = {"run", "explain", "bench", "info", "help"};
+static const char *const command_names[] = {"run",       "explain", "bench", "fold",
+                                            "operators", "info",    "help"};
 static const char *const form_names[] = {"summary", "stages", "groups", "loops",
                                          "plan",    "c",      "cuda",   "opencl"};
 
-static const struct option long_options[] = {{"output", required_argument, NULL, 'o'},
-                                             {"emit", required_argument, NULL, 'e'},
-                                             {"device", required_argument, NULL, 'd'},
-                                             {"threads", required_argument, NULL, 't'},
-                                             {"help", no_argument, NULL, 'h'},
-                                             {"version", no_argument, NULL, 'v'},
-                                             {0}};
+static const struct option long_options[] = {
+    {"output", required_argument, NULL, 'o'}, {"emit", required_argument, NULL, 'e'},
+    {"device", required_argument, NULL, 'd'}, {"threads", required_argument, NULL, 't'},
+    {"expect", required_argument, NULL, 'x'}, {"rtol", required_argument, NULL, 'r'},
+    {"atol", required_argument, NULL, 'a'},   {"growth-limit", required_argument, NULL, 'g'},
+    {"why", no_argument, NULL, 'w'},          {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'v'},      {0}};
 
 static int find_word(const char *const *words, int count, const char *word) {
     while (count-- > 0 && !same_text(words[count], word)) continue;
@@ -67,15 +39,43 @@ static ow_status parse_threads(const char *text, int *threads, ow_error *error) 
     return OW_OK;
 }
 
+static ow_status parse_tolerance(const char *option, const char *text, double *tolerance,
+                                 ow_error *error) {
+    char *end;
+    *tolerance = strtod(text, &end);
+    if (end != text && !*end && isfinite(*tolerance) && *tolerance >= 0) return OW_OK;
+    return misuse(error, "%s takes a number from 0 up, not '%s'", option, text);
+}
+
+static ow_status parse_bytes(const char *text, int64_t *bytes, ow_error *error) {
+    static const char *const units[] = {"", "K", "M", "G"};
+    char *end;
+    errno = 0;
+    int64_t count = strtoll(text, &end, 10);
+    int unit = find_word(units, COUNT_OF(units), end);
+    if (end == text || errno || count < 0 || unit < 0 || count > INT64_MAX >> (10 * unit))
+        return misuse(error, "--growth-limit takes bytes, as in 0, 4096, 64K or 2G, not '%s'",
+                      text);
+    *bytes = count << (10 * unit);
+    return OW_OK;
+}
+
 static ow_status take_option(int letter, const char *word, Options *options, ow_error *error) {
     switch (letter) {
     case 'h': options->command = COMMAND_HELP; return OW_OK;
     case 'v': options->command = COMMAND_VERSION; return OW_OK;
     case 'd': options->device = optarg; return OW_OK;
     case 't': return parse_threads(optarg, &options->threads, error);
+    case 'r': return parse_tolerance("--rtol", optarg, &options->tolerance.relative, error);
+    case 'a': return parse_tolerance("--atol", optarg, &options->tolerance.absolute, error);
+    case 'g': return parse_bytes(optarg, &options->growth_limit, error);
+    case 'w': options->says_why = true; return OW_OK;
+    case 'x':
+        options->expected = optarg;
+        return *optarg ? OW_OK : misuse(error, "--expect takes a path, not ''");
     case 'o':
-        options->folder = optarg;
-        return *optarg ? OW_OK : misuse(error, "-o takes a folder, not ''");
+        options->output = optarg;
+        return *optarg ? OW_OK : misuse(error, "-o takes a path, not ''");
     case 'e':
         options->form = optarg;
         if (find_word(form_names, COUNT_OF(form_names), optarg) >= 0) return OW_OK;
@@ -90,41 +90,74 @@ static ow_status take_option(int letter, const char *word, Options *options, ow_
     }
 }
 
+Binding binding_at(const Options *options, int position) {
+    const char *name = options->bindings[position];
+    return (Binding){name, name + strlen(name) + 1};
+}
+
+bool names_model(const Options *options) {
+    const char *ending = strrchr(options->subject, '.');
+    return ending && strcasecmp(ending, ".onnx") == 0;
+}
+
 static ow_status take_binding(char *word, Options *options, ow_error *error) {
     char *equals = strchr(word, '=');
     if (!equals || equals == word || !equals[1])
         return misuse(error, "expected NAME=VALUE, not '%s'; quote a value that has spaces", word);
-    if (options->binding_count == MOST_BINDINGS)
+    if (options->binding_count == MOST_BINDINGS && !names_model(options))
         return misuse(error, "more than %d arguments, from '%s' on", MOST_BINDINGS, word);
     *equals = '\0';
     for (int i = 0; i < options->binding_count; i++)
-        if (same_text(options->bindings[i].name, word))
-            return misuse(error, "%s is given twice", word);
-    options->bindings[options->binding_count++] = (Binding){word, equals + 1};
+        if (same_text(options->bindings[i], word)) return misuse(error, "%s is given twice", word);
+    options->binding_count++;
     return OW_OK;
 }
 
-static ow_status take_command(int count, char **words, Options *options, ow_error *error) {
-    if (count == 0) return misuse(error, "expected a command: run, explain, bench or info");
-    int command = find_word(command_names, COUNT_OF(command_names), words[0]);
-    if (command < 0)
-        return misuse(error, "unknown command '%s'; there are run, explain, bench and info",
-                      words[0]);
-    options->command = (Command)command;
-    if (command == COMMAND_HELP) return OW_OK;
-    if (options->folder && command != COMMAND_RUN) return misuse(error, "only run takes -o");
+static ow_status check_options_belong(const Options *options, ow_error *error) {
+    Command command = options->command;
+    if (options->output && command != COMMAND_RUN && command != COMMAND_FOLD)
+        return misuse(error, "only run and fold take -o");
     if (options->form && command != COMMAND_EXPLAIN)
         return misuse(error, "only explain takes --emit");
-    if (command == COMMAND_INFO)
-        return count == 1 ? OW_OK : misuse(error, "info takes no arguments, not '%s'", words[1]);
-    if (count == 1) return misuse(error, "%s needs an operator", words[0]);
-    options->operator_name = words[1];
+    if (options->expected && command != COMMAND_RUN)
+        return misuse(error, "only run takes --expect");
+    if ((options->tolerance.relative >= 0 || options->tolerance.absolute >= 0) &&
+        !options->expected)
+        return misuse(error, "--rtol and --atol need --expect");
+    if ((options->growth_limit >= 0 || options->says_why) && command != COMMAND_FOLD)
+        return misuse(error, "only fold takes --growth-limit and --why");
+    return OW_OK;
+}
+
+static ow_status take_fold_words(int count, char **words, const Options *options, ow_error *error) {
+    if (count == 1) return misuse(error, "fold needs a model");
+    if (count > 2)
+        return misuse(error, "fold takes one model, not also '%s'; the output comes after -o",
+                      words[2]);
+    return options->output ? OW_OK : misuse(error, "fold needs -o and a file to write");
+}
+
+static ow_status take_command(int count, char **words, Options *options, ow_error *error) {
+    static const char commands[] = "run, explain, bench, fold, operators or info";
+    if (count == 0) return misuse(error, "expected a command: %s", commands);
+    int command = find_word(command_names, COUNT_OF(command_names), words[0]);
+    if (command < 0) return misuse(error, "unknown command '%s'; expected %s", words[0], commands);
+    options->command = (Command)command;
+    if (command == COMMAND_HELP) return OW_OK;
+    TRY(check_options_belong(options, error));
+    if (command == COMMAND_INFO || command == COMMAND_OPERATORS)
+        return count == 1 ? OW_OK
+                          : misuse(error, "%s takes no arguments, not '%s'", words[0], words[1]);
+    options->subject = words[1];
+    if (command == COMMAND_FOLD) return take_fold_words(count, words, options, error);
+    if (count == 1) return misuse(error, "%s needs an operator or a model", words[0]);
+    options->bindings = words + 2;
     for (int i = 2; i < count; i++) TRY(take_binding(words[i], options, error));
     return OW_OK;
 }
 
 ow_status parse_options(int count, char **words, Options *options, ow_error *error) {
-    *options = (Options){0};
+    *options = (Options){.tolerance = {-1, -1}, .growth_limit = -1};
     for (int letter; (letter = getopt_long(count, words, ":ho:", long_options, NULL)) != -1;) {
         TRY(take_option(letter, words[optind - 1], options, error));
         if (options->command == COMMAND_HELP || options->command == COMMAND_VERSION) return OW_OK;

@@ -8,12 +8,14 @@ typedef enum Command {
     COMMAND_RUN,
     COMMAND_EXPLAIN,
     COMMAND_BENCH,
+    COMMAND_FOLD,
+    COMMAND_OPERATORS,
     COMMAND_INFO,
     COMMAND_HELP,
     COMMAND_VERSION
 } Command;
 
-/* Every operand, and as many types. */
+/* Of an operator: every operand, and as many types. A model may have any number. */
 enum { MOST_BINDINGS = 2 * OW_MAX_OPERANDS };
 
 /* name=value */
@@ -21,18 +23,29 @@ typedef struct Binding {
     const char *name, *value;
 } Binding;
 
+/* A negative one stands for the default of the type. */
+typedef struct Tolerance {
+    double relative, absolute;
+} Tolerance;
+
 typedef struct Options {
     Command command;
-    char *operator_name; /* "name", "file.ow" or "file.ow:name" */
-    Binding bindings[MOST_BINDINGS];
+    char *subject;   /* "name", "file.ow", "file.ow:name" or "model.onnx" */
+    char **bindings; /* see binding_at() */
     int binding_count;
-    const char *folder, *device, *form; /* NULL if not given */
-    int threads;                        /* 0 if not given */
+    const char *output, *expected, *device, *form; /* NULL if not given */
+    int threads;                                   /* 0 if not given */
+    Tolerance tolerance;
+    int64_t growth_limit; /* -1 if not given */
+    bool says_why;
 } Options;
 
 extern const char help_text[];
 
 /* Cuts the words in place; the options point into them. */
 ow_status parse_options(int count, char **words, Options *options, ow_error *error);
+
+Binding binding_at(const Options *options, int position);
+bool names_model(const Options *options);
 
 #endif

@@ -3,19 +3,14 @@
 #include "base/file.h"
 #include "base/tensor.h"
 #include "cli/npy.h"
+#include "model/model.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* Longer than any path that the system takes, so that one cut to fit is still refused. */
-typedef struct Path {
-    char text[PATH_MAX + 8];
-} Path;
 
 static Path path_in(const char *folder, const char *name, const char *ending) {
     Path path;
@@ -24,17 +19,43 @@ static Path path_in(const char *folder, const char *name, const char *ending) {
     return path;
 }
 
-static bool is_same_file(const char *left, const char *right) {
-    struct stat left_facts, right_facts;
-    return stat(left, &left_facts) == 0 && stat(right, &right_facts) == 0 &&
-           left_facts.st_dev == right_facts.st_dev && left_facts.st_ino == right_facts.st_ino;
+Path path_of_output(const char *folder, const char *name) {
+    Path file;
+    snprintf(file.text, sizeof file.text, "%s", name);
+    for (char *slash = file.text; (slash = strchr(slash, '/'));) *slash = '_';
+    return path_in(folder, file.text, ".npy");
 }
 
-static ow_status check_input_is_spared(const Outputs *outputs, const char *folder,
-                                       const char *input, ow_error *error) {
+static bool is_file(const char *path, const struct stat *file) {
+    struct stat facts;
+    return path && stat(path, &facts) == 0 && facts.st_dev == file->st_dev &&
+           facts.st_ino == file->st_ino;
+}
+
+/* The name of the input that has this file, or NULL. */
+static const char *find_input(const Invocation *invocation, const Outputs *outputs,
+                              const struct stat *file) {
+    if (is_file(invocation->file, file)) return invocation->file;
+    for (int i = 0; i < invocation->count; i++)
+        if (is_file(invocation->paths[i], file)) return invocation->paths[i];
+    for (int i = 0; i < outputs->count; i++)
+        if (is_file(outputs->items[i].expected_path.text, file))
+            return outputs->items[i].expected_path.text;
+    if (!invocation->model) return NULL;
+    EACH(mapping, invocation->model->model->mappings)
+        if (mapping->device == file->st_dev && mapping->inode == file->st_ino)
+            return invocation->file;
+    return NULL;
+}
+
+static ow_status check_inputs_are_spared(const Outputs *outputs, const char *folder,
+                                         const Invocation *invocation, ow_error *error) {
     for (int i = 0; i < outputs->count; i++) {
-        Path path = path_in(folder, outputs->items[i].name, ".npy");
-        if (is_same_file(path.text, input))
+        Path path = path_of_output(folder, outputs->items[i].name);
+        struct stat file;
+        const char *input =
+            stat(path.text, &file) == 0 ? find_input(invocation, outputs, &file) : NULL;
+        if (input)
             return fail(error, OW_ERR_FILE,
                         "writing %s would replace the input %s; give -o another folder", path.text,
                         input);
@@ -42,10 +63,24 @@ static ow_status check_input_is_spared(const Outputs *outputs, const char *folde
     return OW_OK;
 }
 
+static ow_status check_paths_differ(const Outputs *outputs, const char *folder, ow_error *error) {
+    for (int i = 0; i < outputs->count; i++) {
+        const char *name = outputs->items[i].name;
+        Path path = path_of_output(folder, name);
+        for (int other = 0; strchr(name, '/') && other < outputs->count; other++)
+            if (other != i &&
+                same_text(path.text, path_of_output(folder, outputs->items[other].name).text))
+                return fail(error, OW_ERR_FILE,
+                            "the outputs '%s' and '%s' would both be written to %s", name,
+                            outputs->items[other].name, path.text);
+    }
+    return OW_OK;
+}
+
 static ow_status fail_to_write(const char *folder, const Output *output, ow_error *error) {
     const char *reason = strerror(errno);
     return fail(error, OW_ERR_FILE, "cannot write %s: %s",
-                path_in(folder, output->name, ".npy").text, reason);
+                path_of_output(folder, output->name).text, reason);
 }
 
 /* Those of any new file; mkstemp() gives narrower ones. */
@@ -55,9 +90,8 @@ static mode_t usual_permissions(void) {
     return 0666 & ~mask;
 }
 
-/* Leaves `draft` empty unless it made that file. */
-static ow_status write_draft(const Output *output, const char *folder, Path *draft,
-                             ow_error *error) {
+static ow_status write_draft(Output *output, const char *folder, ow_error *error) {
+    Path *draft = &output->draft;
     *draft = path_in(folder, ".opweld-", "XXXXXX");
     int descriptor = mkstemp(draft->text);
     if (descriptor < 0) {
@@ -71,30 +105,27 @@ static ow_status write_draft(const Output *output, const char *folder, Path *dra
     return status;
 }
 
-static ow_status write_and_rename(const Outputs *outputs, const char *folder, Path *drafts,
-                                  ow_error *error) {
-    for (int i = 0; i < outputs->count; i++)
-        TRY(write_draft(&outputs->items[i], folder, &drafts[i], error));
+static ow_status write_and_rename(const Outputs *outputs, const char *folder, ow_error *error) {
+    for (int i = 0; i < outputs->count; i++) TRY(write_draft(&outputs->items[i], folder, error));
     for (int i = 0; i < outputs->count; i++) {
-        const Output *output = &outputs->items[i];
-        Path path = path_in(folder, output->name, ".npy");
-        if (rename(drafts[i].text, path.text) != 0) return fail_to_write(folder, output, error);
-        drafts[i].text[0] = '\0';
+        Output *output = &outputs->items[i];
+        Path path = path_of_output(folder, output->name);
+        if (rename(output->draft.text, path.text) != 0) return fail_to_write(folder, output, error);
+        output->draft.text[0] = '\0';
         printf("%s: %s\n", path.text, describe_tensor(output->tensor).text);
     }
     return OW_OK;
 }
 
-ow_status save_outputs(const Outputs *outputs, const char *folder, const char *const *inputs,
-                       int input_count, ow_error *error) {
+ow_status save_outputs(const Outputs *outputs, const char *folder, const Invocation *invocation,
+                       ow_error *error) {
+    TRY(check_paths_differ(outputs, folder, error));
     if (!make_folders(folder, 0777))
         return fail(error, OW_ERR_FILE, "cannot make the folder %s: %s", folder, strerror(errno));
     /* Only now that the folder exists is it known where a path such as new/.. leads. */
-    for (int i = 0; i < input_count; i++)
-        if (inputs[i]) TRY(check_input_is_spared(outputs, folder, inputs[i], error));
-    Path drafts[OW_MAX_OPERANDS] = {0};
-    ow_status status = write_and_rename(outputs, folder, drafts, error);
+    TRY(check_inputs_are_spared(outputs, folder, invocation, error));
+    ow_status status = write_and_rename(outputs, folder, error);
     for (int i = 0; i < outputs->count; i++)
-        if (drafts[i].text[0]) unlink(drafts[i].text);
+        if (outputs->items[i].draft.text[0]) unlink(outputs->items[i].draft.text);
     return status;
 }

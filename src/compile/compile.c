@@ -157,28 +157,34 @@ static const char *source_form(const Target *target) {
     return !is_gpu(target) ? "c" : target->gpu.dialect == OW_CUDA ? "cuda" : "opencl";
 }
 
-static const char *print_source(Compiled compiled, const Target *target) {
+static const char *print_source(Compiled compiled, const Target *target, int first) {
     Ir *ir = compiled.program->ir;
     Text text = text_new(ir->context);
     for (int i = 0; i < compiled.kernels.count; i++) {
         if (is_gpu(target))
-            emit_gpu_kernel(ir, &text, compiled.kernels.items[i], &target->gpu, i);
+            emit_gpu_kernel(ir, &text, compiled.kernels.items[i], &target->gpu, first + i);
         else
-            emit_kernel(ir, &text, compiled.kernels.items[i], target->isa, i);
+            emit_kernel(ir, &text, compiled.kernels.items[i], target->isa, first + i);
     }
-    return is_gpu(target) ? emit_gpu_file(ir->context, text.bytes, &target->gpu)
-                          : emit_file(ir->context, text.bytes, target->isa);
+    return text.bytes;
+}
+
+const char *source_file(Context *context, const char *functions, const Target *target) {
+    return is_gpu(target) ? emit_gpu_file(context, functions, &target->gpu)
+                          : emit_file(context, functions, target->isa);
 }
 
 const char *explain_call(Context *context, const Request *request, const Target *target,
-                         const char *form) {
+                         const char *form, int *kernel_count) {
     bool is_early = same_text(form, "stages");
     Compiled compiled = compile_call(context, request, is_early ? NULL : target);
+    int first = *kernel_count;
+    *kernel_count += compiled.kernels.count;
     Text text = text_new(context);
     if (is_early) {
         print_stages(&text, compiled.program);
     } else if (same_text(form, "summary")) {
-        print_summary(&text, compiled.program, compiled.kernels);
+        print_summary(&text, compiled.program, compiled.kernels, first);
     } else if (same_text(form, "groups")) {
         EACH(group, compiled.groups) print_group(&text, group);
     } else if (same_text(form, "loops")) {
@@ -186,7 +192,7 @@ const char *explain_call(Context *context, const Request *request, const Target 
     } else if (same_text(form, "plan")) {
         print_plan(&text, compiled.plan);
     } else if (same_text(form, source_form(target))) {
-        return print_source(compiled, target);
+        return print_source(compiled, target, first);
     } else {
         raise_error(
             context, OW_ERR_ARGUMENT,

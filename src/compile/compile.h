@@ -28,8 +28,10 @@ Target gpu_target(Gpu gpu, bool fuses);
 Compiled compile_call(Context *context, const Request *request, const Target *target);
 
 /* One of the forms "summary", "stages", "groups", "loops", "plan", "c", "cuda" and "opencl", as
- * text. The last three need a target of their kind. */
+ * text. The last three need a target of their kind, and are only functions: see source_file().
+ * Kernels are numbered from `*kernel_count` on, which grows. */
 const char *explain_call(Context *context, const Request *request, const Target *target,
-                         const char *form);
+                         const char *form, int *kernel_count);
+const char *source_file(Context *context, const char *functions, const Target *target);
 
 #endif

@@ -32,7 +32,7 @@ void print_group(Text *text, const Group *group);
 void print_kernel(Text *text, const Kernel *kernel);
 /* The kernels with their tiles, their traffic and why they are apart, for the call being compiled.
  */
-void print_summary(Text *text, const Program *program, KernelList kernels);
+void print_summary(Text *text, const Program *program, KernelList kernels, int first_number);
 const char *kernel_title(Context *context, const Kernel *kernel);
 void print_plan(Text *text, const Plan *plan);
 

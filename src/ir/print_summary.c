@@ -40,17 +40,18 @@ static void print_temporary(Text *text, Ir *ir, const Buffer *buffer) {
               size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type))->hint);
 }
 
-void print_summary(Text *text, const Program *program, KernelList kernels) {
+void print_summary(Text *text, const Program *program, KernelList kernels, int first_number) {
     bool *is_outcome = NEW_ARRAY(text->context, bool, program->buffers.count);
     for (int i = 0; i < kernels.count; i++) {
         const Kernel *kernel = kernels.items[i];
-        text_line(text, "kernel %d: %s", i, kernel_title(text->context, kernel));
+        text_line(text, "kernel %d: %s", first_number + i, kernel_title(text->context, kernel));
         text->depth++;
         print_tiles(text, kernel);
         print_traffic(text, kernel);
         print_locals(text, kernel->group);
         if (i > 0 && !kernel->combines)
-            text_line(text, "not fused with kernel %d: %s", i - 1, kernel->group->refusal);
+            text_line(text, "not fused with kernel %d: %s", first_number + i - 1,
+                      kernel->group->refusal);
         text->depth--;
         StagePointers stages = sweep_stages(text->context, kernel->group->sweeps);
         EACH(stage, stages)

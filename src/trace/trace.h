@@ -40,8 +40,8 @@ typedef struct Machine {
     bool evaluates;
     int64_t most_bytes; /* of a new array; 0 for no limit */
     /* If not NULL, it takes the place of ow_call(). Every result is among the arguments. */
-    ow_status (*perform)(struct Machine *machine, const GraphNode *node, ow_operator *op,
-                         const ow_argument *arguments, int count, ow_error *error);
+    ow_status (*perform)(struct Machine *machine, ow_operator *op, const ow_argument *arguments,
+                         int count, ow_error *error);
     /* If not NULL, it is told of each node that is about to run, except those in functions. */
     ow_status (*announce)(struct Machine *machine, const GraphNode *node, ow_error *error);
     Residence place; /* where tensors are computed, and stay between nodes */

@@ -1,0 +1,54 @@
+/* opweld operators: the table of rules, as the page docs/onnx-operators.md. */
+#include "cli/commands.h"
+#include "rules/rules.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* The first in alphabetical order after `op`, or NULL. */
+static const Rule *rule_after(const char *op) {
+    const Rule *next = NULL;
+    for (int i = 0; rule_at(i); i++) {
+        const Rule *rule = rule_at(i);
+        if (strcmp(rule->op, op) > 0 && (!next || strcmp(rule->op, next->op) < 0)) next = rule;
+    }
+    return next;
+}
+
+static void print_rule(const Rule *rule) {
+    printf("| %s | %d | %d", rule->op, rule->since, rule->least_inputs);
+    if (rule->most_inputs == ANY_NUMBER)
+        printf(" or more");
+    else if (rule->most_inputs > rule->least_inputs)
+        printf(" to %d", rule->most_inputs);
+    puts(" |");
+}
+
+static void print_exclusion(const Exclusion *exclusion) {
+    printf("| %s | ", exclusion->kind);
+    for (const char *letter = exclusion->ops + 1; *letter; letter++) {
+        if (*letter == ' ' && letter[1]) putchar(',');
+        putchar(*letter);
+    }
+    puts("|");
+}
+
+void command_operators(void) {
+    int count = 0;
+    while (rule_at(count)) count++;
+    printf(
+        "# ONNX operators\n\n"
+        "`opweld operators` prints this page from the table of rules.\n\n"
+        "## Supported\n\n"
+        "These %d operators of the default domain run, fold and have their shapes inferred, from\n"
+        "the opset shown up to opset %d.\n\n"
+        "| Operator | From opset | Inputs |\n|---|---|---|\n",
+        count, NEWEST_OPSET);
+    for (const Rule *rule = rule_after(""); rule; rule = rule_after(rule->op)) print_rule(rule);
+    printf("\n## Not supported\n\n"
+           "A model with one of these is refused when it is loaded. `fold` leaves them as they "
+           "are.\n\n"
+           "| Kind | Operators |\n|---|---|\n");
+    for (const Exclusion *exclusion = exclusions; exclusion->kind; exclusion++)
+        print_exclusion(exclusion);
+}

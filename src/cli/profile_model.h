@@ -1,0 +1,11 @@
+/* ow_profile() for a model. */
+#ifndef OW_CLI_PROFILE_MODEL_H
+#define OW_CLI_PROFILE_MODEL_H
+
+#include "cli/invocation.h"
+
+/* Runs it once. A kernel in a loop has one row, with the sums of all turns. */
+ow_status profile_model(const Invocation *invocation, ow_profile_row **rows, int *row_count,
+                        ow_error *error);
+
+#endif

@@ -1,0 +1,374 @@
+"""The opweld command on ONNX models."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from onnx_models import parse
+from test_cli import assert_saved, launch, refuse, succeed
+
+WEIGHT = np.array([1, -2, 3], np.float32)
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+Y, FLAT = np.maximum(X + WEIGHT, 0), (X + WEIGHT).ravel()
+MODEL = """g (float[batch, 3] x) => (float[batch, 3] y, float[?] flat) {
+    sum = Add(x, w)
+    y = Relu(sum)
+    shape = Constant<value_ints = [-1]>()
+    flat = Reshape(sum, shape)
+}"""
+LOOP = """g (float[3] x, int64 turns) => (float[3] y) {
+    y = Loop(turns, , x) <body = b (int64 i, bool on, float[3] a) => (bool on, float[3] c) {
+        b = Add(a, x)
+        c = Relu(b)
+    }>
+}"""
+FILL = """g (float[100, 100] x) => (float[100, 100] y) {
+    shape = Constant<value_ints = [100, 100]>()
+    fill = ConstantOfShape<value = float[1] {2}>(shape)
+    y = Pow(fill, x)
+}"""
+PAGE = Path(__file__).parent.parent / "docs" / "onnx-operators.md"
+
+
+def save(graph, path="model.onnx", **weights):
+    onnx.save(parse(graph, **weights), path)
+
+
+def save_identities(*names):
+    """Each input `x0`, `x1`, ... goes to the output of that name."""
+    graph = helper.make_graph(
+        [helper.make_node("Identity", [f"x{i}"], [name]) for i, name in enumerate(names)],
+        "identities",
+        [onnx.ValueInfoProto(name=f"x{i}") for i in range(len(names))],
+        [onnx.ValueInfoProto(name=name) for name in names],
+    )
+    onnx.save(helper.make_model(graph), "model.onnx")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPWELD_DEVICE", "eval")
+    save(MODEL, w=WEIGHT)
+    np.save("x.npy", X)
+
+
+def test_run_prints_the_outputs():
+    assert succeed("run model.onnx x=[[0,1,2]]") == (
+        "y: f32[1, 3]\n[[1, 0, 5]]\nflat: f32[3]\n[1, -1, 5]\n"
+    )
+
+
+@pytest.mark.parametrize("device", ["eval", "cpu", "opencl"])
+def test_run_writes_the_outputs(device):
+    np.save("x.npy", np.asfortranarray(X))
+    printed = succeed(f"run model.onnx x=x.npy -o out --device {device}")
+    assert printed == "out/y.npy: f32[2, 3]\nout/flat.npy: f32[6]\n"
+    assert_saved("out/y.npy", Y)
+    assert_saved("out/flat.npy", FLAT)
+
+
+def test_a_model_may_have_many_inputs_and_outputs():
+    save_identities(*(f"y{i}" for i in range(100)))
+    succeed("run model.onnx -o out", *(f"x{i}={i}" for i in range(100)))
+    assert [np.load(f"out/y{i}.npy") for i in range(100)] == list(range(100))
+
+
+def test_an_output_stays_in_its_folder():
+    save_identities("../up", "/layer/out:0")
+    succeed("run model.onnx x0=1 x1=2 -o out")
+    assert {path.name for path in Path("out").iterdir()} == {".._up.npy", "_layer_out:0.npy"}
+    succeed("run model.onnx x0=1 x1=2 --expect out")
+    save_identities("a/b", "a_b")
+    assert "'a/b' and 'a_b' would both" in refuse("run model.onnx x0=1 x1=2 -o out")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run model.onnx x=x.npy -o model.onnx",
+        "run link.onnx x=x.npy -o kept",
+        "run model.onnx x=saved/y.npy -o saved",
+        "run model.onnx x=x.npy -o saved --expect saved",
+        "run external.onnx x=x.npy -o .",
+        "fold model.onnx -o model.onnx",
+        "fold model.onnx -o saved/../model.onnx",
+        "fold link.onnx -o kept/y.npy",
+        "fold external.onnx -o flat.npy",
+    ],
+)
+def test_no_input_is_harmed(line):
+    succeed("run model.onnx x=x.npy -o saved")
+    Path("kept").mkdir()
+    Path("kept/y.npy").write_bytes(Path("model.onnx").read_bytes())
+    Path("link.onnx").symlink_to("kept/y.npy")
+    model = parse(MODEL, w=WEIGHT)
+    onnx.save(
+        model, "external.onnx", save_as_external_data=True, location="flat.npy", size_threshold=0
+    )
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    assert re.search("would replace|cannot make the folder", refuse(line))
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def compare(actual, expected, options=""):
+    save_identities("y")
+    np.save("x.npy", actual)
+    np.save("y.npy", expected)
+    result = launch(f"run model.onnx x0=x.npy --expect y.npy {options}")
+    assert result.stderr == ("opweld: 1 output differs from y.npy\n" if result.returncode else "")
+    return result.returncode, result.stdout
+
+
+def test_expect_takes_what_run_wrote():
+    succeed("run model.onnx x=x.npy -o saved")
+    assert succeed("run model.onnx x=x.npy --expect saved") == (
+        "y: f32[2, 3] matches exactly\nflat: f32[6] matches exactly\n"
+    )
+    result = launch("run model.onnx x=[[0,0,2],[3,4,5]] --expect saved -o new")
+    assert (result.returncode, result.stderr) == (3, "opweld: 1 output differs from saved\n")
+    assert "flat: f32[6] differs in 1 of 6 elements" in result.stdout
+    assert np.load("new/flat.npy")[1] == -2
+
+
+def test_expect_checks_an_operator_too():
+    np.save("n.npy", np.array([2], np.int32))
+    assert (
+        succeed("run equal_count x=[1,2,3] y=[1,0,3] --expect .") == "n: i32[1] matches exactly\n"
+    )
+
+
+def test_expect_reports_the_worst_element():
+    expected = np.asfortranarray(X + np.float32([[0, 0.5, 0], [0.001, 0, 2]]))
+    assert compare(X, expected) == (
+        3,
+        "y: f32[2, 3] differs in 2 of 6 elements (rtol 0.001, atol 1e-05);"
+        " the worst, at [1, 2], is 5 and should be 7\n",
+    )
+    assert compare(X, expected, "--atol 2") == (0, "y: f32[2, 3] matches; the largest error is 2\n")
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "options", "status"),
+    [
+        ([100.05], [100.0], "", 0),
+        ([100.05], [100.0], "--rtol 1e-4", 3),
+        ([1e-6], [0.0], "", 0),
+        ([1e-6], [0.0], "--atol 0", 3),
+        ([np.nan, np.inf, -0.0], [np.nan, np.inf, 0.0], "", 0),
+        ([np.nan], [1.0], "--atol 1e300", 3),
+        ([1.0], [np.nan], "--atol 1e300", 3),
+        ([1.0], [np.inf], "--rtol 1", 3),
+        ([-np.inf], [np.inf], "", 3),
+        ([2**62], [2**62 + 1], "--atol 10", 3),
+        ([True], [False], "", 3),
+        (np.array([1], ml_dtypes.bfloat16), np.array([1 + 2**-7], ml_dtypes.bfloat16), "", 0),
+        (np.zeros((0, 2)), np.zeros((0, 2)), "", 0),
+        (1.0, 2.0, "", 3),
+        ([1.0], [[1.0]], "", 3),
+        ([1.0], np.float32([1]), "", 3),
+    ],
+)
+def test_tolerances(actual, expected, options, status):
+    assert compare(actual, expected, options)[0] == status
+
+
+def test_explain_keeps_free_sizes_and_runs_no_compiler(monkeypatch):
+    monkeypatch.setenv("OPWELD_CC", "/bin/false")
+    printed = succeed("explain model.onnx --device cpu")
+    assert [line for line in printed.splitlines() if not line.startswith(" " * 12)] == [
+        "model.onnx: opset 21, 2 kernels, shown with each free size at 8",
+        "",
+        "input x: f32[batch, 3]",
+        "sum: f32[batch, 3] = Add(x, w: f32[3])",
+        "    add:",
+        "        kernel 0: y",
+        "y: f32[batch, 3] = Relu(sum)",
+        "    relu:",
+        "        kernel 1: y",
+        "shape: i64[1] = Constant()",
+        "    holds [-1]",
+        "    no kernel",
+        "flat: f32[3 * batch] = Reshape(sum, shape)",
+        "    a free view",
+        "output y: f32[batch, 3]",
+        "output flat: f32[3 * batch]",
+    ]
+
+
+@pytest.mark.parametrize("feed", ["x=x.npy", "x=f32[2,3]", "batch=2", "x=[[1,2,3],[4,5,6]]"])
+def test_explain_takes_sizes_from_feeds(feed):
+    printed = succeed(f"explain model.onnx {feed}")
+    assert printed.startswith("model.onnx: opset 21, 2 kernels\n")
+    assert printed.endswith("output y: f32[2, 3]\noutput flat: f32[6]\n")
+
+
+def test_explain_follows_the_values_of_a_feed_but_not_made_up_ones():
+    save("g (float[6] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
+    assert "y: f32[3, 2] = Reshape" in succeed("explain model.onnx shape=[3,-1]")
+    printed = succeed("explain model.onnx shape=i64[2]")
+    assert "y: f32[?, ?] = Reshape" in printed and "stopped at the Reshape node" in printed
+
+
+def test_explain_shows_a_body_once_and_ends():
+    save(LOOP)
+    printed = succeed("explain model.onnx turns=3")
+    assert "    body:\n        input i: i64[]\n" in printed
+    assert re.findall(r"kernel (\d+)", printed) == ["0", "1"]
+    assert "not reached" in succeed("explain model.onnx turns=0")
+    assert "steps" in succeed(f"explain model.onnx turns={2**62}")
+
+
+def test_explain_fails_on_a_node_that_cannot_run():
+    save(MODEL, w=np.ones(4, np.float32))
+    result = launch("explain model.onnx")
+    assert result.returncode == 1
+    assert "    cannot run: the shapes [batch, 3] and [4] do not broadcast" in result.stdout
+    assert "the Add node that gives 'sum'" in result.stderr
+
+
+def test_explain_shows_the_schedule_of_a_gpu_that_is_not_there():
+    assert "block" in succeed("explain model.onnx --device cuda")
+
+
+@pytest.mark.parametrize("form", ["stages", "groups", "loops", "plan"])
+def test_explain_emits_each_call(form):
+    headings = re.findall(
+        "^# (.* node .*)", succeed(f"explain model.onnx --emit {form}"), re.MULTILINE
+    )
+    assert headings == ["the Add node that gives 'sum': add", "the Relu node that gives 'y': relu"]
+
+
+@pytest.mark.parametrize("form", ["c", "cuda", "opencl"])
+def test_explain_emits_one_file(form):
+    source = succeed(f"explain model.onnx --emit {form}")
+    assert re.findall(r"\bkernel_(\d+)\(", source) == ["0", "1"]
+    if form == "c":
+        flags = re.findall(r" (-[mf]\S+)", source.splitlines()[0])
+        subprocess.run(
+            ["cc", *flags, "-fsyntax-only", "-xc", "-"], input=source.encode(), check=True
+        )
+
+
+def read_table(printed):
+    rows = re.findall(r"^(\w+) +([\d.]+) +(\S+) +(\S+) *(.*)$", printed, re.MULTILINE)
+    return {label: rest for label, *rest in rows}
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+def test_bench_times_each_kernel(device):
+    printed = succeed(f"bench model.onnx batch=100000 --device {device}")
+    assert printed.startswith(f"model.onnx on {device}")
+    table = read_table(printed)
+    assert list(table) == ["0", "1", "total", "run"]
+    microseconds, gigabytes, _, title = table["1"]
+    assert title == "y = Relu, by relu: y"
+    assert float(gigabytes) == pytest.approx(2400 / float(microseconds), rel=0.02, abs=0.06)
+
+
+def test_bench_sums_the_turns_of_a_loop():
+    save(LOOP)
+    assert list(read_table(succeed("bench model.onnx turns=5"))) == ["0", "1", "total", "run"]
+
+
+def test_bench_draws_integers_that_serve_as_indices():
+    graph = "g (int64[batch] id) => (float[batch] y) { y = Gather(w, id) }"
+    save(graph, w=WEIGHT)
+    assert "drawn integers are below 1\n" in succeed("bench model.onnx id=i64[50]")
+
+
+def test_fold_prints_a_table_and_writes_the_same_function():
+    save(MODEL.replace("sum = Add(x, w)", "v = Add(w, w)\nsum = Add(x, v)"), w=WEIGHT / 2)
+    rows = [line.split() for line in succeed("fold model.onnx -o small.onnx").splitlines()]
+    sizes = [Path(name).stat().st_size for name in ("model.onnx", "small.onnx")]
+    assert rows[:3] == [
+        ["operator", "before", "after", "change"],
+        ["Add", "2", "1", "-1"],
+        ["Constant", "1", "0", "-1"],
+    ]
+    assert ["Relu", "1", "1"] in rows and ["nodes", "5", "3", "-2"] in rows
+    assert rows[-1][:3] == ["bytes", *map(str, sizes)]
+    succeed("run small.onnx x=x.npy -o out")
+    assert_saved("out/y.npy", Y)
+
+
+def test_fold_has_a_growth_limit_and_says_why():
+    save(FILL)
+    assert "stayed" not in succeed("fold model.onnx -o small.onnx")
+    assert Path("small.onnx").stat().st_size > 40000
+    line = "fold model.onnx -o small.onnx --growth-limit 16K"
+    assert succeed(line).endswith("\n1 constant node stayed; --why gives the reasons\n")
+    assert Path("small.onnx").stat().st_size < 1000
+    assert re.search(
+        r"stayed:\n  the ConstantOfShape node that gives 'fill': .*16384", succeed(f"{line} --why")
+    )
+
+
+def test_the_page_of_operators_is_current():
+    assert succeed("operators") == PAGE.read_text(), (
+        "run: opweld operators > docs/onnx-operators.md"
+    )
+
+
+def test_every_operator_of_onnx_is_supported_or_excluded():
+    supported, excluded = succeed("operators").split("## Not supported")
+    listed = re.findall(r"^\| (\w+) \| \d", supported, re.MULTILINE)
+    for names in re.findall(r"^\| [a-z].* \| (.*) \|$", excluded, re.MULTILINE):
+        listed += names.split(", ")
+    schemas = onnx.defs.get_all_schemas_with_history()
+    assert sorted(listed) == sorted({schema.name for schema in schemas if not schema.domain})
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("run model.onnx", "the input 'x' is missing; it must be f32[batch, 3]"),
+        ("run model.onnx x=[1,2,3]", "the input 'x' is f32[3], but must be f32[batch, 3]"),
+        ("run model.onnx xx=x.npy", "no input 'xx'"),
+        ("run model.onnx x=f32", "the input 'x' takes a tensor"),
+        ("run model.onnx x=f32[2,3]", "a shape without data"),
+        ("run model.onnx x=x.npy --expect x.npy", "there are 2 outputs"),
+        ("run model.onnx x=x.npy --expect . -o out", "./y.npy"),
+        ("run model.onnx x=x.npy --expect nowhere", "cannot read nowhere"),
+        ("run nowhere.onnx", "nowhere.onnx"),
+        ("run cut.onnx", "cut.onnx"),
+        ("explain cut.onnx", "cut.onnx"),
+        ("explain model.onnx x=f16[2,3]", "the input 'x' is f16[2, 3], but must be f32[batch, 3]"),
+        ("explain model.onnx batch=two", "batch is a size"),
+        ("explain model.onnx batch=3 x=x.npy", "batch is given as 3, but is 2"),
+        ("bench model.onnx", "batch is free in the input 'x'; give batch=NUMBER"),
+        ("bench model.onnx xx=f32[2,3]", "no input 'xx'"),
+        (f"bench model.onnx batch={2**62}", "overflow"),
+        ("fold cut.onnx -o small.onnx", "cut.onnx"),
+        ("fold model.onnx -o nowhere/small.onnx", "nowhere/small.onnx"),
+    ],
+)
+def test_failures(line, words):
+    Path("cut.onnx").write_bytes(Path("model.onnx").read_bytes()[:50])
+    assert words in refuse(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("fold", "needs a model"),
+        ("fold model.onnx", "needs -o"),
+        ("fold model.onnx small.onnx", "after -o"),
+        ("fold model.onnx -o a --growth-limit -1", "'-1'"),
+        ("fold model.onnx -o a --growth-limit 1X", "'1X'"),
+        (f"fold model.onnx -o a --growth-limit {2**40}G", "--growth-limit takes"),
+        ("run model.onnx --why", "only fold"),
+        ("run model.onnx --rtol 1", "need --expect"),
+        ("run model.onnx --expect a --atol nan", "'nan'"),
+        ("bench model.onnx --expect a", "only run"),
+        ("operators more", "'more'"),
+    ],
+)
+def test_wrong_usage(line, words):
+    assert words in refuse(line, status=2)
