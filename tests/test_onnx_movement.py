@@ -1,14 +1,16 @@
 """ONNX's operators that move and index data, where the node tests stop."""
 
 import itertools
+import re
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
 import opweld as ow
-from onnx_models import assert_close, check_against_peer, run_node
+from onnx_models import assert_close, check_against_peer, run, run_node, single_node
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 FLOATS = [np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
@@ -348,6 +350,14 @@ def test_indices_out_of_range(backend, op, inputs, options, message):
         ("Compress", [X, i64(1)], {}, "must hold bools"),
     ],
 )
-def test_refusals(op, inputs, options, message):
+def test_refusals(tmp_path, op, inputs, options, message):
+    """Running refuses the node, and folding leaves it when its inputs are constants."""
+    model, feeds = single_node(op, inputs, **{"opset": 29, **options})
     with pytest.raises(ow.Error, match=f"{op}.*{message}"):
-        run_node(op, *inputs, **{"opset": 29, **options})
+        run(model, feeds)
+    del model.graph.input[:]
+    model.graph.initializer.extend(numpy_helper.from_array(feeds[name], name) for name in feeds)
+    onnx.save(model, tmp_path / "model.onnx")
+    [kept] = ow.fold(tmp_path / "model.onnx", tmp_path / "folded.onnx").kept
+    assert kept.failed
+    assert re.search(message, kept.reason)
