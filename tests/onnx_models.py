@@ -73,3 +73,9 @@ def check_against_peer(op, *inputs, rtol=1e-5, atol=1e-6, **options):
     model, feeds = single_node(op, inputs, **options)
     for actual, expected in zip(run(model, feeds), run_on_peer(model, feeds), strict=True):
         assert_close(actual, expected, rtol, atol)
+
+
+def inferred(ports, nodes, **options):
+    """The type and shape of `y`, in a graph that does not declare them."""
+    (port,) = ow.load(parse(f"g ({ports}) => (y) {{ {nodes} }}", **options).SerializeToString()).outputs
+    return port.dtype, port.shape
