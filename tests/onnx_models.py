@@ -77,5 +77,7 @@ def check_against_peer(op, *inputs, rtol=1e-5, atol=1e-6, **options):
 
 def inferred(ports, nodes, **options):
     """The type and shape of `y`, in a graph that does not declare them."""
-    (port,) = ow.load(parse(f"g ({ports}) => (y) {{ {nodes} }}", **options).SerializeToString()).outputs
+    (port,) = ow.load(
+        parse(f"g ({ports}) => (y) {{ {nodes} }}", **options).SerializeToString()
+    ).outputs
     return port.dtype, port.shape

@@ -38,7 +38,9 @@ def assert_rounded(actual, exact, dtype):
 
 def standardised(x, axes):
     x = x.astype(float)
-    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + np.float32(1e-5))
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(
+        x.var(axes, keepdims=True) + np.float32(1e-5)
+    )
 
 
 @pytest.mark.backends(0.3, full=0.5)
@@ -117,7 +119,9 @@ def test_scan(backend, rng, op, scan, reverse, exclusive, dtype):
 def check_top_k(x, count, axis, largest):
     ranks = np.searchsorted(np.unique(x.astype(float)), x.astype(float))
     order = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(count), axis)
-    values, positions = run_node("TopK", x, np.int64([count]), outputs=2, axis=axis, largest=largest)
+    values, positions = run_node(
+        "TopK", x, np.int64([count]), outputs=2, axis=axis, largest=largest
+    )
     assert_close(positions, order)
     assert_close(values, np.take_along_axis(x, order, axis), 0, 0)
 

@@ -83,7 +83,7 @@ static Array *repeated_size(Trace *trace, SizeList shape, const Size *size) {
 static Array *masked(Trace *trace, Array *scores) {
     SizeList batch = SHAPE(scores->shape.items[BATCH]);
     Array *past = optional_input(trace, PAST_KEY), *counts = optional_input(trace, KEY_COUNTS);
-    Array *ends = counts;
+    Array *ends;
     if (counts) {
         if (past) refuse(trace, OW_ERR_MODEL, "nonpad_kv_seqlen cannot be used with a past");
         agreed_shape(trace, counts->shape, batch, "the shapes of nonpad_kv_seqlen and the batch");

@@ -46,7 +46,7 @@ static IntegerList read_term(Trace *trace, const Equation *equation, const char 
     IntegerList labels = {0};
     for (bool has_ellipsis = false; is_letter(**next) || **next == '.'; ++*next) {
         if (**next != '.') {
-            PUSH(trace->context, labels, **next);
+            PUSH(trace->context, labels, (unsigned char)**next);
             continue;
         }
         if (has_ellipsis || strncmp(*next, "...", 3) != 0)
