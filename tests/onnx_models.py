@@ -75,9 +75,27 @@ def check_against_peer(op, *inputs, rtol=1e-5, atol=1e-6, **options):
         assert_close(actual, expected, rtol, atol)
 
 
-def inferred(ports, nodes, **options):
-    """The type and shape of `y`, in a graph that does not declare them."""
-    (port,) = ow.load(
-        parse(f"g ({ports}) => (y) {{ {nodes} }}", **options).SerializeToString()
-    ).outputs
-    return port.dtype, port.shape
+def check_inference(folder, ports, nodes, dtype, shape, opset=21, **weights):
+    """Folding must know this type and shape of `y`. An extent is a number, None for any, or "n"
+    or "m": the symbols of those names."""
+    axes = [axis for axis, extent in enumerate(shape) if extent is not None]
+    names = [shape[axis] if shape[axis] in ("n", "m") else f"extent{axis}" for axis in axes]
+    numbers = {f"extent{d}": np.int64([size]) for d, size in enumerate(shape) if type(size) is int}
+    graph = f"""g ({ports}, bool[n, m] first) => (excess, rank, like) {{
+        {nodes}
+        n = Shape<end = 1>(first)
+        m = Shape<start = 1>(first)
+        wanted = Concat<axis = 0>({", ".join(["unit", *names])})
+        extents = Shape(y)
+        chosen = Gather(extents, axes)
+        found = Concat<axis = 0>(unit, chosen)
+        excess = Sub(found, wanted)
+        rank = Size(extents)
+        like = CastLike(unit, y) }}"""
+    model = parse(graph, opset, unit=np.int64([1]), axes=np.int64(axes), **numbers, **weights)
+    onnx.save(model, folder / "source.onnx")
+    assert ow.fold(folder / "source.onnx", folder / "folded.onnx").nodes.after == 0
+    initializers = onnx.load(folder / "folded.onnx").graph.initializer
+    results = {weight.name: numpy_helper.to_array(weight) for weight in initializers}
+    assert not results["excess"].any()
+    assert (results["like"].dtype, results["rank"]) == (dtype, len(shape))

@@ -6,7 +6,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import opweld as ow
-from onnx_models import assert_close, inferred, run, run_node, single_node
+from onnx_models import assert_close, check_inference, run, run_node, single_node
+
+pytestmark = pytest.mark.backends(0.3, full=0.5)
 
 
 def ones(*shape, dtype=np.float32):
@@ -225,6 +227,6 @@ def test_refusal(op, inputs, options, message):
         ),
     ],
 )
-def test_inference(node, shape):
+def test_inference(tmp_path, node, shape):
     ports = "float[n, m, 8] x, float[8, 4] w, int64[n, m] position"
-    assert inferred(ports, node, opset=29) == ("float32", shape)
+    check_inference(tmp_path, ports, node, "float32", shape, opset=29)

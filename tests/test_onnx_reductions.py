@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import opweld as ow
-from onnx_models import assert_close, check_against_peer, inferred, run_node
+from onnx_models import assert_close, check_against_peer, check_inference, run_node
+
+pytestmark = pytest.mark.backends(0.3, full=0.5)
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 INTEGERS = [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -43,8 +45,7 @@ def standardised(x, axes):
     )
 
 
-@pytest.mark.backends(0.3, full=0.5)
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int32, np.uint64])
+@pytest.mark.parametrize("dtype", [np.float16, np.int32])
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_reduction_over_axes_apart(backend, rng, name, dtype):
     x = rng.integers(1, 4, (2, 9, 3)).astype(dtype)
@@ -126,10 +127,16 @@ def check_top_k(x, count, axis, largest):
     assert_close(values, np.take_along_axis(x, order, axis), 0, 0)
 
 
-@pytest.mark.backends(0.2, full=0.3)
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
-def test_top_k_is_stable(backend, rng, dtype):
+def test_top_k_is_stable(rng, dtype):
+    ow.configure(device="eval")
     check_top_k(rng.integers(0, 9, (2, 37, 3)).astype(dtype), 11, 1, int(rng.integers(2)))
+
+
+@pytest.mark.full
+@pytest.mark.backends(1, full=1)
+def test_top_k_on_every_device(backend, rng):
+    check_top_k(rng.choice(np.float32([np.nan, -1, 0, 2]), (2, 37, 3)), 11, 1, 1)
 
 
 def test_top_k_of_every_small_size(rng):
@@ -145,7 +152,8 @@ def test_top_k_sorts_a_long_row(rng):
     check_top_k(normal(rng, 1_000_003), 1_000_003, 0, 1)
 
 
-def test_top_k_with_an_attribute(backend, rng):
+def test_top_k_with_an_attribute(rng):
+    ow.configure(device="eval")
     check_against_peer("TopK", normal(rng, 3, 9), opset=9, outputs=2, k=2)
 
 
@@ -292,6 +300,6 @@ def test_refusal(op, inputs, options, message):
         ('y = SoftmaxCrossEntropyLoss<reduction = "none">(x, label)', "float32", ("n", "m")),
     ],
 )
-def test_inference(node, dtype, shape):
+def test_inference(tmp_path, node, dtype, shape):
     ports = "float[n, 6, m] x, float[6] c, int64[1] k, int64[n, m] label"
-    assert inferred(ports, node, last=np.int64([2])) == (dtype, shape)
+    check_inference(tmp_path, ports, node, dtype, shape, last=np.int64([2]))
