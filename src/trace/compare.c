@@ -32,6 +32,7 @@ static bool is_bounded_operation(const Size *atom) {
 
 static bool proves_nonnegative(Ir *ir, const Size *size, int *steps) {
     if (size->nonnegative) return true;
+    if (size->hint < 0 && !size->overflows) return false; /* the hints are a counterexample */
     EACH(term, size->terms) {
         if (term->factors.count != 1 || !is_bounded_operation(term->factors.items[0])) continue;
         if (--*steps < 0) return false;
@@ -41,11 +42,33 @@ static bool proves_nonnegative(Ir *ir, const Size *size, int *steps) {
     return false;
 }
 
+typedef struct Proof {
+    Ir ir;
+    const Size *size;
+    bool holds;
+} Proof;
+
+static void search_proof(Context *context, void *state) {
+    Proof *proof = state;
+    int steps = PROOF_STEPS;
+    proof->ir.context = context;
+    proof->holds = proves_nonnegative(&proof->ir, proof->size, &steps);
+}
+
+/* A search makes many sizes that nothing else wants, so it has an arena of its own. */
+static bool is_nonnegative(Trace *trace, const Size *size) {
+    Proof proof = {{.size_count = trace->ir->size_count}, size};
+    Arena arena = {0};
+    ow_status status = context_run(&arena, trace->context->error, search_proof, &proof);
+    arena_free(&arena);
+    raise_unless_ok(trace->context, status);
+    return proof.holds;
+}
+
 bool surely_at_most(Trace *trace, const Size *left, const Size *right) {
     if (is_running(trace) || (size_is_constant(left) && size_is_constant(right)))
         return known(trace, left) <= known(trace, right);
-    int steps = PROOF_STEPS;
-    return proves_nonnegative(trace->ir, size_sub(trace->ir, right, left), &steps);
+    return is_nonnegative(trace, size_sub(trace->ir, right, left));
 }
 
 bool surely_less(Trace *trace, const Size *left, const Size *right) {
