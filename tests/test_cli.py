@@ -12,10 +12,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
-
-from onnx_models import parse
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "ops.ow"
 TYPES = ["bool", "float16", "float32", "float64"] + [
@@ -85,7 +82,7 @@ def write_npy(header: str, data: bytes = b"") -> None:
 def test_help_examples_work() -> None:
     np.save("labels.npy", [3, 1])
     np.save("x.npy", np.ones(5, np.float32))
-    onnx.save(parse("g (float[batch, 3] x) => (float[batch, 3] y) { y = Relu(x) }"), "model.onnx")
+    shutil.copy(EXAMPLES.with_name("model.onnx"), "model.onnx")
     examples = succeed("--help").split("examples:\n")[1].splitlines()
     assert len(examples) >= 3
     for example in examples:

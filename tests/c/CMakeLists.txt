@@ -22,4 +22,8 @@ if(TARGET opweld_example)
   set_tests_properties(example PROPERTIES
     ENVIRONMENT OPWELD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/example_cache
     PASS_REGULAR_EXPRESSION "assign: 1 4 2 5 3 6.*one_hot: 0 1 1 0 0 1.*count: 2.*leaky: -2 -0.5 0 3")
+  add_test(NAME run_model COMMAND opweld_run_model ${PROJECT_SOURCE_DIR}/examples/model.onnx)
+  set_tests_properties(run_model PROPERTIES
+    ENVIRONMENT OPWELD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/example_cache
+    PASS_REGULAR_EXPRESSION "y: f32.2, 3. 2 0 4 2 0 4.flat: f32.6. 2 -1 4 2 -1 4")
 endif()

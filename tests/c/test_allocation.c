@@ -1,4 +1,5 @@
 /* Fails each allocation in turn. The linker sends the library's calls through the wrappers here. */
+#include "sample_model.h"
 #include "support.h"
 
 #include "base/dlpack.h"
@@ -158,6 +159,23 @@ static bool attempt_export(int doomed) {
     return has_failed;
 }
 
+static bool attempt_model(int doomed) {
+    float values[] = {0, 1, 2};
+    ow_tensor x = VIEW(values, OW_F32, 1, 3), outputs[2] = {0};
+    ow_argument feed = ow_arg_tensor("x", &x);
+    ow_model *model;
+    countdown = doomed;
+    ow_status status = ow_model_from_bytes(sample_model, sample_model_length, &model, &last_error);
+    if (status == OW_OK) status = ow_model_run(model, &feed, 1, outputs, &last_error);
+    bool has_failed = check_outcome(status);
+    if (status == OW_OK) assert_memory_equal(outputs[0].data, ((float[]){1, 0, 5}), sizeof values);
+    ow_tensor_release(&outputs[0]);
+    ow_tensor_release(&outputs[1]);
+    ow_model_free(model);
+    ow_trim_memory();
+    return has_failed;
+}
+
 /* The first round also meets what the process sets up once and keeps, such as loaded kernels, so
  * only the second can count blocks. The sanitizer sees leaks in both. */
 static void fail_each_allocation(Attempt *attempt) {
@@ -202,6 +220,15 @@ TEST(calling_a_device) {
     assert_ok(ow_configure("device", "eval", &last_error));
 }
 
+TEST(loading_and_running_a_model) {
+    const char *const devices[] = {"opencl", "eval"};
+    for (int i = 0; i < COUNT_OF(devices); i++) {
+        assert_ok(ow_configure("device", devices[i], &last_error));
+        attempt_model(0);
+        fail_each_allocation(attempt_model);
+    }
+}
+
 TEST(explaining) {
     fail_each_allocation(attempt_explain);
 }
@@ -235,6 +262,7 @@ int main(void) {
         cmocka_unit_test(calling_compiled_code),
         cmocka_unit_test(calling_the_evaluator),
         cmocka_unit_test(calling_a_device),
+        cmocka_unit_test(loading_and_running_a_model),
         cmocka_unit_test(explaining),
         cmocka_unit_test(profiling),
         cmocka_unit_test(creating_and_exporting),
