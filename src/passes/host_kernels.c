@@ -127,9 +127,8 @@ static ow_status check_size(const Machine *machine, const ow_tensor *tensor, ow_
                 describe_tensor(tensor).text, machine->most_bytes);
 }
 
-ow_status evaluate_within_limit(Machine *machine, const GraphNode *node, ow_operator *op,
-                                const ow_argument *arguments, int count, ow_error *error) {
-    (void)node;
+ow_status evaluate_within_limit(Machine *machine, ow_operator *op, const ow_argument *arguments,
+                                int count, ow_error *error) {
     for (int i = 0; i < count; i++)
         if (arguments[i].kind == OW_ARGUMENT_TENSOR)
             TRY(check_size(machine, arguments[i].as.tensor, error));

@@ -85,8 +85,8 @@ const Refusal *refusal_of(Folding *folding, const GraphNode *node); /* or NULL *
 ow_fold_outcome run_host_kernel(Runner *runner, const GraphNode *node);
 
 /* For the machine. A fill takes no memory, but reading it takes time, so views count too. */
-ow_status evaluate_within_limit(Machine *machine, const GraphNode *node, ow_operator *op,
-                                const ow_argument *arguments, int count, ow_error *error);
+ow_status evaluate_within_limit(Machine *machine, ow_operator *op, const ow_argument *arguments,
+                                int count, ow_error *error);
 
 /* names.c: renames what would clash, now that values have changed graphs and readers. */
 void settle_names(Context *context, Folding *folding);
