@@ -135,7 +135,7 @@ static ow_status copy_datum(Runner *runner, Datum *datum, const ow_tensor *targe
     return ow_assign(target, &source, runner->error);
 }
 
-ow_status take_tensor_at(Runner *runner, Residence place, Datum **datum, ow_tensor *tensor) {
+ow_status take_tensor(Runner *runner, Residence place, Datum **datum, ow_tensor *tensor) {
     if (place.device != OW_CPU || is_only_on_device(*datum) || !datum_take(*datum, tensor)) {
         const ow_tensor *like = &(*datum)->tensor;
         TRY(ow_tensor_create_on(place.device, place.index, like->type, like->rank, like->shape,
@@ -147,8 +147,4 @@ ow_status take_tensor_at(Runner *runner, Residence place, Datum **datum, ow_tens
     }
     *datum = NULL;
     return OW_OK;
-}
-
-ow_status take_tensor(Runner *runner, Datum **datum, ow_tensor *tensor) {
-    return take_tensor_at(runner, (Residence){OW_CPU}, datum, tensor);
 }

@@ -28,10 +28,9 @@ ow_status run_node(Runner *runner, const GraphNode *node, const GraphNode *call)
  * are cleared. After a failure it gets none. */
 ow_status run_graph(Runner *runner, const Graph *graph, const GraphNode *call, Datum **results);
 
-/* Replaces a reference with a row-major tensor that nothing shares, copying only if it must. */
-ow_status take_tensor(Runner *runner, Datum **datum, ow_tensor *tensor);
-/* The place is the host, or the machine's. */
-ow_status take_tensor_at(Runner *runner, Residence place, Datum **datum, ow_tensor *tensor);
+/* Replaces a reference with a row-major tensor that nothing shares, copying only if it must.
+ * The place is the host, or the machine's. */
+ow_status take_tensor(Runner *runner, Residence place, Datum **datum, ow_tensor *tensor);
 
 ow_status count_step(Runner *runner);
 

@@ -23,7 +23,7 @@ typedef struct BoundSize {
     const char *input;
 } BoundSize;
 
-const char *show_declared(Context *context, const Declared *declared) {
+static const char *show_declared(Context *context, const Declared *declared) {
     Text text = text_new(context);
     text_add(&text, "%s", declared->type ? ow_type_name(declared->type) : "a tensor");
     for (int d = 0; d < declared->shape.count; d++) {

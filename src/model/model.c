@@ -78,7 +78,7 @@ ow_port ow_model_output(const ow_model *model, int position) {
 static ow_status take_outputs(Runner *runner, Residence place, Datum **results, int count,
                               ow_tensor *outputs) {
     for (int i = 0; i < count; i++) {
-        ow_status status = take_tensor_at(runner, place, &results[i], &outputs[i]);
+        ow_status status = take_tensor(runner, place, &results[i], &outputs[i]);
         if (status == OW_OK) continue;
         while (i > 0) ow_tensor_release(&outputs[--i]);
         return status;

@@ -22,7 +22,4 @@ ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *fee
 void name_size_to_blame(const Runner *runner, const Graph *graph, const ow_argument *feeds,
                         int count);
 
-/* As in "f32[batch, 3]". */
-const char *show_declared(Context *context, const Declared *declared);
-
 #endif
