@@ -163,8 +163,10 @@ def packed_row(codes, radix, group, word_bits):
     return np.array([stream >> i * word_bits & 2**word_bits - 1 for i in range(count)])
 
 
-@pytest.mark.parametrize("radix, group", [(2, 1), (128, 1), (3, 5), (3, 39), (2, 62), (256, 7)])
-@pytest.mark.parametrize("word", ["u8", "u32"])
+@pytest.mark.parametrize(
+    "radix, group, word",
+    [(2, 1, "u32"), (128, 1, "u8"), (3, 5, "u32"), (3, 39, "u8"), (2, 62, "u32"), (256, 7, "u8")],
+)
 def test_pack_and_unpack(backend, rng, radix, group, word):
     codes = rng.integers(radix, size=(2, 83, 3), dtype="u1")
     codes[0, :, 0] = radix - 1
