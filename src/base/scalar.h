@@ -17,6 +17,10 @@ Bits scalar_load(ow_type type, const void *address);
 void scalar_store(ow_type type, void *address, Bits bits);
 Bits scalar_cast(ow_type from, ow_type to, Bits bits);
 
+/* Of `count` elements that lie `stride` bytes apart. */
+void scalar_load_row(ow_type type, const char *address, int64_t stride, Bits *bits, int count);
+void scalar_store_row(ow_type type, char *address, int64_t stride, const Bits *bits, int count);
+
 /* Keeps the low bits of an integer type, and extends them again. */
 Bits scalar_wrap(ow_type type, Bits bits);
 double scalar_to_double(ow_type type, Bits bits);

@@ -61,9 +61,16 @@ static void guard_row(Machine *machine, Row row, const Expr *access, Bits *insid
     if (access->inside) size_row(machine, row, access->inside, NULL, inside);
 }
 
-static void load_row(Machine *machine, Row row, const Expr *load, Bits *values) {
+static void load_row(Machine *machine, Row row, const Task *task, Bits *values) {
+    const Expr *load = task->expr;
     const char *base = machine->buffers[load->buffer->slot];
+    if (task->step) {
+        scalar_load_row(load->type, base + size_value(machine, task->position),
+                        size_value(machine, task->step), values, row.count);
+        return;
+    }
     Bits inside[ROW];
+    size_row(machine, row, task->position, NULL, values);
     guard_row(machine, row, load, inside);
     for (int i = 0; i < row.count; i++)
         values[i] = (int64_t)inside[i] < 0 ? 0 : scalar_load(load->type, base + (int64_t)values[i]);
@@ -72,20 +79,22 @@ static void load_row(Machine *machine, Row row, const Expr *load, Bits *values) 
 static void compute_row(Machine *machine, Row row, const Task *task) {
     const Expr *expr = task->expr;
     Bits *result = machine->rows[task->row];
-    if (task->position) size_row(machine, row, task->position, task->step, result);
     if (expr->kind == EXPR_LOAD) {
-        load_row(machine, row, expr, result);
+        load_row(machine, row, task, result);
         return;
     }
+    if (task->position) size_row(machine, row, task->position, task->step, result);
     const Bits *in[3];
     for (int i = 0; i < 3; i++) in[i] = machine->rows[task->operands[i]];
     ow_type from = expr->operands[0] ? expr->operands[0]->type : expr->type;
-    const Bits *right = expr->operands[1] ? in[1] : in[0];
+    if (expr->kind == EXPR_APPLY) {
+        operation_apply_row(expr->op, from, in[0], in[expr->operands[1] != NULL], result, row.count);
+        return;
+    }
     for (int i = 0; i < row.count; i++) {
         switch (expr->kind) {
         case EXPR_SIZE: result[i] = scalar_wrap(expr->type, result[i]); break;
         case EXPR_CAST: result[i] = scalar_cast(from, expr->type, in[0][i]); break;
-        case EXPR_APPLY: result[i] = operation_apply(expr->op, from, in[0][i], right[i]); break;
         case EXPR_SELECT: result[i] = in[0][i] ? in[1][i] : in[2][i]; break;
         case EXPR_PICK: result[i] = in[1][i]; break;
         default: result[i] = expr->bits; break;
@@ -159,12 +168,18 @@ static void store_row(Machine *machine, Row row, const Evaluation *evaluation) {
     const Task *target = &evaluation->target;
     char *base = machine->buffers[target->expr->buffer->slot];
     const Bits *values = machine->rows[evaluation->value];
+    if (evaluation->condition < 0 && target->step && !evaluation->is_check) {
+        scalar_store_row(target->expr->type, base + size_value(machine, target->position),
+                         size_value(machine, target->step), values, row.count);
+        return;
+    }
+    const Bits *holds = evaluation->condition < 0 ? NULL : machine->rows[evaluation->condition];
     Bits offsets[ROW] = {0};
     Bits inside[ROW];
     size_row(machine, row, target->position, target->step, offsets);
     guard_row(machine, row, target->expr, inside);
     for (int i = 0; i < row.count; i++) {
-        if ((int64_t)inside[i] < 0 || !machine->rows[evaluation->condition][i]) continue;
+        if ((int64_t)inside[i] < 0 || (holds && !holds[i])) continue;
         if (evaluation->is_check)
             report((Outcome *)(void *)base, (int64_t)values[i]);
         else

@@ -30,7 +30,7 @@ typedef struct Walk {
 struct Evaluation {
     Walk outer, inner;
     Task target, reduction;
-    int value, condition; /* rows */
+    int value, condition; /* rows; -1 for no condition */
     bool is_check;
     LIST(const Evaluation *) body; /* of a loop */
     int row_count;                 /* the body's included */

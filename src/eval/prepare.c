@@ -66,8 +66,7 @@ static const Evaluation *prepare(Ir *ir, const Stage *stage) {
     Preparer preparer = {ir, evaluation, &evaluation->outer};
     evaluation->is_check = stage->failure != NULL;
     evaluation->value = add_tasks(&preparer, stage->value);
-    evaluation->condition =
-        add_tasks(&preparer, stage->condition ? stage->condition : expr_constant(ir, OW_BOOL, 1));
+    evaluation->condition = stage->condition ? add_tasks(&preparer, stage->condition) : -1;
     for (const Expr *pick = stage->target; pick->kind == EXPR_PICK; pick = pick->operands[1])
         add_pick(&preparer, pick);
     evaluation->target = make_task(&preparer, without_picks(stage->target));

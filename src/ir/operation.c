@@ -151,6 +151,30 @@ Bits operation_apply(Operation op, ow_type type, Bits left, Bits right) {
     return scalar_from_double(operation_compares(op) ? OW_BOOL : type, result);
 }
 
+typedef union Single {
+    uint32_t bits;
+    float value;
+} Single;
+
+static void apply_to_singles(Operation op, const Bits *left, const Bits *right,
+                                    Bits *result, int count) {
+    for (int i = 0; i < count; i++) {
+        Single first = {(uint32_t)left[i]}, second = {(uint32_t)right[i]};
+        result[i] = (Single){.value = (float)apply_to_reals(op, first.value, second.value)}.bits;
+    }
+}
+
+/* Sums and products of f32 are most of the work in weights and models. */
+__attribute__((flatten)) void operation_apply_row(Operation op, ow_type type, const Bits *left, const Bits *right,
+                         Bits *result, int count) {
+    if (type == OW_F32 && op == OP_ADD)
+        apply_to_singles(OP_ADD, left, right, result, count);
+    else if (type == OW_F32 && op == OP_MUL)
+        apply_to_singles(OP_MUL, left, right, result, count);
+    else
+        for (int i = 0; i < count; i++) result[i] = operation_apply(op, type, left[i], right[i]);
+}
+
 Bits operation_identity(Operation op, ow_type type) {
     if (op == OP_MIN) return scalar_from_double(type, INFINITY);
     if (op == OP_MAX) return scalar_from_double(type, -INFINITY);

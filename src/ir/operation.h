@@ -89,6 +89,9 @@ int operation_cost(Operation op, ow_type type);
  * bits, except that exp to atan and pow may differ in their last places. */
 Bits operation_apply(Operation op, ow_type type, Bits left, Bits right);
 
+void operation_apply_row(Operation op, ow_type type, const Bits *left, const Bits *right,
+                         Bits *result, int count);
+
 /* What a reduction by `op` over nothing gives. */
 Bits operation_identity(Operation op, ow_type type);
 

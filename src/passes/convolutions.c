@@ -46,6 +46,7 @@ static Array *constant_input(Trace *trace, const GraphNode *node, int position) 
 static Array *scaled_filters(Trace *trace, const GraphNode *convolution, Array *factors) {
     Array *filters = constant_input(trace, convolution, 1);
     SizeList shape = filters->shape;
+    if (filters->type != OW_F64) factors = cast_to(trace, factors, OW_F32);
     bool is_transposed = node_is(convolution, "ConvTranspose");
     const Size *groups =
         fixed_size(trace, is_transposed ? node_integer(convolution, "group", 1) : 1);
