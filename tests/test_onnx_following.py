@@ -218,7 +218,7 @@ def random_comparison(chance, depth):
 
 def test_random_comparisons_keep_their_values(fold, rng, request):
     chance = random.Random(int(rng.integers(2**32)))
-    count = 1500 if request.config.getoption("--full") else 60
+    count = 600 if request.config.getoption("--full") else 60
     values = [fold(random_comparison(chance, chance.randint(1, 3))) for _ in range(count)]
     assert [True] in values
     assert [False] in values

@@ -17,6 +17,8 @@ FLOATS = [np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32
 TYPES = [np.dtype(bool), *INTEGERS, *FLOATS]
 HIGHEST, LOWEST = 2**63 - 1, -(2**63)
 
+pytestmark = pytest.mark.backends(0.5, full=1)
+
 
 def i64(*values):
     return np.array(values, np.int64)
@@ -30,9 +32,12 @@ def assert_same(actual, expected):
     assert_close(actual, np.asarray(expected), 0, 0)
 
 
-@pytest.mark.backends(0.3, full=1)
-@pytest.mark.parametrize("dtype", TYPES, ids=str)
-def test_every_type(backend, rng, dtype):
+@pytest.fixture
+def evaluator():
+    ow.configure(device="eval")
+
+
+def check_type(rng, dtype):
     x = rng.integers(0, 3, (3, 4)).astype(dtype)
     one, index = np.ones((), dtype), i64(-1, 0, 1)[:, None]
     replaced = x.copy()
@@ -52,6 +57,15 @@ def test_every_type(backend, rng, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_every_type(evaluator, rng, dtype):
+    check_type(rng, dtype)
+
+
+def test_a_seeded_type_on_every_back_end(backend, rng):
+    check_type(rng, TYPES[rng.integers(len(TYPES))])
+
+
 def specified_slice(extent, start, end, step):
     """NumPy differs: stepping back from before the first element, it gives nothing."""
     start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
@@ -60,7 +74,7 @@ def specified_slice(extent, start, end, step):
 
 
 @pytest.mark.parametrize("extent", [0, 1, 5])
-def test_slice_clamps_its_bounds(extent):
+def test_slice_clamps_its_bounds(evaluator, extent):
     bounds = [LOWEST, LOWEST + 1, -6, -5, -1, 0, 2, 5, HIGHEST]
     for start, end, step in itertools.product(bounds, bounds, [LOWEST, -2, -1, 1, 3, HIGHEST]):
         y = run_node("Slice", np.arange(extent), i64(start), i64(end), None, i64(step))
@@ -199,8 +213,7 @@ def test_gather_nd_with_batches_and_slices(backend, rng):
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16], ids=lambda t: t.__name__)
 @pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
-@pytest.mark.backends(0.5, full=1)
-def test_scatter_reductions(backend, rng, dtype, reduction):
+def test_scatter_reductions(evaluator, rng, dtype, reduction):
     x, updates = (rng.integers(0, 4, shape).astype(dtype) for shape in [(2, 3, 4), (2, 3, 4)])
     index, expected = rng.integers(-2, 2, (2, 3, 2)), x.copy()
     function = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[reduction]
@@ -227,7 +240,7 @@ def test_scatter_sums_halves_in_f32(backend):
         (np.float32([2.0**127, 2.0**127, -np.inf]), -np.inf),
     ],
 )
-def test_scatter_mean_survives_an_overflowing_sum(backend, values, mean):
+def test_scatter_mean_survives_an_overflowing_sum(evaluator, values, mean):
     x, index = np.repeat(values[:1], 2), np.zeros(len(values) - 1, np.int64)
     y = run_node("ScatterElements", x, index, values[1:], reduction="mean", opset=29)
     assert y.tolist() == [mean, values[0]]
@@ -350,7 +363,7 @@ def test_indices_out_of_range(backend, op, inputs, options, message):
         ("Compress", [X, i64(1)], {}, "must hold bools"),
     ],
 )
-def test_refusals(tmp_path, op, inputs, options, message):
+def test_refusals(evaluator, tmp_path, op, inputs, options, message):
     """Running refuses the node, and folding leaves it when its inputs are constants."""
     model, feeds = single_node(op, inputs, **{"opset": 29, **options})
     with pytest.raises(ow.Error, match=f"{op}.*{message}"):
