@@ -1,5 +1,6 @@
 """The CUDA text compiles, and the benchmarks' machine code is lean. None of this needs a GPU."""
 
+import itertools
 import shutil
 import subprocess
 from dataclasses import replace
@@ -82,7 +83,9 @@ def test_the_maths_functions_stay_in_registers(name):
 
 
 def text_of_seed(request, seed):
-    case = draw_case(2000 + seed + 1_000_000 * request.config.getoption("--seed"))
+    """A call that is meant to be refused has no text, so another is drawn."""
+    seeds = itertools.count(2000 + seed + 1_000_000 * request.config.getoption("--seed"), 1000)
+    case = next(case for case in map(draw_case, seeds) if case.expected is not None)
     with np.errstate(all="ignore"):
         _, arguments = operands.place(case, operands.generator(case))
     return ow.explain(ow.compile(text_of(case.program)).f, **arguments, emit="cuda")
