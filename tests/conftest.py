@@ -116,6 +116,11 @@ def backend(request):
 
 
 @pytest.fixture
+def evaluator():
+    ow.configure(device="eval")
+
+
+@pytest.fixture
 def gpu(request):
     """The name of the device on which host arrays are now computed."""
     device = request.config.getoption("--device")

@@ -13,6 +13,9 @@ def parse(graph, opset=21, ir_version=10, **weights):
     model = onnx.parser.parse_model(
         f'<ir_version: {ir_version}, opset_import: ["" : {opset}, "local" : 1]>\n{graph}'
     )
+    for node in model.graph.node:
+        if not node.domain:
+            node.ClearField("domain")  # as opweld writes it
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
     )

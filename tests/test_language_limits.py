@@ -9,9 +9,7 @@ HEAD = "op f(x: f32[N]) -> (y: f32[N]) {\n"
 VALUES = np.float32([1, 2, 3])
 
 
-@pytest.fixture(autouse=True)
-def on_the_evaluator():
-    ow.configure(device="eval")
+pytestmark = pytest.mark.usefixtures("evaluator")
 
 
 def lines(template, count):

@@ -51,9 +51,7 @@ def transfers():
     return np.array([info["uploads"], info["downloads"]])
 
 
-@pytest.fixture(autouse=True)
-def evaluator():
-    ow.configure(device="eval")
+pytestmark = pytest.mark.usefixtures("evaluator")
 
 
 @pytest.fixture

@@ -19,11 +19,6 @@ pytestmark = [
 F32, I32, U8, BOOL = (np.ones(3, dtype) for dtype in ("f4", "i4", "u1", "?"))
 
 
-@pytest.fixture
-def evaluator():
-    ow.configure(device="eval")
-
-
 def truncated_quotient(a, b):
     return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1) if b else 0
 

@@ -32,11 +32,6 @@ def assert_same(actual, expected):
     assert_close(actual, np.asarray(expected), 0, 0)
 
 
-@pytest.fixture
-def evaluator():
-    ow.configure(device="eval")
-
-
 def check_type(rng, dtype):
     x = rng.integers(0, 3, (3, 4)).astype(dtype)
     one, index = np.ones((), dtype), i64(-1, 0, 1)[:, None]
