@@ -175,6 +175,15 @@ def test_subgraphs_are_cleaned_up_and_still_read_from_outside(rng):
     assert left == {"If": 1, "Add": 1, "Identity": 1}
 
 
+def test_a_branch_output_with_no_type_gets_one_as_it_becomes_a_weight():
+    graph = """g (bool c) => (float[1] y) {
+        v = If(c) <then_branch = a () => (r) { r = Neg(w) },
+                   else_branch = b () => (r) { r = Identity(w) }>
+        y = Exp(v) }"""
+    feeds = [{"c": np.array(holds)} for holds in (True, False)]
+    assert check_fold(parse(graph, w=np.float32([2])), *feeds).ops == "If Exp"
+
+
 def test_a_chain_of_100000_nodes_needs_no_deep_stack():
     lines = "\n".join(f"v{i + 1} = Identity(v{i})" for i in range(100_000))
     graph = f"g (float[2] v0) => (float[2] y) {{ {lines} y = Neg(v100000) }}"

@@ -96,6 +96,7 @@ class Builder:
 
     def branch(self, x, rank):
         holds = self.node("Greater", self.extent(x, rank - 1), self.integers([5]))
+        x = self.node("Identity", x)  # ONNX Runtime loses two casts that only a branch reads
         arms = [
             f"{arm}_branch = g () => (r) {{ r = {op}({x}) }}"
             for arm, op in (("then", "Identity"), ("else", "Neg"))

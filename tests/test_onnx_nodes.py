@@ -1,10 +1,12 @@
 """ONNX's own node tests, through opweld.backend. With --full, all of them also run compiled."""
 
 import random
+import re
 
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import opweld as ow
 import opweld.backend
@@ -14,6 +16,7 @@ from onnx_models import assert_close, run
 
 COMPILED_SHARE, FOLDED_SHARE = 0.04, 0.2
 BFLOAT16_RTOL = 2**-6  # as in ONNX's own runner
+UNREACHABLE = pytest.mark.xfail(reason="no runtime can pass", raises=AssertionError, strict=True)
 
 
 def is_drawn(config, case, share):
@@ -21,27 +24,34 @@ def is_drawn(config, case, share):
     return config.getoption("--full") or chance < share
 
 
+def loses_its_answer(case):
+    """These spell LogSoftmax as log(sum(exp(x))), where the sum rounds to 1. Yet they expect what
+    the operator itself gives."""
+    return re.fullmatch(r"logsoftmax_small_log_probability_.*_expanded(_ver18)?", case.name)
+
+
+def parameter(case, *others):
+    marks = [UNREACHABLE] if loses_its_answer(case) else []
+    return pytest.param(case, *others, id="-".join([*others, case.name]), marks=marks)
+
+
+def devices_for(config, case):
+    is_compiled = is_drawn(config, case, COMPILED_SHARE)
+    return ["eval", config.getoption("--device") or "cpu"][: 1 + is_compiled]
+
+
 def pytest_generate_tests(metafunc):
     config = metafunc.config
+    ours = [case for case in all_cases() if case.is_in_scope]
     if "foreign_case" in metafunc.fixturenames:
-        cases = [case for case in all_cases() if not case.is_in_scope]
-        metafunc.parametrize("foreign_case", cases, ids=lambda case: case.name)
-        return
-    if "folded_case" in metafunc.fixturenames:
-        cases = [
-            case
-            for case in all_cases()
-            if case.is_in_scope and is_drawn(config, case, FOLDED_SHARE)
-        ]
-        metafunc.parametrize("folded_case", cases, ids=lambda case: case.name)
-        return
-    runs = []
-    for case in all_cases():
-        is_compiled = is_drawn(config, case, COMPILED_SHARE)
-        devices = ["eval", config.getoption("--device") or "cpu"][: 1 + is_compiled]
-        if case.is_in_scope:
-            runs += [pytest.param(case, device, id=f"{device}-{case.name}") for device in devices]
-    metafunc.parametrize("case, device", runs)
+        cases = [parameter(case) for case in all_cases() if not case.is_in_scope]
+        metafunc.parametrize("foreign_case", cases)
+    elif "folded_case" in metafunc.fixturenames:
+        cases = [parameter(case) for case in ours if is_drawn(config, case, FOLDED_SHARE)]
+        metafunc.parametrize("folded_case", cases)
+    elif "case" in metafunc.fixturenames:
+        runs = [parameter(case, device) for case in ours for device in devices_for(config, case)]
+        metafunc.parametrize("case, device", runs)
 
 
 def check_outputs(case, results, outputs):
@@ -56,6 +66,16 @@ def test_in_scope(case, device):
     prepared = opweld.backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
         check_outputs(case, prepared.run(inputs), outputs)
+
+
+def test_where_the_answer_is_lost_onnx_itself_agrees(backend):
+    cases = list(filter(loses_its_answer, all_cases()))
+    assert len(cases) == 18
+    for case in cases:
+        reference = ReferenceEvaluator(case.model)
+        inputs = case.data_sets[0][0]
+        outputs = reference.run(None, dict(zip(reference.input_names, inputs, strict=True)))
+        check_outputs(case, opweld.backend.run_model(case.model, inputs), outputs)
 
 
 def test_with_constant_inputs_it_folds_away(folded_case):
@@ -85,7 +105,16 @@ def is_valid(model):
     return True
 
 
-def test_out_of_scope_is_refused_and_passes_through_folding(foreign_case):
-    for model in (foreign_case.model, fold(foreign_case.model).model):
-        with pytest.raises(ow.UnsupportedError):
-            opweld.backend.run_model(model, foreign_case.data_sets[0][0])
+def test_out_of_scope_is_refused_and_passes_through_folding(evaluator, foreign_case):
+    inputs, outputs = foreign_case.data_sets[0]
+    with pytest.raises(ow.UnsupportedError):
+        opweld.backend.run_model(foreign_case.model, inputs)
+    folded = fold(foreign_case.model)
+    if is_valid(foreign_case.model):
+        onnx.checker.check_model(folded.model, full_check=True)
+    try:
+        results = opweld.backend.run_model(folded.model, inputs)
+    except ow.UnsupportedError:
+        return
+    assert folded.report.operators["If"].after < folded.report.operators["If"].before
+    check_outputs(foreign_case, results, outputs)  # what opweld lacks was in a branch not taken

@@ -98,12 +98,23 @@ static void put_node(ModelWriter *writer, const GraphNode *node) {
     end_message(writer, message);
 }
 
+static void put_element_type(ModelWriter *writer, int onnx_type) {
+    int type = begin_message(writer, INFO_TYPE);
+    int tensor = begin_message(writer, TYPE_TENSOR);
+    put_integer(writer, TENSOR_TYPE_ELEMENT, onnx_type);
+    end_message(writer, tensor);
+    end_message(writer, type);
+}
+
 static void put_declared(ModelWriter *writer, int number, const GraphValue *value,
                          const Declared *declared) {
     if (!declared) return;
     int message = begin_message(writer, number);
     put_text(writer, INFO_NAME, value->name);
     put_fields(writer, declared->kept);
+    /* ONNX infers the missing type of a node's output, but not that of an initializer. */
+    if (is_constant(value) && !declared->onnx_type && !declared->other_kind)
+        put_element_type(writer, value->weight->onnx_type);
     end_message(writer, message);
 }
 
