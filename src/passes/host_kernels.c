@@ -142,6 +142,9 @@ static ow_status accept_output(Runner *runner, const GraphValue *value, const ow
     if (tensor->device != OW_CPU)
         return fail(runner->error, OW_ERR_ARGUMENT, "its kernel left '%s' on a device",
                     value->name);
+    if (span.count && !has_data(tensor))
+        return fail(runner->error, OW_ERR_ARGUMENT, "its kernel gave '%s', whose data is NULL",
+                    value->name);
     TRY(check_size(runner->machine, tensor, runner->error));
     Datum *copy;
     TRY(copy_of(runner, tensor, &copy));

@@ -1,4 +1,4 @@
-/* An ONNX file, written out field by field. In ONNX's text syntax it is
+/* ONNX files, written out field by field. In ONNX's text syntax the first is
  *
  *     g (float[3] w = {1, -2, 3}, float[batch, 3] x) => (y, flat) {
  *         sum = Add(x, w)
@@ -28,5 +28,26 @@ static const char sample_model[] =
 /* clang-format on */
 
 static const size_t sample_model_length = sizeof sample_model - 1;
+
+/* A model with an operator that opweld lacks:
+ *
+ *     g (float[2, 2] x) => (y) <float[2, 2] w = {1, 2, 3, 4}> {
+ *         t = Transpose(w)
+ *         s = acme.Scale<factor = 2.0, offsets = [10, 20], mode = "rows",
+ *                        last = float[1] {100}>(t, "")
+ *         y = Add(x, s)
+ *     }
+ */
+/* clang-format off */
+static const char foreign_model[] =
+    "\10\12\72\302\1\12\21\12\1w\22\1t\42\11Transpose\12c\12\1t\12\0\22\1s\42\5Scale\52\20\12\6"
+    "factor\25\0\0\0\100\240\1\1\52\20\12\7offsets\100\12\100\24\240\1\7\52\17\12\4mode\42\4row"
+    "s\240\1\3\52\27\12\4last\52\14\10\1\20\1\42\4\0\0\310BB\0\240\1\4\72\4acme\12\16\12\1x\12"
+    "\1s\22\1y\42\3Add\22\1g\52\33\10\2\10\2\20\1\42\20\0\0\200\77\0\0\0\100\0\0\100\100\0\0"
+    "\200\100B\1wZ\23\12\1x\22\16\12\14\10\1\22\10\12\2\10\2\12\2\10\2b\3\12\1yB\4\12\0\20\25B"
+    "\10\12\4acme\20\3";
+/* clang-format on */
+
+static const size_t foreign_model_length = sizeof foreign_model - 1;
 
 #endif

@@ -59,6 +59,17 @@ const char *temporary_folder(void) {
     return folder;
 }
 
+Path temporary_file(const char *name, const char *bytes, size_t length) {
+    Path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", temporary_folder(), name);
+    if (!bytes) return path;
+    FILE *file = fopen(path.text, "wb");
+    assert_non_null(file);
+    assert_int_equal(fwrite(bytes, 1, length, file), length);
+    fclose(file);
+    return path;
+}
+
 ow_operator *compile_operator(const char *text, ow_module **module) {
     assert_ok(ow_compile(text, strlen(text), NULL, module, &last_error));
     return ow_operator_at(*module, 0);

@@ -34,6 +34,13 @@ int remove_own_cache(void **state);
 /* It is removed after the tests. */
 const char *temporary_folder(void);
 
+typedef struct Path {
+    char text[4200];
+} Path;
+
+/* In that folder. With bytes, the file is also written. */
+Path temporary_file(const char *name, const char *bytes, size_t length);
+
 /* The first operator of `text`. */
 ow_operator *compile_operator(const char *text, ow_module **module);
 ow_operator *standard_operator(const char *name);

@@ -4,6 +4,7 @@
 
 #include "base/dlpack.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -176,6 +177,35 @@ static bool attempt_model(int doomed) {
     return has_failed;
 }
 
+static ow_fold_outcome pass_input_on(ow_node *node, ow_tensor *outputs, void *state,
+                                     ow_error *reason) {
+    (void)state, (void)reason;
+    const ow_tensor *input = ow_node_input(node, 0);
+    outputs[0] = ow_tensor_view(input->data, input->type, input->rank, input->shape);
+    return OW_FOLDED;
+}
+
+/* A node that there is no memory to fold stays, and the report says so. */
+static bool attempt_fold(int doomed) {
+    Path source = temporary_file("model.onnx", foreign_model, foreign_model_length);
+    Path target = temporary_file("small.onnx", NULL, 0);
+    ow_fold_report *report = NULL;
+    remove(target.text);
+    countdown = doomed;
+    ow_status status = ow_register_host_kernel("acme", "Scale", pass_input_on, NULL, &last_error);
+    if (status == OW_OK) status = ow_fold(source.text, target.text, NULL, &report, &last_error);
+    bool has_failed = check_outcome(status);
+    assert_int_equal(remove(target.text) == 0, status == OW_OK);
+    if (report && report->nodes_after != 1) {
+        assert_true(has_failed && report->kept[0].failed);
+        assert_non_null(strstr(report->kept[0].reason, "out of memory"));
+    }
+    ow_fold_report_free(report);
+    assert_ok(ow_register_host_kernel("acme", "Scale", NULL, NULL, &last_error));
+    ow_trim_memory();
+    return has_failed;
+}
+
 /* The first round also meets what the process sets up once and keeps, such as loaded kernels, so
  * only the second can count blocks. The sanitizer sees leaks in both. */
 static void fail_each_allocation(Attempt *attempt) {
@@ -229,6 +259,11 @@ TEST(loading_and_running_a_model) {
     }
 }
 
+TEST(folding) {
+    attempt_fold(0);
+    fail_each_allocation(attempt_fold);
+}
+
 TEST(explaining) {
     fail_each_allocation(attempt_explain);
 }
@@ -263,6 +298,7 @@ int main(void) {
         cmocka_unit_test(calling_the_evaluator),
         cmocka_unit_test(calling_a_device),
         cmocka_unit_test(loading_and_running_a_model),
+        cmocka_unit_test(folding),
         cmocka_unit_test(explaining),
         cmocka_unit_test(profiling),
         cmocka_unit_test(creating_and_exporting),

@@ -3,7 +3,6 @@
 #include "support.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 
 static float x_values[] = {0, 1, 2, 3, 4, 5};
@@ -146,15 +145,11 @@ TEST(a_corrupt_model_is_refused_or_runs) {
 }
 
 TEST(a_folded_file_runs) {
-    char source[256], target[256];
-    snprintf(source, sizeof source, "%s/model.onnx", temporary_folder());
-    snprintf(target, sizeof target, "%s/small.onnx", temporary_folder());
+    Path written = temporary_file("model.onnx", sample_model, sample_model_length);
+    Path absent = temporary_file("small.onnx", NULL, 0);
+    const char *source = written.text, *target = absent.text;
     ow_model *model;
-    assert_refused(ow_model_load(source, &model, &last_error), OW_ERR_FILE, "model.onnx");
-    FILE *file = fopen(source, "wb");
-    assert_non_null(file);
-    fwrite(sample_model, 1, sample_model_length, file);
-    fclose(file);
+    assert_refused(ow_model_load(target, &model, &last_error), OW_ERR_FILE, "small.onnx");
     ow_fold_report *report;
     assert_refused(ow_fold(source, source, NULL, &report, &last_error), OW_ERR_FILE,
                    "would replace");
