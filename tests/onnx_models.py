@@ -13,7 +13,7 @@ def parse(graph, opset=21, ir_version=10, **weights):
     model = onnx.parser.parse_model(
         f'<ir_version: {ir_version}, opset_import: ["" : {opset}, "local" : 1]>\n{graph}'
     )
-    for node in model.graph.node:
+    for node in [*model.graph.node, *(node for body in model.functions for node in body.node)]:
         if not node.domain:
             node.ClearField("domain")  # as opweld writes it
     model.graph.initializer.extend(

@@ -1,6 +1,7 @@
 """The opweld command on ONNX models."""
 
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import onnx
 import pytest
 from onnx import helper
 
+import child
 from onnx_models import parse
 from test_cli import assert_saved, launch, refuse, succeed
 
@@ -223,6 +225,16 @@ def test_explain_shows_a_body_once_and_ends():
     assert re.findall(r"kernel (\d+)", printed) == ["0", "1"]
     assert "not reached" in succeed("explain model.onnx turns=0")
     assert "steps" in succeed(f"explain model.onnx turns={2**62}")
+
+
+def test_explain_takes_no_memory_for_made_up_tensors():
+    save("g (float[268435456] x) => (y) { y = Relu(x) }")
+    program = f"""
+        import resource, subprocess
+        subprocess.run(["{shutil.which("opweld")}", "explain", "{Path.cwd()}/model.onnx"],
+                       check=True, capture_output=True)
+        print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+    assert int(child.run(program)) < 200_000  # KiB
 
 
 def test_explain_fails_on_a_node_that_cannot_run():

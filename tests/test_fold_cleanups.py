@@ -43,6 +43,8 @@ CHAINS = [
     ("t = Where(yes, one, x)", 3, "Where"),
     ("t = Pad(x, no_pads)", 3, ""),
     ("t = Concat<axis = 1>(x)", 3, ""),
+    ("a = Neg(x) b = Concat<axis = 1>(a, x) t = Concat<axis = 1>(x, b, a)", 3, "Neg Concat"),
+    ("a = Concat<axis = 1>(x, x) t = Concat<axis = 2>(a, a)", 3, "Concat Concat"),
     ("t = Slice(x, i0, far, i0)", 3, ""),
     ("t = Slice(x, back, low, i1, back)", 3, "Slice"),
     ("a = Less(x, one) b = Not(a) c = Not(b) t = Where(c, x, one)", 3, "Less Where"),
@@ -182,6 +184,30 @@ def test_a_branch_output_with_no_type_gets_one_as_it_becomes_a_weight():
         y = Exp(v) }"""
     feeds = [{"c": np.array(holds)} for holds in (True, False)]
     assert check_fold(parse(graph, w=np.float32([2])), *feeds).ops == "If Exp"
+
+
+def test_a_value_info_with_outdated_sizes_goes(rng):
+    graph = """g (float[4, 6] x) => (float[?, ?, ?] y) <float[1, 2, 3] r, float[4, 2, 3] e> {
+        n = Shape<end = 1>(x)  m = Abs(n)  s = Concat<axis = 0>(m, rest)
+        r = Reshape(x, s)  e = Exp(r)  y = Neg(e) }"""
+    model = parse(graph, rest=np.int64([2, 3]))
+    assert [info.name for info in check_fold(model).model.graph.value_info] == ["e"]
+
+
+def test_the_declared_rank_of_an_example_is_not_believed(rng):
+    graph = """g (float[n, 3] x) => (int64 y) <float[3] s, float[3] r> {
+        s = Squeeze(x)  r = Relu(s)  h = Shape(r)  y = Size(h) }"""
+    folded = fold(parse(graph)).model
+    assert [run(folded, draw_feeds(folded, rng, n=n))[0] for n in (1, 2)] == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["?", "*", "-1", "None"])
+def test_extents_with_a_placeholder_for_a_name_may_differ(name):
+    model = parse("""g (float[n, n] x) => (int64[1] y) {
+        h = Shape<end = 1>(x)  w = Shape<start = 1>(x)  y = Sub(w, h) }""")
+    for dimension in model.graph.input[0].type.tensor_type.shape.dim:
+        dimension.dim_param = name
+    check_fold(model, {"x": np.zeros((2, 5), np.float32)})
 
 
 def test_a_chain_of_100000_nodes_needs_no_deep_stack():

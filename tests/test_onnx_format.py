@@ -183,6 +183,30 @@ def nested_ifs(depth):
     return f"g (float[1] x, bool c) => (float[1] r{depth}) {{ {nodes} }}"
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "other.onnx"])
+def test_the_external_data_of_a_function_moves_too(tmp_path, name):
+    graph = """g (float[300] x) => (float[300] y) { t = local.f(x) n = Neg(w) y = Mul(t, n) }
+        <domain: "local", opset_import: ["" : 21]>
+        f (v) => (r) { r = Add(v, k) }"""
+    model = parse(graph, w=W)
+    constant = helper.make_node("Constant", [], ["k"], value=numpy_helper.from_array(3 * W))
+    model.functions[0].node.insert(0, constant)
+    source, target = tmp_path / "model.onnx", tmp_path / "folded" / name
+    target.parent.mkdir()
+    options = {"location": "model.onnx.data", "convert_attribute": True}
+    onnx.save(model, source, save_as_external_data=True, **options)
+    ow.fold(source, target)
+    assert_close(run_on_peer(target, {"x": W})[0], 4 * W * -W)
+
+
+def test_external_data_is_not_moved_away_under_training_info(tmp_path):
+    model = parse(ADD, w=W)
+    model.training_info.add()
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True)
+    with pytest.raises(ow.UnsupportedError, match="training_info"):
+        ow.fold(tmp_path / "model.onnx", tmp_path / "folded.onnx")
+
+
 def nested_functions(depth, calls=1):
     text = "g (float[1] x) => (float[1] y) { y = local.f0(x) }"
     for level in range(depth):

@@ -49,6 +49,7 @@ static void hand_over(Execution *execution, ow_tensor *results, bool has_succeed
 typedef struct Manner {
     Profile *profile; /* or NULL */
     bool evaluates;
+    int64_t *budget;
 } Manner;
 
 static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Manner manner) {
@@ -59,6 +60,7 @@ static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Manne
     execution.variants = &op->variants;
     execution.profile = manner.profile;
     execution.evaluates = manner.evaluates;
+    execution.budget = manner.budget;
     execution.may_create = results != NULL;
     execution.site = (Site){0};
     for (int i = call->definition->parameter_count; i < call->definition->operands.count; i++)
@@ -86,8 +88,10 @@ ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_co
 }
 
 ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
-                        ow_error *error) {
-    return call_operator(op, arguments, argument_count, NULL, (Manner){.evaluates = true}, error);
+                        int64_t *budget, ow_error *error) {
+    Manner manner = {.evaluates = true};
+    manner.budget = budget;
+    return call_operator(op, arguments, argument_count, NULL, manner, error);
 }
 
 ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument_count,

@@ -118,6 +118,7 @@ ow_status execute(Execution *execution) {
     ow_status status = open_frame(
         &frame, execution->variants, &request,
         (Purpose){execution->site.device, .evaluates = execution->evaluates}, call->error);
+    frame.budget = execution->budget;
     if (status == OW_OK)
         status =
             execution->profile ? run_profiled(execution, &frame) : run_frame(execution, &frame);

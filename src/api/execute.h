@@ -16,6 +16,7 @@ typedef struct Execution {
     Profile *profile; /* or NULL */
     bool may_create;  /* the caller has room for new results */
     bool evaluates;   /* on the host, whatever the settings say */
+    int64_t *budget;  /* as in Frame */
     Site site;
     Usage usage;                        /* on a device */
     ow_tensor created[OW_MAX_OPERANDS]; /* by result; the caller's to release, whatever happens */

@@ -20,9 +20,10 @@ struct ow_module {
 ow_status open_embedded_module(const EmbeddedFile *files, ow_module *_Atomic *place,
                                ow_module **module, ow_error *error);
 
-/* call.c: ow_call() on the evaluator, with host tensors and every result given. */
+/* call.c: ow_call() on the evaluator, with host tensors and every result given. With a budget of
+ * operations, it stops when that is spent, and the results are unspecified. */
 ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
-                        ow_error *error);
+                        int64_t *budget, ow_error *error);
 
 /* call.c: ow_explain() for one call among many. Its kernels are numbered from `*kernel_count` on,
  * which grows. Source is only their functions, and join_parts() makes a file of all of those. */

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum {
@@ -101,4 +102,15 @@ void memory_release(void *memory) {
         unlock_library();
     }
     if (!keep) free(header->allocation);
+}
+
+void memory_clear(void *start, size_t bytes) {
+    size_t before = -(uintptr_t)start & (HUGE_PAGE - 1);
+    size_t whole = bytes > before ? (bytes - before) / HUGE_PAGE * HUGE_PAGE : 0;
+    size_t cleared = 0;
+    if (whole && madvise((char *)start + before, whole, MADV_DONTNEED) == 0) {
+        memset(start, 0, before);
+        cleared = before + whole;
+    }
+    memset((char *)start + cleared, 0, bytes - cleared);
 }

@@ -14,6 +14,8 @@ void *memory_acquire(size_t bytes);
 /* For a small object that holds other things: releasing it calls `finish` first. */
 void *memory_acquire_object(size_t bytes, void (*finish)(void *));
 void memory_release(void *memory);
+/* Zeroes a part of a block. Whole pages are handed back, and take no memory until written. */
+void memory_clear(void *start, size_t bytes);
 /* Frees the blocks that are kept. */
 void memory_trim(void);
 

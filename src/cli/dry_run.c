@@ -2,6 +2,7 @@
 
 #include "api/module.h"
 #include "base/layout.h"
+#include "base/memory.h"
 #include "base/scalar.h"
 #include "model/model.h"
 
@@ -67,7 +68,7 @@ static void set_to_zero(const ow_tensor *tensor) {
     zeros.data = &zero;
     memset(zeros.strides, 0, sizeof zeros.strides);
     if (span.count && fills_span(tensor))
-        memset(pointer_at(tensor->data, span.low), 0, (size_t)(span.high - span.low));
+        memory_clear(pointer_at(tensor->data, span.low), (size_t)(span.high - span.low));
     else
         copy_elements(tensor, &zeros);
 }
@@ -76,7 +77,7 @@ static ow_status pretend_call(Machine *machine, ow_operator *op, const ow_argume
                               int count, ow_error *error) {
     DryRun *run = (DryRun *)machine;
     if (run->current->visits == 1) TRY(record_call(run, op, arguments, count, error));
-    if (are_small(arguments, count) && evaluate_call(op, arguments, count, NULL) == OW_OK)
+    if (are_small(arguments, count) && evaluate_call(op, arguments, count, NULL, NULL) == OW_OK)
         return OW_OK;
     for (int i = 0; i < count; i++)
         if (arguments[i].kind == OW_ARGUMENT_TENSOR && is_written(op, arguments[i].name))

@@ -1,5 +1,6 @@
 #include "cli/invocation.h"
 
+#include "base/memory.h"
 #include "base/scalar.h"
 #include "base/text.h"
 #include "cli/free_sizes.h"
@@ -71,7 +72,7 @@ ow_status add_drawn(Invocation *invocation, const char *name, const ow_tensor *l
     int position = invocation->count;
     ow_tensor *tensor = &invocation->tensors[position];
     TRY(ow_tensor_create(like->type, like->rank, like->shape, tensor, error));
-    memset(tensor->data, 0, dense_bytes(tensor)); /* a size is read before anything is drawn */
+    memory_clear(tensor->data, dense_bytes(tensor)); /* a size is read before anything is drawn */
     invocation->arguments[position] = ow_arg_tensor(name, tensor);
     invocation->is_drawn[invocation->count++] = true;
     return OW_OK;

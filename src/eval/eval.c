@@ -7,6 +7,7 @@ typedef struct Machine {
     char *const *buffers;
     int64_t *indices; /* by id */
     Bits (*rows)[ROW];
+    int64_t budget;
 } Machine;
 
 static int64_t size_value(const Machine *machine, const Size *size) {
@@ -88,7 +89,8 @@ static void compute_row(Machine *machine, Row row, const Task *task) {
     for (int i = 0; i < 3; i++) in[i] = machine->rows[task->operands[i]];
     ow_type from = expr->operands[0] ? expr->operands[0]->type : expr->type;
     if (expr->kind == EXPR_APPLY) {
-        operation_apply_row(expr->op, from, in[0], in[expr->operands[1] != NULL], result, row.count);
+        operation_apply_row(expr->op, from, in[0], in[expr->operands[1] != NULL], result,
+                            row.count);
         return;
     }
     for (int i = 0; i < row.count; i++) {
@@ -112,8 +114,11 @@ static void start_walk(Machine *machine, const Walk *walk) {
     EACH(index, walk->indices) machine->indices[(*index)->id] = 0;
 }
 
-/* False after the last row. */
-static bool next_row(Machine *machine, const Walk *walk) {
+/* False after the last row, or if the budget is spent. */
+static bool next_row(Machine *machine, Row row) {
+    const Walk *walk = row.walk;
+    machine->budget -= (int64_t)row.count * (walk->tasks.count + 1);
+    if (machine->budget < 0) return false;
     for (int d = walk->indices.count - 1; d >= 0; d--) {
         const Size *index = walk->indices.items[d];
         machine->indices[index->id] += index == walk->lane ? ROW : 1;
@@ -131,9 +136,10 @@ static Bits reduce(Machine *machine, const Evaluation *evaluation) {
     Bits levels[SUM_LEVELS];
     for (int level = 0; level < SUM_LEVELS; level++) levels[level] = identity;
     uint64_t seen = 0;
+    Row row;
     start_walk(machine, walk);
     do {
-        Row row = present_row(machine, walk);
+        row = present_row(machine, walk);
         EACH(task, walk->tasks) compute_row(machine, row, task);
         const Bits *values = machine->rows[evaluation->reduction.operands[0]];
         for (int i = 0; i < row.count; i++) {
@@ -144,7 +150,7 @@ static Bits reduce(Machine *machine, const Evaluation *evaluation) {
                 level[0] = identity;
             }
         }
-    } while (next_row(machine, walk));
+    } while (next_row(machine, row));
     for (int level = 1; seen >= FAN_IN; seen /= FAN_IN, level++)
         levels[0] = operation_apply(reduction->op, reduction->type, levels[level], levels[0]);
     return levels[0];
@@ -189,19 +195,23 @@ static void store_row(Machine *machine, Row row, const Evaluation *evaluation) {
 
 static void run(Machine *machine, const Evaluation *evaluation) {
     const Walk *walk = &evaluation->outer;
+    Row row;
     start_walk(machine, walk);
     do {
+        row = present_row(machine, walk);
         EACH(inner, evaluation->body) run(machine, *inner);
         if (!evaluation->target.expr) continue;
-        Row row = present_row(machine, walk);
         if (evaluation->reduction.expr) reduce_row(machine, row, evaluation);
         EACH(task, walk->tasks) compute_row(machine, row, task);
         store_row(machine, row, evaluation);
-    } while (next_row(machine, walk));
+    } while (next_row(machine, row));
 }
 
-void evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
-              void *scratch) {
+bool evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
+              void *scratch, int64_t *budget) {
     int64_t *indices = (int64_t *)scratch + (ptrdiff_t)evaluation->row_count * ROW;
-    run(&(Machine){symbols, buffers, indices, scratch}, evaluation);
+    Machine machine = {symbols, buffers, indices, scratch, budget ? *budget : INT64_MAX};
+    run(&machine, evaluation);
+    if (budget) *budget = machine.budget;
+    return machine.budget >= 0;
 }

@@ -10,8 +10,9 @@ typedef struct Evaluation Evaluation;
 /* Each store and check has at most one reduction. */
 const Evaluation *prepare_evaluation(Ir *ir, const Stage *stage, int64_t *scratch_bytes);
 
-/* Allocates nothing and cannot fail. */
-void evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
-              void *scratch);
+/* Allocates nothing. It counts its operations off the budget, unless that is NULL, and returns
+ * false as soon as it is spent. */
+bool evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
+              void *scratch, int64_t *budget);
 
 #endif

@@ -114,7 +114,7 @@ typedef struct GraphFunction {
     const char *domain, *name, *overload;
     Graph *body;
     AttributeList defaults;
-    Bytes encoded; /* it is written back as it came */
+    Bytes encoded;
 } GraphFunction;
 
 struct GraphNode {

@@ -183,6 +183,9 @@ static ow_status run_loop(Loop loop) {
     /* The specification ignores the body's condition in a loop that only counts. */
     bool only_counts = node_input(loop.node, 0) && !node_input(loop.node, 1);
     for (; turn < most_turns && (goes_on || only_counts); turn++) {
+        if (!goes_on && runner->machine->folds)
+            return fail(runner->error, OW_ERR_UNSUPPORTED,
+                        "runtimes disagree on whether the body ends a loop with no condition");
         TRY(take_turn(&loop, turn, goes_on));
         TRY(read_number(runner, loop.results->items[0], "the body's condition", &goes_on));
     }

@@ -188,7 +188,7 @@ static const char *infer_within(Inference *inference, const GraphNode *node,
         (node_is(node, "If") ? infer_if : infer_loop)(inference, node, call, outputs);
     for (int i = 0; i < outputs.count; i++) {
         const GraphValue *value = node->outputs.items[i];
-        if (value && !outputs.items[i])
+        if (value && !rule && !node->function)
             outputs.items[i] = array_as_declared(inference, value->declared);
         set_inferred(inference, value, outputs.items[i]);
     }

@@ -1,7 +1,8 @@
 /* Types and shapes with symbols, and the elements of small integer tensors.
  *
  * Only the inputs' declarations are believed in full. Those of other values often hold the sizes of
- * the example that a model was exported with, so they give a type and a rank where no rule does. */
+ * the example that a model was exported with, so they give only the type and rank of what a foreign
+ * operator makes. */
 #ifndef OW_INTERPRET_INFER_H
 #define OW_INTERPRET_INFER_H
 

@@ -1,5 +1,10 @@
 /* ValueInfoProto. */
+#include "base/text.h"
 #include "onnx/reader.h"
+
+static bool is_placeholder(const char *name) {
+    return !name || !*name || has_word(" ? * -1 None ", name);
+}
 
 static Dimension read_dimension(const ModelReader *reader, Bytes bytes) {
     Dimension dimension = {-1};
@@ -7,10 +12,9 @@ static Dimension read_dimension(const ModelReader *reader, Bytes bytes) {
         if (message.field.number == DIMENSION_EXTENT) dimension.extent = field_integer(&message);
         if (message.field.number == DIMENSION_NAME) dimension.name = field_text(&message);
     }
-    /* Exporters write a free extent as -1 too, and a nameless one as "?". */
+    /* Exporters write a free extent as -1 too, and a nameless one with some placeholder. */
     if (dimension.extent < 0) dimension.extent = -1;
-    if (dimension.extent >= 0 || same_text(dimension.name, "") || same_text(dimension.name, "?"))
-        dimension.name = NULL;
+    if (dimension.extent >= 0 || is_placeholder(dimension.name)) dimension.name = NULL;
     return dimension;
 }
 

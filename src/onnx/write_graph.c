@@ -71,10 +71,11 @@ static void put_weight(ModelWriter *writer, int number, const Weight *weight, co
     end_message(writer, message);
 }
 
-static void put_attribute(ModelWriter *writer, const Attribute *attribute) {
-    int message = begin_message(writer, NODE_ATTRIBUTE);
+static void put_attribute(ModelWriter *writer, int place, const Attribute *attribute) {
+    int message = begin_message(writer, place);
     int number = attribute->kind <= ATTRIBUTE_SPARSE_TENSORS ? attribute_field(attribute->kind) : 0;
     put_text(writer, ATTRIBUTE_NAME_FIELD, attribute->name);
+    if (attribute->reference) put_text(writer, ATTRIBUTE_REFERENCE_FIELD, attribute->reference);
     EACH(integer, attribute->integers) put_integer(writer, number, *integer);
     EACH(real, attribute->reals) put_real(writer, number, *real);
     EACH(text, attribute->texts) put_string(writer, number, *text);
@@ -85,13 +86,13 @@ static void put_attribute(ModelWriter *writer, const Attribute *attribute) {
     end_message(writer, message);
 }
 
-static void put_node(ModelWriter *writer, const GraphNode *node) {
-    int message = begin_message(writer, GRAPH_NODE);
+static void put_node(ModelWriter *writer, int number, const GraphNode *node) {
+    int message = begin_message(writer, number);
     EACH(value, node->inputs) put_text(writer, NODE_INPUT, *value ? (*value)->name : "");
     EACH(value, node->outputs) put_text(writer, NODE_OUTPUT, *value ? (*value)->name : "");
     if (*node->name) put_text(writer, NODE_NAME, node->name);
     put_text(writer, NODE_OP, node->op);
-    EACH(attribute, node->attributes) put_attribute(writer, attribute);
+    EACH(attribute, node->attributes) put_attribute(writer, NODE_ATTRIBUTE, attribute);
     if (*node->domain) put_text(writer, NODE_DOMAIN, node->domain);
     if (*node->overload) put_text(writer, NODE_OVERLOAD, node->overload);
     put_fields(writer, node->kept);
@@ -124,7 +125,7 @@ static void put_value_info(ModelWriter *writer, const GraphValue *value) {
 
 static void put_graph(ModelWriter *writer, int number, const Graph *graph) {
     int message = begin_message(writer, number);
-    EACH(node, graph->nodes) put_node(writer, *node);
+    EACH(node, graph->nodes) put_node(writer, GRAPH_NODE, *node);
     put_fields(writer, graph->kept);
     EACH(value, graph->weights)
         put_weight(writer, (*value)->weight->values ? GRAPH_SPARSE_WEIGHT : GRAPH_WEIGHT,
@@ -139,10 +140,22 @@ static void put_graph(ModelWriter *writer, int number, const Graph *graph) {
     end_message(writer, message);
 }
 
+/* What may hold tensors is encoded anew, as external data moves. */
+static void put_function(ModelWriter *writer, const GraphFunction *function) {
+    int message = begin_message(writer, MODEL_FUNCTION);
+    Field field;
+    for (Bytes rest = function->encoded; rest.length && take_field(&rest, &field);)
+        if (field.number != FUNCTION_NODE && field.number != FUNCTION_DEFAULT)
+            put_bytes(writer, &writer->file, field.whole);
+    EACH(node, function->body->nodes) put_node(writer, FUNCTION_NODE, *node);
+    EACH(attribute, function->defaults) put_attribute(writer, FUNCTION_DEFAULT, attribute);
+    end_message(writer, message);
+}
+
 void put_model(ModelWriter *writer) {
     const Model *model = writer->model;
     put_integer(writer, MODEL_IR_VERSION, model->ir_version);
     put_fields(writer, model->kept);
-    EACH(function, model->functions) put_string(writer, MODEL_FUNCTION, (*function)->encoded);
+    EACH(function, model->functions) put_function(writer, *function);
     put_graph(writer, MODEL_GRAPH, model->graph); /* last, so that a cut file is seen to be cut */
 }

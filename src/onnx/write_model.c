@@ -90,6 +90,10 @@ static void write_files(Context *context, void *state) {
         raise_error(context, OW_ERR_MODEL, "%s would pass 2 GiB, even with external data",
                     writer->file.path);
     bool has_data = writer->data.position > 0;
+    if (has_data && writer->model->has_training)
+        raise_error(context, OW_ERR_UNSUPPORTED,
+                    "%s has training_info, which may refer to external data that would move",
+                    writer->model->path);
     open_draft(writer, &writer->file);
     if (has_data) open_draft(writer, &writer->data);
     encode(writer);

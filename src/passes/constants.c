@@ -5,8 +5,10 @@
 #include <inttypes.h>
 
 enum {
-    MOST_STEPS = 100000,   /* nodes and turns of loops, in one fold */
-    SPARE_BYTES = 16 << 20 /* for what a fold makes on its way */
+    MOST_STEPS = 100000,        /* nodes and turns of loops, in one fold */
+    SPARE_BYTES = 16 << 20,     /* for what a fold makes on its way */
+    SPARE_OPERATIONS = 1 << 27, /* about a second */
+    OPERATIONS_PER_BYTE = 16
 };
 
 int64_t stored_bytes(const Weight *weight) {
@@ -19,6 +21,10 @@ int64_t stored_bytes(const Weight *weight) {
 
 static int64_t add_bytes(int64_t left, int64_t right) {
     return left > INT64_MAX - right ? INT64_MAX : left + right;
+}
+
+static int64_t scale_bytes(int64_t bytes, int64_t factor) {
+    return bytes > INT64_MAX / factor ? INT64_MAX : bytes * factor;
 }
 
 static const void **refusal_slot(Folding *folding, const GraphNode *node) {
@@ -118,7 +124,8 @@ static bool fits(Pass *pass, const GraphNode *node, Reads reads) {
 static bool compute(Folding *folding, const GraphNode *node, Reads reads) {
     int64_t room = add_bytes(reads.bytes, folding->growth_limit);
     /* From bool to f64 is as much as a type can widen. */
-    folding->machine.most_bytes = add_bytes(room > INT64_MAX / 8 ? room : 8 * room, SPARE_BYTES);
+    folding->machine.most_bytes = add_bytes(scale_bytes(room, 8), SPARE_BYTES);
+    folding->machine.budget = add_bytes(scale_bytes(room, OPERATIONS_PER_BYTE), SPARE_OPERATIONS);
     folding->runner.most_steps = MOST_STEPS;
     folding->runner.steps = 0;
     ow_fold_outcome outcome = run_host_kernel(&folding->runner, node);

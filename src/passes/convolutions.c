@@ -121,6 +121,7 @@ bool absorb_batch_norm(Pass *pass, GraphNode *node) {
     Absorption job = {pass, convolution, node};
     job.trace = (Trace){.symbols = &job.symbols, .machine = &pass->folding->machine};
     pass->folding->machine.most_bytes = 0;
+    pass->folding->machine.budget = INT64_MAX;
     ow_status status =
         context_run(pass->context->arena, &pass->folding->reason, compute_weights, &job);
     bool is_ready = status == OW_OK && hand_over(&job);

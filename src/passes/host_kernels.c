@@ -132,7 +132,7 @@ ow_status evaluate_within_limit(Machine *machine, ow_operator *op, const ow_argu
     for (int i = 0; i < count; i++)
         if (arguments[i].kind == OW_ARGUMENT_TENSOR)
             TRY(check_size(machine, arguments[i].as.tensor, error));
-    return evaluate_call(op, arguments, count, error);
+    return evaluate_call(op, arguments, count, &machine->budget, error);
 }
 
 /* It is copied, as nothing says how long the memory of a view lasts. */

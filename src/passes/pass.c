@@ -2,9 +2,11 @@
 
 /* Removing a node comes before changing it, and the merges last, as they remember its form. */
 static bool (*const rewrites[])(Pass *, GraphNode *) = {
-    drop_identity,     fold_constants,       fold_known_elements, simplify_cast,    join_transposes,
-    join_reshapes,     fix_expansion,        form_gemm,           absorb_transpose, absorb_padding,
-    absorb_batch_norm, merge_equal_elements, merge_equal_nodes};
+    drop_identity,        fold_constants,   fold_known_elements,
+    simplify_cast,        join_transposes,  join_concatenations,
+    join_reshapes,        fix_expansion,    form_gemm,
+    absorb_transpose,     absorb_padding,   absorb_batch_norm,
+    merge_equal_elements, merge_equal_nodes};
 
 static void visit_node(Pass *pass, GraphNode *node);
 
@@ -45,6 +47,20 @@ static bool rewrite(Pass *pass, GraphNode *node) {
     return false;
 }
 
+/* A value_info may hold sizes from before the inputs were changed. Other tools could not tell, but
+ * can once the shapes are constants, and then refuse the model. */
+static void drop_wrong_declaration(Pass *pass, GraphValue *value) {
+    const Array *array = inferred(&pass->inference, value);
+    if (!array || !value->declared || !value->declared->has_shape) return;
+    bool is_wrong = value->declared->shape.count != rank_of(array);
+    for (int d = 0; !is_wrong && d < rank_of(array); d++) {
+        int64_t stated = value->declared->shape.items[d].extent;
+        const Size *found = array->shape.items[d];
+        is_wrong = stated >= 0 && size_is_constant(found) && found->hint != stated;
+    }
+    if (is_wrong) value->declared = NULL;
+}
+
 static void visit_node(Pass *pass, GraphNode *node) {
     if (node->is_removed) return;
     EACH(value, node->inputs) *value = current_value(pass, *value);
@@ -53,8 +69,10 @@ static void visit_node(Pass *pass, GraphNode *node) {
         inline_branch(pass, node, branch);
         return;
     }
+    const char *fault = infer_node(&pass->inference, node);
+    EACH(value, node->outputs) drop_wrong_declaration(pass, *value);
     /* A node that cannot run is left to say so when it is run. */
-    if (infer_node(&pass->inference, node))
+    if (fault)
         pass->has_changed |= fold_constants(pass, node);
     else
         while (!node->is_removed && rewrite(pass, node)) pass->has_changed = true;

@@ -59,6 +59,7 @@ bool fold_known_elements(Pass *pass, GraphNode *node);  /* constants.c */
 bool drop_identity(Pass *pass, GraphNode *node);        /* identities.c */
 bool simplify_cast(Pass *pass, GraphNode *node);        /* identities.c */
 bool join_transposes(Pass *pass, GraphNode *node);      /* reshapes.c */
+bool join_concatenations(Pass *pass, GraphNode *node);  /* reshapes.c */
 bool join_reshapes(Pass *pass, GraphNode *node);        /* reshapes.c */
 bool fix_expansion(Pass *pass, GraphNode *node);        /* reshapes.c */
 bool form_gemm(Pass *pass, GraphNode *node);            /* products.c */

@@ -1,4 +1,4 @@
-/* Chains of reshapes and of transposes, and targets that need no arithmetic on sizes. */
+/* Chains of reshapes, transposes and joins, and targets that need no arithmetic on sizes. */
 #include "passes/pass.h"
 
 enum { AXES_AS_INPUT_SINCE = 13 };
@@ -29,6 +29,24 @@ bool join_transposes(Pass *pass, GraphNode *node) {
     EACH(axis, order) PUSH(pass->context, joined, first.items[*axis]);
     set_integers(pass, node, "perm", joined);
     set_input(pass, node, 0, node_input(inner, 0));
+    return true;
+}
+
+bool join_concatenations(Pass *pass, GraphNode *node) {
+    enum { MOST_PARTS = 16 }; /* or a chain would copy ever longer lists */
+    if (!is_known(node, "Concat")) return false;
+    ValueList parts = {0};
+    EACH(value, node->inputs) {
+        const GraphNode *inner = made_only_for(pass, *value, "Concat");
+        bool joins = inner && inner->inputs.count <= MOST_PARTS &&
+                     node_integer(inner, "axis", INT64_MIN) == node_integer(node, "axis", 0);
+        if (joins)
+            EACH(part, inner->inputs) PUSH(pass->context, parts, current_value(pass, *part));
+        else
+            PUSH(pass->context, parts, *value);
+    }
+    if (parts.count <= node->inputs.count) return false;
+    set_inputs(pass, node, parts);
     return true;
 }
 

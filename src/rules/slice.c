@@ -19,6 +19,8 @@ static Array *slice_axis(Trace *trace, Array *x, int axis, const Size *start, co
     Ir *ir = trace->ir;
     const Size *extent = x->shape.items[axis], *zero = fixed_size(trace, 0), *distance;
     if (step == 0) refuse(trace, OW_ERR_SHAPE, "the step along axis %d is 0", axis);
+    if (step < 0 && size_is_constant(end) && (end->hint == INT32_MAX || end->hint == INT64_MAX))
+        note_dispute(trace, "a slice that steps back to the largest integer");
     start = position_of(trace, start, extent);
     end = position_of(trace, end, extent);
     const Size *first = greater_size(trace, start, zero);

@@ -112,6 +112,7 @@ void fit_window(Trace *trace, Window *window, const Array *image, bool rounds_up
             share_pads(ir, slide, size_max(ir, lacking, fixed_size(trace, 0)), window->padding);
         } else {
             count = count_windows(ir, slide, extent, rounds_up);
+            if (count == fixed_size(trace, 0)) note_dispute(trace, "a kernel that does not fit");
         }
         add_extent(trace, window, count, image, "the kernel does not fit");
     }
@@ -127,6 +128,8 @@ void spread_window(Trace *trace, Window *window, const Array *image, SizeList wa
         const Size *extent = size_sub(ir, whole, size_add(ir, slide->before, slide->after));
         if (wanted.count || keeps_size(window)) {
             extent = wanted.count ? wanted.items[d] : size_scale(ir, points, slide->stride);
+            if (!wanted.count && surely_less(trace, whole, extent))
+                note_dispute(trace, "SAME padding with a stride that is longer than the kernel");
             const Size *excess = size_max(ir, size_sub(ir, whole, extent), fixed_size(trace, 0));
             share_pads(ir, slide, excess, window->padding);
         }

@@ -78,8 +78,9 @@ static ow_status take_step(Frame *frame, const Step *step, const Workspace *work
         return report_outcome(&step->failure, *outcome_of(frame, step), error);
     if (step->kind == STEP_LAUNCH)
         launch(frame, step, workspace);
-    else
-        evaluate(step->evaluation, frame->registers, frame->buffers, workspace->memory);
+    else if (!evaluate(step->evaluation, frame->registers, frame->buffers, workspace->memory,
+                       frame->budget))
+        return fail(error, OW_ERR_UNSUPPORTED, "it takes too many operations");
     return OW_OK;
 }
 

@@ -40,6 +40,7 @@ typedef struct Frame {
     char **buffers;           /* by slot */
     DeviceAddress *addresses; /* on a device, for those two; a value's bits are its offset */
     double *seconds;          /* NULL, or room for the time that each step takes */
+    int64_t *budget;          /* NULL, or the operations that the evaluator may still take */
     size_t capacity;
     int64_t small[512]; /* so that most calls allocate nothing */
 } Frame;

@@ -120,7 +120,7 @@ void call_with(Trace *trace, const char *op, ArrayList arguments) {
     int count = arguments.count;
     raise_unless_ok(trace->context,
                     machine->perform     ? machine->perform(machine, found, list, count, error)
-                    : machine->evaluates ? evaluate_call(found, list, count, error)
+                    : machine->evaluates ? evaluate_call(found, list, count, NULL, error)
                                          : ow_call(found, list, count, NULL, error));
 }
 
