@@ -46,14 +46,16 @@ void scalar_store(ow_type type, void *address, Bits bits) {
 }
 
 /* f32 has loops of its own, in which nothing is left to decide: most weights have that type. */
-__attribute__((flatten)) void scalar_load_row(ow_type type, const char *address, int64_t stride, Bits *bits, int count) {
+__attribute__((flatten)) void scalar_load_row(ow_type type, const char *address, int64_t stride,
+                                              Bits *bits, int count) {
     if (type == OW_F32)
         for (int i = 0; i < count; i++) bits[i] = scalar_load(OW_F32, address + i * stride);
     else
         for (int i = 0; i < count; i++) bits[i] = scalar_load(type, address + i * stride);
 }
 
-__attribute__((flatten)) void scalar_store_row(ow_type type, char *address, int64_t stride, const Bits *bits, int count) {
+__attribute__((flatten)) void scalar_store_row(ow_type type, char *address, int64_t stride,
+                                               const Bits *bits, int count) {
     if (type == OW_F32)
         for (int i = 0; i < count; i++) scalar_store(OW_F32, address + i * stride, bits[i]);
     else

@@ -179,13 +179,13 @@ static void store_row(Machine *machine, Row row, const Evaluation *evaluation) {
                          size_value(machine, target->step), values, row.count);
         return;
     }
-    const Bits *holds = evaluation->condition < 0 ? NULL : machine->rows[evaluation->condition];
+    int condition = evaluation->condition;
     Bits offsets[ROW] = {0};
     Bits inside[ROW];
     size_row(machine, row, target->position, target->step, offsets);
     guard_row(machine, row, target->expr, inside);
     for (int i = 0; i < row.count; i++) {
-        if ((int64_t)inside[i] < 0 || (holds && !holds[i])) continue;
+        if ((int64_t)inside[i] < 0 || (condition >= 0 && !machine->rows[condition][i])) continue;
         if (evaluation->is_check)
             report((Outcome *)(void *)base, (int64_t)values[i]);
         else

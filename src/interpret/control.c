@@ -12,7 +12,7 @@ typedef struct Held {
 } Held;
 
 static ow_status extend(Runner *runner, Held *held, int64_t count) {
-    if (held->count + count >= held->capacity) {
+    if (!held->items || held->count + count > held->capacity) {
         int64_t capacity = 2 * (held->count + count) + 1;
         Datum **larger = realloc(held->items, sizeof *larger * (size_t)capacity);
         if (!larger) return fail_to_allocate(runner->error, sizeof *larger * (size_t)capacity);

@@ -23,6 +23,6 @@ ow_status check_form(const GraphNode *node, ow_error *error);
 ow_status blame_node(const GraphNode *node, ow_status status, ow_error *error);
 
 /* Of a node that check_form() has passed. */
-Graph *subgraph_of(const GraphNode *node, const char *attribute);
+Graph *subgraph_of(const GraphNode *node, const char *name);
 
 #endif

@@ -156,8 +156,8 @@ typedef union Single {
     float value;
 } Single;
 
-static void apply_to_singles(Operation op, const Bits *left, const Bits *right,
-                                    Bits *result, int count) {
+static void apply_to_singles(Operation op, const Bits *left, const Bits *right, Bits *result,
+                             int count) {
     for (int i = 0; i < count; i++) {
         Single first = {(uint32_t)left[i]}, second = {(uint32_t)right[i]};
         result[i] = (Single){.value = (float)apply_to_reals(op, first.value, second.value)}.bits;
@@ -165,8 +165,8 @@ static void apply_to_singles(Operation op, const Bits *left, const Bits *right,
 }
 
 /* Sums and products of f32 are most of the work in weights and models. */
-__attribute__((flatten)) void operation_apply_row(Operation op, ow_type type, const Bits *left, const Bits *right,
-                         Bits *result, int count) {
+__attribute__((flatten)) void operation_apply_row(Operation op, ow_type type, const Bits *left,
+                                                  const Bits *right, Bits *result, int count) {
     if (type == OW_F32 && op == OP_ADD)
         apply_to_singles(OP_ADD, left, right, result, count);
     else if (type == OW_F32 && op == OP_MUL)

@@ -49,7 +49,7 @@ KeptList fold_model(Context *context, Model *model, int64_t growth_limit) {
     KeptList kept = {0};
     /* Training updates initializers by name, and reads any value of the graph. */
     if (model->has_training) return kept;
-    GeneratedOperators generated = {0};
+    GeneratedOperators generated = {NULL};
     Job job = {{.model = model,
                 .growth_limit = growth_limit,
                 .machine = {&generated, true, .folds = true, .perform = evaluate_within_limit}}};
