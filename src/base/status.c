@@ -11,7 +11,3 @@ void set_error(ow_error *error, ow_status status, const char *format, ...) {
     va_end(values);
     error->status = status;
 }
-
-ow_status fail_to_allocate(ow_error *error, size_t bytes) {
-    return fail(error, OW_ERR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
-}

@@ -19,6 +19,8 @@
 
 PRINTF_LIKE(3) void set_error(ow_error *error, ow_status status, const char *format, ...);
 
-ow_status fail_to_allocate(ow_error *error, size_t bytes);
+static inline ow_status fail_to_allocate(ow_error *error, size_t bytes) {
+    return fail(error, OW_ERR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+}
 
 #endif

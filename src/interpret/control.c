@@ -123,9 +123,9 @@ static ow_status describe_absent(const Loop *loop, int scan, ow_tensor *turn) {
     return OW_OK;
 }
 
-static ow_status copy_turns(const Loop *loop, int scan, const ow_tensor *stack) {
+static ow_status copy_turns(const Loop *loop, int scan, int64_t turns, const ow_tensor *stack) {
     ow_tensor part = ow_tensor_view(NULL, stack->type, stack->rank - 1, stack->shape + 1);
-    for (int64_t turn = 0; turn < stack->shape[0]; turn++) {
+    for (int64_t turn = 0; turn < turns; turn++) {
         Datum *datum = loop->scanned->items[turn * loop->scan_count + scan];
         TRY(datum_fetch(datum, loop->runner->error));
         const ow_tensor *source = &datum->tensor;
@@ -152,7 +152,7 @@ static ow_status stack_turns(const Loop *loop, int scan, int64_t turns) {
     for (int d = 0; d < first.rank; d++) shape[d + 1] = first.shape[d];
     Datum *stack;
     TRY(datum_create(first.type, first.rank + 1, shape, &stack, runner->error));
-    ow_status status = copy_turns(loop, scan, &stack->tensor);
+    ow_status status = copy_turns(loop, scan, turns, &stack->tensor);
     if (status == OW_OK)
         status = write_value(runner, node_output(loop->node, loop->carried_count + scan), stack);
     datum_release(stack);
