@@ -82,12 +82,15 @@ static void print_range(GpuPrinter *printer, const Stmt *range) {
     const char *texts[COUNT_OF(sizes)];
     for (int i = 0; i < COUNT_OF(sizes); i++) texts[i] = name_size(&printer->namer, sizes[i]);
     if (is_shared) WRITE(printer, "#pragma unroll 1");
-    WRITE(printer, "for (%s %s = %s; %s < %s; %s += %s) {", printer->size_type, texts[0], texts[1],
-          texts[0], texts[2], texts[0], texts[3]);
+    bool rejoins = has_barrier(range->body);
+    /* No domain is empty. Saying so spares PoCL a copy of all that follows each such loop. */
+    bool tests_last = rejoins && size_is(range->from, 0);
+    WRITE(printer, "for (%s %s = %s;%s; %s += %s) {", printer->size_type, texts[0], texts[1],
+          tests_last ? "" : SPELL(printer, " %s < %s", texts[0], texts[2]), texts[0], texts[3]);
     PUSH(printer->context, printer->indices, range->index);
     print_statements(printer, range->body);
-    bool rejoins = has_barrier(range->body);
     if (rejoins) WRITE(printer, "REJOIN;");
+    if (tests_last) WRITE(printer, "if (%s + (%s) >= %s) break;", texts[0], texts[3], texts[2]);
     WRITE(printer, "}");
     if (rejoins) WRITE(printer, "REJOIN;");
     printer->indices.count = indices;
