@@ -33,8 +33,8 @@ def normal(rng, *shape, dtype=np.float32):
     return rng.standard_normal(shape).astype(dtype)
 
 
-def assert_rounded(actual, exact, dtype):
-    error = 8 * float(ml_dtypes.finfo(dtype).eps) if dtype in FLOATS else 0
+def assert_rounded(actual, exact, dtype, ulps=8):
+    error = ulps * float(ml_dtypes.finfo(dtype).eps) if dtype in FLOATS else 0
     assert_close(actual, np.asarray(exact).astype(dtype), error, error)
 
 
@@ -161,7 +161,9 @@ def test_top_k_with_an_attribute(rng):
 def test_layer_norm_broadcasts_its_gain(backend, rng, dtype):
     x, gain = normal(rng, 2, 3, 20, dtype=dtype) + dtype(4), normal(rng, 2, 1, 20, dtype=dtype)
     y, mean, scale = run_node("LayerNormalization", x, gain, outputs=3, axis=1)
-    assert_rounded(y, standardised(x, (1, 2)) * gain.astype(float), dtype)
+    # In f64, the rounding of a mean of 4 is in every result, and in the oracle's too.
+    ulps = 4 * 8 if dtype is np.float64 else 8
+    assert_rounded(y, standardised(x, (1, 2)) * gain.astype(float), dtype, ulps)
     exact = x.astype(float)
     assert_rounded(mean, exact.mean((1, 2), keepdims=True), np.float32)
     assert_rounded(scale, (exact.var((1, 2), keepdims=True) + 1e-5) ** -0.5, np.float32)
