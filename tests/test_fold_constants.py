@@ -149,7 +149,7 @@ def test_an_endless_loop_stays():
     assert "steps" in fold(loop_model("start", 2**62)).reason
 
 
-def test_a_product_that_would_take_hours_stays():
+def test_a_product_that_would_take_minutes_stays():
     model = parse("g () => (y) { y = MatMul(w, w) }", w=np.ones((4096, 4096), np.float32))
     assert fold(model).reason == "it takes too many operations"
 

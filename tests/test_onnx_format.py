@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -11,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import opweld as ow
-from bench import fold_memory
+from bench.folding import allocated_bytes
 from onnx_folding import fold
 from onnx_models import assert_close, parse, run, run_on_peer
 from oracle import DTYPES, TYPES
@@ -157,9 +155,7 @@ def large_model(folder, count):
 @pytest.mark.parametrize("count", [1 << 27, pytest.param(9 << 28, marks=pytest.mark.full)])
 def test_folding_allocates_nothing_for_untouched_weights(tmp_path, count):
     source, target = large_model(tmp_path, count), tmp_path / "out.onnx"
-    command = [sys.executable, fold_memory.__file__, source, target]
-    environment = os.environ | {"GLIBC_TUNABLES": fold_memory.TUNABLES}
-    assert int(subprocess.check_output(command, env=environment)) < 1 << 23
+    assert allocated_bytes(source, target) < 1 << 23
     assert ow.load(target).run({"i": [count - 1]})["y"] == 7
     (tmp_path / "out.onnx.data").unlink()
 

@@ -16,7 +16,7 @@ from onnx_models import assert_close, run
 
 COMPILED_SHARE, FOLDED_SHARE = 0.04, 0.2
 BFLOAT16_RTOL = 2**-6  # as in ONNX's own runner
-UNREACHABLE = pytest.mark.xfail(reason="no runtime can pass", raises=AssertionError, strict=True)
+UNREACHABLE = pytest.mark.xfail(reason="the sum rounds to 1", raises=AssertionError, strict=True)
 
 
 def is_drawn(config, case, share):

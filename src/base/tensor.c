@@ -67,6 +67,14 @@ ow_status tensor_check(const ow_tensor *tensor, const char *name, Span *span, ow
     return OW_OK;
 }
 
+ow_status tensor_check_readable(const ow_tensor *tensor, const char *name, ow_error *error) {
+    Span span;
+    TRY(tensor_check(tensor, name, &span, error));
+    if (!span.count || has_data(tensor)) return OW_OK;
+    return fail(error, OW_ERR_ARGUMENT, "%s is %s, but its data is NULL", name,
+                describe_tensor(tensor).text);
+}
+
 void tensor_set_view(ow_tensor *tensor, void *data, ow_type type, int rank, const int64_t *shape) {
     tensor->data = data;
     tensor->type = type;

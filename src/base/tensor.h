@@ -13,6 +13,8 @@ typedef struct Span {
 
 /* Checks the type, rank, shape and strides of the tensor called `name`, and measures it. */
 ow_status tensor_check(const ow_tensor *tensor, const char *name, Span *span, ow_error *error);
+/* Also refuses elements that have no memory. */
+ow_status tensor_check_readable(const ow_tensor *tensor, const char *name, ow_error *error);
 
 /* Makes `tensor` a row-major view without touching the entries beyond its rank. */
 void tensor_set_view(ow_tensor *tensor, void *data, ow_type type, int rank, const int64_t *shape);

@@ -103,11 +103,7 @@ static void accept_tensor(Feeding *feeding, const Port *port, const ow_argument 
     Context *context = feeding->context;
     const ow_tensor *tensor = feed->as.tensor;
     const char *name = format_text(context, "the input '%s'", port->value->name);
-    Span span;
-    raise_unless_ok(context, tensor_check(tensor, name, &span, context->error));
-    if (span.count && !has_data(tensor))
-        raise_error(context, OW_ERR_ARGUMENT, "%s is %s, but its data is NULL", name,
-                    describe_tensor(tensor).text);
+    raise_unless_ok(context, tensor_check_readable(tensor, name, context->error));
     if (tensor->device != OW_CPU) {
         copy_to_twin(feeding, tensor);
     } else if (feed->kind == OW_ARGUMENT_LITERAL) {

@@ -137,13 +137,9 @@ ow_status evaluate_within_limit(Machine *machine, ow_operator *op, const ow_argu
 
 /* It is copied, as nothing says how long the memory of a view lasts. */
 static ow_status accept_output(Runner *runner, const GraphValue *value, const ow_tensor *tensor) {
-    Span span;
-    TRY(tensor_check(tensor, value->name, &span, runner->error));
+    TRY(tensor_check_readable(tensor, value->name, runner->error));
     if (tensor->device != OW_CPU)
         return fail(runner->error, OW_ERR_ARGUMENT, "its kernel left '%s' on a device",
-                    value->name);
-    if (span.count && !has_data(tensor))
-        return fail(runner->error, OW_ERR_ARGUMENT, "its kernel gave '%s', whose data is NULL",
                     value->name);
     TRY(check_size(runner->machine, tensor, runner->error));
     Datum *copy;

@@ -112,7 +112,7 @@ void fit_window(Trace *trace, Window *window, const Array *image, bool rounds_up
             share_pads(ir, slide, size_max(ir, lacking, fixed_size(trace, 0)), window->padding);
         } else {
             count = count_windows(ir, slide, extent, rounds_up);
-            if (count == fixed_size(trace, 0)) note_dispute(trace, "a kernel that does not fit");
+            if (size_is(count, 0)) note_dispute(trace, "a kernel that does not fit");
         }
         add_extent(trace, window, count, image, "the kernel does not fit");
     }
