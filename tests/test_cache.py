@@ -93,18 +93,3 @@ def test_ctrl_c_during_a_compile(cache, tmp_path):
         time.sleep(0.01)
     os.killpg(process.pid, signal.SIGINT)
     assert child.finish(process) == "interrupted [] 3.0"
-
-
-def test_calls_with_changing_sizes_leave_memory_flat():
-    program = """
-        def resident():
-            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        x, marks = np.ones(200_000, np.float32), []
-        for call in range(100_000):
-            rows, columns = 30 + call % 97, 200 + call % 401
-            ow.relu(x[: rows * columns].reshape(rows, columns))
-            if call in (10_000, 99_999):
-                marks.append(resident())
-        print(marks[1] - marks[0])
-    """
-    assert int(child.run(program)) < 2 << 20

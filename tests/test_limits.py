@@ -75,10 +75,9 @@ REFUSALS = {
     "bytes": (lambda: ow.empty([2**63 // 4], "f32"), "overflow 64 bits"),
     "device": (lambda: ow.device_info("opencl:64"), "indices run from 0 to 63"),
     "nodes": (lambda: run(parse(nested_functions(23, calls=2)), {}), "more than 8388608 nodes"),
-    # These messages do not give the number.
-    "stride": (lambda: ow.relu(as_strided(ONE, [2], [2**56])), "is too large"),
-    "path": (lambda: ow.configure(cache="a" * 4096), "is too long"),
-    "list": (lambda: run_node("Reshape", ONE, np.ones(2**20 + 1, np.int64)), "is too long"),
+    "stride": (lambda: ow.relu(as_strided(ONE, [2], [2**56])), "less than 2^56 bytes"),
+    "path": (lambda: ow.configure(cache="a" * 4096), "the most is 4095 bytes"),
+    "list": (lambda: run_node("Reshape", ONE, np.ones(2**20 + 1, np.int64)), "the most is 1048576"),
 }
 
 
@@ -98,6 +97,12 @@ def test_a_compilation_that_takes_too_much_memory():
     )
     with pytest.raises(ow.OutOfMemoryError, match="more than 1073741824 bytes"):
         ow.compile(text).g14(ONE.reshape([1] * 32))
+
+
+@pytest.mark.full
+def test_an_endless_stream_in_place_of_a_model():
+    with pytest.raises(ow.FileError, match="less than 2 GiB"):
+        ow.load("/dev/zero")
 
 
 COMMANDS = {

@@ -11,6 +11,8 @@ RANGE = "ids = Range(zero, length, one)"
 POSITIONS = {
     "sliced": SLICE,
     "sliced positions": "ids = Slice(positions, zeros, lengths) rows = Gather(table, ids)",
+    "sliced and expanded": """short = Slice(positions, zeros, lengths)
+        ids = Expand(short, lengths) rows = Gather(table, ids)""",
     "range": f"{RANGE} rows = Gather(table, ids)",
     "range after an empty past": f"""{RANGE}
         later = Add(ids, zero) wide = Unsqueeze(later, zeros) rows = Gather(table, wide)""",
@@ -41,7 +43,8 @@ def run_with(nodes, shape, size="sequence"):
 @pytest.mark.parametrize("kind", POSITIONS)
 def test_the_limit_is_named_before_the_node(kind, backend):
     assert (run_with(POSITIONS[kind], (3, 8, 2)) == 2).all()
-    with pytest.raises(ow.Error, match=r"^sequence must be at most 8, but is 9: .*(Add|Gather)"):
+    message = r"^sequence must be at most 8, but is 9: .*(Add|Expand|Gather)"
+    with pytest.raises(ow.Error, match=message):
         run_with(POSITIONS[kind], (3, 9, 2))
 
 

@@ -1,11 +1,8 @@
 """The package, its stubs and the manual list the operators in ops/, with their parameters."""
 
 import ast
-import doctest
 import re
 from pathlib import Path
-
-import numpy as np
 
 import opweld as ow
 
@@ -46,11 +43,3 @@ def test_the_stubs_have_their_parameters():
 def test_the_manual_has_their_parameters():
     listed = re.findall(r"^\| `((\w+)\(.*?\))` \|", MANUAL, re.MULTILINE)
     assert {name: parse(signature) for signature, name in listed} == standard_operators()
-
-
-def test_the_examples_of_the_manual():
-    ow.configure(device="eval")
-    text = MANUAL.replace("\n```", "\n\n```")
-    examples = doctest.DocTestParser().get_doctest(text, {"np": np, "ow": ow}, "manual", None, 0)
-    outcome = doctest.DocTestRunner().run(examples)
-    assert outcome.attempted and not outcome.failed

@@ -1,6 +1,7 @@
 #include "fold.h"
 
 #include "errors.h"
+#include "interruption.h"
 
 static PyObject *tally_object(const ow_fold_report *report, int position) {
     const ow_operator_tally *tally = &report->operators[position];
@@ -28,10 +29,10 @@ static PyObject *fold_file(PyObject *Py_UNUSED(self), PyObject *values) {
     if (!PyArg_ParseTuple(values, "yyL", &source, &target, &growth_limit)) return NULL;
     ow_fold_report *report;
     ow_error error;
-    PyThreadState *thread = PyEval_SaveThread();
+    begin_long_work();
     ow_status status = ow_fold(source, target, &(ow_fold_options){growth_limit}, &report, &error);
-    PyEval_RestoreThread(thread);
-    if (!succeeded(status, &error)) return NULL;
+    end_long_work();
+    if (was_interrupted() || !succeeded(status, &error)) return NULL;
     PyObject *answer = Py_BuildValue(
         "(LL)(LL)(LL)NN", (long long)report->nodes_before, (long long)report->nodes_after,
         (long long)report->weights_before, (long long)report->weights_after,

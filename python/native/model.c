@@ -4,6 +4,7 @@
 #include "result.h"
 #include "streams.h"
 
+#include "interruption.h"
 #include <string.h>
 
 static const char capsule_name[] = "opweld.model";
@@ -118,14 +119,14 @@ static PyObject *run_on(ow_model *model, const Feeds *feeds) {
     ow_tensor *outputs = PyMem_Calloc((size_t)count + 1, sizeof *outputs);
     if (!outputs) return PyErr_NoMemory();
     ow_error error;
-    PyThreadState *thread = PyEval_SaveThread();
+    begin_long_work();
     void *before = stream_exchange(feeds->stream);
     ow_status status = ow_model_run(model, feeds->list, feeds->count, outputs, &error);
     ow_set_stream(before);
-    PyEval_RestoreThread(thread);
+    end_long_work();
     /* A run that failed may have queued work too. */
-    bool is_done =
-        streams_leave(feeds->sources, feeds->count, feeds->stream) && succeeded(status, &error);
+    bool has_left = streams_leave(feeds->sources, feeds->count, feeds->stream);
+    bool is_done = !was_interrupted() && has_left && succeeded(status, &error);
     PyObject *answer = is_done ? wrap_outputs(feeds, outputs, count) : NULL;
     for (int i = 0; i < count; i++) ow_tensor_release(&outputs[i]);
     PyMem_Free(outputs);

@@ -2,6 +2,7 @@
 #include "call.h"
 #include "fold.h"
 #include "foreign.h"
+#include "interruption.h"
 #include "model.h"
 #include "operator.h"
 #include "owned.h"
@@ -160,6 +161,7 @@ static bool define_standard_operators(PyObject *core) {
 }
 
 static bool fill(PyObject *core) {
+    watch_for_signals();
     return foreign_load() && result_load() && PyModule_AddFunctions(core, owned_functions) == 0 &&
            PyModule_AddFunctions(core, stream_functions) == 0 &&
            PyModule_AddFunctions(core, model_functions) == 0 &&

@@ -45,7 +45,8 @@ void arena_free(Arena *arena) {
 static void add_block(Context *context, size_t bytes) {
     Arena *arena = context->arena;
     size_t capacity = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
-    if (capacity > ARENA_LIMIT - arena->total)
+    arena->is_full = capacity > ARENA_LIMIT - arena->total;
+    if (arena->is_full)
         raise_error(context, OW_ERR_MEMORY, "compiling this takes more than %d bytes", ARENA_LIMIT);
     ArenaBlock *block = malloc(sizeof *block + capacity);
     if (!block) pass_on(context, fail_to_allocate(context->error, capacity));

@@ -12,6 +12,7 @@
 typedef struct Arena {
     struct ArenaBlock *blocks;
     size_t total;
+    bool is_full; /* a request was refused for its limit, and not by the system */
 } Arena;
 
 typedef struct Context {

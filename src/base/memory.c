@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 
+#include <malloc.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -46,6 +47,12 @@ static void trim_to(size_t bytes, int count) {
 
 void memory_trim(void) {
     trim_to(0, 0);
+}
+
+void return_free_pages(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 static void *reuse(size_t bytes) {

@@ -18,5 +18,7 @@ void memory_release(void *memory);
 void memory_clear(void *start, size_t bytes);
 /* Frees the blocks that are kept. */
 void memory_trim(void);
+/* After many small blocks have been freed, which would otherwise stay resident. */
+void return_free_pages(void);
 
 #endif

@@ -1,12 +1,21 @@
-/* How far long work has come. The library prints nothing: the command shows it. */
+/* What long work tells a front door, and asks of it. The library itself prints nothing. */
 #ifndef OW_BASE_PROGRESS_H
 #define OW_BASE_PROGRESS_H
 
-/* It may be called from any thread. The work is over when `done` reaches `total`. */
-typedef void ProgressListener(const char *work, int done, int total);
+#include "base/status.h"
+
+/* Either may be NULL, and both may be called from any thread. */
+typedef struct Listener {
+    void (*show)(const char *work, int done, int total); /* it is over when these are equal */
+    bool (*wants_to_stop)(void); /* once true, it stays so until the work has failed */
+} Listener;
 
 /* Before any work starts. */
-void listen_to_progress(ProgressListener *listener);
+void listen_to_progress(Listener listener);
 void report_progress(const char *work, int done, int total);
+ow_status check_interruption(ow_error *error);
+
+/* For ow_take_warning(), unless the last one was the same. */
+PRINTF_LIKE(1) void leave_warning(const char *format, ...);
 
 #endif

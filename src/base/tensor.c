@@ -59,9 +59,11 @@ ow_status tensor_check(const ow_tensor *tensor, const char *name, Span *span, ow
         int64_t reach;
         if (__builtin_mul_overflow(tensor->shape[d] - 1, tensor->strides[d], &reach) ||
             reach > farthest || reach < -farthest)
-            return fail(error, OW_ERR_SHAPE, "%s is too large: %s with the strides %s", name,
-                        describe_tensor(tensor).text,
-                        describe_shape(OW_AUTO, tensor->rank, tensor->strides).text);
+            return fail(
+                error, OW_ERR_SHAPE,
+                "%s is too large: %s with the strides %s; a dimension spans less than 2^56 bytes",
+                name, describe_tensor(tensor).text,
+                describe_shape(OW_AUTO, tensor->rank, tensor->strides).text);
         *(reach < 0 ? &span->low : &span->high) += reach;
     }
     return OW_OK;

@@ -9,18 +9,43 @@ Text text_new(Context *context) {
         .context = context, .bytes = allocate(context, FIRST_CAPACITY), .capacity = FIRST_CAPACITY};
 }
 
-void text_add_list(Text *text, const char *format, va_list values) {
+static void reserve(Text *text, size_t added) {
+    if (added < text->capacity - text->length) return;
+    text->capacity = 2 * text->length + added + 1;
+    text->bytes = memcpy(allocate(text->context, text->capacity), text->bytes, text->length);
+}
+
+static void append(Text *text, const char *start, size_t length) {
+    reserve(text, length);
+    memcpy(text->bytes + text->length, start, length);
+    text->bytes[text->length += length] = '\0';
+}
+
+static void add_formatted(Text *text, const char *format, va_list values) {
     va_list attempt;
     va_copy(attempt, values);
     size_t room = text->capacity - text->length;
     size_t added = (size_t)vsnprintf(text->bytes + text->length, room, format, attempt);
     va_end(attempt);
     if (added >= room) {
-        text->capacity = 2 * text->length + added + 1;
-        text->bytes = memcpy(allocate(text->context, text->capacity), text->bytes, text->length);
+        reserve(text, added);
         vsnprintf(text->bytes + text->length, added + 1, format, values);
     }
     text->length += added;
+}
+
+/* Most formats only join strings, and vsnprintf() is slow to measure one that does not fit. */
+void text_add_list(Text *text, const char *format, va_list values) {
+    const char *mark;
+    for (; *(mark = strchrnul(format, '%')) && mark[1] == 's'; format = mark + 2) {
+        const char *string = va_arg(values, const char *);
+        append(text, format, (size_t)(mark - format));
+        append(text, string, strlen(string));
+    }
+    if (*mark)
+        add_formatted(text, format, values);
+    else
+        append(text, format, (size_t)(mark - format));
 }
 
 void text_add(Text *text, const char *format, ...) {
@@ -32,7 +57,7 @@ void text_add(Text *text, const char *format, ...) {
 
 void text_line(Text *text, const char *format, ...) {
     if (format[0] == '}') text->depth--;
-    text_add(text, "%*s", 4 * text->depth, "");
+    for (int i = 0; i < text->depth; i++) append(text, "    ", 4);
     va_list values;
     va_start(values, format);
     text_add_list(text, format, values);

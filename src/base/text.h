@@ -22,6 +22,15 @@ PRINTF_LIKE(2) void text_line(Text *text, const char *format, ...);
 PRINTF_LIKE(2) char *format_text(Context *context, const char *format, ...);
 char *copy_text(Context *context, const char *start, size_t length);
 bool same_text(const char *left, const char *right);
+/* Of ASCII, whatever the locale is. */
+static inline bool is_letter(int64_t code) {
+    return (code | ' ') >= 'a' && (code | ' ') <= 'z';
+}
+
+static inline bool is_digit(int64_t code) {
+    return code >= '0' && code <= '9';
+}
+
 /* `words` has a space before and after each. */
 bool has_word(const char *words, const char *word);
 

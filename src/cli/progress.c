@@ -30,5 +30,5 @@ static void show(const char *work, int done, int total) {
 
 void start_progress(void) {
     next_time = omp_get_wtime() + quiet_seconds;
-    if (isatty(STDERR_FILENO)) listen_to_progress(show);
+    if (isatty(STDERR_FILENO)) listen_to_progress((Listener){show});
 }

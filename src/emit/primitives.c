@@ -39,6 +39,7 @@ static void read_table(Library *library, const char *text) {
 
 static bool matches(Library *library, const Entry *entry, const char *word, ow_type *type) {
     *type = OW_U8;
+    if (entry->name[0] && entry->name[0] != word[0]) return false;
     if (!entry->is_family) return same_text(entry->name, word);
     size_t length = strlen(entry->name);
     if (strncmp(entry->name, word, length) != 0) return false;
@@ -111,7 +112,9 @@ static void expand_variable(Library *library, Text *text, const char *name, ow_t
 }
 
 static size_t word_length(const char *text) {
-    return strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    size_t length = 0;
+    while (is_letter(text[length]) || is_digit(text[length]) || text[length] == '_') length++;
+    return length;
 }
 
 static const char *expand(Library *library, const Entry *entry, ow_type type) {

@@ -132,31 +132,38 @@ static bool may_inline(Inliner *inliner, const Stage *stage, ExprList nodes) {
     return true;
 }
 
+typedef struct Cost {
+    int64_t operations;
+    bool reads;
+} Cost;
+
 /* What does not vary along the whole domain is hoisted out of the loops, and costs nothing. */
-static int64_t cost_of(Ir *ir, const Stage *stage, ExprList nodes, bool *reads) {
-    int64_t cost = 0;
+static Cost cost_of(Ir *ir, const Stage *stage, ExprList nodes) {
+    Cost cost = {0};
     EACH(node, nodes) {
         SizeList indices = (*node)->indices;
         if (!indices.count || list_without(ir->context, stage->domain, indices).count) continue;
-        cost += expr_cost(*node);
-        *reads |= (*node)->buffer != NULL;
+        cost.operations += expr_cost(*node);
+        cost.reads |= (*node)->buffer != NULL;
     }
     return cost;
 }
 
+static bool is_free(Cost cost) {
+    return cost.operations <= FREE_COST && !cost.reads;
+}
+
 bool is_pattern(Ir *ir, const Stage *stage) {
-    bool reads = false;
-    return cost_of(ir, stage, expr_nodes(ir, stage->value), &reads) <= FREE_COST && !reads;
+    return is_free(cost_of(ir, stage, expr_nodes(ir, stage->value)));
 }
 
 static bool pays_to_inline(Inliner *inliner, const Stage *stage, ExprList nodes) {
     int slot = stage_buffer(stage)->slot;
-    bool reads = false;
-    int64_t cost = cost_of(inliner->ir, stage, nodes, &reads);
+    Cost cost = cost_of(inliner->ir, stage, nodes);
     int evaluations = inliner->lives[slot].evaluations;
     int64_t storing =
-        cost + (inliner->is_large[slot] ? LARGE_STORE_COST : STORE_COST) + evaluations;
-    return cost * evaluations < storing || is_pattern(inliner->ir, stage);
+        cost.operations + (inliner->is_large[slot] ? LARGE_STORE_COST : STORE_COST) + evaluations;
+    return cost.operations * evaluations < storing || is_free(cost);
 }
 
 /* Where the outer load would read nothing, neither may those that take its place. */

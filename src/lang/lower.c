@@ -83,20 +83,24 @@ void lower_body(Lowering *lowering) {
                look_up(lowering, definition->operands.items[i].name->name)->view->storage);
 }
 
+Lowering start_lowering(Program *program, const Definition *definition) {
+    Context *context = program->ir->context;
+    return (Lowering){program->ir,
+                      context,
+                      definition,
+                      program,
+                      NEW(context, Output),
+                      names_new(context),
+                      .stages = &program->stages};
+}
+
 Program *lower_definition(Ir *ir, const Definition *definition, const Signature *signature,
                           const int64_t *symbols) {
-    Context *context = ir->context;
-    Program *program = NEW(context, Program);
+    Program *program = NEW(ir->context, Program);
     program->ir = ir;
     program->operand_count = definition->operands.count;
     program->result_count = definition->operands.count - definition->parameter_count;
-    Lowering lowering = {ir,
-                         context,
-                         definition,
-                         program,
-                         NEW(context, Output),
-                         names_new(context),
-                         .stages = &program->stages};
+    Lowering lowering = start_lowering(program, definition);
     bind_operands(&lowering, signature, symbols);
     lower_body(&lowering);
     return program;

@@ -209,7 +209,9 @@ const Expr *lower_for_arithmetic(Lowering *lowering, const Node *node, ow_type t
 const Expr *lower_comparison(Lowering *lowering, const Node *node);
 const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type);
 
-/* lower.c: the statements of the operator, whose operands are bound. */
+/* lower.c */
+Lowering start_lowering(Program *program, const Definition *definition);
+/* The statements of the operator, whose operands are bound. */
 void lower_body(Lowering *lowering);
 
 /* lower_formula.c, lower_require.c, lower_tile.c */

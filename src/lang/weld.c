@@ -43,14 +43,7 @@ static void add_results(Lowering *lowering, const Signature *signature, Given *o
 
 void weld_call(Program *program, const Definition *definition, const Signature *signature,
                Given *operands) {
-    Context *context = program->ir->context;
-    Lowering lowering = {program->ir,
-                         context,
-                         definition,
-                         program,
-                         NEW(context, Output),
-                         names_new(context),
-                         .stages = &program->stages};
+    Lowering lowering = start_lowering(program, definition);
     for (int i = 0; i < definition->type_variables.count; i++)
         bind_name(&lowering, definition->type_variables.items[i].name->name)->type =
             signature->types[i];

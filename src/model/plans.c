@@ -4,6 +4,8 @@
 
 #include "runtime/processor.h"
 
+#include "base/memory.h"
+#include "base/progress.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -138,8 +140,16 @@ static ow_status attempt_plan(Attempt *attempt, bool is_usual) {
     Arena arena = {0};
     attempt->is_usual = is_usual;
     ow_status status = context_run(&arena, attempt->runner->error, make_plan, attempt);
+    if (status == OW_ERR_INTERNAL)
+        leave_warning("the model has no plan, and runs node by node: %.300s",
+                      attempt->runner->error->message);
+    if (arena.is_full) { /* node by node, a model of any length fits */
+        attempt->weld.gave_up = true;
+        status = OW_ERR_UNSUPPORTED;
+    }
     release_weld(&attempt->weld);
     arena_free(&arena);
+    return_free_pages();
     if (status == OW_OK) return OW_OK;
     release_planned(attempt->planned);
     attempt->planned = NULL;
@@ -170,10 +180,10 @@ static void share_with_earlier(Plans *plans, Planned *planned) {
 }
 
 /* The first plan is made for usual sizes, so that it does not depend on which run comes first. */
-static ow_status add_plan(ow_model *model, Runner *runner, const Settings *settings) {
+static ow_status add_plan(ow_model *model, Runner *runner, const Settings *settings,
+                          bool is_empty) {
     Plans *plans = &model->plans;
     Attempt attempt = {model, runner, settings};
-    bool is_empty = has_empty_feed(runner, model->model->graph);
     ow_status status = attempt_plan(&attempt, !plans->tries[is_empty]);
     if (status != OW_OK && !is_trouble(status) && attempt.is_usual && attempt.weld.sizes.count &&
         !attempt.weld.gave_up)
@@ -205,14 +215,15 @@ static void look_for_compiler(Context *context, void *state) {
                            !find_toolchain(context, settings->compiler, settings->target.isa);
 }
 
-static ow_status plan_anew(ow_model *model, Runner *runner) {
+static ow_status plan_anew(ow_model *model, Runner *runner, bool is_empty) {
     Settings settings;
     Arena arena = {0};
     TRY(read_settings(&settings, runner->error));
     ow_status status = context_run(&arena, runner->error, look_for_compiler, &settings);
     arena_free(&arena);
-    if (status != OW_OK || (!settings.evaluates && settings.target.fuses))
-        return status == OW_OK ? add_plan(model, runner, &settings) : status;
+    if (status != OW_OK) return status;
+    if (!settings.evaluates && settings.target.fuses)
+        return add_plan(model, runner, &settings, is_empty);
     model->plans.tries[0] = model->plans.tries[1] = MOST_PLANS;
     return OW_OK;
 }
@@ -221,11 +232,14 @@ ow_status open_plan(ow_model *model, Runner *runner, Frame *frame, Planned **pla
     *planned = NULL;
     if (runner->machine->evaluates || runner->machine->place.device != OW_CPU) return OW_OK;
     TRY(look_up_plan(model, runner, frame, planned));
-    const atomic_int *tries = &model->plans.tries[has_empty_feed(runner, model->model->graph)];
-    if (*planned || *tries >= MOST_PLANS) return OW_OK;
+    if (*planned) return OW_OK;
+    bool is_empty = has_empty_feed(runner, model->model->graph);
+    const atomic_int *tries = &model->plans.tries[is_empty];
+    if (*tries >= MOST_PLANS) return OW_OK;
     become_planner(&model->plans);
     ow_status status = look_up_plan(model, runner, frame, planned);
-    if (status == OW_OK && !*planned && *tries < MOST_PLANS) status = plan_anew(model, runner);
+    if (status == OW_OK && !*planned && *tries < MOST_PLANS)
+        status = plan_anew(model, runner, is_empty);
     model->plans.planner = 0;
     return status != OW_OK || *planned ? status : look_up_plan(model, runner, frame, planned);
 }

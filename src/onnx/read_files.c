@@ -49,6 +49,9 @@ Bytes map_model_file(ModelReader *reader, const char *path) {
         raise_unless_ok(reader->context,
                         read_file(path, INT32_MAX, &bytes, &length, reader->context->error));
         *mapping = (Mapping){{bytes, length}, true};
+        if (length == INT32_MAX)
+            raise_error(reader->context, OW_ERR_FILE,
+                        "%s is not a regular file, so it must have less than 2 GiB", path);
     } else if (!map_regular_file(path, mapping)) {
         raise_error(reader->context, OW_ERR_FILE, "cannot read %s: %s", path, strerror(errno));
     }

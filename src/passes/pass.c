@@ -89,6 +89,7 @@ static void visit_graph(Inference *inference, Graph *graph) {
     EACH(value, graph->weights) merge_constant(pass, *value);
     EACH(node, graph->nodes) {
         visit_node(pass, *node);
+        raise_unless_ok(pass->context, check_interruption(pass->context->error));
         if (graph == pass->folding->model->graph)
             report_progress("folding nodes", (int)(node - graph->nodes.items) + 1,
                             graph->nodes.count);

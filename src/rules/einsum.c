@@ -24,10 +24,6 @@ static _Noreturn void refuse_equation(Trace *trace, const Equation *equation, co
     refuse(trace, OW_ERR_MODEL, "the equation '%.100s' %s", equation->text, reason);
 }
 
-static bool is_letter(int64_t label) {
-    return (label >= 'a' && label <= 'z') || (label >= 'A' && label <= 'Z');
-}
-
 static int count_label(IntegerList labels, int64_t label) {
     int count = 0;
     EACH(other, labels) count += *other == label;

@@ -37,7 +37,8 @@ static ow_status read_isa(Settings *settings, const char *value, ow_error *error
 
 static ow_status copy_path(char *path, const char *value, ow_error *error) {
     if (snprintf(path, PATH_MAX, "%s", value) < PATH_MAX) return OW_OK;
-    return fail(error, OW_ERR_ARGUMENT, "the path '%.60s...' is too long", value);
+    return fail(error, OW_ERR_ARGUMENT, "the path '%.60s...' is too long; the most is %d bytes",
+                value, PATH_MAX - 1);
 }
 
 static ow_status read_compiler(Settings *settings, const char *value, ow_error *error) {
@@ -146,22 +147,4 @@ ow_status device_for_host_tensors(Device **device, ow_error *error) {
     }
     *device = chosen.device;
     return OW_OK;
-}
-
-static const char *_Atomic warning;
-
-void warn_of_missing_compiler(const char *name) {
-    static char text[512];
-    static char message[sizeof text];
-    lock_library();
-    snprintf(text, sizeof text,
-             "the C compiler '%.200s' was not found, so opweld uses its slow evaluator; install "
-             "gcc or clang, or set OPWELD_CC",
-             name);
-    if (strcmp(text, message) != 0) warning = memcpy(message, text, sizeof text);
-    unlock_library();
-}
-
-const char *ow_take_warning(void) {
-    return warning ? atomic_exchange(&warning, NULL) : NULL;
 }

@@ -24,7 +24,4 @@ unsigned settings_version(void);
 /* Opens the device of the setting; NULL stands for the CPU. It is read once for each version. */
 ow_status device_for_host_tensors(Device **device, ow_error *error);
 
-/* Leaves the warning that there is no compiler for ow_take_warning(), once for each name. */
-void warn_of_missing_compiler(const char *name);
-
 #endif

@@ -5,6 +5,7 @@
 #include "runtime/processor.h"
 #include "runtime/settings.h"
 
+#include "base/progress.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,7 +40,10 @@ static const Plan *plan_for_host(Context *context, Build *build) {
             raise_error(context, OW_ERR_DEVICE, "this processor does not have %s (OPWELD_ISA)",
                         target->isa->name);
         build->toolchain = find_toolchain(context, build->settings.compiler, target->isa);
-        if (!build->toolchain) warn_of_missing_compiler(build->settings.compiler);
+        if (!build->toolchain)
+            leave_warning("the C compiler '%.200s' was not found, so opweld uses its slow "
+                          "evaluator; install gcc or clang, or set OPWELD_CC",
+                          build->settings.compiler);
     }
     build->evaluates = !build->toolchain;
     return compile_call(context, build->request, build->evaluates ? NULL : target).plan;

@@ -15,14 +15,6 @@ static const char reserved[] = " alignas alignof and asm auto bitand bitor bool 
                                "this throw true try typedef typeid typename typeof"
                                " union unix unsigned using virtual void volatile while xor ";
 
-static bool is_letter(char letter) {
-    return (letter | ' ') >= 'a' && (letter | ' ') <= 'z';
-}
-
-static bool is_digit(char letter) {
-    return letter >= '0' && letter <= '9';
-}
-
 const char *identifier_like(Context *context, const char *name) {
     enum { LONGEST = 100 };
     Text text = text_new(context);

@@ -153,8 +153,9 @@ static int readable_count(Trace *trace, const Array *array) {
     if (!is_running(trace) && (count < 0 || count > MOST_FOLLOWED)) give_up(trace);
     if (trace->staging && !array->datum && !array->elements) give_up(trace);
     if (count > MOST_READ)
-        refuse(trace, OW_ERR_SHAPE, "%s is too long for a list of sizes, axes or settings",
-               spell_array(trace, array));
+        refuse(trace, OW_ERR_SHAPE,
+               "%s is too long for a list of sizes, axes or settings; the most is %d",
+               spell_array(trace, array), MOST_READ);
     if (array->datum)
         raise_unless_ok(trace->context, datum_fetch(array->datum, trace->context->error));
     return (int)count;

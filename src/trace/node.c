@@ -16,7 +16,7 @@ void refuse(Trace *trace, ow_status status, const char *format, ...) {
 
 void give_up(Trace *trace) {
     trace->gave_up = true;
-    refuse(trace, OW_ERR_INTERNAL, "it depends on values that are not known");
+    refuse(trace, OW_ERR_UNSUPPORTED, "it depends on values that are not known");
 }
 
 void note_dispute(Trace *trace, const char *what) {

@@ -1,6 +1,8 @@
 /* Reads any bytes as an ONNX model, plans it and folds it. No compiler runs. */
 #include "model/model.h"
 #include "passes/fold.h"
+#include <stdio.h>
+#include <stdlib.h>
 
 typedef struct Job {
     ow_model *model;
@@ -30,14 +32,19 @@ static void fold(Context *context, void *state) {
     fold_model(context, ((Job *)state)->model->model, OW_DEFAULT_GROWTH_LIMIT);
 }
 
+static void stop(const ow_error *error) {
+    fprintf(stderr, "%s\n", error->message);
+    abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     Job job = {NULL};
     ow_error error;
     if (ow_model_from_bytes(bytes, length, &job.model, &error) != OW_OK) return 0;
     Arena arena = {0};
-    context_run(&arena, &error, plan, &job);
+    if (context_run(&arena, &error, plan, &job) == OW_ERR_INTERNAL) stop(&error);
     release_weld(&job.weld);
-    context_run(&arena, &error, fold, &job);
+    if (context_run(&arena, &error, fold, &job) == OW_ERR_INTERNAL) stop(&error);
     arena_free(&arena);
     ow_model_free(job.model);
     return 0;
