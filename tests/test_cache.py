@@ -34,6 +34,33 @@ def test_a_folder_that_others_can_write_to_is_refused(mode, cache):
     assert not list(cache.iterdir())
 
 
+def test_a_shared_default_folder_is_passed_over_with_a_warning(tmp_path):
+    (tmp_path / "opweld").mkdir()
+    (tmp_path / "opweld").chmod(0o775)
+    program = """
+        with warnings.catch_warnings(record=True) as caught:
+            ow.one_hot(np.arange(3), 3)
+        print(*(warning.message for warning in caught))
+    """
+    printed = child.run(program, OPWELD_CACHE=None, XDG_CACHE_HOME=tmp_path, HOME=tmp_path)
+    assert "other users can write" in printed and not list((tmp_path / "opweld").iterdir())
+
+
+def test_no_entry_that_others_can_write_to_is_made_or_loaded(cache):
+    program = 'os.umask(0); ow.one_hot(np.arange(3), 3); print(ow.info()["compilations"])'
+    assert child.run(program) == "1"
+    (entry,) = cache.iterdir()
+    assert child.run(program) == "0" and not entry.stat().st_mode & 0o022
+    entry.chmod(0o775)
+    assert child.run(program) == "1"
+
+
+@pytest.mark.parametrize(("text", "limit"), [("7", 7), ("3K", 3 << 10), ("2G", 2 << 30)])
+def test_the_limit_takes_units(text, limit, cache, monkeypatch):
+    monkeypatch.setenv("OPWELD_CACHE_LIMIT", text)
+    assert json.loads(succeed("cache --json"))["limit"] == limit
+
+
 def test_the_least_recently_used_kernels_go_first(cache):
     use_kernel(1)
     (first,) = cache.iterdir()

@@ -138,6 +138,16 @@ def test_attention_stores_no_scores_while_it_computes_their_bias(explain):
     assert "One plan serves" in printed and "temporary s:" not in printed
 
 
+def test_a_pool_with_two_readers_is_computed_once(explain, rng):
+    graph = """g (float[n, 64, 112, 112] x) => (y) {
+        pooled = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(x)
+        mixed = Conv<pads = [1, 1, 1, 1]>(pooled, weight)
+        y = Add(mixed, pooled)
+    }"""
+    loops = explain(parse(graph, weight=rng.random((64, 64, 3, 3), np.float32)), "loops")
+    assert loops.count("x@(") == 9
+
+
 def test_no_transpose_stands_between_convolutions(explain):
     for name in ("resnet18", "mobilenetv2"):
         printed = explain(tiny_models.load(name), "loops")

@@ -1,5 +1,8 @@
 """What a process meets that runs for months, on files from others."""
 
+import os
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 import child
 import opweld as ow
 from onnx_models import parse, run
+from test_cli import find_command
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"
 LAYER = """g (float[batch, length, 16] x) => (y) {
@@ -64,27 +68,57 @@ ENDLESS = """g (float[1] x) => (y) {
 }"""
 
 
-def slow_to_fold():
-    nodes = "".join(f"v{k + 1} = MatMul(v{k}, v{k})\n" for k in range(20_000))
-    graph = f"g () => (y) {{ {nodes} y = Neg(v20000) }}"
-    return parse(graph, v0=np.eye(200, dtype=np.float32))
+def products(count, extent, ports):
+    nodes = "".join(f"v{k + 1} = MatMul(v{k}, v{k})\n" for k in range(count))
+    graph = f"g ({ports}) => (y) {{ {nodes} y = Neg(v{count}) }}"
+    return parse(graph) if ports else parse(graph, v0=np.eye(extent, dtype=np.float32))
 
 
-@pytest.mark.parametrize("call", ['ow.load(source).run({"x": [1]})', "ow.fold(source, target)"])
-def test_ctrl_c_stops_long_work_on_a_model(call, tmp_path):
-    source = tmp_path / "model.onnx"
-    onnx.save(slow_to_fold() if "fold" in call else parse(ENDLESS, most=2**62), source)
+LONG_WORK = {
+    "loop": (lambda: parse(ENDLESS, most=2**62), 'ow.load(source).run({"x": [1]})'),
+    "fold": (lambda: products(20_000, 200, ""), "ow.fold(source, target)"),
+    "plan": (
+        lambda: products(1000, 0, "float[n, n] v0"),
+        'ow.load(source).run({"v0": np.eye(3000, dtype=np.float32)})',
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_WORK)
+def test_ctrl_c_stops_long_work_on_a_model(kind, tmp_path):
+    """Each would take many minutes."""
+    source, (make, call) = tmp_path / "model.onnx", LONG_WORK[kind]
+    onnx.save(make(), source)
     program = f"""
         import signal
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         source, target = "{source}", "{tmp_path}/folded.onnx"
-        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        signal.setitimer(signal.ITIMER_REAL, {2 if kind == "plan" else 0.5})
         try:
             {call}
         except KeyboardInterrupt:
             print(os.listdir("{tmp_path}"), ow.load("{EXAMPLE}").run({{"x": [[1, 2, 3]]}})["y"])
     """
     assert child.run(program) == "['model.onnx'] [[2. 0. 6.]]"
+
+
+def has_open_file_in(process, folder):
+    with suppress(OSError):
+        files = Path(f"/proc/{process.pid}/fd").iterdir()
+        return any(file.readlink().parent == folder for file in files)
+
+
+def test_a_command_that_is_killed_while_it_writes_leaves_no_file(tmp_path):
+    try:
+        os.close(os.open(tmp_path, os.O_WRONLY | os.O_TMPFILE))
+    except OSError:
+        pytest.skip("the file system has no nameless files")
+    line = f"run constant_of_shape shape=[100000000] -o {tmp_path}"
+    with subprocess.Popen([find_command(), *line.split()]) as process:
+        while not has_open_file_in(process, tmp_path):
+            assert process.poll() is None
+        process.kill()
+    assert [path.name for path in tmp_path.iterdir()] in ([], ["y.npy"])
 
 
 @pytest.mark.full

@@ -5,9 +5,11 @@ import io
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 
 import opweld as ow
+from onnx_models import parse
 from test_cli import refuse
 
 
@@ -46,3 +48,18 @@ def test_an_array_in_place_of_a_model(tmp_path):
     np.save(tmp_path / "x.npy", [1])
     with pytest.raises(ow.ModelError, match=r"not an ONNX model, but a \.npy array"):
         ow.load(tmp_path / "x.npy")
+
+
+@pytest.mark.parametrize("count", [4, 4000])
+def test_a_pointer_in_place_of_external_data(count, tmp_path):
+    model = parse("g (float[n] x) => (y) { y = Add(x, w) }", w=np.ones(count, np.float32))
+    path = tmp_path / "m.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="m.data", size_threshold=0)
+    (tmp_path / "m.data").write_bytes(KINDS["a Git LFS pointer"])
+    with pytest.raises(ow.ModelError, match=r"m\.data is not .* 'w', but a Git LFS pointer"):
+        ow.load(path)
+
+
+def test_a_space_from_a_web_page():
+    with pytest.raises(ow.CompileError, match="non-breaking space"):
+        ow.compile("op\N{NO-BREAK SPACE}f() -> (y: f32) { y = 1 }")

@@ -1,10 +1,10 @@
 #include "model.h"
 
 #include "arguments.h"
+#include "interruption.h"
 #include "result.h"
 #include "streams.h"
 
-#include "interruption.h"
 #include <string.h>
 
 static const char capsule_name[] = "opweld.model";

@@ -11,7 +11,9 @@
 
 static const char *text_of(PyObject *value, const char *name, Py_ssize_t *length) {
     const char *text = PyUnicode_AsUTF8AndSize(value, length);
-    if (!text) raise_status(OW_ERR_ARGUMENT, "%s must be a string, not %.200R", name, value);
+    if (!text)
+        raise_status(OW_ERR_ARGUMENT, "%s must be a string of valid Unicode, not %.200R", name,
+                     value);
     return text;
 }
 

@@ -69,3 +69,8 @@ bool make_folders(const char *path, unsigned mode) {
     }
     return access(partial, X_OK) == 0; /* the final slash tells a folder from a file */
 }
+
+const char *file_name_of(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}

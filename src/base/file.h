@@ -13,7 +13,12 @@ bool write_all(int descriptor, const void *bytes, size_t length);
 /* Makes a folder and those above it, or returns false with errno set. */
 bool make_folders(const char *path, unsigned mode);
 
-/* file_kind.c: what a file is, as in "a Git LFS pointer", if its first bytes tell; else NULL. */
+/* What follows the last slash. */
+const char *file_name_of(const char *path);
+
+/* file_kind.c */
+bool is_lfs_pointer(const char *bytes, size_t length);
+/* What a file is, as in "a Git LFS pointer", if its first bytes tell; else NULL. */
 enum { FOREIGN_MARK_BYTES = 320 };
 const char *foreign_kind(const char *bytes, size_t length);
 

@@ -9,11 +9,12 @@ typedef struct Kind {
 } Kind;
 
 #define MARK(offset, text) offset, sizeof(text) - 1, text
+#define LFS_MARK "version https://git-lfs"
+#define CHECKPOINT "a PyTorch checkpoint; a model is exported with torch.onnx.export"
 
 static const Kind kinds[] = {
-    {MARK(0, "version https://git-lfs"),
-     "a Git LFS pointer; fetch the file itself with git lfs pull"},
-    {MARK(0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"), "a PyTorch checkpoint"},
+    {MARK(0, LFS_MARK), "a Git LFS pointer; fetch the file itself with git lfs pull"},
+    {MARK(0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"), CHECKPOINT},
     {MARK(0, "PK\x03\x04"), "a zip archive, such as .npz; unzip it first"},
     {MARK(0, "\x1f\x8b\x08"), "compressed with gzip; unpack it first"},
     {MARK(0, "\x93NUMPY"), "a .npy array"},
@@ -25,11 +26,15 @@ static const Kind kinds[] = {
     {MARK(0, "\xfe\xff"), "UTF-16 text; save it as UTF-8"},
     {MARK(4, "\0\0\0\0{\""), "a safetensors file"}};
 
+bool is_lfs_pointer(const char *bytes, size_t length) {
+    return length >= strlen(LFS_MARK) && memcmp(bytes, LFS_MARK, strlen(LFS_MARK)) == 0;
+}
+
 const char *foreign_kind(const char *bytes, size_t length) {
     if (length > FOREIGN_MARK_BYTES) length = FOREIGN_MARK_BYTES;
     if (length > 2 && memcmp(bytes, "PK", 2) == 0 &&
         memmem(bytes, length, "data.pkl", strlen("data.pkl")))
-        return "a PyTorch checkpoint";
+        return CHECKPOINT;
     for (int i = 0; i < COUNT_OF(kinds); i++)
         if (length >= kinds[i].offset + kinds[i].length &&
             memcmp(bytes + kinds[i].offset, kinds[i].mark, kinds[i].length) == 0)

@@ -13,9 +13,7 @@ typedef struct Listener {
 /* Before any work starts. */
 void listen_to_progress(Listener listener);
 void report_progress(const char *work, int done, int total);
+/* Fails with OW_ERR_FILE, like an interrupted read, as no caller tries another way after that. */
 ow_status check_interruption(ow_error *error);
-
-/* For ow_take_warning(), unless the last one was the same. */
-PRINTF_LIKE(1) void leave_warning(const char *format, ...);
 
 #endif

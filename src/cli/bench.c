@@ -2,14 +2,14 @@
 #include "cli/commands.h"
 #include "cli/draw.h"
 #include "cli/free_sizes.h"
+#include "cli/json.h"
 #include "cli/profile_model.h"
 
-#include "cli/json.h"
 #include <inttypes.h>
+#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { LEAST_RUNS = 5, MOST_RUNS = 2000 };
 static const double enough_seconds = 0.5;
@@ -24,12 +24,6 @@ typedef struct Bench {
     int kernel_count, runs;
     double (*samples)[MOST_RUNS]; /* for each kernel, their total, and a model's whole run */
 } Bench;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
 
 static ow_status keep_originals(Bench *bench, ow_error *error) {
     const Invocation *invocation = bench->invocation;
@@ -84,17 +78,17 @@ static void reuse_results(Bench *bench) {
 }
 
 static ow_status time_whole_run(const Invocation *invocation, double *seconds, ow_error *error) {
-    double start = now();
+    double start = omp_get_wtime();
     ow_status status = run_and_drop(invocation, &(Runner){&(Machine){0}, error});
-    *seconds = now() - start;
+    *seconds = omp_get_wtime() - start;
     return status;
 }
 
 static ow_status take_samples(Bench *bench, ow_error *error) {
     ow_tensor views[OW_MAX_OPERANDS];
     int total = bench->kernel_count;
-    double deadline = now() + enough_seconds;
-    while (bench->runs < LEAST_RUNS || (bench->runs < MOST_RUNS && now() < deadline)) {
+    double deadline = omp_get_wtime() + enough_seconds;
+    while (bench->runs < LEAST_RUNS || (bench->runs < MOST_RUNS && omp_get_wtime() < deadline)) {
         TRY(call_once(bench, views, error));
         for (int i = 0; i < total; i++) {
             bench->samples[i][bench->runs] = bench->kernels[i].seconds;

@@ -1,4 +1,5 @@
 /* opweld build: writes a model or an operator as C, a header and weights. */
+#include "base/file.h"
 #include "cli/build_subject.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -16,8 +17,7 @@ typedef struct Job {
 
 static const char *default_name(Context *context, const Invocation *invocation) {
     if (invocation->op) return identifier_like(context, ow_operator_name(invocation->op));
-    const char *slash = strrchr(invocation->file, '/'),
-               *stem = slash ? slash + 1 : invocation->file;
+    const char *stem = file_name_of(invocation->file);
     return identifier_like(context, copy_text(context, stem, strlen(stem) - strlen(".onnx")));
 }
 

@@ -15,8 +15,7 @@ static void show_cache(Context *context, void *state) {
     CacheContents left =
         trim_cache(context, (Cache){folder, options->clears ? -1 : INT64_MAX}, NULL);
     if (options->clears && left.entries)
-        raise_error(context, OW_ERR_FILE, "cannot remove %" PRId64 " kernels from %s", left.entries,
-                    folder);
+        raise_error(context, OW_ERR_FILE, "cannot empty %s; is it read-only?", folder);
     if (!options->is_json) {
         printf("folder:   %s\nkernels:  %" PRId64 "\nbytes:    %" PRId64 "\nlimit:    %" PRId64
                "\n",

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 
 #include "cli/json.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "cli/json.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

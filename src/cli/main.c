@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "cli/progress.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>

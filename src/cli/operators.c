@@ -1,8 +1,8 @@
 /* opweld operators: the table of rules, as the page docs/onnx-operators.md. */
 #include "cli/commands.h"
+#include "cli/json.h"
 #include "rules/rules.h"
 
-#include "cli/json.h"
 #include <stdio.h>
 #include <string.h>
 

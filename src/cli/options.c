@@ -1,8 +1,9 @@
 #include "cli/options.h"
 
 #include "base/text.h"
-
 #include "runtime/processor.h"
+#include "runtime/settings.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
@@ -57,19 +58,6 @@ static ow_status parse_tolerance(const char *option, const char *text, double *t
     return misuse(error, "%s takes a number from 0 up, not '%s'", option, text);
 }
 
-static ow_status parse_bytes(const char *text, int64_t *bytes, ow_error *error) {
-    static const char *const units[] = {"", "K", "M", "G"};
-    char *end;
-    errno = 0;
-    int64_t count = strtoll(text, &end, 10);
-    int unit = find_word(units, COUNT_OF(units), end);
-    if (end == text || errno || count < 0 || unit < 0 || count > INT64_MAX >> (10 * unit))
-        return misuse(error, "--growth-limit takes bytes, as in 0, 4096, 64K or 2G, not '%s'",
-                      text);
-    *bytes = count << (10 * unit);
-    return OW_OK;
-}
-
 static ow_status parse_name(const char *text, const char **name, ow_error *error) {
     enum { LONGEST = 64 };
     size_t length = 0;
@@ -95,7 +83,7 @@ static ow_status take_option(int letter, const char *word, Options *options, ow_
     case 't': return parse_threads(optarg, &options->threads, error);
     case 'r': return parse_tolerance("--rtol", optarg, &options->tolerance.relative, error);
     case 'a': return parse_tolerance("--atol", optarg, &options->tolerance.absolute, error);
-    case 'g': return parse_bytes(optarg, &options->growth_limit, error);
+    case 'g': return parse_bytes("--growth-limit", optarg, &options->growth_limit, error);
     case 'n': return parse_name(optarg, &options->name, error);
     case 'T': return parse_target(optarg, &options->target, error);
     case 'j': options->is_json = true; return OW_OK;

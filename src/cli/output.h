@@ -2,9 +2,10 @@
 #ifndef OW_CLI_OUTPUT_H
 #define OW_CLI_OUTPUT_H
 
+#include "base/draft.h"
 #include "cli/invocation.h"
-
 #include "graph/graph.h"
+
 #include <limits.h>
 
 /* Longer than any path that the system takes, so that one cut to fit is still refused. */
@@ -19,7 +20,7 @@ typedef struct Output {
     int piece_count;
     ow_tensor expected;
     Path expected_path; /* empty if nothing is expected */
-    Path draft;         /* empty unless that file has been made */
+    Draft draft;
 } Output;
 
 typedef struct Outputs {

@@ -1,8 +1,8 @@
 #include "cli/profile_model.h"
 
 #include "model/model.h"
-
 #include "runtime/profile.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 

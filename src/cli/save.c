@@ -7,10 +7,8 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static Path path_in(const char *folder, const char *name, const char *ending) {
     Path path;
@@ -93,26 +91,12 @@ static ow_status fail_to_write(const char *folder, const Output *output, ow_erro
     return fail(error, OW_ERR_FILE, "cannot write %s: %s", path_of(folder, output).text, reason);
 }
 
-/* Those of any new file; mkstemp() gives narrower ones. */
-static mode_t usual_permissions(void) {
-    mode_t mask = umask(0);
-    umask(mask);
-    return 0666 & ~mask;
-}
-
 static ow_status write_draft(Output *output, const char *folder, ow_error *error) {
-    Path *draft = &output->draft;
-    *draft = path_in(folder, ".opweld-", "XXXXXX");
-    int descriptor = mkstemp(draft->text);
-    if (descriptor < 0) {
-        draft->text[0] = '\0';
-        return fail_to_write(folder, output, error);
-    }
-    (void)fchmod(descriptor, usual_permissions()); /* some file systems have none */
-    ow_status status =
-        write_output(descriptor, output) ? OW_OK : fail_to_write(folder, output, error);
-    if (close(descriptor) != 0 && status == OW_OK) return fail_to_write(folder, output, error);
-    return status;
+    Path path = path_of(folder, output);
+    bool is_done = open_draft(&output->draft, path.text) &&
+                   write_output(output->draft.descriptor, output) &&
+                   close_draft(&output->draft, path.text);
+    return is_done ? OW_OK : fail_to_write(folder, output, error);
 }
 
 static ow_status write_and_rename(const Outputs *outputs, const char *folder, ow_error *error) {
@@ -120,8 +104,7 @@ static ow_status write_and_rename(const Outputs *outputs, const char *folder, ow
     for (int i = 0; i < outputs->count; i++) {
         Output *output = &outputs->items[i];
         Path path = path_of(folder, output);
-        if (rename(output->draft.text, path.text) != 0) return fail_to_write(folder, output, error);
-        output->draft.text[0] = '\0';
+        if (!publish_draft(&output->draft, path.text)) return fail_to_write(folder, output, error);
         size_t bytes = 0;
         for (int piece = 0; piece < output->piece_count; piece++)
             bytes += output->pieces[piece].length;
@@ -141,7 +124,6 @@ ow_status save_outputs(const Outputs *outputs, const char *folder, const Invocat
     /* Only now that the folder exists is it known where a path such as new/.. leads. */
     TRY(check_inputs_are_spared(outputs, folder, invocation, error));
     ow_status status = write_and_rename(outputs, folder, error);
-    for (int i = 0; i < outputs->count; i++)
-        if (outputs->items[i].draft.text[0]) unlink(outputs->items[i].draft.text);
+    for (int i = 0; i < outputs->count; i++) discard_draft(&outputs->items[i].draft);
     return status;
 }

@@ -5,8 +5,9 @@ enum {
     MOST_NODES = 200,      /* so that the time to compile grows no faster than the program */
     STORE_COST = 2,        /* into a buffer that stays in the cache */
     LARGE_STORE_COST = 64, /* into one that does not */
-    FREE_COST = 8,         /* of a pattern such as one_hot's, which reads next to nothing */
-    REPEATS = 16           /* assumed of a load that a loop repeats */
+    FEW_READS = 4, /* with more, as in a pool, computing it again moves more than storing it */
+    FREE_COST = 8, /* of a pattern such as one_hot's, which reads next to nothing */
+    REPEATS = 16   /* assumed of a load that a loop repeats */
 };
 
 /* What is known of a buffer. Positions count the stores and checks of the program. */
@@ -133,8 +134,7 @@ static bool may_inline(Inliner *inliner, const Stage *stage, ExprList nodes) {
 }
 
 typedef struct Cost {
-    int64_t operations;
-    bool reads;
+    int64_t operations, reads;
 } Cost;
 
 /* What does not vary along the whole domain is hoisted out of the loops, and costs nothing. */
@@ -144,7 +144,7 @@ static Cost cost_of(Ir *ir, const Stage *stage, ExprList nodes) {
         SizeList indices = (*node)->indices;
         if (!indices.count || list_without(ir->context, stage->domain, indices).count) continue;
         cost.operations += expr_cost(*node);
-        cost.reads |= (*node)->buffer != NULL;
+        cost.reads += (*node)->buffer != NULL;
     }
     return cost;
 }
@@ -161,8 +161,9 @@ static bool pays_to_inline(Inliner *inliner, const Stage *stage, ExprList nodes)
     int slot = stage_buffer(stage)->slot;
     Cost cost = cost_of(inliner->ir, stage, nodes);
     int evaluations = inliner->lives[slot].evaluations;
+    bool spares_memory = inliner->is_large[slot] && cost.reads <= FEW_READS;
     int64_t storing =
-        cost.operations + (inliner->is_large[slot] ? LARGE_STORE_COST : STORE_COST) + evaluations;
+        cost.operations + (spares_memory ? LARGE_STORE_COST : STORE_COST) + evaluations;
     return cost.operations * evaluations < storing || is_free(cost);
 }
 

@@ -86,7 +86,8 @@ Block *add_serial(Grid *grid, Block *block, SizeList dims) {
     return block;
 }
 
-const Size *add_let(Grid *grid, Block *block, const Size *value, const Size *extent) {
+/* A new index that stands for `value`, or the value if that is as simple. */
+static const Size *add_let(Grid *grid, Block *block, const Size *value, const Size *extent) {
     if (value->kind == SIZE_INDEX || size_is_constant(value)) return value;
     const Size *index = size_index(grid->ir, "", extent);
     return add_to(grid, block, (Stmt){STMT_LET, .index = index, .size = value})->index;

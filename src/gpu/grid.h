@@ -36,8 +36,7 @@ Stmt *add_to(Grid *grid, Block *block, Stmt stmt);
 Block *add_range(Grid *grid, Block *block, const Size *index, const Size *from, const Size *step);
 /* A loop over all values of each dimension. */
 Block *add_serial(Grid *grid, Block *block, SizeList dims);
-/* A new index that stands for `value`, or the value if that is as simple. */
-const Size *add_let(Grid *grid, Block *block, const Size *value, const Size *extent);
+
 /* The position in a box, whose extents are hidden, of a point's row-major number. */
 SizeList unflatten(Grid *grid, Block *block, const Size *number, SizeList extents);
 

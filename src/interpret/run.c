@@ -1,6 +1,7 @@
 #include "interpret/run.h"
 
 #include "base/layout.h"
+#include "base/progress.h"
 #include "interpret/apply.h"
 #include "onnx/onnx.h"
 
@@ -41,6 +42,7 @@ ow_status write_value(Runner *runner, const GraphValue *value, Datum *datum) {
 }
 
 ow_status count_step(Runner *runner) {
+    TRY(check_interruption(runner->error));
     if (!runner->most_steps || ++runner->steps <= runner->most_steps) return OW_OK;
     return fail(runner->error, OW_ERR_UNSUPPORTED, "it takes more than %" PRId64 " steps",
                 runner->most_steps);

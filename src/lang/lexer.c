@@ -102,6 +102,9 @@ static void read_mark(Context *context, const Source *source, Token *token) {
     if (*at && strchr("()[]{}<>,:;=+-*/%@", *at)) return;
     if (*at > ' ' && *at < 127)
         raise_at(context, source, token->start, OW_ERR_SYNTAX, "unexpected character '%c'", *at);
+    if (strncmp(at, "\xC2\xA0", 2) == 0)
+        raise_at(context, source, token->start, OW_ERR_SYNTAX,
+                 "unexpected non-breaking space; use an ordinary one");
     raise_at(context, source, token->start, OW_ERR_SYNTAX,
              "unexpected byte 0x%02X; .ow text is UTF-8, and ASCII outside comments and strings",
              (unsigned char)*at);

@@ -2,9 +2,9 @@
 #include "model/model.h"
 
 #include "onnx/onnx.h"
+#include "runtime/profile.h"
 #include "runtime/settings.h"
 
-#include "runtime/profile.h"
 #include <stdlib.h>
 
 /* Takes `read` over. */

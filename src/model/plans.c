@@ -1,11 +1,10 @@
 /* Finding the plan for a run, or making it. A model that has none runs node by node. */
 #include "base/lock.h"
+#include "base/memory.h"
+#include "base/warning.h"
 #include "model/model.h"
-
 #include "runtime/processor.h"
 
-#include "base/memory.h"
-#include "base/progress.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

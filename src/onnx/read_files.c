@@ -68,8 +68,7 @@ Bytes copy_model_bytes(ModelReader *reader, Bytes bytes) {
 
 /* With its final slash, or empty. */
 static const char *folder_of(Context *context, const char *path) {
-    const char *slash = strrchr(path, '/');
-    return copy_text(context, path, slash ? (size_t)(slash + 1 - path) : 0);
+    return copy_text(context, path, (size_t)(file_name_of(path) - path));
 }
 
 /* With no links or dots; NULL with errno set. */
@@ -121,6 +120,11 @@ static Bytes open_data_file(ModelReader *reader, const Weight *weight, const cha
     if (!real_path || !map_regular_file(real_path, mapping))
         raise_error(context, OW_ERR_FILE, "cannot read %s, the external data of weight '%s': %s",
                     path, weight->name, strerror(errno));
+    /* No other mark counts, as raw weights may start with any short one. */
+    Bytes bytes = mapping->bytes;
+    if (is_lfs_pointer(bytes.start, bytes.length))
+        refuse_model(reader, "%s is not the data of weight '%s', but %s", path, weight->name,
+                     foreign_kind(bytes.start, bytes.length));
     mapping->location = format_text(context, "%s", location);
     return mapping->bytes;
 }

@@ -1,8 +1,8 @@
 /* ModelProto, and the limits on a model as a whole. */
+#include "base/file.h"
 #include "onnx/onnx.h"
 #include "onnx/reader.h"
 
-#include "base/file.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -103,9 +103,7 @@ static Bytes read_header(ModelReader *reader, Message message) {
 static void read_contents(ModelReader *reader, Bytes file) {
     Model *model = reader->model;
     const char *kind = foreign_kind(file.start, file.length);
-    if (kind)
-        refuse_model(reader, "it is not an ONNX model, but %s%s", kind,
-                     strstr(kind, "PyTorch") ? "; export it with torch.onnx.export" : "");
+    if (kind) refuse_model(reader, "it is not an ONNX model, but %s", kind);
     reader->file = file.start;
     Message fields = open_message(reader, "ModelProto", file);
     Bytes graph = read_header(reader, fields);

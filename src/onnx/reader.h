@@ -19,7 +19,7 @@ typedef struct ModelReader {
     const char *file; /* where the bytes start */
     bool has_folder;  /* the model's path is that of a file */
     Table *opsets;    /* in force: domain to int */
-    Table functions;  /* by function_key() */
+    Table functions;  /* by domain, name and overload */
     Table data_files; /* location to Bytes */
     NameScope *scope;
     bool is_in_function;

@@ -13,7 +13,8 @@ void fail_to_write(ModelWriter *writer, const Sink *sink) {
 }
 
 void flush_sink(ModelWriter *writer, Sink *sink) {
-    if (!write_all(sink->descriptor, sink->buffer, sink->buffered)) fail_to_write(writer, sink);
+    if (!write_all(sink->draft.descriptor, sink->buffer, sink->buffered))
+        fail_to_write(writer, sink);
     sink->buffered = 0;
 }
 
@@ -27,19 +28,19 @@ static char *reserve(ModelWriter *writer, Sink *sink, size_t length) {
 
 void put_bytes(ModelWriter *writer, Sink *sink, Bytes bytes) {
     sink->position += (int64_t)bytes.length;
-    if (sink->descriptor < 0 || !bytes.length) return;
+    if (!sink->draft.is_open || !bytes.length) return;
     if (bytes.length <= BUFFER_BYTES) {
         memcpy(reserve(writer, sink, bytes.length), bytes.start, bytes.length);
         return;
     }
     flush_sink(writer, sink);
-    if (!write_all(sink->descriptor, bytes.start, bytes.length)) fail_to_write(writer, sink);
+    if (!write_all(sink->draft.descriptor, bytes.start, bytes.length)) fail_to_write(writer, sink);
 }
 
 /* Halved until it fits the buffer, so that a transposed weight is never whole in memory. */
 void put_tensor(ModelWriter *writer, Sink *sink, const ow_tensor *tensor) {
     size_t length = (size_t)(span_of(tensor).count * type_size(tensor->type));
-    if (sink->descriptor < 0 || is_row_major(tensor)) {
+    if (!sink->draft.is_open || is_row_major(tensor)) {
         put_bytes(writer, sink, (Bytes){tensor->data, length});
     } else if (length <= BUFFER_BYTES) {
         ow_tensor dense = ow_tensor_view(reserve(writer, sink, length), tensor->type, tensor->rank,
@@ -100,7 +101,7 @@ void put_fields(ModelWriter *writer, Fields fields) {
 
 int begin_message(ModelWriter *writer, int number) {
     put_tag(writer, number, WIRE_BYTES);
-    if (writer->file.descriptor < 0)
+    if (!writer->file.draft.is_open)
         PUSH(writer->context, writer->lengths, writer->file.position);
     else
         put_varint(writer, (uint64_t)writer->lengths.items[writer->next_length++]);
@@ -108,7 +109,7 @@ int begin_message(ModelWriter *writer, int number) {
 }
 
 void end_message(ModelWriter *writer, int message) {
-    if (writer->file.descriptor >= 0) return;
+    if (writer->file.draft.is_open) return;
     int64_t *length = &writer->lengths.items[message];
     *length = writer->file.position - *length;
     put_varint(writer, (uint64_t)*length); /* for a measure, its place does not matter */

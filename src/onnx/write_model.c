@@ -1,15 +1,12 @@
 /* The files that a model is written to. */
+#include "base/file.h"
 #include "base/text.h"
 #include "onnx/onnx.h"
 #include "onnx/writer.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define DATA_ENDING ".data"
 
@@ -35,39 +32,17 @@ ow_status check_sources_are_spared(const Model *model, const char *path, ow_erro
     return check_target(model, data_path, error);
 }
 
-static const char *file_name_of(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+static void open_sink(ModelWriter *writer, Sink *sink) {
+    if (!open_draft(&sink->draft, sink->path)) fail_to_write(writer, sink);
 }
 
-static void open_draft(ModelWriter *writer, Sink *sink) {
-    static atomic_uint drafts;
-    int folder_length = (int)(file_name_of(sink->path) - sink->path);
-    const char *draft;
-    do {
-        draft = format_text(writer->context, "%.*s.opweld-%ld-%u", folder_length, sink->path,
-                            (long)getpid(), drafts++);
-        sink->descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (sink->descriptor < 0 && errno == EEXIST);
-    if (sink->descriptor < 0) fail_to_write(writer, sink);
-    sink->draft = draft;
-}
-
-static void close_draft(ModelWriter *writer, Sink *sink) {
+static void close_sink(ModelWriter *writer, Sink *sink) {
     flush_sink(writer, sink);
-    int descriptor = sink->descriptor;
-    sink->descriptor = -1;
-    if (close(descriptor) != 0) fail_to_write(writer, sink);
+    if (!close_draft(&sink->draft, sink->path)) fail_to_write(writer, sink);
 }
 
 static void publish(ModelWriter *writer, Sink *sink) {
-    if (rename(sink->draft, sink->path) != 0) fail_to_write(writer, sink);
-    sink->draft = NULL;
-}
-
-static void discard(const Sink *sink) {
-    if (sink->descriptor >= 0) close(sink->descriptor);
-    if (sink->draft) unlink(sink->draft);
+    if (!publish_draft(&sink->draft, sink->path)) fail_to_write(writer, sink);
 }
 
 static void encode(ModelWriter *writer) {
@@ -94,23 +69,22 @@ static void write_files(Context *context, void *state) {
         raise_error(context, OW_ERR_UNSUPPORTED,
                     "%s has training_info, which may refer to external data that would move",
                     writer->model->path);
-    open_draft(writer, &writer->file);
-    if (has_data) open_draft(writer, &writer->data);
+    open_sink(writer, &writer->file);
+    if (has_data) open_sink(writer, &writer->data);
     encode(writer);
-    close_draft(writer, &writer->file);
-    if (has_data) close_draft(writer, &writer->data);
+    close_sink(writer, &writer->file);
+    if (has_data) close_sink(writer, &writer->data);
     if (has_data) publish(writer, &writer->data);
     publish(writer, &writer->file);
 }
 
 ow_status write_model(const Model *model, const char *path, int64_t *bytes, ow_error *error) {
     TRY(check_sources_are_spared(model, path, error));
-    ModelWriter writer = {
-        .model = model, .file = {.path = path, .descriptor = -1}, .data = {.descriptor = -1}};
+    ModelWriter writer = {.model = model, .file = {.path = path}};
     Arena arena = {0};
     ow_status status = context_run(&arena, error, write_files, &writer);
-    discard(&writer.file);
-    discard(&writer.data);
+    discard_draft(&writer.file.draft);
+    discard_draft(&writer.data.draft);
     arena_free(&arena);
     *bytes = writer.file.position + writer.data.position;
     return status;

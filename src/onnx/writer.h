@@ -3,13 +3,12 @@
 #ifndef OW_ONNX_WRITER_H
 #define OW_ONNX_WRITER_H
 
+#include "base/draft.h"
 #include "onnx/wire.h"
 
-/* A file that takes its name only once it is whole. */
 typedef struct Sink {
     const char *path;
-    const char *draft; /* NULL unless that file exists */
-    int descriptor;    /* -1 while measuring */
+    Draft draft; /* not open while measuring */
     int64_t position;
     char *buffer;
     size_t buffered;

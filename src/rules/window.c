@@ -1,6 +1,7 @@
 #include "rules/window.h"
 
 #include "rules/movement.h"
+
 #include <inttypes.h>
 
 Array *image_input(Trace *trace) {

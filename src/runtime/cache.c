@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/table.h"
+#include "base/warning.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,6 +18,8 @@
 #include <time.h>
 #include <unistd.h>
 
+static const char shared_folder[] = "other users can write to it; use chmod go-w";
+
 /* Why kernels cannot be kept in the folder, or NULL. Others could plant code in a shared one. */
 static const char *obstacle(const char *folder, bool is_chosen) {
     struct stat facts;
@@ -25,7 +28,7 @@ static const char *obstacle(const char *folder, bool is_chosen) {
     if (statvfs(folder, &volume) == 0 && (volume.f_flag & ST_NOEXEC)) return "it is mounted noexec";
     if (facts.st_uid != geteuid() && !(is_chosen && facts.st_uid == 0))
         return "it belongs to another user";
-    if (facts.st_mode & (S_IWGRP | S_IWOTH)) return "other users can write to it; use chmod go-w";
+    if (facts.st_mode & (S_IWGRP | S_IWOTH)) return shared_folder;
     /* Even a read-only one that was chosen may have what is needed. */
     return is_chosen || access(folder, W_OK) == 0 ? NULL : strerror(errno);
 }
@@ -47,6 +50,8 @@ const char *open_cache(Context *context, const char *chosen) {
         char resolved[PATH_MAX];
         const char *reason = obstacle(folders[i], *chosen);
         if (!reason && realpath(folders[i], resolved)) return format_text(context, "%s", resolved);
+        if (reason == shared_folder && !*chosen)
+            leave_warning("kernels are not kept in %s: %s", folders[i], reason);
         text_add(&reasons, "%s%s (%s)", reasons.length ? " or " : "", folders[i],
                  reason ? reason : strerror(errno));
     }
@@ -56,7 +61,14 @@ const char *open_cache(Context *context, const char *chosen) {
                 reasons.bytes);
 }
 
+static bool is_safe_from_others(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && (facts.st_uid == geteuid() || facts.st_uid == 0) &&
+           !(facts.st_mode & (S_IWGRP | S_IWOTH));
+}
+
 static bool is_intact(Entry *entry, const char *key) {
+    if (!is_safe_from_others(entry->path)) return false;
     char *bytes;
     size_t length;
     size_t key_length = strlen(key);
@@ -74,6 +86,7 @@ static bool is_intact(Entry *entry, const char *key) {
 }
 
 static ow_status publish(const char *library, const char *key, Entry *entry, ow_error *error) {
+    (void)chmod(library, 0755); /* the compiler follows the umask */
     char *bytes;
     TRY(read_file(library, MOST_ENTRY_BYTES, &bytes, &entry->length, error));
     uint64_t checksum = hash_bytes(bytes, entry->length, 1);

@@ -1,8 +1,8 @@
 /* Loading all the kernels of a plan. */
+#include "base/progress.h"
 #include "runtime/cache.h"
 #include "runtime/kernels.h"
 
-#include "base/progress.h"
 #include <stdatomic.h>
 
 typedef struct Job {
@@ -21,6 +21,7 @@ typedef struct Queue {
 static void load_one(Context *context, void *state) {
     const Job *job = state;
     const Queue *queue = job->queue;
+    raise_unless_ok(context, check_interruption(context->error));
     if (queue->loader.device)
         load_device_kernel(context, queue->loader.cache, queue->loader.device, job->source,
                            job->kernel);

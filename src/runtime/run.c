@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "base/progress.h"
 #include "eval/eval.h"
 #include "runtime/variants.h"
 
@@ -84,6 +85,7 @@ ow_status run_phase(Frame *frame, Phase phase, const Scratch *scratch, ow_error 
     for (int i = 0; i < plan->steps.count; i++) {
         const Step *step = &plan->steps.items[i];
         if (step->phase != phase) continue;
+        if (i) TRY(check_interruption(error));
         double start = frame->seconds ? omp_get_wtime() : 0;
         TRY(take_step(frame, step, scratch, error));
         if (frame->seconds) frame->seconds[i] = omp_get_wtime() - start;

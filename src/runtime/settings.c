@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "runtime/processor.h"
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,20 +50,26 @@ static ow_status read_cache(Settings *settings, const char *value, ow_error *err
     return copy_path(settings->cache, value, error);
 }
 
-static ow_status read_bytes_into(int64_t *bytes, const char *variable, const char *value,
-                                 ow_error *error) {
+ow_status parse_bytes(const char *name, const char *text, int64_t *bytes, ow_error *error) {
+    static const char units[] = "KMG";
     char *end;
-    *bytes = strtoll(value, &end, 10);
-    if (!*end && end - value < 20 && *bytes >= 0) return OW_OK;
-    return fail(error, OW_ERR_ARGUMENT, "'%s' is not a number of bytes (%s)", value, variable);
+    errno = 0;
+    int64_t count = strtoll(text, &end, 10);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    if (end == text || errno || end[unit != NULL] || count < 0 || count > INT64_MAX >> shift)
+        return fail(error, OW_ERR_ARGUMENT,
+                    "%s takes a number of bytes, as in 0, 4096, 64K or 2G, not '%s'", name, text);
+    *bytes = count << shift;
+    return OW_OK;
 }
 
 static ow_status read_cache_bytes(Settings *settings, const char *value, ow_error *error) {
-    return read_bytes_into(&settings->target.cache_bytes, "OPWELD_CACHE_BYTES", value, error);
+    return parse_bytes("OPWELD_CACHE_BYTES", value, &settings->target.cache_bytes, error);
 }
 
 static ow_status read_cache_limit(Settings *settings, const char *value, ow_error *error) {
-    return read_bytes_into(&settings->cache_limit, "OPWELD_CACHE_LIMIT", value, error);
+    return parse_bytes("OPWELD_CACHE_LIMIT", value, &settings->cache_limit, error);
 }
 
 static ow_status read_fuse(Settings *settings, const char *value, ow_error *error) {

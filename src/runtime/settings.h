@@ -24,4 +24,7 @@ unsigned settings_version(void);
 /* Opens the device of the setting; NULL stands for the CPU. It is read once for each version. */
 ow_status device_for_host_tensors(Device **device, ow_error *error);
 
+/* With K, M and G as powers of 1024. `name` is for the message. */
+ow_status parse_bytes(const char *name, const char *text, int64_t *bytes, ow_error *error);
+
 #endif

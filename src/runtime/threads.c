@@ -21,7 +21,8 @@ ow_status ow_set_num_threads(int count, ow_error *error) {
 
 int ow_get_num_threads(void) {
     int count = chosen_count;
-    return count ? count : omp_get_max_threads();
+    if (!count) count = omp_get_max_threads();
+    return count < MOST_THREADS ? count : MOST_THREADS;
 }
 
 int threads_for(int64_t work, int64_t task_count) {

@@ -1,11 +1,11 @@
 #include "runtime/variants.h"
 
 #include "base/lock.h"
+#include "base/warning.h"
 #include "runtime/cache.h"
 #include "runtime/processor.h"
 #include "runtime/settings.h"
 
-#include "base/progress.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,9 +41,10 @@ static const Plan *plan_for_host(Context *context, Build *build) {
                         target->isa->name);
         build->toolchain = find_toolchain(context, build->settings.compiler, target->isa);
         if (!build->toolchain)
-            leave_warning("the C compiler '%.200s' was not found, so opweld uses its slow "
-                          "evaluator; install gcc or clang, or set OPWELD_CC",
-                          build->settings.compiler);
+            leave_warning(
+                "the C compiler '%.200s' was not found, so opweld uses its slow "
+                "evaluator; install gcc or clang, or set OPWELD_CC to a program, without arguments",
+                build->settings.compiler);
     }
     build->evaluates = !build->toolchain;
     return compile_call(context, build->request, build->evaluates ? NULL : target).plan;

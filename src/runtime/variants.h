@@ -5,9 +5,9 @@
 
 #include "compile/usage.h"
 #include "runtime/kernels.h"
+#include "runtime/settings.h"
 #include "runtime/site.h"
 
-#include "runtime/settings.h"
 #include <stdatomic.h>
 
 typedef struct Purpose {

@@ -1,6 +1,7 @@
 /* The header of a standalone build. */
 #include "ir/print.h"
 #include "standalone/standalone.h"
+
 #include <inttypes.h>
 
 static const char *c_type(ow_type type) {

@@ -1,9 +1,9 @@
 /* Making arrays, and reading the few numbers that steer an operator. */
 #include "base/scalar.h"
+#include "ir/bounds.h"
 #include "onnx/onnx.h"
 #include "trace/trace.h"
 
-#include "ir/bounds.h"
 #include <inttypes.h>
 
 enum { MOST_READ = 1 << 20 };
@@ -189,7 +189,7 @@ const Size *size_in(Trace *trace, Array *array) {
     return sizes.items[0];
 }
 
-IntegerList integers_in(Trace *trace, Array *array) {
+static IntegerList integers_in(Trace *trace, Array *array) {
     SizeList sizes = sizes_in(trace, array);
     IntegerList values = {0};
     EACH(size, sizes) PUSH(trace->context, values, known(trace, *size));

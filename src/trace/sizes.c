@@ -1,8 +1,8 @@
 /* Sizes, shapes and axes in rules. */
+#include "ir/bounds.h"
 #include "ir/print.h"
 #include "trace/trace.h"
 
-#include "ir/bounds.h"
 #include <inttypes.h>
 
 const Size *fixed_size(Trace *trace, int64_t value) {

@@ -200,7 +200,6 @@ Datum **place_for_datum(Trace *trace);
 SizeList sizes_in(Trace *trace, Array *array);
 const Size *size_in(Trace *trace, Array *array); /* of one element */
 /* These give up unless all are known. Read an input itself, as its views forget floats. */
-IntegerList integers_in(Trace *trace, Array *array);
 RealList reals_in(Trace *trace, Array *array);
 double real_in(Trace *trace, Array *array);
 /* For what moved from an attribute to an input in some opset: whichever is there, else empty. */

@@ -51,7 +51,8 @@ static bool evaluate_node(Walker *walker, const GraphNode *node) {
             status = write_value(runner, *value, array_of(walker, *value)->datum);
     runner->steps = 0;
     if (status == OW_OK) status = run_node(runner, node, NULL);
-    if (status == OW_ERR_MEMORY) raise_error(context, status, "%s", walker->unwanted.message);
+    if (status == OW_ERR_MEMORY || status == OW_ERR_FILE)
+        raise_error(context, status, "%s", walker->unwanted.message);
     if (status != OW_OK) return false;
     EACH(value, node->outputs) {
         if (!*value) continue;

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic on the sets of values that the contract allows.
+"""Elementwise arithmetic on the sets of values that the language allows.
 
 Each element is a closed interval. Casts, integers, comparisons and `+ - * / sqrt` take points to
 points, and a point demands those very bits. Only float sums, products and maths functions make
