@@ -246,6 +246,27 @@ def test_an_index_error_touches_no_memory(backend, rng, name):
             result.assert_holds(result.array)
 
 
+@pytest.mark.parametrize("width", [5, 10, 17, 24])
+def test_narrow_rows_are_turned_however_many_sweeps_they_have(width):
+    op = operator(benchmark_text("layer_norm_rows"))
+    row = np.ones(width, np.float32)
+    loops = ow.explain(op, np.ones((10_000, width), np.float32), row, row, emit="loops")
+    assert "transpose" in loops
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7, 65])
+def test_threads_that_help_each_other_take_each_task_once(threads):
+    op = operator("op f(x: mut i32[N]) { x[i] = x[i] + 1 }")
+    x = np.zeros(threads * 300_007, np.int32)
+    ow.set_num_threads(threads)
+    try:
+        for _ in range(5):
+            op(x)
+    finally:
+        ow.set_num_threads(0)
+    assert (x == 5).all()
+
+
 # Each step reads the one before it twice, which doubles the text if it is inlined blindly.
 STEPS = {
     "maps": "t{1}[n, c] = t{0}[n, c] * t{0}[n, c] + x[n, c]",

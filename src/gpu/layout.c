@@ -18,10 +18,9 @@ enum {
 static void find_sweeps(Context *context, PartList parts, PartList *sweeps) {
     EACH(part, parts) {
         Nest *nest = &part->nest;
-        part->is_across =
-            part->kind == PART_SWEEP && nest->inner.count && nest->kept &&
-            (has_rules(nest_kept(nest)) ||
-             runs_across(nest, nest->dims.items[nest->kept - 1], nest_reduced(nest), WARP));
+        part->is_across = part->kind == PART_SWEEP && nest->inner.count && nest->kept &&
+                          (has_rules(nest_kept(nest)) ||
+                           reduces_across(nest, nest->dims.items[nest->kept - 1], WARP));
         if (part->kind == PART_SWEEP && nest->dims.count) PUSH(context, *sweeps, *part);
         find_sweeps(context, part->body, sweeps);
     }
@@ -164,7 +163,8 @@ void lay_out_teams(Teams *teams) {
     teams->crew = lone_crew(ir);
     teams->is_across =
         !sweeps.count ||
-        (shared.count && runs_across(&teams->all, shared.items[shared.count - 1], teams->near, 0));
+        (shared.count && runs_across(&teams->all, shared.items[shared.count - 1], teams->near,
+                                     size_constant(teams->all.ir, 1), 0));
     if (!sweeps.count)
         lay_out_loops(teams);
     else if (teams->is_across)

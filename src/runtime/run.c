@@ -48,7 +48,8 @@ static void launch(Frame *frame, const Step *step, const Scratch *scratch) {
                    frame->registers[step->task_count],
                    frame->registers[step->grain],
                    scratch->memory,
-                   (int64_t)scratch->bytes};
+                   (int64_t)scratch->bytes,
+                   frame->registers[step->work]};
     int threads = scratch->threads > 1 ? threads_of(frame, step) : 1;
     parallel_for(&work, threads < scratch->threads ? threads : scratch->threads);
 }

@@ -1,5 +1,6 @@
 #include "runtime/threads.h"
 
+#include "base/memory.h"
 #include "base/status.h"
 
 #include <omp.h>
@@ -7,6 +8,8 @@
 #include <stdatomic.h>
 
 enum { BYTES_PER_THREAD = 64 << 10, MOST_THREADS = 1024 };
+enum { PIECES = 16, OWN_PIECES = 12, BYTES_WORTH_HELP = 1 << 20 }; /* of each thread's share */
+enum { MOST_HELPERS = 64 }; /* each looks at all the shares */
 
 static atomic_int chosen_count;
 
@@ -32,22 +35,53 @@ int threads_for(int64_t work, int64_t task_count) {
     return useful < available ? (int)useful : available;
 }
 
-static void run_share(const Launch *launch, int64_t thread, int64_t threads) {
+static int64_t first_task(const Launch *launch, int64_t piece, int64_t pieces) {
     int64_t grains = launch->task_count / launch->grain;
-    int64_t extra = grains % threads;
-    int64_t begin = thread * (grains / threads) + (thread < extra ? thread : extra);
-    int64_t end = begin + grains / threads + (thread < extra);
-    char *scratch = launch->scratch ? launch->scratch + thread * launch->scratch_bytes : NULL;
-    launch->function(launch->arguments, begin * launch->grain, end * launch->grain, scratch);
+    return (grains / pieces * piece + grains % pieces * piece / pieces) * launch->grain;
+}
+
+static void run_pieces(const Launch *launch, int owner, int first, int count) {
+    int64_t pieces = (int64_t)omp_get_num_threads() * PIECES, piece = owner * PIECES + first;
+    int64_t begin = first_task(launch, piece, pieces),
+            end = first_task(launch, piece + count, pieces);
+    char *scratch =
+        launch->scratch ? launch->scratch + omp_get_thread_num() * launch->scratch_bytes : NULL;
+    if (begin < end) launch->function(launch->arguments, begin, end, scratch);
+}
+
+typedef struct Share {
+    _Alignas(CACHE_LINE) atomic_int next_piece;
+} Share;
+
+/* Cores differ in speed, most of all when a neighbour has their other hardware thread. So the last
+ * pieces of a share go to whoever is free. The rest is one run, which keeps its data in one cache.
+ */
+static void run_and_help(const Launch *launch, Share *shares) {
+    int own = omp_get_thread_num(), threads = omp_get_num_threads();
+    run_pieces(launch, own, 0, OWN_PIECES);
+    for (int i = 0; i < threads; i++) {
+        int owner = (own + i) % threads;
+        for (int piece; (piece = shares[owner].next_piece++) < PIECES;)
+            run_pieces(launch, owner, piece, 1);
+    }
+}
+
+static void run_balanced(const Launch *launch, int threads) {
+    Share shares[MOST_HELPERS];
+    for (int i = 0; i < threads; i++) atomic_init(&shares[i].next_piece, OWN_PIECES);
+#pragma omp parallel num_threads(threads)
+    run_and_help(launch, shares);
 }
 
 void parallel_for(const Launch *launch, int threads) {
     if (threads == 1) {
         launch->function(launch->arguments, 0, launch->task_count, launch->scratch);
-        return;
-    }
+    } else if (threads <= MOST_HELPERS && launch->work / threads >= BYTES_WORTH_HELP) {
+        run_balanced(launch, threads);
+    } else {
 #pragma omp parallel num_threads(threads)
-    run_share(launch, omp_get_thread_num(), omp_get_num_threads());
+        run_pieces(launch, omp_get_thread_num(), 0, PIECES);
+    }
 }
 
 /* In a child, libgomp would wait for workers that fork() did not copy. So they are dismissed

@@ -12,12 +12,13 @@ typedef struct Launch {
     int64_t task_count, grain;
     char *scratch;
     int64_t scratch_bytes; /* for each thread */
+    int64_t work;          /* in bytes */
 } Launch;
 
 /* How many threads pay for themselves on `work` bytes. */
 int threads_for(int64_t work, int64_t task_count);
 
-/* Gives each of at most `threads` threads one run of tasks. A single one is the caller. */
+/* Shares the tasks out, in runs, among at most `threads` threads. A single one is the caller. */
 void parallel_for(const Launch *launch, int threads);
 
 #endif

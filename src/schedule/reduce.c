@@ -13,8 +13,7 @@ enum {
 };
 
 static bool runs_across_results(const Nest *nest) {
-    return nest->kept &&
-           runs_across(nest, nest->dims.items[nest->kept - 1], nest_reduced(nest), SHORT_REDUCTION);
+    return nest->kept && reduces_across(nest, nest->dims.items[nest->kept - 1], SHORT_REDUCTION);
 }
 
 /* Whether each result is a task of its own. */

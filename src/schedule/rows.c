@@ -1,4 +1,5 @@
 #include "schedule/rows.h"
+
 #include "schedule/product.h"
 
 enum {
@@ -8,18 +9,17 @@ enum {
     BAND_BYTES = 4096,
     ROWS_IN_LANES = 16,
     ROWS_IN_A_LOOP = 4, /* their chains of dependences overlap */
-
 };
 
-/* Each of them, and not many points in all: lanes across them would each read memory of their own.
- */
-static bool are_short(Ir *ir, SizeList dims, int short_extent) {
+/* Each of them, and few points in all: lanes across many would each read memory of their own. */
+static bool are_short(Ir *ir, SizeList dims, const Size *points, int short_extent) {
     EACH(dim, dims)
         if (!seems_at_most(ir, index_extent(*dim), short_extent)) return false;
-    return seems_at_most(ir, count_points(ir, dims), (int64_t)short_extent * short_extent);
+    return seems_at_most(ir, points, (int64_t)short_extent * short_extent);
 }
 
-bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_extent) {
+bool runs_across(const Nest *nest, const Size *kept, SizeList others, const Size *points,
+                 int short_extent) {
     Ir *ir = nest->ir;
     const Expr *leader = nest_leader(nest);
     if (!others.count) return true;
@@ -30,12 +30,16 @@ bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_
     bool lie_apart = true;
     const Size *stride = size_magnitude(ir, stride_of(ir, leader, kept));
     EACH(other, others) {
-
         lie_apart = lie_apart && (!size_uses(read_offset(leader), *other) ||
                                   size_suggests(ir, stride, IS_AT_MOST,
                                                 size_magnitude(ir, stride_of(ir, leader, *other))));
     }
-    return lie_apart || are_short(ir, others, short_extent);
+    return lie_apart || are_short(ir, others, points, short_extent);
+}
+
+bool reduces_across(const Nest *nest, const Size *kept, int short_extent) {
+    SizeList reduced = nest_reduced(nest);
+    return runs_across(nest, kept, reduced, count_points(nest->ir, reduced), short_extent);
 }
 
 /* What the parts have for each row. */
@@ -104,7 +108,7 @@ static void choose_row(Rows *rows) {
     }
     int short_extent = found.has_loops ? 0 : rows->parts.count > 1 ? NARROW_ROW : SHORT_REDUCTION;
     rows->row.has_vectors = rows->is_across =
-        runs_across(&rows->all, dim, found.innermost, short_extent);
+        runs_across(&rows->all, dim, found.innermost, found.points, short_extent);
     if (!rows->is_across && found.has_loops && can_turn_loops(rows)) {
         rows->row.has_vectors = rows->is_across = rows->turns_loops = rows->row.is_bounded = true;
         rows->row.most = ROWS_IN_LANES;

@@ -46,8 +46,11 @@ typedef struct Rows {
 } Rows;
 
 /* Whether vectors should run along `kept`: it lies closer in memory than the `others`, or those
- * are at most `short_extent` long. */
-bool runs_across(const Nest *nest, const Size *kept, SizeList others, int short_extent);
+ * are at most `short_extent` long. `points` is the most that a sweep has for each row. */
+bool runs_across(const Nest *nest, const Size *kept, SizeList others, const Size *points,
+                 int short_extent);
+/* Likewise, beside the nest's reduced dimensions. */
+bool reduces_across(const Nest *nest, const Size *kept, int short_extent);
 
 /* The nests are normalised. */
 void schedule_rows(Rows *rows);

@@ -20,9 +20,7 @@ static const Size *choose_lane(const Rows *rows, const Nest *nest) {
     const Size *kept =
         nest->kept && !rows->is_across ? nest->dims.items[nest->kept - 1] : rows->row.local;
     if (!nest->inner.count) return kept && suits_vectors(nest, kept) ? kept : NULL;
-    if (rows->is_across ||
-        (nest->kept && runs_across(nest, kept, nest_reduced(nest), SHORT_REDUCTION)))
-        return kept;
+    if (rows->is_across || (nest->kept && reduces_across(nest, kept, SHORT_REDUCTION))) return kept;
     return nest->dims.items[nest->dims.count - 1];
 }
 

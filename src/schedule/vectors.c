@@ -18,8 +18,9 @@ int lanes_for(const Builder *builder, StagePointers stages, const Size *lane) {
 
 static bool is_steady_quotient(Ir *ir, const Size *atom, const Size *lane) {
     if (!divides_by_positive(ir, atom, SIZE_DIV)) return false;
-    EACH(index, atom->indices) if ((*index)->is_picked) return false; /* it may differ in each lane */
-const Size *stride = size_stride(ir, atom->left, lane);
+    EACH(index, atom->indices)
+        if ((*index)->is_picked) return false; /* it may differ in each lane */
+    const Size *stride = size_stride(ir, atom->left, lane);
     return stride && size_is(stride, 1);
 }
 
