@@ -43,7 +43,8 @@ def run_with(nodes, shape, size="sequence"):
 @pytest.mark.parametrize("kind", POSITIONS)
 def test_the_limit_is_named_before_the_node(kind, backend):
     assert (run_with(POSITIONS[kind], (3, 8, 2)) == 2).all()
-    message = r"^sequence must be at most 8, but is 9: .*(Add|Expand|Gather)"
+    node = "Expand" if "Expand" in POSITIONS[kind] else "(Add|Gather)"
+    message = f"^sequence must be at most 8, but is 9: .*{node}"
     with pytest.raises(ow.Error, match=message):
         run_with(POSITIONS[kind], (3, 9, 2))
 

@@ -20,8 +20,8 @@ LAYER = """g (float[batch, length, 16] x) => (y) {
     y = Softmax(product)
 }"""
 CALLS = {
-    "operator": "ow.relu(x[: rows * columns * 10].reshape(rows, -1))",
-    "model": 'model.run({"x": x[: rows * columns * 16].reshape(rows, columns, 16)})',
+    "operator": "ow.relu(x[: rows * columns].reshape(rows, columns))",
+    "model": 'model.run({"x": x[: batch * length * 16].reshape(batch, length, 16)})',
     "refusal": "with suppress(ow.Error): ow.assign(x[:rows], x[: rows + columns])",
 }
 
@@ -36,13 +36,14 @@ def test_calls_with_changing_sizes_leave_memory_flat(kind, tmp_path):
         x, marks = np.ones(200_000, np.float32), []
         model = ow.load("{tmp_path}/model.onnx")
         for call in range(100_000):
-            rows, columns = 2 + call % 29, 2 + call % 101
+            rows, columns = 30 + call % 97, 200 + call % 401
+            batch, length = 2 + call % 29, 2 + call % 101
             {CALLS[kind]}
             if call in (10_000, 99_999):
                 marks.append(resident())
         print(marks[1] - marks[0])
     """
-    assert int(child.run(program, OMP_NUM_THREADS=1)) < 2 << 20
+    assert int(child.run(program)) < 2 << 20
 
 
 def test_kernels_are_unloaded_with_their_operator_or_model():
@@ -68,17 +69,16 @@ ENDLESS = """g (float[1] x) => (y) {
 }"""
 
 
-def products(count, extent, ports):
+def products(count, ports="", **weights):
     nodes = "".join(f"v{k + 1} = MatMul(v{k}, v{k})\n" for k in range(count))
-    graph = f"g ({ports}) => (y) {{ {nodes} y = Neg(v{count}) }}"
-    return parse(graph) if ports else parse(graph, v0=np.eye(extent, dtype=np.float32))
+    return parse(f"g ({ports}) => (y) {{ {nodes} y = Neg(v{count}) }}", **weights)
 
 
 LONG_WORK = {
     "loop": (lambda: parse(ENDLESS, most=2**62), 'ow.load(source).run({"x": [1]})'),
-    "fold": (lambda: products(20_000, 200, ""), "ow.fold(source, target)"),
+    "fold": (lambda: products(20_000, v0=np.eye(200, dtype=np.float32)), "ow.fold(source, target)"),
     "plan": (
-        lambda: products(1000, 0, "float[n, n] v0"),
+        lambda: products(1000, "float[n, n] v0"),
         'ow.load(source).run({"v0": np.eye(3000, dtype=np.float32)})',
     ),
 }

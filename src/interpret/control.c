@@ -97,7 +97,6 @@ static ow_status take_turn(const Loop *loop, int64_t turn, int64_t goes_on) {
     const Port *inputs = loop->body->inputs.items;
     Datum **results = loop->results->items;
     TRY(count_step(runner));
-
     TRY(write_counter(runner, inputs[0], OW_I64, turn));
     TRY(write_counter(runner, inputs[1], OW_BOOL, goes_on != 0));
     for (int i = 0; i < loop->carried_count; i++)

@@ -8,8 +8,7 @@
 #include <string.h>
 
 static bool is_in_name(char byte) {
-    return (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z') || byte == '_' ||
-           is_digit(byte);
+    return is_letter(byte) || byte == '_' || is_digit(byte);
 }
 
 static int skip_digits(const char *text, int position) {
