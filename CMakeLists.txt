@@ -33,10 +33,10 @@ include(cmake/embed.cmake)
 
 embed_files(embedded_operators "ops/*.ow")
 embed_files(embedded_onnx_operators "ops/onnx/*.ow")
-embed_files(embedded_primitives "src/emit/primitives/*.txt")
+embed_files(embedded_primitives "src/backend/*/primitives/*.txt")
 embed_files(embedded_templates "src/standalone/templates/*.txt")
 embed_files(embedded_shares "src/runtime/shares.h")
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 
 add_library(opweld_objects OBJECT ${library_sources} ${embedded_operators}

@@ -1,6 +1,6 @@
 """Derives the polynomials of the maths functions, and prints their table of primitives.
 
-    python scripts/fit_polynomials.py > src/emit/primitives/maths_series.txt
+    python scripts/fit_polynomials.py > src/backend/cpu/primitives/maths_series.txt
 
 The fit is Lawson's: least squares, with each point's weight multiplied by its error until the
 largest error is as small as it can be. Coefficients are rounded one by one, and the rest refitted.

@@ -4,15 +4,16 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = """base ir lang eval fuse schedule gpu emit compile device runtime api
-    graph onnx trace rules interpret passes weld model standalone cli""".split()
-INCLUDE = re.compile(r'\s*#\s*include\s*"(?:\.\./)*(\w+)/')
+LAYERS = """base ir lang eval transform backend/nest backend/cpu backend/gpu runtime/device runtime
+    compile call onnx/graph onnx/format onnx/trace onnx/rules onnx/infer onnx/lower onnx/simplify
+    api standalone cli""".split()
+INCLUDE = re.compile(r'\s*#\s*include\s*"(?:\.\./)*([\w/]+)/')
 SOURCES = Path(__file__).resolve().parent.parent / "src"
 
 
 def complaints(path):
     name = path.relative_to(SOURCES.parent)
-    layer = name.parts[1]
+    layer = path.parent.relative_to(SOURCES).as_posix()
     if layer not in LAYERS:
         yield f"{name}: {layer} is not among the layers in scripts/layers.py"
         return

@@ -36,7 +36,7 @@ def run_compiler(*arguments: str | Path) -> None:
 
 def compile_all(sources: list[Path], folder: Path) -> list[Path]:
     def compile_one(source: Path) -> Path:
-        target = folder / f"{source.parent.name}_{source.stem}.o"
+        target = folder / "_".join(source.with_suffix(".o").parts[-3:])
         run_compiler(*COMPILE_FLAGS, "-c", source, "-o", target)
         return target
 
@@ -48,7 +48,7 @@ def build(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     module = compile_all(sorted(ROOT.glob("python/native/*.c")), folder)
     command = compile_all(sorted(ROOT.glob("src/cli/*.c")), folder)
-    sources = [path for path in sorted(ROOT.glob("src/*/*.c")) if path.parent.name != "cli"]
+    sources = [path for path in sorted(ROOT.glob("src/**/*.c")) if path.parent.name != "cli"]
     embedded = re.findall(
         r'^embed_files\((\w+) "(.+)"\)', (ROOT / "CMakeLists.txt").read_text(), re.M
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-TABLES = Path(__file__).resolve().parent.parent / "src/emit/primitives"
+TABLES = Path(__file__).resolve().parent.parent / "src/backend/cpu/primitives"
 FLOATS = ["f32", "f64"]
 INTEGERS = [f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)]
 # The types of a family that lists none, by its name. The first match wins.
@@ -50,8 +50,6 @@ int main(void) {
 
 def names(isa):
     for table in sorted(TABLES.glob("*.txt")):
-        if re.match("gpu|cuda|opencl", table.name):
-            continue
         for name, listed in re.findall(r"^@ ([\w$]+)(.*)", table.read_text(), re.MULTILINE):
             family = name.removesuffix("$t")
             usual = FLOATS if table.name.startswith("maths") else FLOATS + INTEGERS

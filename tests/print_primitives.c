@@ -1,5 +1,5 @@
 /* print_primitives VECTOR_SET NAMES: prints those primitives as the start of a kernel's file. */
-#include "emit/emit.h"
+#include "backend/cpu/emit.h"
 #include "runtime/processor.h"
 
 #include <stdio.h>

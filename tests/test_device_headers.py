@@ -21,7 +21,7 @@ CHECKS = """
 CUDA = """
 #include <cuda.h>
 #include <nvrtc.h>
-#include "device/cuda_api.h"
+#include "runtime/device/cuda_api.h"
 CUDA_FUNCTIONS(SAME_FUNCTION) CUDA_CONSTANTS(SAME_CONSTANT)
 NVRTC_FUNCTIONS(SAME_FUNCTION) NVRTC_CONSTANTS(SAME_CONSTANT)
 _Static_assert(CU_STREAM_LEGACY == (CUstream)1 && CU_STREAM_PER_THREAD == (CUstream)2, "streams");
@@ -29,14 +29,14 @@ _Static_assert(CU_STREAM_LEGACY == (CUstream)1 && CU_STREAM_PER_THREAD == (CUstr
 
 CUBLAS = """
 #include <cublas_v2.h>
-#include "device/cuda_api.h"
+#include "runtime/device/cuda_api.h"
 CUBLAS_FUNCTIONS(SAME_FUNCTION) CUBLAS_CONSTANTS(SAME_CONSTANT)
 """
 
 OPENCL = """
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
-#include "device/opencl_api.h"
+#include "runtime/device/opencl_api.h"
 OPENCL_FUNCTIONS(SAME_FUNCTION) OPENCL_CONSTANTS(SAME_CONSTANT)
 """
 

@@ -3,8 +3,8 @@
 #ifndef OW_PYTHON_ALLOCATOR_H
 #define OW_PYTHON_ALLOCATOR_H
 
-#include "api/allocator.h"
 #include "arguments.h"
+#include "call/allocator.h"
 
 /* For one call. It takes the GIL to allocate. */
 typedef struct TorchAllocator {

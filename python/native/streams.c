@@ -1,7 +1,7 @@
 #include "streams.h"
 
-#include "device/device.h"
 #include "foreign.h"
+#include "runtime/device/device.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Short forms of ow_call() for the core operators. */
 #include "base/tensor.h"
-#include "runtime/site.h"
+#include "runtime/location.h"
 
 static ow_status call_standard(const char *name, const ow_argument *arguments, int count,
                                ow_tensor *results, ow_error *error) {

@@ -1,7 +1,7 @@
-#include "runtime/cache.h"
+#include "compile/cache.h"
+#include "runtime/location.h"
 #include "runtime/processor.h"
 #include "runtime/settings.h"
-#include "runtime/site.h"
 
 #include <stdio.h>
 #include <string.h>

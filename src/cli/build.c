@@ -1,9 +1,9 @@
 /* opweld build: writes a model or an operator as C, a header and weights. */
+#include "api/model.h"
 #include "base/file.h"
 #include "cli/build_subject.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "model/model.h"
 #include "standalone/standalone.h"
 
 #include <stdio.h>

@@ -1,9 +1,9 @@
 #include "cli/build_subject.h"
 
-#include "api/module.h"
+#include "api/model.h"
+#include "call/module.h"
 #include "cli/cursor.h"
 #include "cli/literal.h"
-#include "model/model.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -3,7 +3,7 @@
 #define OW_CLI_BUILD_SUBJECT_H
 
 #include "cli/invocation.h"
-#include "weld/weld.h"
+#include "onnx/lower/weld.h"
 
 /* The invocation has no arguments yet. */
 Subject subject_to_build(Context *context, const Invocation *invocation, const Options *options);

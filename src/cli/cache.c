@@ -1,5 +1,5 @@
 /* opweld cache: shows the kernel cache, or empties it. */
-#include "runtime/cache.h"
+#include "compile/cache.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "runtime/settings.h"

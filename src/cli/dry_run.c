@@ -1,10 +1,10 @@
 #include "cli/dry_run.h"
 
-#include "api/module.h"
+#include "api/model.h"
 #include "base/layout.h"
 #include "base/memory.h"
 #include "base/scalar.h"
-#include "model/model.h"
+#include "call/module.h"
 
 #include <stdlib.h>
 #include <string.h>

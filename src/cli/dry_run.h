@@ -7,7 +7,7 @@
 #define OW_CLI_DRY_RUN_H
 
 #include "cli/invocation.h"
-#include "trace/trace.h"
+#include "onnx/trace/trace.h"
 
 typedef struct ExplainedCall {
     const GraphNode *node;

@@ -1,11 +1,11 @@
 /* opweld explain, for a model. Shapes are inferred with symbols. Kernels come from its plan, or if
  * it runs node by node, from a dry run.
  */
-#include "api/module.h"
+#include "api/model.h"
+#include "call/module.h"
 #include "cli/commands.h"
 #include "cli/free_sizes.h"
 #include "cli/listing.h"
-#include "model/model.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #define OW_CLI_LISTING_H
 
 #include "cli/dry_run.h"
-#include "interpret/infer.h"
+#include "onnx/infer/infer.h"
 
 typedef struct Listing {
     Inference inference; /* first, as its hook gets that address */

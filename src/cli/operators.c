@@ -1,7 +1,7 @@
 /* opweld operators: the table of rules, as the page docs/onnx-operators.md. */
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "rules/rules.h"
+#include "onnx/rules/rules.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 
 #include "base/draft.h"
 #include "cli/invocation.h"
-#include "graph/graph.h"
+#include "onnx/graph/graph.h"
 
 #include <limits.h>
 

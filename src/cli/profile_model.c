@@ -1,6 +1,6 @@
 #include "cli/profile_model.h"
 
-#include "model/model.h"
+#include "api/model.h"
 #include "runtime/profile.h"
 
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #define OW_CLI_PROFILE_MODEL_H
 
 #include "cli/invocation.h"
-#include "interpret/run.h"
+#include "onnx/infer/run.h"
 
 /* Runs it once. A kernel in a loop has one row, with the sums of all turns. */
 ow_status profile_model(const Invocation *invocation, ow_profile_row **rows, int *row_count,

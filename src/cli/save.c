@@ -1,9 +1,9 @@
 #include "cli/output.h"
 
+#include "api/model.h"
 #include "base/file.h"
 #include "base/tensor.h"
 #include "cli/npy.h"
-#include "model/model.h"
 
 #include <errno.h>
 #include <stdio.h>

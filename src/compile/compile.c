@@ -1,10 +1,12 @@
 #include "compile/compile.h"
 
-#include "emit/emit.h"
-#include "fuse/fuse.h"
-#include "gpu/schedule.h"
+#include "backend/cpu/emit.h"
+#include "backend/gpu/emit.h"
+#include "backend/gpu/schedule.h"
+#include "backend/nest/tiling.h"
 #include "ir/print.h"
 #include "ir/verify.h"
+#include "transform/fuse.h"
 
 #include "compile/steps.h"
 

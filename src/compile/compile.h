@@ -2,9 +2,9 @@
 #ifndef OW_COMPILE_COMPILE_H
 #define OW_COMPILE_COMPILE_H
 
+#include "backend/cpu/schedule.h"
 #include "ir/plan.h"
 #include "lang/lower.h"
-#include "schedule/schedule.h"
 
 typedef struct Request {
     const Definition *definition;

@@ -1,6 +1,6 @@
 #include "compile/gpu_step.h"
 
-#include "emit/emit.h"
+#include "backend/gpu/emit.h"
 
 static Step multiply_step(Ir *ir, const LibraryProduct *call, SizeList *sizes) {
     Step step = {STEP_MULTIPLY};

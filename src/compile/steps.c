@@ -1,7 +1,7 @@
 #include "compile/steps.h"
 
+#include "backend/cpu/emit.h"
 #include "compile/gpu_step.h"
-#include "emit/emit.h"
 #include "eval/eval.h"
 #include "ir/print.h"
 

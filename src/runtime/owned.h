@@ -3,7 +3,7 @@
 #ifndef OW_RUNTIME_OWNED_H
 #define OW_RUNTIME_OWNED_H
 
-#include "runtime/site.h"
+#include "runtime/location.h"
 
 /* An uninitialised row-major tensor on the host or on a device. */
 ow_status create_at(Site site, ow_type type, int rank, const int64_t *shape, ow_tensor *tensor,

@@ -9,7 +9,7 @@
 #ifndef OW_RUNTIME_POOL_H
 #define OW_RUNTIME_POOL_H
 
-#include "runtime/site.h"
+#include "runtime/location.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

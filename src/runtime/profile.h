@@ -2,7 +2,7 @@
 #ifndef OW_RUNTIME_PROFILE_H
 #define OW_RUNTIME_PROFILE_H
 
-#include "runtime/variants.h"
+#include "compile/variants.h"
 
 typedef struct Profile {
     ow_profile_row *rows; /* the caller's to free, whatever happens */

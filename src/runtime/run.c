@@ -1,8 +1,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "compile/variants.h"
 #include "eval/eval.h"
-#include "runtime/variants.h"
 
 static int threads_of(const Frame *frame, const Step *step) {
     if (step->kind != STEP_LAUNCH) return 1;

@@ -1,8 +1,8 @@
 /* A plan's steps on a device. They are only queued, unless a check has to be read. */
 #include "base/clock.h"
+#include "compile/variants.h"
 #include "ir/loops.h"
 #include "runtime/pool.h"
-#include "runtime/variants.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef OW_RUNTIME_SETTINGS_H
 #define OW_RUNTIME_SETTINGS_H
 
-#include "device/device.h"
+#include "runtime/device/device.h"
 
 #include <limits.h>
 

@@ -2,7 +2,7 @@
 #ifndef OW_RUNTIME_TRANSFER_H
 #define OW_RUNTIME_TRANSFER_H
 
-#include "runtime/site.h"
+#include "runtime/location.h"
 
 /* A place in a tensor's memory: `offset` bytes from its data. */
 typedef struct Spot {

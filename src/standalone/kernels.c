@@ -1,6 +1,6 @@
 /* The kernels of a standalone build. The text itself asks for its vector set, so it needs no flags.
  */
-#include "emit/emit.h"
+#include "backend/cpu/emit.h"
 #include "standalone/standalone.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef OW_STANDALONE_STANDALONE_H
 #define OW_STANDALONE_STANDALONE_H
 
-#include "model/planned.h"
+#include "api/planned.h"
 
 typedef LIST(Bytes) Pieces;
 

@@ -2,7 +2,7 @@
 #ifndef OW_TESTS_ON_DEVICE_H
 #define OW_TESTS_ON_DEVICE_H
 
-#include "device/device.h"
+#include "runtime/device/device.h"
 #include "support.h"
 
 /* What has reached the driver. Tensors and checks alike count as transfers. */

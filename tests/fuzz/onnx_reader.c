@@ -1,6 +1,6 @@
 /* Reads any bytes as an ONNX model, plans it and folds it. No compiler runs. */
-#include "model/model.h"
-#include "passes/fold.h"
+#include "api/model.h"
+#include "onnx/simplify/fold.h"
 
 #include <stdio.h>
 #include <stdlib.h>

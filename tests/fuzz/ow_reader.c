@@ -1,5 +1,5 @@
 /* Reads any bytes as .ow text, and plans a call of each operator. No compiler runs. */
-#include "api/module.h"
+#include "call/module.h"
 
 #include <stdlib.h>
 

@@ -1,0 +1,244 @@
+/* Reads, by how their offsets move along the lanes. A partial vector reads nothing beyond the
+ * highest byte of its tensor. */
+#include "backend/cpu/emitter.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+enum { PREFETCH_DISTANCE = 2048 };
+
+static int buffer_number(const Emitter *emitter, const Buffer *buffer) {
+    int number = 0;
+    while (emitter->kernel->buffers.items[number].buffer != buffer) number++;
+    return number;
+}
+
+const char *address_text(Emitter *emitter, const Expr *place) {
+    const Buffer *buffer = place->buffer;
+
+    const char *base = "window_at";
+    if (buffer->kind == BUFFER_LOCAL)
+        base = FORMAT(emitter, "scratch + %s", size_text(emitter, buffer->start));
+    if (buffer->kind < BUFFER_LOCAL) base = FORMAT(emitter, "b%d", buffer_number(emitter, buffer));
+    if (size_is(read_offset(place), 0)) return base;
+    return FORMAT(emitter, "%s + (%s)", base, size_text(emitter, read_offset(place)));
+}
+
+const char *limit_text(Emitter *emitter, const Expr *place) {
+    int number = buffer_number(emitter, place->buffer);
+    return FORMAT(emitter, "b%d + %s", number,
+                  size_text(emitter, emitter->kernel->buffers.items[number].end));
+}
+
+static bool moves_by(const Size *stride, const Expr *place, int elements) {
+    return stride && size_is(stride, (int64_t)elements * type_size(place->type));
+}
+
+bool is_dense(Emitter *emitter, const Expr *read) {
+    return !read->inside && moves_by(lane_stride(emitter, read), read, 1);
+}
+
+static const char *lane_count(Emitter *emitter) {
+    return emitter->is_partial ? "count" : FORMAT(emitter, "%d", emitter->lanes);
+}
+
+void open_lane_loop(Emitter *emitter) {
+    const char *index = size_text(emitter, emitter->vector->index);
+    LINE(emitter, "for (i64 lane = 0, first = %s; lane < %s; lane++) {", index,
+         lane_count(emitter));
+    LINE(emitter, "const i64 %s = first + lane;", index);
+    EACH(pick, emitter->lane_picks)
+        LINE(emitter, "%s = load_i64((const char *)parts%d + lane * 8);",
+             size_text(emitter, pick->index), pick->parts);
+}
+
+/* Unrolled, the elements go straight into registers. By way of memory they would stall the load. */
+static void fill_lanes(Emitter *emitter, Value value, const char *element, const char *condition) {
+    enum { MOST_UNROLLED = 16 };
+    int side = emitter->vector_bytes / value.width;
+    LINE(emitter, "vu%d lanes%d[%d] = {{0}};", 8 * value.width, value.id, value.parts);
+    if (!condition && !emitter->is_partial && emitter->lanes <= MOST_UNROLLED)
+        LINE(emitter, "#pragma GCC unroll %d", emitter->lanes);
+    open_lane_loop(emitter);
+    LINE(emitter, "%slanes%d[(u64)lane / %d][(u64)lane %% %d] = %s;",
+         condition ? FORMAT(emitter, "if (%s) ", condition) : "", value.id, side, side, element);
+    LINE(emitter, "}");
+}
+
+static const char *lanes_part(Emitter *emitter, Value value, int part) {
+    return FORMAT(emitter, "lanes%d[%d]", value.id, part);
+}
+
+Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
+                        const char *condition) {
+    Value value = new_value(emitter, type, type_size(type), false);
+    fill_lanes(emitter, value, element, condition);
+    for (int part = 0; part < value.parts; part++)
+        define_part(emitter, value, part, lanes_part(emitter, value, part));
+    return value;
+}
+
+/* The text that loads one register of a whole vector whose lanes are evenly spaced. */
+static const char *load_text(Emitter *emitter, const Expr *read, const char *address, int part) {
+    const Size *stride = lane_stride(emitter, read);
+    int at = part * emitter->vector_bytes;
+    int size = type_size(read->type);
+    if (moves_by(stride, read, 1)) return FORMAT(emitter, "load_vector(%s + %d)", address, at);
+    if (moves_by(stride, read, -1))
+        return FORMAT(emitter, "load_reversed_u%d(%s - %d)", 8 * size, address, at);
+    if (moves_by(stride, read, 2))
+        return FORMAT(emitter, "load_alternate_u%d(%s + %d)", 8 * size, address, 2 * at);
+    const char *step = size_text(emitter, stride);
+    return FORMAT(emitter, "gather_u%d(%s + %d * (%s), %s)", 8 * size, address, at / size, step,
+                  step);
+}
+
+const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise) {
+    const Stmt *loop = emitter->vector;
+    if (!loop->from || !expr_uses(place, loop->from)) return otherwise;
+    Ir *ir = emitter->ir;
+    const Size *offset = size_substitute(ir, read_offset(place), loop->index, size_constant(ir, 0));
+    const Size *ahead =
+        size_substitute(ir, offset, loop->from, size_add(ir, loop->from, loop->size));
+    return size_text(emitter, size_sub(ir, ahead, offset));
+}
+
+void fetch_ahead(Emitter *emitter, const Expr *place, int step) {
+    int bytes = emitter->lanes * type_size(place->type) * abs(step);
+    int direction = step > 0 ? 1 : -1;
+    if (!emitter->vector->fetches || emitter->is_overlapping || expr_is_picked(place))
+        return; /* then what follows is not what is needed next */
+    const char *distance =
+        distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));
+    for (int at = 0; at < bytes; at += CACHE_LINE)
+        LINE(emitter, "__builtin_prefetch(%s + (%s) + %d);", address_text(emitter, place), distance,
+             direction * at);
+}
+
+static void fetch_for_read(Emitter *emitter, const Expr *read) {
+    const Size *stride = lane_stride(emitter, read);
+    int step =
+        moves_by(stride, read, 1) - moves_by(stride, read, -1) + 2 * moves_by(stride, read, 2);
+    if (step && read->buffer->kind < BUFFER_LOCAL) fetch_ahead(emitter, read, step);
+}
+
+static bool is_concave(Ir *ir, const Size *size, const Size *lane) {
+    if (size->kind != SIZE_MINIMUM) return size_stride(ir, size, lane) != NULL;
+    return is_concave(ir, size->left, lane) && is_concave(ir, size->right, lane);
+}
+
+/* C text for whether a guarded read can take whole vectors, or NULL. Those that lie within the
+ * tensor's memory can, whatever the guard says. Else a concave guard that holds in the first and
+ * the last lane holds in between. */
+static const char *interior_text(Emitter *emitter, const Expr *read) {
+    Ir *ir = emitter->ir;
+    const Size *lane = emitter->vector->index;
+    const Size *stride = lane_stride(emitter, read);
+    if (read->buffer->kind < BUFFER_LOCAL &&
+        (moves_by(stride, read, 1) || moves_by(stride, read, 2))) {
+        const KernelBuffer *buffer =
+            &emitter->kernel->buffers.items[buffer_number(emitter, read->buffer)];
+        const char *offset = size_text(emitter, read_offset(read));
+        const char *start = size_text(emitter, buffer->start);
+        return FORMAT(emitter, "%s >= %s && %s <= %s - %d", offset, start, offset,
+                      size_text(emitter, buffer->end),
+                      (emitter->lanes - 1) * (int)stride->hint + type_size(read->type));
+    }
+    if (emitter->is_partial || !stride || !is_concave(ir, read->inside, lane)) return NULL;
+    const char *first = size_text(emitter, read->inside);
+    const Size *last =
+        size_substitute(ir, read->inside, lane, size_offset(ir, lane, emitter->lanes - 1));
+    return FORMAT(emitter, "%s >= 0 && %s >= 0", first, size_text(emitter, last));
+}
+
+/* Only vectors on the border go lane by lane. */
+static Value read_guarded(Emitter *emitter, const Expr *read, const char *element) {
+    ow_type type = stored_type(read->type);
+    const char *inside = FORMAT(emitter, "%s >= 0", size_text(emitter, read->inside));
+    const char *interior = interior_text(emitter, read);
+    if (!interior) return emit_lane_by_lane(emitter, type, element, inside);
+    fetch_for_read(emitter, read);
+    Value value = new_value(emitter, type, type_size(type), false);
+    for (int part = 0; part < value.parts; part++) define_part(emitter, value, part, "(vu8){0}");
+    LINE(emitter, "if (__builtin_expect(%s, 1)) {", interior);
+    for (int border = 0; border < 2; border++) {
+        if (border) fill_lanes(emitter, value, element, inside);
+        for (int part = 0; part < value.parts; part++)
+            LINE(emitter, "%s = (%s)%s;", part_name(emitter, value, part), vector_type(value),
+                 border ? lanes_part(emitter, value, part)
+                        : load_text(emitter, read, address_text(emitter, read), part));
+        LINE(emitter, border ? "}" : "} else {");
+    }
+    return value;
+}
+
+/* Fetches ahead, and returns an address from which a whole vector can be loaded. */
+static const char *begin_read(Emitter *emitter, const Expr *read) {
+    const char *address = address_text(emitter, read);
+    int bytes = emitter->lanes * type_size(read->type);
+    fetch_for_read(emitter, read);
+    if (!emitter->is_partial || read->buffer->kind >= BUFFER_LOCAL) return address;
+    int id = emitter->value_count++;
+    LINE(emitter, "char spare%d[%d];", id, bytes);
+    LINE(emitter, "const char *from%d = readable(%s, count * %d, %d, %s, spare%d);", id, address,
+         type_size(read->type), bytes, limit_text(emitter, read), id);
+    return FORMAT(emitter, "from%d", id);
+}
+
+static Value variable_value(Emitter *emitter, const Expr *read) {
+    Value value = new_value(emitter, read->type, type_size(read->type), true);
+    define_part(emitter, value, 0, FORMAT(emitter, "variable%d", read->buffer->slot));
+    return value;
+}
+
+static Value read_stored(Emitter *emitter, const Expr *read) {
+    ow_type type = stored_type(read->type);
+    const char *element =
+        FORMAT(emitter, "load_u%d(%s)", 8 * type_size(type), address_text(emitter, read));
+    if (read->buffer->kind == BUFFER_VARIABLE) return variable_value(emitter, read);
+    if (!varies(emitter, read)) {
+        if (!read->inside) return splat(emitter, type, element);
+        return splat(
+            emitter, type,
+            FORMAT(emitter, "%s >= 0 ? %s : 0", size_text(emitter, read->inside), element));
+    }
+    if (read->inside) return read_guarded(emitter, read, element);
+    const Size *stride = lane_stride(emitter, read);
+    if (!stride || (emitter->is_partial && !moves_by(stride, read, 1)))
+        return emit_lane_by_lane(emitter, type, element, NULL);
+    const char *address = begin_read(emitter, read);
+    Value value = new_value(emitter, type, type_size(type), false);
+    for (int part = 0; part < value.parts; part++)
+        define_part(emitter, value, part, load_text(emitter, read, address, part));
+    return value;
+}
+
+/* The width of the integers that a cast of an integer goes through. */
+static int widened_width(const Expr *cast) {
+    return type_is_float(cast->type) ? 4 : type_size(cast->type);
+}
+
+bool can_widen_read(Emitter *emitter, const Expr *cast) {
+    const Expr *read = cast->operands[0];
+    return read->kind == EXPR_READ && type_is_integer(read->type) &&
+           type_size(read->type) < widened_width(cast) && is_dense(emitter, read);
+}
+
+Value emit_widened_read(Emitter *emitter, const Expr *cast) {
+    const Expr *read = cast->operands[0];
+    int width = widened_width(cast);
+    int size = type_size(read->type);
+    const char *address = begin_read(emitter, read);
+    Value value = new_value(emitter, integer_type(width, true), width, false);
+    for (int part = 0; part < value.parts; part++)
+        define_part(emitter, value, part,
+                    FORMAT(emitter, "load_%d_times_%s(%s + %d)", width / size,
+                           ow_type_name(read->type), address,
+                           part * emitter->vector_bytes / width * size));
+    return emit_cast(emitter, value, cast->type);
+}
+
+Value emit_read(Emitter *emitter, const Expr *read) {
+    return emit_cast(emitter, read_stored(emitter, read), read->type);
+}

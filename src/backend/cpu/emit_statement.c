@@ -1,0 +1,185 @@
+/* Loops and whole kernels. */
+#include "backend/cpu/emitter.h"
+#include "base/memory.h"
+
+void emit_body(Emitter *emitter, const Stmt *stmt) {
+    int indices = emitter->indices.count;
+    int known = emitter->known.count;
+
+    if (stmt->index) PUSH(emitter->context, emitter->indices, stmt->index);
+    EACH(index, stmt->indices) PUSH(emitter->context, emitter->indices, *index);
+    emit_block(emitter, stmt->body);
+    emitter->indices.count = indices;
+    emitter->known.count = known;
+}
+
+static void emit_loop(Emitter *emitter, const Stmt *loop) {
+    const char *index = size_text(emitter, loop->index);
+    const char *extent = size_text(emitter, index_extent(loop->index));
+    LINE(emitter, "for (i64 %s = 0; %s < %s; %s += %s) {", index, index, extent, index,
+         size_text(emitter, loop->size));
+    emit_body(emitter, loop);
+    LINE(emitter, "}");
+}
+
+/* Leaves the grid at the run's last point. */
+static void emit_run(Emitter *emitter, const Stmt *grid, int id) {
+    const Size *last = grid->indices.items[grid->indices.count - 1];
+    const char *run = size_text(emitter, grid->index);
+    const char *index = size_text(emitter, last);
+    LINE(emitter, "const i64 %s = min(left%d, %s - %s);", run, id,
+         size_text(emitter, index_extent(last)), index);
+    emit_body(emitter, grid);
+    LINE(emitter, "%s += %s - 1, left%d -= %s - 1;", index, run, id, run);
+}
+
+/* Divides once, for the first point, and then counts like an odometer. */
+static void emit_grid(Emitter *emitter, const Stmt *grid) {
+    int id = emitter->value_count++;
+    const char *from = grid->from ? size_text(emitter, grid->from) : "begin";
+    const char *to = grid->to ? size_text(emitter, grid->to) : "end";
+    if (grid->from) LINE(emitter, "{"); /* another grid may have the same indices */
+    LINE(emitter, "i64 rest%d = %s;", id, from);
+    for (int d = grid->indices.count - 1; d >= 0; d--) {
+        const char *index = size_text(emitter, grid->indices.items[d]);
+        if (d == 0)
+            LINE(emitter, "i64 %s = rest%d;", index, id);
+        else
+            LINE(emitter, "i64 %s = take_digit(&rest%d, %s);", index, id,
+                 size_text(emitter, index_extent(grid->indices.items[d])));
+    }
+    LINE(emitter, "for (i64 left%d = %s - (%s); left%d > 0; left%d--) {", id, to, from, id, id);
+    if (grid->index)
+        emit_run(emitter, grid, id);
+    else
+        emit_body(emitter, grid);
+    for (int d = grid->indices.count - 1; d >= 0; d--) {
+        const char *index = size_text(emitter, grid->indices.items[d]);
+        if (d == 0)
+            LINE(emitter, "%s++;", index);
+        else
+            LINE(emitter, "if (!rolls_over(&%s, %s)) continue;", index,
+                 size_text(emitter, index_extent(grid->indices.items[d])));
+    }
+    LINE(emitter, "}");
+    if (grid->from) LINE(emitter, "}");
+}
+
+static void emit_if(Emitter *emitter, const Stmt *stmt) {
+    int known = emitter->known.count;
+    LINE(emitter, "if (%s) {", emit_scalar(emitter, stmt->condition));
+    emitter->known.count = known;
+    emit_body(emitter, stmt);
+    LINE(emitter, "}");
+}
+
+static void emit_window(Emitter *emitter, const Stmt *window) {
+    emitter->has_window = true;
+    emitter->streams |= window->streams;
+    LINE(emitter, "char *window_at = open_window(&window, %s, %d);",
+         address_text(emitter, window->place), window->streams);
+    emit_block(emitter, window->body);
+    LINE(emitter, "close_window(&window, %s, %d);", size_text(emitter, window->size),
+         window->streams);
+}
+
+static void emit_prefetch(Emitter *emitter, const Expr *place, const Size *bytes) {
+    if (place->kind == EXPR_PICK) {
+        open_pick(emitter, place);
+        emit_prefetch(emitter, place->operands[1], bytes);
+        close_pick(emitter, place);
+        return;
+    }
+    const char *address = address_text(emitter, place);
+    if (bytes) LINE(emitter, "prefetch_bytes(%s, %s);", address, size_text(emitter, bytes));
+    for (int at = 0; !bytes && at < emitter->lanes * type_size(place->type); at += CACHE_LINE)
+        LINE(emitter, "__builtin_prefetch(%s + %d);", address, at);
+}
+
+/* What is hoisted out of a loop may be stale after it. */
+static void emit_hoisted(Emitter *emitter, const Stmt *loop,
+                         void (*emit)(Emitter *, const Stmt *)) {
+    int known = emitter->known.count;
+    hoist_invariants(emitter, loop);
+    emit(emitter, loop);
+    emitter->known.count = known;
+}
+
+static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
+    switch (stmt->kind) {
+    case STMT_LOOP: emit_hoisted(emitter, stmt, emit_loop); break;
+    case STMT_VECTOR: emit_hoisted(emitter, stmt, emit_vector); break;
+    case STMT_GRID: emit_hoisted(emitter, stmt, emit_grid); break;
+    case STMT_IF: emit_if(emitter, stmt); break;
+    case STMT_POINT: emit_body(emitter, stmt); break;
+    case STMT_STORE:
+    case STMT_CHECK: emit_store(emitter, stmt); break;
+    case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;
+    case STMT_WINDOW: emit_window(emitter, stmt); break;
+    case STMT_TRANSPOSE: emit_transpose(emitter, stmt); break;
+    case STMT_INTERLEAVE: emit_interleave(emitter, stmt); break;
+    case STMT_PREFETCH: emit_prefetch(emitter, stmt->place, stmt->size); break;
+    case STMT_REDUCE: emit_reduce(emitter, stmt); break;
+    case STMT_CARRY: emit_carry(emitter, stmt); break;
+    case STMT_PRODUCT: emit_product(emitter, stmt); break;
+    default: break; /* only for GPUs */
+    }
+}
+
+void emit_block(Emitter *emitter, Block block) {
+    for (int i = 0, prepared = 0; i < block.count; i++) {
+        if (prepared < i) prepared = i;
+        for (; prepared < block.count && stmt_is_at_point(block.items[prepared]); prepared++)
+            prepare_store(emitter, block.items[prepared]);
+        emit_stmt(emitter, block.items[i]);
+    }
+}
+
+static const char *spell_division(SizeNamer *namer, const Size *atom) {
+    if (atom->kind != SIZE_DIV || atom->right->kind != SIZE_ALIAS) return NULL;
+    const char *left = name_size(namer, atom->left);
+    const char *right = name_size(namer, atom->right);
+    return format_text(namer->context, "floor_div_by(%s, %s, %s)", left, right,
+                       name_inverse(namer, atom->right));
+}
+
+SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, int number) {
+    Text body = text_new(ir->context);
+    body.depth = 1;
+    Emitter emitter = {ir,     ir->context,       &body,
+                       kernel, isa->vector_bytes, {ir->context, .spell = spell_division}};
+    emit_block(&emitter, kernel->body);
+    if (emitter.has_window)
+        LINE(&emitter, "write_all(window.to, window.held, window.count, %d);", emitter.streams);
+    if (emitter.streams) LINE(&emitter, "stream_fence();");
+
+    int buffers = kernel->buffers.count;
+    text_line(text, "\nvoid kernel_%d(const i64 *arguments, i64 begin, i64 end, char *scratch) {",
+              number);
+    for (int i = 0; i < buffers; i++)
+        text_line(text, "char *const b%d = (char *)arguments[%d];", i, i);
+    for (int i = 0; i < emitter.namer.aliases.count; i++)
+        text_line(text, "const i64 s%d = arguments[%d];", i, buffers + i);
+    EACH(divisor, emitter.namer.divisors) {
+        const char *name = size_text(&emitter, *divisor);
+        text_line(text, "const u64 inverse_%s = inverse(%s);", name, name);
+    }
+    for (int i = 0; i < kernel->variable_count; i++) text_line(text, "vu8 variable%d = {0};", i);
+    EACH(index, emitter.picked) text_line(text, "i64 %s;", size_text(&emitter, *index));
+    if (emitter.has_window) {
+        text_line(text, "char held[WINDOW_ROOM] __attribute__((aligned(64)));");
+        text_line(text, "Window window = {held};");
+    }
+    text_add(text, "%s", body.bytes);
+    text_line(text, "}");
+    return emitter.namer.aliases;
+}
+
+const char *emit_file(Context *context, const char *functions, const Isa *isa) {
+    Text text = text_new(context);
+    text_add(&text, "/* Generated by opweld for %s. Needs -ffp-contract=off", isa->name);
+    for (const char *const *flag = isa->flags; *flag; flag++) text_add(&text, " %s", *flag);
+    text_add(&text, " */\n%s%s", primitives_for(context, functions, isa->tables, isa->vector_bytes),
+             functions);
+    return text.bytes;
+}

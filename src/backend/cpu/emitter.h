@@ -1,0 +1,144 @@
+/* What the parts of the C printer share.
+ *
+ * Every value is held in whole registers, so that compilers never see a vector of an odd width: at
+ * 32 lanes on AVX2, a u8 is one register and an f32 is four. A value that is the same in all lanes
+ * is one register. A bool is a mask of any width. Half floats are held as u16. */
+#ifndef OW_BACKEND_CPU_EMITTER_H
+#define OW_BACKEND_CPU_EMITTER_H
+
+#include "backend/cpu/emit.h"
+#include "ir/print.h"
+#include "ir/simplify.h"
+
+typedef struct Value {
+    ow_type type;
+    int width; /* bytes in a lane */
+    int parts; /* registers; 0 if it is uniform */
+    int id;
+} Value;
+
+typedef struct Known {
+    const Expr *expr;
+    Value value;
+    const char *scalar; /* instead of the value: see emit_scalar() */
+} Known;
+
+/* A picked index that differs from lane to lane. */
+typedef struct LanePick {
+    const Size *index;
+    int parts; /* the id of the array of its positions */
+} LanePick;
+
+typedef struct Emitter {
+    Ir *ir;
+    Context *context;
+    Text *text;
+    const Kernel *kernel;
+    int vector_bytes;
+    SizeNamer namer;
+    SizeList indices; /* in scope */
+    LIST(Known) known;
+    int value_count;
+    const Stmt *vector;  /* the vector loop around, or NULL */
+    int lanes;           /* of its present step */
+    bool is_partial;     /* only the first `count` lanes exist */
+    bool is_overlapping; /* all exist, but only the last `count` are new */
+    LIST(LanePick) lane_picks;
+    SizeList picked; /* all indices that the kernel picks */
+    bool has_window;
+    bool streams;                                  /* some store has */
+    LIST(const struct Accumulator *) accumulators; /* those open */
+} Emitter;
+
+#define LINE(emitter, ...) text_line((emitter)->text, __VA_ARGS__)
+#define FORMAT(emitter, ...) format_text((emitter)->context, __VA_ARGS__)
+
+/* emit_value.c */
+const char *size_text(Emitter *emitter, const Size *size);
+const char *vector_type(Value value);
+/* The type of a lane, as the suffix of primitives. */
+const char *lane_type(Value value);
+const char *part_name(Emitter *emitter, Value value, int part);
+Value new_value(Emitter *emitter, ow_type type, int width, bool is_uniform);
+void define_part(Emitter *emitter, Value value, int part, const char *text);
+/* Applies C text, in which #0, #1 and #2 stand for the operands, to each register. The operands
+ * have one width; those not needed have the type OW_AUTO. */
+Value compute(Emitter *emitter, ow_type type, const char *form, Value first, Value second,
+              Value third);
+Value compute1(Emitter *emitter, ow_type type, const char *form, Value operand);
+Value splat(Emitter *emitter, ow_type type, const char *scalar);
+Value constant(Emitter *emitter, ow_type type, Bits bits);
+/* start, start + step, ... */
+Value ramp(Emitter *emitter, ow_type type, const char *start, const char *step);
+/* Puts all lanes in the array partsN, and returns N. */
+int spill(Emitter *emitter, Value value);
+Value select_lanes(Emitter *emitter, Value mask, Value yes, Value no);
+
+/* emit_cast.c */
+Value emit_cast(Emitter *emitter, Value value, ow_type type);
+Value resize_mask(Emitter *emitter, Value mask, int width);
+
+/* emit_expression.c */
+bool varies(const Emitter *emitter, const Expr *expr);
+/* What a lane adds to a read's offset, or to a size; NULL if that varies. */
+const Size *lane_stride(Emitter *emitter, const Expr *node);
+const Known *find_known(const Emitter *emitter, const Expr *expr, bool is_scalar);
+Value emit_expr(Emitter *emitter, const Expr *expr);
+Value emit_operation(Emitter *emitter, Operation op, Value left, Value right);
+/* From here to close_pick(), the pick's index has its value. */
+void open_pick(Emitter *emitter, const Expr *pick);
+void close_pick(Emitter *emitter, const Expr *pick);
+
+/* emit_scalar.c: a C scalar for what is the same in all lanes: an integer, 0 or 1, or a float's
+ * bits. */
+const char *emit_scalar(Emitter *emitter, const Expr *expr);
+/* Whether that needs no vector. */
+bool has_scalar_form(const Expr *expr);
+
+/* emit_hoist.c: computes now what the loop needs, and neither its indices nor its stores can
+ * change. */
+void hoist_invariants(Emitter *emitter, const Stmt *loop);
+
+/* emit_access.c */
+const char *address_text(Emitter *emitter, const Expr *place);
+/* How far a vector may read in the place's buffer. */
+const char *limit_text(Emitter *emitter, const Expr *place);
+/* Whether the lanes of a read are neighbours in memory, with no guard. */
+bool is_dense(Emitter *emitter, const Expr *read);
+/* The bytes that the vector loop fetches ahead of a place, if it does so by an outer index. */
+const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise);
+Value emit_read(Emitter *emitter, const Expr *read);
+/* Whether the cast's operand can be read and widened in one step, as emit_widened_read() does. */
+bool can_widen_read(Emitter *emitter, const Expr *cast);
+Value emit_widened_read(Emitter *emitter, const Expr *cast);
+/* Builds a value lane by lane from scalar C text, where `condition` (which may be NULL) holds. */
+Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element, const char *condition);
+/* Opens a loop in which the vector's index, and the picked ones, stand for each lane in turn. */
+void open_lane_loop(Emitter *emitter);
+/* For a place that moves by `step` elements with each lane. */
+void fetch_ahead(Emitter *emitter, const Expr *place, int step);
+/* Memory holds a bool as a byte, and the primitives move unsigned integers. */
+static inline ow_type stored_type(ow_type type) {
+    return type == OW_BOOL ? OW_U8 : type;
+}
+
+/* emit_store.c: computes all that a store, a check or an accumulation will need. */
+void prepare_store(Emitter *emitter, const Stmt *stmt);
+/* A store or a check. */
+void emit_store(Emitter *emitter, const Stmt *stmt);
+
+/* emit_product.c, emit_transpose.c, emit_accumulate.c, emit_vector_loop.c, emit_statement.c */
+void emit_product(Emitter *emitter, const Stmt *stmt);
+void emit_transpose(Emitter *emitter, const Stmt *stmt);
+void emit_interleave(Emitter *emitter, const Stmt *stmt);
+void emit_reduce(Emitter *emitter, const Stmt *stmt);
+/* What the accumulator really takes: the value, or the mask that it counts. */
+const Expr *accumulated(const Emitter *emitter, const Stmt *stmt);
+void emit_accumulate(Emitter *emitter, const Stmt *stmt);
+void emit_carry(Emitter *emitter, const Stmt *stmt);
+void emit_vector(Emitter *emitter, const Stmt *loop);
+/* The body, with the statement's indices in scope. */
+void emit_body(Emitter *emitter, const Stmt *stmt);
+void emit_block(Emitter *emitter, Block block);
+
+#endif

@@ -1,0 +1,57 @@
+/* Schedules for products: see ProductKind.
+ *
+ * The columns are cut into panels of a few vectors, and the sum into blocks. A block of a panel of
+ * the right factor is packed, so that it lies in the first cache in the order of its use. All rows
+ * then go past it, and add to a local tile. What follows the sum is a map over that tile. */
+#ifndef OW_BACKEND_CPU_PRODUCT_H
+#define OW_BACKEND_CPU_PRODUCT_H
+
+#include "backend/cpu/rows.h"
+
+typedef struct Product {
+    Builder *builder;
+    Nest *nest;
+    SizeList rows;    /* kept dimensions that the right factor lacks */
+    SizeList batches; /* the others, but for the columns */
+    /* The column is (panel * panels_abreast + member) * lanes + lane. The panels that go abreast
+     * take each block of the sum together; if that is only one, `member` is NULL. */
+    const Size *panel, *member, *lane;
+    int panels_abreast;
+    int lanes, height, last_height;
+    const Buffer *packed; /* if not NULL, it has all of the right factor, panel after panel */
+} Product;
+
+/* product_shape.c: sorts out the dimensions of an abstract nest, and cuts its columns into panels.
+ * `row` is NULL, or an index from outside the nest that is to be its first kind of row. */
+Product shape_product(Builder *builder, Nest *nest, const Size *row);
+const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece);
+/* Where a step of the sum lies in a packed panel, in bytes. */
+const Size *packed_offset(const Product *product, SizeList steps);
+
+/* product_blocks.c: the rows from..to, which are at most `most`. With `has_all_panels` it loops
+ * over the panels; else that index is in scope. */
+typedef struct RowRange {
+    const Size *from, *to, *most;
+} RowRange;
+
+void add_product_rows(const Product *product, Block *block, RowRange range, bool has_all_panels);
+
+/* product_pack.c: copies the `source` into a panel, for all `steps`. Spare lanes get zeros. */
+void add_packing(const Product *product, Block *block, const Expr *source, SizeList steps,
+                 const Expr *panel);
+/* The indices of a packed factor, but for its lanes. */
+SizeList packed_order(const Product *product);
+/* A kernel that packs all of the right factor, and a constant one only once. It sets `packed`.
+ * NULL if an earlier kernel has packed the same. */
+const Kernel *pack_whole(Program *program, const Kernel *model, Product *product,
+                         const Target *host);
+
+/* product_tasks.c: a product that is a kernel of its own. */
+KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,
+                            const Target *host);
+/* And those among the parts of a group. The first puts a dimension that is a row of each last. */
+bool lead_with_rows(Rows *rows);
+const Size *tile_for_products(const Rows *rows);
+void add_product_part(Rows *rows, Block *block, Nest *nest);
+
+#endif

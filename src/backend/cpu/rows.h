@@ -1,0 +1,52 @@
+/* The schedule of a whole group. A task is a tile of its shared indices, the innermost of which is
+ * the row. It runs each sweep over the tile in turn. */
+#ifndef OW_BACKEND_CPU_ROWS_H
+#define OW_BACKEND_CPU_ROWS_H
+
+#include "backend/cpu/builder.h"
+#include "backend/nest/parts.h"
+
+typedef struct Rows {
+    Builder *builder;
+    Nest all; /* every stage, over the shared dimensions */
+    PartList parts;
+    BufferList locals;
+    bool has_chunks;  /* the first shared dimension goes through chunks of a reduction */
+    bool turns_loops; /* see add_turned_loop() */
+    bool is_across;   /* vectors run along the row index: each lane has a row of its own */
+    Axis row;
+    const Size *points;  /* of the largest sweep, for each row */
+    const Nest *fetcher; /* the sweep that fetches the next tile, or NULL */
+} Rows;
+
+/* The nests are normalised. */
+void schedule_rows(Rows *rows);
+
+/* locals.c: lays out the local buffers for a tile, and makes the stages use them so. */
+void place_locals(Rows *rows);
+
+/* sweep.c. `around` is the index of the user's loop that the sweep stands in, or NULL. */
+void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
+
+/* Whether a store is the only access to memory that is too large for the cache. */
+bool is_worth_streaming(const Rows *rows, const Stage *store);
+
+/* prefetch.c: the sweep that computes the most, if there are several. While it does, memory would
+ * be idle, so its vector loop asks for what the next tile will need. */
+const Nest *choose_fetcher(const Rows *rows);
+void fetch_next_tile(const Rows *rows, Block *body);
+
+/* transposed_rows.c: puts the narrow rows that lanes cross into local buffers. False if there are
+ * none. */
+bool add_turns(Rows *rows);
+/* Whether the parts are loops along the rows, such as scans, with little else. */
+bool can_turn_loops(const Rows *rows);
+/* Turns a stretch of the rows at a time, so that each lane follows a row through the loop. */
+void add_turned_loop(Rows *rows, Block *block, Part *loop);
+void add_turn_in(Rows *rows, Block *block, const Nest *copy);
+void add_turn_out(Rows *rows, Block *block, const Nest *copy);
+
+/* Extents up to these are too short for vectors of their own. */
+enum { SHORT_REDUCTION = 7, NARROW_ROW = 24, MOST_TURNED = 64 /* columns at a time */ };
+
+#endif

@@ -1,0 +1,75 @@
+#include "backend/cpu/product.h"
+#include "backend/cpu/rows.h"
+
+static bool is_plain_map(const Nest *nest) {
+    bool stores = false;
+    EACH(stage, nest->outer) {
+        if ((*stage)->failure) continue;
+        const Expr *target = (*stage)->target;
+        if ((*stage)->condition || target->kind != EXPR_READ ||
+            !size_is_affine(nest->ir, read_offset(target)))
+            return false;
+        stores = true;
+    }
+    return stores && !nest->inner.count;
+}
+
+/* max(x) = -min(-x), and a minimum that heeds NaN and the sign of zero takes fewer instructions. */
+static void turn_maxima(Nest *nest) {
+    Ir *ir = nest->ir;
+    EACH(item, nest->inner) {
+        Stage *stage = *item;
+        if (!stage_accumulates(stage) || stage->target->op != OP_MAX ||
+            !type_is_float(stage->target->type))
+            continue;
+        const Expr *least = expr_accumulator(ir, OP_MIN, stage->target->type);
+        nest_replace(nest, stage->target, expr_apply(ir, OP_NEGATE, least, NULL));
+        stage->target = least;
+        stage->value = expr_apply(ir, OP_NEGATE, stage->value, NULL);
+    }
+}
+
+static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
+    Nest nest = nest_from_sweep(ir, sweep, shared);
+    narrow_comparisons(&nest);
+    turn_maxima(&nest);
+    spare_divisions(&nest);
+    normalize_nest(&nest);
+    return nest;
+}
+
+static const Kernel *schedule_sweeps(Ir *ir, const Kernel *model, const Group *group,
+                                     const Target *target) {
+    Rows rows = {.all = {ir, group->shared, group->shared.count}, .locals = group->locals};
+    rows.locals.capacity = 0;
+    rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all, prepare_nest);
+    normalize_nest(&rows.all);
+    Builder builder = start_kernel(model, &rows.all, target);
+    rows.builder = &builder;
+    schedule_rows(&rows);
+    return builder.kernel;
+}
+
+KernelList schedule_group(Program *program, const Group *group, const Target *target,
+                          const Target *host) {
+    Ir *ir = program->ir;
+    Kernel model = {.phase = sweep_phase(group->sweeps.items),
+                    .group = group,
+                    .traffic = group_traffic(ir, group),
+                    .operations = group_operations(ir, group)};
+    if (model.phase == ONCE) target = host;
+    Group labelled = label_indices(program, group);
+    const Sweep *first = labelled.sweeps.items;
+    KernelList kernels = {0};
+    if (labelled.sweeps.count > 1 || first->body.count) {
+        PUSH(ir->context, kernels, schedule_sweeps(ir, &model, &labelled, target));
+        return kernels;
+    }
+    Nest nest = prepare_nest(ir, first, (SizeList){0});
+    if (nest.product) return schedule_product(program, &model, nest, target, host);
+    if (!is_plain_map(&nest)) return schedule_reduction(program, &model, nest, target);
+    Builder builder = start_kernel(&model, &nest, target);
+    schedule_map(&builder, nest);
+    PUSH(ir->context, kernels, builder.kernel);
+    return kernels;
+}

@@ -1,0 +1,121 @@
+/* Local buffers for a tile's inputs: transposed reads, and what all its rows have in common. */
+#include "backend/cpu/builder.h"
+#include "base/memory.h"
+
+/* An odd number of cache lines, so that the rows do not compete for one set of the cache. */
+static int pitch_for(const Axis *lane, ow_type type) {
+    int pairs = (lane->most * type_size(type) + 2 * CACHE_LINE - 1) / (2 * CACHE_LINE);
+    return (2 * pairs + 1) * CACHE_LINE;
+}
+
+static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling *tiling,
+                                    const Expr *read) {
+    Ir *ir = builder->ir;
+    const Size *row = tiling->row.local;
+    const Size *lane = tiling->lane.local;
+    const Size *rows = index_extent(row);
+    int size = type_size(read->type);
+    int vector_bytes = builder->target->isa->vector_bytes;
+    int pitch = pitch_for(&tiling->lane, read->type);
+    bool packed =
+        size_is_constant(rows) && is_narrow(ir, row) && has_stride(ir, read, lane, (int)rows->hint);
+    /* Pieces of many lines are faster than whole vectors of a few, unless the lines are so many
+     * that a stride of a power of two makes them evict each other. */
+    int columns = (tiling->row.most > SHORT_SIDE && size < 4 ? vector_bytes : PIECE_BYTES) / size;
+    const Buffer *local =
+        add_local(builder, read->buffer->name, read->type,
+                  size_constant(ir, (int64_t)(tiling->row.most + (packed ? 0 : columns)) * pitch));
+    add_stmt(builder, block,
+             (Stmt){STMT_TRANSPOSE, .index = lane, .size = rows, .pitch = size_constant(ir, pitch),
+                    .place = expr_substitute(ir, read, row, size_constant(ir, 0)), .local = local,
+                    .lanes = columns, .fetches = builder->is_large, .packed = packed});
+    const Size *offset = size_add(ir, size_scale(ir, row, pitch), size_scale(ir, lane, size));
+    return expr_read(ir, local, offset, NULL);
+}
+
+static const Expr *stage_shared(Builder *builder, Block *block, const Tiling *tiling,
+                                const Expr *shared) {
+    Ir *ir = builder->ir;
+    const Size *lanes = size_min(ir, tiling->lane.tile, index_extent(tiling->lane.dim));
+    const Buffer *local =
+        add_local(builder, "shared", shared->type, size_scale(ir, lanes, type_size(shared->type)));
+    const Expr *place = element_of(ir, local, tiling->lane.local);
+    add_local_store(builder, block, tiling->lane.local, place, shared, 1);
+    return place;
+}
+
+static bool is_worth_sharing(Ir *ir, const Tiling *tiling, const Expr *node) {
+    if (expr_uses(node, tiling->row.local) || !expr_uses(node, tiling->lane.local)) return false;
+    if (node->kind == EXPR_READ) return crosses(ir, node, tiling->lane.local);
+    return node->kind != EXPR_SIZE && node->type != OW_BOOL; /* bytes would widen every step */
+}
+
+static bool is_worth_transposing(Ir *ir, const Tiling *tiling, const Expr *node) {
+    return tiling->pattern != PATTERN_PLAIN && node->kind == EXPR_READ && !node->inside &&
+           crosses(ir, node, tiling->lane.local) && has_stride(ir, node, tiling->row.local, 1);
+}
+
+static const void **needed_mark(Ir *ir, Table *needed, const Expr *node) {
+    return table_slot(ir->context, needed, &node->id, sizeof node->id);
+}
+
+void stage_tile(Builder *builder, Block *block, const Tiling *tiling, const Nest *nest) {
+    Ir *ir = builder->ir;
+    if (!tiling->row.dim) return;
+    Nest users = {ir, .inner = nest_innermost(nest)};
+    Table needed = {0};
+    EACH(stage, users.inner) *needed_mark(ir, &needed, (*stage)->value) = *stage;
+    /* Users come before their operands, so the largest shared expressions are the ones staged. */
+    ExprList nodes = all_nodes(ir, users.inner);
+    for (int i = nodes.count - 1; i >= 0; i--) {
+        const Expr *node = nodes.items[i];
+        if (!*needed_mark(ir, &needed, node) || expr_is_picked(node)) continue;
+        if (is_worth_transposing(ir, tiling, node))
+            nest_replace(&users, node, stage_transposed(builder, block, tiling, node));
+        else if (is_worth_sharing(ir, tiling, node))
+            nest_replace(&users, node, stage_shared(builder, block, tiling, node));
+        else
+            for (int k = 0; k < 3 && node->operands[k]; k++)
+                *needed_mark(ir, &needed, node->operands[k]) = &users;
+    }
+}
+
+/* The place for the task after this one. Only the innermost digits carry, which is right often. */
+static const Expr *in_next_task(Ir *ir, const Expr *place, SizeList tiles) {
+    enum { DIGITS = 3 };
+    const Size *carry = size_constant(ir, 1);
+    for (int d = tiles.count - 1; d >= 0 && d >= tiles.count - DIGITS; d--) {
+        const Size *digit = tiles.items[d];
+        const Size *base = index_extent(digit);
+        const Size *next = size_add(ir, digit, carry);
+        carry = size_max(ir, size_offset(ir, size_sub(ir, next, base), 1), size_constant(ir, 0));
+        place = expr_substitute(ir, place, digit, size_sub(ir, next, size_mul(ir, carry, base)));
+    }
+    return place;
+}
+
+static void prefetch_share(Builder *builder, Block *block, const Tiling *tiling,
+                           const Stmt *transpose) {
+    Ir *ir = builder->ir;
+
+    const Size *share = size_alias(ir, size_ceil_div(ir, tiling->lane.tile, tiling->row.tile));
+    const Size *line = size_mul(ir, tiling->row.local, share);
+    const Size *bytes = size_scale(ir, tiling->row.tile, type_size(transpose->place->type));
+    if (transpose->packed) {
+        bytes = size_mul(ir, bytes, share);
+    } else {
+        const Size *index = size_index(ir, "line", share);
+        block = add_loop(builder, block, index, NULL);
+        line = size_add(ir, line, index);
+    }
+    const Expr *place = in_next_task(ir, transpose->place, tiling->tiles);
+    add_stmt(builder, block,
+             (Stmt){STMT_PREFETCH, .place = expr_substitute(ir, place, transpose->index, line),
+                    .size = bytes});
+}
+
+void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling, Block tile) {
+    EACH(stmt, tile)
+        if ((*stmt)->kind == STMT_TRANSPOSE && builder->is_large)
+            prefetch_share(builder, row_body, tiling, *stmt);
+}

@@ -1,0 +1,156 @@
+/* Vector loops. */
+#include "backend/cpu/builder.h"
+
+int lanes_for(const Builder *builder, StagePointers stages, const Size *lane) {
+    int narrowest = 8;
+    ExprList nodes = all_nodes(builder->ir, stages);
+    EACH(node, nodes) {
+        const Expr *expr = *node;
+        /* A computed bool is a mask as wide as what it came from. */
+        bool has_width = expr->type != OW_BOOL || expr->kind == EXPR_READ;
+        bool varies =
+            expr_uses(expr, lane) || expr_is_picked(expr) || expr->kind == EXPR_ACCUMULATOR;
+        if (has_width && varies && type_size(expr->type) < narrowest)
+            narrowest = type_size(expr->type);
+    }
+    return builder->target->isa->vector_bytes / narrowest;
+}
+
+static bool is_steady_quotient(Ir *ir, const Size *atom, const Size *lane) {
+    if (!divides_by_positive(ir, atom, SIZE_DIV)) return false;
+    EACH(index, atom->indices)
+        if ((*index)->is_picked) return false; /* it may differ in each lane */
+    const Size *stride = size_stride(ir, atom->left, lane);
+    return stride && size_is(stride, 1);
+}
+
+/* The quotients in offsets that stay the same over runs of lanes. */
+static SizeList steady_quotients(Ir *ir, StagePointers stages, const Size *lane) {
+    SizeList operations = {0};
+    SizeList quotients = {0};
+    ExprList nodes = all_nodes(ir, stages);
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_READ) size_find_operations(ir, read_offset(*node), &operations);
+    EACH(atom, operations)
+        if (is_steady_quotient(ir, *atom, lane)) PUSH(ir->context, quotients, *atom);
+    return quotients;
+}
+
+typedef struct Run {
+    SizeList quotients;
+    const Size *lane, *start;
+} Run;
+
+static const Size *hold_quotient(Ir *ir, const Size *atom, void *state) {
+    const Run *run = state;
+    if (!list_contains(run->quotients, atom)) return atom;
+    return size_substitute(ir, atom, run->lane, run->start);
+}
+
+static const Size *hold_quotients(Ir *ir, const Size *size, const Expr *user, void *run) {
+    (void)user;
+    return size_rewrite(ir, size, hold_quotient, run);
+}
+
+/* Shapes without common factors are paired by dividing once for each run, not for each element. */
+static Block *split_into_runs(Builder *builder, Block *block, const Size **lane,
+                              StagePointers *stages) {
+    Ir *ir = builder->ir;
+    Run run = {steady_quotients(ir, *stages, *lane), *lane, NULL};
+    if (!run.quotients.count) return block;
+    run.start = size_index(ir, "run", index_extent(*lane));
+    const Size *length = size_sub(ir, index_extent(*lane), run.start);
+    EACH(atom, run.quotients) {
+        const Size *position = size_substitute(ir, (*atom)->left, *lane, run.start);
+        const Size *divisor = (*atom)->right;
+        length = size_min(ir, length, size_sub(ir, divisor, size_mod(ir, position, divisor)));
+    }
+    *lane = size_index(ir, "lane", length);
+    Nest copy = {ir};
+    EACH(stage, *stages)
+        PUSH(ir->context, copy.inner, duplicate(ir->context, *stage, sizeof **stage));
+    nest_change_sizes(&copy, hold_quotients, &run);
+    nest_substitute(&copy, run.lane, size_add(ir, run.start, *lane));
+    *stages = copy.inner;
+    return add_loop(builder, block, run.start, length);
+}
+
+Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, StagePointers stages,
+                      int unroll) {
+    int least = lanes_for(builder, stages, lane);
+    int lanes = least;
+    EACH(stage, stages) {
+        /* An accumulation is as wide as the narrowest of its inputs, like a count. */
+        int own = stage_stores(*stage)
+                      ? builder->target->isa->vector_bytes / type_size((*stage)->target->type)
+                      : least;
+        if (!(*stage)->failure && lanes < own * unroll) lanes = own * unroll;
+    }
+    block = split_into_runs(builder, block, &lane, &stages);
+    Stmt *loop = add_stmt(builder, block,
+                          (Stmt){STMT_VECTOR, .index = lane, .lanes = lanes, .least_lanes = least,
+                                 .fetches = builder->is_large});
+    add_stages(builder, &loop->body, stages);
+    return loop;
+}
+
+Stmt *add_local_store(Builder *builder, Block *block, const Size *lane, const Expr *place,
+                      const Expr *value, int unroll) {
+    Stage *store = &(Stage){.target = place, .value = value};
+    Stmt *loop = add_vector_loop(builder, block, lane, ONE(StagePointers, &store), unroll);
+    loop->least_lanes = loop->lanes;
+    loop->body.items[0]->runs_over = true;
+    return loop;
+}
+
+void align_store(Stmt *loop, const Buffer *buffer, bool streams) {
+    Stmt **stmts = loop->body.items;
+    int position = 0;
+    while (stmts[position]->place->buffer != buffer) position++;
+    Stmt *store = stmts[position];
+    stmts[position] = stmts[0];
+    stmts[0] = store;
+    store->streams = streams;
+    loop->aligns = true;
+    EACH(stmt, loop->body)
+        (*stmt)->runs_over = false; /* after the first edge come lanes that count */
+}
+
+void overlap_last_vector(Builder *builder, Stmt *loop, StagePointers stages, const Size *length) {
+    EACH(stage, stages)
+        if (stage_stores(*stage) &&
+            stages_read(builder->ir, stages, without_picks((*stage)->target)))
+            return;
+    loop->overlaps = !size_varies(length) && stays_at_least(builder->ir, length, loop->least_lanes);
+}
+
+/* A row that data picks is fetched by picking it early. */
+static void fetch_picked(Builder *builder, Stmt *loop, const Expr *pick) {
+    Ir *ir = builder->ir;
+    const Size *row = loop->from;
+    const Expr *place = pick->operands[1];
+    if (place->kind != EXPR_READ || expr_uses(pick->operands[0], loop->index) ||
+        !expr_uses(pick->operands[0], row) || expr_is_picked(pick) ||
+        !has_stride(ir, place, loop->index, 1))
+        return;
+    const Size *later = size_atom(ir, SIZE_MINIMUM, size_add(ir, row, loop->size),
+                                  size_offset(ir, index_extent(row), -1));
+    add_stmt(builder, &loop->body,
+             (Stmt){STMT_PREFETCH, .place = expr_substitute(ir, pick, row, later)});
+}
+
+void fetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Size *row,
+                   const Size *row_bytes) {
+    Ir *ir = builder->ir;
+    if (!row || !loop->fetches || !seems_at_most(ir, row_bytes, AHEAD_BYTES)) return;
+    loop->from = row;
+    loop->size =
+        size_alias(ir, size_offset(ir, size_div(ir, size_constant(ir, AHEAD_BYTES), row_bytes), 1));
+    ExprList nodes = all_nodes(ir, stages);
+    const Buffer *last = NULL;
+    EACH(node, nodes) {
+        if ((*node)->kind != EXPR_PICK || (*node)->operands[1]->buffer == last) continue;
+        last = (*node)->operands[1]->buffer;
+        fetch_picked(builder, loop, *node);
+    }
+}

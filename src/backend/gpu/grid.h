@@ -1,0 +1,127 @@
+/* The pieces that a GPU's schedules are put together from. */
+#ifndef OW_BACKEND_GPU_GRID_H
+#define OW_BACKEND_GPU_GRID_H
+
+#include "backend/gpu/schedule.h"
+#include "backend/nest/parts.h"
+#include "base/text.h"
+
+enum {
+    BLOCK_THREADS = 256,
+    MOST_BLOCKS = 1 << 22,  /* every device can launch these; each then takes several tasks */
+    MOST_WRITTEN_OUT = 2048 /* nodes, over all the points that a thread has in hand */
+};
+
+/* A kernel in the making. */
+typedef struct Grid {
+    Ir *ir;
+    Program *program;
+    const Gpu *gpu;
+    Kernel *kernel;
+    const Size *blocks; /* hidden */
+    Table aliases, pins, variables;
+} Grid;
+
+/* grid.c */
+Grid start_grid(Program *program, const Gpu *gpu, const Kernel *model);
+/* BLOCK_THREADS, or as many as the device has. */
+int block_threads(const Gpu *gpu);
+/* The kernel must go through its tasks in steps of grid->blocks. */
+void launch_blocks(Grid *grid, const Size *tasks, int64_t most_blocks, const Size *threads);
+/* Lists the buffers, and refuses a type that the device lacks. */
+const Kernel *finish_grid(Grid *grid);
+/* Returns where in shared memory the bytes start. */
+const Size *reserve_shared(Grid *grid, const Size *bytes);
+Stmt *add_to(Grid *grid, Block *block, Stmt stmt);
+Block *add_range(Grid *grid, Block *block, const Size *index, const Size *from, const Size *step);
+/* A loop over all values of each dimension. */
+Block *add_serial(Grid *grid, Block *block, SizeList dims);
+
+/* The position in a box, whose extents are hidden, of a point's row-major number. */
+SizeList unflatten(Grid *grid, Block *block, const Size *number, SizeList extents);
+
+/* parameters.c: a size as an argument of the kernel, so that its text serves a whole class of
+ * calls. */
+const Size *hide(Grid *grid, const Size *size);
+/* For a size that is at least 1, which can then be divided by with a multiplication. */
+const Size *hide_count(Grid *grid, const Size *size);
+SizeList hide_extents_of(Grid *grid, SizeList dims);
+/* Hides all in the stages but steps of one element along the `near` dimensions, or up to
+ * `most_step` elements. Other strides show whether they keep `lanes` elements aligned. */
+void hide_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes);
+
+/* width.c: these give the kernel 64-bit sizes, unless 32 bits are enough. */
+void make_room_for(Grid *grid, const Size *size);
+void make_room_for_nest(Grid *grid, const Nest *nest);
+
+/* lanes.c: how many neighbours along `lane` make one widest access of the largest operands. 1 if
+ * none of those steps by one element, or up to `most_step`. */
+int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step);
+/* The most, up to `lanes`, that divide the extent. */
+int lanes_dividing(Ir *ir, const Size *extent, int lanes);
+/* Likewise, for an access to be aligned along all but the `near` dimensions. */
+int lanes_aligning(Ir *ir, const Expr *access, SizeList near, int lanes);
+/* The most copies of the stages, up to `copies`, that keep the kernel small. */
+int affordable_copies(Ir *ir, StagePointers stages, int lanes, int copies);
+
+/* distribute.c */
+
+/* The threads that share a box: `groups` of `size` members. Neighbouring members get neighbouring
+ * vectors of `lanes` points, and each gets `copies` of those at a time. */
+typedef struct Crew {
+    const Size *group, *groups, *member, *size;
+    int copies, lanes;
+    bool loops; /* else the box is small enough for one deal */
+} Crew;
+
+typedef struct Point {
+    Renaming position;
+    const Size *exists; /* where this is not negative; NULL for always */
+    bool guards_all;    /* also the reads that do not move with it */
+} Point;
+
+typedef LIST(Point) PointList;
+
+/* What one thread has at a time, and the block in which it does. */
+typedef struct Hand {
+    Block *block;
+    PointList points;
+} Hand;
+
+Crew lone_crew(Ir *ir);
+/* `edge`, which may be NULL, is negative at the points that do not exist. */
+Hand deal(Grid *grid, Block *block, SizeList dims, Crew crew, const Size *edge);
+/* Deals out and adds the stages. If `has_rest`, the one dimension need not be whole vectors. */
+void deal_stages(Grid *grid, Block *block, SizeList dims, Crew crew, StagePointers stages,
+                 const Size *edge, bool has_rest);
+
+/* points.c: copies of the stages for one point. */
+StagePointers at_point(Ir *ir, StagePointers stages, Point point);
+/* The stages at all the points, as one statement. */
+Stmt *add_points(Grid *grid, Hand hand, StagePointers stages);
+/* The stages as they stand. */
+Stmt *add_point(Grid *grid, Block *block, StagePointers stages);
+/* The lower of two sizes, either of which may be NULL. */
+const Size *both_exist(Ir *ir, const Size *left, const Size *right);
+
+/* cut.c */
+typedef struct Tiles {
+    SizeList outer, inner; /* indices through the tiles, and within one */
+    const Size *edge;      /* see deal() */
+} Tiles;
+
+/* Tiles of about `points`, as long as can be along the last dimension. */
+AxisList fill_tiles(Ir *ir, SizeList dims, const Size *points);
+/* Rewrites hidden stages over the axes' tiles, after those have met their constraints. */
+Tiles cut_tiles(Grid *grid, Nest *nest, AxisList axes);
+/* The loop in which a block takes one tile after another. */
+Block *add_tiles(Grid *grid, SizeList outer);
+/* Tells the summary how far so many points of the box reach. */
+void note_points(Grid *grid, SizeList dims, const Size *points);
+
+/* map.c: for a nest with no reduction. */
+void schedule_gpu_map(Grid *grid, Nest nest);
+/* tiles.c: a block for each tile. `row` is NULL, or the dimension that a read runs along. */
+void schedule_tiles(Grid *grid, Nest nest, const Size *row);
+
+#endif

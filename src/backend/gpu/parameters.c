@@ -1,0 +1,113 @@
+#include "backend/gpu/grid.h"
+
+#include <stdlib.h>
+
+/* Equal sizes get one alias, so that sweeps which read the same element say so alike. */
+const Size *hide(Grid *grid, const Size *size) {
+    if (size_is_constant(size) || size->kind == SIZE_ALIAS) return size;
+    const void **alias = table_slot(grid->ir->context, &grid->aliases, &size->id, sizeof size->id);
+    return *alias ? *alias : (*alias = size_alias(grid->ir, size));
+}
+
+const Size *hide_count(Grid *grid, const Size *size) {
+    if (size_is_constant(size) || (size->kind == SIZE_ALIAS && size->nonnegative)) return size;
+    int key = ~size->id;
+    const void **alias = table_slot(grid->ir->context, &grid->aliases, &key, sizeof key);
+    return *alias ? *alias : (*alias = size_count_alias(grid->ir, size));
+}
+
+SizeList hide_extents_of(Grid *grid, SizeList dims) {
+    SizeList extents = {0};
+    EACH(dim, dims) PUSH(grid->ir->context, extents, hide_count(grid, index_extent(*dim)));
+    return extents;
+}
+
+typedef struct Hider {
+    Grid *grid;
+    SizeList near;
+    int most_step, lanes;
+    Table operations;
+} Hider;
+
+static const Size *hide_size(Hider *hider, const Size *size, int element_bytes);
+
+static const Size *hide_atom(Hider *hider, const Size *atom) {
+    Ir *ir = hider->grid->ir;
+    if (atom->kind == SIZE_INDEX) return atom;
+    const void **done = table_slot(ir->context, &hider->operations, &atom->id, sizeof atom->id);
+    if (*done) return *done;
+    const Size *left = hide_size(hider, atom->left, 0);
+    bool divides =
+        divides_by_positive(ir, atom, SIZE_DIV) || divides_by_positive(ir, atom, SIZE_MOD);
+    const Size *right =
+        divides ? hide_count(hider->grid, atom->right) : hide_size(hider, atom->right, 0);
+    return *done = size_atom(ir, atom->kind, left, right);
+}
+
+static const void **pin_of(Hider *hider, const Size *size) {
+    return table_slot(hider->grid->ir->context, &hider->grid->pins, &size->id, sizeof size->id);
+}
+
+static void pin_step(Hider *hider, const Size *stride, int element_bytes) {
+    Ir *ir = hider->grid->ir;
+    for (int step = -1; step <= hider->most_step && !*pin_of(hider, stride); step++)
+        if (step && size_equals(ir, stride, (int64_t)step * element_bytes))
+            *pin_of(hider, stride) = size_constant(ir, stride->hint);
+}
+
+/* x[i + 1] has the offset stride * i + stride, and only as 4 * i + 4 is it next to x[i]. */
+static const Size *apply_pins(Hider *hider, const Size *size) {
+    Ir *ir = hider->grid->ir;
+    if (*pin_of(hider, size)) return *pin_of(hider, size);
+    const Size *sum = size_constant(ir, 0);
+    EACH(term, size->terms) {
+        const Size *pin = term->factors.count == 1 ? *pin_of(hider, term->factors.items[0]) : NULL;
+        sum = size_add(ir, sum,
+                       pin ? size_scale(ir, pin, term->coefficient) : size_from_term(ir, *term));
+    }
+    return sum;
+}
+
+static const Size *hide_stride(Hider *hider, const Size *stride, int element_bytes) {
+    Ir *ir = hider->grid->ir;
+    stride = apply_pins(hider, stride);
+    if (size_is_constant(stride)) return stride;
+    int unit = hider->lanes * element_bytes;
+    while (unit > WIDEST_ACCESS || (unit > 1 && !is_multiple(ir, stride, size_constant(ir, unit))))
+        unit = unit > element_bytes ? unit / 2 : 1;
+    return size_scale(ir, hide(hider->grid, size_div(ir, stride, size_constant(ir, unit))), unit);
+}
+
+static int compare_parts(const void *left, const void *right) {
+    return ((const SizePart *)left)->variable->id - ((const SizePart *)right)->variable->id;
+}
+
+/* `element_bytes` is 0 unless the size is an offset. */
+static const Size *hide_size(Hider *hider, const Size *size, int element_bytes) {
+    Ir *ir = hider->grid->ir;
+    SizeParts parts = size_parts(ir, size);
+    if (parts.count) qsort(parts.items, (size_t)parts.count, sizeof(SizePart), compare_parts);
+    EACH(part, parts)
+        if (element_bytes && list_contains(hider->near, part->variable))
+            pin_step(hider, part->coefficient, element_bytes);
+    const Size *sum = size_constant(ir, 0);
+    EACH(part, parts) {
+        const Size *product = element_bytes ? hide_stride(hider, part->coefficient, element_bytes)
+                                            : hide(hider->grid, part->coefficient);
+        EACH(factor, part->variable->terms.items[0].factors)
+            product = size_mul(ir, product, hide_atom(hider, *factor));
+        sum = size_add(ir, sum, product);
+    }
+    return sum;
+}
+
+static const Size *hide_use(Ir *ir, const Size *size, const Expr *user, void *hider) {
+    (void)ir;
+    bool is_offset = user->kind == EXPR_READ && size != user->inside;
+    return hide_size(hider, size, is_offset ? type_size(user->type) : 0);
+}
+
+void hide_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes) {
+    make_room_for_nest(grid, nest);
+    nest_change_sizes(nest, hide_use, &(Hider){grid, near, most_step, lanes});
+}

@@ -1,0 +1,39 @@
+/* Schedules for products on a GPU: see ProductKind. */
+#ifndef OW_BACKEND_GPU_PRODUCT_H
+#define OW_BACKEND_GPU_PRODUCT_H
+
+#include "backend/gpu/grid.h"
+
+/* The columns are the side along which the result lies in memory. */
+enum { ROWS, COLUMNS };
+
+/* A product as a batch of matrices, each of whose axes may be several dimensions. */
+typedef struct Matrices {
+    SizeList batches, sides[2], steps;
+    int factors[2]; /* for each side, the nest_factor() that moves with it */
+} Matrices;
+
+/* product_shape.c */
+Matrices find_matrices(const Nest *nest);
+/* Whether each factor is used often enough. If not, a reduction does as well. */
+bool has_reuse(Ir *ir, const Matrices *matrices);
+
+/* product_library.c: false, and no kernel, unless the device's library can take the factors. */
+bool schedule_library_product(Grid grid, Nest nest, const Matrices *matrices, KernelList *kernels);
+
+/* product_size.c */
+typedef struct ProductTile {
+    int threads[2], hand[2]; /* along each side: a block's threads, and the sums of each */
+} ProductTile;
+
+/* False if shared memory is too small for any. */
+bool choose_product_tile(const Grid *grid, const Nest *nest, const Matrices *matrices,
+                         ProductTile *tile);
+/* Into how many chunks, each for blocks of its own, the sum is best cut. */
+const Size *product_chunks(Ir *ir, const Matrices *matrices, ProductTile tile);
+
+/* product_tiles.c: `chunk` is NULL, or the dimension that goes through those. */
+void schedule_product_tiles(Grid *grid, Nest nest, const Matrices *matrices, ProductTile tile,
+                            const Size *chunk);
+
+#endif

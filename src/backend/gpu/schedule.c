@@ -1,0 +1,92 @@
+#include "backend/gpu/product.h"
+#include "backend/gpu/thread_group.h"
+
+static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
+    Nest nest = nest_from_sweep(ir, sweep, shared);
+    spare_divisions(&nest);
+    normalize_nest(&nest);
+    return nest;
+}
+
+static const Kernel *schedule_sweeps(Grid grid, const Group *group) {
+    Teams teams = {&grid, {grid.ir, group->shared, group->shared.count}, .locals = group->locals};
+    teams.parts = make_parts(grid.ir, group->sweeps, group->shared, &teams.all, prepare_nest);
+    normalize_nest(&teams.all);
+    lay_out_teams(&teams);
+    schedule_teams(&teams, false);
+    return finish_grid(&grid);
+}
+
+/* A reduction's rows are its results. */
+static void set_rows(Teams *teams, Part *part, Nest nest) {
+    *part = (Part){PART_SWEEP, {nest.ir, nest_reduced(&nest), 0, nest.inner, nest.outer}};
+    teams->all = nest;
+    teams->all.dims = nest_kept(&nest);
+    teams->parts = ONE(PartList, part);
+}
+
+static void schedule_nest(Grid grid, Nest nest, KernelList *kernels);
+
+static void combine_chunks(const Grid *first, Nest second, KernelList *kernels) {
+    Kernel combiner = combiner_model(first->kernel, &second);
+    normalize_nest(&second);
+    schedule_nest(start_grid(first->program, first->gpu, &combiner), second, kernels);
+}
+
+static void schedule_nest(Grid grid, Nest nest, KernelList *kernels) {
+    Ir *ir = grid.ir;
+    Teams teams = {&grid};
+    Part part;
+    set_rows(&teams, &part, nest);
+    lay_out_teams(&teams);
+    const Size *chunks = grid.kernel->combines ? size_constant(ir, 1) : chunks_for(&teams);
+    bool has_chunks = size_at_least(ir, chunks, 2);
+    Nest second =
+        has_chunks ? split_into_chunks(grid.program, &nest, size_alias(ir, chunks)) : nest;
+    set_rows(&teams, &part, nest);
+    schedule_teams(&teams, has_chunks);
+    PUSH(ir->context, *kernels, finish_grid(&grid));
+    if (has_chunks) combine_chunks(&grid, second, kernels);
+}
+
+/* False if it is better left a reduction. */
+static bool schedule_matrices(Grid grid, Nest nest, KernelList *kernels) {
+    Ir *ir = grid.ir;
+    Matrices matrices = find_matrices(&nest);
+    if (!has_reuse(ir, &matrices)) return false;
+    if (schedule_library_product(grid, nest, &matrices, kernels)) return true;
+    ProductTile tile;
+    if (!choose_product_tile(&grid, &nest, &matrices, &tile)) return false;
+    const Size *chunks = product_chunks(ir, &matrices, tile);
+    bool has_chunks = stays_at_least(ir, chunks, 2);
+    Nest second =
+        has_chunks ? split_into_chunks(grid.program, &nest, size_count_alias(ir, chunks)) : nest;
+    schedule_product_tiles(&grid, nest, &matrices, tile, has_chunks ? nest.dims.items[0] : NULL);
+    PUSH(ir->context, *kernels, finish_grid(&grid));
+    if (has_chunks) combine_chunks(&grid, second, kernels);
+    return true;
+}
+
+KernelList schedule_group_on_gpu(Program *program, const Group *group, const Gpu *gpu) {
+    Ir *ir = program->ir;
+    Kernel model = {.group = group,
+                    .traffic = group_traffic(ir, group),
+                    .operations = group_operations(ir, group)};
+    Grid grid = start_grid(program, gpu, &model);
+    Group labelled = label_indices(program, group);
+    const Sweep *first = labelled.sweeps.items;
+    KernelList kernels = {0};
+    if (labelled.sweeps.count > 1 || first->body.count) {
+        PUSH(ir->context, kernels, schedule_sweeps(grid, &labelled));
+        return kernels;
+    }
+    Nest nest = prepare_nest(ir, first, (SizeList){0});
+    if (nest.product && schedule_matrices(grid, nest, &kernels)) return kernels;
+    if (nest.inner.count) {
+        schedule_nest(grid, nest, &kernels);
+    } else {
+        schedule_gpu_map(&grid, nest);
+        PUSH(ir->context, kernels, finish_grid(&grid));
+    }
+    return kernels;
+}

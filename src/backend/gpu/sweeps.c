@@ -1,0 +1,128 @@
+/* A team's way through the sweeps and loops of one row. */
+#include "backend/gpu/thread_group.h"
+
+static AccessList shared_accesses(Ir *ir, StagePointers stages) {
+    AccessList all = {0};
+    AccessList shared = {0};
+    EACH(stage, stages) add_accesses(ir, *stage, &all);
+    EACH(access, all)
+        if (access->place->buffer->kind != BUFFER_VARIABLE) PUSH(ir->context, shared, *access);
+    return shared;
+}
+
+/* A barrier, if the stages could otherwise meet another thread's earlier accesses. */
+static void settle_before(Teams *teams, Block *block, StagePointers stages) {
+    if (is_alone(teams) ||
+        !find_conflict(teams->unsettled, shared_accesses(teams->grid->ir, stages)))
+        return;
+    add_to(teams->grid, block, (Stmt){STMT_BARRIER});
+    teams->unsettled = (AccessList){0};
+}
+
+/* Every member computes a level that has no dimensions, and the first one stores to memory. */
+static void add_single(Teams *teams, Block *block, Crew crew, StagePointers stages) {
+    Grid *grid = teams->grid;
+    Ir *ir = grid->ir;
+    const Expr *is_first =
+        expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, crew.member), expr_constant(ir, OW_I64, 0));
+    bool reads_own_store = false;
+    EACH(item, stages) {
+        Stage *stage = *item;
+        if (stage_buffer(stage)->kind == BUFFER_VARIABLE || size_is(crew.size, 1)) continue;
+        stage->condition =
+            stage->condition ? expr_apply(ir, OP_AND, is_first, stage->condition) : is_first;
+        reads_own_store |= stages_read(ir, stages, without_picks(stage->target));
+    }
+    Stmt *added = add_point(grid, block, stages);
+    if (reads_own_store) add_to(grid, &added->body, (Stmt){STMT_BARRIER});
+}
+
+/* Opens loops over the tiles that constraints ask for, and returns what is within one. */
+static Tiles open_tiles(Teams *teams, Block **block, Nest *nest, SizeList dims, Crew *crew) {
+    Grid *grid = teams->grid;
+    Ir *ir = grid->ir;
+    const Size *points = size_scale(ir, crew->size, (int64_t)crew->copies * crew->lanes);
+    if (!has_rules(dims)) {
+        note_points(grid, dims, points);
+        return (Tiles){.inner = dims};
+    }
+    AxisList axes = fill_tiles(ir, dims, points);
+    obey_rules(ir, axes);
+    Tiles tiles = cut_tiles(grid, nest, axes);
+    *block = add_serial(grid, *block, tiles.outer);
+    crew->loops = true;
+    crew->lanes = 1;
+    return tiles;
+}
+
+static void add_level(Teams *teams, Block *block, Crew crew, Nest level) {
+    Tiles tiles = open_tiles(teams, &block, &level, level.dims, &crew);
+    if (!tiles.inner.count) crew.copies = crew.lanes = 1;
+    deal_stages(teams->grid, block, tiles.inner, crew, nest_stages(&level), tiles.edge,
+                teams->has_rest);
+}
+
+/* For one point of the nest's kept dimensions. */
+static void add_reduction(Teams *teams, Block *block, Crew crew, const Nest *nest) {
+    Grid *grid = teams->grid;
+    Block *inside = block;
+    bool is_short = !crew.loops && !has_rules(nest_reduced(nest));
+    EACH(stage, nest->inner)
+        if (stage_accumulates(*stage))
+            inside = &add_to(grid, inside,
+                             (Stmt){STMT_REDUCE, .place = (*stage)->target, .is_short = is_short})
+                          ->body;
+    add_level(teams, inside, crew, (Nest){grid->ir, nest_reduced(nest), 0, nest->inner});
+    EACH(stage, nest->inner) {
+        if (!stage_accumulates(*stage) || size_is(crew.size, 1)) continue;
+        add_to(grid, block, teams->combination)->place = (*stage)->target;
+    }
+    add_single(teams, block, crew, nest->outer);
+}
+
+/* Each member takes results of its own, and reduces alone. */
+static void add_lone_reductions(Teams *teams, Block *block, Nest *nest) {
+    Ir *ir = teams->grid->ir;
+    Crew crew = teams->crew;
+    crew.copies = crew.lanes = 1;
+    crew.loops = true;
+    Tiles tiles = open_tiles(teams, &block, nest, nest_kept(nest), &crew);
+    Hand hand = deal(teams->grid, block, tiles.inner, crew, tiles.edge);
+    Nest own = *nest;
+    own.inner = at_point(ir, nest->inner, hand.points.items[0]);
+    own.outer = at_point(ir, nest->outer, hand.points.items[0]);
+    add_reduction(teams, hand.block, lone_crew(ir), &own);
+}
+
+static void add_team_sweep(Teams *teams, Block *block, const Part *part) {
+    Ir *ir = teams->grid->ir;
+    Nest nest = part->nest;
+    StagePointers stages = nest_stages(&nest);
+    settle_before(teams, block, stages);
+    AccessList accesses = shared_accesses(ir, stages);
+    EACH(access, accesses) PUSH(ir->context, teams->unsettled, *access);
+    if (!nest.inner.count && !nest.dims.count)
+        add_single(teams, block, teams->crew, nest.outer);
+    else if (!nest.inner.count)
+        add_level(teams, block, teams->crew, nest);
+    else if (part->is_across)
+        add_lone_reductions(teams, block, &nest);
+    else
+        add_reduction(teams, add_serial(teams->grid, block, nest_kept(&nest)), teams->crew, &nest);
+}
+
+/* What one iteration leaves unsettled must not meet the next one. */
+static void add_team_loop(Teams *teams, Block *block, const Part *loop) {
+    StagePointers stages = nest_stages(&loop->nest);
+    settle_before(teams, block, stages);
+    const Size *done = add_scan(teams, block, loop);
+    Block *body = add_range(teams->grid, block, loop->nest.dims.items[0], done,
+                            size_constant(teams->grid->ir, 1));
+    add_team_parts(teams, body, loop->body);
+    settle_before(teams, body, stages);
+}
+
+void add_team_parts(Teams *teams, Block *block, PartList parts) {
+    EACH(part, parts)
+        (part->kind == PART_LOOP ? add_team_loop : add_team_sweep)(teams, block, part);
+}

@@ -1,0 +1,66 @@
+#include "backend/nest/nest.h"
+
+#include <stdlib.h>
+
+static const Size *hide(Ir *ir, const Size *size) {
+    return size_is_constant(size) ? size : size_alias(ir, size);
+}
+
+static const Size *abstract_size(Ir *ir, const Size *size, int element_bytes, Table *operations);
+
+static const Size *abstract_atom(Ir *ir, const Size *atom, Table *operations) {
+    if (atom->kind == SIZE_INDEX) return atom;
+    const void **done = table_slot(ir->context, operations, &atom->id, sizeof atom->id);
+    if (*done) return *done;
+    const Size *left = abstract_size(ir, atom->left, 0, operations);
+    return *done = size_atom(ir, atom->kind, left, abstract_size(ir, atom->right, 0, operations));
+}
+
+static const Size *abstract_coefficient(Ir *ir, SizePart part, int element_bytes) {
+    static const int64_t steps[] = {1, -1, 2};
+
+    for (int i = 0; element_bytes && part.variable->kind == SIZE_INDEX && i < COUNT_OF(steps); i++)
+        if (size_equals(ir, part.coefficient, steps[i] * element_bytes))
+            return size_constant(ir, steps[i] * element_bytes);
+    return hide(ir, part.coefficient);
+}
+
+static int compare_parts(const void *left, const void *right) {
+    return ((const SizePart *)left)->variable->id - ((const SizePart *)right)->variable->id;
+}
+
+/* Aliases are made in the order of the dimensions, so equal classes give equal text. */
+static const Size *abstract_size(Ir *ir, const Size *size, int element_bytes, Table *operations) {
+    const Size *sum = size_constant(ir, 0);
+    SizeParts parts = size_parts(ir, size);
+    if (parts.count) qsort(parts.items, (size_t)parts.count, sizeof(SizePart), compare_parts);
+    EACH(part, parts) {
+        const Size *product = abstract_coefficient(ir, *part, element_bytes);
+        EACH(factor, part->variable->terms.items[0].factors)
+            product = size_mul(ir, product, abstract_atom(ir, *factor, operations));
+        sum = size_add(ir, sum, product);
+    }
+    return sum;
+}
+
+static const Size *abstract_use(Ir *ir, const Size *size, const Expr *user, void *operations) {
+    bool is_offset = user->kind == EXPR_READ && size != user->inside;
+    return abstract_size(ir, size, is_offset ? type_size(user->type) : 0, operations);
+}
+
+void hide_extents(Nest *nest, const Size *literal) {
+    Ir *ir = nest->ir;
+    SizeList renewed = {0};
+    EACH(dim, nest->dims) {
+        const Size *extent = index_extent(*dim);
+        extent = *dim == literal ? size_constant(ir, size_pin(ir, extent)) : hide(ir, extent);
+        PUSH(ir->context, renewed, size_ruled_index(ir, (*dim)->name, extent, (*dim)->rule));
+    }
+    StagePointers stages = nest_stages(nest);
+    EACH(stage, stages) stage_rename(ir, *stage, (Renaming){nest->dims, renewed});
+    nest->dims = renewed;
+}
+
+void hide_strides(Nest *nest) {
+    nest_change_sizes(nest, abstract_use, &(Table){0});
+}

@@ -1,0 +1,72 @@
+#include "backend/nest/nest.h"
+
+static const Expr *without_widening(const Expr *expr) {
+    while (expr->kind == EXPR_CAST && type_is_integer(expr->operands[0]->type) &&
+           type_size(expr->operands[0]->type) < type_size(expr->type) &&
+           (type_is_signed(expr->type) || type_is_unsigned(expr->operands[0]->type)))
+        expr = expr->operands[0];
+    return expr;
+}
+
+/* A type from `width` bytes up whose highest value the index stays below; else OW_AUTO. */
+static ow_type type_for_index(Ir *ir, const Size *index, int width) {
+    const Size *highest = size_stays_nonnegative(ir, index) ? size_highest(ir, index) : NULL;
+    for (; highest && width < 8; width *= 2) {
+        ow_type type = integer_type(width, true);
+        if (stays_at_most(ir, highest, (int64_t)scalar_highest(type) - 1)) return type;
+    }
+    return OW_AUTO;
+}
+
+/* Keeps the values that the index can have, and sends all others to ones that it cannot have. */
+static const Expr *squeeze(Ir *ir, const Expr *value, ow_type type) {
+    if (type_size(value->type) > type_size(type)) {
+        ow_type wide = integer_type(type_size(value->type), false);
+        value = expr_apply(ir, OP_MIN, expr_cast(ir, wide, value),
+                           expr_constant(ir, wide, scalar_highest(type)));
+    }
+    return expr_cast(ir, type, value);
+}
+
+static bool fits_32_bits(Ir *ir, const Expr *expr) {
+    if (expr->kind == EXPR_CONSTANT) return number_fits((Number){expr->type, expr->bits}, OW_I32);
+    if (expr->kind != EXPR_SIZE || !size_is_affine(ir, expr->sizes.items[0])) return false;
+    const Size *bounds[] = {size_lowest(ir, expr->sizes.items[0]),
+                            size_highest(ir, expr->sizes.items[0])};
+    for (int i = 0; i < COUNT_OF(bounds); i++)
+        if (!bounds[i] || !size_fits(ir, bounds[i]) || !stays_at_least(ir, bounds[i], INT32_MIN) ||
+            !stays_at_most(ir, bounds[i], INT32_MAX))
+            return false;
+    return true;
+}
+
+static const Expr *narrow(Ir *ir, const Expr *node, void *width) {
+    const Expr *const *sides = node->operands;
+    bool is_wide = sides[0] && sides[0]->type == OW_I64 && node->indices.count;
+    if (is_wide && node->kind == EXPR_CAST && type_is_float(node->type) &&
+        fits_32_bits(ir, sides[0]))
+        return expr_cast(ir, node->type, expr_cast(ir, OW_I32, sides[0]));
+    if (is_wide && node->kind == EXPR_APPLY && operation_compares(node->op) &&
+        fits_32_bits(ir, sides[0]) && fits_32_bits(ir, sides[1]))
+        return expr_apply(ir, node->op, expr_cast(ir, OW_I32, sides[0]),
+                          expr_cast(ir, OW_I32, sides[1]));
+    if (!sides[0] || !sides[1] || (node->op != OP_EQUAL && node->op != OP_NOT_EQUAL)) return node;
+    for (int side = 0; side < 2; side++) {
+        const Expr *index = node->operands[side];
+        if (index->kind != EXPR_SIZE || type_size(index->type) != 8 || !index->indices.count)
+            continue;
+        ow_type type = type_for_index(ir, index->sizes.items[0], *(int *)width);
+        if (type == OW_AUTO) continue;
+        return expr_apply(ir, node->op, squeeze(ir, without_widening(node->operands[!side]), type),
+                          expr_cast(ir, type, index));
+    }
+    return node;
+}
+
+void narrow_comparisons(Nest *nest) {
+    int width = 4; /* the smaller vector sets lack 64-bit comparisons */
+    StagePointers stages = nest_innermost(nest);
+    EACH(stage, stages)
+        if (type_size((*stage)->target->type) < width) width = type_size((*stage)->target->type);
+    nest_rewrite(nest, narrow, &width);
+}

@@ -1,0 +1,204 @@
+#include "backend/nest/nest.h"
+
+static const Expr *to_read(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    if (node->kind != EXPR_LOAD) return node;
+    return expr_read(ir, node->buffer, load_offset(ir, node), node->inside);
+}
+
+static const Expr *drop_guard(Ir *ir, const Expr *target) {
+    if (target->kind != EXPR_PICK) return expr_load(ir, target->buffer, target->sizes, NULL);
+    return expr_pick(ir, target->sizes.items[0], target->operands[0],
+                     drop_guard(ir, target->operands[1]));
+}
+
+/* A target's guard becomes part of the condition. */
+static void add_level(Ir *ir, StageList level, StagePointers *stages) {
+    EACH(original, level) {
+        Stage *stage = duplicate(ir->context, original, sizeof *original);
+        stage->domain = (SizeList){0};
+        const Size *inside = without_picks(stage->target)->inside;
+        if (inside) {
+            const Expr *holds = expr_apply(ir, OP_AT_MOST, expr_constant(ir, OW_I64, 0),
+                                           expr_size(ir, OW_I64, inside));
+            stage->condition =
+                stage->condition ? expr_apply(ir, OP_AND, stage->condition, holds) : holds;
+            stage->target = drop_guard(ir, stage->target);
+        }
+        PUSH(ir->context, *stages, stage);
+    }
+}
+
+Nest nest_from_sweep(Ir *ir, const Sweep *sweep, SizeList shared) {
+    SizeList kept = list_without(ir->context, sweep->kept, shared);
+    Nest nest = {ir, kept, kept.count, .product = sweep->product};
+    EACH(dim, sweep->reduced) PUSH(ir->context, nest.dims, *dim);
+    add_level(ir, sweep->inner, &nest.inner);
+    add_level(ir, sweep->outer, &nest.outer);
+    nest_rewrite(&nest, to_read, NULL);
+    return nest;
+}
+
+StagePointers nest_stages(const Nest *nest) {
+    StagePointers stages = nest->inner;
+    stages.capacity = 0;
+    EACH(stage, nest->outer) PUSH(nest->ir->context, stages, *stage);
+    return stages;
+}
+
+ExprList all_nodes(Ir *ir, StagePointers stages) {
+    ExprList nodes = {0};
+    EACH(stage, stages) {
+        expr_collect(ir, (*stage)->target, &nodes);
+        expr_collect(ir, (*stage)->value, &nodes);
+        expr_collect(ir, (*stage)->condition, &nodes);
+    }
+    return nodes;
+}
+
+ExprList nest_nodes(const Nest *nest) {
+    return all_nodes(nest->ir, nest_stages(nest));
+}
+
+ExprList nest_reads(const Nest *nest) {
+    ExprList nodes = {0};
+    StagePointers stages = nest_innermost(nest);
+    EACH(stage, stages) {
+        ExprList own = stage_loads(nest->ir, *stage);
+        EACH(read, own) expr_collect(nest->ir, *read, &nodes);
+    }
+    return nodes;
+}
+
+int stages_cost(Ir *ir, StagePointers stages) {
+    int cost = 0;
+    ExprList nodes = all_nodes(ir, stages);
+    EACH(node, nodes)
+        if ((*node)->indices.count) cost += expr_cost(*node);
+    return cost;
+}
+
+bool stages_read(Ir *ir, StagePointers stages, const Expr *place) {
+    EACH(stage, stages) {
+        ExprList reads = stage_loads(ir, *stage);
+        EACH(read, reads)
+            if (memory_of((*read)->buffer) == memory_of(place->buffer)) return true;
+    }
+    return false;
+}
+
+bool stages_write(StagePointers stages, const Expr *place) {
+    EACH(stage, stages)
+        if (stage_buffer(*stage) == memory_of(place->buffer)) return true;
+    return false;
+}
+
+const Size *stride_of(Ir *ir, const Expr *access, const Size *dim) {
+    return size_stride(ir, read_offset(access), dim);
+}
+
+bool has_stride(Ir *ir, const Expr *access, const Size *dim, int elements) {
+    const Size *stride = stride_of(ir, access, dim);
+    return stride && size_equals(ir, stride, (int64_t)elements * type_size(access->type));
+}
+
+/* Whether vectors along a kept dimension would suit both: one lies along it, the other stays put.
+ */
+static bool suits_both(const Nest *nest, const Expr *access, const Expr *other) {
+    for (int d = 0; nest->inner.count && d < nest->kept; d++)
+        if (!expr_uses(other, nest->dims.items[d]) &&
+            has_stride(nest->ir, access, nest->dims.items[d], 1))
+            return read_offset(access)->indices.count > 1;
+    return false;
+}
+
+static const Expr *larger_access(const Nest *nest, const Expr *best, const Expr *access) {
+    if (!size_is_affine(nest->ir, read_offset(access))) return best;
+    if (!best) return access;
+    int lead = read_offset(access)->indices.count - read_offset(best)->indices.count;
+    return lead > 0 || (lead == 0 && suits_both(nest, access, best)) ? access : best;
+}
+
+const Expr *nest_leader(const Nest *nest) {
+    const Expr *store = NULL;
+    StagePointers stages = nest_innermost(nest);
+    EACH(stage, stages)
+        if (stage_stores(*stage))
+            store = larger_access(nest, store, without_picks((*stage)->target));
+    if (store && !nest->inner.count) return store;
+    const Expr *leader = NULL;
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads) leader = larger_access(nest, leader, *read);
+    return store ? larger_access(nest, leader, store) : leader;
+}
+
+void nest_rewrite(Nest *nest, ExprChange *change, void *state) {
+    StagePointers stages = nest_stages(nest);
+    EACH(item, stages) {
+        Stage *stage = *item;
+        stage->target = expr_rewrite(nest->ir, stage->target, change, state);
+        stage->value = expr_rewrite(nest->ir, stage->value, change, state);
+        stage->condition = expr_rewrite(nest->ir, stage->condition, change, state);
+    }
+}
+
+/* A store's own place stays as it is. */
+void nest_replace(Nest *nest, const Expr *old, const Expr *replacement) {
+    StagePointers stages = nest_stages(nest);
+    EACH(item, stages) {
+        Stage *stage = *item;
+        if (stage->target->kind == EXPR_PICK && old != without_picks(stage->target))
+            stage->target = expr_replace(nest->ir, stage->target, old, replacement);
+        stage->value = expr_replace(nest->ir, stage->value, old, replacement);
+        stage->condition = expr_replace(nest->ir, stage->condition, old, replacement);
+    }
+}
+
+typedef struct Once {
+    SizeChange *change;
+    void *state;
+    Table done;
+} Once;
+
+/* A change may make new aliases, but what the stages had in common must stay so. */
+static const Size *change_once(Ir *ir, const Size *size, const Expr *user, void *state) {
+    Once *once = state;
+    int key[] = {size->id, user->id};
+    const void **done = table_slot(ir->context, &once->done, key, sizeof key);
+    if (!*done) *done = once->change(ir, size, user, once->state);
+    return *done;
+}
+
+void nest_change_sizes(Nest *nest, SizeChange *change, void *state) {
+    Once once = {change, state};
+    StagePointers stages = nest_stages(nest);
+    EACH(item, stages) {
+        Stage *stage = *item;
+        stage->target = expr_change_sizes(nest->ir, stage->target, change_once, &once);
+        stage->value = expr_change_sizes(nest->ir, stage->value, change_once, &once);
+        stage->condition = expr_change_sizes(nest->ir, stage->condition, change_once, &once);
+    }
+}
+
+void nest_substitute(Nest *nest, const Size *dim, const Size *replacement) {
+    StagePointers stages = nest_stages(nest);
+    EACH(stage, stages)
+        stage_rename(nest->ir, *stage,
+                     (Renaming){ONE(SizeList, &dim), ONE(SizeList, &replacement)});
+}
+
+void nest_insert(Nest *nest, int position, const Size *dim, bool is_kept) {
+    SizeList dims = {0};
+    for (int d = 0; d <= nest->dims.count; d++)
+        PUSH(nest->ir->context, dims, d == position ? dim : nest->dims.items[d - (d > position)]);
+    nest->dims = dims;
+    nest->kept += is_kept;
+}
+
+void nest_remove(Nest *nest, const Size *dim) {
+    SizeList dims = {0};
+    nest->kept -= list_position(nest->dims, dim) < nest->kept;
+    EACH(other, nest->dims)
+        if (*other != dim) PUSH(nest->ir->context, dims, *other);
+    nest->dims = dims;
+}

@@ -1,0 +1,47 @@
+#ifndef OW_CALL_MODULE_H
+#define OW_CALL_MODULE_H
+
+#include "base/embedded.h"
+#include "compile/variants.h"
+
+struct ow_operator {
+    const Definition *definition;
+    Variants variants;
+};
+
+struct ow_module {
+    Arena arena;
+    DefinitionList definitions;
+    ow_operator *operators;
+    int operator_count;
+};
+
+/* One more kind of argument, for models: a tensor of half floats that is only read, and that the
+ * operator takes for f32. */
+#define ARGUMENT_WIDENED ((ow_argument_kind)0x100)
+
+static inline bool has_tensor(ow_argument argument) {
+    return argument.kind == OW_ARGUMENT_TENSOR || argument.kind == ARGUMENT_WIDENED;
+}
+
+/* The operators of the files, which `*place` keeps for the life of the process. */
+ow_status open_embedded_module(const EmbeddedFile *files, ow_module *_Atomic *place,
+                               ow_module **module, ow_error *error);
+
+/* call.c: ow_call() on the evaluator, with host tensors and every result given. With a budget of
+ * operations, it stops when that is spent, and the results are unspecified. */
+ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
+                        int64_t *budget, ow_error *error);
+
+/* call.c: the types of a call whose tensors need have no data. */
+ow_status choose_signature(const ow_operator *op, const ow_argument *arguments, int argument_count,
+                           Signature *signature, ow_error *error);
+
+/* call.c: ow_explain() for one call among many. Its kernels are numbered from `*kernel_count` on,
+ * which grows. Source is only their functions, and join_parts() makes a file of all of those. */
+ow_status explain_part(ow_operator *op, const ow_argument *arguments, int argument_count,
+                       const char *form, int *kernel_count, char **text, ow_error *error);
+bool is_source_form(const char *form);
+const char *join_parts(Context *context, const char *form, const char *functions);
+
+#endif

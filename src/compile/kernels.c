@@ -1,0 +1,140 @@
+#include "compile/kernels.h"
+
+#include "base/file.h"
+#include "base/lock.h"
+#include "compile/cache.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Variants with the same entry share one loaded kernel, as dlopen() lets them on the host. */
+typedef struct SharedKernel {
+    struct SharedKernel *next;
+    Device *device;
+    DeviceKernel *kernel;
+    int users;
+    char path[];
+} SharedKernel;
+
+/* A kernel on its way from the cache, for either a toolchain or a device. */
+typedef struct Loading {
+    const Toolchain *toolchain;
+    Device *device;
+    LoadedKernel *kernel;
+} Loading;
+
+static SharedKernel *loaded;
+
+static ow_status build_for_host(void *state, const char *text, BuildFiles *files, ow_error *error) {
+    const Loading *loading = state;
+    return build_library(loading->toolchain, text, files, error);
+}
+
+static ow_status load_on_host(void *state, Entry entry, ow_error *error) {
+    const Loading *loading = state;
+    void *library = dlopen(entry.path, RTLD_NOW | RTLD_LOCAL);
+    void *symbol = library ? dlsym(library, "kernel_0") : NULL;
+    if (!symbol) {
+        set_error(error, OW_ERR_COMPILER,
+                  "cannot load what %s compiled: %s; see OPWELD_CC and OPWELD_CACHE",
+                  loading->toolchain->path, dlerror());
+        if (library) dlclose(library);
+        return OW_ERR_COMPILER;
+    }
+    loading->kernel->library = library;
+    memcpy(&loading->kernel->function, &symbol, sizeof symbol);
+    return OW_OK;
+}
+
+void load_kernel(Context *context, Cache cache, const Toolchain *toolchain, const char *text,
+                 LoadedKernel *kernel) {
+    Loading loading = {.toolchain = toolchain, .kernel = kernel};
+    Compiler compiler = {toolchain->identity, "so", build_for_host, load_on_host, &loading};
+    load_entry(context, cache, &compiler, text);
+}
+
+static ow_status build_for_device(void *state, const char *text, BuildFiles *files,
+                                  ow_error *error) {
+    Device *device = ((const Loading *)state)->device;
+    Binary binary;
+    count_compilation();
+    TRY(device->driver->compile(device, text, &binary, error));
+    ow_status status = write_build_file(files->library, binary.bytes, binary.length, error);
+    free(binary.bytes);
+    return status;
+}
+
+static SharedKernel *find_loaded(const Device *device, const char *path) {
+    lock_library();
+    SharedKernel *shared = loaded;
+    while (shared && (shared->device != device || strcmp(shared->path, path) != 0))
+        shared = shared->next;
+    if (shared) shared->users++;
+    unlock_library();
+    return shared;
+}
+
+static ow_status load_binary(Device *device, Entry entry, DeviceKernel **kernel, ow_error *error) {
+    Binary binary;
+    TRY(read_file(entry.path, MOST_ENTRY_BYTES, &binary.bytes, &binary.length, error));
+    if (binary.length > entry.length) binary.length = entry.length;
+    binary.bytes[binary.length] = '\0'; /* it may be text */
+    ow_status status = device->driver->load(device, binary, kernel, error);
+    free(binary.bytes);
+    return status;
+}
+
+static ow_status load_anew(Device *device, Entry entry, SharedKernel **result, ow_error *error) {
+    size_t path_bytes = strlen(entry.path) + 1;
+    SharedKernel *shared = malloc(sizeof *shared + path_bytes);
+    if (!shared) return fail_to_allocate(error, sizeof *shared + path_bytes);
+    ow_status status = load_binary(device, entry, &shared->kernel, error);
+    if (status != OW_OK) {
+        free(shared);
+        return status;
+    }
+    shared->device = device;
+    shared->users = 1;
+    memcpy(shared->path, entry.path, path_bytes);
+    lock_library();
+    shared->next = loaded;
+    loaded = shared;
+    unlock_library();
+    *result = shared;
+    return OW_OK;
+}
+
+static ow_status load_on_device(void *state, Entry entry, ow_error *error) {
+    const Loading *loading = state;
+    LoadedKernel *kernel = loading->kernel;
+    kernel->shared = find_loaded(loading->device, entry.path);
+    if (!kernel->shared) TRY(load_anew(loading->device, entry, &kernel->shared, error));
+    kernel->on_device = kernel->shared->kernel;
+    return OW_OK;
+}
+
+void load_device_kernel(Context *context, Cache cache, Device *device, const char *text,
+                        LoadedKernel *kernel) {
+    Loading loading = {.device = device, .kernel = kernel};
+    Compiler compiler = {device->identity, ow_device_name(device->kind), build_for_device,
+                         load_on_device, &loading};
+    load_entry(context, cache, &compiler, text);
+}
+
+static void release_shared(SharedKernel *shared) {
+    lock_library();
+    bool is_last = --shared->users == 0;
+    SharedKernel **link = &loaded;
+    while (is_last && *link != shared) link = &(*link)->next;
+    if (is_last) *link = shared->next;
+    unlock_library();
+    if (!is_last) return;
+    shared->device->driver->unload(shared->device, shared->kernel);
+    free(shared);
+}
+
+void unload_kernel(LoadedKernel *kernel) {
+    if (kernel->library) dlclose(kernel->library);
+    if (kernel->shared) release_shared(kernel->shared);
+}

@@ -1,0 +1,89 @@
+/* A weight's elements as a tensor. */
+#include "base/scalar.h"
+#include "onnx/format/onnx.h"
+#include "onnx/format/wire.h"
+
+#include <string.h>
+
+/* Where the elements lie in the file as they would in memory, or NULL. */
+static const char *find_in_place(const Weight *weight) {
+    if (weight->raw.start) return weight->raw.start;
+    Field field;
+    Bytes rest = weight->listed.count == 1 ? weight->listed.items[0] : (Bytes){0};
+    bool is_one_list = rest.length && take_field(&rest, &field) && !rest.length;
+    return is_one_list && wire_of_list(field.number) != WIRE_VARINT ? field.payload.start : NULL;
+}
+
+/* Each number holds the bits of one element. The reader has counted them. */
+static void decode_lists(const Weight *weight, char *to) {
+    size_t size = (size_t)type_size(weight->type);
+    EACH(run, weight->listed) {
+        Field field;
+        uint64_t value;
+        for (Bytes rest = *run; take_field(&rest, &field);) {
+            for (; take_number(&field.payload, wire_of_list(field.number), &value); to += size) {
+                if (weight->type == OW_BOOL) value = value != 0;
+                memcpy(to, &value, size);
+            }
+        }
+    }
+}
+
+/* The row-major position of the nth value of a sparse tensor; negative if it lies outside. */
+static int64_t sparse_position(const Weight *weight, const ow_tensor *indices, int64_t n) {
+    int parts = indices->rank == 1 ? 1 : weight->rank;
+    int64_t position = 0;
+    for (int d = 0; d < parts; d++) {
+        int64_t extent = indices->rank == 1 ? weight->count : weight->shape[d];
+        int64_t index = (int64_t)scalar_load(OW_I64, tensor_element(indices, n * parts + d));
+        if (index < 0 || index >= extent) return -1;
+        position = position * extent + index;
+    }
+    return position;
+}
+
+static ow_status spread_sparse(const Weight *weight, char *to, ow_error *error) {
+    size_t size = (size_t)type_size(weight->type);
+    memset(to, 0, (size_t)weight->count * size);
+    if (weight->values->count == 0) return OW_OK;
+    Datum *values, *indices;
+    TRY(open_weight(weight->values, &values, error));
+    TRY(open_weight(weight->indices, &indices, error));
+    for (int64_t n = 0; n < weight->values->count; n++) {
+        int64_t position = sparse_position(weight, &indices->tensor, n);
+        if (position < 0)
+            return fail(error, OW_ERR_MODEL,
+                        "the sparse weight '%s' has an index outside its shape", weight->name);
+        memcpy(to + (size_t)position * size, tensor_element(&values->tensor, n), size);
+    }
+    return OW_OK;
+}
+
+static ow_status make_datum(const Weight *weight, Datum **datum, ow_error *error) {
+    if (!weight->type)
+        return fail(error, OW_ERR_UNSUPPORTED, "weight '%s' has the unsupported type %s",
+                    weight->name, onnx_type_name(weight->onnx_type));
+    const char *in_place = find_in_place(weight);
+    if (in_place) {
+        ow_tensor view =
+            ow_tensor_view((void *)in_place, weight->type, weight->rank, weight->shape);
+        view.read_only = true;
+        return datum_view(NULL, &view, datum, error);
+    }
+    TRY(datum_create(weight->type, weight->rank, weight->shape, datum, error));
+    if (weight->values) return spread_sparse(weight, (*datum)->tensor.data, error);
+    decode_lists(weight, (*datum)->tensor.data);
+    return OW_OK;
+}
+
+ow_status open_weight(Weight *weight, Datum **datum, ow_error *error) {
+    ow_status status = OW_OK;
+    if (!weight->datum) {
+        Datum *made = NULL, *none = NULL;
+        status = make_datum(weight, &made, error);
+        if (status != OW_OK || !atomic_compare_exchange_strong(&weight->datum, &none, made))
+            datum_release(made);
+    }
+    *datum = weight->datum;
+    return status;
+}

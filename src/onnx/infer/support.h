@@ -1,0 +1,28 @@
+/* Which nodes opweld can run. */
+#ifndef OW_ONNX_INFER_SUPPORT_H
+#define OW_ONNX_INFER_SUPPORT_H
+
+#include "onnx/rules/rules.h"
+
+/* NULL unless there is one that is right for the node's domain and opset. */
+const Rule *rule_for(const GraphNode *node);
+
+/* Whether a call gives its function a graph. That is not supported: the graph could call the
+ * function again, whose values have one place each. */
+bool passes_graph(const GraphNode *node);
+
+/* Whether the node has a rule or a function, and likewise every node within it. */
+bool can_run(const GraphNode *node);
+
+/* Lists everything that is unsupported, at once. It also refuses a node whose inputs or subgraphs
+ * are not those of its operator. */
+ow_status check_support(const Model *model, ow_error *error);
+ow_status check_form(const GraphNode *node, ow_error *error);
+
+/* Puts the node's description before the message of a failure. */
+ow_status blame_node(const GraphNode *node, ow_status status, ow_error *error);
+
+/* Of a node that check_form() has passed. */
+Graph *subgraph_of(const GraphNode *node, const char *name);
+
+#endif

@@ -1,0 +1,30 @@
+#include "onnx/rules/operands.h"
+
+static bool type_holds(ow_type type, Holding holding) {
+    switch (holding) {
+    case HOLDS_NUMBERS: return type != OW_BOOL;
+    case HOLDS_FLOATS: return type_is_float(type);
+    case HOLDS_INTEGERS: return type_is_integer(type);
+    default: return type == OW_BOOL;
+    }
+}
+
+Array *input_holding(Trace *trace, int position, Holding holding) {
+    static const char *const names[] = {"numbers", "floats", "integers", "bools"};
+    Array *array = input(trace, position);
+    if (!type_holds(array->type, holding))
+        refuse(trace, OW_ERR_TYPE, "input %d is %s, but must hold %s", position,
+               spell_array(trace, array), names[holding]);
+    return array;
+}
+
+Array *input_like(Trace *trace, int position, const Array *other) {
+    Array *array = input(trace, position);
+    require_same_type(trace, other, array);
+    return array;
+}
+
+Array *combined(Trace *trace, ow_type type, const char *op, Array *left, Array *right) {
+    SizeList shape = broadcast_shapes(trace, left->shape, right->shape);
+    return COMPUTE(trace, type, shape, op, left, right);
+}

@@ -1,0 +1,47 @@
+#include "onnx/rules/rules.h"
+
+static const Rule control_rules[] = {{"If", 1, 1, 1}, {"Loop", 1, 2, ANY_NUMBER}, {NULL}};
+
+static const Rule *const families[] = {
+    reshape_rules, elementwise_rules,      cast_rules,   constant_rules,    slice_rules,
+    index_rules,   product_rules,          norm_rules,   reduce_rules,      row_rules,
+    einsum_rules,  linear_attention_rules, loss_rules,   convolution_rules, pool_rules,
+    select_rules,  attention_rules,        resize_rules, logic_rules,       maths_rules,
+    bit_rules,     control_rules,          pad_rules,    rearrange_rules,   scatter_rules};
+
+const Exclusion exclusions[] = {
+    {"sequences", " ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+                  "SequenceInsert SequenceLength SequenceMap SplitToSequence "},
+    {"optionals", " Optional OptionalGetElement OptionalHasElement "},
+    {"strings and text",
+     " RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer "},
+    {"image decoding", " ImageDecoder "},
+    {"quantisation", " ConvInteger DequantizeLinear DequantizePacked DynamicQuantizeLinear "
+                     "MatMulInteger QLinearConv QLinearMatMul QuantizeLinear "},
+    {"recurrence", " GRU LSTM RNN Scan "},
+    {"signal processing", " BlackmanWindow DFT HammingWindow HannWindow MelWeightMatrix STFT "},
+    {"grid and region sampling", " GridSample MaxRoiPool RoiAlign "},
+    {"random numbers", " Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform "
+                       "RandomUniformLike "},
+    {"others", " Col2Im DeformConv Det NonMaxSuppression Unique "},
+    {NULL}};
+
+const char *exclusion_of(const char *op) {
+    for (const Exclusion *exclusion = exclusions; exclusion->kind; exclusion++)
+        if (has_word(exclusion->ops, op)) return exclusion->kind;
+    return NULL;
+}
+
+const Rule *find_rule(const char *op) {
+    for (int i = 0; i < COUNT_OF(families); i++)
+        for (const Rule *rule = families[i]; rule->op; rule++)
+            if (*rule->op == *op && same_text(rule->op, op)) return rule;
+    return NULL;
+}
+
+const Rule *rule_at(int position) {
+    for (int i = 0; i < COUNT_OF(families); i++)
+        for (const Rule *rule = families[i]; rule->op; rule++)
+            if (position-- == 0) return rule;
+    return NULL;
+}

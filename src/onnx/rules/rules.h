@@ -1,0 +1,44 @@
+/* The operators of ONNX's default domain. */
+#ifndef OW_ONNX_RULES_RULES_H
+#define OW_ONNX_RULES_RULES_H
+
+#include "onnx/trace/trace.h"
+
+enum { ANY_NUMBER = INT32_MAX };
+
+typedef struct Rule {
+    const char *op; /* NULL ends a family */
+    int since;      /* the oldest opset that it is right for */
+    int least_inputs, most_inputs;
+    Array *(*trace)(Trace *trace); /* returns output 0; NULL for If and Loop */
+    const char *formula;           /* where rows share a function: the `.ow` operator to call */
+} Rule;
+
+extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_rules[],
+    slice_rules[], index_rules[], select_rules[], reduce_rules[], row_rules[], einsum_rules[],
+    linear_attention_rules[], loss_rules[], norm_rules[], product_rules[], attention_rules[],
+    convolution_rules[], pool_rules[], resize_rules[];
+
+extern const Rule logic_rules[], maths_rules[], bit_rules[];
+
+extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
+
+/* These go by name alone, and give NULL if there is none. */
+const Rule *find_rule(const char *op);
+const Rule *rule_at(int position);
+
+/* Operators that opweld leaves out. */
+typedef struct Exclusion {
+    const char *kind; /* "sequences"; NULL ends the list */
+    const char *ops;  /* each with a space before and after it */
+} Exclusion;
+
+extern const Exclusion exclusions[];
+/* Its kind, or NULL. */
+const char *exclusion_of(const char *op);
+
+/* follow.c: when inferring, after the rule, it carries known elements on to the outputs. Views do
+ * that by themselves. */
+void follow_elements(Trace *trace);
+
+#endif

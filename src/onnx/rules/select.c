@@ -1,0 +1,47 @@
+/* Operators that keep the elements for which a condition holds. */
+#include "onnx/rules/movement.h"
+
+static Array *trilu(Trace *trace) {
+    Array *x = input(trace, 0), *diagonal = integer(trace, 0);
+    require_rank(trace, x, 2, OW_MAX_RANK, "the input");
+    if (optional_input(trace, 1))
+        diagonal =
+            cast_to(trace, as_scalar(trace, input_holding(trace, 1, HOLDS_INTEGERS), "k"), OW_I64);
+    return COMPUTE(trace, x->type, x->shape,
+                   integer_attribute(trace, "upper", 1) ? "upper_triangle" : "lower_triangle", x,
+                   diagonal);
+}
+
+static Array *flattened(Trace *trace, Array *x) {
+    return reshaped(trace, x, SHAPE(size_product(trace->ir, x->shape)));
+}
+
+static Array *nonzero_positions(Trace *trace, Array *row) {
+    const Size *count = is_running(trace)
+                            ? size_in(trace, COMPUTE(trace, OW_I64, SCALAR, "count_nonzero", row))
+                            : unknown_extent(trace);
+    return COMPUTE(trace, OW_I64, SHAPE(count), "nonzero_positions", row,
+                   size_number(trace, count));
+}
+
+static Array *compress(Trace *trace) {
+    Array *x = input(trace, 0), *condition = input_holding(trace, 1, HOLDS_BOOLS);
+    require_rank(trace, condition, 1, 1, "the condition");
+    if (!has_attribute(trace, "axis")) x = flattened(trace, x);
+    int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
+    Array *positions = nonzero_positions(trace, condition);
+    return COMPUTE(trace, x->type, spliced(trace, x->shape, axis, 1, positions->shape), "gather", x,
+                   positions, integer(trace, axis));
+}
+
+static Array *non_zero(Trace *trace) {
+    Array *x = input(trace, 0), *positions = nonzero_positions(trace, flattened(trace, x));
+    return COMPUTE(trace, OW_I64, SHAPE(fixed_size(trace, rank_of(x)), positions->shape.items[0]),
+                   "coordinates_of", positions, size_numbers(trace, x->shape),
+                   row_major_steps(trace, x->shape));
+}
+
+const Rule select_rules[] = {{"Trilu", 14, 1, 2, trilu},
+                             {"Compress", 9, 2, 2, compress},
+                             {"NonZero", 9, 1, 1, non_zero},
+                             {NULL}};

@@ -1,0 +1,241 @@
+/* Making arrays, and reading the few numbers that steer an operator. */
+#include "base/scalar.h"
+#include "ir/bounds.h"
+#include "onnx/format/onnx.h"
+#include "onnx/trace/trace.h"
+
+#include <inttypes.h>
+
+enum { MOST_READ = 1 << 20 };
+
+static void check_shape(Trace *trace, SizeList shape) {
+    if (shape.count > OW_MAX_RANK)
+        refuse(trace, OW_ERR_SHAPE, "the rank would be %d; ranks go up to %d", shape.count,
+               OW_MAX_RANK);
+    int64_t bytes = sizeof(Bits);
+    EACH(size, shape) {
+        if (trace->staging && !size_is_constant(*size) && !size_at_least(trace->ir, *size, 1))
+            refuse(trace, OW_ERR_SHAPE, "the shape %s has no elements", spell_shape(trace, shape));
+        if (!trace->machine && !size_is_constant(*size)) continue;
+        int64_t extent = known(trace, *size);
+        if (extent < 0 || (extent > 0 && __builtin_mul_overflow(bytes, extent, &bytes)))
+            refuse(trace, OW_ERR_SHAPE, "the shape %s %s", spell_shape(trace, shape),
+                   extent < 0 ? "has a negative extent" : "overflows 64 bits");
+    }
+}
+
+Array *bare_array(Trace *trace, ow_type type, SizeList shape) {
+    check_shape(trace, shape);
+    Array *array = NEW(trace->context, Array);
+    array->type = type;
+    array->shape.items =
+        duplicate(trace->context, shape.items, sizeof(const Size *) * (size_t)shape.count);
+    array->shape.count = shape.count;
+    return array;
+}
+
+Datum **place_for_datum(Trace *trace) {
+    PUSH(trace->context, trace->made, NULL);
+    return &trace->made.items[trace->made.count - 1];
+}
+
+int64_t count_of(const Array *array) {
+    int64_t count = 1;
+    EACH(size, array->shape) {
+        if (!size_is_constant(*size)) return -1;
+        count *= (*size)->hint;
+    }
+    return count;
+}
+
+static Array *with_datum(Trace *trace, Array *array) {
+    if (!is_running(trace)) return array;
+    ow_type type = stored_type(array);
+    int64_t limit = trace->machine ? trace->machine->most_bytes : 0;
+    if (limit && count_of(array) * type_size(type) > limit)
+        refuse(trace, OW_ERR_UNSUPPORTED, "%s would take more than %" PRId64 " bytes",
+               spell_array(trace, array), limit);
+    int64_t extents[OW_MAX_RANK];
+    for (int d = 0; d < rank_of(array); d++) extents[d] = known(trace, array->shape.items[d]);
+    Datum **place = place_for_datum(trace);
+    raise_unless_ok(trace->context,
+                    datum_create(type, rank_of(array), extents, place, trace->context->error));
+    array->datum = *place;
+    array->datum->type = array->type;
+    return array;
+}
+
+Array *stored_array(Trace *trace, ow_type type, SizeList shape) {
+    return with_datum(trace, bare_array(trace, type, shape));
+}
+
+static Array *made_writable(Trace *trace, Array *array) {
+    if (trace->staging) {
+        Buffer *buffer =
+            add_temporary(trace->staging->program, "array", stored_type(array), array->shape);
+        buffer->outlasts_loops = true;
+        array->formula = whole_buffer(trace->ir, buffer);
+        return array;
+    }
+    with_datum(trace, array);
+    if (trace->machine && trace->machine->place.device) array->datum->whereabouts = UNWRITTEN;
+    return array;
+}
+
+Array *new_array(Trace *trace, ow_type type, SizeList shape) {
+    Array *array = bare_array(trace, type, shape);
+    array->is_wide = type_is_half(type);
+    return made_writable(trace, array);
+}
+
+Array *new_narrow_array(Trace *trace, ow_type type, SizeList shape) {
+    return made_writable(trace, bare_array(trace, type, shape));
+}
+
+static Bits bits_at(const Array *array, int64_t position) {
+    return scalar_load(stored_type(array), tensor_element(&array->datum->tensor, position));
+}
+
+/* NULL if one is beyond i64. */
+static const Size **read_elements(Trace *trace, const Array *array, int64_t count) {
+    const Size **elements = NEW_ARRAY(trace->context, const Size *, count);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t value = (int64_t)bits_at(array, i);
+        if (value < 0 && array->type == OW_U64) return NULL;
+        elements[i] = fixed_size(trace, value);
+    }
+    return elements;
+}
+
+static Array *array_with_extents(Trace *trace, ow_type type, int rank, const int64_t *extents) {
+    const Size *shape[OW_MAX_RANK];
+    for (int d = 0; d < rank; d++) shape[d] = fixed_size(trace, extents[d]);
+    return bare_array(trace, type, (SizeList){shape, rank});
+}
+
+Array *array_of_datum(Trace *trace, Datum *datum) {
+    const ow_tensor *tensor = &datum->tensor;
+    Array *array = array_with_extents(trace, datum->type, tensor->rank, tensor->shape);
+    array->is_wide = is_wide(datum);
+    array->datum = datum;
+    if (!trace->machine && !type_is_float(array->type) && count_of(array) <= MOST_FOLLOWED)
+        array->elements = read_elements(trace, array, count_of(array));
+    return array;
+}
+
+Array *array_of_weight(Trace *trace, Weight *weight) {
+    /* Opening a large one may take memory. */
+    if (!is_running(trace) && weight->type && weight->count > MOST_FOLLOWED)
+        return array_with_extents(trace, weight->type, weight->rank, weight->shape);
+    Datum *datum;
+    raise_unless_ok(trace->context, open_weight(weight, &datum, trace->context->error));
+    return array_of_datum(trace, datum);
+}
+
+static Array *array_for(Trace *trace, ow_type type, SizeList shape, int count, bool is_stored) {
+    Array *array = bare_array(trace, type, shape);
+    array->is_wide = type_is_half(type);
+    if (is_stored) with_datum(trace, array);
+    if (count_of(array) != count)
+        refuse(trace, OW_ERR_INTERNAL, "internal error: %d elements for %s", count,
+               spell_array(trace, array));
+    return array;
+}
+
+static void store_at(Array *array, int64_t position, Number number) {
+    ow_type type = stored_type(array);
+    char *element = (char *)array->datum->tensor.data + position * type_size(type);
+    scalar_store(type, element, scalar_cast(number.type, type, number.bits));
+}
+
+Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList elements) {
+    bool is_followed = !trace->machine && !type_is_float(type) && elements.count <= MOST_FOLLOWED;
+    bool has_symbols = false;
+    EACH(size, elements) has_symbols |= !size_is_constant(*size);
+    Array *array = array_for(trace, type, shape, elements.count, !is_followed || !has_symbols);
+    if (is_followed)
+        array->elements = duplicate(trace->context, elements.items,
+                                    sizeof(const Size *) * (size_t)elements.count);
+    for (int i = 0; array->datum && i < elements.count; i++)
+        store_at(array, i, (Number){OW_I64, (Bits)known(trace, elements.items[i])});
+    return array;
+}
+
+Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList elements) {
+    Array *array = array_for(trace, type, shape, elements.count, true);
+    for (int i = 0; array->datum && i < elements.count; i++)
+        store_at(array, i, (Number){OW_F64, scalar_from_double(OW_F64, elements.items[i])});
+    return array;
+}
+
+/* Makes the elements readable on the host, and counts them. */
+static int readable_count(Trace *trace, const Array *array) {
+    int64_t count = count_of(array);
+    if (!is_running(trace) && (count < 0 || count > MOST_FOLLOWED)) give_up(trace);
+    if (trace->staging && !array->datum && !array->elements) give_up(trace);
+    if (count > MOST_READ)
+        refuse(trace, OW_ERR_SHAPE,
+               "%s is too long for a list of sizes, axes or settings; the most is %d",
+               spell_array(trace, array), MOST_READ);
+    if (array->datum)
+        raise_unless_ok(trace->context, datum_fetch(array->datum, trace->context->error));
+    return (int)count;
+}
+
+SizeList sizes_in(Trace *trace, Array *array) {
+    if (type_is_float(array->type))
+        refuse(trace, OW_ERR_TYPE, "%s must hold integers", spell_array(trace, array));
+    int count = readable_count(trace, array);
+    if (!array->elements && array->datum) {
+        array->elements = read_elements(trace, array, count);
+        if (!array->elements)
+            refuse(trace, OW_ERR_SHAPE, "%s has a value beyond i64", spell_array(trace, array));
+    }
+    if (!array->elements) { /* kept, so that all who read it agree */
+        array->elements = NEW_ARRAY(trace->context, const Size *, count);
+        for (int i = 0; i < count; i++)
+            array->elements[i] = size_symbol(trace->ir, "?", 0, 1, false);
+    }
+    return spliced(trace, (SizeList){array->elements, count}, 0, 0, SCALAR);
+}
+
+static void require_one_element(Trace *trace, const Array *array, int count) {
+    if (count != 1)
+        refuse(trace, OW_ERR_SHAPE, "%s must have one element", spell_array(trace, array));
+}
+
+const Size *size_in(Trace *trace, Array *array) {
+    SizeList sizes = sizes_in(trace, array);
+    require_one_element(trace, array, sizes.count);
+    return sizes.items[0];
+}
+
+static IntegerList integers_in(Trace *trace, Array *array) {
+    SizeList sizes = sizes_in(trace, array);
+    IntegerList values = {0};
+    EACH(size, sizes) PUSH(trace->context, values, known(trace, *size));
+    return values;
+}
+
+RealList reals_in(Trace *trace, Array *array) {
+    int count = readable_count(trace, array);
+    RealList values = {0};
+    for (int i = 0; i < count; i++) {
+        if (!array->datum && !array->elements) give_up(trace);
+        PUSH(trace->context, values,
+             array->datum ? scalar_to_double(stored_type(array), bits_at(array, i))
+                          : (double)known(trace, array->elements[i]));
+    }
+    return values;
+}
+
+double real_in(Trace *trace, Array *array) {
+    RealList values = reals_in(trace, array);
+    require_one_element(trace, array, values.count);
+    return values.items[0];
+}
+
+IntegerList integers_from(Trace *trace, int position, const char *attribute) {
+    Array *array = optional_input(trace, position);
+    return array ? integers_in(trace, array) : integers_attribute(trace, attribute);
+}

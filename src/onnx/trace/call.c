@@ -1,0 +1,172 @@
+/* Calls of `.ow` operators from rules. */
+#include "base/scalar.h"
+#include "call/module.h"
+#include "onnx/trace/trace.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Generated {
+    struct Generated *next;
+    ow_module *module;
+    char text[];
+} Generated;
+
+void free_generated(GeneratedOperators *operators) {
+    for (Generated *entry; (entry = operators->first); free(entry)) {
+        operators->first = entry->next;
+        ow_module_free(entry->module);
+    }
+}
+
+/* Two threads may both add a text, which does no harm. */
+static ow_status find_generated(GeneratedOperators *operators, const char *text, ow_operator **op,
+                                ow_error *error) {
+    Generated *entry = operators->first;
+    while (entry && !same_text(entry->text, text)) entry = entry->next;
+    if (!entry) {
+        size_t length = strlen(text);
+        entry = malloc(sizeof *entry + length + 1);
+        if (!entry) return fail_to_allocate(error, sizeof *entry + length + 1);
+        memcpy(entry->text, text, length + 1);
+        ow_status status = ow_compile(text, length, "<generated>", &entry->module, error);
+        if (status != OW_OK) {
+            free(entry);
+            return status;
+        }
+        entry->next = operators->first;
+        while (!atomic_compare_exchange_weak(&operators->first, &entry->next, entry)) continue;
+    }
+    *op = ow_operator_at(entry->module, ow_operator_count(entry->module) - 1);
+    return OW_OK;
+}
+
+static ow_status find_operator(GeneratedOperators *generated, const char *name, ow_operator **op,
+                               ow_error *error) {
+    static ow_module *_Atomic onnx_operators;
+    if (strncmp(name, "op ", 3) == 0) return find_generated(generated, name, op, error);
+    ow_module *module;
+    TRY(open_embedded_module(embedded_onnx_operators, &onnx_operators, &module, error));
+    for (int i = 0; (*op = ow_operator_at(module, i)); i++)
+        if (same_text(ow_operator_name(*op), name)) return OW_OK;
+    TRY(ow_standard_module(&module, error));
+    return ow_operator_find(module, name, op, error);
+}
+
+static Array *as_number(Array *array) {
+    array->is_number = true;
+    return array;
+}
+
+Array *size_number(Trace *trace, const Size *size) {
+    return as_number(array_of_sizes(trace, OW_I64, SCALAR, SHAPE(size)));
+}
+
+Array *size_numbers(Trace *trace, SizeList sizes) {
+    return array_of_sizes(trace, OW_I64, SHAPE(fixed_size(trace, sizes.count)), sizes);
+}
+
+Array *integer(Trace *trace, int64_t value) {
+    return size_number(trace, fixed_size(trace, value));
+}
+
+Array *real(Trace *trace, double value) {
+    return as_number(array_of_reals(trace, OW_F64, SCALAR, ONE(RealList, &value)));
+}
+
+static bool widens(const Trace *trace) {
+    return !trace->staging || !trace->staging->is_of_operator;
+}
+
+Array *type_argument(Trace *trace, const char *variable, ow_type type) {
+    Array *array = bare_array(trace, widens(trace) ? wide_type(type) : type, SCALAR);
+    array->variable = variable;
+    return array;
+}
+
+ow_argument tensor_argument(const Trace *trace, const ow_operator *op, int position,
+                            const ow_tensor *tensor) {
+    ow_argument argument = ow_arg_tensor(ow_operand_name(op, position), tensor);
+    if (widens(trace) && type_is_half(tensor->type) &&
+        !operand_is_written(&op->definition->operands.items[position]))
+        argument.kind = ARGUMENT_WIDENED;
+    return argument;
+}
+
+/* Scalars and sizes are read on the host, wherever the call runs. */
+static const ow_tensor *placed_tensor(Trace *trace, Datum *datum, ow_parameter_kind kind) {
+    Context *context = trace->context;
+    Residence place = trace->machine->place;
+    bool is_written = kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
+    if (place.device == OW_CPU || !(is_written || kind == OW_PARAMETER_TENSOR)) {
+        raise_unless_ok(context, datum_fetch(datum, context->error));
+        return &datum->tensor;
+    }
+    ow_tensor *view = NEW(context, ow_tensor);
+    raise_unless_ok(context, datum_on_device(datum, place, is_written, view, context->error));
+    return view;
+}
+
+static ow_argument argument_for(Trace *trace, const Array *array, ow_operator *op, int position) {
+    const char *name = ow_operand_name(op, position);
+    if (!array->is_number)
+        return tensor_argument(trace, op, position,
+                               placed_tensor(trace, array->datum, ow_operand_kind(op, position)));
+    const ow_tensor *tensor = &array->datum->tensor;
+    Bits bits = scalar_load(tensor->type, tensor->data);
+    return array->type == OW_I64 ? ow_arg_integer(name, (int64_t)bits)
+                                 : ow_arg_real(name, scalar_to_double(OW_F64, bits));
+}
+
+void call_with(Trace *trace, const char *op, ArrayList arguments) {
+    Machine *machine = trace->machine;
+    if (!is_running(trace)) return;
+    ow_error *error = trace->context->error;
+    ow_operator *found = NULL;
+    GeneratedOperators *generated = machine ? machine->generated : trace->staging->generated;
+    raise_unless_ok(trace->context, find_operator(generated, op, &found, error));
+    if (!machine) {
+        stage_call(trace, found, arguments);
+        return;
+    }
+    ow_argument *list = NEW_ARRAY(trace->context, ow_argument, arguments.count);
+    for (int i = 0, position = 0; i < arguments.count; i++) {
+        const Array *array = arguments.items[i];
+        list[i] = array->variable ? ow_arg_type(array->variable, array->type)
+                                  : argument_for(trace, array, found, position++);
+    }
+    int count = arguments.count;
+    raise_unless_ok(trace->context,
+                    machine->perform     ? machine->perform(machine, found, list, count, error)
+                    : machine->evaluates ? evaluate_call(found, list, count, NULL, error)
+                                         : ow_call(found, list, count, NULL, error));
+}
+
+Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,
+                    ArrayList arguments) {
+    Array *result = (trace->machine ? new_array : bare_array)(trace, type, shape);
+    if (!is_running(trace)) return result;
+    result->is_wide = type_is_half(type);
+    ArrayList all = {0};
+    EACH(argument, arguments) PUSH(trace->context, all, *argument);
+    PUSH(trace->context, all, result);
+    call_with(trace, op, all);
+    return result;
+}
+
+Array *copied(Trace *trace, Array *source, ow_type type) {
+    Array *copy = new_array(trace, type, source->shape);
+    CALL(trace, "assign", copy, source);
+    return copy;
+}
+
+Array *cast_to(Trace *trace, Array *source, ow_type type) {
+    return source->type == type ? source : copied(trace, source, type);
+}
+
+Array *rounded(Trace *trace, Array *source, ow_type type) {
+    if (source->type == type && !source->is_wide) return source;
+    Array *copy = new_narrow_array(trace, type, source->shape);
+    CALL(trace, "assign", copy, source);
+    return copy;
+}

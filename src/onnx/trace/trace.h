@@ -1,0 +1,282 @@
+/* What an ONNX operator's rule is written with.
+ *
+ * A rule makes a node's outputs from its inputs, out of views, which are free, and calls of `.ow`
+ * operators. The same rule runs the node, stages it as part of one program for the whole graph,
+ * folds it, and infers its types and shapes. When it stages, sizes may be symbols, and what a rule
+ * learns of them becomes a guard; it gives up where the elements of a tensor would steer it. When
+ * it infers, arrays have no memory, calls do nothing, and sizes may be symbols; a rule that then
+ * needs what is not known gives up, and the outputs that it has set so far stand.
+ *
+ * Rules see the types that the model declares. But what they compute in f16 or bf16 is held in f32,
+ * as a sum of squares would overflow, and calls read half floats as f32. Only rounded() rounds. */
+#ifndef OW_ONNX_TRACE_TRACE_H
+#define OW_ONNX_TRACE_TRACE_H
+
+#include "base/text.h"
+#include "ir/bounds.h"
+#include "ir/simplify.h"
+#include "lang/weld.h"
+#include "onnx/graph/graph.h"
+
+enum { MOST_FOLLOWED = 128 }; /* elements of an integer tensor that inference keeps track of */
+
+typedef struct Array {
+    ow_type type;
+    bool is_wide; /* its half floats are held in f32 */
+    SizeList shape;
+    Datum *datum;    /* on a machine; else of constants alone */
+    Formula formula; /* when staging, unless it has a datum or elements instead */
+    /* With no machine: those of a small integer or bool array, row-major; or NULL. */
+    const Size **elements;
+    bool is_number;       /* as an argument, it takes the type of its parameter */
+    const char *variable; /* it only gives this type variable its `type` */
+} Array;
+
+typedef LIST(Array *) ArrayList;
+typedef LIST(double) RealList;
+
+/* The operators that rules have spelled out for one model. All zero is empty. */
+typedef struct GeneratedOperators {
+    struct Generated *_Atomic first;
+} GeneratedOperators;
+
+void free_generated(GeneratedOperators *operators);
+
+/* Where calls go. */
+typedef struct Machine {
+    GeneratedOperators *generated;
+    bool evaluates;
+    int64_t most_bytes; /* of a new array; 0 for no limit */
+    int64_t budget;     /* when it folds: the operations that are left */
+    /* If not NULL, it takes the place of ow_call(). Every result is among the arguments. */
+    ow_status (*perform)(struct Machine *machine, ow_operator *op, const ow_argument *arguments,
+                         int count, ow_error *error);
+    /* If not NULL, it is told of each node that is about to run, except those in functions. */
+    ow_status (*announce)(struct Machine *machine, const GraphNode *node, ow_error *error);
+    Residence place; /* where tensors are computed, and stay between nodes */
+} Machine;
+
+typedef LIST(Datum *) DatumList;
+
+/* The program that calls are added to. Its buffers are in no order until it is complete. */
+typedef struct Staging {
+    Program *program;
+    GeneratedOperators *generated;
+    DatumList constants; /* borrowed */
+    LIST(Buffer *) constant_buffers;
+    Table buffers; /* by datum */
+    bool is_of_operator;
+} Staging;
+
+/* The sizes of one inference, or of one node's run. */
+typedef struct Symbols {
+    Ir ir;
+    Table broadcasts; /* between a symbol for sizes broadcast together, and the list of those */
+    SizeList window_counts; /* along each axis that a window slides on; they must be positive */
+} Symbols;
+
+typedef struct Trace {
+    Context *context;
+    Symbols *symbols;
+    Ir *ir;
+    const GraphNode *node;
+    int opset;
+    const char *formula; /* from the rule's row */
+    Machine *machine;    /* these two are NULL when inferring, and one of them otherwise */
+    Staging *staging;
+    ArrayList inputs, outputs;
+    DatumList made; /* released after the node */
+    bool gave_up;
+} Trace;
+
+/* Lists that last to the end of the enclosing block. */
+#define LIST_OF(list, item, ...)                                                                   \
+    ((list){(item[]){__VA_ARGS__}, (int)(sizeof((item[]){__VA_ARGS__}) / sizeof(item)), 0})
+#define SHAPE(...) LIST_OF(SizeList, const Size *, __VA_ARGS__)
+#define ARRAYS(...) LIST_OF(ArrayList, Array *, __VA_ARGS__)
+#define INTEGERS(...) LIST_OF(IntegerList, int64_t, __VA_ARGS__)
+#define SCALAR ((SizeList){0})
+
+/* Whether calls have an effect, now or in a program. */
+static inline bool is_running(const Trace *trace) {
+    return trace->machine || trace->staging;
+}
+
+static inline int rank_of(const Array *array) {
+    return array->shape.count;
+}
+
+static inline ow_type stored_type(const Array *array) {
+    return array->is_wide ? OW_F32 : array->type;
+}
+
+/* ---- node.c: inputs, outputs, attributes and errors ---- */
+
+/* Whoever applies the rule puts the node's description before the message. */
+PRINTF_LIKE(3) _Noreturn void refuse(Trace *trace, ow_status status, const char *format, ...);
+/* Only with no machine. */
+_Noreturn void give_up(Trace *trace);
+
+/* Refuses an input that is left out. */
+Array *input(Trace *trace, int position);
+Array *optional_input(Trace *trace, int position);
+bool wants_output(const Trace *trace, int position);
+/* Returns the array. An output that the node lacks is dropped. */
+Array *set_output(Trace *trace, int position, Array *array);
+
+/* These refuse an attribute of another kind. A list that is not there is empty. */
+bool has_attribute(const Trace *trace, const char *name);
+int64_t integer_attribute(Trace *trace, const char *name, int64_t fallback);
+int64_t required_integer(Trace *trace, const char *name);
+double real_attribute(Trace *trace, const char *name, double fallback);
+const char *text_attribute(Trace *trace, const char *name, const char *fallback);
+/* Which of the choices, separated by spaces, the text is. The first is the default. */
+int choice_attribute(Trace *trace, const char *name, const char *choices);
+ow_type type_attribute(Trace *trace, const char *name, ow_type fallback);
+IntegerList integers_attribute(Trace *trace, const char *name);
+RealList reals_attribute(Trace *trace, const char *name);
+Array *tensor_attribute(Trace *trace, const char *name); /* or NULL */
+
+/* ---- sizes.c ---- */
+
+const Size *fixed_size(Trace *trace, int64_t value);
+SizeList fixed_sizes(Trace *trace, IntegerList values);
+/* When inferring: a new symbol, for an extent that depends on data. */
+const Size *unknown_extent(Trace *trace);
+SizeList unknown_shape(Trace *trace, int rank);
+/* Refuses an overflow. Inference gives up on a symbol, and staging guards its value. */
+int64_t known(Trace *trace, const Size *size);
+
+/* These refuse sizes that surely disagree, and return the plainer one. `what` is a plural, such as
+ * "the inner extents". */
+const Size *agreed_size(Trace *trace, const Size *left, const Size *right, const char *what);
+SizeList agreed_shape(Trace *trace, SizeList left, SizeList right, const char *what);
+SizeList broadcast_shapes(Trace *trace, SizeList left, SizeList right);
+
+/* From -rank..rank - 1 to 0..rank - 1; it refuses any other. */
+int normal_axis(Trace *trace, int64_t axis, int rank);
+/* As bits. It refuses repeats. */
+uint32_t axis_set(Trace *trace, IntegerList axes, int rank);
+const Size *extent_of(Trace *trace, const Array *array, int64_t axis);
+/* A copy of the shape, with `count` extents from `axis` on replaced. */
+SizeList spliced(Trace *trace, SizeList shape, int axis, int count, SizeList replacement);
+
+/* "3", "[batch, 3]" and "f32[batch, 3]". */
+const char *spell_size(Trace *trace, const Size *size);
+const char *spell_shape(Trace *trace, SizeList shape);
+const char *spell_array(Trace *trace, const Array *array);
+/* `what` names the array, as in "indices". */
+void require_rank(Trace *trace, const Array *array, int least, int most, const char *what);
+void require_same_type(Trace *trace, const Array *left, const Array *right);
+
+/* ---- compare.c ---- */
+
+/* When running or staging, these decide; a plan keeps the answer as a guard. When inferring, false
+ * means "not proved". */
+bool surely_at_most(Trace *trace, const Size *left, const Size *right);
+bool surely_less(Trace *trace, const Size *left, const Size *right);
+bool surely_differ(Trace *trace, const Size *left, const Size *right);
+
+const Size *lesser_size(Trace *trace, const Size *left, const Size *right);
+const Size *greater_size(Trace *trace, const Size *left, const Size *right);
+/* A constant, or a short formula of extents and 32-bit numbers, which is taken not to overflow. */
+bool is_plain_size(const Size *size);
+
+/* ---- array.c ---- */
+
+/* Checks and copies the shape. It has no memory. */
+Array *bare_array(Trace *trace, ow_type type, SizeList shape);
+/* Has a datum, unless this is inference. */
+Array *stored_array(Trace *trace, ow_type type, SizeList shape);
+/* Uninitialised and row-major, and wide if it has half floats. Only such an array and its views may
+ * be written. */
+Array *new_array(Trace *trace, ow_type type, SizeList shape);
+/* The same, but never wide. */
+Array *new_narrow_array(Trace *trace, ow_type type, SizeList shape);
+/* Borrows the datum. */
+Array *array_of_datum(Trace *trace, Datum *datum);
+Array *array_of_weight(Trace *trace, Weight *weight);
+Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList elements);
+Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList elements);
+/* Of its elements; -1 if that is not known. */
+int64_t count_of(const Array *array);
+/* Has the trace release it. */
+Datum **place_for_datum(Trace *trace);
+
+/* The elements of an integer or bool array that holds sizes, axes and the like. When inferring,
+ * those that are not known become symbols of either sign. */
+SizeList sizes_in(Trace *trace, Array *array);
+const Size *size_in(Trace *trace, Array *array); /* of one element */
+/* These give up unless all are known. Read an input itself, as its views forget floats. */
+RealList reals_in(Trace *trace, Array *array);
+double real_in(Trace *trace, Array *array);
+/* For what moved from an attribute to an input in some opset: whichever is there, else empty. */
+IntegerList integers_from(Trace *trace, int position, const char *attribute);
+
+/* ---- views.c ---- */
+
+/* A dimension of a view goes along `axis` of its source, `step` elements at a time. */
+typedef struct Course {
+    int axis;
+    int64_t step; /* 0 repeats one element */
+} Course;
+
+/* The caller sees to it that the view stays within the source. */
+Array *strided(Trace *trace, Array *source, SizeList shape, const Course *courses);
+Array *sliced(Trace *trace, Array *source, int axis, const Size *start, const Size *count,
+              int64_t step);
+/* Dimension d is the source's order[d]. */
+Array *transposed(Trace *trace, Array *source, IntegerList order);
+Array *moved_axis(Trace *trace, Array *source, int from, int to);
+Array *broadcast_to(Trace *trace, Array *source, SizeList shape);
+/* The same bits as another type of the same width. */
+Array *reinterpreted(Trace *trace, Array *source, ow_type type);
+/* It copies where no strides can express it. */
+Array *reshaped(Trace *trace, Array *source, SizeList shape);
+
+/* ---- stage_view.c, stage_call.c ---- */
+
+Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList shape);
+/* Gives up on an array that has no elements to read. */
+Formula formula_of(Trace *trace, Array *array);
+/* These give `view` its formula. */
+void stage_strided(Trace *trace, Array *view, Array *source, const Course *courses, int axis,
+                   const Size *start);
+void stage_reshaped(Trace *trace, Array *view, Array *source);
+/* Returns the operands. A parameter that is NULL takes its default, and such a result is made. */
+ArrayList stage_call(Trace *trace, const ow_operator *op, ArrayList arguments);
+
+/* ---- call.c ---- */
+
+/* Arguments for scalar, size and int parameters. A one-element array serves too, and a 1-D one for
+ * `sizes`. */
+Array *integer(Trace *trace, int64_t value);
+Array *real(Trace *trace, double value);
+Array *size_number(Trace *trace, const Size *size);
+Array *size_numbers(Trace *trace, SizeList sizes);
+/* May stand anywhere among the arguments. */
+Array *type_argument(Trace *trace, const char *variable, ow_type type);
+
+/* A node's call widens the half floats that it reads. A lone operator's takes them as they are. */
+ow_argument tensor_argument(const Trace *trace, const ow_operator *op, int position,
+                            const ow_tensor *tensor);
+
+/* `op` is the name of an operator in ops/onnx, or of a standard one. Or it is a text that starts
+ * with "op ", whose last operator is called: that is for what depends on a rank, and must hold no
+ * size that changes from run to run. The arguments go by position, the results last. */
+void call_with(Trace *trace, const char *op, ArrayList arguments);
+/* With one result, which it makes. */
+Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,
+                    ArrayList arguments);
+#define CALL(trace, op, ...) call_with(trace, op, ARRAYS(__VA_ARGS__))
+#define COMPUTE(trace, type, shape, op, ...)                                                       \
+    compute_with(trace, type, shape, op, ARRAYS(__VA_ARGS__))
+
+/* A new row-major array, which may be written. */
+Array *copied(Trace *trace, Array *source, ow_type type);
+/* The array itself, if it has that type. */
+Array *cast_to(Trace *trace, Array *source, ow_type type);
+/* The same, and its elements are truly of that type. */
+Array *rounded(Trace *trace, Array *source, ow_type type);
+
+#endif

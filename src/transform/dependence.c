@@ -1,0 +1,184 @@
+#include "transform/dependence.h"
+
+void add_accesses(Ir *ir, const Stage *stage, AccessList *accesses) {
+    if (stage_stores(stage))
+        PUSH(ir->context, *accesses,
+             (Access){without_picks(stage->target), true, stage->condition != NULL});
+    ExprList loads = stage_loads(ir, stage);
+    EACH(load, loads) PUSH(ir->context, *accesses, (Access){*load, false});
+}
+
+AccessList level_accesses(Ir *ir, StageList level) {
+    AccessList accesses = {0};
+    EACH(stage, level) add_accesses(ir, stage, &accesses);
+    return accesses;
+}
+
+AccessList sweep_accesses(Ir *ir, SweepList sweeps) {
+    AccessList accesses = {0};
+    StagePointers stages = sweep_stages(ir->context, sweeps);
+    EACH(stage, stages) add_accesses(ir, *stage, &accesses);
+    return accesses;
+}
+
+const Access *find_common(AccessList earlier, AccessList later) {
+    EACH(second, later)
+        EACH(first, earlier)
+            if (same_memory(*first, *second)) return second;
+    return NULL;
+}
+
+const Access *find_conflict(AccessList earlier, AccessList later) {
+    EACH(second, later)
+        EACH(first, earlier)
+            if ((first->writes || second->writes) && same_memory(*first, *second)) return second;
+    return NULL;
+}
+
+static bool moves_only_with(Ir *ir, const Size *subscript, const Size *index, SizeList fixed) {
+    const Size *step = size_stride(ir, subscript, index);
+    return step && size_is_constant(step) && step->hint != 0 &&
+           list_without(ir->context, subscript->indices, fixed).count == 1;
+}
+
+static bool all_agree(AccessList accesses, Access write, int position) {
+    SizeList subscripts = write.place->sizes;
+    EACH(access, accesses) {
+        SizeList others = access->place->sizes;
+        if (same_memory(*access, write) && (others.count != subscripts.count ||
+                                            others.items[position] != subscripts.items[position]))
+            return false;
+    }
+    return true;
+}
+
+const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeList fixed) {
+    Table done = {0};
+    EACH(access, accesses) {
+        const Buffer *buffer = access->place->buffer;
+        if (!access->writes) continue;
+        const void **is_apart = table_slot(ir->context, &done, &buffer->slot, sizeof buffer->slot);
+        SizeList subscripts = access->place->sizes;
+        for (int d = 0; d < subscripts.count && !*is_apart; d++)
+            if (moves_only_with(ir, subscripts.items[d], index, fixed) &&
+                all_agree(accesses, *access, d))
+                *is_apart = buffer;
+        if (!*is_apart) return buffer;
+    }
+    return NULL;
+}
+
+typedef struct Matcher {
+    Ir *ir;
+    SizeList wanted, own;
+    Renaming pairs;
+} Matcher;
+
+static void pair_up(Matcher *matcher, const Size *wanted, const Size *own) {
+    Renaming *pairs = &matcher->pairs;
+    if (!list_contains(matcher->wanted, wanted) || !list_contains(matcher->own, own) ||
+        list_contains(pairs->to, wanted) || list_contains(pairs->from, own) ||
+        !size_matches(matcher->ir, index_extent(wanted), index_extent(own)))
+        return;
+    PUSH(matcher->ir->context, pairs->from, own);
+    PUSH(matcher->ir->context, pairs->to, wanted);
+}
+
+static void pair_subscripts(Matcher *matcher, AccessList earlier, AccessList later, bool written) {
+    EACH(second, later) {
+        EACH(first, earlier) {
+            SizeList wanted = first->place->sizes;
+            SizeList own = second->place->sizes;
+            if (!same_memory(*first, *second) || (first->writes || second->writes) != written)
+                continue;
+            for (int d = 0; d < own.count && own.count == wanted.count; d++)
+                pair_up(matcher, wanted.items[d], own.items[d]);
+        }
+    }
+}
+
+/* An index that both have is its own partner. Then a dependence counts before a common input. */
+Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList later,
+                       SizeList own) {
+    Matcher matcher = {ir, wanted, own};
+    EACH(index, own) pair_up(&matcher, *index, *index);
+    pair_subscripts(&matcher, earlier, later, true);
+    pair_subscripts(&matcher, earlier, later, false);
+    return matcher.pairs;
+}
+
+bool shares_its_loops(const Expr *access, SizeList shared) {
+    for (int d = 0; d < access->buffer->loop_rank; d++)
+        if (!list_contains(shared, access->sizes.items[d])) return false;
+    return true;
+}
+
+const char *stage_barrier(Ir *ir, const Stage *stage) {
+    if (stage->failure && stage->failure->status != OW_ERR_INDEX)
+        return "a 'require' must hold before anything is written";
+    ExprList loads = stage_loads(ir, stage);
+    EACH(load, loads)
+        if ((*load)->buffer->overlaps_output)
+            return "an input that overlaps an output must be read first";
+    return NULL;
+}
+
+const char *sweep_barrier(Ir *ir, SweepList sweeps) {
+    StagePointers stages = sweep_stages(ir->context, sweeps);
+    const char *reason = NULL;
+    EACH(stage, stages)
+        if (!reason) reason = stage_barrier(ir, *stage);
+    return reason;
+}
+
+static const Expr *largest_operand(Ir *ir, const Sweep *sweep) {
+    const Expr *largest = NULL;
+    AccessList accesses = sweep_accesses(ir, ONE(SweepList, sweep));
+    EACH(access, accesses) {
+        const Expr *place = access->place;
+        /* A welded program has laid its temporaries out already. */
+        bool has_layout = place->buffer->kind == BUFFER_OPERAND || ir->is_general;
+        if (has_layout && (!largest || place->indices.count > largest->indices.count))
+            largest = place;
+    }
+    return largest;
+}
+
+const Size *fastest_index(Ir *ir, const Sweep *sweep, SizeList shared) {
+    const Expr *largest = largest_operand(ir, sweep);
+    if (!largest || !list_without(ir->context, largest->indices, shared).count) return NULL;
+    const Size *offset = load_offset(ir, largest);
+    const Size *fastest = NULL;
+    const Size *least = NULL;
+    EACH(index, largest->indices) {
+        const Size *stride = size_stride(ir, offset, *index);
+        if (!stride || size_equals(ir, index_extent(*index), 1) || size_equals(ir, stride, 0))
+            continue;
+        stride = size_magnitude(ir, stride);
+        if (least && !size_suggests(ir, stride, IS_LESS, least)) continue;
+        fastest = *index;
+        least = stride;
+    }
+    return fastest;
+}
+
+bool has_interleaved_rows(Ir *ir, const Sweep *sweep, SizeList shared) {
+    enum { LONG_RUN = 32 };
+    const Size *fastest = fastest_index(ir, sweep, shared);
+    if (!fastest || list_contains(shared, fastest) ||
+        seems_at_least(ir, index_extent(fastest), LONG_RUN))
+        return false;
+    const Expr *largest = largest_operand(ir, sweep);
+    const Size *offset = load_offset(ir, largest);
+    SizeList within = list_without(ir->context, largest->indices, shared);
+    EACH(row, shared) {
+        EACH(index, within) {
+            const Size *between = size_stride(ir, offset, *row),
+                       *along = size_stride(ir, offset, *index);
+            if (between && along && seems_at_least(ir, between, 1) &&
+                size_suggests(ir, between, IS_LESS, along))
+                return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,103 @@
+#include "transform/dependence.h"
+
+typedef struct Distributor {
+    Program *program;
+    int *first_store; /* by slot: how many stores had been met when it was first written, or 0 */
+    int stores;
+    bool may_widen;
+} Distributor;
+
+/* A loop, and where its body began. */
+typedef struct Loop {
+    const Distributor *distributor;
+    const Size *index;
+    int start;
+} Loop;
+
+static bool lasts_one_iteration(const Loop *loop, const Buffer *buffer) {
+    return buffer->kind == BUFFER_TEMPORARY && !buffer->outlasts_loops &&
+           loop->distributor->first_store[buffer->slot] > loop->start;
+}
+
+static bool is_parallel(const Loop *loop, StagePointers leaves, SizeList outer_loops) {
+    Ir *ir = loop->distributor->program->ir;
+    AccessList accesses = {0};
+    AccessList lasting = {0};
+    EACH(leaf, leaves) add_accesses(ir, *leaf, &accesses);
+    EACH(access, accesses)
+        if (!lasts_one_iteration(loop, access->place->buffer)) PUSH(ir->context, lasting, *access);
+    if (!loop->distributor->may_widen && lasting.count < accesses.count) return false;
+    return !find_carrier(ir, lasting, loop->index, outer_loops);
+}
+
+static SizeList after(Ir *ir, const Size *first, SizeList rest) {
+    return list_join(ir->context, (SizeList){&first, 1, 0}, rest);
+}
+
+static const Expr *add_subscript(Ir *ir, const Expr *node, void *state) {
+    const Loop *loop = state;
+    if (!node->buffer || !lasts_one_iteration(loop, node->buffer)) return node;
+    return expr_load(ir, node->buffer, after(ir, loop->index, node->sizes), node->inside);
+}
+
+static void add_dimension(Program *program, Buffer *buffer, const Size *extent) {
+    buffer->loop_rank++;
+    buffer->shape = after(program->ir, extent, buffer->shape);
+    buffer->strides = row_major_strides(program->ir, buffer->type, buffer->shape);
+    EACH(rule, program->tile_rules) rule->dimension += rule->buffer == buffer;
+}
+
+static void take_index(Loop *loop, Stage *stage) {
+    Program *program = loop->distributor->program;
+    Ir *ir = program->ir;
+    stage->value = expr_rewrite(ir, stage->value, add_subscript, loop);
+    stage->condition = expr_rewrite(ir, stage->condition, add_subscript, loop);
+    stage->target = expr_rewrite(ir, stage->target, add_subscript, loop);
+    const Expr *target = without_picks(stage->target);
+    if (target->sizes.count > target->buffer->shape.count)
+        add_dimension(program, program->buffers.items[target->buffer->slot],
+                      index_extent(loop->index));
+    if (!stage->failure || expr_uses(stage->condition, loop->index) ||
+        expr_uses(stage->value, loop->index))
+        stage->domain = after(ir, loop->index, stage->domain);
+}
+
+static void distribute(Distributor *distributor, StageList stages, SizeList loops,
+                       StageList *result);
+
+static void distribute_loop(Distributor *distributor, Stage stage, SizeList loops,
+                            StageList *result) {
+    Context *context = distributor->program->ir->context;
+    Loop loop = {distributor, stage.domain.items[0], distributor->stores};
+    StageList body = {0};
+    distribute(distributor, stage.body, list_join(context, loops, stage.domain), &body);
+    StagePointers leaves = stage_leaves(context, body);
+    if (is_parallel(&loop, leaves, loops)) {
+        EACH(leaf, leaves) take_index(&loop, *leaf);
+        EACH(inner, body) PUSH(context, *result, *inner);
+    } else {
+        PUSH(context, *result, (Stage){stage.domain, .body = body});
+    }
+}
+
+static void distribute(Distributor *distributor, StageList stages, SizeList loops,
+                       StageList *result) {
+    EACH(stage, stages) {
+        if (!stage->target) {
+            distribute_loop(distributor, *stage, loops, result);
+            continue;
+        }
+        int *first = &distributor->first_store[stage_buffer(stage)->slot];
+        if (!stage->failure && !*first) *first = ++distributor->stores;
+        PUSH(distributor->program->ir->context, *result, *stage);
+    }
+}
+
+void distribute_loops(Program *program, bool may_widen) {
+    Distributor distributor = {program,
+                               NEW_ARRAY(program->ir->context, int, program->buffers.count),
+                               .may_widen = may_widen};
+    StageList stages = {0};
+    distribute(&distributor, program->stages, (SizeList){0}, &stages);
+    program->stages = stages;
+}

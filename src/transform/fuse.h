@@ -1,0 +1,76 @@
+/* Which stages share a kernel, and which values need a place in memory. The passes, in order. */
+#ifndef OW_TRANSFORM_FUSE_H
+#define OW_TRANSFORM_FUSE_H
+
+#include "ir/groups.h"
+#include "ir/target.h"
+#include "lang/lower.h"
+
+/* Splits dimensions and indices into the factors that reshapes pair up, so that a tensor is read
+ * with the same bare subscripts that it is written with. */
+void split_dimensions(Program *program);
+
+/* Gives each temporary and check the phase of what it is made of. Maths that is not done for each
+ * call is rounded correctly, as its results are often cast to integers. */
+void find_phases(Program *program);
+/* Of the expression's values at all its points. */
+Phase expr_phase(Ir *ir, const Expr *expr);
+
+/* Marks the sums that are worth the schedule of a product, and stores factors that are not plain
+ * loads. Returns whether there are any. */
+bool find_products(Program *program, const Target *target);
+/* The stage's marked sum, or NULL. */
+const Expr *stage_product(Ir *ir, const Stage *stage);
+
+/* Puts each stage right after those that it needs most, and drops those that nothing needs. */
+void order_stages(Program *program);
+
+/* Chooses the order in memory of each temporary's dimensions. */
+void choose_layouts(Program *program);
+
+/* Writes out the reductions over a few literal points, such as windows, so that they are maps. A
+ * whole-tensor one with another inside goes row by row, so that the two have rows to share. */
+void reshape_reductions(Program *program);
+
+/* Leaves each stage with at most one reduction, which it needs once at each point. The others
+ * become stages of their own. */
+void isolate_reductions(Program *program);
+
+/* Makes each store safe to run in any order of its points: one that reads its own tensor elsewhere
+ * than at the element being written goes by way of a temporary. */
+void protect_old_values(Program *program);
+
+/* Dissolves each loop whose iterations are independent: its index joins the domains of the stores
+ * inside, and the shapes of the temporaries that lasted one iteration. Unless it `may_widen`
+ * those, a loop that has any stays. */
+void distribute_loops(Program *program, bool may_widen);
+
+/* Copies the inputs that an output would overwrite before they are read. */
+void protect_inputs(Program *program, const Signature *signature);
+
+/* Runs the passes below, or with fusion off makes a group of each stage. It leaves the program
+ * only the temporaries that are still stored. */
+GroupList fuse_stages(Program *program, const Target *target);
+
+/* Whether fusion has left a huge temporary that the user had for one iteration at a time. */
+bool has_outgrown_loops(const Program *program);
+
+/* Replaces loads of a temporary by its formula, where recomputing costs less than storing. Storing
+ * costs far more for those that `is_large` marks, by slot. */
+StageList inline_stages(const Program *program, const bool *is_large);
+/* Whether it is cheap and reads next to nothing, as a one-hot or a fill. */
+bool is_pattern(Ir *ir, const Stage *stage);
+
+/* Has each element written once: a formula becomes part of a scatter over it, and is dropped
+ * before a scan or another formula. A scan then carries its last slice in a temporary. */
+StageList merge_overwrites(Program *program, StageList stages);
+
+/* A sweep for each store and loop. A check rides in a later sweep that has its indices. */
+SweepList make_sweeps(Ir *ir, StageList stages);
+
+/* Joins sweeps over the same points. */
+SweepList merge_sweeps(const Program *program, SweepList sweeps);
+
+GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);
+
+#endif

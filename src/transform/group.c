@@ -1,0 +1,234 @@
+/* A sweep joins a group over the indices that they can share, if enough tasks are left and a task's
+ * data stays in the cache. Only sizes decide that, never the number of threads. */
+#include "base/text.h"
+#include "transform/dependence.h"
+
+enum {
+    MOST_NODES = 600,
+    MOST_SWEEPS = 16,
+    MOST_SWEEPS_TO_SHARE = 64,
+    ENOUGH_ROWS = 8,
+    ENOUGH_ROWS_FOR_A_GPU = 128,
+    POINTS_FOR_ONE_THREAD = 1 << 16, /* sharing out fewer saves less than further kernels cost */
+    COLUMN_BYTES = 256               /* the least of each row that a tile of columns takes */
+};
+
+typedef struct Trial {
+    Ir *ir;
+    const Target *target;
+    Group group;           /* with the newcomer as its last sweep */
+    const Buffer *carrier; /* the last that kept an index from being shared */
+} Trial;
+
+#define REASON(trial, ...) format_text((trial)->ir->context, __VA_ARGS__)
+
+static void share_with_leaf(Trial *trial, Sweep *leaf, AccessList *accesses) {
+    Ir *ir = trial->ir;
+    SizeList wanted = list_without(ir->context, trial->group.shared, leaf->reduced);
+    Renaming renaming =
+        match_indices(ir, *accesses, wanted, sweep_accesses(ir, ONE(SweepList, leaf)), leaf->kept);
+    sweep_rename(ir, leaf, renaming);
+    trial->group.shared =
+        list_without(ir->context, wanted, list_without(ir->context, wanted, renaming.to));
+    AccessList own = sweep_accesses(ir, ONE(SweepList, leaf));
+    EACH(access, own) PUSH(ir->context, *accesses, *access);
+}
+
+static void drop_dependent_indices(Trial *trial, AccessList accesses) {
+    SizeList independent = {0};
+    EACH(index, trial->group.shared) {
+        const Buffer *carrier = find_carrier(trial->ir, accesses, *index, (SizeList){0});
+        if (carrier) trial->carrier = carrier;
+        if (!carrier) PUSH(trial->ir->context, independent, *index);
+    }
+    trial->group.shared = independent;
+}
+
+/* Adds a copy of the sweep to the trial's group, and narrows the shared indices to suit it. */
+static void admit(Trial *trial, const Sweep *sweep) {
+    Context *context = trial->ir->context;
+    Group *group = &trial->group;
+    AccessList accesses = sweep_accesses(trial->ir, group->sweeps);
+    group->sweeps.capacity = 0;
+    PUSH(context, group->sweeps, sweep_copy(context, sweep));
+    SweepPointers leaves =
+        sweep_leaves(context, ONE(SweepList, &group->sweeps.items[group->sweeps.count - 1]));
+    if (group->sweeps.count == 1) group->shared = leaves.items[0]->kept;
+    if (group->sweeps.count == 1 && !sweep->body.count) return;
+    if (leaves.count > MOST_SWEEPS_TO_SHARE) group->shared = (SizeList){0};
+    EACH(leaf, leaves)
+        if (group->shared.count) share_with_leaf(trial, *leaf, &accesses);
+    drop_dependent_indices(trial, accesses);
+}
+
+/* A loop that has no indices beyond the shared ones would have no more tasks alone. */
+static SweepList sweeps_that_lose_tasks(const Trial *trial) {
+    SweepList losing = {0};
+    EACH(sweep, trial->group.sweeps) {
+        SweepPointers leaves = sweep_leaves(trial->ir->context, sweep->body);
+        bool loses = true;
+        EACH(leaf, leaves) loses &= (*leaf)->kept.count > trial->group.shared.count;
+        if (loses) PUSH(trial->ir->context, losing, *sweep);
+    }
+    return losing;
+}
+
+/* A GPU gives a row at most one block, and has room for hundreds. */
+static bool keeps_threads_busy(const Trial *trial, const Size *rows, const Size *points) {
+    Ir *ir = trial->ir;
+    if (is_gpu(trial->target))
+        return seems_at_least(ir, rows, ENOUGH_ROWS_FOR_A_GPU) ||
+               seems_at_most(ir, points, POINTS_FOR_ONE_THREAD);
+    return seems_at_least(ir, rows, ENOUGH_ROWS) ||
+           size_suggests(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD));
+}
+
+static const char *judge_rows(Trial *trial, const Buffer *link) {
+    Ir *ir = trial->ir;
+    const Size *rows = count_points(ir, trial->group.shared);
+    const Size *points = points_within(ir, sweeps_that_lose_tasks(trial), trial->group.shared);
+    if (keeps_threads_busy(trial, rows, points)) return NULL;
+    if (trial->group.shared.count)
+        return "the rows that they have in common are too few to share among threads";
+    return REASON(trial,
+                  "they have no loop in common along which each part needs only its own part of %s",
+                  buffer_title(ir->context, trial->carrier ? trial->carrier : link));
+}
+
+static const char *judge_columns(Trial *trial) {
+    Ir *ir = trial->ir;
+    const Group *group = &trial->group;
+    bool has_columns = false;
+    bool has_rows = false;
+    EACH(sweep, group->sweeps) {
+        if (sweep->body.count) return NULL; /* a loop gains from its neighbours even so */
+        if (ir->is_general && has_interleaved_rows(ir, sweep, group->shared))
+            return "the rows that they have in common are interleaved in memory";
+        const Size *fastest = fastest_index(ir, sweep, group->shared);
+        if (fastest) *(list_contains(group->shared, fastest) ? &has_columns : &has_rows) = true;
+    }
+    if (!has_columns) return NULL;
+    if (has_rows &&
+        !seems_at_most(ir, points_within(ir, group->sweeps, (SizeList){0}), POINTS_FOR_ONE_THREAD))
+        return "the rows of one are the columns of the other";
+    if (seems_at_most(ir, points_within(ir, group->sweeps, group->shared),
+                      trial->target->second_cache_bytes / COLUMN_BYTES))
+        return NULL;
+    return "the columns that they have in common are too long to stay in the cache";
+}
+
+static bool is_small_input(const Trial *trial, const Group *group, const Sweep *sweep) {
+    return !sweep->body.count && !sweep->reduced.count &&
+           sweep->kept.count > trial->group.shared.count &&
+           size_is(points_within(trial->ir, group->sweeps, trial->group.shared), 1);
+}
+
+/* Apart, they would store for all iterations of a loop what the user asked for one at a time. */
+static bool carries_iterations(const Trial *trial, AccessList earlier, AccessList later) {
+    EACH(access, later)
+        if (access->place->buffer->loop_rank &&
+            shares_its_loops(access->place, trial->group.shared) &&
+            find_conflict(earlier, ONE(AccessList, access)))
+            return true;
+    return false;
+}
+
+static bool has_product(SweepList sweeps) {
+    EACH(sweep, sweeps)
+        if (sweep->product) return true;
+    return false;
+}
+
+/* In a group, a product packs its right factor again for each tile of rows. That must be cheap, or
+ * spare a much larger temporary, as in attention. */
+static const char *judge_product(const Trial *trial, const Sweep *product) {
+    Ir *ir = trial->ir;
+    SizeList shared = trial->group.shared;
+    const Expr *left = sweep_factor(product, 0), *right = sweep_factor(product, 1);
+    if (is_gpu(trial->target) || right->buffer->phase == ONCE)
+        return "a product is tiled better alone";
+    const Size *rows = count_points(ir, list_without(ir->context, shared, right->indices));
+    if (list_without(ir->context, shared, left->indices).count || size_is(rows, 1) ||
+        list_without(ir->context, product->kept,
+                     list_union(ir->context, right->indices, left->indices))
+            .count ||
+        list_without(ir->context, list_without(ir->context, product->kept, shared), right->indices)
+            .count)
+        return "they do not share the rows of the product";
+    const Size *steps = count_points(ir, product->reduced);
+    const Size *columns =
+        count_points(ir, list_without(ir->context, right->indices, left->indices));
+    if (seems_at_most(ir, size_mul(ir, steps, columns),
+                      trial->target->second_cache_bytes / 2 / type_size(right->type)) ||
+        size_suggests(ir, size_scale(ir, size_min(ir, steps, columns), 4), IS_AT_MOST, rows))
+        return NULL;
+    return "a factor of the product is too large to read again for each tile of rows";
+}
+
+static const char *judge_tiles(Trial *trial) {
+    bool has_loops = false;
+    EACH(sweep, trial->group.sweeps) {
+        const char *reason = sweep->product ? judge_product(trial, sweep) : NULL;
+        if (reason) return reason;
+
+        has_loops |= sweep->body.count > 0;
+    }
+    if (!has_product(trial->group.sweeps)) return judge_columns(trial);
+    return has_loops ? "a product is tiled better without a loop" : NULL;
+}
+
+/* Returns why the sweep does not join the group, or NULL if it has. */
+static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *target) {
+    SweepList newcomer = ONE(SweepList, sweep);
+    if (!target->fuses) return "fusion is switched off";
+    if (sweep_phase(sweep) != sweep_phase(group->sweeps.items)) return "one is computed less often";
+    AccessList earlier = sweep_accesses(ir, group->sweeps);
+    AccessList later = sweep_accesses(ir, newcomer);
+    const Access *link = find_conflict(earlier, later);
+    if (!link) link = find_common(earlier, later);
+    if (!link) return "they have no tensor in common";
+    if (group->sweeps.count == MOST_SWEEPS ||
+        count_nodes(ir, group->sweeps) + count_nodes(ir, newcomer) > MOST_NODES)
+        return "the kernel would take too long to compile";
+    Trial trial = {ir, target, *group};
+    admit(&trial, sweep);
+    if (carries_iterations(&trial, earlier, later) && !has_product(trial.group.sweeps)) {
+        *group = trial.group;
+        return NULL;
+    }
+    if (is_small_input(&trial, group, sweep))
+        return REASON(&trial, "%s is small beside it, and it is tiled better alone",
+                      buffer_title(ir->context, link->place->buffer));
+    const char *reason = judge_rows(&trial, link->place->buffer);
+    if (!reason) reason = judge_tiles(&trial);
+    if (!reason) *group = trial.group;
+    return reason;
+}
+
+/* Returns why the sweep does not join the last group, or NULL if it has joined any. */
+static const char *join_earlier(Ir *ir, GroupList groups, const Sweep *sweep,
+                                const Target *target) {
+    AccessList accesses = sweep_accesses(ir, ONE(SweepList, sweep));
+    const char *first_reason = NULL;
+    for (int i = groups.count - 1; i >= 0 && i >= groups.count - MOST_SKIPPED; i--) {
+        Group *group = &groups.items[i];
+        const char *barrier = sweep_barrier(ir, group->sweeps);
+        const char *reason = barrier ? barrier : join(ir, group, sweep, target);
+        if (!reason) return NULL;
+        if (!first_reason) first_reason = reason;
+        if (barrier || find_conflict(sweep_accesses(ir, group->sweeps), accesses)) break;
+    }
+    return first_reason;
+}
+
+GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target) {
+    GroupList groups = {0};
+    EACH(sweep, sweeps) {
+        Trial alone = {ir, target, {.refusal = join_earlier(ir, groups, sweep, target)}};
+        if (groups.count && !alone.group.refusal) continue;
+        admit(&alone, sweep);
+        if (!target->fuses && sweep->body.count) alone.group.shared = (SizeList){0};
+        PUSH(ir->context, groups, alone.group);
+    }
+    return groups;
+}

@@ -1,0 +1,208 @@
+/* Which sums are products, and which factor is the right one: see ProductKind. */
+#include "ir/bounds.h"
+#include "transform/fuse.h"
+
+enum {
+    FEWEST_ROWS = 4, /* with fewer, packing a factor at each call costs more than it saves */
+    FEWEST_COLUMNS = 8,
+    FEWEST_STEPS = 8,
+    FEWEST_CONSTANT_COLUMNS = 4,
+    MANY_COLUMNS = 128,
+    LONG_JUMP_BYTES = 256,
+    LARGE_PATTERN = 1 << 18,
+    SCATTER_COST = 4 /* of a result that is stored lane by lane, beside packing an element */
+};
+
+typedef struct Finder {
+    Program *program;
+    const Stage *stage;
+    StageList stages;
+    bool is_for_processor;
+} Finder;
+
+typedef struct Choice {
+    ProductKind kind;
+    const Expr *left, *right;
+    int lane_dimension; /* of the left factor's buffer */
+} Choice;
+
+static bool is_plain(Ir *ir, const Expr *factor) {
+    if (factor->kind != EXPR_LOAD || factor->inside) return false;
+    EACH(subscript, factor->sizes)
+        if (!size_is_affine(ir, *subscript)) return false;
+    return true;
+}
+
+static SizeList only_in(Ir *ir, const Expr *factor, const Expr *other) {
+    return list_without(ir->context, factor->indices, other->indices);
+}
+
+static bool is_constant_factor(Ir *ir, const Expr *factor) {
+    return expr_phase(ir, factor) == ONCE;
+}
+
+static bool has_columns(Ir *ir, const Expr *sum, const Expr *left, const Expr *right) {
+    const Size *columns = count_points(ir, only_in(ir, right, left));
+    if (is_constant_factor(ir, right)) return seems_at_least(ir, columns, FEWEST_CONSTANT_COLUMNS);
+    return seems_at_least(ir, columns, FEWEST_COLUMNS) &&
+           seems_at_least(ir, count_points(ir, only_in(ir, left, right)), FEWEST_ROWS) &&
+           seems_at_least(ir, count_points(ir, sum->sizes), FEWEST_STEPS);
+}
+
+/* Whether each step of the sum takes a left factor to another cache line. */
+static bool jumps(Ir *ir, const Expr *sum, const Expr *factor) {
+    if (sum->sizes.count > 1 || !is_plain(ir, factor) || factor->buffer->kind != BUFFER_OPERAND)
+        return false;
+    const Size *stride = size_stride(ir, load_offset(ir, factor), sum->sizes.items[0]);
+    return seems_at_least(ir, size_magnitude(ir, stride), LONG_JUMP_BYTES);
+}
+
+/* A temporary is taken to lie as it was written, though it may yet be laid out otherwise. */
+static const Size *cost_as_right(const Finder *finder, const Expr *sum, const Expr *left,
+                                 const Expr *right) {
+    Ir *ir = finder->program->ir;
+    const Size *cost = count_points(ir, right->indices);
+    if (jumps(ir, sum, left))
+        cost = size_add(ir, cost, size_scale(ir, count_points(ir, left->indices), SCATTER_COST));
+    const Size *offset = load_offset(ir, without_picks(finder->stage->target));
+    SizeList columns = only_in(ir, right, left);
+    EACH(column, columns) {
+        const Size *stride = size_stride(ir, offset, *column);
+        if (stride && size_equals(ir, stride, type_size(finder->stage->target->type))) return cost;
+    }
+    return size_add(ir, cost,
+                    size_scale(ir, count_points(ir, finder->stage->domain), SCATTER_COST));
+}
+
+static bool is_better_right(const Finder *finder, const Expr *sum, const Expr *one,
+                            const Expr *other) {
+    Ir *ir = finder->program->ir;
+    if (is_constant_factor(ir, one) != is_constant_factor(ir, other))
+        return is_constant_factor(ir, one);
+    return size_suggests(ir, cost_as_right(finder, sum, other, one), IS_LESS,
+                         cost_as_right(finder, sum, one, other));
+}
+
+/* Vectors read on past the last lane, which only a temporary has room for. */
+static Choice choose_lanes(Ir *ir, const Expr *sum, const Expr *left, const Expr *right) {
+    if (!is_plain(ir, left) || left->buffer->kind != BUFFER_TEMPORARY ||
+        is_constant_factor(ir, left) || !is_constant_factor(ir, right) ||
+        !only_in(ir, left, right).count)
+        return (Choice){0};
+    for (int d = left->sizes.count - 1; d >= 0; d--) {
+        const Size *lane = left->sizes.items[d];
+        int taken = left->buffer->lane_dimension;
+        int uses = 0;
+        EACH(subscript, left->sizes) uses += size_uses(*subscript, lane);
+        if (uses == 1 && list_contains(sum->indices, lane) && expr_uses(right, lane) &&
+            (!taken || taken == d + 1) &&
+            stays_at_least(ir, index_extent(lane), FEWEST_CONSTANT_COLUMNS))
+            return (Choice){PRODUCT_BY_LANES, left, right, d};
+    }
+    return (Choice){0};
+}
+
+static Choice choose(const Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    const Expr *first = sum->operands[0]->operands[0], *second = sum->operands[0]->operands[1];
+    bool as_written = has_columns(ir, sum, first, second);
+    if (has_columns(ir, sum, second, first) &&
+        (!as_written || is_better_right(finder, sum, first, second)))
+        return (Choice){PRODUCT_BY_COLUMNS, second, first};
+    if (as_written) return (Choice){PRODUCT_BY_COLUMNS, first, second};
+    if (!finder->is_for_processor) return (Choice){0};
+    Choice choice = choose_lanes(ir, sum, first, second);
+    return choice.kind ? choice : choose_lanes(ir, sum, second, first);
+}
+
+static bool is_sum_of_products(Ir *ir, const Expr *node, const Stage *stage) {
+    const Expr *body = node->operands[0];
+    if (node->kind != EXPR_REDUCE || node->op != OP_ADD || !type_is_float(node->type) ||
+        body->kind != EXPR_APPLY || body->op != OP_MUL || expr_find(ir, body, EXPR_REDUCE) ||
+        list_without(ir->context, node->indices, stage->domain).count)
+        return false;
+    return !list_without(ir->context, node->sizes, body->operands[0]->indices).count &&
+           !list_without(ir->context, node->sizes, body->operands[1]->indices).count &&
+           seems_at_least(ir, count_points(ir, node->sizes), 2);
+}
+
+/* `along`, if not NULL, is an index that is to lie innermost in a copy. */
+static const Expr *stored_factor(Finder *finder, const Expr *factor, const Size *along) {
+    Ir *ir = finder->program->ir;
+    Phase phase = expr_phase(ir, factor);
+    if (!along && is_plain(ir, factor) && (factor->buffer->phase == ONCE) == (phase == ONCE))
+        return factor;
+    Stage store = temporary_stage(finder->program, "factor", factor->indices, factor);
+    Buffer *buffer = finder->program->buffers.items[store.target->buffer->slot];
+    buffer->phase = phase;
+    buffer->lane_dimension = list_position(factor->indices, along) + 1;
+    PUSH(ir->context, finder->stages, store);
+    return store.target;
+}
+
+/* A processor reads the left factor once for each panel of columns. */
+static bool is_worth_turning(const Finder *finder, const Expr *sum, Choice choice) {
+    Ir *ir = finder->program->ir;
+    return finder->is_for_processor && jumps(ir, sum, choice.left) &&
+           seems_at_least(ir, count_points(ir, only_in(ir, choice.right, choice.left)),
+                          MANY_COLUMNS);
+}
+
+static bool is_large_pattern(const Finder *finder, const Expr *factor) {
+    Ir *ir = finder->program->ir;
+    if (ir->is_general || factor->kind != EXPR_LOAD || factor->buffer->kind != BUFFER_TEMPORARY)
+        return false;
+    int patterns = 0;
+    EACH(stage, finder->stages) {
+        if (!stage->target || stage_buffer(stage) != factor->buffer) continue;
+        if (stage_reduction(ir, stage) || !is_pattern(ir, stage)) return false;
+        patterns++;
+    }
+    return patterns == 1 && seems_at_least(ir, count_points(ir, factor->indices), LARGE_PATTERN);
+}
+
+/* A product stores its factors: the right one whole, and the left one too if its rows are summed.
+ * An operator's large one-hot or fill is rather computed where it is read. */
+static bool would_store_pattern(const Finder *finder, const Expr *sum, Choice choice) {
+    return is_large_pattern(finder, choice.right) ||
+           (is_large_pattern(finder, choice.left) && choice.left->sizes.count &&
+            list_contains(sum->sizes, choice.left->sizes.items[0]));
+}
+
+static const Expr *mark(Ir *ir, const Expr *node, void *state) {
+    Finder *finder = state;
+    Choice choice =
+        is_sum_of_products(ir, node, finder->stage) ? choose(finder, node) : (Choice){0};
+    if (!choice.kind || would_store_pattern(finder, node, choice)) return node;
+    if (choice.kind == PRODUCT_BY_LANES)
+        finder->program->buffers.items[choice.left->buffer->slot]->lane_dimension =
+            choice.lane_dimension + 1;
+    Expr model = *node;
+    const Expr *left = stored_factor(
+        finder, choice.left, is_worth_turning(finder, node, choice) ? node->sizes.items[0] : NULL);
+    model.operands[0] = expr_apply(ir, OP_MUL, left, stored_factor(finder, choice.right, NULL));
+    model.bits = choice.kind;
+    return expr_make(ir, model);
+}
+
+bool find_products(Program *program, const Target *target) {
+    if (program->tile_rules.count) return false;
+    Finder finder = {program, .is_for_processor = !is_gpu(target)};
+    bool has_any = false;
+    EACH(original, program->stages) {
+        Stage stage = *original;
+        finder.stage = original;
+        /* Under a condition, a load may be out of range. */
+        if (stage.target && !stage.condition)
+            stage.value = expr_rewrite(program->ir, stage.value, mark, &finder);
+        has_any |= stage.value != original->value;
+        PUSH(program->ir->context, finder.stages, stage);
+    }
+    program->stages = finder.stages;
+    return has_any;
+}
+
+const Expr *stage_product(Ir *ir, const Stage *stage) {
+    const Expr *reduction = stage->target ? stage_reduction(ir, stage) : NULL;
+    return reduction && reduction->bits ? reduction : NULL;
+}

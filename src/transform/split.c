@@ -1,0 +1,227 @@
+/* t[b * S + s, n] becomes t[b, s, n], and then the index m of whoever else has t[m, n] becomes
+ * (b, s). A split spreads from stage to tensor to stage until all agree. */
+#include "transform/dependence.h"
+#include "transform/fuse.h"
+
+typedef struct Splitter {
+    Ir *ir;
+    Program *program;
+    StagePointers *users; /* by slot */
+    bool *is_fixed;       /* by slot: its shape must stay */
+    StagePointers waiting;
+} Splitter;
+
+/* An index becomes others, or a dimension of a buffer does. */
+typedef struct Change {
+    const Size *index, *value;
+    SizeList indices;
+    const Buffer *buffer;
+    int dimension;
+    const Size *factor;
+} Change;
+
+static SizeList with_replaced(Context *context, SizeList list, int position, SizeList items) {
+    SizeList after = list_slice(list, position + 1, list.count - position - 1);
+    return list_join(context, list_join(context, list_slice(list, 0, position), items), after);
+}
+
+static void rewrite_whole(Ir *ir, Stage *stage, ExprChange *change, void *state) {
+    stage->target = expr_rewrite(ir, stage->target, change, state);
+    stage->value = expr_rewrite(ir, stage->value, change, state);
+    stage->condition = expr_rewrite(ir, stage->condition, change, state);
+}
+
+static const Expr *change_reduction(Ir *ir, const Expr *node, void *state) {
+    const Change *change = state;
+    int position = node->kind == EXPR_REDUCE ? list_position(node->sizes, change->index) : -1;
+    if (position < 0) return node;
+    return expr_reduce(ir, node->op,
+                       with_replaced(ir->context, node->sizes, position, change->indices),
+                       expr_substitute(ir, node->operands[0], change->index, change->value));
+}
+
+static void change_index(Ir *ir, Stage *stage, Change change) {
+    int position = list_position(stage->domain, change.index);
+    if (position < 0) {
+        rewrite_whole(ir, stage, change_reduction, &change);
+        return;
+    }
+    SizeList domain = with_replaced(ir->context, stage->domain, position, change.indices);
+    stage_rename(ir, stage, (Renaming){ONE(SizeList, &change.index), ONE(SizeList, &change.value)});
+    stage->domain = domain;
+}
+
+/* Those of its domain and its reductions, and not those of the loops around it. */
+static SizeList own_indices(Ir *ir, const Stage *stage) {
+    SizeList own = stage->domain;
+    ExprList nodes = stage_nodes(ir, stage);
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_REDUCE) own = list_join(ir->context, own, (*node)->sizes);
+    return own;
+}
+
+static const Expr *drop_single_subscripts(Ir *ir, const Expr *node, void *state) {
+    const Splitter *splitter = state;
+    if (!node->buffer || splitter->is_fixed[node->buffer->slot]) return node;
+    SizeList kept = {0};
+    for (int d = 0; d < node->sizes.count; d++)
+        if (!size_is(node->buffer->shape.items[d], 1))
+            PUSH(ir->context, kept, node->sizes.items[d]);
+    return expr_load(ir, node->buffer, kept, node->inside);
+}
+
+static void set_shape(Ir *ir, Buffer *buffer, SizeList shape) {
+    buffer->shape = shape;
+    buffer->strides = row_major_strides(ir, buffer->type, shape);
+}
+
+static void drop_single_extents(Splitter *splitter) {
+    Ir *ir = splitter->ir;
+    const Size *one = size_constant(ir, 1);
+    EACH(stage, splitter->waiting) {
+        SizeList own = own_indices(ir, *stage);
+        EACH(index, own)
+            if (index_extent(*index) == one)
+                change_index(ir, *stage, (Change){*index, size_constant(ir, 0)});
+        rewrite_whole(ir, *stage, drop_single_subscripts, splitter);
+    }
+    EACH(buffer, splitter->program->buffers)
+        if (!splitter->is_fixed[(*buffer)->slot])
+            set_shape(ir, *buffer,
+                      list_without(ir->context, (*buffer)->shape, ONE(SizeList, &one)));
+}
+
+/* NULL unless it is exact at every size, and neither side is 1. */
+static const Size *proper_quotient(Ir *ir, const Size *whole, const Size *factor) {
+    if (!factor->nonnegative || factor->hint < 1 || size_is(factor, 1) || whole == factor)
+        return NULL;
+    const Size *quotient = size_div_by_nonzero(ir, whole, factor);
+    return size_mul(ir, quotient, factor) == whole ? quotient : NULL;
+}
+
+static bool split_under(Ir *ir, Stage *stage, const Size *atom) {
+    if ((atom->kind != SIZE_DIV && atom->kind != SIZE_MOD) || size_varies(atom->right))
+        return false;
+    SizeList own = own_indices(ir, stage);
+    SizeParts parts = size_parts(ir, atom->left);
+    EACH(part, parts) {
+        const Size *index = part->variable;
+        const Size *piece = size_is(part->coefficient, 1)
+                                ? atom->right
+                                : proper_quotient(ir, atom->right, part->coefficient);
+        const Size *count = piece && list_contains(own, index)
+                                ? proper_quotient(ir, index_extent(index), piece)
+                                : NULL;
+        if (!count) continue;
+        const Size *pair[] = {size_index(ir, index->name, count),
+                              size_index(ir, index->name, piece)};
+        change_index(ir, stage, (Change){index, flat_position(ir, (SizeList){pair, 2}), {pair, 2}});
+        return true;
+    }
+    return false;
+}
+
+static bool split_an_index(Ir *ir, Stage *stage) {
+    AccessList accesses = level_accesses(ir, ONE(StageList, stage));
+    SizeList operations = {0};
+    EACH(access, accesses)
+        EACH(subscript, access->place->sizes) size_find_operations(ir, *subscript, &operations);
+    EACH(atom, operations)
+        if (split_under(ir, stage, *atom)) return true;
+    return false;
+}
+
+static bool splits_cleanly(Ir *ir, const Stage *stage, const Size *subscript, const Size *factor) {
+    if (size_is_affine(ir, size_div(ir, subscript, factor)) &&
+        size_is_affine(ir, size_mod(ir, subscript, factor)))
+        return true;
+    return list_contains(own_indices(ir, stage), subscript) &&
+           proper_quotient(ir, index_extent(subscript), factor);
+}
+
+static bool suits_all_users(const Splitter *splitter, Change change) {
+    EACH(user, splitter->users[change.buffer->slot]) {
+        AccessList accesses = level_accesses(splitter->ir, ONE(StageList, *user));
+        EACH(access, accesses)
+            if (access->place->buffer == change.buffer &&
+                !splits_cleanly(splitter->ir, *user, access->place->sizes.items[change.dimension],
+                                change.factor))
+                return false;
+    }
+    return true;
+}
+
+static const Expr *split_subscript(Ir *ir, const Expr *node, void *state) {
+    const Change *change = state;
+    if (node->buffer != change->buffer) return node;
+    const Size *subscript = node->sizes.items[change->dimension];
+    const Size *pair[] = {size_div(ir, subscript, change->factor),
+                          size_mod(ir, subscript, change->factor)};
+    return expr_load(
+        ir, node->buffer,
+        with_replaced(ir->context, node->sizes, change->dimension, (SizeList){pair, 2}),
+        node->inside);
+}
+
+static bool split_buffer(Splitter *splitter, Change change) {
+    Ir *ir = splitter->ir;
+    Buffer *buffer = splitter->program->buffers.items[change.buffer->slot];
+    const Size *pair[] = {proper_quotient(ir, buffer->shape.items[change.dimension], change.factor),
+                          change.factor};
+    if (!pair[0] || !suits_all_users(splitter, change)) return false;
+    set_shape(ir, buffer,
+              with_replaced(ir->context, buffer->shape, change.dimension, (SizeList){pair, 2}));
+    EACH(user, splitter->users[buffer->slot]) {
+        rewrite_whole(ir, *user, split_subscript, &change);
+        PUSH(ir->context, splitter->waiting, *user);
+    }
+    return true;
+}
+
+/* If it does, the stage waits again, among the buffer's users. */
+static void split_a_buffer(Splitter *splitter, const Stage *stage) {
+    AccessList accesses = level_accesses(splitter->ir, ONE(StageList, stage));
+    EACH(access, accesses) {
+        const Expr *place = access->place;
+        if (splitter->is_fixed[place->buffer->slot] || place->sizes.count == OW_MAX_RANK) continue;
+        for (int d = 0; d < place->sizes.count; d++) {
+            if (place->sizes.items[d]->indices.count < 2) continue;
+            SizeParts parts = size_parts(splitter->ir, place->sizes.items[d]);
+            EACH(part, parts)
+                if (part->variable->kind == SIZE_INDEX &&
+                    split_buffer(splitter, (Change){.buffer = place->buffer,
+                                                    .dimension = d,
+                                                    .factor = part->coefficient}))
+                    return;
+        }
+    }
+}
+
+static void note_users(Splitter *splitter) {
+    Context *context = splitter->ir->context;
+    EACH(buffer, splitter->program->buffers)
+        splitter->is_fixed[(*buffer)->slot] = (*buffer)->kind == BUFFER_OPERAND;
+    EACH(rule, splitter->program->tile_rules) splitter->is_fixed[rule->buffer->slot] = true;
+    EACH(stage, splitter->waiting) {
+        AccessList accesses = level_accesses(splitter->ir, ONE(StageList, *stage));
+        EACH(access, accesses) {
+            StagePointers *users = &splitter->users[access->place->buffer->slot];
+            if (!users->count || users->items[users->count - 1] != *stage)
+                PUSH(context, *users, *stage);
+        }
+    }
+}
+
+void split_dimensions(Program *program) {
+    Context *context = program->ir->context;
+    int count = program->buffers.count;
+    Splitter splitter = {program->ir, program, NEW_ARRAY(context, StagePointers, count),
+                         NEW_ARRAY(context, bool, count), stage_leaves(context, program->stages)};
+    note_users(&splitter);
+    drop_single_extents(&splitter);
+    while (splitter.waiting.count) {
+        Stage *stage = splitter.waiting.items[--splitter.waiting.count];
+        while (split_an_index(program->ir, stage)) continue;
+        split_a_buffer(&splitter, stage);
+    }
+}
