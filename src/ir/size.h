@@ -93,8 +93,7 @@ static inline const Size *index_extent(const Size *index) {
 int list_position(SizeList list, const Size *size);
 bool list_equals(SizeList left, SizeList right);
 bool list_contains(SizeList list, const Size *size);
-/* These two take lists that are sorted by id. */
-SizeList merge_lists(Context *context, SizeList left, SizeList right, bool keep_repeats);
+/* Of lists that are sorted by id. */
 SizeList list_union(Context *context, SizeList left, SizeList right);
 SizeList list_join(Context *context, SizeList first, SizeList second);
 SizeList list_without(Context *context, SizeList list, SizeList unwanted);

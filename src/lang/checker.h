@@ -52,23 +52,15 @@ bool looks_like_size(Checker *checker, const Node *node, bool *varies);
 void check_extent(Checker *checker, const Node *node);
 /* The items from `first` on, which may be runs. */
 void check_extents(Checker *checker, NodeList items, int first);
-void check_type(Checker *checker, const Node *node);
 void declare_indices(Checker *checker, NodeList indices);
 void check_subscript(Checker *checker, const Node *access, const Node *item);
 void check_value(Checker *checker, const Node *node);
 void check_view(Checker *checker, const Node *node);
 
-/* check_call.c */
+/* check_expression.c */
 /* Whether a node that stands for a whole tensor is a call of an operator. */
 bool means_call(Checker *checker, const Node *node);
 /* Checks the arguments, and that the operator has so many results. */
 const Definition *check_call(Checker *checker, const Node *node, int result_count);
-_Noreturn void refuse_call_as_value(Checker *checker, const Node *node);
-
-/* check_statement.c */
-void check_block(Checker *checker, StatementList block);
-
-/* check_tile.c */
-void check_tile(Checker *checker, const Statement *statement);
 
 #endif

@@ -1,6 +1,5 @@
 /* Expressions over elements. Types flow down to the literals, sizes and indices. */
 #include "lang/lowering.h"
-
 #include <inttypes.h>
 
 static const Expr *lower_number(Lowering *lowering, const Node *node, Number number, ow_type type) {
@@ -39,7 +38,8 @@ static bool has_own_type(const Lowering *lowering, const Node *node) {
     return infer_type(lowering, node).type != OW_AUTO;
 }
 
-const Expr *lower_for_arithmetic(Lowering *lowering, const Node *node, ow_type type) {
+/* As the type that arithmetic on `type` is done in. */
+static const Expr *lower_for_arithmetic(Lowering *lowering, const Node *node, ow_type type) {
     if (!type_is_half(type)) return lower_value(lowering, node, type);
     const Expr *value = lower_value(lowering, node, has_own_type(lowering, node) ? type : OW_F32);
     return expr_cast(lowering->ir, OW_F32, value);
@@ -74,6 +74,10 @@ static bool depends_on_signs(Lowering *lowering, const Node *node) {
     return node->op >= OP_DIV && node->op <= OP_MAX && is_exact_size(lowering, child(node, 0)) &&
            is_exact_size(lowering, child(node, 1));
 }
+
+static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_type type);
+
+static const Expr *lower_comparison(Lowering *lowering, const Node *node);
 
 /* Whole numbers of no type are worked out in 64 bits before they take a narrower one. A remainder
  * of them, a `//` or an operation on their bits is whole in any place. */
@@ -145,6 +149,8 @@ static const Expr *lower_constant(Lowering *lowering, const Node *node, ow_type 
     return expand_constant(lowering, node, type);
 }
 
+static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type);
+
 const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
     switch (node->kind) {
     case NODE_NUMBER: return lower_number(lowering, node, node->number, type);
@@ -161,4 +167,235 @@ const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
             return lower_constant(lowering, node, type);
         return lower_size_value(lowering, node, type);
     }
+}
+
+/* ---- Operations and functions on numbers of one type ---- */
+
+static Operation operation_for(Lowering *lowering, const Node *node, ow_type type) {
+    Operation op = node->op;
+    if (type == OW_BOOL && op == OP_MIN) return OP_AND;
+    if (type == OW_BOOL && op == OP_MAX) return OP_OR;
+    const char *advice;
+    if (operation_needs_integers(op) && type_is_float(type)) {
+        advice = op == OP_MOD ? "write a - b * (a // b)" : "it takes integers";
+    } else if (operation_needs_floats(op) && !type_is_float(type)) {
+        /* f32 would round the large whole numbers that these give. */
+        ow_type real = op >= OP_FLOOR ? OW_F64 : OW_F32;
+        advice = format_text(lowering->context, "write %s", advise_operands(lowering, node, real));
+    } else if (type == OW_BOOL) {
+        advice = "cast each operand, as in i32(a)";
+    } else {
+        return op;
+    }
+    reject(lowering, node, OW_ERR_TYPE, "'%s' does not work on %s; %s", node->name,
+           ow_type_name(type), advice);
+}
+
+/* `a // b` as in Python. floor(a / b) would be one too high where the quotient rounds up to a whole
+ * number, as 1 / 0.1 does. So the remainder, which is exact, is taken off first. */
+static const Expr *floor_quotient(Ir *ir, const Expr *left, const Expr *right) {
+    ow_type type = left->type;
+    const Expr *zero = expr_constant(ir, type, 0);
+    const Expr *rest = expr_apply(ir, OP_FMOD, left, right);
+    const Expr *truncated = expr_apply(ir, OP_DIV, expr_apply(ir, OP_SUB, left, rest), right);
+    const Expr *is_too_high =
+        expr_select(ir, expr_apply(ir, OP_LESS, right, zero), expr_apply(ir, OP_LESS, zero, rest),
+                    expr_apply(ir, OP_LESS, rest, zero));
+    const Expr *near = expr_apply(ir, OP_SUB, truncated, expr_cast(ir, type, is_too_high));
+    /* The nearest whole number, and of two the lower. */
+    const Expr *below = expr_apply(ir, OP_FLOOR, near, NULL);
+    const Expr *is_too_low =
+        expr_apply(ir, OP_LESS, expr_constant(ir, type, scalar_from_double(type, 0.5)),
+                   expr_apply(ir, OP_SUB, near, below));
+    const Expr *whole = expr_apply(ir, OP_ADD, below, expr_cast(ir, type, is_too_low));
+    /* The plain quotient gives a zero its sign, and is the answer for a divisor of zero. */
+    const Expr *plain = expr_apply(ir, OP_DIV, left, right);
+    whole = expr_select(ir, expr_apply(ir, OP_EQUAL, whole, zero),
+                        expr_apply(ir, OP_MUL, plain, zero), whole);
+    return expr_select(ir, expr_apply(ir, OP_EQUAL, right, zero), plain, whole);
+}
+
+bool is_widened(const Lowering *lowering, ow_type type) {
+    return lowering->in_sum && type_is_integer(type) && type_size(type) <= 2;
+}
+
+/* The type, of at most 64 bits, that holds every result of an operation on two integers. */
+static ow_type exact_type(Operation op, ow_type left, ow_type right) {
+    bool is_signed =
+        type_is_signed(left) || type_is_signed(right) || op == OP_SUB || op == OP_NEGATE;
+    bool grows = op <= OP_MUL || (is_signed && (op == OP_DIV || operation_is_unary(op)));
+    if (!grows) return integer_holding(left, right);
+    int bytes = type_size(left) > type_size(right) ? type_size(left) : type_size(right);
+    return integer_type(bytes < 8 ? 2 * bytes : 8, is_signed);
+}
+
+static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_type type) {
+    Ir *ir = lowering->ir;
+    Operation op = operation_for(lowering, node, type);
+    const Expr *left = lower_for_arithmetic(lowering, child(node, 0), type);
+    const Expr *right =
+        operation_is_unary(op) ? NULL : lower_for_arithmetic(lowering, child(node, 1), type);
+    if (is_widened(lowering, type)) {
+        /* A left shift is meant to drop bits, as when it isolates a field. */
+        if (op != OP_SHIFT_LEFT) type = exact_type(op, left->type, (right ? right : left)->type);
+        left = expr_cast(ir, type, left);
+        if (right) right = expr_cast(ir, type, right);
+    }
+    if (right && node->floors && type_is_float(type)) return floor_quotient(ir, left, right);
+    return expr_apply(ir, op, left, right);
+}
+
+/* ---- Comparisons. Those of integers are exact, whatever their types ---- */
+
+static bool fits(Ir *ir, const Expr *value, ow_type type) {
+    if (value->kind == EXPR_CONSTANT) return number_fits((Number){value->type, value->bits}, type);
+    if (value->kind == EXPR_SIZE && value->type == OW_I64 && type == OW_U64)
+        return size_proves_at_most(ir, size_constant(ir, 0), value->sizes.items[0]);
+    return holds_all_of(type, value->type);
+}
+
+static const Expr *compare_as(Ir *ir, Operation op, ow_type type, const Expr *left,
+                              const Expr *right) {
+    return expr_apply(ir, op, expr_cast(ir, type, left), expr_cast(ir, type, right));
+}
+
+static const Expr *compare_integers(Ir *ir, Operation op, const Expr *left, const Expr *right) {
+    static const ow_type narrowest_first[] = {OW_I8,  OW_U8,  OW_I16, OW_U16,
+                                              OW_I32, OW_U32, OW_I64, OW_U64};
+    if (left->type == right->type) return expr_apply(ir, op, left, right);
+    for (int i = 0; i < COUNT_OF(narrowest_first); i++)
+        if (fits(ir, left, narrowest_first[i]) && fits(ir, right, narrowest_first[i]))
+            return compare_as(ir, op, narrowest_first[i], left, right);
+    /* u64 against a signed value: a negative one is smaller, and any other fits u64. */
+    bool left_is_signed = type_is_signed(left->type);
+    const Expr *signed_side = left_is_signed ? left : right;
+    const Expr *negative =
+        expr_apply(ir, OP_LESS, signed_side, expr_constant(ir, signed_side->type, 0));
+    const Expr *otherwise = compare_as(ir, op, OW_U64, left, right);
+    if (op == OP_NOT_EQUAL || (op != OP_EQUAL && left_is_signed))
+        return expr_apply(ir, OP_OR, negative, otherwise);
+    return expr_apply(ir, OP_AND, expr_apply(ir, OP_NOT, negative, NULL), otherwise);
+}
+
+static const Expr *lower_integer(Lowering *lowering, const Node *node, Typing typing) {
+    Ir *ir = lowering->ir;
+    if (is_size(lowering, node)) return expr_size(ir, OW_I64, lower_size(lowering, node));
+    ow_type type = type_or_default(typing);
+    const Expr *value = lower_value(lowering, node, type);
+    return type == OW_BOOL ? expr_cast(ir, OW_U8, value) : value;
+}
+
+static const Expr *lower_real(Lowering *lowering, const Node *node, Typing typing, ow_type common) {
+    ow_type type = type_is_float(common) ? common : OW_F64; /* an integer beside a fraction */
+    if (typing.type != OW_AUTO) check_loss(lowering, node, typing, type);
+    const Expr *value = lower_value(lowering, node, typing.type == OW_AUTO ? type : typing.type);
+    return expr_cast(lowering->ir, type_is_half(type) ? OW_F32 : type, value);
+}
+
+static const Expr *lower_comparison(Lowering *lowering, const Node *node) {
+    Typing left = infer_type(lowering, child(node, 0));
+    Typing right = infer_type(lowering, child(node, 1));
+    if (is_whole(left) && is_whole(right)) {
+        const Expr *first = lower_integer(lowering, child(node, 0), left);
+        return compare_integers(lowering->ir, node->op, first,
+                                lower_integer(lowering, child(node, 1), right));
+    }
+    ow_type common = type_or_default(join_types(lowering, node, left, right));
+    const Expr *first = lower_real(lowering, child(node, 0), left, common);
+    return expr_apply(lowering->ir, node->op, first,
+                      lower_real(lowering, child(node, 1), right, common));
+}
+
+/* ---- Reductions. argmin and argmax become two plain ones ---- */
+
+static const Expr *lower_term(Lowering *lowering, const Node *node, ow_type type) {
+    const Node *body = child(node, 0);
+    if (operation_is_logical(node->op)) return lower_condition(lowering, body);
+    Typing typing = infer_type(lowering, body);
+    bool takes_place = typing.type == OW_AUTO && node->kind == NODE_REDUCE && type != OW_BOOL;
+    ow_type own = takes_place ? type : type_or_default(typing);
+    const Expr *value = lower_for_arithmetic(lowering, body, own);
+    if (accumulates(node) && !type_is_float(own))
+        return expr_cast(lowering->ir, type_is_unsigned(own) ? OW_U64 : OW_I64, value);
+    return value;
+}
+
+/* The indices, and where among their values the ranges that vary hold. */
+typedef struct Region {
+    SizeList indices;
+    const Expr *mask;
+} Region;
+
+static const Expr *reduce(Ir *ir, Operation op, Region region, const Expr *body) {
+    if (body->type == OW_BOOL && op == OP_MIN) op = OP_AND;
+    if (body->type == OW_BOOL && op == OP_MAX) op = OP_OR;
+    const Expr *identity = expr_constant(ir, body->type, operation_identity(op, body->type));
+    if (domain_is_empty(ir, region.indices)) return identity;
+    return expr_reduce(ir, op, region.indices, expr_select(ir, region.mask, body, identity));
+}
+
+/* Where the search has no place to look. */
+static const Expr *is_nothing(Lowering *lowering, const Node *node, Region region) {
+    Ir *ir = lowering->ir;
+    if (domain_is_empty(ir, region.indices)) return expr_constant(ir, OW_BOOL, 1);
+    if (region.mask->kind == EXPR_CONSTANT) return expr_apply(ir, OP_NOT, region.mask, NULL);
+    if (node->indices.count > 1)
+        reject(lowering, node, OW_ERR_SYNTAX, "%s takes one index if its range's extent varies",
+               node->name);
+    const Size *start = lower_size(lowering, child(node->indices.items[0], 0));
+    const Size *end = lower_size(lowering, child(node->indices.items[0], 1));
+    if (size_proves_at_most(ir, size_offset(ir, start, 1), end))
+        return expr_constant(ir, OW_BOOL, 0);
+    return expr_apply(ir, OP_AT_MOST, expr_size(ir, OW_I64, end), expr_size(ir, OW_I64, start));
+}
+
+static void refuse_nothing(Lowering *lowering, const Node *node, SizeList indices,
+                           const Expr *fails) {
+    Ir *ir = lowering->ir;
+    bool happens = !domain_is_empty(ir, lowering->indices);
+    if (!happens && has_range(node->indices.items[0])) return;
+    if (fails->kind == EXPR_CONSTANT && fails->bits && !lowering->path)
+        reject(lowering, node, OW_ERR_SHAPE, "%s of nothing: its indices range over %s", node->name,
+               show_shape(lowering, OW_AUTO, extents_of(ir, indices)));
+    if (!happens) return;
+    const char *message =
+        format_text(lowering->context, "%s of nothing: its range is empty", node->name);
+    add_check(lowering, node, fails, expr_constant(ir, OW_I64, 0),
+              (Failure){OW_ERR_INDEX, message, NULL});
+}
+
+/* The first position that holds the extreme. If there is a NaN, that is the extreme, and equals
+ * nothing. A lone index counts in its own range; several count in row-major order. */
+static const Expr *locate(Lowering *lowering, const Node *node, Region region, const Expr *body) {
+    Ir *ir = lowering->ir;
+    if (body->type == OW_BOOL) body = expr_cast(ir, OW_U8, body);
+    const Expr *found = expr_apply(ir, OP_EQUAL, body, reduce(ir, node->op, region, body));
+    if (type_is_float(body->type))
+        found = expr_apply(ir, OP_OR, found, expr_apply(ir, OP_NOT_EQUAL, body, body));
+    const Size *position = row_major_position(ir, region.indices, extents_of(ir, region.indices));
+    if (node->indices.count == 1 && node->indices.items[0]->kind == NODE_RANGE)
+        position = look_up(lowering, node->indices.items[0]->name)->sizes.items[0];
+    const Expr *candidate = expr_select(ir, found, expr_size(ir, OW_I64, position),
+                                        expr_constant(ir, OW_I64, INT64_MAX));
+    return reduce(ir, OP_MIN, region, candidate);
+}
+
+/* lower_value.c, lower_value.c */
+static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type) {
+    Ir *ir = lowering->ir;
+    Mark mark = enter_scope(lowering, node);
+    Region region = {bind_indices(lowering, node->indices, node->children)};
+    region.mask = path_since(lowering, mark.path);
+    bool was_in_sum = lowering->in_sum;
+    lowering->in_sum |= accumulates(node);
+    const Expr *body = lower_term(lowering, node, type);
+    lowering->in_sum = was_in_sum;
+    bool locates = node->kind == NODE_LOCATE;
+    const Expr *result =
+        locates ? locate(lowering, node, region, body) : reduce(ir, node->op, region, body);
+    const Expr *fails = locates ? is_nothing(lowering, node, region) : NULL;
+    leave_scope(lowering, mark);
+    if (fails) refuse_nothing(lowering, node, region.indices, fails);
+    bool stays_wide = type_is_half(type) || (is_widened(lowering, type) && !accumulates(node));
+    return stays_wide ? result : expr_cast(ir, type, result);
 }

@@ -172,9 +172,6 @@ void check_size_length(Lowering *lowering, const Node *node, const Size *size);
 /* Refuses a shape that no tensor can have. */
 void check_shape(Lowering *lowering, const Node *node, ow_type type, SizeList shape);
 
-/* runs.c: the number of dimensions of each item in each parameter's shape. */
-IntList *measure_runs(Lowering *lowering, const View *const *given);
-
 /* shapes.c */
 /* Binds the tensor and scalar parameters, and the sizes in their shapes. */
 void bind_parameters(Lowering *lowering, const View *const *given);
@@ -198,9 +195,6 @@ SizeList bind_indices(Lowering *lowering, NodeList nodes, NodeList users);
 void check_subscript_count(const Lowering *lowering, const Node *access, const View *view,
                            int count, bool may_have_more);
 
-/* explicit_range.c: binds `i in a..b`, and enters a path if its extent varies. */
-const Size *bind_range(Lowering *lowering, const Node *range);
-
 /* access.c */
 typedef struct Access {
     const View *view;
@@ -217,12 +211,10 @@ Access lower_access(Lowering *lowering, const Node *node);
 const Expr *with_picks(Lowering *lowering, const Access *access, const Expr *load);
 const Expr *lower_load(Lowering *lowering, const Node *node);
 
-/* storage.c */
+/* lower.c */
 View *new_tensor(Lowering *lowering, const char *name, ow_type type, SizeList shape);
 /* Before a read, and at the end: stores the zeros that an unwritten storage stands for. */
 void settle(Lowering *lowering, Storage *storage);
-/* Ends the statement with a store where the path holds. */
-void add_store(Lowering *lowering, SizeList domain, const Access *target, const Expr *value);
 void copy_view(Lowering *lowering, const View *target, const View *source);
 const View *store_scalar(Lowering *lowering, const char *name, ow_type type, const Expr *value);
 
@@ -237,8 +229,6 @@ bool holds_all_of(ow_type wide, ow_type narrow);
 ow_type integer_holding(ow_type left, ow_type right);
 /* That of an element of the view. */
 Typing view_typing(const View *view);
-/* Equal for expressions that differ only in blanks and needless brackets. */
-uint64_t formula_hash(const Node *node);
 
 /* ambiguity.c: text that could mean two numbers. */
 /* Whether it is a `/`, other than one of two literals that leaves no remainder. */
@@ -272,28 +262,16 @@ void note_read(Lowering *lowering, const Node *node, const Access *access, const
  * back as f32, not yet rounded, and inside a sum a narrow integer may come back wider. */
 const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type);
 const Expr *lower_condition(Lowering *lowering, const Node *node);
-/* As the type that arithmetic on `type` is done in. */
-const Expr *lower_for_arithmetic(Lowering *lowering, const Node *node, ow_type type);
 
-/* lower_arithmetic.c */
 /* Whether arithmetic on the type is widened here, so that it never wraps. */
 bool is_widened(const Lowering *lowering, ow_type type);
-const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_type type);
-
-/* lower_compare.c, lower_reduce.c */
-const Expr *lower_comparison(Lowering *lowering, const Node *node);
-const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type);
 
 /* lower.c */
 Lowering start_lowering(Program *program, const Definition *definition);
 /* The statements of the operator, whose operands are bound. */
 void lower_body(Lowering *lowering);
 
-/* lower_formula.c, lower_require.c, lower_tile.c */
-void lower_formula(Lowering *lowering, const Statement *statement);
-void lower_require(Lowering *lowering, const Statement *statement);
-/* Before a stage writes an operand. */
-void note_operand_write(Lowering *lowering);
+/* lower_tile.c */
 void lower_tile(Lowering *lowering, const Statement *statement);
 
 /* lower_call.c */
@@ -301,7 +279,7 @@ void lower_call_statement(Lowering *lowering, const Statement *statement);
 /* Of an operator with one result. */
 const View *lower_call(Lowering *lowering, const Node *call);
 
-/* call_types.c: the type of each operand. `given` has the whole tensors among them, outputs too. */
+/* typing.c: the type of each operand. `given` has the whole tensors among them, outputs too. */
 const ow_type *bind_call_types(Lowering *caller, Lowering *callee, const View *const *given);
 
 #endif

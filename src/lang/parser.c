@@ -2,27 +2,47 @@
  * variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")]
  * operand   = name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number]
  * dimension = expression ["@" expression] */
-#include "lang/parser.h"
-
 #include "lang/advice.h"
+#include "lang/ast.h"
+#include "lang/functions.h"
+#include "lang/lexer.h"
+#include <string.h>
 
-void advance(Parser *parser) {
+enum { MOST_NESTING = 200 }; /* of blocks, and of brackets */
+
+typedef struct Parser {
+    Context *context;
+    const Source *source;
+    Token token;
+    int previous_end;
+    int expression_nesting, block_nesting;
+    Definition *definition; /* the one being read */
+} Parser;
+
+#define SYNTAX_ERROR(parser, position, ...)                                                        \
+    raise_at((parser)->context, (parser)->source, position, OW_ERR_SYNTAX, __VA_ARGS__)
+
+static void adopt(Parser *parser, Node *parent, NodeList *list, const Node *node);
+static Node *parse_name(Parser *parser);
+static Node *parse_item(Parser *parser);
+
+static void advance(Parser *parser) {
     if (parser->definition) parser->definition->token_count++;
     parser->previous_end = parser->token.end;
     parser->token = read_token(parser->context, parser->source, parser->token.end);
 }
 
-bool looking_at(const Parser *parser, const char *text) {
+static bool looking_at(const Parser *parser, const char *text) {
     return parser->token.kind != TOKEN_STRING && same_text(parser->token.text, text);
 }
 
-bool accept_token(Parser *parser, const char *text) {
+static bool accept_token(Parser *parser, const char *text) {
     if (!looking_at(parser, text)) return false;
     advance(parser);
     return true;
 }
 
-void expected(Parser *parser, const char *what) {
+static _Noreturn void expected(Parser *parser, const char *what) {
     if (parser->token.kind == TOKEN_END)
         SYNTAX_ERROR(parser, parser->previous_end, "expected %s, but the text ends", what);
     /* The words of a comment after `//` can pass for code, so that the next line gets the blame. */
@@ -37,11 +57,12 @@ void expected(Parser *parser, const char *what) {
                  advice);
 }
 
-void expect_token(Parser *parser, const char *text) {
+static void expect_token(Parser *parser, const char *text) {
     if (!accept_token(parser, text)) expected(parser, format_text(parser->context, "'%s'", text));
 }
 
-bool list_continues(Parser *parser, const char *closing) {
+/* After an item of a list: takes the comma or the closing mark, and says whether more follow. */
+static bool list_continues(Parser *parser, const char *closing) {
     bool has_comma = accept_token(parser, ",");
     if (accept_token(parser, closing)) return false;
     if (!has_comma) expected(parser, format_text(parser->context, "',' or '%s'", closing));
@@ -98,6 +119,8 @@ static void parse_element_type(Parser *parser, const Definition *definition, Ope
     if (operand->type_variable < 0) operand->type = parse_fixed_type(parser);
 }
 
+static Node *parse_expression(Parser *parser);
+
 static void parse_shape(Parser *parser, Operand *operand) {
     for (bool more = !accept_token(parser, "]"); more; more = list_continues(parser, "]")) {
         Node *dimension = parse_expression(parser);
@@ -150,6 +173,8 @@ static void parse_operands(Parser *parser, Definition *definition, bool are_resu
     }
 }
 
+static StatementList parse_block(Parser *parser);
+
 static Definition *parse_definition(Parser *parser) {
     Definition *definition = NEW(parser->context, Definition);
     int start = parser->token.start;
@@ -177,4 +202,397 @@ void parse_source(Context *context, const char *name, const char *text, size_t l
     advance(&parser);
     do PUSH(context, *definitions, parse_definition(&parser));
     while (parser.token.kind != TOKEN_END);
+}
+
+/* ---- Statements ---- */
+
+/* block     = "{" {statement [";"]} "}"
+ * statement = "for" items block | if | "require" expression ["," string]
+ *           | "tile" name "[" expression "]" "(" arguments ")"
+ *           | call | reference {"," name} ("=" | "+=" | "-=" | "*=" | "/=" | "//=") expression
+ * if        = "if" expression block ["else" (if | block)] */
+
+static Token next_token(const Parser *parser) {
+    return read_token(parser->context, parser->source, parser->token.end);
+}
+
+static void enter_block(Parser *parser) {
+    if (++parser->block_nesting > MOST_NESTING)
+        SYNTAX_ERROR(parser, parser->token.start, "blocks may nest at most %d deep", MOST_NESTING);
+}
+
+static Statement parse_require(Parser *parser) {
+    Statement statement = {STATEMENT_REQUIRE, .value = parse_expression(parser)};
+    if (!accept_token(parser, ",")) return statement;
+    if (parser->token.kind != TOKEN_STRING) expected(parser, "a message in double quotes");
+    statement.message = parser->token.text;
+    advance(parser);
+    return statement;
+}
+
+static Statement parse_for(Parser *parser) {
+    Statement statement = {STATEMENT_FOR};
+    do {
+        const Node *range = parser->token.kind == TOKEN_NAME ? parse_item(parser) : NULL;
+        if (!range || !has_range(range))
+            SYNTAX_ERROR(parser, range ? range->start : parser->token.start,
+                         "each index of a loop has a range, as in for i in 0..N, a... in A...");
+        PUSH(parser->context, statement.items, range);
+    } while (accept_token(parser, ","));
+    statement.body = parse_block(parser);
+    return statement;
+}
+
+static Statement parse_if(Parser *parser) {
+    Statement statement = {STATEMENT_IF, .value = parse_expression(parser)};
+    statement.body = parse_block(parser);
+    if (!accept_token(parser, "else")) return statement;
+    if (accept_token(parser, "if")) {
+        enter_block(parser);
+        PUSH(parser->context, statement.otherwise, parse_if(parser));
+        parser->block_nesting--;
+    } else {
+        statement.otherwise = parse_block(parser);
+    }
+    return statement;
+}
+
+static Node *parse_argument(Parser *parser);
+
+static Node *parse_reference(Parser *parser);
+
+static Statement parse_tile(Parser *parser) {
+    Statement statement = {STATEMENT_TILE, .value = parse_reference(parser)};
+    const Node *place = statement.value;
+    if (place->kind != NODE_ACCESS || place->children.count != 1 || !accept_token(parser, "("))
+        SYNTAX_ERROR(parser, place->position,
+                     "'tile' takes one dimension and its limits, as in tile %s[0] (max = 64)",
+                     place->name);
+    do PUSH(parser->context, statement.items, parse_argument(parser));
+    while (list_continues(parser, ")"));
+    return statement;
+}
+
+/* The target as a value: without the ranges of its indices. */
+static const Node *reading_of(Parser *parser, const Node *target) {
+    Node *reading = duplicate(parser->context, target, sizeof *target);
+    reading->children = (NodeList){0};
+    EACH(item, target->children) {
+        Node *bare = duplicate(parser->context, *item, sizeof **item);
+        if (has_range(bare)) bare->children = (NodeList){0};
+        if (bare->kind == NODE_RANGE) bare->kind = NODE_NAME;
+        PUSH(parser->context, reading->children, bare);
+    }
+    return reading;
+}
+
+static Node *take_token(Parser *parser, NodeKind kind);
+
+static const Node *parse_compound(Parser *parser, const Node *target) {
+    static const char *const marks[] = {
+        [OP_ADD] = "+=", [OP_SUB] = "-=", [OP_MUL] = "*=", [OP_DIV] = "/="};
+    bool floors = looking_at(parser, "//=");
+    for (int op = 0; op < COUNT_OF(marks); op++) {
+        if (floors ? op != OP_DIV : !looking_at(parser, marks[op])) continue;
+        Node *node = take_token(parser, NODE_APPLY);
+        node->op = (Operation)op;
+        node->floors = floors;
+        adopt(parser, node, &node->children, reading_of(parser, target));
+        adopt(parser, node, &node->children, parse_expression(parser));
+        return node;
+    }
+    return NULL;
+}
+
+/* Which assignments are views and calls is left to the checker, which knows the names. */
+static Statement parse_assignment(Parser *parser) {
+    const Node *first = parse_reference(parser);
+    if (first->kind != NODE_NAME && first->kind != NODE_ACCESS)
+        return (Statement){STATEMENT_CALL, .value = first};
+    Statement statement = {STATEMENT_FORMULA, .value = parse_compound(parser, first)};
+    PUSH(parser->context, statement.targets, first);
+    statement.is_compound = statement.value != NULL;
+    if (statement.is_compound) return statement;
+    while (first->kind == NODE_NAME && accept_token(parser, ",")) {
+        statement.kind = STATEMENT_CALL;
+        PUSH(parser->context, statement.targets, parse_name(parser));
+    }
+    expect_token(parser, "=");
+    statement.value = parse_expression(parser);
+    return statement;
+}
+
+/* Words such as `var` and `return` are not reserved, so they may well name a tensor. */
+static bool is_foreign_keyword(const Parser *parser) {
+    if (!*advice_on_word(parser->context, "a statement", parser->token.text)) return false;
+    Token next = next_token(parser);
+    return next.kind != TOKEN_MARK || !strpbrk(next.text, "=[,");
+}
+
+static Statement parse_statement(Parser *parser) {
+    if (accept_token(parser, "require")) return parse_require(parser);
+    if (accept_token(parser, "for")) return parse_for(parser);
+    if (accept_token(parser, "if")) return parse_if(parser);
+    if (looking_at(parser, "tile") && next_token(parser).kind == TOKEN_NAME) {
+        advance(parser);
+        return parse_tile(parser);
+    }
+    if (parser->token.kind != TOKEN_NAME || is_foreign_keyword(parser))
+        expected(parser, "a statement or '}'");
+    return parse_assignment(parser);
+}
+
+/* parser.c */
+static StatementList parse_block(Parser *parser) {
+    StatementList block = {0};
+    enter_block(parser);
+    expect_token(parser, "{");
+    while (!accept_token(parser, "}")) {
+        PUSH(parser->context, block, parse_statement(parser));
+        accept_token(parser, ";");
+    }
+    parser->block_nesting--;
+    return block;
+}
+
+/* ---- Expressions ---- */
+
+/* expression = or
+ * or         = and {"or" and}              and = not {"and" not}
+ * not        = "not" not | comparison      comparison = sum [("==" | "<" | ...) sum]
+ * sum        = product {("+" | "-") product}
+ * product    = unary {("*" | "/" | "//" | "%") unary}
+ * unary      = "-" unary | number | "(" expression ")" | "[" items "]" | name "..." | reference
+ * reference  = name ["[" items "]" | "(" [items ":"] arguments ")"]
+ * item       = expression | name "in" sum ".." sum | name "..." "in" name "..."
+ * argument   = [name "="] item */
+
+enum { MOST_DEPTH = 1000 };
+
+typedef enum Level { LEVEL_OR, LEVEL_AND, LEVEL_COMPARE, LEVEL_SUM, LEVEL_PRODUCT } Level;
+
+typedef struct Infix {
+    const char *mark;
+    Level level;
+    Operation op;
+    bool swapped;
+} Infix;
+
+static const Infix infixes[] = {
+    {"or", LEVEL_OR, OP_OR, false},           {"and", LEVEL_AND, OP_AND, false},
+    {"==", LEVEL_COMPARE, OP_EQUAL, false},   {"!=", LEVEL_COMPARE, OP_NOT_EQUAL, false},
+    {"<", LEVEL_COMPARE, OP_LESS, false},     {">", LEVEL_COMPARE, OP_LESS, true},
+    {"<=", LEVEL_COMPARE, OP_AT_MOST, false}, {">=", LEVEL_COMPARE, OP_AT_MOST, true},
+    {"+", LEVEL_SUM, OP_ADD, false},          {"-", LEVEL_SUM, OP_SUB, false},
+    {"*", LEVEL_PRODUCT, OP_MUL, false},      {"/", LEVEL_PRODUCT, OP_DIV, false},
+    {"//", LEVEL_PRODUCT, OP_DIV, false},     {"%", LEVEL_PRODUCT, OP_MOD, false}};
+
+static Node *parse_level(Parser *parser, Level level);
+
+/* Makes the token a node, and moves on. */
+static Node *take_token(Parser *parser, NodeKind kind) {
+    Token token = parser->token;
+    Node *node = NEW(parser->context, Node);
+    *node = (Node){kind,      token.start,        token.start,
+                   token.end, .name = token.text, .number = token.number};
+    advance(parser);
+    return node;
+}
+
+static void adopt(Parser *parser, Node *parent, NodeList *list, const Node *node) {
+    if (node->depth >= MOST_DEPTH)
+        SYNTAX_ERROR(parser, node->position, "an expression may be at most %d operations deep",
+                     MOST_DEPTH);
+    if (node->depth >= parent->depth) parent->depth = node->depth + 1;
+    if (node->start < parent->start) parent->start = node->start;
+    parent->end = parser->previous_end;
+    PUSH(parser->context, *list, node);
+}
+
+static Node *parse_name(Parser *parser) {
+    static const char *const reserved[] = {"op", "mut", "require", "in", "and",
+                                           "or", "not", "for",     "if", "else"};
+    if (parser->token.kind != TOKEN_NAME) expected(parser, "a name");
+    for (int i = 0; i < COUNT_OF(reserved); i++)
+        if (looking_at(parser, reserved[i])) expected(parser, "a name");
+    return take_token(parser, NODE_NAME);
+}
+
+static void parse_range(Parser *parser, Node *index) {
+    if (index->kind == NODE_RUN) {
+        adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
+        if (child(index, 0)->kind == NODE_RUN) return;
+        SYNTAX_ERROR(parser, child(index, 0)->start,
+                     "a run of indices ranges over a run of extents, as in a... in A...");
+    }
+    index->kind = NODE_RANGE;
+    adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
+    if (!accept_token(parser, ".."))
+        SYNTAX_ERROR(parser, child(index, 0)->start,
+                     "expected a range with both its ends, as in %s in 0..N", index->name);
+    adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
+}
+
+static Node *parse_item(Parser *parser) {
+    Node *node = parse_expression(parser);
+    if (may_be_index(node) && accept_token(parser, "in")) parse_range(parser, node);
+    return node;
+}
+
+/* An item, perhaps after `name =`. */
+static Node *parse_argument(Parser *parser) {
+    Node *node = parse_item(parser);
+    if (node->kind != NODE_NAME || !accept_token(parser, "=")) return node;
+    Node *value = parse_item(parser);
+    value->label = node;
+    return value;
+}
+
+static void refuse_slice(Parser *parser) {
+    if (looking_at(parser, ":") || looking_at(parser, "..") || looking_at(parser, "..."))
+        SYNTAX_ERROR(parser, parser->token.start,
+                     "there are no slices; give each dimension an index, as in y[i] = x[i + 1, 0], "
+                     "or several a run, as in x[a...]");
+}
+
+static void parse_brackets(Parser *parser, Node *node) {
+    for (bool more = !accept_token(parser, "]"); more; more = list_continues(parser, "]")) {
+        refuse_slice(parser);
+        adopt(parser, node, &node->children, parse_item(parser));
+        refuse_slice(parser);
+    }
+    node->end = parser->previous_end;
+}
+
+static bool names_type(const Parser *parser, const char *name) {
+    EACH(variable, parser->definition->type_variables)
+        if (same_text(variable->name->name, name)) return true;
+    return type_named(name) != OW_AUTO;
+}
+
+static void parse_call(Parser *parser, Node *call) {
+    for (bool more = !accept_token(parser, ")"); more;) {
+        adopt(parser, call, &call->children, parse_argument(parser));
+        if (call->indices.count == 0 && accept_token(parser, ":")) {
+            call->indices = call->children;
+            call->children = (NodeList){0};
+        } else {
+            more = list_continues(parser, ")");
+        }
+    }
+    call->end = parser->previous_end;
+    identify_function(call, names_type(parser, call->name));
+}
+
+static Node *parse_reference(Parser *parser) {
+    Node *node = parse_name(parser);
+    if (accept_token(parser, "(")) {
+        parse_call(parser, node);
+    } else if (accept_token(parser, "[")) {
+        node->kind = NODE_ACCESS;
+        parse_brackets(parser, node);
+    }
+    if (looking_at(parser, "["))
+        SYNTAX_ERROR(parser, parser->token.start,
+                     node->kind == NODE_ACCESS
+                         ? "all subscripts go in one pair of brackets, as in %s[i, j]"
+                         : "give %s(...) a name, and then subscript that",
+                     node->name);
+    return node;
+}
+
+static Node *parse_primary(Parser *parser) {
+    if (parser->token.kind == TOKEN_NUMBER) return take_token(parser, NODE_NUMBER);
+    if (looking_at(parser, "[")) {
+        Node *list = take_token(parser, NODE_LIST);
+        parse_brackets(parser, list);
+        return list;
+    }
+    int start = parser->token.start;
+    if (accept_token(parser, "(")) {
+        Node *inner = parse_expression(parser);
+        expect_token(parser, ")");
+        inner->start = start;
+        inner->end = parser->previous_end;
+        return inner;
+    }
+    if (parser->token.kind != TOKEN_NAME) expected(parser, "an expression");
+    Node *node = parse_reference(parser);
+    if (node->kind == NODE_NAME && accept_token(parser, "...")) node->kind = NODE_RUN;
+    node->end = parser->previous_end;
+    return node;
+}
+
+/* A sign belongs to its number, so that -128 fits i8. */
+static bool negate_number(Number *number) {
+    if (number->type == OW_F64) {
+        number->bits ^= (Bits)1 << 63;
+        return true;
+    }
+    if (number->type == OW_BOOL || number->bits > (Bits)1 << 63) return false;
+    if (number->type == OW_I64 && (int64_t)number->bits < 0) return false;
+    *number = (Number){OW_I64, 0 - number->bits};
+    return true;
+}
+
+static Node *parse_unary(Parser *parser);
+
+static Node *parse_prefixed(Parser *parser, Operation op) {
+    Node *node = take_token(parser, NODE_APPLY);
+    Node *operand = op == OP_NOT ? parse_level(parser, LEVEL_COMPARE) : parse_unary(parser);
+    if (op == OP_NEGATE && operand->kind == NODE_NUMBER && negate_number(&operand->number)) {
+        operand->position = operand->start = node->start;
+        return operand;
+    }
+    node->op = op;
+    adopt(parser, node, &node->children, operand);
+    return node;
+}
+
+static Node *parse_unary(Parser *parser) {
+    if (++parser->expression_nesting > MOST_NESTING)
+        SYNTAX_ERROR(parser, parser->token.start, "expressions may nest at most %d deep",
+                     MOST_NESTING);
+    Node *node;
+    if (looking_at(parser, "-"))
+        node = parse_prefixed(parser, OP_NEGATE);
+    else if (looking_at(parser, "not"))
+        node = parse_prefixed(parser, OP_NOT);
+    else
+        node = parse_primary(parser);
+    parser->expression_nesting--;
+    return node;
+}
+
+static const Infix *find_infix(const Parser *parser, Level level) {
+    for (int i = 0; i < COUNT_OF(infixes); i++)
+        if (infixes[i].level == level && looking_at(parser, infixes[i].mark)) return &infixes[i];
+    return NULL;
+}
+
+static Node *parse_operand(Parser *parser, Level level) {
+    return level == LEVEL_PRODUCT ? parse_unary(parser) : parse_level(parser, level + 1);
+}
+
+static Node *parse_level(Parser *parser, Level level) {
+    Node *left = parse_operand(parser, level);
+    for (const Infix *infix; (infix = find_infix(parser, level));) {
+        Node *node = take_token(parser, NODE_APPLY);
+        Node *right = parse_operand(parser, level);
+        node->op = infix->op;
+        node->swapped = infix->swapped;
+        node->floors = same_text(infix->mark, "//");
+        adopt(parser, node, &node->children, infix->swapped ? right : left);
+        adopt(parser, node, &node->children, infix->swapped ? left : right);
+        left = node;
+        if (level == LEVEL_COMPARE && find_infix(parser, level))
+            SYNTAX_ERROR(parser, parser->token.start,
+                         "comparisons do not chain; join them by 'and'");
+    }
+    return left;
+}
+
+/* A name, with its subscripts or arguments if it has any. */
+static Node *parse_expression(Parser *parser) {
+    return parse_level(parser, LEVEL_OR);
 }

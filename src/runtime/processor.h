@@ -12,8 +12,8 @@ bool processor_runs(const Isa *isa);
 /* `level` is 1, 2 or 3, which stands for the last. */
 int64_t cache_bytes_at(int level);
 
-/* quota.c: the CPUs' worth of time that this process's cgroups allow, rounded up; or INT_MAX.
- * `root` goes before /proc and /sys, and is "" but in tests. */
+/* thread_count.c: the CPUs' worth of time that this process's cgroups allow, rounded up; or
+ * INT_MAX. `root` goes before /proc and /sys, and is "" but in tests. */
 int cpu_quota(const char *root);
 
 #endif

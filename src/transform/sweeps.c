@@ -89,3 +89,157 @@ SweepList make_sweeps(Ir *ir, StageList stages) {
     EACH(check, checks) PUSH(ir->context, sweeps, sweep_of(ir, *check));
     return sweeps;
 }
+
+/* ---- Merging sweeps ---- */
+
+enum { MOST_NODES = 250 };
+
+static bool same_set(Ir *ir, SizeList left, SizeList right) {
+    return left.count == right.count && !list_without(ir->context, left, right).count;
+}
+
+/* Makes a sweep without a reduction the inner level of one that is shaped like `model`. */
+static void sink(Sweep *map, const Sweep *model) {
+    *map = (Sweep){model->kept, model->reduced, .inner = map->outer};
+}
+
+/* Gives both the same kept and reduced indices, if they can have them. */
+static bool align(Ir *ir, Sweep *first, Sweep *second) {
+    SizeList all_first = list_join(ir->context, first->kept, first->reduced);
+    SizeList all_second = list_join(ir->context, second->kept, second->reduced);
+    if (!same_set(ir, all_first, all_second))
+        return !second->reduced.count && same_set(ir, first->kept, second->kept);
+    if (first->reduced.count && !second->reduced.count) sink(second, first);
+    if (second->reduced.count && !first->reduced.count) sink(first, second);
+    return same_set(ir, first->kept, second->kept);
+}
+
+static bool is_plain(const Access *access) {
+    return !access->is_conditional && !access->place->inside && !expr_is_picked(access->place);
+}
+
+/* Whether each point meets the other level's accesses only at its own element. */
+static bool meet_in_place(AccessList earlier, AccessList later) {
+    EACH(second, later) {
+        EACH(first, earlier) {
+            if (!(first->writes || second->writes) || !same_memory(*first, *second)) continue;
+            if (!is_plain(first) || !is_plain(second) ||
+                !list_equals(first->place->sizes, second->place->sizes))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool may_merge(Ir *ir, const Sweep *first, const Sweep *second) {
+    AccessList inner[] = {level_accesses(ir, first->inner), level_accesses(ir, second->inner)};
+    AccessList outer[] = {level_accesses(ir, first->outer), level_accesses(ir, second->outer)};
+    return meet_in_place(inner[0], inner[1]) && meet_in_place(outer[0], outer[1]) &&
+           !find_conflict(inner[0], outer[1]) && !find_conflict(outer[0], inner[1]);
+}
+
+/* Vectors could follow only one of two large operands that lie crosswise. */
+static bool lie_alike(Ir *ir, const Sweep *first, const Sweep *second) {
+    if (!first->inner.count != !second->inner.count) return true;
+    const Size *fastest[] = {fastest_index(ir, first, (SizeList){0}),
+                             fastest_index(ir, second, (SizeList){0})};
+    return !fastest[0] || !fastest[1] || fastest[0] == fastest[1];
+}
+
+static const Expr *forward(Ir *ir, const Expr *node, void *level) {
+    (void)ir;
+    EACH(stage, *(StageList *)level)
+        if (node->buffer && stage->target == node) return stage->value;
+    return node;
+}
+
+/* The later stages take the earlier ones' values, and a later store replaces an earlier one. */
+static StageList join_levels(Ir *ir, StageList earlier, StageList later) {
+    StageList joined = {0};
+    EACH(stage, earlier) {
+        bool is_replaced = false;
+        EACH(other, later) is_replaced |= other->target == stage->target;
+        if (!is_replaced) PUSH(ir->context, joined, *stage);
+    }
+    EACH(stage, later) {
+        stage_rewrite(ir, stage, forward, &earlier);
+        PUSH(ir->context, joined, *stage);
+    }
+    return joined;
+}
+
+static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer) {
+    SweepList both[] = {ONE(SweepList, target), ONE(SweepList, newcomer)};
+    if (target->body.count || newcomer->body.count || newcomer->product ||
+        sweep_phase(target) != sweep_phase(newcomer) ||
+        count_nodes(ir, both[0]) + count_nodes(ir, both[1]) > MOST_NODES)
+        return false;
+    AccessList earlier = sweep_accesses(ir, both[0]);
+    AccessList later = sweep_accesses(ir, both[1]);
+    if (!find_common(earlier, later)) return false;
+    Sweep first = *target;
+    Sweep second = sweep_copy(ir->context, newcomer);
+    SizeList own = list_join(ir->context, second.kept, second.reduced);
+    Renaming renaming =
+        match_indices(ir, earlier, list_join(ir->context, first.kept, first.reduced), later, own);
+    if (renaming.from.count < own.count) return false;
+    sweep_rename(ir, &second, renaming);
+    if (first.product && (second.reduced.count || !same_set(ir, first.kept, second.kept)))
+        return false;
+    if (!align(ir, &first, &second) || !may_merge(ir, &first, &second) ||
+        !lie_alike(ir, &first, &second))
+        return false;
+    *target = (Sweep){first.kept, first.reduced, join_levels(ir, first.inner, second.inner),
+                      join_levels(ir, first.outer, second.outer), .product = first.product};
+    return true;
+}
+
+static bool merge_into_earlier(Ir *ir, SweepList earlier, const Sweep *sweep) {
+    AccessList accesses = sweep_accesses(ir, ONE(SweepList, sweep));
+    for (int i = earlier.count - 1; i >= 0 && i >= earlier.count - MOST_SKIPPED; i--) {
+        SweepList partner = ONE(SweepList, &earlier.items[i]);
+        if (sweep_barrier(ir, partner)) break;
+        if (merge_into(ir, partner.items, sweep)) return true;
+        if (find_conflict(sweep_accesses(ir, partner), accesses)) break;
+    }
+    return false;
+}
+
+static SweepList merge_all(Ir *ir, SweepList sweeps) {
+    SweepList merged = {0};
+    EACH(sweep, sweeps) {
+        sweep->body = merge_all(ir, sweep->body);
+        if (!merge_into_earlier(ir, merged, sweep)) PUSH(ir->context, merged, *sweep);
+    }
+    return merged;
+}
+
+/* A sweep keeps its last stage, so that none is left empty. */
+static void drop_unread_stores(StageList *level, const bool *is_needed, int least) {
+    int count = 0;
+    for (int i = 0; i < level->count; i++) {
+        const Stage *stage = &level->items[i];
+        if (!stage_stores(stage) || is_needed[stage_buffer(stage)->slot] ||
+            count + level->count - i <= least)
+            level->items[count++] = *stage;
+    }
+    level->count = count;
+}
+
+SweepList merge_sweeps(const Program *program, SweepList sweeps) {
+    Ir *ir = program->ir;
+    sweeps = merge_all(ir, sweeps);
+    bool *is_needed = NEW_ARRAY(ir->context, bool, program->buffers.count);
+    AccessList accesses = sweep_accesses(ir, sweeps);
+    EACH(access, accesses) {
+        const Buffer *buffer = access->place->buffer;
+        is_needed[buffer->slot] |= !access->writes || buffer->kind == BUFFER_OPERAND;
+    }
+    EACH(rule, program->tile_rules) is_needed[rule->buffer->slot] = true;
+    SweepPointers leaves = sweep_leaves(ir->context, sweeps);
+    EACH(leaf, leaves) {
+        drop_unread_stores(&(*leaf)->inner, is_needed, 0);
+        drop_unread_stores(&(*leaf)->outer, is_needed, 1);
+    }
+    return sweeps;
+}

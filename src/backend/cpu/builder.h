@@ -47,7 +47,7 @@ void add_stages(Builder *builder, Block *block, StagePointers stages);
 /* Opens an accumulator for each stage that feeds one. */
 Block *add_accumulators(Builder *builder, Block *block, StagePointers stages, bool is_short);
 
-/* skip.c: opens a branch that runs only where the results of the nest's reductions are used. */
+/* Opens a branch that runs only where the results of the nest's reductions are used. */
 Block *skip_unless_needed(Builder *builder, Block *block, const Nest *nest);
 
 /* Gives a local buffer its place in scratch memory. */
@@ -93,10 +93,9 @@ void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling,
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);
 
-/* halves.c: whether the stages do little but read and accumulate. On long rows the processor's own
+/* reduce.c: whether the stages do little but read and accumulate. On long rows the processor's own
  * fetching ahead then does best alone. */
 bool only_reads(Ir *ir, StagePointers stages);
-void read_in_halves(Nest *nest);
 
 /* reduce.c: for any other nest. */
 KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,

@@ -74,7 +74,6 @@ Value ramp(Emitter *emitter, ow_type type, const char *start, const char *step);
 int spill(Emitter *emitter, Value value);
 Value select_lanes(Emitter *emitter, Value mask, Value yes, Value no);
 
-/* emit_cast.c */
 Value emit_cast(Emitter *emitter, Value value, ow_type type);
 Value resize_mask(Emitter *emitter, Value mask, int width);
 
@@ -82,20 +81,17 @@ Value resize_mask(Emitter *emitter, Value mask, int width);
 bool varies(const Emitter *emitter, const Expr *expr);
 /* What a lane adds to a read's offset, or to a size; NULL if that varies. */
 const Size *lane_stride(Emitter *emitter, const Expr *node);
-const Known *find_known(const Emitter *emitter, const Expr *expr, bool is_scalar);
 Value emit_expr(Emitter *emitter, const Expr *expr);
 Value emit_operation(Emitter *emitter, Operation op, Value left, Value right);
 /* From here to close_pick(), the pick's index has its value. */
 void open_pick(Emitter *emitter, const Expr *pick);
 void close_pick(Emitter *emitter, const Expr *pick);
 
-/* emit_scalar.c: a C scalar for what is the same in all lanes: an integer, 0 or 1, or a float's
+/* emit_expression.c: a C scalar for what is the same in all lanes: an integer, 0 or 1, or a float's
  * bits. */
 const char *emit_scalar(Emitter *emitter, const Expr *expr);
-/* Whether that needs no vector. */
-bool has_scalar_form(const Expr *expr);
 
-/* emit_hoist.c: computes now what the loop needs, and neither its indices nor its stores can
+/* emit_expression.c: computes now what the loop needs, and neither its indices nor its stores can
  * change. */
 void hoist_invariants(Emitter *emitter, const Stmt *loop);
 
@@ -113,21 +109,17 @@ bool can_widen_read(Emitter *emitter, const Expr *cast);
 Value emit_widened_read(Emitter *emitter, const Expr *cast);
 /* Builds a value lane by lane from scalar C text, where `condition` (which may be NULL) holds. */
 Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element, const char *condition);
-/* Opens a loop in which the vector's index, and the picked ones, stand for each lane in turn. */
-void open_lane_loop(Emitter *emitter);
-/* For a place that moves by `step` elements with each lane. */
-void fetch_ahead(Emitter *emitter, const Expr *place, int step);
 /* Memory holds a bool as a byte, and the primitives move unsigned integers. */
 static inline ow_type stored_type(ow_type type) {
     return type == OW_BOOL ? OW_U8 : type;
 }
 
-/* emit_store.c: computes all that a store, a check or an accumulation will need. */
+/* emit_access.c: computes all that a store, a check or an accumulation will need. */
 void prepare_store(Emitter *emitter, const Stmt *stmt);
 /* A store or a check. */
 void emit_store(Emitter *emitter, const Stmt *stmt);
 
-/* emit_product.c, emit_transpose.c, emit_accumulate.c, emit_vector_loop.c, emit_statement.c */
+/* emit_product.c, emit_transpose.c, emit_accumulate.c */
 void emit_product(Emitter *emitter, const Stmt *stmt);
 void emit_transpose(Emitter *emitter, const Stmt *stmt);
 void emit_interleave(Emitter *emitter, const Stmt *stmt);
@@ -136,9 +128,7 @@ void emit_reduce(Emitter *emitter, const Stmt *stmt);
 const Expr *accumulated(const Emitter *emitter, const Stmt *stmt);
 void emit_accumulate(Emitter *emitter, const Stmt *stmt);
 void emit_carry(Emitter *emitter, const Stmt *stmt);
-void emit_vector(Emitter *emitter, const Stmt *loop);
-/* The body, with the statement's indices in scope. */
-void emit_body(Emitter *emitter, const Stmt *stmt);
+/* emit_statement.c */
 void emit_block(Emitter *emitter, Block block);
 
 #endif

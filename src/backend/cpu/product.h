@@ -21,20 +21,10 @@ typedef struct Product {
     const Buffer *packed; /* if not NULL, it has all of the right factor, panel after panel */
 } Product;
 
-/* product_shape.c: sorts out the dimensions of an abstract nest, and cuts its columns into panels.
- * `row` is NULL, or an index from outside the nest that is to be its first kind of row. */
-Product shape_product(Builder *builder, Nest *nest, const Size *row);
+/* product.c */
 const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece);
 /* Where a step of the sum lies in a packed panel, in bytes. */
 const Size *packed_offset(const Product *product, SizeList steps);
-
-/* product_blocks.c: the rows from..to, which are at most `most`. With `has_all_panels` it loops
- * over the panels; else that index is in scope. */
-typedef struct RowRange {
-    const Size *from, *to, *most;
-} RowRange;
-
-void add_product_rows(const Product *product, Block *block, RowRange range, bool has_all_panels);
 
 /* product_pack.c: copies the `source` into a panel, for all `steps`. Spare lanes get zeros. */
 void add_packing(const Product *product, Block *block, const Expr *source, SizeList steps,
@@ -46,7 +36,7 @@ SizeList packed_order(const Product *product);
 const Kernel *pack_whole(Program *program, const Kernel *model, Product *product,
                          const Target *host);
 
-/* product_tasks.c: a product that is a kernel of its own. */
+/* product.c: a product that is a kernel of its own. */
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,
                             const Target *host);
 /* And those among the parts of a group. The first puts a dimension that is a row of each last. */

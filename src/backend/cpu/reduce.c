@@ -1,7 +1,9 @@
 /* A lone sweep that is no plain map. With many results it is scheduled by rows. A large reduction
  * with few is cut into chunks, whose results a second kernel combines. The chunks depend on the
  * sizes alone, so a sum has the same bits for any number of threads. */
+#include "backend/cpu/builder.h"
 #include "backend/cpu/rows.h"
+#include "base/text.h"
 
 enum {
     CHUNK_BYTES = 64 << 10,
@@ -80,6 +82,8 @@ static const Size *count_chunks(const Nest *nest, bool is_along) {
         size_div(ir, count_points(ir, nest_reduced(nest)), size_constant(ir, ROWS_IN_A_CHUNK)));
 }
 
+static void read_in_halves(Nest *nest);
+
 KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
                               const Target *target) {
     Ir *ir = nest.ir;
@@ -98,4 +102,63 @@ KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
     PUSH(ir->context, kernels,
          schedule_pass(&combiner, second, target, has_few_results(&second), false));
     return kernels;
+}
+
+/* ---- Two streams for one long row ---- */
+
+/* Memory serves two streams faster than one, so a reduction of one long row reads both its halves
+ * at once. Each half has accumulators of its own, and an odd element joins them at the end. */
+
+enum { LONG_ROW_BYTES = 16 << 10, MOST_COST = 12 };
+
+bool only_reads(Ir *ir, StagePointers stages) {
+    EACH(stage, stages)
+        if (!stage_accumulates(*stage)) return false;
+    return stages_cost(ir, stages) <= MOST_COST;
+}
+
+static bool has_one_long_stream(const Nest *nest, const Size *dim) {
+    Ir *ir = nest->ir;
+    int streams = 0;
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads) {
+        if (!expr_uses(*read, dim)) continue;
+        if (!has_stride(ir, *read, dim, 1) ||
+            !stays_at_least(ir, index_extent(dim), LONG_ROW_BYTES / type_size((*read)->type)))
+            return false;
+        streams++;
+    }
+    return streams == 1;
+}
+
+static void halve_stage(Nest *nest, Stage *first, const Size *dim, const Size *half) {
+    Ir *ir = nest->ir;
+    const Expr *whole = first->target;
+    const Size *extent = index_extent(dim);
+    const Expr *is_odd =
+        expr_cast(ir, OW_BOOL, expr_size(ir, OW_I64, size_mod(ir, extent, size_constant(ir, 2))));
+    const Expr *rest =
+        expr_select(ir, is_odd, expr_substitute(ir, first->value, dim, size_offset(ir, extent, -1)),
+                    expr_constant(ir, whole->type, operation_identity(whole->op, whole->type)));
+    Stage *second = duplicate(ir->context, first, sizeof *first);
+    second->target = expr_accumulator(ir, whole->op, whole->type);
+    second->value = expr_substitute(ir, first->value, dim, size_add(ir, half, index_extent(half)));
+    first->target = expr_accumulator(ir, whole->op, whole->type);
+    first->value = expr_substitute(ir, first->value, dim, half);
+    PUSH(ir->context, nest->inner, second);
+    nest_replace(
+        nest, whole,
+        expr_apply(ir, whole->op, expr_apply(ir, whole->op, first->target, second->target), rest));
+}
+
+static void read_in_halves(Nest *nest) {
+    const Size *dim = nest->dims.count == nest->kept + 1 ? nest->dims.items[nest->kept] : NULL;
+    if (!dim || dim->rule || !only_reads(nest->ir, nest->inner) || !has_one_long_stream(nest, dim))
+        return;
+    Ir *ir = nest->ir;
+    const Size *half = size_index(ir, format_text(ir->context, "%s/2", dim->name),
+                                  size_div(ir, index_extent(dim), size_constant(ir, 2)));
+    for (int i = nest->inner.count - 1; i >= 0; i--)
+        halve_stage(nest, nest->inner.items[i], dim, half);
+    nest->dims.items[nest->kept] = half;
 }

@@ -1,6 +1,6 @@
 #include "backend/cpu/rows.h"
-
 #include "backend/cpu/product.h"
+#include "base/memory.h"
 
 enum {
     ENOUGH_TASKS = 16,
@@ -119,6 +119,10 @@ static void add_parts(Rows *rows, Block *block, PartList parts, const Size *arou
     }
 }
 
+static void place_locals(Rows *rows);
+
+static const Nest *choose_fetcher(const Rows *rows);
+
 void schedule_rows(Rows *rows) {
     Builder *builder = rows->builder;
     Nest *all = &rows->all;
@@ -135,4 +139,150 @@ void schedule_rows(Rows *rows) {
     Block *block = add_loops(builder, add_tasks(builder, tiles),
                              list_slice(locals, 0, locals.count - (row->dim != NULL)));
     add_parts(rows, block, rows->parts, NULL);
+}
+
+/* ---- Where local buffers lie in a task's scratch memory ---- */
+
+enum { TRANSPOSE_OVERHANG = 64 }; /* elements */
+
+static const Size *local_bytes(Ir *ir, const Buffer *local) {
+    return size_scale(ir, size_product(ir, local->shape), type_size(local->type));
+}
+
+/* Where a row's elements lie in a local buffer: `scale` times their own offsets, `pitch` apart. */
+typedef struct Layout {
+    const Size *scale, *pitch;
+} Layout;
+
+typedef struct Layouts {
+    const Rows *rows;
+    LIST(Layout) of_locals;
+} Layouts;
+
+static const Expr *move_read(Ir *ir, const Expr *node, void *state) {
+    const Layouts *layouts = state;
+    for (int i = 0; node->buffer && i < layouts->of_locals.count; i++) {
+        if (node->buffer != layouts->rows->locals.items[i]) continue;
+        Layout layout = layouts->of_locals.items[i];
+        const Size *offset = size_add(ir, size_mul(ir, read_offset(node), layout.scale),
+                                      size_mul(ir, layouts->rows->row.local, layout.pitch));
+        return expr_read(ir, node->buffer, offset, node->inside);
+    }
+    return node;
+}
+
+/* A float that goes from one iteration to the next through memory takes several times as long. */
+static bool can_be_variable(const Rows *rows, const Buffer *local) {
+    ExprList nodes = nest_nodes(&rows->all);
+    EACH(node, nodes)
+        if ((*node)->buffer == local && !size_is(read_offset(*node), 0)) return false;
+    EACH(part, rows->parts)
+        if (part->kind == PART_LOOP)
+            return type_is_float(local->type) &&
+                   size_is(size_product(rows->all.ir, local->shape), 1);
+    return false;
+}
+
+/* Either way, the lanes of a vector are neighbours. */
+static Layout place_local(Rows *rows, Buffer *local) {
+    Ir *ir = rows->all.ir;
+    const Axis *row = &rows->row;
+    const Size *bytes = local_bytes(ir, local);
+    const Size *element = size_constant(ir, type_size(local->type));
+    if (!row->dim) {
+        reserve_local(rows->builder, local, bytes);
+        if (can_be_variable(rows, local)) {
+            local->kind = BUFFER_VARIABLE;
+            local->slot = rows->builder->kernel->variable_count++;
+        }
+        return (Layout){0};
+    }
+    const Size *count = row->is_bounded ? size_constant(ir, row->most)
+                                        : size_min(ir, row->tile, index_extent(row->dim));
+    Layout layout = {size_constant(ir, 1), element};
+    if (rows->is_across) {
+        count = round_up(ir, count, LANE_MULTIPLE);
+        layout.scale = size_is_constant(count) ? count : size_alias(ir, count);
+        if (row->is_bounded)
+            bytes = size_add(ir, bytes, size_scale(ir, element, TRANSPOSE_OVERHANG));
+    } else if (bytes != element) {
+        bytes = layout.pitch = size_alias(ir, round_up(ir, bytes, CACHE_LINE));
+    }
+    reserve_local(rows->builder, local, size_mul(ir, bytes, count));
+    return layout;
+}
+
+/* Lays out the local buffers for a tile, and makes the stages use them so. */
+static void place_locals(Rows *rows) {
+    Layouts layouts = {rows};
+    EACH(local, rows->locals)
+        PUSH(rows->all.ir->context, layouts.of_locals, place_local(rows, *local));
+    if (rows->row.dim) nest_rewrite(&rows->all, move_read, &layouts);
+}
+
+/* ---- Prefetching the next tile ---- */
+
+/* The sweep that computes the most, if there are several: memory would be idle while it runs. */
+static const Nest *choose_fetcher(const Rows *rows) {
+    const Nest *fetcher = NULL;
+    int most = 0;
+    if (rows->parts.count < 2 || rows->turns_loops || !rows->row.dim ||
+        (rows->is_across && !rows->row.is_bounded))
+        return NULL;
+    EACH(part, rows->parts) {
+        if (part->kind != PART_SWEEP || part->nest.dims.count != 1) continue;
+        int cost = stages_cost(rows->all.ir, nest_innermost(&part->nest));
+        if (cost > most && !part->nest.dims.items[0]->rule) {
+            most = cost;
+            fetcher = &part->nest;
+        }
+    }
+    return fetcher;
+}
+
+typedef struct Fetcher {
+    const Rows *rows;
+    Block *body;
+    const Size *column; /* of the sweep that fetches */
+    LIST(const Buffer *) done;
+} Fetcher;
+
+/* Lanes that go across the rows walk a tile column by column, so they fetch it as one block. */
+static void fetch(Fetcher *fetcher, const Expr *place, const Size *column) {
+    const Rows *rows = fetcher->rows;
+    Ir *ir = rows->all.ir;
+    const Size *row = rows->row.local;
+    EACH(buffer, fetcher->done)
+        if (*buffer == memory_of(place->buffer)) return;
+    if (place->buffer->kind == BUFFER_LOCAL || expr_is_picked(place) || !expr_uses(place, row) ||
+        !has_stride(ir, place, column, 1))
+        return;
+    PUSH(ir->context, fetcher->done, memory_of(place->buffer));
+    const Size *next[] = {size_add(ir, row, rows->row.tile), fetcher->column};
+    if (rows->is_across) {
+        next[0] = rows->row.tile;
+        next[1] = size_add(ir, size_mul(ir, fetcher->column, rows->row.tile), row);
+    }
+    place = expr_rename(ir, place, (Renaming){{(const Size *[]){row, column}, 2, 0}, {next, 2, 0}});
+    add_stmt(rows->builder, fetcher->body, (Stmt){STMT_PREFETCH, .place = place});
+}
+
+static void fetch_for(Fetcher *fetcher, const Nest *nest) {
+    const Rows *rows = fetcher->rows;
+    if (nest->dims.count != 1 || nest->dims.items[0]->rule ||
+        !size_matches(nest->ir, index_extent(nest->dims.items[0]), index_extent(fetcher->column)))
+        return;
+    ExprList reads = nest_reads(nest);
+    EACH(read, reads) fetch(fetcher, *read, nest->dims.items[0]);
+    StagePointers stages = nest_innermost(nest);
+    EACH(stage, stages)
+        if (rows->builder->is_large && (*stage)->target->kind == EXPR_READ &&
+            !is_worth_streaming(rows, *stage))
+            fetch(fetcher, (*stage)->target, nest->dims.items[0]);
+}
+
+void fetch_next_tile(const Rows *rows, Block *body) {
+    Fetcher fetcher = {rows, body, rows->fetcher->dims.items[0]};
+    EACH(part, rows->parts)
+        if (part->kind != PART_LOOP) fetch_for(&fetcher, &part->nest);
 }

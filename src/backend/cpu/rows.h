@@ -22,18 +22,13 @@ typedef struct Rows {
 /* The nests are normalised. */
 void schedule_rows(Rows *rows);
 
-/* locals.c: lays out the local buffers for a tile, and makes the stages use them so. */
-void place_locals(Rows *rows);
-
 /* sweep.c. `around` is the index of the user's loop that the sweep stands in, or NULL. */
 void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 
 /* Whether a store is the only access to memory that is too large for the cache. */
 bool is_worth_streaming(const Rows *rows, const Stage *store);
 
-/* prefetch.c: the sweep that computes the most, if there are several. While it does, memory would
- * be idle, so its vector loop asks for what the next tile will need. */
-const Nest *choose_fetcher(const Rows *rows);
+/* Has the `fetcher` ask for what the next tile will need. */
 void fetch_next_tile(const Rows *rows, Block *body);
 
 /* transposed_rows.c: puts the narrow rows that lanes cross into local buffers. False if there are

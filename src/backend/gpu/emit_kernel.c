@@ -75,6 +75,8 @@ static GpuArguments list_arguments(GpuPrinter *printer) {
     return arguments;
 }
 
+static void print_statements(GpuPrinter *printer, Block block);
+
 GpuArguments emit_gpu_kernel(Ir *ir, Text *text, const Kernel *kernel, const Gpu *gpu, int number) {
     if (kernel->library) {
         text_line(text, "\n/* In the place of kernel %d, cuBLAS computes the column-major %s. */",
@@ -108,4 +110,233 @@ GpuArguments emit_gpu_kernel(Ir *ir, Text *text, const Kernel *kernel, const Gpu
     text_add(text, "%s", body.bytes);
     text_line(text, "}");
     return arguments;
+}
+
+/* ---- Statements ---- */
+
+static MemorySet stored_by(GpuPrinter *printer, Block block) {
+    MemorySet stored = 0;
+    EACH(item, block) {
+        const Stmt *stmt = *item;
+        stored |= stored_by(printer, stmt->body);
+        if (stmt->place) stored |= memory_bit(printer, stmt->place->buffer);
+    }
+    return stored;
+}
+
+static bool has_barrier(Block block) {
+    EACH(item, block) {
+        const Stmt *stmt = *item;
+        if (stmt->kind == STMT_BARRIER || stmt->kind == STMT_COMBINE || has_barrier(stmt->body))
+            return true;
+    }
+    return false;
+}
+
+static void find_reads(GpuPrinter *printer, const Stmt *point) {
+    ExprList nodes = {0};
+    EACH(stmt, point->body) {
+        expr_collect(printer->ir, (*stmt)->value, &nodes);
+        expr_collect(printer->ir, (*stmt)->condition, &nodes);
+    }
+    printer->reads = (ExprList){0};
+    EACH(node, nodes)
+        if ((*node)->buffer && (*node)->buffer->kind != BUFFER_VARIABLE)
+            PUSH(printer->context, printer->reads, *node);
+}
+
+/* All loads are under way before anything waits for one. */
+static void load_early(GpuPrinter *printer, MemorySet except) {
+    EACH(read, printer->reads) {
+        bool is_ready = !(memory_bit(printer, (*read)->buffer) & except);
+        EACH(index, (*read)->indices) is_ready &= list_contains(printer->indices, *index);
+        if (is_ready) print_value(printer, *read);
+    }
+}
+
+static void print_let(GpuPrinter *printer, const Stmt *let) {
+    const char *value =
+        let->value ? SPELL(printer, "(%s)%s", printer->size_type, print_value(printer, let->value))
+                   : name_size(&printer->namer, let->size);
+    WRITE(printer, "const %s %s = %s;", printer->size_type, name_size(&printer->namer, let->index),
+          value);
+    PUSH(printer->context, printer->indices, let->index);
+}
+
+static void print_multiply_add(GpuPrinter *printer, const Stmt *stmt) {
+    const char *left = print_value(printer, stmt->value->operands[0]);
+    const char *right = print_value(printer, stmt->value->operands[1]);
+    const char *sum = register_name(printer, stmt->place);
+    WRITE(printer, "%s = multiply_add_%s(%s, %s, %s);", sum, scalar_type(stmt->place->type), left,
+          right, sum);
+}
+
+static void print_accumulate(GpuPrinter *printer, const Stmt *stmt);
+
+static void print_point(GpuPrinter *printer, const Stmt *point) {
+    find_reads(printer, point);
+    load_early(printer, 0);
+    EACH(stmt, point->body)
+        if ((*stmt)->kind == STMT_LET) print_let(printer, *stmt);
+    load_early(printer, 0);
+    EACH(stmt, point->body) {
+        if ((*stmt)->kind == STMT_BARRIER) WRITE(printer, "BARRIER;");
+        if ((*stmt)->kind == STMT_MULTIPLY_ADD) continue;
+        if ((*stmt)->value) print_value(printer, (*stmt)->value);
+        if ((*stmt)->condition) print_value(printer, (*stmt)->condition);
+    }
+    print_stores(printer, point->body);
+    EACH(stmt, point->body) {
+        if ((*stmt)->kind == STMT_ACCUMULATE) print_accumulate(printer, *stmt);
+        if ((*stmt)->kind == STMT_MULTIPLY_ADD) print_multiply_add(printer, *stmt);
+    }
+    forget_named(printer, printer->named.count, stored_by(printer, point->body));
+}
+
+static void print_range(GpuPrinter *printer, const Stmt *range) {
+    MemorySet stored = stored_by(printer, range->body);
+    forget_named(printer, printer->named.count, stored);
+    /* A loop that threads share has been written out already, and mostly goes round once. */
+    bool is_shared = size_varies(range->from);
+    EACH(stmt, range->body) {
+        if (is_shared || (*stmt)->kind != STMT_POINT) continue;
+        find_reads(printer, *stmt);
+        load_early(printer, stored);
+    }
+    int named = printer->named.count;
+    int indices = printer->indices.count;
+    const Size *sizes[] = {range->index, range->from, range->to, range->size};
+    const char *texts[COUNT_OF(sizes)];
+    for (int i = 0; i < COUNT_OF(sizes); i++) texts[i] = name_size(&printer->namer, sizes[i]);
+    if (is_shared) WRITE(printer, "#pragma unroll 1");
+    bool rejoins = has_barrier(range->body);
+    /* No domain is empty. Saying so spares PoCL a copy of all that follows each such loop. */
+    bool tests_last = rejoins && size_is(range->from, 0);
+    WRITE(printer, "for (%s %s = %s;%s; %s += %s) {", printer->size_type, texts[0], texts[1],
+          tests_last ? "" : SPELL(printer, " %s < %s", texts[0], texts[2]), texts[0], texts[3]);
+    PUSH(printer->context, printer->indices, range->index);
+    print_statements(printer, range->body);
+    if (rejoins) WRITE(printer, "REJOIN;");
+    if (tests_last) WRITE(printer, "if (%s + (%s) >= %s) break;", texts[0], texts[3], texts[2]);
+    WRITE(printer, "}");
+    if (rejoins) WRITE(printer, "REJOIN;");
+    printer->indices.count = indices;
+    forget_named(printer, named, 0);
+}
+
+static void open_accumulator(GpuPrinter *printer, const Stmt *reduce);
+
+static void close_accumulator(GpuPrinter *printer, const Stmt *reduce);
+
+static void print_combine(GpuPrinter *printer, const Stmt *stmt);
+
+static void print_statement(GpuPrinter *printer, const Stmt *stmt) {
+    switch (stmt->kind) {
+    case STMT_RANGE: print_range(printer, stmt); break;
+    case STMT_LET: print_let(printer, stmt); break;
+    case STMT_POINT: print_point(printer, stmt); break;
+    case STMT_BARRIER: WRITE(printer, "BARRIER;"); break;
+    case STMT_COMBINE: print_combine(printer, stmt); break;
+    case STMT_REDUCE:
+        open_accumulator(printer, stmt);
+        print_statements(printer, stmt->body);
+        close_accumulator(printer, stmt);
+        break;
+    default:
+        raise_error(printer->context, OW_ERR_INTERNAL, "internal error: a statement for a CPU");
+    }
+}
+
+/* emit_kernel.c */
+static void print_statements(GpuPrinter *printer, Block block) {
+    EACH(stmt, block) print_statement(printer, *stmt);
+}
+
+/* ---- Accumulators. A long float sum is a cascade, so that its error stays small ---- */
+
+static bool is_cascade(const Stmt *reduce) {
+    return reduce->place->op == OP_ADD && type_is_float(reduce->place->type) && !reduce->is_short;
+}
+
+static void open_accumulator(GpuPrinter *printer, const Stmt *reduce) {
+    const Expr *place = reduce->place;
+    const char *name = register_name(printer, place);
+    const char *type = scalar_type(place->type);
+    WRITE(printer, "%s %s = %s;", type, name,
+          constant_text(printer, place->type, operation_identity(place->op, place->type)));
+    if (is_cascade(reduce)) WRITE(printer, "Cascade_%s %s_cascade = {0, 0, 0, 0};", type, name);
+    PUSH(printer->context, printer->reductions, reduce);
+}
+
+static void close_accumulator(GpuPrinter *printer, const Stmt *reduce) {
+    const char *name = register_name(printer, reduce->place);
+    if (is_cascade(reduce))
+        WRITE(printer, "%s = cascade_total_%s(%s_cascade);", name, scalar_type(reduce->place->type),
+              name);
+    printer->reductions.count--;
+}
+
+static void feed(GpuPrinter *printer, const Expr *place, const char *value) {
+    const char *name = register_name(printer, place);
+    WRITE(printer, "%s = %s;", name, operation_text(printer, place->op, place->type, name, value));
+}
+
+static void print_accumulate(GpuPrinter *printer, const Stmt *stmt) {
+    const char *name = register_name(printer, stmt->place);
+    const char *value = print_value(printer, stmt->value);
+    EACH(reduce, printer->reductions) {
+        if ((*reduce)->place != stmt->place) continue;
+        if (is_cascade(*reduce))
+            WRITE(printer, "%s_cascade = cascade_add_%s(%s_cascade, %s);", name,
+                  scalar_type(stmt->place->type), name, value);
+        else
+            feed(printer, stmt->place, value);
+    }
+}
+
+/* Each pair adds the same two numbers, so all threads end with the same bits. */
+static void combine_neighbours(GpuPrinter *printer, const Stmt *stmt, const char *bits,
+                               const char *unit) {
+    ow_type type = stmt->place->type;
+    /* Even a team of one goes round once, as PoCL copies all that follows a barrier it may skip. */
+    WRITE(printer, "for (u32 distance = (u32)(%s) / 2;; distance /= 2) {",
+          name_size(&printer->namer, stmt->size));
+    WRITE(printer, "const %s other = %s;", scalar_type(type),
+          element_text(printer, type,
+                       SPELL(printer, "exchange_%s(shared, %s, distance)", unit, bits)));
+    WRITE(printer, "if (distance) {");
+    feed(printer, stmt->place, "other");
+    WRITE(printer, "}");
+    WRITE(printer, "if (distance < 2) break;");
+    WRITE(printer, "}");
+}
+
+static void combine_apart(GpuPrinter *printer, const Stmt *stmt, const char *bits,
+                          const char *unit) {
+    const Expr *place = stmt->place;
+    const char *slots =
+        SPELL(printer, "((SHARED Bytes%d *)shared)", same_text(unit, "u64") ? 8 : 4);
+    WRITE(printer, "%s[THREAD] = %s;", slots, bits);
+    WRITE(printer, "BARRIER;");
+    WRITE(printer, "%s = %s;", register_name(printer, place),
+          constant_text(printer, place->type, operation_identity(place->op, place->type)));
+    WRITE(printer, "#pragma unroll 1");
+    WRITE(printer, "for (u32 member = 0; member < (u32)(%s); member++) {",
+          name_size(&printer->namer, stmt->to));
+    const char *from = name_size(&printer->namer, stmt->from);
+    const char *other = SPELL(printer, "%s[%s + member * (%s)]", slots, from,
+                              name_size(&printer->namer, stmt->pitch));
+    WRITE(printer, "const %s other = %s;", scalar_type(place->type),
+          element_text(printer, place->type, other));
+    feed(printer, place, "other");
+    WRITE(printer, "}");
+    WRITE(printer, "BARRIER;");
+}
+
+/* emit_kernel.c */
+static void print_combine(GpuPrinter *printer, const Stmt *stmt) {
+    const char *bits = bits_text(printer, stmt->place->type, register_name(printer, stmt->place));
+    const char *unit = type_size(stmt->place->type) == 8 ? "u64" : "u32";
+    if (stmt->size) combine_neighbours(printer, stmt, bits, unit);
+    if (stmt->to) combine_apart(printer, stmt, bits, unit);
 }

@@ -50,12 +50,11 @@ SizeList hide_extents_of(Grid *grid, SizeList dims);
  * `most_step` elements. Other strides show whether they keep `lanes` elements aligned. */
 void hide_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes);
 
-/* width.c: these give the kernel 64-bit sizes, unless 32 bits are enough. */
+/* parameters.c: these give the kernel 64-bit sizes, unless 32 bits are enough. */
 void make_room_for(Grid *grid, const Size *size);
-void make_room_for_nest(Grid *grid, const Nest *nest);
 
-/* lanes.c: how many neighbours along `lane` make one widest access of the largest operands. 1 if
- * none of those steps by one element, or up to `most_step`. */
+/* distribute.c: how many neighbours along `lane` make one widest access of the largest operands. 1
+ * if none of those steps by one element, or up to `most_step`. */
 int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step);
 /* The most, up to `lanes`, that divide the extent. */
 int lanes_dividing(Ir *ir, const Size *extent, int lanes);
@@ -95,7 +94,7 @@ Hand deal(Grid *grid, Block *block, SizeList dims, Crew crew, const Size *edge);
 void deal_stages(Grid *grid, Block *block, SizeList dims, Crew crew, StagePointers stages,
                  const Size *edge, bool has_rest);
 
-/* points.c: copies of the stages for one point. */
+/* distribute.c: copies of the stages for one point. */
 StagePointers at_point(Ir *ir, StagePointers stages, Point point);
 /* The stages at all the points, as one statement. */
 Stmt *add_points(Grid *grid, Hand hand, StagePointers stages);
@@ -104,7 +103,7 @@ Stmt *add_point(Grid *grid, Block *block, StagePointers stages);
 /* The lower of two sizes, either of which may be NULL. */
 const Size *both_exist(Ir *ir, const Size *left, const Size *right);
 
-/* cut.c */
+/* tiles.c */
 typedef struct Tiles {
     SizeList outer, inner; /* indices through the tiles, and within one */
     const Size *edge;      /* see deal() */

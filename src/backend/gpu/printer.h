@@ -40,7 +40,7 @@ typedef struct GpuPrinter {
 #define WRITE(printer, ...) text_line((printer)->text, __VA_ARGS__)
 #define SPELL(printer, ...) format_text((printer)->context, __VA_ARGS__)
 
-/* emit_names.c */
+/* emit_expression.c */
 const char *spell_size_operation(SizeNamer *namer, const Size *atom);
 const char *signed_size(GpuPrinter *printer, const Size *size);
 const char *scalar_type(ow_type type);
@@ -68,14 +68,5 @@ const char *element_text(GpuPrinter *printer, ow_type type, const char *bits);
 const Named *print_read(GpuPrinter *printer, const Expr *read);
 /* The stores and checks of a STMT_POINT, whose values have names. */
 void print_stores(GpuPrinter *printer, Block block);
-
-/* emit_reduce.c */
-void open_accumulator(GpuPrinter *printer, const Stmt *reduce);
-void close_accumulator(GpuPrinter *printer, const Stmt *reduce);
-void print_accumulate(GpuPrinter *printer, const Stmt *stmt);
-void print_combine(GpuPrinter *printer, const Stmt *stmt);
-
-/* emit_statement.c */
-void print_statements(GpuPrinter *printer, Block block);
 
 #endif

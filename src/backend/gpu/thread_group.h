@@ -27,22 +27,13 @@ static inline bool is_alone(const Teams *teams) {
     return size_is(teams->size, 1);
 }
 
-/* layout.c: chooses the teams' size and how many points each thread takes. Leaves guards. */
+/* thread_group.c: chooses the teams' size and how many points each thread takes. Leaves guards. */
 void lay_out_teams(Teams *teams);
 /* Into how many chunks, each for a team of its own, a lone reduction is best cut. */
 const Size *chunks_for(const Teams *teams);
 
-/* rows.c: if `has_chunks`, the first shared dimension goes through chunks. */
+/* thread_group.c: if `has_chunks`, the first shared dimension goes through chunks. */
 void schedule_teams(Teams *teams, bool has_chunks);
-
-/* locals.c: puts each local in registers, in shared memory or, if that is full, in a temporary.
- * Returns how many blocks there is room for. */
-int64_t choose_homes(Teams *teams);
-/* Once the blocks and the slots are known. */
-void address_locals(Teams *teams);
-
-/* scan.c: adds the first iterations of a loop several at a time, if it can. Returns how many. */
-const Size *add_scan(Teams *teams, Block *block, const Part *loop);
 
 /* sweeps.c */
 void add_team_parts(Teams *teams, Block *block, PartList parts);

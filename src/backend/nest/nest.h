@@ -72,11 +72,12 @@ bool walks_as_one(Ir *ir, const Expr *node, const Size *outer, const Size *inner
  * division and a remainder. */
 const Size *nest_join(Nest *nest, const Size *outer, const Size *inner);
 
-/* narrow.c: compares an index with an integer in lanes as narrow as the stages' results, or as its
- * range allows. Otherwise 64-bit comparisons would set the pace of a kernel that stores bytes. */
+/* strength.c: compares an index with an integer in lanes as narrow as the stages' results, or as
+ * its range allows. Otherwise 64-bit comparisons would set the pace of a kernel that stores bytes.
+ */
 void narrow_comparisons(Nest *nest);
 
-/* quotients.c: replaces divisions by cheaper operations that give the same bits. */
+/* strength.c: replaces divisions by cheaper operations that give the same bits. */
 void spare_divisions(Nest *nest);
 
 /* normalize.c: drops, splits, flips, sorts and merges dimensions to suit the call's layout. */

@@ -25,7 +25,7 @@ typedef struct ModelReader {
     bool is_in_function;
 } ModelReader;
 
-/* wire_reader.c */
+/* wire.c */
 
 PRINTF_LIKE(2) _Noreturn void refuse_model(const ModelReader *reader, const char *format, ...);
 

@@ -23,7 +23,7 @@ typedef struct ModelWriter {
     int next_length;
 } ModelWriter;
 
-/* wire_writer.c */
+/* wire.c */
 void put_bytes(ModelWriter *writer, Sink *sink, Bytes bytes);
 /* Row-major, from any view. */
 void put_tensor(ModelWriter *writer, Sink *sink, const ow_tensor *tensor);
@@ -40,8 +40,5 @@ void put_fields(ModelWriter *writer, Fields fields);
 /* Returns what end_message() takes. */
 int begin_message(ModelWriter *writer, int number);
 void end_message(ModelWriter *writer, int message);
-
-/* write_graph.c */
-void put_model(ModelWriter *writer);
 
 #endif

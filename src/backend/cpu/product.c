@@ -1,0 +1,428 @@
+/* The schedule of a product: the tile that the registers hold, the loops around it, and its tasks.
+ */
+#include "backend/cpu/product.h"
+#include "ir/bounds.h"
+
+enum {
+    MOST_HEIGHT = 8, /* each row needs a register for its address */
+    BUSY_SUMS = 8,   /* fewer would wait for each other */
+    FEW_ROWS = 32,
+    LONG_LINE_BYTES = 2048
+};
+
+static const Size *find_columns(const Nest *nest) {
+    const Expr *left = nest_factor(nest, 0);
+    for (int d = nest->kept - 1; d >= 0; d--) {
+        const Size *dim = nest->dims.items[d];
+        if (nest->product == PRODUCT_BY_COLUMNS
+                ? !expr_uses(left, dim)
+                : expr_uses(nest_factor(nest, 1), dim) && has_stride(nest->ir, left, dim, 1))
+            return dim;
+    }
+    raise_error(nest->ir->context, OW_ERR_INTERNAL, "internal error: a product with no columns");
+}
+
+/* Wider tiles load less for each multiplication, but leave more lanes of the last panel idle. */
+static int count_vectors(Ir *ir, const Size *columns, int lanes, int most) {
+    static const int cost_of_a_vector[] = {0, 140, 110, 102, 100};
+    if (!size_is_constant(columns)) {
+        int vectors = 1;
+        while (vectors < most && !seems_at_most(ir, columns, (int64_t)vectors * lanes))
+            vectors *= 2;
+        return vectors;
+    }
+    int best = 0;
+    double least = 0;
+    for (int vectors = most; vectors > 0; vectors--) {
+        int64_t panels = (columns->hint - 1) / ((int64_t)vectors * lanes) + 1;
+        double cost = (double)panels * vectors * cost_of_a_vector[vectors];
+        if (best && cost >= least) continue;
+        best = vectors;
+        least = cost;
+    }
+    return best;
+}
+
+static void choose_tile(Product *product, const Size *columns) {
+    const Isa *isa = product->builder->target->isa;
+    int lanes = isa->vector_bytes / type_size(nest_factor(product->nest, 0)->type);
+    int vectors = count_vectors(product->nest->ir, columns, lanes, isa->registers / 8);
+    if (vectors < 1) vectors = 1;
+    int height = (isa->registers - vectors - 1) / vectors;
+    product->lanes = vectors * lanes;
+    product->height = height < MOST_HEIGHT ? height : MOST_HEIGHT;
+    product->last_height = vectors > 2 || height < MOST_HEIGHT ? 2 : BUSY_SUMS / vectors;
+    if (!product->rows.count) product->height = product->last_height = 1;
+}
+
+/* With few rows, reading the right factor is all the work, and memory serves long lines faster. */
+static bool goes_abreast(const Product *product, const Size *dim, const Size *columns) {
+    Ir *ir = product->nest->ir;
+    const Expr *right = nest_factor(product->nest, 1);
+    const Size *rows = count_points(ir, product->rows);
+    return right->buffer->phase != ONCE && !size_varies(rows) &&
+           seems_at_most(ir, rows, FEW_ROWS) && has_stride(ir, right, dim, 1) &&
+           seems_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
+}
+
+const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece) {
+    const Size *count = size_ceil_div(ir, extent, size_constant(ir, piece));
+    return size_index(
+        ir, name, size_is_constant(count) || size_varies(count) ? count : size_alias(ir, count));
+}
+
+static void cut_columns(Product *product, const Size *dim) {
+    Ir *ir = product->nest->ir;
+    const Size *extent = index_extent(dim);
+    int width = product->lanes * product->panels_abreast;
+    product->panel = index_of_pieces(ir, "panel", extent, width);
+    const Size *start = size_scale(ir, product->panel, width);
+    if (product->panels_abreast > 1) {
+        const Size *left = size_min(ir, size_constant(ir, width), size_sub(ir, extent, start));
+        product->member = index_of_pieces(ir, "member", left, product->lanes);
+        start = size_add(ir, start, size_scale(ir, product->member, product->lanes));
+    }
+    const Size *lanes = size_constant(ir, product->lanes);
+    note_tile(ir->context, product->builder->kernel, dim, size_min(ir, lanes, extent));
+    product->lane = size_index(ir, dim->name, size_min(ir, lanes, size_sub(ir, extent, start)));
+    nest_substitute(product->nest, dim, size_add(ir, start, product->lane));
+}
+
+/* Sorts out the dimensions of an abstract nest, and cuts its columns into panels. `row` is NULL, or
+ * an index from outside the nest that is to be its first kind of row. */
+static Product shape_product(Builder *builder, Nest *nest, const Size *row) {
+    Context *context = nest->ir->context;
+    Product product = {builder, nest};
+    const Size *columns = find_columns(nest);
+    SizeList kept = list_join(context, (SizeList){&row, row != NULL}, nest_kept(nest));
+    EACH(dim, kept) {
+        SizeList *kind = expr_uses(nest_factor(nest, 1), *dim) ? &product.batches : &product.rows;
+        if (*dim != columns) PUSH(context, *kind, *dim);
+    }
+    const Size *extent = index_extent(columns);
+    choose_tile(&product, extent);
+    int panel_bytes = product.lanes * type_size(nest_factor(nest, 1)->type);
+    product.panels_abreast =
+        goes_abreast(&product, columns, extent) ? LONG_LINE_BYTES / panel_bytes : 1;
+    cut_columns(&product, columns);
+    return product;
+}
+
+const Size *packed_offset(const Product *product, SizeList steps) {
+    Ir *ir = product->nest->ir;
+    return size_scale(ir, flat_position(ir, steps),
+                      (int64_t)product->lanes * type_size(nest_factor(product->nest, 1)->type));
+}
+
+/* ---- The loops over some of the rows ---- */
+
+typedef struct RowRange {
+    const Size *from, *to, *most; /* to - from <= most */
+} RowRange;
+
+enum { STEPS = 256, SHALLOW_STEPS = 16 }; /* in a block */
+enum { LIGHT_COST = 24 };
+
+/* How the sum is cut. */
+typedef struct Blocks {
+    SizeList loops;    /* go through the blocks */
+    SizeList steps;    /* within one */
+    Renaming renaming; /* of the dimension that is cut, if any */
+    const Size *most;  /* steps in a block */
+} Blocks;
+
+static const Size *as_argument(Ir *ir, const Size *size) {
+    return size_is_constant(size) ? size : size_alias(ir, size);
+}
+
+static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *most) {
+    const Size *extent = index_extent(dim);
+    const Size *tile = as_argument(ir, even_tile(ir, dim, most, 1));
+    const Size *number = size_index(ir, "block", as_argument(ir, size_ceil_div(ir, extent, tile)));
+    const Size *start = size_mul(ir, number, tile);
+    const Size *step = size_index(ir, dim->name, size_min(ir, tile, size_sub(ir, extent, start)));
+    PUSH(ir->context, blocks->loops, number);
+    blocks->steps = list_join(ir->context, ONE(SizeList, &step), blocks->steps);
+    blocks->most = size_mul(ir, blocks->most, tile);
+    PUSH(ir->context, blocks->renaming.from, dim);
+    PUSH(ir->context, blocks->renaming.to, size_add(ir, start, step));
+}
+
+/* The innermost dimensions that fit are whole in each block. The next is cut. */
+static Blocks cut_sum(const Product *product) {
+    Ir *ir = product->nest->ir;
+    SizeList dims = nest_reduced(product->nest);
+    int depth = product->member ? SHALLOW_STEPS : STEPS;
+    Blocks blocks = {.most = size_constant(ir, 1)};
+    int first = dims.count;
+    for (; first > 0; first--) {
+        const Size *extent = index_extent(dims.items[first - 1]);
+        const Size *more = size_mul(ir, blocks.most, extent);
+        if ((first == 1 && !size_is_constant(extent)) || !seems_at_most(ir, more, depth)) break;
+        blocks.most = more;
+    }
+    blocks.steps = list_slice(dims, first, dims.count - first);
+    if (first == 0) return blocks;
+    blocks.loops = list_slice(dims, 0, first - 1);
+    const Size *room = size_div(ir, size_constant(ir, depth), blocks.most);
+    cut_dimension(ir, &blocks, dims.items[first - 1], size_max(ir, room, size_constant(ir, 1)));
+    return blocks;
+}
+
+static const Size *at_zero(Ir *ir, const Size *size, SizeList indices) {
+    EACH(index, indices) size = size_substitute(ir, size, *index, size_constant(ir, 0));
+    return size;
+}
+
+static Block *add_row_loop(const Product *product, Block *block, RowRange range) {
+    if (!product->rows.count) return block;
+    Stmt grid = {STMT_GRID, .indices = product->rows, .from = range.from, .to = range.to};
+    return &add_stmt(product->builder, block, grid)->body;
+}
+
+static const Size *row_in_range(const Product *product, RowRange range) {
+    Ir *ir = product->nest->ir;
+    return product->rows.count ? size_sub(ir, flat_position(ir, product->rows), range.from)
+                               : size_constant(ir, 0);
+}
+
+/* With a list of where the rows are, a strip may cross from one line of an image to the next. */
+static ListedRows list_rows(const Product *product, Block *point, RowRange range,
+                            const Expr *access) {
+    Builder *builder = product->builder;
+    Ir *ir = builder->ir;
+    const Size *first = at_zero(ir, read_offset(access), product->rows);
+    const Buffer *list =
+        add_local(builder, "rows", OW_I64, size_scale(ir, range.most, sizeof(int64_t)));
+    add_stmt(builder, point,
+             (Stmt){STMT_STORE, .place = element_of(ir, list, row_in_range(product, range)),
+                    .value = expr_size(ir, OW_I64, size_sub(ir, read_offset(access), first))});
+    return (ListedRows){
+        expr_read(ir, access->buffer, at_zero(ir, first, ONE(SizeList, &product->lane)), NULL),
+        element_of(ir, list, size_constant(ir, 0))};
+}
+
+/* The last store that takes whole vectors to memory, or NULL. */
+static const Expr *main_result(const Product *product) {
+    Ir *ir = product->nest->ir;
+    const Expr *result = NULL;
+    EACH(stage, product->nest->outer) {
+        const Expr *place = (*stage)->target;
+        if (place->kind == EXPR_READ && place->buffer->kind != BUFFER_LOCAL &&
+            size_is_affine(ir, read_offset(place)) && has_stride(ir, place, product->lane, 1))
+            result = place;
+    }
+    return result;
+}
+
+static const Expr *packed_block(const Product *product, Block *block, Blocks blocks) {
+    Ir *ir = product->nest->ir;
+    const Expr *source = expr_rename(ir, nest_factor(product->nest, 1), blocks.renaming);
+    if (product->packed) {
+        SizeList steps = packed_order(product);
+        return expr_read(ir, product->packed,
+                         size_rename(ir, packed_offset(product, steps), blocks.renaming), NULL);
+    }
+    const Size *bytes =
+        size_scale(ir, blocks.most, (int64_t)product->lanes * type_size(source->type));
+    const Buffer *local = add_local(product->builder, source->buffer->name, source->type, bytes);
+
+    add_packing(product, block, source, blocks.steps, element_of(ir, local, size_constant(ir, 0)));
+    return expr_read(ir, local, packed_offset(product, blocks.steps), NULL);
+}
+
+static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlock parts) {
+    Ir *ir = product->nest->ir;
+    Blocks blocks = cut_sum(product);
+    block = add_loop(product->builder, add_loops(product->builder, block, blocks.loops),
+                     product->member, NULL);
+    parts.left.place = expr_rename(ir, parts.left.place, blocks.renaming);
+    parts.right = packed_block(product, block, blocks);
+    sums.product = duplicate(ir->context, &parts, sizeof parts);
+    sums.indices = blocks.steps;
+    sums.from = flat_position(ir, blocks.loops);
+    sums.to = count_points(ir, blocks.loops);
+    add_stmt(product->builder, block, sums);
+}
+
+/* A light one goes down the rows with whole panels, so that biases and scales stay in registers. */
+static void add_epilogue(const Product *product, Block *block, RowRange range, const Expr *sums) {
+    Builder *builder = product->builder;
+    Ir *ir = builder->ir;
+    const Size *position =
+        size_add(ir, size_scale(ir, row_in_range(product, range), product->lanes), product->lane);
+    const Size *offset =
+        size_add(ir, read_offset(sums), size_scale(ir, position, type_size(sums->type)));
+    Nest after = {ir, .outer = product->nest->outer};
+    nest_replace(&after, product->nest->inner.items[0]->target,
+                 expr_read(ir, sums->buffer, offset, NULL));
+    int least = lanes_for(builder, after.outer, product->lane);
+    if (stages_cost(ir, after.outer) > LIGHT_COST || product->lanes % least) {
+        add_vector_loop(builder, add_row_loop(product, block, range), product->lane, after.outer, 1)
+            ->fetches = false;
+        return;
+    }
+    Stmt *loop = add_stmt(
+        builder, block,
+        (Stmt){STMT_VECTOR, .index = product->lane, .lanes = product->lanes, .least_lanes = least});
+    add_stages(builder, add_row_loop(product, &loop->body, range), after.outer);
+}
+
+/* The first sum of the present panel. */
+static const Expr *add_tile(const Product *product, RowRange range) {
+    Ir *ir = product->nest->ir;
+    ow_type type = nest_factor(product->nest, 0)->type;
+    const Size *count =
+        size_scale(ir, size_offset(ir, range.most, product->height), product->lanes);
+    const Buffer *tile =
+        add_local(product->builder, "sums", type,
+                  size_scale(ir, count, (int64_t)product->panels_abreast * type_size(type)));
+    return element_of(ir, tile,
+                      product->member ? size_mul(ir, product->member, as_argument(ir, count))
+                                      : size_constant(ir, 0));
+}
+
+/* With `has_all_panels` it loops over the panels; else that index is in scope. */
+static void add_product_rows(const Product *product, Block *block, RowRange range,
+                             bool has_all_panels) {
+    Builder *builder = product->builder;
+    ProductKind kind = product->nest->product;
+    Block *point =
+        &add_stmt(builder, add_row_loop(product, block, range), (Stmt){STMT_POINT})->body;
+    ProductBlock parts = {kind, list_rows(product, point, range, nest_factor(product->nest, 0)),
+                          .sums = add_tile(product, range), .height = product->height,
+                          .last_height = product->last_height};
+    const Expr *result = main_result(product);
+    if (result) parts.results = list_rows(product, point, range, result);
+    if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
+    add_sums(product, block,
+             (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
+                    .local = parts.sums->buffer, .lanes = product->lanes,
+                    .fetches = product->packed && kind == PRODUCT_BY_COLUMNS},
+             parts);
+    add_epilogue(product, add_loop(builder, block, product->member, NULL), range, parts.sums);
+}
+
+/* ---- Tasks: a sum has the same bits however they are shared out ---- */
+
+enum {
+    FEWEST_BAND_ROWS = 24,
+    BAND_ROWS = 96,
+    MOST_BAND_ROWS = 264,
+    MANY_ROWS = 768 /* from here on, the right factor is packed once for all bands */
+};
+
+/* One band, or an even number of them that have at most `most` rows. */
+static const Size *even_band(Ir *ir, const Size *rows, const Size *most, int multiple) {
+    const Size *bands = size_ceil_div(ir, rows, most);
+    bands = size_min(ir, round_up(ir, bands, 2), size_offset(ir, size_scale(ir, bands, 2), -1));
+    return round_up(ir, size_ceil_div(ir, rows, bands), multiple);
+}
+
+/* As many as take half of the second cache, within limits. */
+static const Size *rows_in_cache(const Builder *builder, const Size *row_bytes, int least,
+                                 int most) {
+    Ir *ir = builder->ir;
+    const Size *room =
+        size_div(ir, size_constant(ir, builder->target->second_cache_bytes / 2), row_bytes);
+    return size_min(ir, size_max(ir, room, size_constant(ir, least)), size_constant(ir, most));
+}
+
+/* Threads take neighbouring tasks, and so whole bands where there are enough. In a model, a thread
+ * then reads the rows that it wrote in the last kernel, which is worth more than reading fewer
+ * weights. Otherwise a band is tall, as each reads or packs the right factor again. */
+static const Size *rows_in_a_band(const Product *product, const Size *rows) {
+    Ir *ir = product->nest->ir;
+    const Size *row_bytes = size_scale(ir, count_points(ir, nest_reduced(product->nest)),
+                                       type_size(nest_factor(product->nest, 0)->type));
+    const Size *most = product->packed && product->packed->phase == ONCE
+                           ? size_constant(ir, BAND_ROWS)
+                           : rows_in_cache(product->builder, row_bytes, BAND_ROWS, MOST_BAND_ROWS);
+    return even_band(ir, rows, most, product->height);
+}
+
+/* A task is one strip, so that any number of threads get even shares. Each takes them in runs. */
+static void add_strips(const Product *product) {
+    Builder *builder = product->builder;
+    Ir *ir = builder->ir;
+    const Size *rows = count_points(ir, product->rows);
+    const Size *tall = rows_in_a_band(product, rows);
+    const Size *height = size_constant(ir, product->height);
+    const Size *band = size_index(ir, "band", size_alias(ir, size_ceil_div(ir, rows, tall)));
+    const Size *strip = size_index(ir, "strip", size_alias(ir, size_div(ir, tall, height)));
+    const Size *run = size_index(ir, "run", size_constant(ir, NO_LIMIT));
+    const Size *tasks[] = {band, product->panel, strip};
+    Block *block = add_tasks(
+        builder, list_join(ir->context, product->batches, (SizeList){tasks, COUNT_OF(tasks)}));
+    builder->kernel->body.items[0]->index = run;
+    const Size *from =
+        size_mul(ir, size_add(ir, size_mul(ir, band, index_extent(strip)), strip), height);
+    const Size *to =
+        size_atom(ir, SIZE_MINIMUM, size_add(ir, from, size_mul(ir, run, height)), rows);
+    const Expr *has_rows =
+        expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, from), expr_size(ir, OW_I64, rows));
+    block = &add_stmt(builder, block, (Stmt){STMT_IF, .condition = has_rows})->body;
+    PUSH(ir->context, builder->kernel->tiles, (TileNote){"rows", size_min(ir, tall, rows), rows});
+    add_product_rows(product, block, (RowRange){from, to, tall}, false);
+}
+
+KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,
+                            const Target *host) {
+    Context *context = nest.ir->context;
+    KernelList kernels = {0};
+    Builder builder = start_kernel(model, &nest, target);
+    hide_extents(&nest, NULL);
+    hide_strides(&nest);
+    Product product = shape_product(&builder, &nest, NULL);
+    const Buffer *right = nest_factor(&nest, 1)->buffer;
+    if (right->phase == ONCE ||
+        seems_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS)) {
+        const Kernel *packer = pack_whole(program, model, &product, host);
+        if (packer) PUSH(context, kernels, packer);
+        Stage *left = &(Stage){.target = nest_factor(&nest, 0), .value = nest_factor(&nest, 0)};
+        StagePointers others =
+            nest_stages(&(Nest){nest.ir, .inner = ONE(StagePointers, &left), .outer = nest.outer});
+        replace_buffer(&builder, right, product.packed, others);
+    }
+    add_strips(&product);
+    PUSH(context, kernels, builder.kernel);
+    return kernels;
+}
+
+bool lead_with_rows(Rows *rows) {
+    SizeList candidates = rows->all.dims;
+    bool has_products = false;
+    EACH(part, rows->parts) {
+        if (!part->nest.product) continue;
+        has_products = true;
+        candidates =
+            list_without(rows->all.ir->context, candidates, nest_factor(&part->nest, 1)->indices);
+    }
+    if (!has_products || !candidates.count) return has_products;
+    const Size *row = candidates.items[candidates.count - 1];
+    nest_remove(&rows->all, row);
+    nest_insert(&rows->all, rows->all.kept, row, true);
+    return true;
+}
+
+/* Each tile packs the right factors again, so it is as tall as the second cache allows. */
+const Size *tile_for_products(const Rows *rows) {
+    Ir *ir = rows->all.ir;
+    const Size *bytes = size_constant(ir, 1);
+    EACH(local, rows->locals)
+        bytes =
+            size_add(ir, bytes,
+                     size_scale(ir, size_product(ir, (*local)->shape), type_size((*local)->type)));
+    const Size *most = rows_in_cache(rows->builder, bytes, FEWEST_BAND_ROWS, BAND_ROWS);
+    return even_band(ir, index_extent(rows->row.dim), most, 2);
+}
+
+void add_product_part(Rows *rows, Block *block, Nest *nest) {
+    Ir *ir = nest->ir;
+    Product product = shape_product(rows->builder, nest, rows->row.local);
+    SizeList own_rows = list_without(ir->context, product.rows, ONE(SizeList, &rows->row.local));
+    const Size *most = count_points(ir, own_rows);
+    if (own_rows.count < product.rows.count) most = size_mul(ir, most, rows->row.tile);
+    RowRange range = {size_constant(ir, 0), count_points(ir, product.rows), most};
+    add_product_rows(&product, add_loops(rows->builder, block, product.batches), range, true);
+}
