@@ -14,9 +14,9 @@ typedef struct Feeding {
     const Graph *graph;
     const ow_argument *feeds;
     int count;
-    Table ports; /* by name */
-    Table sizes; /* by name: where each was first seen */
-    Datum *made; /* the latest, until it is written */
+    Table ports;        /* by name */
+    Table sizes;        /* by name: where each was first seen */
+    SharedTensor *made; /* the latest, until it is written */
 } Feeding;
 
 typedef struct BoundSize {
@@ -72,8 +72,8 @@ static const Port *port_for(Feeding *feeding, const ow_argument *feed, int *next
 }
 
 static void create_like(Feeding *feeding, ow_type type, const ow_tensor *like) {
-    raise_unless_ok(feeding->context, datum_create(type, like->rank, like->shape, &feeding->made,
-                                                   feeding->context->error));
+    raise_unless_ok(feeding->context, shared_create(type, like->rank, like->shape, &feeding->made,
+                                                    feeding->context->error));
 }
 
 static void convert_numbers(Feeding *feeding, const Port *port, const ow_tensor *numbers) {
@@ -95,8 +95,8 @@ static void copy_to_twin(Feeding *feeding, const ow_tensor *tensor) {
     ow_tensor twin;
     create_like(feeding, tensor->type, tensor);
     feeding->made->whereabouts = UNWRITTEN;
-    raise_unless_ok(context, datum_on_device(feeding->made, feeding->runner->machine->place, true,
-                                             &twin, context->error));
+    raise_unless_ok(context, shared_on_device(feeding->made, feeding->runner->machine->place, true,
+                                              &twin, context->error));
     raise_unless_ok(context, ow_assign(&twin, tensor, context->error));
 }
 
@@ -110,7 +110,7 @@ static void accept_tensor(Feeding *feeding, const Port *port, const ow_argument 
     } else if (feed->kind == OW_ARGUMENT_LITERAL) {
         convert_numbers(feeding, port, tensor);
     } else {
-        raise_unless_ok(context, datum_view(NULL, tensor, &feeding->made, context->error));
+        raise_unless_ok(context, shared_view(NULL, tensor, &feeding->made, context->error));
     }
 }
 
@@ -176,7 +176,7 @@ static void feed_all(Context *context, void *state) {
         accept_feed(feeding, port, feed);
         check_feed(feeding, port, &feeding->made->tensor);
         raise_unless_ok(context, write_value(feeding->runner, port->value, feeding->made));
-        datum_release(feeding->made);
+        shared_release(feeding->made);
         feeding->made = NULL;
     }
     EACH(port, feeding->graph->inputs)
@@ -189,7 +189,7 @@ ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *fee
     Feeding feeding = {.runner = runner, .graph = graph, .feeds = feeds, .count = count};
     Arena arena = {0};
     ow_status status = context_run(&arena, runner->error, feed_all, &feeding);
-    datum_release(feeding.made);
+    shared_release(feeding.made);
     arena_free(&arena);
     return status;
 }

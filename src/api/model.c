@@ -83,7 +83,7 @@ ow_file ow_model_file(const ow_model *model, int position) {
     return (ow_file){file->location ? file->location : "", file->bytes.start, file->bytes.length};
 }
 
-static ow_status take_outputs(Runner *runner, Residence place, Datum **results, int count,
+static ow_status take_outputs(Runner *runner, Residence place, SharedTensor **results, int count,
                               ow_tensor *outputs) {
     for (int i = 0; i < count; i++) {
         ow_status status = take_tensor(runner, place, &results[i], &outputs[i]);
@@ -116,12 +116,12 @@ static ow_status set_up_machine(Machine *machine, ow_model *model, Residence hom
 static ow_status run_by_nodes(Runner *runner, const Graph *graph, Residence home,
                               ow_tensor *outputs) {
     int count = graph->outputs.count;
-    Datum **results = calloc((size_t)count + 1, sizeof(Datum *));
-    if (!results) return fail_to_allocate(runner->error, sizeof(Datum *) * (size_t)count);
+    SharedTensor **results = calloc((size_t)count + 1, sizeof(SharedTensor *));
+    if (!results) return fail_to_allocate(runner->error, sizeof(SharedTensor *) * (size_t)count);
     runner->failed = NULL;
     ow_status status = run_graph(runner, graph, NULL, results);
     if (status == OW_OK && outputs) status = take_outputs(runner, home, results, count, outputs);
-    for (int i = 0; i < count; i++) datum_release(results[i]);
+    for (int i = 0; i < count; i++) shared_release(results[i]);
     free((void *)results);
     return status;
 }

@@ -21,7 +21,7 @@ static int first_constant(const Planned *planned) {
 
 static void place_constants(const Planned *planned, Frame *frame) {
     char **place = frame->buffers + first_constant(planned);
-    EACH(datum, planned->constants) *place++ = (*datum)->tensor.data;
+    EACH(stored, planned->constants) *place++ = (*stored)->tensor.data;
     place_buffers(frame, IN_PREPARED, planned->prepared);
 }
 
@@ -78,9 +78,9 @@ static void keep_weld(Context *context, void *state) {
     EACH(size, weld->sizes)
         PUSH(context, planned->sizes, (FreeSize){NULL, size->input, size->dimension});
     EACH(tie, weld->ties) PUSH(context, planned->ties, *tie);
-    EACH(datum, weld->staging.constants) {
-        PUSH(context, planned->constants, *datum);
-        datum_retain(*datum);
+    EACH(stored, weld->welding.constants) {
+        PUSH(context, planned->constants, *stored);
+        shared_retain(*stored);
     }
 }
 
@@ -119,7 +119,7 @@ void share_prepared(Planned *planned, Planned *other) {
 void release_planned(Planned *planned) {
     if (!planned || atomic_fetch_sub(&planned->users, 1) != 1) return;
     free_workspaces(planned);
-    EACH(datum, planned->constants) datum_release(*datum);
+    EACH(stored, planned->constants) shared_release(*stored);
     if (!planned->lender) memory_release(planned->prepared);
     release_planned(planned->lender);
     release_variant(planned->variant);

@@ -15,7 +15,7 @@ typedef struct Planned {
     int feed_kind;
     Variant *variant;
     const Model *model;
-    DatumList constants;
+    SharedTensorList constants;
     char *prepared;
     size_t prepared_bytes;
     struct Planned *lender; /* whose `prepared` it is, if not its own */

@@ -13,7 +13,7 @@
 /* Each may have its own packed weights. Most models need one. */
 enum { MOST_PLANS = 4, MOST_BORROWED = FEED_KINDS * MOST_PLANS };
 
-static Datum *fed_to(const Runner *runner, const Graph *graph, int position) {
+static SharedTensor *fed_to(const Runner *runner, const Graph *graph, int position) {
     int id = graph->inputs.items[position].value->id;
     return id < runner->slot_count ? runner->slots[id] : NULL;
 }
@@ -31,18 +31,18 @@ static const Shaped *describe_feeds(Context *context, const Runner *runner, cons
     Table extents = {0};
     for (int i = 0; i < graph->inputs.count; i++) {
         Port port = graph->inputs.items[i];
-        const Datum *datum = fed_to(runner, graph, i);
+        const SharedTensor *stored = fed_to(runner, graph, i);
         inputs[i].name = port.value->name;
-        if (!datum) continue;
-        inputs[i].type = datum->tensor.type;
-        inputs[i].rank = datum->tensor.rank;
+        if (!stored) continue;
+        inputs[i].type = stored->tensor.type;
+        inputs[i].rank = stored->tensor.rank;
         for (int d = 0; d < inputs[i].rank; d++) {
             Dimension declared =
                 port.declared->has_shape ? port.declared->shape.items[d] : (Dimension){-1};
             if (!declared.name)
                 declared.name = format_text(context, "%s.shape[%d]", port.value->name, d);
             /* Free sizes start at 1, so an empty feed has a plan of its own. */
-            int64_t extent = datum->tensor.shape[d];
+            int64_t extent = stored->tensor.shape[d];
             inputs[i].shape[d].extent = extent;
             if (declared.extent < 0 && extent)
                 inputs[i].shape[d].name = size_name(context, &extents, declared.name, extent);
@@ -64,9 +64,9 @@ static int64_t extent_at(const Runner *runner, const Graph *graph, FreeSize size
 static int kind_of_feeds(const Runner *runner, const Graph *graph) {
     int kind = runner->disagreement[0] ? SPLITS_A_NAME : 0;
     for (int i = 0; i < graph->inputs.count; i++) {
-        const Datum *datum = fed_to(runner, graph, i);
-        for (int d = 0; datum && d < datum->tensor.rank; d++)
-            if (datum->tensor.shape[d] == 0) kind |= HAS_EMPTY_FEED;
+        const SharedTensor *stored = fed_to(runner, graph, i);
+        for (int d = 0; stored && d < stored->tensor.rank; d++)
+            if (stored->tensor.shape[d] == 0) kind |= HAS_EMPTY_FEED;
     }
     return kind;
 }
@@ -74,12 +74,12 @@ static int kind_of_feeds(const Runner *runner, const Graph *graph) {
 static bool has_signature(const Planned *planned, const Runner *runner, const Graph *graph) {
     if (planned->feed_kind != kind_of_feeds(runner, graph)) return false;
     for (int i = 0; i < graph->inputs.count; i++) {
-        const Datum *datum = fed_to(runner, graph, i);
-        if (planned->inputs[i].type != (datum ? datum->tensor.type : OW_AUTO) ||
-            (datum && planned->inputs[i].rank != datum->tensor.rank))
+        const SharedTensor *stored = fed_to(runner, graph, i);
+        if (planned->inputs[i].type != (stored ? stored->tensor.type : OW_AUTO) ||
+            (stored && planned->inputs[i].rank != stored->tensor.rank))
             return false;
-        for (int d = 0; datum && d < datum->tensor.rank; d++)
-            if (!planned->inputs[i].shape[d].extent != !datum->tensor.shape[d]) return false;
+        for (int d = 0; stored && d < stored->tensor.rank; d++)
+            if (!planned->inputs[i].shape[d].extent != !stored->tensor.shape[d]) return false;
     }
     EACH(tie, planned->ties)
         if (extent_at(runner, graph, tie->first) != extent_at(runner, graph, tie->again))
@@ -153,7 +153,7 @@ static void make_plan(Context *context, void *state) {
     Subject subject = subject_of_run(context, attempt->model, attempt->runner);
     (attempt->is_usual ? weld_at_usual_sizes : weld_at_given_sizes)(context, subject, weld);
     const Target *target = &attempt->settings->target;
-    const Plan *plan = compile_program(weld->staging.program, target, target).plan;
+    const Plan *plan = compile_program(weld->welding.program, target, target).plan;
     int64_t *registers = NEW_ARRAY(context, int64_t, plan->registers.count);
     for (int i = 0; i < weld->sizes.count; i++)
         registers[i] =
@@ -266,15 +266,15 @@ ow_status open_plan(ow_model *model, Runner *runner, Frame *frame, Planned **pla
 
 ow_status place_feeds(Runner *runner, const Graph *graph, Frame *frame) {
     for (int i = 0, slot = 0; i < graph->inputs.count; i++) {
-        Datum *datum = fed_to(runner, graph, i);
-        if (!datum) continue;
-        if (!is_row_major(&datum->tensor)) {
-            Datum *dense;
-            TRY(datum_create(datum->tensor.type, datum->tensor.rank, datum->tensor.shape, &dense,
-                             runner->error));
-            ow_status status = ow_assign(&dense->tensor, &datum->tensor, runner->error);
+        SharedTensor *stored = fed_to(runner, graph, i);
+        if (!stored) continue;
+        if (!is_row_major(&stored->tensor)) {
+            SharedTensor *dense;
+            TRY(shared_create(stored->tensor.type, stored->tensor.rank, stored->tensor.shape,
+                              &dense, runner->error));
+            ow_status status = ow_assign(&dense->tensor, &stored->tensor, runner->error);
             if (status == OW_OK) status = write_value(runner, graph->inputs.items[i].value, dense);
-            datum_release(dense);
+            shared_release(dense);
             TRY(status);
         }
         frame->buffers[slot++] = fed_to(runner, graph, i)->tensor.data;

@@ -50,7 +50,7 @@ static SizeList infer_feeds(Inference *inference, const Trial *trial) {
     Trace trace = inference_trace(inference);
     SizeList symbols = {0};
     EACH(port, trial->inquiry->graph->inputs) {
-        Datum *fed;
+        SharedTensor *fed;
         raise_unless_ok(trace.context, read_value(&trial->inquiry->runner, port->value, &fed));
         const Declared *declared = port->declared;
         SizeList shape = {0};

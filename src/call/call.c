@@ -62,25 +62,25 @@ static void hand_over(Execution *execution, ow_tensor *results, bool has_succeed
     }
 }
 
-typedef struct Manner {
+typedef struct CallOptions {
     Profile *profile; /* or NULL */
     bool evaluates;
     int64_t *budget;
     Allocator *allocator;
-} Manner;
+} CallOptions;
 
-static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Manner manner) {
+static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, CallOptions options) {
     Device *chosen = NULL;
-    if (!call->on_devices && !manner.evaluates) TRY(device_for_host_tensors(&chosen, call->error));
+    if (!call->on_devices && !options.evaluates) TRY(device_for_host_tensors(&chosen, call->error));
     Execution execution; /* large, like the call */
     execution.call = call;
     execution.variants = &op->variants;
-    execution.profile = manner.profile;
-    execution.evaluates = manner.evaluates;
-    execution.budget = manner.budget;
-    execution.allocator = manner.allocator;
+    execution.profile = options.profile;
+    execution.evaluates = options.evaluates;
+    execution.budget = options.budget;
+    execution.allocator = options.allocator;
     execution.may_create = results != NULL;
-    execution.site = (Site){0};
+    execution.location = (Location){0};
     for (int i = call->definition->parameter_count; i < call->definition->operands.count; i++)
         execution.created[i - call->definition->parameter_count].owner = NULL;
     ow_status status =
@@ -90,11 +90,11 @@ static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, Manne
 }
 
 static ow_status call_operator(ow_operator *op, const ow_argument *arguments, int argument_count,
-                               ow_tensor *results, Manner manner, ow_error *error) {
+                               ow_tensor *results, CallOptions options, ow_error *error) {
     Call call;
     call.needs_data = true;
     ow_status status = start_call(&call, op, arguments, argument_count, error);
-    if (status == OW_OK) status = run_call(&call, op, results, manner);
+    if (status == OW_OK) status = run_call(&call, op, results, options);
     end_call(&call);
     return status;
 }
@@ -102,20 +102,20 @@ static ow_status call_operator(ow_operator *op, const ow_argument *arguments, in
 ow_status ow_call(ow_operator *op, const ow_argument *arguments, int argument_count,
                   ow_tensor *results, ow_error *error) {
     if (!op) return fail(error, OW_ERR_ARGUMENT, "ow_call: the operator is NULL");
-    return call_operator(op, arguments, argument_count, results, (Manner){0}, error);
+    return call_operator(op, arguments, argument_count, results, (CallOptions){0}, error);
 }
 
 ow_status call_with_allocator(ow_operator *op, const ow_argument *arguments, int argument_count,
                               ow_tensor *results, Allocator *allocator, ow_error *error) {
-    return call_operator(op, arguments, argument_count, results, (Manner){.allocator = allocator},
-                         error);
+    return call_operator(op, arguments, argument_count, results,
+                         (CallOptions){.allocator = allocator}, error);
 }
 
 ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
                         int64_t *budget, ow_error *error) {
-    Manner manner = {.evaluates = true};
-    manner.budget = budget;
-    return call_operator(op, arguments, argument_count, NULL, manner, error);
+    CallOptions options = {.evaluates = true};
+    options.budget = budget;
+    return call_operator(op, arguments, argument_count, NULL, options, error);
 }
 
 ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument_count,
@@ -126,7 +126,7 @@ ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument
         return fail(error, OW_ERR_ARGUMENT, "ow_profile: op, rows or row_count is NULL");
     Profile profile = {0};
     ow_status status =
-        call_operator(op, arguments, argument_count, results, (Manner){&profile}, error);
+        call_operator(op, arguments, argument_count, results, (CallOptions){&profile}, error);
     if (status == OW_OK)
         *rows = profile.rows;
     else

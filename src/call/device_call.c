@@ -44,50 +44,50 @@ static ow_status copy_by_transfer(const Call *call, Usage usage) {
     const Slot *target = &call->slots[__builtin_ctz(usage.written)];
     Spot to = {.tensor = target->tensor, .offset = target->span.low};
     Spot from = {.tensor = call->slots[__builtin_ctz(usage.needed)].tensor, .offset = to.offset};
-    TRY(site_of(call, to.tensor, &to.site));
-    TRY(site_of(call, from.tensor, &from.site));
+    TRY(location_of(call, to.tensor, &to.location));
+    TRY(location_of(call, from.tensor, &from.location));
     return transfer(to, from, target->span.high - target->span.low, call->error);
 }
 
-static ow_status bring_to_host(Site site, ow_tensor *result, ow_error *error) {
+static ow_status bring_to_host(Location location, ow_tensor *result, ow_error *error) {
     ow_tensor remote = *result;
     ow_status status = ow_tensor_create(remote.type, remote.rank, remote.shape, result, error);
     if (status == OW_OK)
-        status = read_bytes(result->data, (Spot){site, &remote}, span_of(&remote).high, error);
+        status = read_bytes(result->data, (Spot){location, &remote}, span_of(&remote).high, error);
     ow_tensor_release(&remote);
     return status;
 }
 
-static ow_status execute_staged(Execution *execution, Staging *staging) {
+static ow_status execute_mirrored(Execution *execution, Mirrors *mirrors) {
     const Call *call = execution->call;
-    TRY(stage_operands(staging, execution->usage.needed));
+    TRY(mirror_operands(mirrors, execution->usage.needed));
     TRY(execute(execution));
     int results = call->definition->operands.count - call->definition->parameter_count;
     for (int i = 0; i < results && !call->on_devices; i++)
         if (execution->created[i].owner)
-            TRY(bring_to_host(execution->site, &execution->created[i], call->error));
-    return write_back(staging, execution->usage.written);
+            TRY(bring_to_host(execution->location, &execution->created[i], call->error));
+    return write_back(mirrors, execution->usage.written);
 }
 
 ow_status execute_with_devices(Execution *execution, Device *chosen) {
     Call *call = execution->call;
     execution->usage = assume_usage(call);
-    execution->site = site_on(chosen);
-    if (!chosen) TRY(site_of(call, leading_tensor(call), &execution->site));
+    execution->location = location_on(chosen);
+    if (!chosen) TRY(location_of(call, leading_tensor(call), &execution->location));
     int stray = find_stray(call);
     if (chosen || stray >= 0 || has_stale_tensor(call)) TRY(survey(execution));
     if (stray >= 0 && !execution->usage.is_copy) return refuse_stray(call, stray);
-    if (chosen || stray >= 0 || operands_elsewhere(call, execution->site))
-        TRY(refuse_in_capture(execution->site.device, execution->site.stream,
+    if (chosen || stray >= 0 || operands_elsewhere(call, execution->location))
+        TRY(refuse_in_capture(execution->location.device, execution->location.stream,
                               "move an array or a list to or from the host, as this call must",
                               call->error));
     if (stray >= 0) {
         if (is_one_transfer(call, execution->usage))
             return copy_by_transfer(call, execution->usage);
-        TRY(choose_copy_site(call, execution->usage, &execution->site));
+        TRY(choose_copy_location(call, execution->usage, &execution->location));
     }
-    Staging staging = {call, execution->site, operands_elsewhere(call, execution->site)};
-    ow_status status = execute_staged(execution, &staging);
-    end_staging(&staging);
+    Mirrors mirrors = {call, execution->location, operands_elsewhere(call, execution->location)};
+    ow_status status = execute_mirrored(execution, &mirrors);
+    end_mirrors(&mirrors);
     return status;
 }

@@ -18,8 +18,8 @@ static ow_status create_results(Execution *execution, const Frame *frame) {
         int64_t shape[OW_MAX_RANK];
         for (int d = 0; d < buffer->shape.count; d++)
             shape[d] = frame->registers[buffer->shape.items[d]];
-        TRY(create_result(execution->site, execution->allocator, buffer->type, buffer->shape.count,
-                          shape, &execution->created[i - first], call->error));
+        TRY(create_result(execution->location, execution->allocator, buffer->type,
+                          buffer->shape.count, shape, &execution->created[i - first], call->error));
     }
     return OW_OK;
 }
@@ -52,7 +52,7 @@ static ow_status begin_uses(const Execution *execution, Frame *frame) {
         if (!tensor || !slot->tensor || !(is_needed || (execution->usage.written & bit_at(i))))
             continue;
         int64_t overwritten = is_needed ? 0 : slot->span.count * type_size(tensor->type);
-        TRY(begin_use(tensor, execution->site, overwritten, call->error));
+        TRY(begin_use(tensor, execution->location, overwritten, call->error));
     }
     return OW_OK;
 }
@@ -67,7 +67,7 @@ static ow_status end_uses(const Execution *execution, ow_status status) {
         const ow_tensor *tensor = tensor_at(execution, i);
         bool is_written = execution->usage.written & bit_at(i);
         if (!tensor || !(is_written || (execution->usage.needed & bit_at(i)))) continue;
-        ow_status ended = end_use(tensor, execution->site, is_written ? effect : EFFECT_NONE,
+        ow_status ended = end_use(tensor, execution->location, is_written ? effect : EFFECT_NONE,
                                   status == OW_OK ? call->error : NULL);
         if (status == OW_OK) status = ended;
     }
@@ -76,9 +76,9 @@ static ow_status end_uses(const Execution *execution, ow_status status) {
 
 static ow_status run_frame(Execution *execution, Frame *frame) {
     TRY(create_results(execution, frame));
-    if (!execution->site.device) return run_on_host(execution, frame);
+    if (!execution->location.device) return run_on_host(execution, frame);
     TRY(begin_uses(execution, frame));
-    return end_uses(execution, run_plan_at(execution->site, frame, execution->call->error));
+    return end_uses(execution, run_plan_at(execution->location, frame, execution->call->error));
 }
 
 static ow_status run_profiled(Execution *execution, Frame *frame) {
@@ -88,12 +88,12 @@ static ow_status run_profiled(Execution *execution, Frame *frame) {
 
 ow_status execute(Execution *execution) {
     Call *call = execution->call;
-    if (execution->site.device) set_alignments(call);
+    if (execution->location.device) set_alignments(call);
     Frame frame;
     Request request = request_of(call);
     ow_status status = open_frame(
         &frame, execution->variants, &request,
-        (Purpose){execution->site.device, .evaluates = execution->evaluates}, call->error);
+        (Purpose){execution->location.device, .evaluates = execution->evaluates}, call->error);
     frame.budget = execution->budget;
     if (status == OW_OK)
         status =

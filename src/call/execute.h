@@ -15,16 +15,16 @@ typedef struct Execution {
     bool evaluates;       /* on the host, whatever the settings say */
     int64_t *budget;      /* as in Frame */
     Allocator *allocator; /* or NULL */
-    Site site;
+    Location location;
     Usage usage;                        /* on a device */
     ow_tensor created[OW_MAX_OPERANDS]; /* by result; the caller's to release, whatever happens */
 } Execution;
 
-/* Runs at the site, where all operands must be, and creates the results there. */
+/* Runs at the location, where all operands must be, and creates the results there. */
 ow_status execute(Execution *execution);
 
-/* device_call.c: chooses the site, and moves operands there and back. `chosen` is the device for a
- * call that has only host tensors. */
+/* device_call.c: chooses the location, and moves operands there and back. `chosen` is the device
+ * for a call that has only host tensors. */
 ow_status execute_with_devices(Execution *execution, Device *chosen);
 
 #endif

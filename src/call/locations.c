@@ -3,12 +3,12 @@
 #include "base/layout.h"
 #include "runtime/owned.h"
 
-ow_status site_of(const Call *call, const ow_tensor *tensor, Site *site) {
-    TRY(open_site(tensor->device, tensor->device_index, site, call->error));
-    for (uint32_t rest = call->on_devices; rest && site->stream; rest &= rest - 1) {
+ow_status location_of(const Call *call, const ow_tensor *tensor, Location *location) {
+    TRY(open_location(tensor->device, tensor->device_index, location, call->error));
+    for (uint32_t rest = call->on_devices; rest && location->stream; rest &= rest - 1) {
         const ow_tensor *first = call->slots[__builtin_ctz(rest)].tensor;
         if (first->device != OW_CUDA) continue;
-        if (!on_same_device(first, tensor)) site->stream = NULL;
+        if (!on_same_device(first, tensor)) location->stream = NULL;
         break;
     }
     return OW_OK;
@@ -49,10 +49,10 @@ static bool is_all_on_host(const Call *call, Usage usage) {
     return true;
 }
 
-ow_status choose_copy_site(const Call *call, Usage usage, Site *site) {
+ow_status choose_copy_location(const Call *call, Usage usage, Location *location) {
     const ow_tensor *largest = leading_tensor(call);
     bool has_f64 = false;
-    *site = (Site){0};
+    *location = (Location){0};
     if (is_all_on_host(call, usage)) return OW_OK;
     for (int i = 0; i < call->definition->operands.count; i++) {
         const ow_tensor *tensor = call->slots[i].tensor;
@@ -60,8 +60,8 @@ ow_status choose_copy_site(const Call *call, Usage usage, Site *site) {
         if (element_bytes(tensor) > element_bytes(largest)) largest = tensor;
         has_f64 |= tensor->type == OW_F64;
     }
-    TRY(site_of(call, largest, site));
-    if (has_f64 && site->device && !site->device->gpu.has_f64) *site = (Site){0};
+    TRY(location_of(call, largest, location));
+    if (has_f64 && location->device && !location->device->gpu.has_f64) *location = (Location){0};
     return OW_OK;
 }
 

@@ -26,7 +26,7 @@ static ow_status read_numbers(Call *call, int position, Number *numbers) {
     int size = type_size(tensor->type);
     bool is_one_run = slot->span.count < 2 || tensor->strides[0] == size;
     Spot from = {.tensor = tensor};
-    TRY(site_of(call, tensor, &from.site));
+    TRY(location_of(call, tensor, &from.location));
     if (is_one_run) TRY(read_bytes(bytes, from, slot->span.count * size, call->error));
     for (int64_t i = 0; i < slot->span.count; i++) {
         from.offset = element_offset(tensor, i);

@@ -58,9 +58,9 @@ static void infer_given_feed(Inference *inference, Explainer *explainer, const G
     Trace trace = inference_trace(inference);
     for (int i = 0; i < invocation->given_count; i++) {
         if (!same_text(invocation->arguments[i].name, input->name)) continue;
-        Datum *datum;
-        raise_unless_ok(trace.context, read_value(&explainer->fed, input, &datum));
-        Array *array = array_of_datum(&trace, datum);
+        SharedTensor *stored;
+        raise_unless_ok(trace.context, read_value(&explainer->fed, input, &stored));
+        Array *array = array_of_stored(&trace, stored);
         if (invocation->is_drawn[i]) array = bare_array(&trace, array->type, array->shape);
         set_inferred(inference, input, array);
     }
@@ -112,7 +112,7 @@ static void compile_as_one(Context *context, void *state) {
     const Target *target = &explainer->settings.target;
     Subject subject = subject_of_run(context, explainer->invocation->model, &explainer->fed);
     weld_at_usual_sizes(context, subject, &explainer->weld);
-    explainer->compiled = compile_program(explainer->weld.staging.program, target, target);
+    explainer->compiled = compile_program(explainer->weld.welding.program, target, target);
 }
 
 static bool has_plan(Context *context, Explainer *explainer) {

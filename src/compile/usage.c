@@ -10,8 +10,8 @@ static uint32_t operand_bit(const Buffer *buffer) {
 static bool writes_all(Ir *ir, const Stage *stage) {
     if (!stage->target || stage->condition || stage->target->kind != EXPR_LOAD) return false;
     const Buffer *target = stage->target->buffer;
-    return operand_bit(target) && size_holds(ir, count_points(ir, stage->domain), IS_EQUAL,
-                                             size_product(ir, target->shape));
+    return operand_bit(target) && guard_holds(ir, count_points(ir, stage->domain), IS_EQUAL,
+                                              size_product(ir, target->shape));
 }
 
 static void find_accesses(const Program *program, Usage *usage) {
@@ -59,7 +59,7 @@ static bool is_verbatim(const Program *program) {
         return false;
     for (int d = 0; d < target->sizes.count; d++)
         if (source->sizes.items[d] != target->sizes.items[d] &&
-            !size_equals(program->ir, target->buffer->shape.items[d], 1))
+            !guard_equals(program->ir, target->buffer->shape.items[d], 1))
             return false;
     return true;
 }

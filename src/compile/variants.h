@@ -86,7 +86,7 @@ ow_status run_phase(Frame *frame, Phase phase, const Scratch *scratch, ow_error 
 ow_status report_outcome(const Failure *failure, Outcome outcome, ow_error *error);
 
 /* run_device.c: likewise, with the frame's addresses. */
-ow_status run_plan_at(Site site, Frame *frame, ow_error *error);
+ow_status run_plan_at(Location site, Frame *frame, ow_error *error);
 size_t device_frame_bytes(const Plan *plan);
 /* The largest block that all the variant's kernels can run, a power of two. */
 int most_threads_of(const Variant *variant);

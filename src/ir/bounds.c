@@ -50,7 +50,7 @@ static bool is_nonnegative(Bounder *bounder, const Size *size) {
     const Size *lowest = size->nonnegative ? size : bound(bounder, size, false);
     if (!lowest) return false;
     if (bounder->ir->is_general && negative_terms_cancel(lowest)) return true;
-    return lowest->nonnegative || (bounder->may_guard && size_at_least(bounder->ir, lowest, 0));
+    return lowest->nonnegative || (bounder->may_guard && guard_at_least(bounder->ir, lowest, 0));
 }
 
 static const Size *bound_both(Bounder *bounder, const Size *atom, bool upper) {
@@ -124,7 +124,7 @@ static const Size *bound(Bounder *bounder, const Size *size, bool upper) {
     return sum;
 }
 
-bool size_proves_at_most(Ir *ir, const Size *left, const Size *right) {
+bool always_at_most(Ir *ir, const Size *left, const Size *right) {
     return is_nonnegative(&(Bounder){ir, false, BOUND_STEPS}, size_sub(ir, right, left));
 }
 
@@ -136,14 +136,14 @@ const Size *size_highest(Ir *ir, const Size *size) {
     return bound(&(Bounder){ir, true, BOUND_STEPS}, size, true);
 }
 
-bool size_stays_nonnegative(Ir *ir, const Size *size) {
+bool guard_nonnegative(Ir *ir, const Size *size) {
     return is_nonnegative(&(Bounder){ir, true, BOUND_STEPS}, size);
 }
 
 static bool is_proved(Ir *ir, Guard guard) {
     if (guard.left == guard.right) return true;
     if (size_is_constant(guard.left) && size_is_constant(guard.right)) return true;
-    return guard.relation == IS_AT_MOST && size_proves_at_most(ir, guard.left, guard.right);
+    return guard.relation == IS_AT_MOST && always_at_most(ir, guard.left, guard.right);
 }
 
 static void add_guard(Ir *ir, Guard guard) {
@@ -173,75 +173,75 @@ static int64_t hint_of(Ir *ir, const Size *size) {
     return size->hint;
 }
 
-bool size_decides(Ir *ir, const Size *left, Relation relation, const Size *right) {
+bool guard_relation(Ir *ir, const Size *left, Relation relation, const Size *right) {
     Guard guard = {left, right, relation};
     bool holds = relation_holds(hint_of(ir, left), relation, hint_of(ir, right));
     add_guard(ir, holds ? guard : negate(guard));
     return holds;
 }
 
-bool size_is_zero(Ir *ir, const Size *size) {
-    return size_decides(ir, size, IS_EQUAL, size_constant(ir, 0));
+bool guard_is_zero(Ir *ir, const Size *size) {
+    return guard_relation(ir, size, IS_EQUAL, size_constant(ir, 0));
 }
 
-bool size_holds(Ir *ir, const Size *left, Relation relation, const Size *right) {
+bool guard_holds(Ir *ir, const Size *left, Relation relation, const Size *right) {
     if (ir->is_general && relation == IS_EQUAL && hint_of(ir, left) != hint_of(ir, right))
         return false;
-    return size_decides(ir, left, relation, right);
+    return guard_relation(ir, left, relation, right);
 }
 
-bool size_matches(Ir *ir, const Size *left, const Size *right) {
-    return ir->is_general ? left == right : size_decides(ir, left, IS_EQUAL, right);
+bool proved_equal(Ir *ir, const Size *left, const Size *right) {
+    return ir->is_general ? left == right : guard_relation(ir, left, IS_EQUAL, right);
 }
 
-bool size_suggests(Ir *ir, const Size *left, Relation relation, const Size *right) {
+bool likely_holds(Ir *ir, const Size *left, Relation relation, const Size *right) {
     if (ir->is_general) return relation_holds(hint_of(ir, left), relation, hint_of(ir, right));
-    return size_decides(ir, left, relation, right);
+    return guard_relation(ir, left, relation, right);
 }
 
-bool seems_at_least(Ir *ir, const Size *size, int64_t constant) {
-    return size_suggests(ir, size_constant(ir, constant), IS_AT_MOST, size);
+bool likely_at_least(Ir *ir, const Size *size, int64_t constant) {
+    return likely_holds(ir, size_constant(ir, constant), IS_AT_MOST, size);
 }
 
-bool seems_at_most(Ir *ir, const Size *size, int64_t constant) {
-    return size_suggests(ir, size, IS_AT_MOST, size_constant(ir, constant));
+bool likely_at_most(Ir *ir, const Size *size, int64_t constant) {
+    return likely_holds(ir, size, IS_AT_MOST, size_constant(ir, constant));
 }
 
-bool size_allows(Ir *ir, const Size *left, Relation order, const Size *right) {
-    if (!ir->is_general) return size_decides(ir, left, order, right);
-    return size_proves_at_most(ir, size_offset(ir, left, order == IS_LESS), right);
+bool proved_holds(Ir *ir, const Size *left, Relation order, const Size *right) {
+    if (!ir->is_general) return guard_relation(ir, left, order, right);
+    return always_at_most(ir, size_offset(ir, left, order == IS_LESS), right);
 }
 
-bool stays_at_least(Ir *ir, const Size *size, int64_t constant) {
-    return size_allows(ir, size_constant(ir, constant), IS_AT_MOST, size);
+bool proved_at_least(Ir *ir, const Size *size, int64_t constant) {
+    return proved_holds(ir, size_constant(ir, constant), IS_AT_MOST, size);
 }
 
-bool stays_at_most(Ir *ir, const Size *size, int64_t constant) {
-    return size_allows(ir, size, IS_AT_MOST, size_constant(ir, constant));
+bool proved_at_most(Ir *ir, const Size *size, int64_t constant) {
+    return proved_holds(ir, size, IS_AT_MOST, size_constant(ir, constant));
 }
 
-bool size_equals(Ir *ir, const Size *size, int64_t constant) {
-    return size_holds(ir, size, IS_EQUAL, size_constant(ir, constant));
+bool guard_equals(Ir *ir, const Size *size, int64_t constant) {
+    return guard_holds(ir, size, IS_EQUAL, size_constant(ir, constant));
 }
 
-bool size_at_least(Ir *ir, const Size *size, int64_t constant) {
-    return size_holds(ir, size_constant(ir, constant), IS_AT_MOST, size);
+bool guard_at_least(Ir *ir, const Size *size, int64_t constant) {
+    return guard_holds(ir, size_constant(ir, constant), IS_AT_MOST, size);
 }
 
-bool size_at_most(Ir *ir, const Size *size, int64_t constant) {
-    return size_holds(ir, size, IS_AT_MOST, size_constant(ir, constant));
+bool guard_at_most(Ir *ir, const Size *size, int64_t constant) {
+    return guard_holds(ir, size, IS_AT_MOST, size_constant(ir, constant));
 }
 
-const Size *size_magnitude(Ir *ir, const Size *size) {
-    return size_at_least(ir, size, 0) ? size : size_scale(ir, size, -1);
+const Size *guard_magnitude(Ir *ir, const Size *size) {
+    return guard_at_least(ir, size, 0) ? size : size_scale(ir, size, -1);
 }
 
-bool size_fits(Ir *ir, const Size *size) {
-    if (!size->overflows) size_equals(ir, size, INT64_MIN); /* any guard makes a plan compute it */
+bool guard_fits(Ir *ir, const Size *size) {
+    if (!size->overflows) guard_equals(ir, size, INT64_MIN); /* any guard makes a plan compute it */
     return !size->overflows;
 }
 
-int64_t size_pin(Ir *ir, const Size *size) {
-    size_equals(ir, size, size->hint);
+int64_t guard_value(Ir *ir, const Size *size) {
+    guard_equals(ir, size, size->hint);
     return size->hint;
 }

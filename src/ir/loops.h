@@ -21,7 +21,7 @@ typedef enum StmtKind {
     STMT_LOOP,
     /* `index` takes `lanes` values at a time, then `least_lanes`, and the last time perhaps fewer.
      * If it `aligns`, it starts with as few as bring its first store to a cache line. If it
-     * `fetches` ahead, that is along itself, or by `size` steps of the outer index `from`. */
+     * `prefetches` ahead, that is along itself, or by `size` steps of the outer index `from`. */
     STMT_VECTOR,
     /* `indices` go through the points from `from` up to `to`, in row-major order. With no `from`,
      * the points are the kernel's tasks: independent, and shared out among the threads. With an
@@ -112,8 +112,8 @@ struct Stmt {
     const Buffer *local;
     const ProductBlock *product;
     int lanes, least_lanes;
-    bool streams; /* what it writes bypasses the cache */
-    bool fetches; /* what it reads is asked for ahead of time */
+    bool streams;    /* what it writes bypasses the cache */
+    bool prefetches; /* what it reads is asked for ahead of time */
     bool aligns;
     bool overlaps;  /* a vector loop is at least one vector long, and may repeat lanes */
     bool runs_over; /* a store may write whole vectors past its last lane */

@@ -157,7 +157,7 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     const char *place = stmt->place ? expr_text(printer, stmt->place) : "";
     const char *value = stmt->value ? expr_text(printer, stmt->value) : "";
     const char *size = stmt->size ? size_text(printer, stmt->size) : "";
-    const char *streams = stmt->streams ? " streaming" : stmt->fetches ? " fetching" : "";
+    const char *streams = stmt->streams ? " streaming" : stmt->prefetches ? " fetching" : "";
     const char *condition = condition_text(printer, stmt->condition);
     switch (stmt->kind) {
     case STMT_LOOP: text_line(text, "for %s step %s {", range, size); break;

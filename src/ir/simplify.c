@@ -39,10 +39,9 @@ static Division take_multiples(Ir *ir, const Size *size, const Size *divisor) {
         result.rest = size_sub(ir, size, size_mul(ir, result.whole, divisor));
     }
     const Size *zero = size_constant(ir, 0);
-    result.rest_is_small = size_proves_at_most(ir, zero, result.rest) &&
-                           size_proves_at_most(ir, size_offset(ir, result.rest, 1), divisor);
-    if (result.rest_is_small || size_proves_at_most(ir, size_constant(ir, 1), divisor))
-        return result;
+    result.rest_is_small = always_at_most(ir, zero, result.rest) &&
+                           always_at_most(ir, size_offset(ir, result.rest, 1), divisor);
+    if (result.rest_is_small || always_at_most(ir, size_constant(ir, 1), divisor)) return result;
     return (Division){zero, size, false}; /* the divisor may be zero */
 }
 
@@ -80,8 +79,8 @@ const Size *size_mod(Ir *ir, const Size *left, const Size *right) {
 }
 
 static const Size *choose(Ir *ir, SizeKind kind, const Size *left, const Size *right) {
-    if (size_proves_at_most(ir, left, right)) return kind == SIZE_MINIMUM ? left : right;
-    if (size_proves_at_most(ir, right, left)) return kind == SIZE_MINIMUM ? right : left;
+    if (always_at_most(ir, left, right)) return kind == SIZE_MINIMUM ? left : right;
+    if (always_at_most(ir, right, left)) return kind == SIZE_MINIMUM ? right : left;
     return fold(ir, kind, left, right);
 }
 

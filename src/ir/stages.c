@@ -68,7 +68,7 @@ const Size *flat_position(Ir *ir, SizeList indices) {
 
 bool domain_is_empty(Ir *ir, SizeList indices) {
     EACH(index, indices)
-        if (size_is_zero(ir, index_extent(*index))) return true;
+        if (guard_is_zero(ir, index_extent(*index))) return true;
     return false;
 }
 

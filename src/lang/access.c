@@ -52,7 +52,7 @@ static bool guard_overflow(Lowering *lowering, const Node *access, const Size *s
     const Size *bounds[] = {size_lowest(ir, size), size_highest(ir, size)};
     for (int i = 0; i < COUNT_OF(bounds); i++) {
         if (!bounds[i]) return false;
-        if (!size_fits(ir, bounds[i]))
+        if (!guard_fits(ir, bounds[i]))
             reject(lowering, access, OW_ERR_INDEX, "a subscript of %s overflows 64 bits%s",
                    quote(lowering, access), show_symbols(lowering->context, bounds[i]));
     }
@@ -80,7 +80,7 @@ static void guard_subscript(Lowering *lowering, const Node *node, Access *access
         const Size *room = limits[end].room;
         bool exact = subscript->kind == SIZE_INDEX ||
                      (is_exact(lowering, node, subscript) && is_exact(lowering, node, room));
-        if (exact && size_stays_nonnegative(ir, room)) continue;
+        if (exact && guard_nonnegative(ir, room)) continue;
         if (!exact || !follows_from_path(lowering, room))
             check_limit(lowering, node, access, limits[end]);
         access->inside = access->inside ? size_atom(ir, SIZE_MINIMUM, access->inside, room) : room;
@@ -121,7 +121,7 @@ static void check_ranges_agree(Lowering *lowering, const Node *access, const Vie
         for (int d = 0; binding && binding->spans_whole && d < lengths.items[i]; d++) {
             const Size *range = index_extent(binding->sizes.items[d]);
             const Size *extent = view->shape.items[first + d];
-            if (size_holds(lowering->ir, range, IS_EQUAL, extent)) continue;
+            if (guard_holds(lowering->ir, range, IS_EQUAL, extent)) continue;
             reject(lowering, item, OW_ERR_SHAPE,
                    "the index %s ranges over %" PRId64 " elsewhere, but over %" PRId64 " in %s, "
                    "which is %s; if that is meant, give it a range, as in '%s in 0..N'",
@@ -133,7 +133,7 @@ static void check_ranges_agree(Lowering *lowering, const Node *access, const Vie
 
 static bool has_no_elements(Ir *ir, const View *view) {
     EACH(extent, view->shape)
-        if (size_is_zero(ir, *extent)) return true;
+        if (guard_is_zero(ir, *extent)) return true;
     return false;
 }
 

@@ -167,7 +167,7 @@ static SizeList shape_of(Lowering *lowering, const Node *target) {
             reject(lowering, *item, OW_ERR_SHAPE,
                    "cannot tell how far the range of %s may go; clip its end with min",
                    (*item)->name);
-        PUSH(lowering->context, shape, size_at_least(ir, end, 0) ? end : size_constant(ir, 0));
+        PUSH(lowering->context, shape, guard_at_least(ir, end, 0) ? end : size_constant(ir, 0));
     }
     return shape;
 }
@@ -197,7 +197,7 @@ static void name_tensor(Lowering *lowering, const Statement *statement, const Vi
     if (!is_size(lowering, value)) return;
     const Size *size = lower_size(lowering, value);
     if (size_is_within(size, MOST_NAMED_PARTS) &&
-        (size_varies(size) || size_fits(lowering->ir, size)))
+        (size_varies(size) || guard_fits(lowering->ir, size)))
         PUSH(lowering->context, binding->sizes, size);
 }
 
@@ -250,7 +250,7 @@ static bool covers(Ir *ir, SizeList domain, const Expr *load) {
                         !list_contains(list_slice(load->sizes, 0, d), subscript);
         if (!is_index && !size_is(subscript, 0)) return false;
         const Size *reach = is_index ? index_extent(subscript) : size_constant(ir, 1);
-        if (!size_holds(ir, reach, IS_EQUAL, load->buffer->shape.items[d])) return false;
+        if (!guard_holds(ir, reach, IS_EQUAL, load->buffer->shape.items[d])) return false;
     }
     return true;
 }

@@ -37,7 +37,7 @@ static void bind_size_argument(const Call *call, int position) {
                OW_MAX_RANK);
     EACH(size, sizes) {
         check_size_length(owner, node, *size);
-        if (parameter->kind != OW_PARAMETER_INT && !size_at_least(caller->ir, *size, 0))
+        if (parameter->kind != OW_PARAMETER_INT && !guard_at_least(caller->ir, *size, 0))
             reject(owner, node, OW_ERR_SHAPE, "%s cannot be negative, but has %" PRId64,
                    parameter->name->name, (*size)->hint);
     }
@@ -49,7 +49,7 @@ static const Expr *only_element(const Call *call, int position) {
     const View *view = call->given[position];
     SizeList zeros = {0};
     EACH(extent, view->shape) {
-        if (!size_equals(caller->ir, *extent, 1))
+        if (!guard_equals(caller->ir, *extent, 1))
             reject(caller, call->arguments[position], OW_ERR_SHAPE,
                    "%s must be a number or have one element, but is %s",
                    operand_name(call, position), show_shape(caller, view->type, view->shape));
@@ -149,7 +149,7 @@ static Call start_call(Lowering *caller, const Node *node) {
 }
 
 /* Returns the results. `targets` has a name for each, or none at all. */
-static const View *const *write_out(Lowering *caller, const Node *node, NodeList targets) {
+static const View *const *unroll(Lowering *caller, const Node *node, NodeList targets) {
     Mark mark = enter_scope(caller, node);
     Call call = start_call(caller, node);
     const Definition *definition = call.definition;
@@ -176,11 +176,11 @@ static const View *const *write_out(Lowering *caller, const Node *node, NodeList
 }
 
 const View *lower_call(Lowering *lowering, const Node *call) {
-    return write_out(lowering, call, (NodeList){0})[0];
+    return unroll(lowering, call, (NodeList){0})[0];
 }
 
 void lower_call_statement(Lowering *lowering, const Statement *statement) {
-    const View *const *results = write_out(lowering, statement->value, statement->targets);
+    const View *const *results = unroll(lowering, statement->value, statement->targets);
     EACH(target, statement->targets) {
         const View *result = *results++;
         const Binding *output = look_up(lowering, (*target)->name);

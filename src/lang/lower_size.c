@@ -65,7 +65,7 @@ bool is_exact_size(Lowering *lowering, const Node *node) {
     const Size *size = lower_size(lowering, node);
     const Size *lowest = size_lowest(ir, size);
     const Size *highest = size_highest(ir, size);
-    return lowest && highest && size_fits(ir, lowest) && size_fits(ir, highest);
+    return lowest && highest && guard_fits(ir, lowest) && guard_fits(ir, highest);
 }
 
 SizeList lower_sizes(Lowering *lowering, NodeList items, int first) {
@@ -125,7 +125,7 @@ void check_shape(Lowering *lowering, const Node *node, ow_type type, SizeList sh
     int64_t extents[OW_MAX_RANK];
     for (int d = 0; d < shape.count; d++) {
         check_size_length(lowering, node, shape.items[d]);
-        size_at_least(lowering->ir, shape.items[d], 0);
+        guard_at_least(lowering->ir, shape.items[d], 0);
         extents[d] = shape.items[d]->hint;
     }
     ow_tensor example = ow_tensor_view(NULL, type, shape.count, extents);

@@ -14,7 +14,7 @@ static int dimension_behind(const View *view, int dimension) {
 }
 
 static int lower_dimension(Lowering *lowering, const Node *place, const View *view) {
-    int64_t dimension = size_pin(lowering->ir, lower_size(lowering, child(place, 0)));
+    int64_t dimension = guard_value(lowering->ir, lower_size(lowering, child(place, 0)));
     int rank = view->shape.count;
     if (dimension < -rank || dimension >= rank)
         reject(lowering, place, OW_ERR_SHAPE,
@@ -49,7 +49,7 @@ void lower_tile(Lowering *lowering, const Statement *statement) {
     TileLimits *limits = tile_limits_of(context, &lowering->output->tile_limits, buffer, dimension);
     EACH(item, statement->items) {
         const Node *label = (*item)->label;
-        int64_t value = size_pin(lowering->ir, lower_size(lowering, *item));
+        int64_t value = guard_value(lowering->ir, lower_size(lowering, *item));
         const char *problem = add_tile_limit(context, limits, tile_key_named(label->name), value);
         if (problem)
             reject(lowering, label, OW_ERR_SYNTAX, "in tile %s, %s", quote(lowering, place),

@@ -17,8 +17,8 @@ static void check_size_fits(Lowering *lowering, const Node *node, ow_type type) 
     const Size *size = lower_size(lowering, node);
     const Size *bounds[] = {size_lowest(ir, size), size_highest(ir, size)};
     for (int i = 0; i < COUNT_OF(bounds); i++) {
-        if (bounds[i] && size_at_least(ir, bounds[i], (int64_t)scalar_lowest(type)) &&
-            size_at_most(ir, bounds[i], (int64_t)scalar_highest(type)))
+        if (bounds[i] && guard_at_least(ir, bounds[i], (int64_t)scalar_lowest(type)) &&
+            guard_at_most(ir, bounds[i], (int64_t)scalar_highest(type)))
             continue;
         const char *problem = format_text(
             lowering->context, " does not fit %s; compute in i64, as %s(%s) would wrap it",
@@ -250,7 +250,7 @@ static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_typ
 static bool fits(Ir *ir, const Expr *value, ow_type type) {
     if (value->kind == EXPR_CONSTANT) return number_fits((Number){value->type, value->bits}, type);
     if (value->kind == EXPR_SIZE && value->type == OW_I64 && type == OW_U64)
-        return size_proves_at_most(ir, size_constant(ir, 0), value->sizes.items[0]);
+        return always_at_most(ir, size_constant(ir, 0), value->sizes.items[0]);
     return holds_all_of(type, value->type);
 }
 
@@ -344,8 +344,7 @@ static const Expr *is_nothing(Lowering *lowering, const Node *node, Region regio
                node->name);
     const Size *start = lower_size(lowering, child(node->indices.items[0], 0));
     const Size *end = lower_size(lowering, child(node->indices.items[0], 1));
-    if (size_proves_at_most(ir, size_offset(ir, start, 1), end))
-        return expr_constant(ir, OW_BOOL, 0);
+    if (always_at_most(ir, size_offset(ir, start, 1), end)) return expr_constant(ir, OW_BOOL, 0);
     return expr_apply(ir, OP_AT_MOST, expr_size(ir, OW_I64, end), expr_size(ir, OW_I64, start));
 }
 

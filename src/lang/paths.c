@@ -14,9 +14,9 @@ static void add_comparison(Lowering *lowering, const Node *node, bool truth, Siz
     } else if ((node->op == OP_EQUAL) == truth) {
         PUSH(lowering->context, *facts, ahead);
         PUSH(lowering->context, *facts, behind);
-    } else if (size_proves_at_most(ir, behind, ahead)) {
+    } else if (always_at_most(ir, behind, ahead)) {
         PUSH(lowering->context, *facts, size_offset(ir, ahead, -1));
-    } else if (size_proves_at_most(ir, ahead, behind)) {
+    } else if (always_at_most(ir, ahead, behind)) {
         PUSH(lowering->context, *facts, size_offset(ir, behind, -1));
     }
 }
@@ -48,7 +48,7 @@ void enter_path(Lowering *lowering, const Node *node, const Expr *condition, boo
 
 void enter_bound(Lowering *lowering, const Size *from, const Size *to, SizeList facts) {
     Ir *ir = lowering->ir;
-    if (size_proves_at_most(ir, from, to)) return;
+    if (always_at_most(ir, from, to)) return;
     push_path(lowering,
               expr_apply(ir, OP_AT_MOST, expr_size(ir, OW_I64, from), expr_size(ir, OW_I64, to)),
               facts);
@@ -70,8 +70,7 @@ const Expr *path_since(const Lowering *lowering, const Path *outer) {
 bool follows_from_path(Lowering *lowering, const Size *goal) {
     for (const Path *path = lowering->path; path; path = path->outer)
         EACH(fact, path->facts)
-            if (size_stays_nonnegative(lowering->ir, size_sub(lowering->ir, goal, *fact)))
-                return true;
+            if (guard_nonnegative(lowering->ir, size_sub(lowering->ir, goal, *fact))) return true;
     return false;
 }
 
@@ -116,5 +115,5 @@ bool decide(Lowering *lowering, const Node *node, Text *shown) {
             text_add(shown, "%s%s is %" PRId64, shown->length ? ", " : "",
                      quote(lowering, child(node, side)), sides[side]->hint);
     }
-    return size_decides(lowering->ir, sides[0], relations[node->op], sides[1]);
+    return guard_relation(lowering->ir, sides[0], relations[node->op], sides[1]);
 }

@@ -100,7 +100,7 @@ static void check_step_count(Lowering *lowering, const Node *node) {
         reject(lowering, node, OW_ERR_SHAPE, "at most %d indices may be in use at once",
                MOST_INDICES);
     const Size *steps = size_product(lowering->ir, extents_of(lowering->ir, lowering->indices));
-    if (!size_fits(lowering->ir, steps))
+    if (!guard_fits(lowering->ir, steps))
         reject(lowering, node, OW_ERR_SHAPE, "the number of steps overflows 64 bits%s",
                show_symbols(lowering->context, steps));
 }
@@ -165,7 +165,7 @@ static const Size *longest(Ir *ir, const Size *extent) {
     const Size *end = find_quotient(extent, 1);
     const Size *start = find_quotient(extent, -1);
     if (!end || !start || end->right != start->right || size_varies(end->right) ||
-        !size_at_least(ir, end->right, 1))
+        !guard_at_least(ir, end->right, 1))
         return extent;
     const Size *step = size_ceil_div(ir, size_sub(ir, end->left, start->left), end->right);
     return size_add(ir, size_add(ir, size_sub(ir, extent, end), start), step);
@@ -204,7 +204,7 @@ static const Size *bind_varying(Lowering *lowering, const Node *node, const Size
     list_bounds(ir, start, SIZE_MAXIMUM, &starts);
     list_bounds(ir, end, SIZE_MINIMUM, &ends);
     Range range = widen(lowering, node, starts, ends);
-    if (!size_at_least(ir, range.extent, 0)) range.extent = size_constant(ir, 0);
+    if (!guard_at_least(ir, range.extent, 0)) range.extent = size_constant(ir, 0);
     const Size *index = bind_within(lowering, node, range);
     const Size *value = size_add(ir, range.start, index);
     const Size *next = size_offset(ir, value, 1);
@@ -224,7 +224,7 @@ static const Size *bind_range(Lowering *lowering, const Node *range) {
     check_size_length(lowering, range, start);
     check_size_length(lowering, range, end);
     if (size_varies(extent)) return bind_varying(lowering, range, start, end);
-    if (size_at_least(ir, extent, 0)) return bind_within(lowering, range, (Range){start, extent});
+    if (guard_at_least(ir, extent, 0)) return bind_within(lowering, range, (Range){start, extent});
     if (size_varies(start))
         reject(lowering, range, OW_ERR_SHAPE, "the range of %s has the negative extent %" PRId64,
                range->name, extent->hint);

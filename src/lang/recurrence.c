@@ -53,9 +53,8 @@ static bool runs_once(const Lowering *lowering, const Recurrence *recurrence) {
 }
 
 static const Expr *at_most(Ir *ir, const Size *left, const Size *right) {
-    if (size_proves_at_most(ir, left, right)) return expr_constant(ir, OW_BOOL, 1);
-    if (size_proves_at_most(ir, size_offset(ir, right, 1), left))
-        return expr_constant(ir, OW_BOOL, 0);
+    if (always_at_most(ir, left, right)) return expr_constant(ir, OW_BOOL, 1);
+    if (always_at_most(ir, size_offset(ir, right, 1), left)) return expr_constant(ir, OW_BOOL, 0);
     return expr_apply(ir, OP_AT_MOST, expr_size(ir, OW_I64, left), expr_size(ir, OW_I64, right));
 }
 
@@ -102,7 +101,7 @@ static const Expr *may_be_stored(Ir *ir, const Expr *store, SizeList element) {
 }
 
 static bool is_nonnegative(Lowering *lowering, const Size *size) {
-    return size_stays_nonnegative(lowering->ir, size) || follows_from_path(lowering, size);
+    return guard_nonnegative(lowering->ir, size) || follows_from_path(lowering, size);
 }
 
 /* The first subscript in which a read always differs from the target settles its order. */

@@ -28,9 +28,9 @@ static bool widen_run(Lowering *lowering, SizeList *run, SizeList other) {
     SizeList wide = {0};
     for (int d = 0, s = shorter.count - longer.count; d < longer.count; d++, s++) {
         const Size *extent = longer.items[d];
-        if (s >= 0 && !size_holds(ir, extent, IS_EQUAL, shorter.items[s]) &&
-            !size_equals(ir, shorter.items[s], 1)) {
-            if (!size_equals(ir, extent, 1)) return false;
+        if (s >= 0 && !guard_holds(ir, extent, IS_EQUAL, shorter.items[s]) &&
+            !guard_equals(ir, shorter.items[s], 1)) {
+            if (!guard_equals(ir, extent, 1)) return false;
             extent = shorter.items[s];
         }
         PUSH(lowering->context, wide, extent);
@@ -65,7 +65,7 @@ static void bind_shape(Lowering *lowering, const Argument *argument) {
 static void check_extent(Lowering *lowering, const Node *item, const Argument *argument,
                          int dimension) {
     const Size *wanted = lower_size(lowering, item);
-    if (size_holds(lowering->ir, argument->view->shape.items[dimension], IS_EQUAL, wanted)) return;
+    if (guard_holds(lowering->ir, argument->view->shape.items[dimension], IS_EQUAL, wanted)) return;
     const char *origin = item->kind == NODE_NAME ? look_up(lowering, item->name)->origin : NULL;
     const char *reason =
         origin ? format_text(lowering->context, " (%s, as %s)", item->name, origin) : "";
@@ -88,8 +88,8 @@ static View *stretch_parameter(Lowering *lowering, const Argument *argument) {
         if (item->kind != NODE_RUN) check_extent(lowering, item, argument, d);
         end += view->segments.items[i];
         for (int axis = end - lengths.items[i]; axis < end; axis++, d++) {
-            bool same = size_holds(ir, given.items[d], IS_EQUAL, view->shape.items[axis]);
-            if (!same && !size_equals(ir, given.items[d], 1))
+            bool same = guard_holds(ir, given.items[d], IS_EQUAL, view->shape.items[axis]);
+            if (!same && !guard_equals(ir, given.items[d], 1))
                 reject(lowering, item, OW_ERR_SHAPE, "%s, which does not broadcast to %s",
                        show_operand(lowering, argument),
                        show_shape(lowering, OW_AUTO, view->shape));
@@ -127,7 +127,7 @@ SizeList result_shape(Lowering *lowering, const Operand *result, ow_type type, c
     if (!output) return shape;
     bool fits = shape.count == output->shape.count;
     for (int d = 0; fits && d < shape.count; d++)
-        fits = size_holds(lowering->ir, shape.items[d], IS_EQUAL, output->shape.items[d]);
+        fits = guard_holds(lowering->ir, shape.items[d], IS_EQUAL, output->shape.items[d]);
     if (!fits)
         reject(lowering, result->name, OW_ERR_SHAPE, "the result %s is %s, but its output is %s",
                result->name->name, show_shape(lowering, type, shape),
@@ -192,7 +192,7 @@ static Tally tally(Solver *solver, NodeList shape, int from, int to) {
 }
 
 static int64_t axis_of(Solver *solver, const Node *pin) {
-    return size_pin(solver->lowering->ir, lower_size(solver->lowering, pin));
+    return guard_value(solver->lowering->ir, lower_size(solver->lowering, pin));
 }
 
 static _Noreturn void reject_axis(Solver *solver, const Node *pin) {

@@ -23,8 +23,8 @@ static View *broadcast_view(Lowering *lowering, const View *base, SizeList shape
     for (int d = 0; d < base->shape.count; d++) {
         const Size *extent = base->shape.items[d];
         int axis = d + shape.count - base->shape.count;
-        bool same = axis >= 0 && size_holds(lowering->ir, extent, IS_EQUAL, shape.items[axis]);
-        if (!same && !size_equals(lowering->ir, extent, 1)) return NULL;
+        bool same = axis >= 0 && guard_holds(lowering->ir, extent, IS_EQUAL, shape.items[axis]);
+        if (!same && !guard_equals(lowering->ir, extent, 1)) return NULL;
         axes[d] = same ? axis : -1;
     }
     return new_view(lowering, base, shape, axes);
@@ -32,7 +32,7 @@ static View *broadcast_view(Lowering *lowering, const View *base, SizeList shape
 
 static View *reshape_view(Lowering *lowering, const View *base, SizeList shape) {
     Ir *ir = lowering->ir;
-    if (!size_holds(ir, size_product(ir, base->shape), IS_EQUAL, size_product(ir, shape)))
+    if (!guard_holds(ir, size_product(ir, base->shape), IS_EQUAL, size_product(ir, shape)))
         return NULL;
     return new_view(lowering, base, shape, NULL);
 }
@@ -46,7 +46,7 @@ static View *transpose_view(Lowering *lowering, const Node *node, const View *ba
     bool *taken = NEW_ARRAY(lowering->context, bool, rank);
     SizeList shape = {0};
     for (int d = 0; d < rank && is_valid; d++) {
-        int64_t axis = reverses ? rank - 1 - d : size_pin(lowering->ir, order.items[d]);
+        int64_t axis = reverses ? rank - 1 - d : guard_value(lowering->ir, order.items[d]);
         if (axis < 0) axis += rank;
         is_valid = axis >= 0 && axis < rank && !taken[axis];
         if (!is_valid) break;

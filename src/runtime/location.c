@@ -14,24 +14,24 @@ void *ow_get_stream(void) {
     return current_stream;
 }
 
-Site site_on(Device *device) {
+Location location_on(Device *device) {
     bool has_streams = device && device->kind == OW_CUDA;
-    return (Site){device, has_streams && (uintptr_t)current_stream != LEGACY_STREAM ? current_stream
-                                                                                    : NULL};
+    return (Location){
+        device, has_streams && (uintptr_t)current_stream != LEGACY_STREAM ? current_stream : NULL};
 }
 
-ow_status open_site(ow_device kind, int index, Site *site, ow_error *error) {
+ow_status open_location(ow_device kind, int index, Location *location, ow_error *error) {
     Device *device = NULL;
-    *site = (Site){0};
+    *location = (Location){0};
     if (kind != OW_CPU) TRY(open_device(kind, index, &device, error));
-    *site = site_on(device);
+    *location = location_on(device);
     return OW_OK;
 }
 
 ow_status refuse_in_capture_on(ow_device kind, int index, const char *action, ow_error *error) {
-    Site site;
-    if (kind != OW_CUDA || open_site(kind, index, &site, NULL) != OW_OK) return OW_OK;
-    return refuse_in_capture(site.device, site.stream, action, error);
+    Location location;
+    if (kind != OW_CUDA || open_location(kind, index, &location, NULL) != OW_OK) return OW_OK;
+    return refuse_in_capture(location.device, location.stream, action, error);
 }
 
 DeviceText describe_device(ow_device device, int index) {
@@ -42,21 +42,27 @@ DeviceText describe_device(ow_device device, int index) {
 }
 
 ow_status ow_synchronize(ow_device device, int index, ow_error *error) {
-    Site site;
-    TRY(open_site(device, index, &site, error));
-    return site.device ? site.device->driver->synchronize(site.device, site.stream, error) : OW_OK;
+    Location location;
+    TRY(open_location(device, index, &location, error));
+    return location.device
+               ? location.device->driver->synchronize(location.device, location.stream, error)
+               : OW_OK;
 }
 
-ow_status upload(Site site, DeviceAddress to, const void *from, int64_t bytes, ow_error *error) {
+ow_status upload(Location location, DeviceAddress to, const void *from, int64_t bytes,
+                 ow_error *error) {
     if (bytes == 0) return OW_OK;
     uploads++;
-    return site.device->driver->upload(site.device, site.stream, to, from, (size_t)bytes, error);
+    return location.device->driver->upload(location.device, location.stream, to, from,
+                                           (size_t)bytes, error);
 }
 
-ow_status download(Site site, void *to, DeviceAddress from, int64_t bytes, ow_error *error) {
+ow_status download(Location location, void *to, DeviceAddress from, int64_t bytes,
+                   ow_error *error) {
     if (bytes == 0) return OW_OK;
     downloads++;
-    return site.device->driver->download(site.device, site.stream, to, from, (size_t)bytes, error);
+    return location.device->driver->download(location.device, location.stream, to, from,
+                                             (size_t)bytes, error);
 }
 
 int64_t upload_count(void) {

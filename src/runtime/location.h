@@ -4,18 +4,18 @@
 
 #include "runtime/device/device.h"
 
-typedef struct Site {
+typedef struct Location {
     Device *device; /* NULL for the host */
     Stream stream;  /* NULL for the default one, which is never destroyed */
-} Site;
+} Location;
 
 /* With this thread's stream. */
-Site site_on(Device *device);
-ow_status open_site(ow_device kind, int index, Site *site, ow_error *error);
+Location location_on(Device *device);
+ow_status open_location(ow_device kind, int index, Location *location, ow_error *error);
 
-/* The number of the CUDA graph capture that the site's stream is in, or 0. */
-static inline uint64_t site_capture(Site site) {
-    return stream_capture(site.device, site.stream);
+/* The number of the CUDA graph capture that the location's stream is in, or 0. */
+static inline uint64_t location_capture(Location location) {
+    return stream_capture(location.device, location.stream);
 }
 
 /* refuse_in_capture(), for this thread's stream. A device that cannot be opened is left to the
@@ -35,8 +35,9 @@ static inline DeviceAddress address_in(const ow_tensor *tensor, int64_t offset) 
 }
 
 /* These two are counted, and so are for the elements of tensors. */
-ow_status upload(Site site, DeviceAddress to, const void *from, int64_t bytes, ow_error *error);
-ow_status download(Site site, void *to, DeviceAddress from, int64_t bytes, ow_error *error);
+ow_status upload(Location location, DeviceAddress to, const void *from, int64_t bytes,
+                 ow_error *error);
+ow_status download(Location location, void *to, DeviceAddress from, int64_t bytes, ow_error *error);
 int64_t upload_count(void);
 int64_t download_count(void);
 

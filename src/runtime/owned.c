@@ -43,34 +43,34 @@ static void finish_owned(void *memory) {
     pthread_mutex_destroy(&owned->mutex);
 }
 
-ow_status create_at(Site site, ow_type type, int rank, const int64_t *shape, ow_tensor *tensor,
-                    ow_error *error) {
-    if (!site.device) return ow_tensor_create(type, rank, shape, tensor, error);
+ow_status create_at(Location location, ow_type type, int rank, const int64_t *shape,
+                    ow_tensor *tensor, ow_error *error) {
+    if (!location.device) return ow_tensor_create(type, rank, shape, tensor, error);
     Span span;
     tensor_set_view(tensor, NULL, type, rank, shape);
     TRY(tensor_check(tensor, "the new tensor", &span, error));
     DeviceBlock *block;
-    TRY(acquire_block(site, span.high, &block, error));
+    TRY(acquire_block(location, span.high, &block, error));
     Owned *owned = memory_acquire_object(sizeof *owned, finish_owned);
     if (!owned) {
         release_block(block);
         return fail_to_allocate(error, sizeof *owned);
     }
-    *owned = (Owned){PTHREAD_MUTEX_INITIALIZER, site.device, block, span.high};
+    *owned = (Owned){PTHREAD_MUTEX_INITIALIZER, location.device, block, span.high};
     if (block->capture) owned->staleness = HOST_STALE;
     tensor->data = pointer_at(NULL, block->address.offset);
     tensor->memory = block->address.memory;
-    tensor->device = site.device->kind;
-    tensor->device_index = site.device->index;
+    tensor->device = location.device->kind;
+    tensor->device_index = location.device->index;
     tensor->owner = owned;
     return OW_OK;
 }
 
-ow_status create_result(Site site, Allocator *allocator, ow_type type, int rank,
+ow_status create_result(Location location, Allocator *allocator, ow_type type, int rank,
                         const int64_t *shape, ow_tensor *tensor, ow_error *error) {
-    if (!allocator || !site.device || site.device->kind != OW_CUDA ||
-        site.device->index != allocator->device_index)
-        return create_at(site, type, rank, shape, tensor, error);
+    if (!allocator || !location.device || location.device->kind != OW_CUDA ||
+        location.device->index != allocator->device_index)
+        return create_at(location, type, rank, shape, tensor, error);
     Span span;
     tensor_set_view(tensor, NULL, type, rank, shape);
     TRY(tensor_check(tensor, "the new tensor", &span, error));
@@ -82,10 +82,10 @@ ow_status create_result(Site site, Allocator *allocator, ow_type type, int rank,
 ow_status ow_tensor_create_on(ow_device device, int index, ow_type type, int rank,
                               const int64_t *shape, ow_tensor *tensor, ow_error *error) {
     if (!tensor) return fail(error, OW_ERR_ARGUMENT, "ow_tensor_create_on: tensor is NULL");
-    Site site;
+    Location location;
     tensor_set_view(tensor, NULL, type, rank, shape);
-    TRY(open_site(device, index, &site, error));
-    return create_at(site, type, rank, shape, tensor, error);
+    TRY(open_location(device, index, &location, error));
+    return create_at(location, type, rank, shape, tensor, error);
 }
 
 static int64_t offset_in_owner(const ow_tensor *tensor) {
@@ -131,29 +131,31 @@ bool view_current_host_copy(const ow_tensor *tensor, ow_tensor *view) {
     return is_current;
 }
 
-static ow_status refresh_device(Owned *owned, Site site, int64_t overwritten, ow_error *error) {
-    TRY(await_block(owned->block, site, error));
+static ow_status refresh_device(Owned *owned, Location location, int64_t overwritten,
+                                ow_error *error) {
+    TRY(await_block(owned->block, location, error));
     if (owned->staleness != DEVICE_STALE || overwritten == owned->bytes) return OW_OK;
-    TRY(upload(site, owned->block->address, owned->host->bytes, owned->bytes, error));
-    TRY(mark_block(owned->block, site, error));
+    TRY(upload(location, owned->block->address, owned->host->bytes, owned->bytes, error));
+    TRY(mark_block(owned->block, location, error));
     owned->staleness = NEITHER_STALE;
     return OW_OK;
 }
 
-ow_status begin_use(const ow_tensor *tensor, Site site, int64_t overwritten, ow_error *error) {
+ow_status begin_use(const ow_tensor *tensor, Location location, int64_t overwritten,
+                    ow_error *error) {
     Owned *owned = owner_of(tensor);
     if (!owned) return OW_OK;
     pthread_mutex_lock(&owned->mutex);
-    ow_status status = refresh_device(owned, site, overwritten, error);
+    ow_status status = refresh_device(owned, location, overwritten, error);
     pthread_mutex_unlock(&owned->mutex);
     return status;
 }
 
-ow_status end_use(const ow_tensor *tensor, Site site, Effect effect, ow_error *error) {
+ow_status end_use(const ow_tensor *tensor, Location location, Effect effect, ow_error *error) {
     Owned *owned = owner_of(tensor);
     if (!owned) return OW_OK;
     pthread_mutex_lock(&owned->mutex);
-    ow_status status = mark_block(owned->block, site, error);
+    ow_status status = mark_block(owned->block, location, error);
     if (effect == EFFECT_SPOILT && owned->host && owned->staleness != HOST_STALE)
         owned->staleness = DEVICE_STALE;
     else if (effect != EFFECT_NONE)
@@ -188,9 +190,9 @@ static ow_status refresh_host(Owned *owned, ow_access access, int64_t overwritte
     if (!owned->host || is_stale || access != OW_READ)
         TRY(detach_host_copy(owned, !is_stale, error));
     if (!is_stale || overwritten == owned->bytes) return OW_OK;
-    Site site = site_on(owned->device);
-    TRY(await_block(owned->block, site, error));
-    TRY(download(site, owned->host->bytes, owned->block->address, owned->bytes, error));
+    Location location = location_on(owned->device);
+    TRY(await_block(owned->block, location, error));
+    TRY(download(location, owned->host->bytes, owned->block->address, owned->bytes, error));
     if (!is_replayed) owned->staleness = NEITHER_STALE;
     return OW_OK;
 }
@@ -264,9 +266,9 @@ ow_status ow_tensor_on_device(const ow_tensor *tensor, ow_access access, ow_tens
                               ow_error *error) {
     TRY(check_access(tensor, access, false, view, error));
     if (owner_of(tensor)) {
-        Site site = site_on(owner_of(tensor)->device);
-        TRY(begin_use(tensor, site, overwritten_by(tensor, access), error));
-        TRY(end_use(tensor, site, access == OW_READ ? EFFECT_NONE : EFFECT_WRITTEN, error));
+        Location location = location_on(owner_of(tensor)->device);
+        TRY(begin_use(tensor, location, overwritten_by(tensor, access), error));
+        TRY(end_use(tensor, location, access == OW_READ ? EFFECT_NONE : EFFECT_WRITTEN, error));
     }
     view_plainly(tensor, view);
     return OW_OK;

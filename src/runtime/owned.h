@@ -6,8 +6,8 @@
 #include "runtime/location.h"
 
 /* An uninitialised row-major tensor on the host or on a device. */
-ow_status create_at(Site site, ow_type type, int rank, const int64_t *shape, ow_tensor *tensor,
-                    ow_error *error);
+ow_status create_at(Location location, ow_type type, int rank, const int64_t *shape,
+                    ow_tensor *tensor, ow_error *error);
 
 /* Another library's, for results on one CUDA device. It sets the data of a row-major tensor, and
  * keeps owning that. */
@@ -16,8 +16,8 @@ typedef struct Allocator {
     ow_status (*allocate)(struct Allocator *, ow_tensor *tensor, ow_error *error);
 } Allocator;
 
-/* Like create_at(), but from the allocator if there is one for the site. */
-ow_status create_result(Site site, Allocator *allocator, ow_type type, int rank,
+/* Like create_at(), but from the allocator if there is one for the location. */
+ow_status create_result(Location location, Allocator *allocator, ow_type type, int rank,
                         const int64_t *shape, ow_tensor *tensor, ow_error *error);
 
 /* Refuses a view that strays from its owner's memory. */
@@ -31,9 +31,10 @@ bool view_current_host_copy(const ow_tensor *tensor, ow_tensor *view);
  * a tensor on a device is written, as its host side then moves. So no view of that may be alive. */
 ow_status take_snapshot(const ow_tensor *tensor, ow_tensor *snapshot, ow_error *error);
 
-/* Puts the site's stream after the tensor's last use, and brings the device up to date, unless the
- * bytes that are about to be `overwritten` are all that it owns. */
-ow_status begin_use(const ow_tensor *tensor, Site site, int64_t overwritten, ow_error *error);
+/* Puts the location's stream after the tensor's last use, and brings the device up to date, unless
+ * the bytes that are about to be `overwritten` are all that it owns. */
+ow_status begin_use(const ow_tensor *tensor, Location location, int64_t overwritten,
+                    ow_error *error);
 
 typedef enum Effect {
     EFFECT_NONE,
@@ -42,6 +43,6 @@ typedef enum Effect {
 } Effect;
 
 /* After the work has been queued, or has failed. */
-ow_status end_use(const ow_tensor *tensor, Site site, Effect effect, ow_error *error);
+ow_status end_use(const ow_tensor *tensor, Location location, Effect effect, ow_error *error);
 
 #endif

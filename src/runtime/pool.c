@@ -12,7 +12,7 @@ static DeviceBlock *kept; /* the latest first */
 
 static void free_blocks(DeviceBlock *list) {
     for (DeviceBlock *block; (block = list); free(block)) {
-        Device *device = block->site.device;
+        Device *device = block->location.device;
         list = block->next;
         if (block->event) device->driver->forget(device, block->event);
         device->driver->release(device, block->address);
@@ -25,7 +25,7 @@ static void trim_to(const Device *device, int64_t bytes, int count) {
     DeviceBlock *unwanted = NULL;
     lock_library();
     for (DeviceBlock **link = &kept, *block; (block = *link);) {
-        if ((device && block->site.device != device) || block->is_attached) {
+        if ((device && block->location.device != device) || block->is_attached) {
             link = &block->next;
         } else if (!block->capture && block->capacity <= bytes && count-- > 0) {
             bytes -= block->capacity;
@@ -48,18 +48,18 @@ void ow_trim_memory(void) {
     return_free_pages();
 }
 
-static bool was_last_on(const DeviceBlock *block, Site site) {
-    return block->site.device == site.device && block->site.stream == site.stream &&
-           ((uintptr_t)site.stream != PER_THREAD_STREAM ||
+static bool was_last_on(const DeviceBlock *block, Location location) {
+    return block->location.device == location.device && block->location.stream == location.stream &&
+           ((uintptr_t)location.stream != PER_THREAD_STREAM ||
             pthread_equal(block->thread, pthread_self()));
 }
 
-static DeviceBlock *reuse(Site site, uint64_t capture, int64_t bytes) {
+static DeviceBlock *reuse(Location location, uint64_t capture, int64_t bytes) {
     DeviceBlock **link = &kept;
     DeviceBlock *block;
     lock_library();
     for (; (block = *link); link = &block->next)
-        if (block->capture == capture && was_last_on(block, site) && block->capacity >= bytes &&
+        if (block->capture == capture && was_last_on(block, location) && block->capacity >= bytes &&
             block->capacity - bytes <= bytes / 4)
             break;
     if (block) *link = block->next;
@@ -67,15 +67,16 @@ static DeviceBlock *reuse(Site site, uint64_t capture, int64_t bytes) {
     return block;
 }
 
-static ow_status acquire_fresh(Site site, int64_t bytes, DeviceBlock **block, ow_error *error) {
-    const Driver *driver = site.device->driver;
+static ow_status acquire_fresh(Location location, int64_t bytes, DeviceBlock **block,
+                               ow_error *error) {
+    const Driver *driver = location.device->driver;
     DeviceBlock *fresh = malloc(sizeof *fresh);
     if (!fresh) return fail_to_allocate(error, sizeof *fresh);
-    *fresh = (DeviceBlock){.capacity = bytes, .site = site, .thread = pthread_self()};
-    ow_status status = driver->allocate(site.device, (size_t)bytes, &fresh->address, error);
+    *fresh = (DeviceBlock){.capacity = bytes, .location = location, .thread = pthread_self()};
+    ow_status status = driver->allocate(location.device, (size_t)bytes, &fresh->address, error);
     if (status == OW_ERR_MEMORY) {
-        trim_to(site.device, 0, 0);
-        status = driver->allocate(site.device, (size_t)bytes, &fresh->address, error);
+        trim_to(location.device, 0, 0);
+        status = driver->allocate(location.device, (size_t)bytes, &fresh->address, error);
     }
     if (status == OW_OK)
         *block = fresh;
@@ -89,21 +90,21 @@ static void detach_block(void *block) {
 }
 
 static ow_status attach_block(DeviceBlock *block, uint64_t capture, ow_error *error) {
-    Device *device = block->site.device;
+    Device *device = block->location.device;
     block->capture = capture;
     block->is_attached = true;
-    return device->driver->attach(device, block->site.stream, detach_block, block, error);
+    return device->driver->attach(device, block->location.stream, detach_block, block, error);
 }
 
-ow_status acquire_block(Site site, int64_t bytes, DeviceBlock **block, ow_error *error) {
+ow_status acquire_block(Location location, int64_t bytes, DeviceBlock **block, ow_error *error) {
     if (bytes == 0) bytes = 1;
-    uint64_t capture = site_capture(site);
+    uint64_t capture = location_capture(location);
     ow_status status = OW_OK;
-    if ((*block = reuse(site, capture, bytes))) {
+    if ((*block = reuse(location, capture, bytes))) {
         /* The handle may by now be that of a new stream, and the old one may still be at work. */
-        status = await_block(*block, site, error);
+        status = await_block(*block, location, error);
     } else {
-        TRY(acquire_fresh(site, bytes, block, error));
+        TRY(acquire_fresh(location, bytes, block, error));
         if (capture) status = attach_block(*block, capture, error);
     }
     if (status == OW_OK) return OW_OK;
@@ -114,7 +115,7 @@ ow_status acquire_block(Site site, int64_t bytes, DeviceBlock **block, ow_error 
 
 void release_block(DeviceBlock *block) {
     if (!block) return;
-    const Device *device = block->site.device;
+    const Device *device = block->location.device;
     lock_library();
     block->next = kept;
     kept = block;
@@ -122,27 +123,29 @@ void release_block(DeviceBlock *block) {
     trim_to(device, device->memory_bytes / KEEP_SHARE, KEEP_COUNT);
 }
 
-ow_status await_block(DeviceBlock *block, Site site, ow_error *error) {
-    const Driver *driver = site.device->driver;
-    uint64_t capture = site_capture(site);
+ow_status await_block(DeviceBlock *block, Location location, ow_error *error) {
+    const Driver *driver = location.device->driver;
+    uint64_t capture = location_capture(location);
     if (capture && capture != block->capture)
-        return refuse_in_capture(site.device, site.stream,
+        return refuse_in_capture(location.device, location.stream,
                                  "use an owned tensor from outside the capture, as opweld would "
                                  "not see its replays; pass a DLPack export of it, or in C a view "
                                  "from ow_tensor_on_device",
                                  error);
     if (!block->is_used || block->marked_in != capture) return OW_OK;
-    if (block->site.stream) return driver->await(site.device, site.stream, block->event, error);
-    return site.stream ? driver->order(site.device, NULL, site.stream, error) : OW_OK;
+    if (block->location.stream)
+        return driver->await(location.device, location.stream, block->event, error);
+    return location.stream ? driver->order(location.device, NULL, location.stream, error) : OW_OK;
 }
 
-ow_status mark_block(DeviceBlock *block, Site site, ow_error *error) {
+ow_status mark_block(DeviceBlock *block, Location location, ow_error *error) {
     /* Another thread may have read the block meanwhile, and the new mark must cover that too. */
     if (block->is_used && !pthread_equal(block->thread, pthread_self()))
-        TRY(await_block(block, site, error));
-    if (site.stream) TRY(site.device->driver->mark(site.device, site.stream, &block->event, error));
-    block->marked_in = block->capture ? site_capture(site) : 0;
-    block->site = site;
+        TRY(await_block(block, location, error));
+    if (location.stream)
+        TRY(location.device->driver->mark(location.device, location.stream, &block->event, error));
+    block->marked_in = block->capture ? location_capture(location) : 0;
+    block->location = location;
     block->thread = pthread_self();
     block->is_used = true;
     return OW_OK;

@@ -18,7 +18,7 @@ typedef struct DeviceBlock {
     struct DeviceBlock *next;
     DeviceAddress address;
     int64_t capacity;
-    Site site; /* of the last use */
+    Location location; /* of the last use */
     pthread_t thread;
     bool is_used;
     DeviceEvent *event; /* follows the last use, unless that was on the default stream */
@@ -27,14 +27,14 @@ typedef struct DeviceBlock {
     atomic_bool is_attached; /* to that capture's graph, which may still be launched */
 } DeviceBlock;
 
-/* The block is ready for work on the site's stream. */
-ow_status acquire_block(Site site, int64_t bytes, DeviceBlock **block, ow_error *error);
+/* The block is ready for work on the location's stream. */
+ow_status acquire_block(Location location, int64_t bytes, DeviceBlock **block, ow_error *error);
 /* Its uses must have been marked. It may be NULL. */
 void release_block(DeviceBlock *block);
 
 /* Before work on the block is queued, and after. One thread at a time may call them for a block.
  * A capture may only use its own blocks. */
-ow_status await_block(DeviceBlock *block, Site site, ow_error *error);
-ow_status mark_block(DeviceBlock *block, Site site, ow_error *error);
+ow_status await_block(DeviceBlock *block, Location location, ow_error *error);
+ow_status mark_block(DeviceBlock *block, Location location, ow_error *error);
 
 #endif

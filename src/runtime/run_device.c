@@ -12,7 +12,7 @@ enum { TEMPORARY_ALIGNMENT = 256 };
 typedef struct Run {
     Frame *frame;
     const Plan *plan;
-    Site site;
+    Location location;
     ow_error *error;
     DeviceBlock *workspace; /* the outcomes first, so that one transfer has them all */
     DeviceBlock *words;     /* of launches that have too many to pass */
@@ -64,7 +64,7 @@ static ow_status prepare_workspace(Run *run) {
     if (!lay_out(run, &total)) return fail_to_allocate(run->error, SIZE_MAX);
     DeviceAddress start = {0};
     if (total > 0) {
-        TRY(acquire_block(run->site, total, &run->workspace, run->error));
+        TRY(acquire_block(run->location, total, &run->workspace, run->error));
         start = run->workspace->address;
     }
     for (int slot = run->plan->operand_count; slot < run->plan->buffers.count; slot++) {
@@ -74,8 +74,8 @@ static ow_status prepare_workspace(Run *run) {
     if (run->outcome_bytes == 0) return OW_OK;
     run->outcomes = malloc((size_t)run->outcome_bytes);
     if (!run->outcomes) return fail_to_allocate(run->error, (size_t)run->outcome_bytes);
-    return run->site.device->driver->clear(run->site.device, run->site.stream, start,
-                                           (size_t)run->outcome_bytes, run->error);
+    return run->location.device->driver->clear(run->location.device, run->location.stream, start,
+                                               (size_t)run->outcome_bytes, run->error);
 }
 
 static ow_status prepare_words(Run *run) {
@@ -83,13 +83,13 @@ static ow_status prepare_words(Run *run) {
     EACH(step, run->plan->steps)
         if (step->is_indirect && word_count(step) > most) most = word_count(step);
     if (most == 0) return OW_OK;
-    return acquire_block(run->site, most * (int64_t)sizeof(int64_t), &run->words, run->error);
+    return acquire_block(run->location, most * (int64_t)sizeof(int64_t), &run->words, run->error);
 }
 
 static ow_status prepare_scratch(Run *run) {
     EACH(step, run->plan->steps)
         if (step->kind == STEP_MULTIPLY)
-            return acquire_block(run->site, PRODUCT_SCRATCH_BYTES, &run->scratch, run->error);
+            return acquire_block(run->location, PRODUCT_SCRATCH_BYTES, &run->scratch, run->error);
     return OW_OK;
 }
 
@@ -117,14 +117,14 @@ static ow_status multiply(const Run *run, const Step *step) {
                              matrix_of(frame, step, 1),
                              matrix_of(frame, step, 2),
                              run->scratch->address};
-    Device *device = run->site.device;
-    return device->driver->multiply(device, run->site.stream, &product, run->error);
+    Device *device = run->location.device;
+    return device->driver->multiply(device, run->location.stream, &product, run->error);
 }
 
 static ow_status launch(const Run *run, const Step *step) {
     if (step->kind == STEP_MULTIPLY) return multiply(run, step);
     const Frame *frame = run->frame;
-    Device *device = run->site.device;
+    Device *device = run->location.device;
     DeviceAddress *buffers = frame->addresses + run->plan->buffers.count;
     int64_t *words = (int64_t *)(void *)(buffers + step->buffers.count + 1);
     DeviceLaunch work = {.buffers = buffers,
@@ -140,30 +140,30 @@ static ow_status launch(const Run *run, const Step *step) {
     EACH(position, step->sizes) words[work.word_count++] = frame->registers[*position];
     if (work.word_count == 0) words[work.word_count++] = 0;
     if (step->is_indirect) {
-        TRY(device->driver->upload(device, run->site.stream, run->words->address, words,
+        TRY(device->driver->upload(device, run->location.stream, run->words->address, words,
                                    sizeof *words * (size_t)work.word_count, run->error));
         buffers[work.buffer_count++] = run->words->address;
         work.word_count = 1;
     }
     DeviceKernel *kernel = frame->variant->kernels[step - run->plan->steps.items].on_device;
-    return device->driver->launch(device, run->site.stream, kernel, &work, run->error);
+    return device->driver->launch(device, run->location.stream, kernel, &work, run->error);
 }
 
 static ow_status launch_timed(const Run *run, const Step *step) {
-    Device *device = run->site.device;
-    TRY(device->driver->synchronize(device, run->site.stream, run->error));
+    Device *device = run->location.device;
+    TRY(device->driver->synchronize(device, run->location.stream, run->error));
     double start = clock_seconds();
     TRY(launch(run, step));
-    TRY(device->driver->synchronize(device, run->site.stream, run->error));
+    TRY(device->driver->synchronize(device, run->location.stream, run->error));
     run->frame->seconds[step - run->plan->steps.items] = clock_seconds() - start;
     return OW_OK;
 }
 
 /* Reports the first failure among the steps before `end`. */
 static ow_status read_checks(const Run *run, int end) {
-    Device *device = run->site.device;
+    Device *device = run->location.device;
     DeviceAddress start = run->workspace->address;
-    TRY(device->driver->download(device, run->site.stream, run->outcomes, start,
+    TRY(device->driver->download(device, run->location.stream, run->outcomes, start,
                                  (size_t)run->outcome_bytes, run->error));
     for (const Step *step = run->plan->steps.items; end-- > 0; step++) {
         if (step->kind != STEP_CHECK) continue;
@@ -199,7 +199,7 @@ static ow_status take_steps(const Run *run) {
 
 static ow_status give_back(const Run *run, DeviceBlock *block, ow_status status) {
     if (!block) return status;
-    ow_status marked = mark_block(block, run->site, status == OW_OK ? run->error : NULL);
+    ow_status marked = mark_block(block, run->location, status == OW_OK ? run->error : NULL);
     release_block(block);
     return status == OW_OK ? marked : status;
 }
@@ -212,8 +212,9 @@ static ow_status check_capture(const Run *run) {
         if (step->kind == STEP_CHECK)
             action = "report a subscript or a `require` that depends on data, as this call must";
     }
-    return action ? refuse_in_capture(run->site.device, run->site.stream, action, run->error)
-                  : OW_OK;
+    return action
+               ? refuse_in_capture(run->location.device, run->location.stream, action, run->error)
+               : OW_OK;
 }
 
 int most_threads_of(const Variant *variant) {
@@ -227,8 +228,8 @@ int most_threads_of(const Variant *variant) {
     return most;
 }
 
-ow_status run_plan_at(Site site, Frame *frame, ow_error *error) {
-    Run run = {frame, frame->variant->plan, site, error};
+ow_status run_plan_at(Location location, Frame *frame, ow_error *error) {
+    Run run = {frame, frame->variant->plan, location, error};
     TRY(check_capture(&run));
     ow_status status = prepare_words(&run);
     if (status == OW_OK) status = prepare_scratch(&run);

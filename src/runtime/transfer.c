@@ -9,7 +9,7 @@
 /* NULL if the bytes would have to be downloaded. */
 static const void *find_on_host(Spot spot) {
     ow_tensor copy;
-    if (!spot.site.device) return pointer_at(spot.tensor->data, spot.offset);
+    if (!spot.location.device) return pointer_at(spot.tensor->data, spot.offset);
     return view_current_host_copy(spot.tensor, &copy) ? pointer_at(copy.data, spot.offset) : NULL;
 }
 
@@ -20,21 +20,21 @@ ow_status read_bytes(void *to, Spot from, int64_t bytes, ow_error *error) {
         memmove(to, on_host, (size_t)bytes);
         return OW_OK;
     }
-    TRY(begin_use(from.tensor, from.site, 0, error));
-    return download(from.site, to, address_in(from.tensor, from.offset), bytes, error);
+    TRY(begin_use(from.tensor, from.location, 0, error));
+    return download(from.location, to, address_in(from.tensor, from.offset), bytes, error);
 }
 
 static ow_status write_bytes(Spot to, const void *from, int64_t bytes, ow_error *error) {
-    TRY(begin_use(to.tensor, to.site, bytes, error));
-    ow_status status = upload(to.site, address_in(to.tensor, to.offset), from, bytes, error);
-    if (status == OW_OK) return end_use(to.tensor, to.site, EFFECT_WRITTEN, error);
-    end_use(to.tensor, to.site, EFFECT_SPOILT, NULL);
+    TRY(begin_use(to.tensor, to.location, bytes, error));
+    ow_status status = upload(to.location, address_in(to.tensor, to.offset), from, bytes, error);
+    if (status == OW_OK) return end_use(to.tensor, to.location, EFFECT_WRITTEN, error);
+    end_use(to.tensor, to.location, EFFECT_SPOILT, NULL);
     return status;
 }
 
 ow_status transfer(Spot to, Spot from, int64_t bytes, ow_error *error) {
     if (bytes == 0) return OW_OK;
-    if (!to.site.device)
+    if (!to.location.device)
         return read_bytes(pointer_at(to.tensor->data, to.offset), from, bytes, error);
     const void *on_host = find_on_host(from);
     if (on_host) return write_bytes(to, on_host, bytes, error);

@@ -6,7 +6,7 @@
 
 /* A place in a tensor's memory: `offset` bytes from its data. */
 typedef struct Spot {
-    Site site; /* where the tensor is */
+    Location location; /* where the tensor is */
     const ow_tensor *tensor;
     int64_t offset;
 } Spot;

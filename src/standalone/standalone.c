@@ -22,7 +22,7 @@ static void make_plan(Context *context, Standalone *build, const Settings *setti
                     "%s; that is with examples for the free sizes, which NAME=NUMBER fixes",
                     context->error->message);
     raise_unless_ok(context, status);
-    Program *program = build->weld.staging.program;
+    Program *program = build->weld.welding.program;
     build->weld.context = program->ir->context = context;
     Target target = settings->target;
     target.isa = build->isa;

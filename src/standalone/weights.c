@@ -24,7 +24,7 @@ static int64_t add_piece(Standalone *build, const char *start, int64_t length) {
 
 void lay_out_weights(Standalone *build) {
     const Plan *plan = build->plan;
-    DatumList constants = build->planned->constants;
+    SharedTensorList constants = build->planned->constants;
     int first = build->weld.input_buffers.count;
     build->constant_offsets = NEW_ARRAY(build->context, int64_t, plan->operand_count);
     add_piece(build, allocate(build->context, sizeof(Header)), sizeof(Header));

@@ -78,7 +78,7 @@ static void pair_up(Matcher *matcher, const Size *wanted, const Size *own) {
     Renaming *pairs = &matcher->pairs;
     if (!list_contains(matcher->wanted, wanted) || !list_contains(matcher->own, own) ||
         list_contains(pairs->to, wanted) || list_contains(pairs->from, own) ||
-        !size_matches(matcher->ir, index_extent(wanted), index_extent(own)))
+        !proved_equal(matcher->ir, index_extent(wanted), index_extent(own)))
         return;
     PUSH(matcher->ir->context, pairs->from, own);
     PUSH(matcher->ir->context, pairs->to, wanted);
@@ -152,10 +152,10 @@ const Size *fastest_index(Ir *ir, const Sweep *sweep, SizeList shared) {
     const Size *least = NULL;
     EACH(index, largest->indices) {
         const Size *stride = size_stride(ir, offset, *index);
-        if (!stride || size_equals(ir, index_extent(*index), 1) || size_equals(ir, stride, 0))
+        if (!stride || guard_equals(ir, index_extent(*index), 1) || guard_equals(ir, stride, 0))
             continue;
-        stride = size_magnitude(ir, stride);
-        if (least && !size_suggests(ir, stride, IS_LESS, least)) continue;
+        stride = guard_magnitude(ir, stride);
+        if (least && !likely_holds(ir, stride, IS_LESS, least)) continue;
         fastest = *index;
         least = stride;
     }
@@ -166,7 +166,7 @@ bool has_interleaved_rows(Ir *ir, const Sweep *sweep, SizeList shared) {
     enum { LONG_RUN = 32 };
     const Size *fastest = fastest_index(ir, sweep, shared);
     if (!fastest || list_contains(shared, fastest) ||
-        seems_at_least(ir, index_extent(fastest), LONG_RUN))
+        likely_at_least(ir, index_extent(fastest), LONG_RUN))
         return false;
     const Expr *largest = largest_operand(ir, sweep);
     const Size *offset = load_offset(ir, largest);
@@ -175,8 +175,8 @@ bool has_interleaved_rows(Ir *ir, const Sweep *sweep, SizeList shared) {
         EACH(index, within) {
             const Size *between = size_stride(ir, offset, *row),
                        *along = size_stride(ir, offset, *index);
-            if (between && along && seems_at_least(ir, between, 1) &&
-                size_suggests(ir, between, IS_LESS, along))
+            if (between && along && likely_at_least(ir, between, 1) &&
+                likely_holds(ir, between, IS_LESS, along))
                 return true;
         }
     }

@@ -41,7 +41,7 @@ static SizeList local_shape(Ir *ir, const Expr *access, SizeList shared) {
 
 static bool fits_in(Ir *ir, const Buffer *buffer, SizeList shape, int64_t bytes) {
     const Size *count = size_product(ir, shape);
-    return !count->overflows && seems_at_most(ir, count, bytes / type_size(buffer->type));
+    return !count->overflows && likely_at_most(ir, count, bytes / type_size(buffer->type));
 }
 
 /* A lone sweep stores a temporary only where nothing reads it, or for a tile constraint. */

@@ -77,10 +77,10 @@ static SweepList sweeps_that_lose_tasks(const Trial *trial) {
 static bool keeps_threads_busy(const Trial *trial, const Size *rows, const Size *points) {
     Ir *ir = trial->ir;
     if (is_gpu(trial->target))
-        return seems_at_least(ir, rows, ENOUGH_ROWS_FOR_A_GPU) ||
-               seems_at_most(ir, points, POINTS_FOR_ONE_THREAD);
-    return seems_at_least(ir, rows, ENOUGH_ROWS) ||
-           size_suggests(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD));
+        return likely_at_least(ir, rows, ENOUGH_ROWS_FOR_A_GPU) ||
+               likely_at_most(ir, points, POINTS_FOR_ONE_THREAD);
+    return likely_at_least(ir, rows, ENOUGH_ROWS) ||
+           likely_holds(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD));
 }
 
 static const char *judge_rows(Trial *trial, const Buffer *link) {
@@ -109,10 +109,10 @@ static const char *judge_columns(Trial *trial) {
     }
     if (!has_columns) return NULL;
     if (has_rows &&
-        !seems_at_most(ir, points_within(ir, group->sweeps, (SizeList){0}), POINTS_FOR_ONE_THREAD))
+        !likely_at_most(ir, points_within(ir, group->sweeps, (SizeList){0}), POINTS_FOR_ONE_THREAD))
         return "the rows of one are the columns of the other";
-    if (seems_at_most(ir, points_within(ir, group->sweeps, group->shared),
-                      trial->target->second_cache_bytes / COLUMN_BYTES))
+    if (likely_at_most(ir, points_within(ir, group->sweeps, group->shared),
+                       trial->target->second_cache_bytes / COLUMN_BYTES))
         return NULL;
     return "the columns that they have in common are too long to stay in the cache";
 }
@@ -158,9 +158,9 @@ static const char *judge_product(const Trial *trial, const Sweep *product) {
     const Size *steps = count_points(ir, product->reduced);
     const Size *columns =
         count_points(ir, list_without(ir->context, right->indices, left->indices));
-    if (seems_at_most(ir, size_mul(ir, steps, columns),
-                      trial->target->second_cache_bytes / 2 / type_size(right->type)) ||
-        size_suggests(ir, size_scale(ir, size_min(ir, steps, columns), 4), IS_AT_MOST, rows))
+    if (likely_at_most(ir, size_mul(ir, steps, columns),
+                       trial->target->second_cache_bytes / 2 / type_size(right->type)) ||
+        likely_holds(ir, size_scale(ir, size_min(ir, steps, columns), 4), IS_AT_MOST, rows))
         return NULL;
     return "a factor of the product is too large to read again for each tile of rows";
 }

@@ -38,7 +38,7 @@ static const Size *spacing_in(Ir *ir, const Expr *leader, const Size *subscript)
     if (!leader || !subscript->indices.count) return NULL;
     const Size *stride = size_stride(ir, load_offset(ir, leader),
                                      subscript->indices.items[subscript->indices.count - 1]);
-    return stride && !size_is(stride, 0) ? size_magnitude(ir, stride) : NULL;
+    return stride && !size_is(stride, 0) ? guard_magnitude(ir, stride) : NULL;
 }
 
 /* The dimensions that the leader knows take each other's places. The rest stay. */
@@ -49,7 +49,7 @@ static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) 
     for (int d = 0; d < subscripts.count; d++) {
         for (int other = d + 1; spacings[d] && other < subscripts.count; other++) {
             if (!spacings[other] ||
-                !size_suggests(ir, spacings[order[d]], IS_LESS, spacings[order[other]]))
+                !likely_holds(ir, spacings[order[d]], IS_LESS, spacings[order[other]]))
                 continue;
             int moved = order[d];
             order[d] = order[other];

@@ -11,7 +11,7 @@ static bool spans_lines(Ir *ir, const Stage *stage, SizeList indices) {
     for (int d = 0; d < target->sizes.count; d++) {
         const Size *index = target->sizes.items[d];
         if (index->kind != SIZE_INDEX || (!index->is_picked && !list_contains(indices, index)) ||
-            !size_matches(ir, index_extent(index), target->buffer->shape.items[d]))
+            !proved_equal(ir, index_extent(index), target->buffer->shape.items[d]))
             return false;
     }
     return true;
@@ -102,7 +102,7 @@ static bool is_scan(Ir *ir, const Stage *loop, const Stage *store) {
         writes += access->writes;
         if (access->writes) continue;
         if (dimension < 0 || place->buffer != store->target->buffer ||
-            !size_proves_at_most(ir, size_offset(ir, place->sizes.items[dimension], 1), index))
+            !always_at_most(ir, size_offset(ir, place->sizes.items[dimension], 1), index))
             return false;
     }
     return dimension >= 0 && writes == 1;

@@ -43,10 +43,10 @@ static bool is_constant_factor(Ir *ir, const Expr *factor) {
 
 static bool has_columns(Ir *ir, const Expr *sum, const Expr *left, const Expr *right) {
     const Size *columns = count_points(ir, only_in(ir, right, left));
-    if (is_constant_factor(ir, right)) return seems_at_least(ir, columns, FEWEST_CONSTANT_COLUMNS);
-    return seems_at_least(ir, columns, FEWEST_COLUMNS) &&
-           seems_at_least(ir, count_points(ir, only_in(ir, left, right)), FEWEST_ROWS) &&
-           seems_at_least(ir, count_points(ir, sum->sizes), FEWEST_STEPS);
+    if (is_constant_factor(ir, right)) return likely_at_least(ir, columns, FEWEST_CONSTANT_COLUMNS);
+    return likely_at_least(ir, columns, FEWEST_COLUMNS) &&
+           likely_at_least(ir, count_points(ir, only_in(ir, left, right)), FEWEST_ROWS) &&
+           likely_at_least(ir, count_points(ir, sum->sizes), FEWEST_STEPS);
 }
 
 /* Whether each step of the sum takes a left factor to another cache line. */
@@ -54,7 +54,7 @@ static bool jumps(Ir *ir, const Expr *sum, const Expr *factor) {
     if (sum->sizes.count > 1 || !is_plain(ir, factor) || factor->buffer->kind != BUFFER_OPERAND)
         return false;
     const Size *stride = size_stride(ir, load_offset(ir, factor), sum->sizes.items[0]);
-    return seems_at_least(ir, size_magnitude(ir, stride), LONG_JUMP_BYTES);
+    return likely_at_least(ir, guard_magnitude(ir, stride), LONG_JUMP_BYTES);
 }
 
 /* A temporary is taken to lie as it was written, though it may yet be laid out otherwise. */
@@ -68,7 +68,7 @@ static const Size *cost_as_right(const Finder *finder, const Expr *sum, const Ex
     SizeList columns = only_in(ir, right, left);
     EACH(column, columns) {
         const Size *stride = size_stride(ir, offset, *column);
-        if (stride && size_equals(ir, stride, type_size(finder->stage->target->type))) return cost;
+        if (stride && guard_equals(ir, stride, type_size(finder->stage->target->type))) return cost;
     }
     return size_add(ir, cost,
                     size_scale(ir, count_points(ir, finder->stage->domain), SCATTER_COST));
@@ -79,8 +79,8 @@ static bool is_better_right(const Finder *finder, const Expr *sum, const Expr *o
     Ir *ir = finder->program->ir;
     if (is_constant_factor(ir, one) != is_constant_factor(ir, other))
         return is_constant_factor(ir, one);
-    return size_suggests(ir, cost_as_right(finder, sum, other, one), IS_LESS,
-                         cost_as_right(finder, sum, one, other));
+    return likely_holds(ir, cost_as_right(finder, sum, other, one), IS_LESS,
+                        cost_as_right(finder, sum, one, other));
 }
 
 /* Vectors read on past the last lane, which only a temporary has room for. */
@@ -96,7 +96,7 @@ static Choice choose_lanes(Ir *ir, const Expr *sum, const Expr *left, const Expr
         EACH(subscript, left->sizes) uses += size_uses(*subscript, lane);
         if (uses == 1 && list_contains(sum->indices, lane) && expr_uses(right, lane) &&
             (!taken || taken == d + 1) &&
-            stays_at_least(ir, index_extent(lane), FEWEST_CONSTANT_COLUMNS))
+            proved_at_least(ir, index_extent(lane), FEWEST_CONSTANT_COLUMNS))
             return (Choice){PRODUCT_BY_LANES, left, right, d};
     }
     return (Choice){0};
@@ -123,7 +123,7 @@ static bool is_sum_of_products(Ir *ir, const Expr *node, const Stage *stage) {
         return false;
     return !list_without(ir->context, node->sizes, body->operands[0]->indices).count &&
            !list_without(ir->context, node->sizes, body->operands[1]->indices).count &&
-           seems_at_least(ir, count_points(ir, node->sizes), 2);
+           likely_at_least(ir, count_points(ir, node->sizes), 2);
 }
 
 /* `along`, if not NULL, is an index that is to lie innermost in a copy. */
@@ -141,11 +141,11 @@ static const Expr *stored_factor(Finder *finder, const Expr *factor, const Size 
 }
 
 /* A processor reads the left factor once for each panel of columns. */
-static bool is_worth_turning(const Finder *finder, const Expr *sum, Choice choice) {
+static bool is_worth_transposing(const Finder *finder, const Expr *sum, Choice choice) {
     Ir *ir = finder->program->ir;
     return finder->is_for_processor && jumps(ir, sum, choice.left) &&
-           seems_at_least(ir, count_points(ir, only_in(ir, choice.right, choice.left)),
-                          MANY_COLUMNS);
+           likely_at_least(ir, count_points(ir, only_in(ir, choice.right, choice.left)),
+                           MANY_COLUMNS);
 }
 
 static bool is_large_pattern(const Finder *finder, const Expr *factor) {
@@ -158,7 +158,7 @@ static bool is_large_pattern(const Finder *finder, const Expr *factor) {
         if (stage_reduction(ir, stage) || !is_pattern(ir, stage)) return false;
         patterns++;
     }
-    return patterns == 1 && seems_at_least(ir, count_points(ir, factor->indices), LARGE_PATTERN);
+    return patterns == 1 && likely_at_least(ir, count_points(ir, factor->indices), LARGE_PATTERN);
 }
 
 /* A product stores its factors: the right one whole, and the left one too if its rows are summed.
@@ -178,8 +178,9 @@ static const Expr *mark(Ir *ir, const Expr *node, void *state) {
         finder->program->buffers.items[choice.left->buffer->slot]->lane_dimension =
             choice.lane_dimension + 1;
     Expr model = *node;
-    const Expr *left = stored_factor(
-        finder, choice.left, is_worth_turning(finder, node, choice) ? node->sizes.items[0] : NULL);
+    const Expr *left =
+        stored_factor(finder, choice.left,
+                      is_worth_transposing(finder, node, choice) ? node->sizes.items[0] : NULL);
     model.operands[0] = expr_apply(ir, OP_MUL, left, stored_factor(finder, choice.right, NULL));
     model.bits = choice.kind;
     return expr_make(ir, model);

@@ -5,9 +5,9 @@ static bool stays_in_range(Ir *ir, const Expr *place) {
         const Size *subscript = place->sizes.items[d];
         const Size *lowest = size_is_affine(ir, subscript) ? size_lowest(ir, subscript) : NULL;
         const Size *highest = lowest ? size_highest(ir, subscript) : NULL;
-        if (!highest || !size_fits(ir, lowest) || !size_fits(ir, highest) ||
-            !stays_at_least(ir, lowest, 0) ||
-            !size_allows(ir, highest, IS_LESS, place->buffer->shape.items[d]))
+        if (!highest || !guard_fits(ir, lowest) || !guard_fits(ir, highest) ||
+            !proved_at_least(ir, lowest, 0) ||
+            !proved_holds(ir, highest, IS_LESS, place->buffer->shape.items[d]))
             return false;
     }
     return true;

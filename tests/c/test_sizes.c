@@ -204,7 +204,7 @@ TEST(simplifying_keeps_the_value_and_leaves_no_guard) {
 }
 
 static bool derive_order(World *world) {
-    return size_proves_at_most(&world->ir, world->formula->size, world->other->size) &&
+    return always_at_most(&world->ir, world->formula->size, world->other->size) &&
            derive_nothing(world);
 }
 
@@ -219,7 +219,7 @@ TEST(what_is_proved_is_true) {
 static bool derive_bounds(World *world) {
     world->derived[0] = size_lowest(&world->ir, world->formula->size);
     world->derived[1] = size_highest(&world->ir, world->formula->size);
-    world->claim = size_stays_nonnegative(&world->ir, world->formula->size);
+    world->claim = guard_nonnegative(&world->ir, world->formula->size);
     return world->derived[0] || world->derived[1];
 }
 

@@ -35,7 +35,7 @@ const Size *nest_work(const Nest *nest) {
 
 /* Misses begin well before the cache is full, and only then does fetching ahead pay. */
 bool is_large(Ir *ir, const Kernel *kernel, const Target *target) {
-    return !seems_at_most(ir, kernel->traffic, target->cache_bytes / 8 * 5);
+    return !likely_at_most(ir, kernel->traffic, target->cache_bytes / 8 * 5);
 }
 
 Builder open_kernel(const Kernel *model, StagePointers stages, Ir *ir, const Target *target) {
@@ -77,7 +77,7 @@ void replace_buffer(Builder *builder, const Buffer *old, const Buffer *replaceme
 bool should_stream(const Builder *builder, const Nest *nest, const Expr *place) {
     return builder->is_large && place->buffer->kind == BUFFER_OPERAND &&
            !stages_read(builder->ir, nest_stages(nest), place) &&
-           !seems_at_most(builder->ir, builder->kernel->traffic, builder->target->cache_bytes);
+           !likely_at_most(builder->ir, builder->kernel->traffic, builder->target->cache_bytes);
 }
 
 Stmt *add_stmt(Builder *builder, Block *block, Stmt stmt) {

@@ -67,8 +67,8 @@ Stmt *add_local_store(Builder *builder, Block *block, const Size *lane, const Ex
 /* Spares the loop a partial vector, if its `length` allows and repeating lanes does no harm. */
 void overlap_last_vector(Builder *builder, Stmt *loop, StagePointers stages, const Size *length);
 /* After a short row comes the next one, wherever in memory that is. `row` may be NULL. */
-void fetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Size *row,
-                   const Size *row_bytes);
+void prefetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Size *row,
+                      const Size *row_bytes);
 /* Makes a vector loop align its store to `buffer`, and stream it if `streams`. */
 void align_store(Stmt *loop, const Buffer *buffer, bool streams);
 
@@ -84,7 +84,7 @@ Tiling tile_nest(Builder *builder, Nest *nest, int first);
 
 /* tile_inputs.c: at the start of a tile, puts what is cheaper to read from a local buffer there,
  * and makes the nest's innermost stages read it. */
-void stage_tile(Builder *builder, Block *block, const Tiling *tiling, const Nest *nest);
+void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, const Nest *nest);
 
 /* In the loop over a tile's rows, fetches a share of what the transposes in `tile` will read for
  * the next task. Otherwise reading and writing would take turns, each at its own full speed. */

@@ -104,10 +104,10 @@ const char *distance_ahead(Emitter *emitter, const Expr *place, const char *othe
 }
 
 /* For a place that moves by `step` elements with each lane. */
-static void fetch_ahead(Emitter *emitter, const Expr *place, int step) {
+static void prefetch(Emitter *emitter, const Expr *place, int step) {
     int bytes = emitter->lanes * type_size(place->type) * abs(step);
     int direction = step > 0 ? 1 : -1;
-    if (!emitter->vector->fetches || emitter->is_overlapping || expr_is_picked(place))
+    if (!emitter->vector->prefetches || emitter->is_overlapping || expr_is_picked(place))
         return; /* then what follows is not what is needed next */
     const char *distance =
         distance_ahead(emitter, place, FORMAT(emitter, "%d", direction * PREFETCH_DISTANCE));
@@ -116,11 +116,11 @@ static void fetch_ahead(Emitter *emitter, const Expr *place, int step) {
              direction * at);
 }
 
-static void fetch_for_read(Emitter *emitter, const Expr *read) {
+static void prefetch_for_read(Emitter *emitter, const Expr *read) {
     const Size *stride = lane_stride(emitter, read);
     int step =
         moves_by(stride, read, 1) - moves_by(stride, read, -1) + 2 * moves_by(stride, read, 2);
-    if (step && read->buffer->kind < BUFFER_LOCAL) fetch_ahead(emitter, read, step);
+    if (step && read->buffer->kind < BUFFER_LOCAL) prefetch(emitter, read, step);
 }
 
 static bool is_concave(Ir *ir, const Size *size, const Size *lane) {
@@ -158,7 +158,7 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
     const char *inside = FORMAT(emitter, "%s >= 0", size_text(emitter, read->inside));
     const char *interior = interior_text(emitter, read);
     if (!interior) return emit_lane_by_lane(emitter, type, element, inside);
-    fetch_for_read(emitter, read);
+    prefetch_for_read(emitter, read);
     Value value = new_value(emitter, type, type_size(type), false);
     for (int part = 0; part < value.parts; part++) define_part(emitter, value, part, "(vu8){0}");
     LINE(emitter, "if (__builtin_expect(%s, 1)) {", interior);
@@ -177,7 +177,7 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
 static const char *begin_read(Emitter *emitter, const Expr *read) {
     const char *address = address_text(emitter, read);
     int bytes = emitter->lanes * type_size(read->type);
-    fetch_for_read(emitter, read);
+    prefetch_for_read(emitter, read);
     if (!emitter->is_partial || read->buffer->kind >= BUFFER_LOCAL) return address;
     int id = emitter->value_count++;
     LINE(emitter, "char spare%d[%d];", id, bytes);
@@ -290,7 +290,7 @@ static void store_by_lanes(Emitter *emitter, const Stmt *stmt, const Expr *place
 
 static void store_vectors(Emitter *emitter, const Stmt *stmt, const Expr *place, Value value) {
     const char *address = address_text(emitter, place);
-    if (!stmt->streams && place->buffer->kind < BUFFER_LOCAL) fetch_ahead(emitter, place, 1);
+    if (!stmt->streams && place->buffer->kind < BUFFER_LOCAL) prefetch(emitter, place, 1);
     if (emitter->is_partial && !stmt->runs_over) {
         LINE(emitter, "store_part(%s, parts%d, count * %d);", address, spill(emitter, value),
              value.width);

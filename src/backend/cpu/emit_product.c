@@ -26,7 +26,7 @@ static void start_rows(const Strip *strip) {
     }
 }
 
-static void fetch_results(const Strip *strip) {
+static void prefetch_results(const Strip *strip) {
     Emitter *emitter = strip->emitter;
     const Stmt *stmt = strip->stmt;
     ListedRows results = stmt->product->results;
@@ -58,7 +58,7 @@ static void multiply_rows(const Strip *strip) {
     for (int part = 0; part < strip->vectors; part++)
         LINE(emitter, "const v%s right%d = (v%s)load_vector(%s + %d);", type, part, type,
              address_text(emitter, product->right), part * emitter->vector_bytes);
-    if (strip->stmt->fetches) LINE(emitter, "__builtin_prefetch(ahead += pace, 0, 2);");
+    if (strip->stmt->prefetches) LINE(emitter, "__builtin_prefetch(ahead += pace, 0, 2);");
     for (int row = 0; row < strip->height; row++) {
         for (int part = 0; part < strip->vectors; part++) {
             if (part == 0 || product->kind == PRODUCT_BY_LANES)
@@ -93,7 +93,7 @@ static void emit_strips(Emitter *emitter, const Stmt *stmt, int height, int spar
                    stmt->lanes * type_size(type) / emitter->vector_bytes};
     LINE(emitter, "for (; row < rows - %d; row += %d) {", spare, height);
     start_rows(&strip);
-    if (stmt->product->results.place) fetch_results(&strip);
+    if (stmt->product->results.place) prefetch_results(&strip);
 
     EACH(index, stmt->indices) {
         const char *name = size_text(emitter, *index);
@@ -107,7 +107,7 @@ static void emit_strips(Emitter *emitter, const Stmt *stmt, int height, int spar
 }
 
 /* The next block follows in memory. The strips share the work of asking for it. */
-static void start_fetching(Emitter *emitter, const Stmt *stmt) {
+static void start_prefetching(Emitter *emitter, const Stmt *stmt) {
     Ir *ir = emitter->ir;
     const ProductBlock *product = stmt->product;
     const Expr *first = product->right;
@@ -123,7 +123,7 @@ void emit_product(Emitter *emitter, const Stmt *stmt) {
     const ProductBlock *product = stmt->product;
     LINE(emitter, "{");
     LINE(emitter, "i64 row = 0, rows = %s;", size_text(emitter, stmt->size));
-    if (stmt->fetches) start_fetching(emitter, stmt);
+    if (stmt->prefetches) start_prefetching(emitter, stmt);
     if (product->height > product->last_height)
         emit_strips(emitter, stmt, product->height, product->height - product->last_height);
     emit_strips(emitter, stmt, product->last_height, 0);

@@ -96,7 +96,7 @@ static void emit_deinterleave(Network *network, const Stmt *stmt, int channels) 
          network->size);
     LINE(emitter, "const char *from = %s + line * %d;",
          line_text(emitter, stmt, size_constant(emitter->ir, 0)), channels * network->size);
-    for (int at = 0; stmt->fetches && at < bytes; at += 64)
+    for (int at = 0; stmt->prefetches && at < bytes; at += 64)
         LINE(emitter, "__builtin_prefetch(from + %d);", PACKED_AHEAD_BYTES + at);
     LINE(emitter, "if (from + %d > %s) from = copy_rest(spare, from, (lines - line) * %d);", bytes,
          limit_text(emitter, stmt->place), channels * network->size);
@@ -123,7 +123,7 @@ static void load_channels(Network *network, const Stmt *stmt, int channels, int 
         const char *line = FORMAT(emitter, "%s + at",
                                   line_text(emitter, stmt, size_constant(emitter->ir, channel)));
         bool is_local = stmt->place->buffer->kind == BUFFER_LOCAL;
-        if (stmt->fetches && !is_local)
+        if (stmt->prefetches && !is_local)
             LINE(emitter, "__builtin_prefetch(%s + %d);", line, CHANNEL_AHEAD_BYTES);
         if (!is_local) {
             LINE(emitter, "const char *from%d = readable(%s, bytes - at, %d, %s, spare + %d);",
@@ -188,7 +188,7 @@ static void emit_line_addresses(Emitter *emitter, const Stmt *stmt, int lines) {
     LINE(emitter, "i64 %s = min(line + i, lines - 1);", index);
     LINE(emitter, "from[i] = %s;", address_text(emitter, stmt->place));
     LINE(emitter, "if (from[i] > highest) highest = from[i];");
-    if (stmt->fetches) {
+    if (stmt->prefetches) {
         LINE(emitter, "%s += %d;", index, lines > LINES_AHEAD ? lines : LINES_AHEAD);
         LINE(emitter, "prefetch_bytes(%s, bytes);", address_text(emitter, stmt->place));
     }

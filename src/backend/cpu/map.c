@@ -31,12 +31,13 @@ static Block *add_parts(Map *map, Block *block, const Size **local, const Size *
 static void refine_rows(Map *map, Stmt *loop, const Size *row) {
     Ir *ir = map->nest.ir;
     const Axis *lane = &map->tiling.lane;
-    fetch_by_rows(map->builder, loop, map->nest.outer, row, size_scale(ir, lane->tile, map->unit));
+    prefetch_by_rows(map->builder, loop, map->nest.outer, row,
+                     size_scale(ir, lane->tile, map->unit));
     bool is_sparse = false;
     ExprList reads = nest_reads(&map->nest);
     EACH(read, reads) is_sparse = is_sparse || crosses(ir, *read, lane->local);
     if (is_sparse && loop->index == lane->local &&
-        size_allows(ir, index_extent(lane->dim), IS_AT_MOST, lane->tile))
+        proved_holds(ir, index_extent(lane->dim), IS_AT_MOST, lane->tile))
         overlap_last_vector(map->builder, loop, map->nest.outer, index_extent(lane->dim));
 }
 
@@ -49,7 +50,7 @@ static void add_interleave(Map *map, Block *block, const Expr *channels, const S
              (Stmt){STMT_INTERLEAVE, .index = row, .size = index_extent(lane),
                     .place = expr_substitute(ir, channels, lane, zero),
                     .target = expr_substitute(ir, target, lane, zero), .streams = map->streams,
-                    .fetches = map->builder->is_large});
+                    .prefetches = map->builder->is_large});
 }
 
 /* Channels that are merely read need no planes of their own, but a bool must become 0 or 1. */
@@ -119,8 +120,8 @@ static bool rows_are_adjacent(const Map *map) {
     const Size *stride =
         tiling->row.dim ? stride_of(ir, map->store->target, tiling->row.local) : NULL;
     return stride &&
-           size_holds(ir, stride, IS_EQUAL, size_scale(ir, tiling->lane.tile, map->unit)) &&
-           size_holds(ir, tiling->lane.tile, IS_EQUAL, index_extent(tiling->lane.dim));
+           guard_holds(ir, stride, IS_EQUAL, size_scale(ir, tiling->lane.tile, map->unit)) &&
+           guard_holds(ir, tiling->lane.tile, IS_EQUAL, index_extent(tiling->lane.dim));
 }
 
 static void add_tile(Map *map, Block *block) {
@@ -131,7 +132,7 @@ static void add_tile(Map *map, Block *block) {
         return;
     }
     bool is_dense = has_stride(ir, map->store->target, lane->local, 1);
-    bool is_short = stays_at_most(ir, index_extent(lane->dim), SHORT_ROW_BYTES / map->unit - 1);
+    bool is_short = proved_at_most(ir, index_extent(lane->dim), SHORT_ROW_BYTES / map->unit - 1);
     if (is_dense && is_short && map->nest.outer.count == 1 && rows_are_adjacent(map))
         add_short_rows(map, block);
     else
@@ -145,7 +146,7 @@ static void keep_bands_together(Map *map) {
     SizeList tiles = map->tiling.tiles;
     if (map->tiling.pattern != PATTERN_TRANSPOSED || map->builder->is_large || tiles.count < 2)
         return;
-    if (seems_at_least(ir, count_points(ir, list_slice(tiles, 0, tiles.count - 1)), ENOUGH_BANDS))
+    if (likely_at_least(ir, count_points(ir, list_slice(tiles, 0, tiles.count - 1)), ENOUGH_BANDS))
         map->builder->kernel->grain = index_extent(tiles.items[tiles.count - 1]);
 }
 
@@ -186,6 +187,6 @@ void schedule_map(Builder *builder, Nest nest) {
             map.streams = should_stream(builder, &nest, map.store->target);
         }
     map.unit = type_size(map.store->target->type);
-    stage_tile(builder, block, &map.tiling, &map.nest);
+    copy_tile_inputs(builder, block, &map.tiling, &map.nest);
     add_tile(&map, block);
 }

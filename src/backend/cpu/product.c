@@ -27,7 +27,7 @@ static int count_vectors(Ir *ir, const Size *columns, int lanes, int most) {
     static const int cost_of_a_vector[] = {0, 140, 110, 102, 100};
     if (!size_is_constant(columns)) {
         int vectors = 1;
-        while (vectors < most && !seems_at_most(ir, columns, (int64_t)vectors * lanes))
+        while (vectors < most && !likely_at_most(ir, columns, (int64_t)vectors * lanes))
             vectors *= 2;
         return vectors;
     }
@@ -61,8 +61,8 @@ static bool goes_abreast(const Product *product, const Size *dim, const Size *co
     const Expr *right = nest_factor(product->nest, 1);
     const Size *rows = count_points(ir, product->rows);
     return right->buffer->phase != ONCE && !size_varies(rows) &&
-           seems_at_most(ir, rows, FEW_ROWS) && has_stride(ir, right, dim, 1) &&
-           seems_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
+           likely_at_most(ir, rows, FEW_ROWS) && has_stride(ir, right, dim, 1) &&
+           likely_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
 }
 
 const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece) {
@@ -158,7 +158,7 @@ static Blocks cut_sum(const Product *product) {
     for (; first > 0; first--) {
         const Size *extent = index_extent(dims.items[first - 1]);
         const Size *more = size_mul(ir, blocks.most, extent);
-        if ((first == 1 && !size_is_constant(extent)) || !seems_at_most(ir, more, depth)) break;
+        if ((first == 1 && !size_is_constant(extent)) || !likely_at_most(ir, more, depth)) break;
         blocks.most = more;
     }
     blocks.steps = list_slice(dims, first, dims.count - first);
@@ -259,7 +259,7 @@ static void add_epilogue(const Product *product, Block *block, RowRange range, c
     int least = lanes_for(builder, after.outer, product->lane);
     if (stages_cost(ir, after.outer) > LIGHT_COST || product->lanes % least) {
         add_vector_loop(builder, add_row_loop(product, block, range), product->lane, after.outer, 1)
-            ->fetches = false;
+            ->prefetches = false;
         return;
     }
     Stmt *loop = add_stmt(
@@ -298,7 +298,7 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
     add_sums(product, block,
              (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
                     .local = parts.sums->buffer, .lanes = product->lanes,
-                    .fetches = product->packed && kind == PRODUCT_BY_COLUMNS},
+                    .prefetches = product->packed && kind == PRODUCT_BY_COLUMNS},
              parts);
     add_epilogue(product, add_loop(builder, block, product->member, NULL), range, parts.sums);
 }
@@ -371,12 +371,12 @@ KernelList schedule_product(Program *program, const Kernel *model, Nest nest, co
     Context *context = nest.ir->context;
     KernelList kernels = {0};
     Builder builder = start_kernel(model, &nest, target);
-    hide_extents(&nest, NULL);
-    hide_strides(&nest);
+    parameterize_extents(&nest, NULL);
+    parameterize_strides(&nest);
     Product product = shape_product(&builder, &nest, NULL);
     const Buffer *right = nest_factor(&nest, 1)->buffer;
     if (right->phase == ONCE ||
-        seems_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS)) {
+        likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS)) {
         const Kernel *packer = pack_whole(program, model, &product, host);
         if (packer) PUSH(context, kernels, packer);
         Stage *left = &(Stage){.target = nest_factor(&nest, 0), .value = nest_factor(&nest, 0)};

@@ -11,7 +11,7 @@ static const Expr *moved_by(Ir *ir, const Expr *place, const Size *bytes) {
 
 static void add_copy(Builder *builder, Block *block, const Size *lane, Stage store) {
     Stage *only = &store;
-    add_vector_loop(builder, block, lane, ONE(StagePointers, &only), 1)->fetches = false;
+    add_vector_loop(builder, block, lane, ONE(StagePointers, &only), 1)->prefetches = false;
 }
 
 /* What happens to lie in spare lanes could be subnormal, and slow. */

@@ -21,7 +21,7 @@ static bool runs_across_results(const Nest *nest) {
 /* Whether each result is a task of its own. */
 static bool has_few_results(const Nest *nest) {
     return nest->inner.count && !has_rules(nest_kept(nest)) && !runs_across_results(nest) &&
-           seems_at_most(nest->ir, count_points(nest->ir, nest_kept(nest)), ENOUGH_TASKS);
+           likely_at_most(nest->ir, count_points(nest->ir, nest_kept(nest)), ENOUGH_TASKS);
 }
 
 /* The first chunks have one point more, so that a kernel need not divide. */
@@ -49,10 +49,10 @@ static void schedule_along(Builder *builder, Nest nest, bool has_chunks) {
                       grid_for_chunk(nest.ir, tiling.tiles, has_chunks ? nest.dims.items[0] : NULL))
                  ->body;
     block = add_loops(builder, block, tiling.slabs);
-    stage_tile(builder, block, &tiling, &nest);
+    copy_tile_inputs(builder, block, &tiling, &nest);
     Stmt *loop = add_vector_loop(builder, add_loop(builder, block, tiling.row.local, NULL),
                                  tiling.lane.local, nest.inner, UNROLL);
-    if (!tiling.row.dim && only_reads(nest.ir, nest.inner)) loop->fetches = false;
+    if (!tiling.row.dim && only_reads(nest.ir, nest.inner)) loop->prefetches = false;
     add_stages(builder, &add_stmt(builder, task, (Stmt){STMT_POINT})->body, nest.outer);
 }
 
@@ -75,7 +75,7 @@ static const Size *count_chunks(const Nest *nest, bool is_along) {
                                   size_constant(ir, MOST_CHUNKS));
     if (is_along) return chunks;
     if (!nest->inner.count || has_rules(nest_reduced(nest)) || !runs_across_results(nest) ||
-        seems_at_least(ir, count_points(ir, nest_kept(nest)), MANY_COLUMNS))
+        likely_at_least(ir, count_points(ir, nest_kept(nest)), MANY_COLUMNS))
         return size_constant(ir, 1);
     return size_min(
         ir, chunks,
@@ -91,7 +91,7 @@ KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
     if (is_large(ir, model, target)) read_in_halves(&nest);
     bool is_along = has_few_results(&nest);
     const Size *chunks = size_max(ir, count_chunks(&nest, is_along), size_constant(ir, 1));
-    if (!seems_at_least(ir, chunks, 2)) {
+    if (!likely_at_least(ir, chunks, 2)) {
         PUSH(ir->context, kernels, schedule_pass(model, nest, target, is_along, false));
         return kernels;
     }
@@ -124,7 +124,7 @@ static bool has_one_long_stream(const Nest *nest, const Size *dim) {
     EACH(read, reads) {
         if (!expr_uses(*read, dim)) continue;
         if (!has_stride(ir, *read, dim, 1) ||
-            !stays_at_least(ir, index_extent(dim), LONG_ROW_BYTES / type_size((*read)->type)))
+            !proved_at_least(ir, index_extent(dim), LONG_ROW_BYTES / type_size((*read)->type)))
             return false;
         streams++;
     }

@@ -77,11 +77,12 @@ static void choose_row(Rows *rows) {
     int short_extent = found.has_loops ? 0 : rows->parts.count > 1 ? NARROW_ROW : SHORT_REDUCTION;
     rows->row.has_vectors = rows->is_across =
         runs_across(&rows->all, dim, found.innermost, found.points, short_extent);
-    if (!rows->is_across && found.has_loops && can_turn_loops(rows)) {
-        rows->row.has_vectors = rows->is_across = rows->turns_loops = rows->row.is_bounded = true;
+    if (!rows->is_across && found.has_loops && can_transpose_loops(rows)) {
+        rows->row.has_vectors = rows->is_across = rows->transposes_loops = rows->row.is_bounded =
+            true;
         rows->row.most = ROWS_IN_LANES;
         rows->row.tile = size_constant(ir, ROWS_IN_LANES);
-    } else if (rows->is_across && !found.has_loops && add_turns(rows)) {
+    } else if (rows->is_across && !found.has_loops && add_transposes(rows)) {
         rows->row.most = LANE_MULTIPLE;
         rows->row.is_bounded = true;
         rows->row.tile = size_constant(ir, LANE_MULTIPLE);
@@ -90,10 +91,10 @@ static void choose_row(Rows *rows) {
     }
 }
 
-static void hide_own_extents(PartList parts) {
+static void parameterize_own_extents(PartList parts) {
     EACH(part, parts) {
-        hide_extents(&part->nest, NULL);
-        hide_own_extents(part->body);
+        parameterize_extents(&part->nest, NULL);
+        parameterize_own_extents(part->body);
     }
 }
 
@@ -107,21 +108,21 @@ static void add_parts(Rows *rows, Block *block, PartList parts, const Size *arou
                 add_sweep(rows, block, &part->nest, around);
             break;
         case PART_LOOP:
-            if (rows->turns_loops)
-                add_turned_loop(rows, block, part);
+            if (rows->transposes_loops)
+                add_transposed_loop(rows, block, part);
             else
                 add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body,
                           part->nest.dims.items[0]);
             break;
-        case PART_TURN_IN: add_turn_in(rows, block, &part->nest); break;
-        case PART_TURN_OUT: add_turn_out(rows, block, &part->nest); break;
+        case PART_TRANSPOSE_IN: add_transpose_in(rows, block, &part->nest); break;
+        case PART_TRANSPOSE_OUT: add_transpose_out(rows, block, &part->nest); break;
         }
     }
 }
 
 static void place_locals(Rows *rows);
 
-static const Nest *choose_fetcher(const Rows *rows);
+static const Nest *choose_prefetcher(const Rows *rows);
 
 void schedule_rows(Rows *rows) {
     Builder *builder = rows->builder;
@@ -129,13 +130,13 @@ void schedule_rows(Rows *rows) {
     choose_row(rows);
     Axis *row = &rows->row;
     AxisList axes = complete_axes(all->ir, all->dims, ONE(AxisList, &row));
-    hide_extents(all, NULL);
-    hide_own_extents(rows->parts);
-    hide_strides(all);
+    parameterize_extents(all, NULL);
+    parameterize_own_extents(rows->parts);
+    parameterize_strides(all);
     SizeList tiles = {0};
     SizeList locals = cut_axes(builder, all, all->dims, axes, &tiles);
     place_locals(rows);
-    rows->fetcher = choose_fetcher(rows);
+    rows->prefetcher = choose_prefetcher(rows);
     Block *block = add_loops(builder, add_tasks(builder, tiles),
                              list_slice(locals, 0, locals.count - (row->dim != NULL)));
     add_parts(rows, block, rows->parts, NULL);
@@ -223,10 +224,10 @@ static void place_locals(Rows *rows) {
 /* ---- Prefetching the next tile ---- */
 
 /* The sweep that computes the most, if there are several: memory would be idle while it runs. */
-static const Nest *choose_fetcher(const Rows *rows) {
-    const Nest *fetcher = NULL;
+static const Nest *choose_prefetcher(const Rows *rows) {
+    const Nest *prefetcher = NULL;
     int most = 0;
-    if (rows->parts.count < 2 || rows->turns_loops || !rows->row.dim ||
+    if (rows->parts.count < 2 || rows->transposes_loops || !rows->row.dim ||
         (rows->is_across && !rows->row.is_bounded))
         return NULL;
     EACH(part, rows->parts) {
@@ -234,10 +235,10 @@ static const Nest *choose_fetcher(const Rows *rows) {
         int cost = stages_cost(rows->all.ir, nest_innermost(&part->nest));
         if (cost > most && !part->nest.dims.items[0]->rule) {
             most = cost;
-            fetcher = &part->nest;
+            prefetcher = &part->nest;
         }
     }
-    return fetcher;
+    return prefetcher;
 }
 
 typedef struct Fetcher {
@@ -248,41 +249,42 @@ typedef struct Fetcher {
 } Fetcher;
 
 /* Lanes that go across the rows walk a tile column by column, so they fetch it as one block. */
-static void fetch(Fetcher *fetcher, const Expr *place, const Size *column) {
-    const Rows *rows = fetcher->rows;
+static void fetch(Fetcher *prefetcher, const Expr *place, const Size *column) {
+    const Rows *rows = prefetcher->rows;
     Ir *ir = rows->all.ir;
     const Size *row = rows->row.local;
-    EACH(buffer, fetcher->done)
+    EACH(buffer, prefetcher->done)
         if (*buffer == memory_of(place->buffer)) return;
     if (place->buffer->kind == BUFFER_LOCAL || expr_is_picked(place) || !expr_uses(place, row) ||
         !has_stride(ir, place, column, 1))
         return;
-    PUSH(ir->context, fetcher->done, memory_of(place->buffer));
-    const Size *next[] = {size_add(ir, row, rows->row.tile), fetcher->column};
+    PUSH(ir->context, prefetcher->done, memory_of(place->buffer));
+    const Size *next[] = {size_add(ir, row, rows->row.tile), prefetcher->column};
     if (rows->is_across) {
         next[0] = rows->row.tile;
-        next[1] = size_add(ir, size_mul(ir, fetcher->column, rows->row.tile), row);
+        next[1] = size_add(ir, size_mul(ir, prefetcher->column, rows->row.tile), row);
     }
     place = expr_rename(ir, place, (Renaming){{(const Size *[]){row, column}, 2, 0}, {next, 2, 0}});
-    add_stmt(rows->builder, fetcher->body, (Stmt){STMT_PREFETCH, .place = place});
+    add_stmt(rows->builder, prefetcher->body, (Stmt){STMT_PREFETCH, .place = place});
 }
 
-static void fetch_for(Fetcher *fetcher, const Nest *nest) {
-    const Rows *rows = fetcher->rows;
+static void prefetch_for(Fetcher *prefetcher, const Nest *nest) {
+    const Rows *rows = prefetcher->rows;
     if (nest->dims.count != 1 || nest->dims.items[0]->rule ||
-        !size_matches(nest->ir, index_extent(nest->dims.items[0]), index_extent(fetcher->column)))
+        !proved_equal(nest->ir, index_extent(nest->dims.items[0]),
+                      index_extent(prefetcher->column)))
         return;
     ExprList reads = nest_reads(nest);
-    EACH(read, reads) fetch(fetcher, *read, nest->dims.items[0]);
+    EACH(read, reads) fetch(prefetcher, *read, nest->dims.items[0]);
     StagePointers stages = nest_innermost(nest);
     EACH(stage, stages)
         if (rows->builder->is_large && (*stage)->target->kind == EXPR_READ &&
             !is_worth_streaming(rows, *stage))
-            fetch(fetcher, (*stage)->target, nest->dims.items[0]);
+            fetch(prefetcher, (*stage)->target, nest->dims.items[0]);
 }
 
-void fetch_next_tile(const Rows *rows, Block *body) {
-    Fetcher fetcher = {rows, body, rows->fetcher->dims.items[0]};
+void prefetch_next_rows(const Rows *rows, Block *body) {
+    Fetcher prefetcher = {rows, body, rows->prefetcher->dims.items[0]};
     EACH(part, rows->parts)
-        if (part->kind != PART_LOOP) fetch_for(&fetcher, &part->nest);
+        if (part->kind != PART_LOOP) prefetch_for(&prefetcher, &part->nest);
 }

@@ -11,12 +11,12 @@ typedef struct Rows {
     Nest all; /* every stage, over the shared dimensions */
     PartList parts;
     BufferList locals;
-    bool has_chunks;  /* the first shared dimension goes through chunks of a reduction */
-    bool turns_loops; /* see add_turned_loop() */
-    bool is_across;   /* vectors run along the row index: each lane has a row of its own */
+    bool has_chunks;       /* the first shared dimension goes through chunks of a reduction */
+    bool transposes_loops; /* see add_transposed_loop() */
+    bool is_across;        /* vectors run along the row index: each lane has a row of its own */
     Axis row;
-    const Size *points;  /* of the largest sweep, for each row */
-    const Nest *fetcher; /* the sweep that fetches the next tile, or NULL */
+    const Size *points;     /* of the largest sweep, for each row */
+    const Nest *prefetcher; /* the sweep that fetches the next tile, or NULL */
 } Rows;
 
 /* The nests are normalised. */
@@ -28,20 +28,20 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 /* Whether a store is the only access to memory that is too large for the cache. */
 bool is_worth_streaming(const Rows *rows, const Stage *store);
 
-/* Has the `fetcher` ask for what the next tile will need. */
-void fetch_next_tile(const Rows *rows, Block *body);
+/* Has the `prefetcher` ask for what the next tile will need. */
+void prefetch_next_rows(const Rows *rows, Block *body);
 
 /* transposed_rows.c: puts the narrow rows that lanes cross into local buffers. False if there are
  * none. */
-bool add_turns(Rows *rows);
+bool add_transposes(Rows *rows);
 /* Whether the parts are loops along the rows, such as scans, with little else. */
-bool can_turn_loops(const Rows *rows);
+bool can_transpose_loops(const Rows *rows);
 /* Turns a stretch of the rows at a time, so that each lane follows a row through the loop. */
-void add_turned_loop(Rows *rows, Block *block, Part *loop);
-void add_turn_in(Rows *rows, Block *block, const Nest *copy);
-void add_turn_out(Rows *rows, Block *block, const Nest *copy);
+void add_transposed_loop(Rows *rows, Block *block, Part *loop);
+void add_transpose_in(Rows *rows, Block *block, const Nest *copy);
+void add_transpose_out(Rows *rows, Block *block, const Nest *copy);
 
 /* Extents up to these are too short for vectors of their own. */
-enum { SHORT_REDUCTION = 7, NARROW_ROW = 24, MOST_TURNED = 64 /* columns at a time */ };
+enum { SHORT_REDUCTION = 7, NARROW_ROW = 24, MOST_TRANSPOSED = 64 /* columns at a time */ };
 
 #endif

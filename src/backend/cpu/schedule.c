@@ -15,7 +15,7 @@ static bool is_plain_map(const Nest *nest) {
 }
 
 /* max(x) = -min(-x), and a minimum that heeds NaN and the sign of zero takes fewer instructions. */
-static void turn_maxima(Nest *nest) {
+static void maxima_as_minima(Nest *nest) {
     Ir *ir = nest->ir;
     EACH(item, nest->inner) {
         Stage *stage = *item;
@@ -32,7 +32,7 @@ static void turn_maxima(Nest *nest) {
 static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
     Nest nest = nest_from_sweep(ir, sweep, shared);
     narrow_comparisons(&nest);
-    turn_maxima(&nest);
+    maxima_as_minima(&nest);
     spare_divisions(&nest);
     normalize_nest(&nest);
     return nest;

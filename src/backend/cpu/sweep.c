@@ -78,7 +78,7 @@ static bool has_room_after(const Sweeper *sweeper, const Stmt *loop, const Expr 
     if (loop->index == sweeper->rows->row.local) return true;
     return loop->least_lanes * type_size(place->type) <= CACHE_LINE &&
            !size_varies(index_extent(loop->index)) &&
-           size_matches(ir, index_extent(loop->index), size_product(ir, place->buffer->shape));
+           proved_equal(ir, index_extent(loop->index), size_product(ir, place->buffer->shape));
 }
 
 void let_locals_run_over(const Sweeper *sweeper, const Stmt *loop, Block block) {
@@ -97,8 +97,8 @@ bool is_worth_streaming(const Rows *rows, const Stage *store) {
         if (*stage != store && stage_buffer(*stage) == stage_buffer(store)) return false;
     return should_stream(rows->builder, &rows->all, store->target) &&
            (rows->is_across ||
-            seems_at_least(rows->all.ir, rows->points,
-                           4 * SHORT_ROW_BYTES / type_size(store->target->type)));
+            likely_at_least(rows->all.ir, rows->points,
+                            4 * SHORT_ROW_BYTES / type_size(store->target->type)));
 }
 
 static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
@@ -110,7 +110,7 @@ static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
         if ((*stage)->condition || place->kind != EXPR_READ || size_varies(length) ||
             !is_worth_streaming(sweeper->rows, *stage) ||
             !has_stride(ir, place, sweeper->lane, 1) ||
-            !seems_at_least(ir, length, 4 * SHORT_ROW_BYTES / type_size(place->type)))
+            !likely_at_least(ir, length, 4 * SHORT_ROW_BYTES / type_size(place->type)))
             continue;
         align_store(loop, place->buffer, true);
         return;
@@ -120,9 +120,9 @@ static void stream_long_rows(const Sweeper *sweeper, Stmt *loop) {
 void refine_loop(const Sweeper *sweeper, Stmt *loop, Block *innermost) {
     const Rows *rows = sweeper->rows;
     let_locals_run_over(sweeper, loop, loop->body);
-    if (rows->fetcher) loop->fetches = false;
-    if (rows->fetcher == sweeper->nest && loop->index == sweeper->lane)
-        fetch_next_tile(rows, innermost);
+    if (rows->prefetcher) loop->prefetches = false;
+    if (rows->prefetcher == sweeper->nest && loop->index == sweeper->lane)
+        prefetch_next_rows(rows, innermost);
 }
 
 static void add_map(Sweeper *sweeper, Block *block) {
@@ -136,9 +136,9 @@ static void add_map(Sweeper *sweeper, Block *block) {
                                  unroll_for(sweeper, stages) > 1 ? 2 : 1);
     overlap_last_vector(builder, loop, stages, index_extent(loop->index));
     if (sweeper->lane == sweeper->rows->row.local)
-        fetch_by_rows(builder, loop, stages, sweeper->around,
-                      size_scale(builder->ir, sweeper->rows->row.tile,
-                                 widest_element(sweeper->nest, sweeper->lane)));
+        prefetch_by_rows(builder, loop, stages, sweeper->around,
+                         size_scale(builder->ir, sweeper->rows->row.tile,
+                                    widest_element(sweeper->nest, sweeper->lane)));
     refine_loop(sweeper, loop, &loop->body);
     stream_long_rows(sweeper, loop);
 }
@@ -151,7 +151,7 @@ static void add_along(Sweeper *sweeper, Block *block) {
     inside = add_loops(builder, skip_unless_needed(builder, inside, nest), sweeper->reduced);
     Stmt *loop = add_vector_loop(builder, inside, sweeper->lane, nest->inner,
                                  unroll_for(sweeper, nest->inner));
-    if (!sweeper->is_short && only_reads(nest->ir, nest->inner)) loop->fetches = false;
+    if (!sweeper->is_short && only_reads(nest->ir, nest->inner)) loop->prefetches = false;
     overlap_last_vector(builder, loop, nest->inner, index_extent(loop->index));
     refine_loop(sweeper, loop, &loop->body);
     add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
@@ -163,7 +163,7 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
         nest_insert(nest, nest->kept, size_index(ir, "", size_constant(ir, 1)), false);
     Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest), around};
     sweeper.is_short = sweeper.lane && list_contains(nest->dims, sweeper.lane) &&
-                       stays_at_most(ir, index_extent(sweeper.lane), SHORT_ROW);
+                       proved_at_most(ir, index_extent(sweeper.lane), SHORT_ROW);
     bool is_along = list_contains(nest_reduced(nest), sweeper.lane);
     sweeper.kept = own_loops(&sweeper, nest_kept(nest));
     sweeper.reduced = own_loops(&sweeper, nest_reduced(nest));
@@ -207,7 +207,7 @@ static void add_across(Sweeper *sweeper, Block *block, bool is_short) {
     Builder *builder = sweeper->builder;
     const Nest *nest = sweeper->nest;
     Stmt *loop = add_lanes(sweeper, block, nest_stages(nest));
-    loop->fetches = builder->is_large;
+    loop->prefetches = builder->is_large;
     Block *inside = add_loops(
         builder, add_accumulators(builder, &loop->body, nest->inner, is_short), sweeper->reduced);
     add_stages(builder, inside, nest->inner);
@@ -225,7 +225,7 @@ static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulat
                    type_size(accumulator->type));
     bool is_sum = accumulator->op == OP_ADD && type_is_float(accumulator->type);
     bool has_few =
-        stays_at_most(ir, count_points(ir, sweeper->reduced), (int64_t)FEW_BLOCKS * STREAMS);
+        proved_at_most(ir, count_points(ir, sweeper->reduced), (int64_t)FEW_BLOCKS * STREAMS);
     int levels = !is_sum ? 1 : has_few ? __builtin_ctz(FEW_BLOCKS) + 2 : 64;
     const Expr *place = element_of(
         ir,
@@ -252,13 +252,13 @@ static int block_rows(const Sweeper *sweeper) {
     Ir *ir = sweeper->nest->ir;
     const Size *bytes = size_scale(ir, size_highest(ir, index_extent(sweeper->lane)),
                                    widest_element(sweeper->nest, sweeper->lane));
-    return sweeper->builder->is_large && seems_at_least(ir, bytes, AHEAD_BYTES) ? STREAMS
-                                                                                : BLOCK_ROWS;
+    return sweeper->builder->is_large && likely_at_least(ir, bytes, AHEAD_BYTES) ? STREAMS
+                                                                                 : BLOCK_ROWS;
 }
 
 /* A block is read column by column, which the processor cannot foresee. Where its rows are
  * adjacent, each step asks for the next lines of a later block instead, in the order of memory. */
-static void fetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid, const Expr *read) {
+static void prefetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid, const Expr *read) {
     Ir *ir = sweeper->nest->ir;
     const Size *row = grid->indices.items[0];
     const Size *stride = stride_of(ir, read, row);
@@ -272,9 +272,9 @@ static void fetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid, co
         size_alias(ir, size_max(ir, size_constant(ir, rows),
                                 size_div(ir, size_constant(ir, AHEAD_BYTES), bytes)));
     const Size *later[] = {size_add(ir, row, ahead), sweeper->lane};
-    if (size_holds(ir, stride, IS_EQUAL, bytes) &&
-        seems_at_most(ir, bytes, 4 * (int64_t)AHEAD_BYTES)) {
-        int lanes = seems_at_least(ir, bytes, (int64_t)loop->lanes * type_size(read->type))
+    if (guard_holds(ir, stride, IS_EQUAL, bytes) &&
+        likely_at_most(ir, bytes, 4 * (int64_t)AHEAD_BYTES)) {
+        int lanes = likely_at_least(ir, bytes, (int64_t)loop->lanes * type_size(read->type))
                         ? loop->lanes
                         : loop->least_lanes;
         later[0] = size_add(ir, grid->from, ahead);
@@ -306,7 +306,7 @@ static void add_in_blocks(Sweeper *sweeper, Block *block) {
     add_stages(builder, &points->body, nest->inner);
     ExprList reads = nest_reads(nest);
     EACH(read, reads)
-        if (builder->is_large) fetch_block(sweeper, loop, points, *read);
+        if (builder->is_large) prefetch_block(sweeper, loop, points, *read);
     let_locals_run_over(sweeper, loop, loop->body);
     Nest after = {ir, .outer = nest->outer};
     EACH(stage, nest->inner) {
@@ -327,7 +327,7 @@ void add_columns(Sweeper *sweeper, Block *block) {
     bool streams =
         leader && has_stride(ir, leader, sweeper->lane, 1) && block_rows(sweeper) == STREAMS;
     if (!sweeper->is_cut &&
-        !stays_at_most(ir, count_points(ir, sweeper->reduced), streams ? 3 * STREAMS : SHORT_SUM))
+        !proved_at_most(ir, count_points(ir, sweeper->reduced), streams ? 3 * STREAMS : SHORT_SUM))
         add_in_blocks(sweeper, block);
     else
         add_across(sweeper, block, !sweeper->is_cut);

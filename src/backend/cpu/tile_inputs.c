@@ -28,7 +28,7 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
     add_stmt(builder, block,
              (Stmt){STMT_TRANSPOSE, .index = lane, .size = rows, .pitch = size_constant(ir, pitch),
                     .place = expr_substitute(ir, read, row, size_constant(ir, 0)), .local = local,
-                    .lanes = columns, .fetches = builder->is_large, .packed = packed});
+                    .lanes = columns, .prefetches = builder->is_large, .packed = packed});
     const Size *offset = size_add(ir, size_scale(ir, row, pitch), size_scale(ir, lane, size));
     return expr_read(ir, local, offset, NULL);
 }
@@ -59,7 +59,7 @@ static const void **needed_mark(Ir *ir, Table *needed, const Expr *node) {
     return table_slot(ir->context, needed, &node->id, sizeof node->id);
 }
 
-void stage_tile(Builder *builder, Block *block, const Tiling *tiling, const Nest *nest) {
+void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, const Nest *nest) {
     Ir *ir = builder->ir;
     if (!tiling->row.dim) return;
     Nest users = {ir, .inner = nest_innermost(nest)};

@@ -62,10 +62,10 @@ static void size_transposed(const Builder *builder, const Nest *nest, Tiling *ti
     if (is_narrow(ir, tiling->row.dim)) {
         rows = MOST_CHANNELS;
         lanes = 8 * side;
-    } else if (seems_at_most(ir, index_extent(tiling->row.dim), SHORT_SIDE)) {
+    } else if (likely_at_most(ir, index_extent(tiling->row.dim), SHORT_SIDE)) {
         rows = SHORT_SIDE;
         lanes = 4 * side;
-    } else if (seems_at_most(ir, index_extent(tiling->lane.dim), SHORT_SIDE)) {
+    } else if (likely_at_most(ir, index_extent(tiling->lane.dim), SHORT_SIDE)) {
         rows = 2 * side;
         lanes = SHORT_SIDE;
     }
@@ -93,7 +93,7 @@ static void size_plain(const Builder *builder, const Nest *nest, Tiling *tiling,
         if (tiling->slab.dim && expr_uses(*read, tiling->row.dim) &&
             expr_uses(*read, tiling->lane.dim))
             is_scattered |= !walks_as_one(ir, *read, tiling->row.dim, tiling->lane.dim);
-    is_scattered = is_scattered && seems_at_most(ir, row_bytes, PATCH_BYTES / 4);
+    is_scattered = is_scattered && likely_at_most(ir, row_bytes, PATCH_BYTES / 4);
     fill_axis(ir, &tiling->row, is_scattered ? PATCH_BYTES : task_bytes(builder), row_bytes,
               shares ? ROWS_SHARING_A_READ : 1);
 }
@@ -187,9 +187,10 @@ Tiling tile_nest(Builder *builder, Nest *nest, int first) {
                                   (AxisList){chosen, COUNT_OF(chosen), 0});
     bool fixes_rows =
         tiling.pattern != PATTERN_PLAIN && !tiling.row.dim->rule && is_narrow(ir, tiling.row.dim);
-    if (fixes_rows) tiling.row.tile = size_constant(ir, size_pin(ir, index_extent(tiling.row.dim)));
-    hide_extents(nest, fixes_rows ? tiling.row.dim : NULL);
-    hide_strides(nest);
+    if (fixes_rows)
+        tiling.row.tile = size_constant(ir, guard_value(ir, index_extent(tiling.row.dim)));
+    parameterize_extents(nest, fixes_rows ? tiling.row.dim : NULL);
+    parameterize_strides(nest);
     SizeList locals =
         cut_axes(builder, nest, list_slice(nest->dims, first, count), axes, &tiling.tiles);
     EACH(local, locals)

@@ -3,102 +3,105 @@
 #include "backend/cpu/rows.h"
 #include "base/text.h"
 
-typedef struct Turned {
+typedef struct Transposed {
     const Buffer *buffer, *local;
     const Size *start, *extent;
-} Turned;
+} Transposed;
 
-typedef struct Turner {
+typedef struct Transposer {
     Rows *rows;
     Ir *ir;
     PartList parts;
-    LIST(Turned) inputs;
+    LIST(Transposed) inputs;
     StagePointers copies;
-} Turner;
+} Transposer;
 
 static const Size *column_of(const Part *part) {
     const Nest *nest = &part->nest;
     const Size *dim = nest->dims.count == 1 ? nest->dims.items[0] : NULL;
-    return dim && !dim->rule && stays_at_most(nest->ir, index_extent(dim), NARROW_ROW) ? dim : NULL;
+    return dim && !dim->rule && proved_at_most(nest->ir, index_extent(dim), NARROW_ROW) ? dim
+                                                                                        : NULL;
 }
 
-static bool is_narrow_row(const Turner *turner, const Expr *place, const Size *column) {
-    Ir *ir = turner->ir;
+static bool is_narrow_row(const Transposer *transposer, const Expr *place, const Size *column) {
+    Ir *ir = transposer->ir;
     return place->kind == EXPR_READ && place->buffer->kind != BUFFER_LOCAL && !place->inside &&
            !expr_is_picked(place) && has_stride(ir, place, column, 1) &&
-           crosses(ir, place, turner->rows->row.dim);
+           crosses(ir, place, transposer->rows->row.dim);
 }
 
-static const Buffer *new_local(Turner *turner, const Expr *place) {
-    Context *context = turner->ir->context;
+static const Buffer *new_local(Transposer *transposer, const Expr *place) {
+    Context *context = transposer->ir->context;
     Buffer *local = NEW(context, Buffer);
     *local =
         (Buffer){BUFFER_LOCAL, format_text(context, "%s#turned", place->buffer->name), place->type};
-    PUSH(context, local->shape, size_constant(turner->ir, NARROW_ROW));
-    PUSH(context, turner->rows->locals, local);
+    PUSH(context, local->shape, size_constant(transposer->ir, NARROW_ROW));
+    PUSH(context, transposer->rows->locals, local);
     return local;
 }
 
-static void add_copy(Turner *turner, PartKind kind, const Size *column, const Expr *target,
+static void add_copy(Transposer *transposer, PartKind kind, const Size *column, const Expr *target,
                      const Expr *value) {
-    Context *context = turner->ir->context;
+    Context *context = transposer->ir->context;
     Stage *copy = duplicate(context, &(Stage){.target = target, .value = value}, sizeof *copy);
-    Part part = {kind, {turner->ir, list_join(context, (SizeList){0}, ONE(SizeList, &column)), 1}};
+    Part part = {kind,
+                 {transposer->ir, list_join(context, (SizeList){0}, ONE(SizeList, &column)), 1}};
     PUSH(context, part.nest.outer, copy);
-    PUSH(context, turner->parts, part);
-    PUSH(context, turner->copies, copy);
+    PUSH(context, transposer->parts, part);
+    PUSH(context, transposer->copies, copy);
 }
 
 /* Sweeps that read the same rows share one copy. */
-static const Buffer *turned_input(Turner *turner, const Expr *read, const Size *column) {
-    Ir *ir = turner->ir;
-    Turned wanted = {read->buffer, NULL,
-                     size_substitute(ir, read_offset(read), column, size_constant(ir, 0)),
-                     index_extent(column)};
-    EACH(input, turner->inputs)
+static const Buffer *transposed_input(Transposer *transposer, const Expr *read,
+                                      const Size *column) {
+    Ir *ir = transposer->ir;
+    Transposed wanted = {read->buffer, NULL,
+                         size_substitute(ir, read_offset(read), column, size_constant(ir, 0)),
+                         index_extent(column)};
+    EACH(input, transposer->inputs)
         if (input->buffer == wanted.buffer && input->start == wanted.start &&
-            size_holds(ir, input->extent, IS_EQUAL, wanted.extent))
+            guard_holds(ir, input->extent, IS_EQUAL, wanted.extent))
             return input->local;
-    wanted.local = new_local(turner, read);
-    add_copy(turner, PART_TURN_IN, column, element_of(ir, wanted.local, column), read);
-    PUSH(ir->context, turner->inputs, wanted);
+    wanted.local = new_local(transposer, read);
+    add_copy(transposer, PART_TRANSPOSE_IN, column, element_of(ir, wanted.local, column), read);
+    PUSH(ir->context, transposer->inputs, wanted);
     return wanted.local;
 }
 
-static void forget_inputs(Turner *turner, const Buffer *written) {
-    EACH(input, turner->inputs)
+static void forget_inputs(Transposer *transposer, const Buffer *written) {
+    EACH(input, transposer->inputs)
         if (input->buffer && memory_of(input->buffer) == written) input->buffer = NULL;
 }
 
-static void turn_sweep(Turner *turner, Part *part) {
-    Ir *ir = turner->ir;
+static void transpose_sweep(Transposer *transposer, Part *part) {
+    Ir *ir = transposer->ir;
     const Size *column = column_of(part);
     ExprList reads = nest_reads(&part->nest);
     EACH(read, reads)
-        if (column && is_narrow_row(turner, *read, column))
+        if (column && is_narrow_row(transposer, *read, column))
             nest_replace(&part->nest, *read,
-                         element_of(ir, turned_input(turner, *read, column), column));
-    PUSH(ir->context, turner->parts, *part);
+                         element_of(ir, transposed_input(transposer, *read, column), column));
+    PUSH(ir->context, transposer->parts, *part);
     StagePointers stages = nest_stages(&part->nest);
     EACH(item, stages) {
         Stage *stage = *item;
         const Expr *place = stage->target;
-        forget_inputs(turner, stage_buffer(stage));
-        if (!column || stage->condition || !is_narrow_row(turner, place, column)) continue;
-        stage->target = element_of(ir, new_local(turner, place), column);
-        add_copy(turner, PART_TURN_OUT, column, place, stage->target);
+        forget_inputs(transposer, stage_buffer(stage));
+        if (!column || stage->condition || !is_narrow_row(transposer, place, column)) continue;
+        stage->target = element_of(ir, new_local(transposer, place), column);
+        add_copy(transposer, PART_TRANSPOSE_OUT, column, place, stage->target);
     }
 }
 
-bool add_turns(Rows *rows) {
-    Turner turner = {rows, rows->all.ir};
+bool add_transposes(Rows *rows) {
+    Transposer transposer = {rows, rows->all.ir};
     const TileRule *rule = rows->row.dim->rule;
     if (rule && rule->least > MOST_STAGED) return false;
-    EACH(part, rows->parts) turn_sweep(&turner, part);
-    rows->parts = turner.parts;
+    EACH(part, rows->parts) transpose_sweep(&transposer, part);
+    rows->parts = transposer.parts;
     rows->all.inner.capacity = 0;
-    EACH(copy, turner.copies) PUSH(turner.ir->context, rows->all.inner, *copy);
-    return turner.copies.count > 0;
+    EACH(copy, transposer.copies) PUSH(transposer.ir->context, rows->all.inner, *copy);
+    return transposer.copies.count > 0;
 }
 
 static Stmt transpose_of(Ir *ir, const Expr *from, const Size *line, const Size *along) {
@@ -110,7 +113,7 @@ static Stmt transpose_of(Ir *ir, const Expr *from, const Size *line, const Size 
                   .is_short = true};
 }
 
-void add_turn_in(Rows *rows, Block *block, const Nest *copy) {
+void add_transpose_in(Rows *rows, Block *block, const Nest *copy) {
     const Stage *stage = copy->outer.items[0];
     const Size *column = copy->dims.items[0];
     Stmt transpose = transpose_of(copy->ir, stage->value, rows->row.local, column);
@@ -120,7 +123,7 @@ void add_turn_in(Rows *rows, Block *block, const Nest *copy) {
 }
 
 /* The rows come to lie side by side in a buffer, and from there go out as one if they can. */
-void add_turn_out(Rows *rows, Block *block, const Nest *copy) {
+void add_transpose_out(Rows *rows, Block *block, const Nest *copy) {
     Builder *builder = rows->builder;
     Ir *ir = copy->ir;
     const Stage *stage = copy->outer.items[0];
@@ -132,13 +135,13 @@ void add_turn_out(Rows *rows, Block *block, const Nest *copy) {
     Stmt transpose = transpose_of(ir, stage->value, lane, row);
     transpose.local = add_local(
         builder, place->buffer->name, place->type,
-        size_constant(ir, (int64_t)(rows->row.most + transpose.lanes) * MOST_TURNED * size));
+        size_constant(ir, (int64_t)(rows->row.most + transpose.lanes) * MOST_TRANSPOSED * size));
     transpose.pitch = size_scale(ir, length, size);
     transpose.runs_over = true;
     add_stmt(builder, block, transpose);
     const Size *stride = stride_of(ir, place, row);
     bool are_adjacent =
-        stride && !size_varies(length) && size_holds(ir, stride, IS_EQUAL, transpose.pitch);
+        stride && !size_varies(length) && guard_holds(ir, stride, IS_EQUAL, transpose.pitch);
     Stage *store = &(Stage){
         .target = place,
         .value = element_of(ir, transpose.local, size_add(ir, size_mul(ir, row, length), lane))};
@@ -167,7 +170,7 @@ static bool are_points(PartList parts) {
 }
 
 /* Whether the place lies along the loop, and its memory is not both read and written there. */
-static bool can_turn(const Nest *loop, const Expr *place, const Size *step, const Size *row) {
+static bool can_transpose(const Nest *loop, const Expr *place, const Size *step, const Size *row) {
     if (place->kind != EXPR_READ || place->buffer->kind == BUFFER_LOCAL || place->inside ||
         expr_is_picked(place) || !has_stride(loop->ir, place, step, 1) ||
         !crosses(loop->ir, place, row))
@@ -177,25 +180,25 @@ static bool can_turn(const Nest *loop, const Expr *place, const Size *step, cons
     return writes + stages_read(loop->ir, loop->inner, place) == 1;
 }
 
-static bool is_worth_turning(const Part *loop, const Size *row) {
+static bool is_worth_transposing(const Part *loop, const Size *row) {
     const Nest *nest = &loop->nest;
     const Size *step = nest->dims.items[0];
-    if (!are_points(loop->body) || !stays_at_least(nest->ir, index_extent(step), FEWEST_STEPS))
+    if (!are_points(loop->body) || !proved_at_least(nest->ir, index_extent(step), FEWEST_STEPS))
         return false;
     ExprList nodes = nest_nodes(nest);
     EACH(node, nodes)
         if ((*node)->buffer && (*node)->buffer->kind != BUFFER_LOCAL &&
             (expr_is_picked(*node) || crosses(nest->ir, *node, row)) &&
-            !can_turn(nest, *node, step, row))
+            !can_transpose(nest, *node, step, row))
             return false;
     return true;
 }
 
-bool can_turn_loops(const Rows *rows) {
+bool can_transpose_loops(const Rows *rows) {
     const Size *row = rows->row.dim;
-    if (row->rule || !stays_at_least(rows->all.ir, index_extent(row), FEWEST_ROWS)) return false;
+    if (row->rule || !proved_at_least(rows->all.ir, index_extent(row), FEWEST_ROWS)) return false;
     EACH(part, rows->parts)
-        if (part->kind == PART_LOOP ? !is_worth_turning(part, row)
+        if (part->kind == PART_LOOP ? !is_worth_transposing(part, row)
                                     : !are_points(ONE(PartList, part)))
             return false;
     return true;
@@ -213,13 +216,14 @@ static const Expr *stand_in(const Stretch *stretch, const Expr *place) {
     Ir *ir = builder->ir;
     const Size *row = stretch->rows->row.local;
     int size = type_size(place->type);
-    add_stmt(
-        builder, add_loop(builder, stretch->block, row, NULL),
-        (Stmt){STMT_PREFETCH,
-               .place = expr_substitute(ir, place, stretch->column, size_constant(ir, MOST_TURNED)),
-               .size = size_constant(ir, (int64_t)MOST_TURNED * size)});
-    const Buffer *local = add_local(builder, place->buffer->name, place->type,
-                                    size_constant(ir, (int64_t)MOST_TURNED * LANE_MULTIPLE * size));
+    add_stmt(builder, add_loop(builder, stretch->block, row, NULL),
+             (Stmt){STMT_PREFETCH,
+                    .place = expr_substitute(ir, place, stretch->column,
+                                             size_constant(ir, MOST_TRANSPOSED)),
+                    .size = size_constant(ir, (int64_t)MOST_TRANSPOSED * size)});
+    const Buffer *local =
+        add_local(builder, place->buffer->name, place->type,
+                  size_constant(ir, (int64_t)MOST_TRANSPOSED * LANE_MULTIPLE * size));
     return element_of(ir, local, size_add(ir, size_scale(ir, stretch->column, LANE_MULTIPLE), row));
 }
 
@@ -231,11 +235,11 @@ static Nest copy_nest(const Stretch *stretch, const Expr *target, const Expr *va
     return copy;
 }
 
-void add_turned_loop(Rows *rows, Block *block, Part *loop) {
+void add_transposed_loop(Rows *rows, Block *block, Part *loop) {
     Nest *nest = &loop->nest;
     Ir *ir = nest->ir;
     const Size *step = nest->dims.items[0];
-    const Size *most = size_constant(ir, MOST_TURNED);
+    const Size *most = size_constant(ir, MOST_TRANSPOSED);
     Stretch stretch = {rows, .start = size_index(ir, "start", index_extent(step))};
     stretch.column = size_index(
         ir, step->name, size_min(ir, most, size_sub(ir, index_extent(step), stretch.start)));
@@ -243,20 +247,21 @@ void add_turned_loop(Rows *rows, Block *block, Part *loop) {
     nest_substitute(nest, step, size_add(ir, stretch.start, stretch.column));
     ExprList reads = nest_reads(nest);
     EACH(read, reads) {
-        if (!can_turn(nest, *read, stretch.column, rows->row.local)) continue;
+        if (!can_transpose(nest, *read, stretch.column, rows->row.local)) continue;
         Nest copy = copy_nest(&stretch, stand_in(&stretch, *read), *read);
-        add_turn_in(rows, stretch.block, &copy);
+        add_transpose_in(rows, stretch.block, &copy);
         nest_replace(nest, *read, copy.outer.items[0]->target);
     }
     LIST(Nest) copies = {0};
     EACH(item, nest->inner) {
         Stage *stage = *item;
         const Expr *place = stage->target;
-        if (stage->condition || !can_turn(nest, place, stretch.column, rows->row.local)) continue;
+        if (stage->condition || !can_transpose(nest, place, stretch.column, rows->row.local))
+            continue;
         stage->target = stand_in(&stretch, place);
         PUSH(ir->context, copies, copy_nest(&stretch, place, stage->target));
     }
     Block *body = add_loop(rows->builder, stretch.block, stretch.column, NULL);
     EACH(part, loop->body) add_sweep(rows, body, &part->nest, NULL);
-    EACH(copy, copies) add_turn_out(rows, stretch.block, copy);
+    EACH(copy, copies) add_transpose_out(rows, stretch.block, copy);
 }

@@ -89,7 +89,7 @@ Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, StagePoi
     block = split_into_runs(builder, block, &lane, &stages);
     Stmt *loop = add_stmt(builder, block,
                           (Stmt){STMT_VECTOR, .index = lane, .lanes = lanes, .least_lanes = least,
-                                 .fetches = builder->is_large});
+                                 .prefetches = builder->is_large});
     add_stages(builder, &loop->body, stages);
     return loop;
 }
@@ -121,11 +121,12 @@ void overlap_last_vector(Builder *builder, Stmt *loop, StagePointers stages, con
         if (stage_stores(*stage) &&
             stages_read(builder->ir, stages, without_picks((*stage)->target)))
             return;
-    loop->overlaps = !size_varies(length) && stays_at_least(builder->ir, length, loop->least_lanes);
+    loop->overlaps =
+        !size_varies(length) && proved_at_least(builder->ir, length, loop->least_lanes);
 }
 
 /* A row that data picks is fetched by picking it early. */
-static void fetch_picked(Builder *builder, Stmt *loop, const Expr *pick) {
+static void prefetch_picked(Builder *builder, Stmt *loop, const Expr *pick) {
     Ir *ir = builder->ir;
     const Size *row = loop->from;
     const Expr *place = pick->operands[1];
@@ -139,10 +140,10 @@ static void fetch_picked(Builder *builder, Stmt *loop, const Expr *pick) {
              (Stmt){STMT_PREFETCH, .place = expr_substitute(ir, pick, row, later)});
 }
 
-void fetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Size *row,
-                   const Size *row_bytes) {
+void prefetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Size *row,
+                      const Size *row_bytes) {
     Ir *ir = builder->ir;
-    if (!row || !loop->fetches || !seems_at_most(ir, row_bytes, AHEAD_BYTES)) return;
+    if (!row || !loop->prefetches || !likely_at_most(ir, row_bytes, AHEAD_BYTES)) return;
     loop->from = row;
     loop->size =
         size_alias(ir, size_offset(ir, size_div(ir, size_constant(ir, AHEAD_BYTES), row_bytes), 1));
@@ -151,6 +152,6 @@ void fetch_by_rows(Builder *builder, Stmt *loop, StagePointers stages, const Siz
     EACH(node, nodes) {
         if ((*node)->kind != EXPR_PICK || (*node)->operands[1]->buffer == last) continue;
         last = (*node)->operands[1]->buffer;
-        fetch_picked(builder, loop, *node);
+        prefetch_picked(builder, loop, *node);
     }
 }

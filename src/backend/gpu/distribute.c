@@ -1,9 +1,9 @@
 #include "backend/gpu/grid.h"
 
-Crew lone_crew(Ir *ir) {
+ThreadSet single_thread(Ir *ir) {
     const Size *zero = size_constant(ir, 0);
     const Size *one = size_constant(ir, 1);
-    return (Crew){zero, one, zero, one, 1, 1, true};
+    return (ThreadSet){zero, one, zero, one, 1, 1, true};
 }
 
 /* A vector lies wholly on one side of an edge, so its lanes share one test, and can be joined. */
@@ -20,52 +20,58 @@ static void add_vector(Ir *ir, PointList *points, Point first, int lanes, const 
     }
 }
 
-Hand deal(Grid *grid, Block *block, SizeList dims, Crew crew, const Size *edge) {
+ThreadTile distribute(Grid *grid, Block *block, SizeList dims, ThreadSet thread_set,
+                      const Size *edge) {
     Ir *ir = grid->ir;
     int last = dims.count - 1;
     SizeList extents = extents_of(ir, dims);
     if (dims.count)
-        extents.items[last] = size_div(ir, extents.items[last], size_constant(ir, crew.lanes));
+        extents.items[last] =
+            size_div(ir, extents.items[last], size_constant(ir, thread_set.lanes));
     make_room_for(grid, count_points(ir, dims));
-    const Size *count = hide_count(grid, size_product(ir, extents));
-    EACH(extent, extents) *extent = hide_count(grid, *extent);
+    const Size *count = count_parameter(grid, size_product(ir, extents));
+    EACH(extent, extents) *extent = count_parameter(grid, *extent);
 
-    const Size *share = size_scale(ir, crew.size, crew.copies);
-    const Size *first = size_add(ir, size_mul(ir, crew.group, share), crew.member);
-    Hand hand = {block};
-    if (crew.loops) {
+    const Size *share = size_scale(ir, thread_set.size, thread_set.copies);
+    const Size *first = size_add(ir, size_mul(ir, thread_set.group, share), thread_set.member);
+    ThreadTile thread_tile = {block};
+    if (thread_set.loops) {
         const Size *index = size_index(ir, "", count);
-        hand.block = add_range(grid, block, index, first, size_mul(ir, crew.groups, share));
+        thread_tile.block =
+            add_range(grid, block, index, first, size_mul(ir, thread_set.groups, share));
         first = index;
     }
-    for (int copy = 0; copy < crew.copies; copy++) {
-        const Size *number = size_add(ir, first, size_scale(ir, crew.size, copy));
-        Point point = {{dims, unflatten(grid, hand.block, number, extents)}};
+    for (int copy = 0; copy < thread_set.copies; copy++) {
+        const Size *number = size_add(ir, first, size_scale(ir, thread_set.size, copy));
+        Point point = {{dims, unflatten(grid, thread_tile.block, number, extents)}};
         const Size *after = size_offset(ir, size_sub(ir, count, number), -1);
-        if (!size_proves_at_most(ir, size_constant(ir, 0), after)) point.exists = after;
+        if (!always_at_most(ir, size_constant(ir, 0), after)) point.exists = after;
         if (dims.count)
             point.position.to.items[last] =
-                size_scale(ir, point.position.to.items[last], crew.lanes);
-        add_vector(ir, &hand.points, point, crew.lanes, edge);
+                size_scale(ir, point.position.to.items[last], thread_set.lanes);
+        add_vector(ir, &thread_tile.points, point, thread_set.lanes, edge);
     }
-    return hand;
+    return thread_tile;
 }
 
 /* The points after the last whole vector, one for each thread. */
-static void deal_rest(Grid *grid, Block *block, const Size *dim, Crew crew, StagePointers stages) {
+static void distribute_rest(Grid *grid, Block *block, const Size *dim, ThreadSet thread_set,
+                            StagePointers stages) {
     Ir *ir = grid->ir;
-    const Size *vectors = size_div(ir, index_extent(dim), size_constant(ir, crew.lanes));
-    const Size *whole = size_scale(ir, hide_count(grid, vectors), crew.lanes);
-    const Size *worker = size_add(ir, size_mul(ir, crew.group, crew.size), crew.member);
+    const Size *vectors = size_div(ir, index_extent(dim), size_constant(ir, thread_set.lanes));
+    const Size *whole = size_scale(ir, count_parameter(grid, vectors), thread_set.lanes);
+    const Size *worker =
+        size_add(ir, size_mul(ir, thread_set.group, thread_set.size), thread_set.member);
     block = add_range(grid, block, dim, size_add(ir, whole, worker),
-                      size_mul(ir, crew.groups, crew.size));
+                      size_mul(ir, thread_set.groups, thread_set.size));
     add_point(grid, block, stages);
 }
 
-void deal_stages(Grid *grid, Block *block, SizeList dims, Crew crew, StagePointers stages,
-                 const Size *edge, bool has_rest) {
-    add_points(grid, deal(grid, block, dims, crew, edge), stages);
-    if (has_rest && crew.lanes > 1) deal_rest(grid, block, dims.items[0], crew, stages);
+void distribute_stages(Grid *grid, Block *block, SizeList dims, ThreadSet thread_set,
+                       StagePointers stages, const Size *edge, bool has_rest) {
+    add_points(grid, distribute(grid, block, dims, thread_set, edge), stages);
+    if (has_rest && thread_set.lanes > 1)
+        distribute_rest(grid, block, dims.items[0], thread_set, stages);
 }
 
 /* ---- How many points a thread takes at a time ---- */
@@ -113,7 +119,7 @@ int lanes_aligning(Ir *ir, const Expr *access, SizeList near, int lanes) {
 
 int affordable_copies(Ir *ir, StagePointers stages, int lanes, int copies) {
     int cost = stages_cost(ir, stages);
-    while (copies > 1 && cost * lanes * copies > MOST_WRITTEN_OUT) copies /= 2;
+    while (copies > 1 && cost * lanes * copies > MOST_UNROLLED) copies /= 2;
     return copies;
 }
 
@@ -247,15 +253,15 @@ static const Expr *total_for(Ir *ir, const Expr *accumulator, StagePointers copi
                      combine_pairwise(ir, accumulator->op, totals.items, totals.count));
 }
 
-Stmt *add_points(Grid *grid, Hand hand, StagePointers stages) {
+Stmt *add_points(Grid *grid, ThreadTile thread_tile, StagePointers stages) {
     Ir *ir = grid->ir;
     Nest copies = {ir};
-    EACH(point, hand.points) {
+    EACH(point, thread_tile.points) {
         StagePointers own = at_point(ir, stages, *point);
         EACH(copy, own) PUSH(ir->context, copies.outer, *copy);
     }
     nest_rewrite(&copies, name_variable, grid);
-    Stmt *added = add_to(grid, hand.block, (Stmt){STMT_POINT});
+    Stmt *added = add_to(grid, thread_tile.block, (Stmt){STMT_POINT});
     lift_picks(grid, &added->body, &copies);
     EACH(item, copies.outer) {
         const Stage *copy = *item;
@@ -274,5 +280,5 @@ Stmt *add_points(Grid *grid, Hand hand, StagePointers stages) {
 
 Stmt *add_point(Grid *grid, Block *block, StagePointers stages) {
     Point here = {0};
-    return add_points(grid, (Hand){block, ONE(PointList, &here)}, stages);
+    return add_points(grid, (ThreadTile){block, ONE(PointList, &here)}, stages);
 }

@@ -26,9 +26,9 @@ void launch_blocks(Grid *grid, const Size *tasks, int64_t most_blocks, const Siz
     make_room_for(grid, tasks);
     kernel->task_count = size_min(ir, tasks, size_constant(ir, most_blocks));
     kernel->thread_count = threads;
-    grid->blocks = hide_count(grid, kernel->task_count);
+    grid->blocks = count_parameter(grid, kernel->task_count);
     kernel->block = size_index(ir, "block", grid->blocks);
-    kernel->thread = size_index(ir, "thread", hide_count(grid, threads));
+    kernel->thread = size_index(ir, "thread", count_parameter(grid, threads));
 }
 
 static void collect_nodes(Ir *ir, Block block, ExprList *nodes) {
@@ -63,7 +63,7 @@ const Size *reserve_shared(Grid *grid, const Size *bytes) {
     const Size *unit = size_constant(ir, WIDEST_ACCESS);
     const Size *start = grid->kernel->scratch_bytes;
     grid->kernel->scratch_bytes = size_add(ir, start, round_up(ir, bytes, WIDEST_ACCESS));
-    return size_mul(ir, unit, hide(grid, size_div(ir, start, unit)));
+    return size_mul(ir, unit, as_parameter(grid, size_div(ir, start, unit)));
 }
 
 Stmt *add_to(Grid *grid, Block *block, Stmt stmt) {
@@ -75,7 +75,7 @@ Stmt *add_to(Grid *grid, Block *block, Stmt stmt) {
 Block *add_range(Grid *grid, Block *block, const Size *index, const Size *from, const Size *step) {
     make_room_for(grid, index_extent(index));
     Stmt range = {STMT_RANGE, .index = index, .from = from, .size = step,
-                  .to = hide_count(grid, index_extent(index))};
+                  .to = count_parameter(grid, index_extent(index))};
     return &add_to(grid, block, range)->body;
 }
 

@@ -8,8 +8,8 @@
 
 enum {
     BLOCK_THREADS = 256,
-    MOST_BLOCKS = 1 << 22,  /* every device can launch these; each then takes several tasks */
-    MOST_WRITTEN_OUT = 2048 /* nodes, over all the points that a thread has in hand */
+    MOST_BLOCKS = 1 << 22, /* every device can launch these; each then takes several tasks */
+    MOST_UNROLLED = 2048   /* nodes, over all the points that a thread has in hand */
 };
 
 /* A kernel in the making. */
@@ -42,13 +42,13 @@ SizeList unflatten(Grid *grid, Block *block, const Size *number, SizeList extent
 
 /* parameters.c: a size as an argument of the kernel, so that its text serves a whole class of
  * calls. */
-const Size *hide(Grid *grid, const Size *size);
+const Size *as_parameter(Grid *grid, const Size *size);
 /* For a size that is at least 1, which can then be divided by with a multiplication. */
-const Size *hide_count(Grid *grid, const Size *size);
-SizeList hide_extents_of(Grid *grid, SizeList dims);
+const Size *count_parameter(Grid *grid, const Size *size);
+SizeList extent_parameters(Grid *grid, SizeList dims);
 /* Hides all in the stages but steps of one element along the `near` dimensions, or up to
  * `most_step` elements. Other strides show whether they keep `lanes` elements aligned. */
-void hide_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes);
+void parameterize_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes);
 
 /* parameters.c: these give the kernel 64-bit sizes, unless 32 bits are enough. */
 void make_room_for(Grid *grid, const Size *size);
@@ -67,11 +67,11 @@ int affordable_copies(Ir *ir, StagePointers stages, int lanes, int copies);
 
 /* The threads that share a box: `groups` of `size` members. Neighbouring members get neighbouring
  * vectors of `lanes` points, and each gets `copies` of those at a time. */
-typedef struct Crew {
+typedef struct ThreadSet {
     const Size *group, *groups, *member, *size;
     int copies, lanes;
     bool loops; /* else the box is small enough for one deal */
-} Crew;
+} ThreadSet;
 
 typedef struct Point {
     Renaming position;
@@ -82,22 +82,23 @@ typedef struct Point {
 typedef LIST(Point) PointList;
 
 /* What one thread has at a time, and the block in which it does. */
-typedef struct Hand {
+typedef struct ThreadTile {
     Block *block;
     PointList points;
-} Hand;
+} ThreadTile;
 
-Crew lone_crew(Ir *ir);
+ThreadSet single_thread(Ir *ir);
 /* `edge`, which may be NULL, is negative at the points that do not exist. */
-Hand deal(Grid *grid, Block *block, SizeList dims, Crew crew, const Size *edge);
+ThreadTile distribute(Grid *grid, Block *block, SizeList dims, ThreadSet thread_set,
+                      const Size *edge);
 /* Deals out and adds the stages. If `has_rest`, the one dimension need not be whole vectors. */
-void deal_stages(Grid *grid, Block *block, SizeList dims, Crew crew, StagePointers stages,
-                 const Size *edge, bool has_rest);
+void distribute_stages(Grid *grid, Block *block, SizeList dims, ThreadSet thread_set,
+                       StagePointers stages, const Size *edge, bool has_rest);
 
 /* distribute.c: copies of the stages for one point. */
 StagePointers at_point(Ir *ir, StagePointers stages, Point point);
 /* The stages at all the points, as one statement. */
-Stmt *add_points(Grid *grid, Hand hand, StagePointers stages);
+Stmt *add_points(Grid *grid, ThreadTile thread_tile, StagePointers stages);
 /* The stages as they stand. */
 Stmt *add_point(Grid *grid, Block *block, StagePointers stages);
 /* The lower of two sizes, either of which may be NULL. */
@@ -106,7 +107,7 @@ const Size *both_exist(Ir *ir, const Size *left, const Size *right);
 /* tiles.c */
 typedef struct Tiles {
     SizeList outer, inner; /* indices through the tiles, and within one */
-    const Size *edge;      /* see deal() */
+    const Size *edge;      /* see distribute() */
 } Tiles;
 
 /* Tiles of about `points`, as long as can be along the last dimension. */

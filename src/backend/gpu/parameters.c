@@ -2,79 +2,85 @@
 #include <stdlib.h>
 
 /* Equal sizes get one alias, so that sweeps which read the same element say so alike. */
-const Size *hide(Grid *grid, const Size *size) {
+const Size *as_parameter(Grid *grid, const Size *size) {
     if (size_is_constant(size) || size->kind == SIZE_ALIAS) return size;
     const void **alias = table_slot(grid->ir->context, &grid->aliases, &size->id, sizeof size->id);
     return *alias ? *alias : (*alias = size_alias(grid->ir, size));
 }
 
-const Size *hide_count(Grid *grid, const Size *size) {
+const Size *count_parameter(Grid *grid, const Size *size) {
     if (size_is_constant(size) || (size->kind == SIZE_ALIAS && size->nonnegative)) return size;
     int key = ~size->id;
     const void **alias = table_slot(grid->ir->context, &grid->aliases, &key, sizeof key);
     return *alias ? *alias : (*alias = size_count_alias(grid->ir, size));
 }
 
-SizeList hide_extents_of(Grid *grid, SizeList dims) {
+SizeList extent_parameters(Grid *grid, SizeList dims) {
     SizeList extents = {0};
-    EACH(dim, dims) PUSH(grid->ir->context, extents, hide_count(grid, index_extent(*dim)));
+    EACH(dim, dims) PUSH(grid->ir->context, extents, count_parameter(grid, index_extent(*dim)));
     return extents;
 }
 
-typedef struct Hider {
+typedef struct Parameterizer {
     Grid *grid;
     SizeList near;
     int most_step, lanes;
     Table operations;
-} Hider;
+} Parameterizer;
 
-static const Size *hide_size(Hider *hider, const Size *size, int element_bytes);
+static const Size *parameterize_size(Parameterizer *parameterizer, const Size *size,
+                                     int element_bytes);
 
-static const Size *hide_atom(Hider *hider, const Size *atom) {
-    Ir *ir = hider->grid->ir;
+static const Size *parameterize_atom(Parameterizer *parameterizer, const Size *atom) {
+    Ir *ir = parameterizer->grid->ir;
     if (atom->kind == SIZE_INDEX) return atom;
-    const void **done = table_slot(ir->context, &hider->operations, &atom->id, sizeof atom->id);
+    const void **done =
+        table_slot(ir->context, &parameterizer->operations, &atom->id, sizeof atom->id);
     if (*done) return *done;
-    const Size *left = hide_size(hider, atom->left, 0);
+    const Size *left = parameterize_size(parameterizer, atom->left, 0);
     bool divides =
         divides_by_positive(ir, atom, SIZE_DIV) || divides_by_positive(ir, atom, SIZE_MOD);
-    const Size *right =
-        divides ? hide_count(hider->grid, atom->right) : hide_size(hider, atom->right, 0);
+    const Size *right = divides ? count_parameter(parameterizer->grid, atom->right)
+                                : parameterize_size(parameterizer, atom->right, 0);
     return *done = size_atom(ir, atom->kind, left, right);
 }
 
-static const void **pin_of(Hider *hider, const Size *size) {
-    return table_slot(hider->grid->ir->context, &hider->grid->pins, &size->id, sizeof size->id);
+static const void **pin_of(Parameterizer *parameterizer, const Size *size) {
+    return table_slot(parameterizer->grid->ir->context, &parameterizer->grid->pins, &size->id,
+                      sizeof size->id);
 }
 
-static void pin_step(Hider *hider, const Size *stride, int element_bytes) {
-    Ir *ir = hider->grid->ir;
-    for (int step = -1; step <= hider->most_step && !*pin_of(hider, stride); step++)
-        if (step && size_equals(ir, stride, (int64_t)step * element_bytes))
-            *pin_of(hider, stride) = size_constant(ir, stride->hint);
+static void pin_step(Parameterizer *parameterizer, const Size *stride, int element_bytes) {
+    Ir *ir = parameterizer->grid->ir;
+    for (int step = -1; step <= parameterizer->most_step && !*pin_of(parameterizer, stride); step++)
+        if (step && guard_equals(ir, stride, (int64_t)step * element_bytes))
+            *pin_of(parameterizer, stride) = size_constant(ir, stride->hint);
 }
 
 /* x[i + 1] has the offset stride * i + stride, and only as 4 * i + 4 is it next to x[i]. */
-static const Size *apply_pins(Hider *hider, const Size *size) {
-    Ir *ir = hider->grid->ir;
-    if (*pin_of(hider, size)) return *pin_of(hider, size);
+static const Size *apply_pins(Parameterizer *parameterizer, const Size *size) {
+    Ir *ir = parameterizer->grid->ir;
+    if (*pin_of(parameterizer, size)) return *pin_of(parameterizer, size);
     const Size *sum = size_constant(ir, 0);
     EACH(term, size->terms) {
-        const Size *pin = term->factors.count == 1 ? *pin_of(hider, term->factors.items[0]) : NULL;
+        const Size *pin =
+            term->factors.count == 1 ? *pin_of(parameterizer, term->factors.items[0]) : NULL;
         sum = size_add(ir, sum,
                        pin ? size_scale(ir, pin, term->coefficient) : size_from_term(ir, *term));
     }
     return sum;
 }
 
-static const Size *hide_stride(Hider *hider, const Size *stride, int element_bytes) {
-    Ir *ir = hider->grid->ir;
-    stride = apply_pins(hider, stride);
+static const Size *parameterize_stride(Parameterizer *parameterizer, const Size *stride,
+                                       int element_bytes) {
+    Ir *ir = parameterizer->grid->ir;
+    stride = apply_pins(parameterizer, stride);
     if (size_is_constant(stride)) return stride;
-    int unit = hider->lanes * element_bytes;
+    int unit = parameterizer->lanes * element_bytes;
     while (unit > WIDEST_ACCESS || (unit > 1 && !is_multiple(ir, stride, size_constant(ir, unit))))
         unit = unit > element_bytes ? unit / 2 : 1;
-    return size_scale(ir, hide(hider->grid, size_div(ir, stride, size_constant(ir, unit))), unit);
+    return size_scale(
+        ir, as_parameter(parameterizer->grid, size_div(ir, stride, size_constant(ir, unit))), unit);
 }
 
 static int compare_parts(const void *left, const void *right) {
@@ -82,35 +88,38 @@ static int compare_parts(const void *left, const void *right) {
 }
 
 /* `element_bytes` is 0 unless the size is an offset. */
-static const Size *hide_size(Hider *hider, const Size *size, int element_bytes) {
-    Ir *ir = hider->grid->ir;
+static const Size *parameterize_size(Parameterizer *parameterizer, const Size *size,
+                                     int element_bytes) {
+    Ir *ir = parameterizer->grid->ir;
     SizeParts parts = size_parts(ir, size);
     if (parts.count) qsort(parts.items, (size_t)parts.count, sizeof(SizePart), compare_parts);
     EACH(part, parts)
-        if (element_bytes && list_contains(hider->near, part->variable))
-            pin_step(hider, part->coefficient, element_bytes);
+        if (element_bytes && list_contains(parameterizer->near, part->variable))
+            pin_step(parameterizer, part->coefficient, element_bytes);
     const Size *sum = size_constant(ir, 0);
     EACH(part, parts) {
-        const Size *product = element_bytes ? hide_stride(hider, part->coefficient, element_bytes)
-                                            : hide(hider->grid, part->coefficient);
+        const Size *product =
+            element_bytes ? parameterize_stride(parameterizer, part->coefficient, element_bytes)
+                          : as_parameter(parameterizer->grid, part->coefficient);
         EACH(factor, part->variable->terms.items[0].factors)
-            product = size_mul(ir, product, hide_atom(hider, *factor));
+            product = size_mul(ir, product, parameterize_atom(parameterizer, *factor));
         sum = size_add(ir, sum, product);
     }
     return sum;
 }
 
-static const Size *hide_use(Ir *ir, const Size *size, const Expr *user, void *hider) {
+static const Size *parameterize_use(Ir *ir, const Size *size, const Expr *user,
+                                    void *parameterizer) {
     (void)ir;
     bool is_offset = user->kind == EXPR_READ && size != user->inside;
-    return hide_size(hider, size, is_offset ? type_size(user->type) : 0);
+    return parameterize_size(parameterizer, size, is_offset ? type_size(user->type) : 0);
 }
 
 static void make_room_for_nest(Grid *grid, const Nest *nest);
 
-void hide_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes) {
+void parameterize_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes) {
     make_room_for_nest(grid, nest);
-    nest_change_sizes(nest, hide_use, &(Hider){grid, near, most_step, lanes});
+    nest_change_sizes(nest, parameterize_use, &(Parameterizer){grid, near, most_step, lanes});
 }
 
 /* ---- The width of sizes ---- */
@@ -130,8 +139,8 @@ void make_room_for(Grid *grid, const Size *size) {
         bounds[1] = size_highest(ir, size);
     }
     grid->kernel->is_wide =
-        !bounds[0] || !bounds[1] || !size_fits(ir, bounds[0]) || !size_fits(ir, bounds[1]) ||
-        !size_at_least(ir, bounds[0], -MOST_NARROW) || !size_at_most(ir, bounds[1], MOST_NARROW);
+        !bounds[0] || !bounds[1] || !guard_fits(ir, bounds[0]) || !guard_fits(ir, bounds[1]) ||
+        !guard_at_least(ir, bounds[0], -MOST_NARROW) || !guard_at_most(ir, bounds[1], MOST_NARROW);
 }
 
 static void make_room_for_operands(Grid *grid, const Size *size) {

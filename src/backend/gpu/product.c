@@ -3,12 +3,12 @@
  * What lies past an edge is zero in the panels, so only the copies and the results are guarded. */
 #include "backend/gpu/product.h"
 
-enum { DEPTH = 16 /* the steps in a panel */, LARGEST_HAND = 8 };
+enum { DEPTH = 16 /* the steps in a panel */, LARGEST_THREAD_TILE = 8 };
 
 /* One side of the tile, and the panel of the factor that moves with it. */
 typedef struct Side {
     SizeList dims;
-    int threads, hand;
+    int threads, thread_tile;
     bool copies_along_steps;
     int copy_lanes;
     const Size *tile, *member; /* the block's and the thread's positions along it */
@@ -41,7 +41,7 @@ static inline int lanes_within(ow_type type, int count) {
 }
 
 static inline int length_of(const Side *side) {
-    return side->threads * side->hand;
+    return side->threads * side->thread_tile;
 }
 
 /* The padding spreads a copy along the steps over the banks, and keeps vectors aligned. */
@@ -93,14 +93,14 @@ Matrices find_matrices(const Nest *nest) {
 
 bool has_reuse(Ir *ir, const Matrices *matrices) {
     return matrices->steps.count &&
-           seems_at_least(ir, count_points(ir, matrices->sides[ROWS]), SHORTEST_SIDE) &&
-           seems_at_least(ir, count_points(ir, matrices->sides[COLUMNS]), SHORTEST_SIDE);
+           likely_at_least(ir, count_points(ir, matrices->sides[ROWS]), SHORTEST_SIDE) &&
+           likely_at_least(ir, count_points(ir, matrices->sides[COLUMNS]), SHORTEST_SIDE);
 }
 
 /* ---- How large the tiles are, and how many blocks share a sum ---- */
 
 enum {
-    USUAL_HAND = 4,
+    USUAL_THREAD_TILE = 4,
     MANY_RESULTS = 1 << 21, /* enough for a large device, even in the largest tiles */
     MANY_BLOCKS = 256,
     STEPS_IN_A_CHUNK = 512
@@ -109,9 +109,9 @@ enum {
 static bool is_affordable(const Grid *grid, const Nest *nest, ProductTile tile) {
     int bytes = 0;
     for (int side = ROWS; side <= COLUMNS; side++)
-        bytes +=
-            DEPTH * panel_pitch(nest_factor(nest, 0)->type, tile.threads[side] * tile.hand[side]);
-    int sums = tile.hand[ROWS] * tile.hand[COLUMNS];
+        bytes += DEPTH * panel_pitch(nest_factor(nest, 0)->type,
+                                     tile.threads[side] * tile.thread_tile[side]);
+    int sums = tile.thread_tile[ROWS] * tile.thread_tile[COLUMNS];
     return bytes <= grid->gpu->shared_bytes &&
            affordable_copies(grid->ir, nest->outer, 1, sums) == sums;
 }
@@ -123,24 +123,25 @@ bool choose_product_tile(const Grid *grid, const Nest *nest, const Matrices *mat
     tile->threads[COLUMNS] = threads > DEPTH * DEPTH / 4 ? DEPTH : DEPTH / 2;
     tile->threads[ROWS] = threads / tile->threads[COLUMNS];
     bool is_large = threads == BLOCK_THREADS && nest_factor(nest, 0)->type == OW_F32 &&
-                    seems_at_least(ir, count_points(ir, nest_kept(nest)), MANY_RESULTS);
-    int *hand = tile->hand;
+                    likely_at_least(ir, count_points(ir, nest_kept(nest)), MANY_RESULTS);
+    int *thread_tile = tile->thread_tile;
     for (int side = ROWS; side <= COLUMNS; side++) {
         const Size *extent = count_points(ir, matrices->sides[side]);
-        hand[side] = is_large ? LARGEST_HAND : USUAL_HAND;
-        while (hand[side] > 1 && seems_at_most(ir, extent, tile->threads[side] * hand[side] / 2))
-            hand[side] /= 2;
+        thread_tile[side] = is_large ? LARGEST_THREAD_TILE : USUAL_THREAD_TILE;
+        while (thread_tile[side] > 1 &&
+               likely_at_most(ir, extent, tile->threads[side] * thread_tile[side] / 2))
+            thread_tile[side] /= 2;
     }
     while (!is_affordable(grid, nest, *tile)) {
-        if (hand[ROWS] * hand[COLUMNS] == 1) return false;
-        hand[hand[ROWS] >= hand[COLUMNS] ? ROWS : COLUMNS] /= 2;
+        if (thread_tile[ROWS] * thread_tile[COLUMNS] == 1) return false;
+        thread_tile[thread_tile[ROWS] >= thread_tile[COLUMNS] ? ROWS : COLUMNS] /= 2;
     }
     return true;
 }
 
 const Size *count_side_tiles(Ir *ir, const Matrices *matrices, ProductTile tile, int side) {
     return size_ceil_div(ir, count_points(ir, matrices->sides[side]),
-                         size_constant(ir, (int64_t)tile.threads[side] * tile.hand[side]));
+                         size_constant(ir, (int64_t)tile.threads[side] * tile.thread_tile[side]));
 }
 
 const Size *product_chunks(Ir *ir, const Matrices *matrices, ProductTile tile) {
@@ -160,8 +161,8 @@ static Point locate(Grid *grid, Block *block, SizeList dims, const Size *number,
     int last = dims.count - 1;
     SizeList extents = extents_of(ir, dims);
     extents.items[last] = size_div(ir, extents.items[last], size_constant(ir, lanes));
-    const Size *count = hide_count(grid, size_product(ir, extents));
-    EACH(extent, extents) *extent = hide_count(grid, *extent);
+    const Size *count = count_parameter(grid, size_product(ir, extents));
+    EACH(extent, extents) *extent = count_parameter(grid, *extent);
     SizeList position = unflatten(grid, block, number, extents);
     position.items[last] = size_scale(ir, position.items[last], lanes);
     return (Point){{dims, position}, size_offset(ir, size_sub(ir, count, number), -1)};
@@ -263,7 +264,7 @@ void copy_panel(const Multiplier *multiplier, const Side *side, Walk walk, Stage
 
 /* Where in the tile one of a thread's sums lies. Neighbouring threads have neighbouring vectors. */
 static const Size *place_in_tile(const Multiplier *multiplier, const Side *side, int number) {
-    int lanes = lanes_within(multiplier->type, side->hand);
+    int lanes = lanes_within(multiplier->type, side->thread_tile);
     Ir *ir = multiplier->grid->ir;
     return size_offset(ir, size_scale(ir, side->member, lanes),
                        number / lanes * lanes * side->threads + number % lanes);
@@ -271,14 +272,15 @@ static const Size *place_in_tile(const Multiplier *multiplier, const Side *side,
 
 static const Expr *sum_at(const Multiplier *multiplier, int row, int column) {
     Ir *ir = multiplier->grid->ir;
-    return expr_read(ir, multiplier->sums, size_constant(ir, row * LARGEST_HAND + column), NULL);
+    return expr_read(ir, multiplier->sums, size_constant(ir, row * LARGEST_THREAD_TILE + column),
+                     NULL);
 }
 
 static void clear_sums(const Multiplier *multiplier, Block *block) {
     Ir *ir = multiplier->grid->ir;
     StagePointers stages = {0};
-    for (int row = 0; row < multiplier->sides[ROWS].hand; row++)
-        for (int column = 0; column < multiplier->sides[COLUMNS].hand; column++)
+    for (int row = 0; row < multiplier->sides[ROWS].thread_tile; row++)
+        for (int column = 0; column < multiplier->sides[COLUMNS].thread_tile; column++)
             push_store(ir, &stages, sum_at(multiplier, row, column),
                        expr_constant(ir, multiplier->type, 0));
     add_point(multiplier->grid, block, stages);
@@ -289,9 +291,9 @@ static void multiply_panels(const Multiplier *multiplier, Block *block) {
     const Side *rows = &multiplier->sides[ROWS], *columns = &multiplier->sides[COLUMNS];
     const Size *step = size_index(ir, "", size_constant(ir, DEPTH));
     StagePointers stages = {0};
-    for (int row = 0; row < rows->hand; row++) {
+    for (int row = 0; row < rows->thread_tile; row++) {
         const Expr *left = panel_element(ir, rows, step, place_in_tile(multiplier, rows, row));
-        for (int column = 0; column < columns->hand; column++) {
+        for (int column = 0; column < columns->thread_tile; column++) {
             const Size *place = place_in_tile(multiplier, columns, column);
             push_store(ir, &stages, sum_at(multiplier, row, column),
                        expr_apply(ir, OP_MUL, left, panel_element(ir, columns, step, place)));
@@ -308,7 +310,8 @@ static void add_panels(const Multiplier *multiplier, Block *block, const Size *c
     Ir *ir = grid->ir;
     const Size *steps = count_points(ir, multiplier->matrices->steps);
     const Size *chunks = chunk ? index_extent(chunk) : size_constant(ir, 1);
-    const Size *count = hide_count(grid, size_ceil_div(ir, steps, size_scale(ir, chunks, DEPTH)));
+    const Size *count =
+        count_parameter(grid, size_ceil_div(ir, steps, size_scale(ir, chunks, DEPTH)));
     const Size *panel = size_index(ir, "", count);
     const Size *number = chunk ? size_add(ir, size_mul(ir, chunk, count), panel) : panel;
     Block body = {0};
@@ -331,7 +334,7 @@ static void finish_row(const Multiplier *multiplier, Block *block, int row, Poin
     Point start = locate_on_side(grid, block, rows, place_in_tile(multiplier, rows, row), 1);
     int lanes = multiplier->store_lanes;
     StagePointers stages = {0};
-    for (int column = 0; column < multiplier->sides[COLUMNS].hand; column++) {
+    for (int column = 0; column < multiplier->sides[COLUMNS].thread_tile; column++) {
         Point point = join_points(ir, start, columns.items[column / lanes], column % lanes);
         Nest own = {ir, .outer = at_point(ir, multiplier->nest.outer, point)};
         nest_replace(&own, multiplier->nest.inner.items[0]->target,
@@ -344,11 +347,11 @@ static void finish_row(const Multiplier *multiplier, Block *block, int row, Poin
 static void finish_sums(const Multiplier *multiplier, Block *block) {
     const Side *side = &multiplier->sides[COLUMNS];
     PointList columns = {0};
-    for (int column = 0; column < side->hand; column += multiplier->store_lanes)
+    for (int column = 0; column < side->thread_tile; column += multiplier->store_lanes)
         PUSH(multiplier->grid->ir->context, columns,
              locate_on_side(multiplier->grid, block, side, place_in_tile(multiplier, side, column),
                             multiplier->store_lanes));
-    for (int row = 0; row < multiplier->sides[ROWS].hand; row++)
+    for (int row = 0; row < multiplier->sides[ROWS].thread_tile; row++)
         finish_row(multiplier, block, row, columns);
 }
 
@@ -358,12 +361,13 @@ static void prepare_side(Multiplier *multiplier, ProductTile tile, int number) {
     Grid *grid = multiplier->grid;
     Ir *ir = grid->ir;
     Side *side = &multiplier->sides[number];
-    *side = (Side){multiplier->matrices->sides[number], tile.threads[number], tile.hand[number]};
+    *side =
+        (Side){multiplier->matrices->sides[number], tile.threads[number], tile.thread_tile[number]};
     plan_copy_of(multiplier, side);
     make_room_for(grid, count_points(ir, side->dims));
     note_points(grid, side->dims, size_constant(ir, length_of(side)));
     side->tile = size_index(
-        ir, "", hide_count(grid, count_side_tiles(ir, multiplier->matrices, tile, number)));
+        ir, "", count_parameter(grid, count_side_tiles(ir, multiplier->matrices, tile, number)));
     int bytes = DEPTH * panel_pitch(multiplier->type, length_of(side));
     Buffer panel = {BUFFER_LOCAL,
                     format_text(ir->context, "%s#panel", factor_of(multiplier, side)->buffer->name),
@@ -398,10 +402,10 @@ void schedule_product_tiles(Grid *grid, Nest nest, const Matrices *matrices, Pro
     const Size *near[] = {last_of(matrices->sides[COLUMNS]), last_of(matrices->sides[ROWS]),
                           last_of(matrices->steps)};
     multiplier.store_lanes =
-        lanes_dividing(ir, index_extent(near[0]), lanes_within(type, tile.hand[COLUMNS]));
+        lanes_dividing(ir, index_extent(near[0]), lanes_within(type, tile.thread_tile[COLUMNS]));
     make_room_for(grid, count_points(ir, matrices->steps));
-    hide_stages(grid, &multiplier.nest, (SizeList){near, COUNT_OF(near), 0}, 1,
-                WIDEST_ACCESS / type_size(type));
+    parameterize_stages(grid, &multiplier.nest, (SizeList){near, COUNT_OF(near), 0}, 1,
+                        WIDEST_ACCESS / type_size(type));
 
     Block *block = add_tile_loop(&multiplier, chunk);
     clear_sums(&multiplier, block);

@@ -23,7 +23,7 @@ bool schedule_library_product(Grid grid, Nest nest, const Matrices *matrices, Ke
 
 /* product.c */
 typedef struct ProductTile {
-    int threads[2], hand[2]; /* along each side: a block's threads, and the sums of each */
+    int threads[2], thread_tile[2]; /* along each side: a block's threads, and the sums of each */
 } ProductTile;
 
 /* False if shared memory is too small for any. */

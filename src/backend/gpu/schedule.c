@@ -9,20 +9,21 @@ static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
 }
 
 static const Kernel *schedule_sweeps(Grid grid, const Group *group) {
-    Teams teams = {&grid, {grid.ir, group->shared, group->shared.count}, .locals = group->locals};
-    teams.parts = make_parts(grid.ir, group->sweeps, group->shared, &teams.all, prepare_nest);
-    normalize_nest(&teams.all);
-    lay_out_teams(&teams);
-    schedule_teams(&teams, false);
+    ThreadGroups groups = {
+        &grid, {grid.ir, group->shared, group->shared.count}, .locals = group->locals};
+    groups.parts = make_parts(grid.ir, group->sweeps, group->shared, &groups.all, prepare_nest);
+    normalize_nest(&groups.all);
+    lay_out_thread_groups(&groups);
+    schedule_thread_groups(&groups, false);
     return finish_grid(&grid);
 }
 
 /* A reduction's rows are its results. */
-static void set_rows(Teams *teams, Part *part, Nest nest) {
+static void set_rows(ThreadGroups *groups, Part *part, Nest nest) {
     *part = (Part){PART_SWEEP, {nest.ir, nest_reduced(&nest), 0, nest.inner, nest.outer}};
-    teams->all = nest;
-    teams->all.dims = nest_kept(&nest);
-    teams->parts = ONE(PartList, part);
+    groups->all = nest;
+    groups->all.dims = nest_kept(&nest);
+    groups->parts = ONE(PartList, part);
 }
 
 static void schedule_nest(Grid grid, Nest nest, KernelList *kernels);
@@ -35,16 +36,16 @@ static void combine_chunks(const Grid *first, Nest second, KernelList *kernels) 
 
 static void schedule_nest(Grid grid, Nest nest, KernelList *kernels) {
     Ir *ir = grid.ir;
-    Teams teams = {&grid};
+    ThreadGroups groups = {&grid};
     Part part;
-    set_rows(&teams, &part, nest);
-    lay_out_teams(&teams);
-    const Size *chunks = grid.kernel->combines ? size_constant(ir, 1) : chunks_for(&teams);
-    bool has_chunks = size_at_least(ir, chunks, 2);
+    set_rows(&groups, &part, nest);
+    lay_out_thread_groups(&groups);
+    const Size *chunks = grid.kernel->combines ? size_constant(ir, 1) : chunks_for(&groups);
+    bool has_chunks = guard_at_least(ir, chunks, 2);
     Nest second =
         has_chunks ? split_into_chunks(grid.program, &nest, size_alias(ir, chunks)) : nest;
-    set_rows(&teams, &part, nest);
-    schedule_teams(&teams, has_chunks);
+    set_rows(&groups, &part, nest);
+    schedule_thread_groups(&groups, has_chunks);
     PUSH(ir->context, *kernels, finish_grid(&grid));
     if (has_chunks) combine_chunks(&grid, second, kernels);
 }
@@ -58,7 +59,7 @@ static bool schedule_matrices(Grid grid, Nest nest, KernelList *kernels) {
     ProductTile tile;
     if (!choose_product_tile(&grid, &nest, &matrices, &tile)) return false;
     const Size *chunks = product_chunks(ir, &matrices, tile);
-    bool has_chunks = stays_at_least(ir, chunks, 2);
+    bool has_chunks = proved_at_least(ir, chunks, 2);
     Nest second =
         has_chunks ? split_into_chunks(grid.program, &nest, size_count_alias(ir, chunks)) : nest;
     schedule_product_tiles(&grid, nest, &matrices, tile, has_chunks ? nest.dims.items[0] : NULL);

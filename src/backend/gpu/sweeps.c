@@ -11,24 +11,25 @@ static AccessList shared_accesses(Ir *ir, StagePointers stages) {
 }
 
 /* A barrier, if the stages could otherwise meet another thread's earlier accesses. */
-static void settle_before(Teams *teams, Block *block, StagePointers stages) {
-    if (is_alone(teams) ||
-        !find_conflict(teams->unsettled, shared_accesses(teams->grid->ir, stages)))
+static void settle_before(ThreadGroups *groups, Block *block, StagePointers stages) {
+    if (is_alone(groups) ||
+        !find_conflict(groups->unsettled, shared_accesses(groups->grid->ir, stages)))
         return;
-    add_to(teams->grid, block, (Stmt){STMT_BARRIER});
-    teams->unsettled = (AccessList){0};
+    add_to(groups->grid, block, (Stmt){STMT_BARRIER});
+    groups->unsettled = (AccessList){0};
 }
 
 /* Every member computes a level that has no dimensions, and the first one stores to memory. */
-static void add_single(Teams *teams, Block *block, Crew crew, StagePointers stages) {
-    Grid *grid = teams->grid;
+static void add_single(ThreadGroups *groups, Block *block, ThreadSet thread_set,
+                       StagePointers stages) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
-    const Expr *is_first =
-        expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, crew.member), expr_constant(ir, OW_I64, 0));
+    const Expr *is_first = expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, thread_set.member),
+                                      expr_constant(ir, OW_I64, 0));
     bool reads_own_store = false;
     EACH(item, stages) {
         Stage *stage = *item;
-        if (stage_buffer(stage)->kind == BUFFER_VARIABLE || size_is(crew.size, 1)) continue;
+        if (stage_buffer(stage)->kind == BUFFER_VARIABLE || size_is(thread_set.size, 1)) continue;
         stage->condition =
             stage->condition ? expr_apply(ir, OP_AND, is_first, stage->condition) : is_first;
         reads_own_store |= stages_read(ir, stages, without_picks(stage->target));
@@ -38,10 +39,12 @@ static void add_single(Teams *teams, Block *block, Crew crew, StagePointers stag
 }
 
 /* Opens loops over the tiles that constraints ask for, and returns what is within one. */
-static Tiles open_tiles(Teams *teams, Block **block, Nest *nest, SizeList dims, Crew *crew) {
-    Grid *grid = teams->grid;
+static Tiles open_tiles(ThreadGroups *groups, Block **block, Nest *nest, SizeList dims,
+                        ThreadSet *thread_set) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
-    const Size *points = size_scale(ir, crew->size, (int64_t)crew->copies * crew->lanes);
+    const Size *points =
+        size_scale(ir, thread_set->size, (int64_t)thread_set->copies * thread_set->lanes);
     if (!has_rules(dims)) {
         note_points(grid, dims, points);
         return (Tiles){.inner = dims};
@@ -50,83 +53,85 @@ static Tiles open_tiles(Teams *teams, Block **block, Nest *nest, SizeList dims, 
     obey_rules(ir, axes);
     Tiles tiles = cut_tiles(grid, nest, axes);
     *block = add_serial(grid, *block, tiles.outer);
-    crew->loops = true;
-    crew->lanes = 1;
+    thread_set->loops = true;
+    thread_set->lanes = 1;
     return tiles;
 }
 
-static void add_level(Teams *teams, Block *block, Crew crew, Nest level) {
-    Tiles tiles = open_tiles(teams, &block, &level, level.dims, &crew);
-    if (!tiles.inner.count) crew.copies = crew.lanes = 1;
-    deal_stages(teams->grid, block, tiles.inner, crew, nest_stages(&level), tiles.edge,
-                teams->has_rest);
+static void add_level(ThreadGroups *groups, Block *block, ThreadSet thread_set, Nest level) {
+    Tiles tiles = open_tiles(groups, &block, &level, level.dims, &thread_set);
+    if (!tiles.inner.count) thread_set.copies = thread_set.lanes = 1;
+    distribute_stages(groups->grid, block, tiles.inner, thread_set, nest_stages(&level), tiles.edge,
+                      groups->has_rest);
 }
 
 /* For one point of the nest's kept dimensions. */
-static void add_reduction(Teams *teams, Block *block, Crew crew, const Nest *nest) {
-    Grid *grid = teams->grid;
+static void add_reduction(ThreadGroups *groups, Block *block, ThreadSet thread_set,
+                          const Nest *nest) {
+    Grid *grid = groups->grid;
     Block *inside = block;
-    bool is_short = !crew.loops && !has_rules(nest_reduced(nest));
+    bool is_short = !thread_set.loops && !has_rules(nest_reduced(nest));
     EACH(stage, nest->inner)
         if (stage_accumulates(*stage))
             inside = &add_to(grid, inside,
                              (Stmt){STMT_REDUCE, .place = (*stage)->target, .is_short = is_short})
                           ->body;
-    add_level(teams, inside, crew, (Nest){grid->ir, nest_reduced(nest), 0, nest->inner});
+    add_level(groups, inside, thread_set, (Nest){grid->ir, nest_reduced(nest), 0, nest->inner});
     EACH(stage, nest->inner) {
-        if (!stage_accumulates(*stage) || size_is(crew.size, 1)) continue;
-        add_to(grid, block, teams->combination)->place = (*stage)->target;
+        if (!stage_accumulates(*stage) || size_is(thread_set.size, 1)) continue;
+        add_to(grid, block, groups->combination)->place = (*stage)->target;
     }
-    add_single(teams, block, crew, nest->outer);
+    add_single(groups, block, thread_set, nest->outer);
 }
 
 /* Each member takes results of its own, and reduces alone. */
-static void add_lone_reductions(Teams *teams, Block *block, Nest *nest) {
-    Ir *ir = teams->grid->ir;
-    Crew crew = teams->crew;
-    crew.copies = crew.lanes = 1;
-    crew.loops = true;
-    Tiles tiles = open_tiles(teams, &block, nest, nest_kept(nest), &crew);
-    Hand hand = deal(teams->grid, block, tiles.inner, crew, tiles.edge);
+static void add_lone_reductions(ThreadGroups *groups, Block *block, Nest *nest) {
+    Ir *ir = groups->grid->ir;
+    ThreadSet thread_set = groups->thread_set;
+    thread_set.copies = thread_set.lanes = 1;
+    thread_set.loops = true;
+    Tiles tiles = open_tiles(groups, &block, nest, nest_kept(nest), &thread_set);
+    ThreadTile thread_tile = distribute(groups->grid, block, tiles.inner, thread_set, tiles.edge);
     Nest own = *nest;
-    own.inner = at_point(ir, nest->inner, hand.points.items[0]);
-    own.outer = at_point(ir, nest->outer, hand.points.items[0]);
-    add_reduction(teams, hand.block, lone_crew(ir), &own);
+    own.inner = at_point(ir, nest->inner, thread_tile.points.items[0]);
+    own.outer = at_point(ir, nest->outer, thread_tile.points.items[0]);
+    add_reduction(groups, thread_tile.block, single_thread(ir), &own);
 }
 
-static void add_team_sweep(Teams *teams, Block *block, const Part *part) {
-    Ir *ir = teams->grid->ir;
+static void add_group_sweep(ThreadGroups *groups, Block *block, const Part *part) {
+    Ir *ir = groups->grid->ir;
     Nest nest = part->nest;
     StagePointers stages = nest_stages(&nest);
-    settle_before(teams, block, stages);
+    settle_before(groups, block, stages);
     AccessList accesses = shared_accesses(ir, stages);
-    EACH(access, accesses) PUSH(ir->context, teams->unsettled, *access);
+    EACH(access, accesses) PUSH(ir->context, groups->unsettled, *access);
     if (!nest.inner.count && !nest.dims.count)
-        add_single(teams, block, teams->crew, nest.outer);
+        add_single(groups, block, groups->thread_set, nest.outer);
     else if (!nest.inner.count)
-        add_level(teams, block, teams->crew, nest);
+        add_level(groups, block, groups->thread_set, nest);
     else if (part->is_across)
-        add_lone_reductions(teams, block, &nest);
+        add_lone_reductions(groups, block, &nest);
     else
-        add_reduction(teams, add_serial(teams->grid, block, nest_kept(&nest)), teams->crew, &nest);
+        add_reduction(groups, add_serial(groups->grid, block, nest_kept(&nest)), groups->thread_set,
+                      &nest);
 }
 
-static const Size *add_scan(Teams *teams, Block *block, const Part *loop);
+static const Size *add_scan(ThreadGroups *groups, Block *block, const Part *loop);
 
 /* What one iteration leaves unsettled must not meet the next one. */
-static void add_team_loop(Teams *teams, Block *block, const Part *loop) {
+static void add_group_loop(ThreadGroups *groups, Block *block, const Part *loop) {
     StagePointers stages = nest_stages(&loop->nest);
-    settle_before(teams, block, stages);
-    const Size *done = add_scan(teams, block, loop);
-    Block *body = add_range(teams->grid, block, loop->nest.dims.items[0], done,
-                            size_constant(teams->grid->ir, 1));
-    add_team_parts(teams, body, loop->body);
-    settle_before(teams, body, stages);
+    settle_before(groups, block, stages);
+    const Size *done = add_scan(groups, block, loop);
+    Block *body = add_range(groups->grid, block, loop->nest.dims.items[0], done,
+                            size_constant(groups->grid->ir, 1));
+    add_group_parts(groups, body, loop->body);
+    settle_before(groups, body, stages);
 }
 
-void add_team_parts(Teams *teams, Block *block, PartList parts) {
+void add_group_parts(ThreadGroups *groups, Block *block, PartList parts) {
     EACH(part, parts)
-        (part->kind == PART_LOOP ? add_team_loop : add_team_sweep)(teams, block, part);
+        (part->kind == PART_LOOP ? add_group_loop : add_group_sweep)(groups, block, part);
 }
 
 /* ---- Scans ---- */
@@ -146,8 +151,8 @@ static bool is_apart(Ir *ir, const Part *loop, const Stage *store) {
     return step && !size_is(step, 0) && stores == 1 && !stages_read(ir, loop->nest.inner, place);
 }
 
-static bool is_scan(const Teams *teams, const Part *loop) {
-    Ir *ir = teams->grid->ir;
+static bool is_scan(const ThreadGroups *groups, const Part *loop) {
+    Ir *ir = groups->grid->ir;
     EACH(part, loop->body)
         if (part->kind == PART_LOOP || part->nest.dims.count || part->nest.inner.count)
             return false;
@@ -155,8 +160,8 @@ static bool is_scan(const Teams *teams, const Part *loop) {
         if (stage_stores(*stage) && stage_buffer(*stage)->kind != BUFFER_VARIABLE &&
             !is_apart(ir, loop, *stage))
             return false;
-    return is_alone(teams) &&
-           size_at_least(ir, index_extent(loop->nest.dims.items[0]), LEAST_STEPS);
+    return is_alone(groups) &&
+           guard_at_least(ir, index_extent(loop->nest.dims.items[0]), LEAST_STEPS);
 }
 
 static const Expr *forward_variable(Ir *ir, const Expr *node, void *latest) {
@@ -189,11 +194,11 @@ static void sort_level(Ir *ir, StagePointers level, StagePointers *latest, Stage
 }
 
 /* Adds the first iterations of a loop several at a time, if it can. Returns how many. */
-static const Size *add_scan(Teams *teams, Block *block, const Part *loop) {
-    Grid *grid = teams->grid;
+static const Size *add_scan(ThreadGroups *groups, Block *block, const Part *loop) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
     const Size *zero = size_constant(ir, 0);
-    if (!is_scan(teams, loop)) return zero;
+    if (!is_scan(groups, loop)) return zero;
     int steps = affordable_copies(ir, loop->nest.inner, 1, STEPS_AT_ONCE);
     const Size *rounds =
         size_div(ir, index_extent(loop->nest.dims.items[0]), size_constant(ir, steps));
@@ -208,5 +213,5 @@ static const Size *add_scan(Teams *teams, Block *block, const Part *loop) {
     }
     EACH(stage, latest) PUSH(ir->context, stages, *stage);
     add_point(grid, add_serial(grid, block, ONE(SizeList, &round)), stages);
-    return size_scale(ir, hide_count(grid, rounds), steps);
+    return size_scale(ir, count_parameter(grid, rounds), steps);
 }

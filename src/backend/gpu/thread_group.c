@@ -2,17 +2,17 @@
 #include "backend/gpu/thread_group.h"
 
 enum {
-    POINTS_IN_HAND = 16,
+    POINTS_PER_THREAD = 16,
     MOST_COPIES = 8,
     FEW_ROWS = 2, /* that a kernel reads or writes, of which a thread can hold twice the points */
-    SHORT_COPIES = 2,   /* for rows that a warp holds with those */
-    LARGEST_TEAM = 512, /* leaves each thread 128 registers */
-    SMALL_BLOCK = 128,  /* fewer rows wait for each other at a barrier */
+    SHORT_COPIES = 2,           /* for rows that a warp holds with those */
+    LARGEST_THREAD_GROUP = 512, /* leaves each thread 128 registers */
+    SMALL_BLOCK = 128,          /* fewer rows wait for each other at a barrier */
     SHORT_COLUMN = 32,
     MANY_ROWS = 1 << 18,
     ENOUGH_BLOCKS = 512, /* for a large device */
     CHUNKED_BLOCKS = 4096,
-    DEALS_IN_A_CHUNK = 2 /* at least */
+    ROUNDS_IN_A_CHUNK = 2 /* at least */
 };
 
 static void find_sweeps(Context *context, PartList parts, PartList *sweeps) {
@@ -37,40 +37,40 @@ static const Size *clamp(Ir *ir, const Size *size, int64_t least, int64_t most) 
 }
 
 /* Few rows are spread over more blocks. */
-static void lay_out_alone(Teams *teams) {
-    Ir *ir = teams->grid->ir;
+static void lay_out_alone(ThreadGroups *groups) {
+    Ir *ir = groups->grid->ir;
     const Size *rows =
-        size_div(ir, count_points(ir, teams->all.dims), size_constant(ir, ENOUGH_BLOCKS));
-    teams->size = size_constant(ir, 1);
-    teams->rows = clamp(ir, round_up(ir, rows, WARP), WARP, block_threads(teams->grid->gpu));
+        size_div(ir, count_points(ir, groups->all.dims), size_constant(ir, ENOUGH_BLOCKS));
+    groups->size = size_constant(ir, 1);
+    groups->rows = clamp(ir, round_up(ir, rows, WARP), WARP, block_threads(groups->grid->gpu));
 }
 
 /* With nothing for a team to share, each thread follows the loops of a row. */
-static void lay_out_loops(Teams *teams) {
-    Ir *ir = teams->grid->ir;
-    lay_out_alone(teams);
-    EACH(part, teams->parts) {
+static void lay_out_loops(ThreadGroups *groups) {
+    Ir *ir = groups->grid->ir;
+    lay_out_alone(groups);
+    EACH(part, groups->parts) {
         if (part->kind != PART_LOOP) continue;
         int lanes = widest_lanes(ir, part->nest.inner, part->nest.dims.items[0], 1);
-        if (lanes > teams->crew.lanes) teams->crew.lanes = lanes;
-        PUSH(ir->context, teams->near, part->nest.dims.items[0]);
+        if (lanes > groups->thread_set.lanes) groups->thread_set.lanes = lanes;
+        PUSH(ir->context, groups->near, part->nest.dims.items[0]);
     }
 }
 
-static void lay_out_across(Teams *teams, const Size *points) {
-    Ir *ir = teams->grid->ir;
-    teams->near = list_slice(teams->all.dims, teams->all.dims.count - 1, 1);
-    const Size *rows = count_points(ir, teams->all.dims);
-    int threads = block_threads(teams->grid->gpu);
-    bool is_short = size_at_most(ir, points, SHORT_COLUMN);
-    teams->crew.copies =
-        affordable_copies(ir, nest_stages(&teams->all), 1, is_short ? SHORT_COPIES : MOST_COPIES);
-    if (is_short || threads == WARP || size_at_least(ir, rows, MANY_ROWS)) {
-        lay_out_alone(teams);
+static void lay_out_across(ThreadGroups *groups, const Size *points) {
+    Ir *ir = groups->grid->ir;
+    groups->near = list_slice(groups->all.dims, groups->all.dims.count - 1, 1);
+    const Size *rows = count_points(ir, groups->all.dims);
+    int threads = block_threads(groups->grid->gpu);
+    bool is_short = guard_at_most(ir, points, SHORT_COLUMN);
+    groups->thread_set.copies =
+        affordable_copies(ir, nest_stages(&groups->all), 1, is_short ? SHORT_COPIES : MOST_COPIES);
+    if (is_short || threads == WARP || guard_at_least(ir, rows, MANY_ROWS)) {
+        lay_out_alone(groups);
         return;
     }
-    teams->rows = size_min(ir, rows, size_constant(ir, WARP));
-    teams->size = size_div(ir, size_constant(ir, threads), teams->rows);
+    groups->rows = size_min(ir, rows, size_constant(ir, WARP));
+    groups->size = size_div(ir, size_constant(ir, threads), groups->rows);
 }
 
 /* The least power of two that is not below a size of at most WARP. */
@@ -84,105 +84,108 @@ static const Size *power_of_two_above(Ir *ir, const Size *size) {
     return power;
 }
 
-static void choose_lanes(Teams *teams, PartList sweeps) {
-    Ir *ir = teams->grid->ir;
+static void choose_lanes(ThreadGroups *groups, PartList sweeps) {
+    Ir *ir = groups->grid->ir;
     int lanes = WIDEST_ACCESS + 1;
     EACH(sweep, sweeps) {
         const Size *lane = sweep->nest.dims.items[sweep->nest.dims.count - 1];
         int own = widest_lanes(ir, nest_innermost(&sweep->nest), lane, 1);
         if (own > 1 && own < lanes) lanes = own;
     }
-    lanes = affordable_copies(ir, nest_stages(&teams->all), 1, lanes > WIDEST_ACCESS ? 1 : lanes);
-    teams->has_rest = !teams->all.dims.count && teams->parts.count == 1 && sweeps.count == 1 &&
-                      !teams->parts.items[0].body.count && sweeps.items[0].nest.dims.count == 1 &&
-                      size_at_least(ir, index_extent(teams->near.items[0]), WIDEST_ACCESS);
-    EACH(lane, teams->near) {
+    lanes = affordable_copies(ir, nest_stages(&groups->all), 1, lanes > WIDEST_ACCESS ? 1 : lanes);
+    groups->has_rest = !groups->all.dims.count && groups->parts.count == 1 && sweeps.count == 1 &&
+                       !groups->parts.items[0].body.count && sweeps.items[0].nest.dims.count == 1 &&
+                       guard_at_least(ir, index_extent(groups->near.items[0]), WIDEST_ACCESS);
+    EACH(lane, groups->near) {
         if ((*lane)->rule) lanes = 1;
-        if (!teams->has_rest) lanes = lanes_dividing(ir, index_extent(*lane), lanes);
+        if (!groups->has_rest) lanes = lanes_dividing(ir, index_extent(*lane), lanes);
     }
-    teams->crew.lanes = lanes;
+    groups->thread_set.lanes = lanes;
 }
 
 /* On CUDA, a row of 1024 then needs one warp and no barrier. Other devices have fewer registers. */
-static int most_copies(const Teams *teams) {
-    Ir *ir = teams->grid->ir;
+static int most_copies(const ThreadGroups *groups) {
+    Ir *ir = groups->grid->ir;
     int rows = 0;
-    ExprList nodes = nest_nodes(&teams->all);
+    ExprList nodes = nest_nodes(&groups->all);
     const Buffer *seen[FEW_ROWS + 1] = {0};
     EACH(node, nodes) {
         const Buffer *buffer = (*node)->buffer;
         bool is_new = buffer && buffer->kind < BUFFER_LOCAL && rows <= FEW_ROWS &&
-                      list_without(ir->context, (*node)->indices, teams->all.dims).count;
+                      list_without(ir->context, (*node)->indices, groups->all.dims).count;
         for (int i = 0; i < rows; i++) is_new &= seen[i] != buffer;
         if (is_new) seen[rows++] = buffer;
     }
     bool has_room =
-        teams->grid->gpu->dialect == OW_CUDA && rows <= FEW_ROWS && teams->parts.count > 1;
-    int copies = (has_room ? 2 : 1) * POINTS_IN_HAND / teams->crew.lanes;
+        groups->grid->gpu->dialect == OW_CUDA && rows <= FEW_ROWS && groups->parts.count > 1;
+    int copies = (has_room ? 2 : 1) * POINTS_PER_THREAD / groups->thread_set.lanes;
     copies = copies < SHORT_COPIES ? SHORT_COPIES : copies < MOST_COPIES ? copies : MOST_COPIES;
-    return affordable_copies(ir, nest_stages(&teams->all), teams->crew.lanes, copies);
+    return affordable_copies(ir, nest_stages(&groups->all), groups->thread_set.lanes, copies);
 }
 
 /* A team takes its whole row in one deal if it can, as the row then stays in registers. */
-static void lay_out_along(Teams *teams, PartList sweeps, const Size *points) {
-    Ir *ir = teams->grid->ir;
-    const Gpu *gpu = teams->grid->gpu;
-    Crew *crew = &teams->crew;
-    choose_lanes(teams, sweeps);
-    const Size *vectors = size_ceil_div(ir, points, size_constant(ir, crew->lanes));
-    crew->copies = most_copies(teams);
-    int few = crew->copies < SHORT_COPIES ? crew->copies : SHORT_COPIES;
+static void lay_out_along(ThreadGroups *groups, PartList sweeps, const Size *points) {
+    Ir *ir = groups->grid->ir;
+    const Gpu *gpu = groups->grid->gpu;
+    ThreadSet *thread_set = &groups->thread_set;
+    choose_lanes(groups, sweeps);
+    const Size *vectors = size_ceil_div(ir, points, size_constant(ir, thread_set->lanes));
+    thread_set->copies = most_copies(groups);
+    int few = thread_set->copies < SHORT_COPIES ? thread_set->copies : SHORT_COPIES;
     int threads = block_threads(gpu);
-    int largest =
-        gpu->most_threads >= LARGEST_TEAM && teams->parts.count > 1 ? LARGEST_TEAM : threads;
-    teams->grid->kernel->most_threads = largest;
-    crew->loops = !size_at_most(ir, vectors, (int64_t)largest * crew->copies);
-    if (crew->loops) {
-        teams->size = size_constant(ir, largest);
-    } else if (size_at_most(ir, vectors, (int64_t)few * WARP)) {
-        crew->copies = few;
-        teams->size = power_of_two_above(ir, size_ceil_div(ir, vectors, size_constant(ir, few)));
+    int largest = gpu->most_threads >= LARGEST_THREAD_GROUP && groups->parts.count > 1
+                      ? LARGEST_THREAD_GROUP
+                      : threads;
+    groups->grid->kernel->most_threads = largest;
+    thread_set->loops = !guard_at_most(ir, vectors, (int64_t)largest * thread_set->copies);
+    if (thread_set->loops) {
+        groups->size = size_constant(ir, largest);
+    } else if (guard_at_most(ir, vectors, (int64_t)few * WARP)) {
+        thread_set->copies = few;
+        groups->size = power_of_two_above(ir, size_ceil_div(ir, vectors, size_constant(ir, few)));
     } else {
-        teams->size =
-            round_up(ir, size_ceil_div(ir, vectors, size_constant(ir, crew->copies)), WARP);
-        if (crew->copies > 2 &&
-            size_holds(ir, vectors, IS_AT_MOST, size_scale(ir, teams->size, crew->copies * 3 / 4)))
-            crew->copies = crew->copies * 3 / 4;
+        groups->size =
+            round_up(ir, size_ceil_div(ir, vectors, size_constant(ir, thread_set->copies)), WARP);
+        if (thread_set->copies > 2 &&
+            guard_holds(ir, vectors, IS_AT_MOST,
+                        size_scale(ir, groups->size, thread_set->copies * 3 / 4)))
+            thread_set->copies = thread_set->copies * 3 / 4;
     }
     const Size *block = size_constant(ir, threads < SMALL_BLOCK ? threads : SMALL_BLOCK);
-    teams->rows = size_max(ir, size_div(ir, block, teams->size), size_constant(ir, 1));
+    groups->rows = size_max(ir, size_div(ir, block, groups->size), size_constant(ir, 1));
 }
 
-void lay_out_teams(Teams *teams) {
-    Ir *ir = teams->grid->ir;
-    SizeList shared = teams->all.dims;
+void lay_out_thread_groups(ThreadGroups *groups) {
+    Ir *ir = groups->grid->ir;
+    SizeList shared = groups->all.dims;
     PartList sweeps = {0};
-    find_sweeps(ir->context, teams->parts, &sweeps);
+    find_sweeps(ir->context, groups->parts, &sweeps);
     EACH(sweep, sweeps)
-        PUSH(ir->context, teams->near, sweep->nest.dims.items[sweep->nest.dims.count - 1]);
-    teams->crew = lone_crew(ir);
-    teams->is_across =
+        PUSH(ir->context, groups->near, sweep->nest.dims.items[sweep->nest.dims.count - 1]);
+    groups->thread_set = single_thread(ir);
+    groups->is_across =
         !sweeps.count ||
-        (shared.count && runs_across(&teams->all, shared.items[shared.count - 1], teams->near,
-                                     size_constant(teams->all.ir, 1), 0));
+        (shared.count && runs_across(&groups->all, shared.items[shared.count - 1], groups->near,
+                                     size_constant(groups->all.ir, 1), 0));
     if (!sweeps.count)
-        lay_out_loops(teams);
-    else if (teams->is_across)
-        lay_out_across(teams, most_points(ir, sweeps));
+        lay_out_loops(groups);
+    else if (groups->is_across)
+        lay_out_across(groups, most_points(ir, sweeps));
     else
-        lay_out_along(teams, sweeps, most_points(ir, sweeps));
+        lay_out_along(groups, sweeps, most_points(ir, sweeps));
 }
 
-const Size *chunks_for(const Teams *teams) {
-    Ir *ir = teams->grid->ir;
-    SizeList reduced = teams->parts.items[0].nest.dims;
-    const Size *blocks = size_ceil_div(ir, count_points(ir, teams->all.dims), teams->rows);
-    if (!teams->crew.loops || has_rules(reduced) || has_rules(teams->all.dims) ||
-        size_at_least(ir, blocks, CHUNKED_BLOCKS / 4))
+const Size *chunks_for(const ThreadGroups *groups) {
+    Ir *ir = groups->grid->ir;
+    SizeList reduced = groups->parts.items[0].nest.dims;
+    const Size *blocks = size_ceil_div(ir, count_points(ir, groups->all.dims), groups->rows);
+    if (!groups->thread_set.loops || has_rules(reduced) || has_rules(groups->all.dims) ||
+        guard_at_least(ir, blocks, CHUNKED_BLOCKS / 4))
         return size_constant(ir, 1);
-    int64_t points = (int64_t)teams->crew.copies * teams->crew.lanes * DEALS_IN_A_CHUNK;
+    int64_t points =
+        (int64_t)groups->thread_set.copies * groups->thread_set.lanes * ROUNDS_IN_A_CHUNK;
     return size_min(ir,
-                    size_div(ir, count_points(ir, reduced), size_scale(ir, teams->size, points)),
+                    size_div(ir, count_points(ir, reduced), size_scale(ir, groups->size, points)),
                     size_div(ir, size_constant(ir, CHUNKED_BLOCKS), blocks));
 }
 
@@ -193,23 +196,23 @@ enum { SPILLED_BLOCKS = 1024, SPILLED_BYTES = 256 << 20 };
 /* Whether each element is only ever touched by one thread, at a point that is known in advance: a
  * single one by all threads alike, or a row by sweeps that deal it out alike. `row` is that row's
  * extent, once it is known. */
-static bool stays_with_threads(const Teams *teams, PartList parts, const Buffer *local,
+static bool stays_with_threads(const ThreadGroups *groups, PartList parts, const Buffer *local,
                                const Size **row) {
-    Ir *ir = teams->grid->ir;
+    Ir *ir = groups->grid->ir;
     EACH(part, parts) {
-        if (!stays_with_threads(teams, part->body, local, row)) return false;
+        if (!stays_with_threads(groups, part->body, local, row)) return false;
         ExprList nodes = part->kind == PART_SWEEP ? nest_nodes(&part->nest) : (ExprList){0};
         const Size *dim =
             part->nest.dims.count == 1 && !part->is_across ? part->nest.dims.items[0] : NULL;
         EACH(node, nodes) {
             if ((*node)->buffer != local) continue;
             const Size *offset = read_offset(*node);
-            bool is_in_row = dim && !dim->rule && !teams->crew.loops &&
+            bool is_in_row = dim && !dim->rule && !groups->thread_set.loops &&
                              offset == size_scale(ir, dim, type_size(local->type));
             if (!is_in_row && !size_is(offset, 0)) return false;
             const Size *extent = is_in_row ? index_extent(dim) : offset;
             if (!*row) *row = extent;
-            if (!size_holds(ir, *row, IS_EQUAL, extent)) return false;
+            if (!guard_holds(ir, *row, IS_EQUAL, extent)) return false;
         }
     }
     return true;
@@ -222,21 +225,21 @@ static const Size *row_bytes(Ir *ir, const Buffer *local) {
 
 /* Puts each local in registers, in shared memory or, if that is full, in a
  * temporary. Returns how many blocks there is room for. */
-static int64_t choose_homes(Teams *teams) {
-    Grid *grid = teams->grid;
+static int64_t choose_homes(ThreadGroups *groups) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
     int64_t most_blocks = MOST_BLOCKS;
-    EACH(item, teams->locals) {
+    EACH(item, groups->locals) {
         Buffer *local = *item;
-        const Size *bytes = size_mul(ir, row_bytes(ir, local), teams->rows);
-        if (stays_with_threads(teams, teams->parts, local, &(const Size *){NULL})) {
+        const Size *bytes = size_mul(ir, row_bytes(ir, local), groups->rows);
+        if (stays_with_threads(groups, groups->parts, local, &(const Size *){NULL})) {
             local->kind = BUFFER_VARIABLE;
-        } else if (size_at_most(ir, size_add(ir, grid->kernel->scratch_bytes, bytes),
-                                grid->gpu->shared_bytes)) {
+        } else if (guard_at_most(ir, size_add(ir, grid->kernel->scratch_bytes, bytes),
+                                 grid->gpu->shared_bytes)) {
             local->start = reserve_shared(grid, bytes);
         } else {
             if (most_blocks > SPILLED_BLOCKS) most_blocks = SPILLED_BLOCKS;
-            while (most_blocks > 1 && !size_at_most(ir, bytes, SPILLED_BYTES / most_blocks))
+            while (most_blocks > 1 && !guard_at_most(ir, bytes, SPILLED_BYTES / most_blocks))
                 most_blocks /= 4;
         }
     }
@@ -257,105 +260,108 @@ static const Expr *move_read(Ir *ir, const Expr *node, void *state) {
 }
 
 /* Either way, neighbouring threads touch neighbouring elements. */
-static void address_local(Teams *teams, const Buffer *local) {
-    Grid *grid = teams->grid;
+static void address_local(ThreadGroups *groups, const Buffer *local) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
     const Size *pitch = row_bytes(ir, local);
     const Size *element = size_constant(ir, type_size(local->type));
-    Move move = {local, local, teams->is_across ? teams->rows : size_constant(ir, 1),
-                 size_mul(ir, teams->slot, teams->is_across ? element : pitch)};
+    Move move = {local, local, groups->is_across ? groups->rows : size_constant(ir, 1),
+                 size_mul(ir, groups->slot, groups->is_across ? element : pitch)};
     if (!local->start) {
-        const Size *bytes = size_mul(ir, pitch, teams->rows);
+        const Size *bytes = size_mul(ir, pitch, groups->rows);
         const Size *shape[] = {grid->kernel->task_count, size_div(ir, bytes, element)};
         move.to = add_temporary(grid->program, buffer_title(ir->context, local), local->type,
                                 list_join(ir->context, (SizeList){0}, (SizeList){shape, 2, 0}));
         move.start = size_add(ir, move.start, size_mul(ir, grid->kernel->block, bytes));
     }
-    nest_rewrite(&teams->all, move_read, &move);
+    nest_rewrite(&groups->all, move_read, &move);
 }
 
 /* Once the blocks and the slots are known. */
-static void address_locals(Teams *teams) {
-    EACH(local, teams->locals)
-        if ((*local)->kind != BUFFER_VARIABLE) address_local(teams, *local);
+static void address_locals(ThreadGroups *groups) {
+    EACH(local, groups->locals)
+        if ((*local)->kind != BUFFER_VARIABLE) address_local(groups, *local);
 }
 
 /* ---- Which rows a block takes ---- */
 
 enum { ACCUMULATOR_BYTES = 8 };
 
-static void place_threads(Teams *teams) {
-    Grid *grid = teams->grid;
+static void place_threads(ThreadGroups *groups) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
-    const Size *size = teams->crew.size = hide_count(grid, teams->size);
-    const Size *rows = hide_count(grid, teams->rows);
+    const Size *size = groups->thread_set.size = count_parameter(grid, groups->size);
+    const Size *rows = count_parameter(grid, groups->rows);
     const Size *sides[] = {rows, size, rows};
     const Size *thread = grid->kernel->thread;
-    teams->slot = thread;
-    if (is_alone(teams)) return;
+    groups->slot = thread;
+    if (is_alone(groups)) return;
     SizeList position =
-        unflatten(grid, &grid->kernel->body, thread, (SizeList){sides + teams->is_across, 2, 0});
-    teams->slot = position.items[teams->is_across];
-    teams->crew.member = position.items[!teams->is_across];
+        unflatten(grid, &grid->kernel->body, thread, (SizeList){sides + groups->is_across, 2, 0});
+    groups->slot = position.items[groups->is_across];
+    groups->thread_set.member = position.items[!groups->is_across];
 
-    Stmt *combination = &teams->combination;
+    Stmt *combination = &groups->combination;
     const Size *warp = size_constant(ir, WARP);
-    if (teams->is_across)
-        *combination = (Stmt){STMT_COMBINE, .from = teams->slot, .to = size, .pitch = rows};
-    else if (size_at_most(ir, teams->size, WARP))
+    if (groups->is_across)
+        *combination = (Stmt){STMT_COMBINE, .from = groups->slot, .to = size, .pitch = rows};
+    else if (guard_at_most(ir, groups->size, WARP))
         *combination = (Stmt){STMT_COMBINE, .size = size};
     else
-        *combination = (Stmt){STMT_COMBINE, .size = warp, .from = size_mul(ir, teams->slot, size),
-                              .to = hide(grid, size_div(ir, teams->size, warp)), .pitch = warp};
+        *combination =
+            (Stmt){STMT_COMBINE, .size = warp, .from = size_mul(ir, groups->slot, size),
+                   .to = as_parameter(grid, size_div(ir, groups->size, warp)), .pitch = warp};
 }
 
-/* Gives the stages their row. Teams past the last row do nothing, but come to every barrier. */
-static void take_row(Teams *teams, Block *block, Tiles tiles, const Size *number) {
-    Grid *grid = teams->grid;
+/* Gives the stages their row. ThreadGroups past the last row do nothing, but come to every barrier.
+ */
+static void take_row(ThreadGroups *groups, Block *block, Tiles tiles, const Size *number) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
-    const Size *count = hide_count(grid, count_points(ir, tiles.inner));
-    Point row = {{tiles.inner, unflatten(grid, block, number, hide_extents_of(grid, tiles.inner))}};
+    const Size *count = count_parameter(grid, count_points(ir, tiles.inner));
+    Point row = {
+        {tiles.inner, unflatten(grid, block, number, extent_parameters(grid, tiles.inner))}};
     row.guards_all = true; /* another team may be writing what they would read */
     if (number->kind != SIZE_INDEX) row.exists = size_offset(ir, size_sub(ir, count, number), -1);
     if (tiles.edge)
         row.exists = both_exist(ir, row.exists, size_rename(ir, tiles.edge, row.position));
-    teams->crew.group = size_rename(ir, teams->crew.group, row.position);
-    StagePointers stages = nest_stages(&teams->all);
+    groups->thread_set.group = size_rename(ir, groups->thread_set.group, row.position);
+    StagePointers stages = nest_stages(&groups->all);
     StagePointers copies = at_point(ir, stages, row);
     for (int i = 0; i < stages.count; i++) *stages.items[i] = *copies.items[i];
 }
 
 /* A block goes through the rows of its tile, as many at a time as it has teams. With no
  * constraints there is one tile, which all blocks share. */
-static void add_rows(Teams *teams, AxisList axes, bool loops) {
-    Grid *grid = teams->grid;
+static void add_rows(ThreadGroups *groups, AxisList axes, bool loops) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
     Kernel *kernel = grid->kernel;
-    const Size *rows = hide_count(grid, teams->rows);
+    const Size *rows = count_parameter(grid, groups->rows);
     const Size *first = size_mul(ir, kernel->block, rows);
     const Size *step = size_mul(ir, grid->blocks, rows);
     Block *block = &kernel->body;
-    Tiles tiles = {.inner = teams->all.dims};
+    Tiles tiles = {.inner = groups->all.dims};
     if (axes.count) {
-        tiles = cut_tiles(grid, &teams->all, axes);
+        tiles = cut_tiles(grid, &groups->all, axes);
         block = add_tiles(grid, tiles.outer);
         first = size_constant(ir, 0);
         step = rows;
     } else {
         make_room_for(grid, count_points(ir, tiles.inner));
-        note_points(grid, tiles.inner, teams->rows);
+        note_points(grid, tiles.inner, groups->rows);
     }
     const Size *start = size_index(ir, "", count_points(ir, tiles.inner));
     /* Threads that wait for no others can leave the loop one by one. */
-    if (is_alone(teams)) first = size_add(ir, first, teams->slot);
+    if (is_alone(groups)) first = size_add(ir, first, groups->slot);
     if (loops) block = add_range(grid, block, start, first, step);
     if (!loops) add_to(grid, block, (Stmt){STMT_LET, .index = start, .size = first});
-    take_row(teams, block, tiles,
-             is_alone(teams) || size_is(rows, 1) ? start : size_add(ir, start, teams->slot));
-    add_team_parts(teams, block, teams->parts);
+    take_row(groups, block, tiles,
+             is_alone(groups) || size_is(rows, 1) ? start : size_add(ir, start, groups->slot));
+    add_group_parts(groups, block, groups->parts);
     bool reuses_memory = false;
-    EACH(local, teams->locals) reuses_memory |= (*local)->kind != BUFFER_VARIABLE;
-    if (loops && reuses_memory && !is_alone(teams)) add_to(grid, block, (Stmt){STMT_BARRIER});
+    EACH(local, groups->locals) reuses_memory |= (*local)->kind != BUFFER_VARIABLE;
+    if (loops && reuses_memory && !is_alone(groups)) add_to(grid, block, (Stmt){STMT_BARRIER});
 }
 
 static const Size *count_tiles(Ir *ir, AxisList axes) {
@@ -365,25 +371,26 @@ static const Size *count_tiles(Ir *ir, AxisList axes) {
     return count;
 }
 
-void schedule_teams(Teams *teams, bool has_chunks) {
-    Grid *grid = teams->grid;
+void schedule_thread_groups(ThreadGroups *groups, bool has_chunks) {
+    Grid *grid = groups->grid;
     Ir *ir = grid->ir;
-    SizeList shared = teams->all.dims;
-    const Size *threads = size_mul(ir, teams->size, teams->rows);
-    if (!is_alone(teams)) reserve_shared(grid, size_scale(ir, threads, ACCUMULATOR_BYTES));
-    AxisList axes = has_rules(shared) ? fill_tiles(ir, shared, teams->rows) : (AxisList){0};
+    SizeList shared = groups->all.dims;
+    const Size *threads = size_mul(ir, groups->size, groups->rows);
+    if (!is_alone(groups)) reserve_shared(grid, size_scale(ir, threads, ACCUMULATOR_BYTES));
+    AxisList axes = has_rules(shared) ? fill_tiles(ir, shared, groups->rows) : (AxisList){0};
     obey_rules(ir, axes);
     const Size *tasks = axes.count ? count_tiles(ir, axes)
-                                   : size_ceil_div(ir, count_points(ir, shared), teams->rows);
-    int64_t most_blocks = choose_homes(teams);
+                                   : size_ceil_div(ir, count_points(ir, shared), groups->rows);
+    int64_t most_blocks = choose_homes(groups);
     launch_blocks(grid, tasks, most_blocks, threads);
-    place_threads(teams);
-    address_locals(teams);
+    place_threads(groups);
+    address_locals(groups);
     if (has_chunks) {
-        teams->crew.group = shared.items[0];
-        teams->crew.groups = hide_count(grid, index_extent(shared.items[0]));
+        groups->thread_set.group = shared.items[0];
+        groups->thread_set.groups = count_parameter(grid, index_extent(shared.items[0]));
     }
-    hide_stages(grid, &teams->all, teams->near, 1, teams->crew.lanes);
+    parameterize_stages(grid, &groups->all, groups->near, 1, groups->thread_set.lanes);
     /* A loop that goes round once would still hold its invariants in dozens of registers. */
-    add_rows(teams, axes, axes.count || is_alone(teams) || !size_at_most(ir, tasks, most_blocks));
+    add_rows(groups, axes,
+             axes.count || is_alone(groups) || !guard_at_most(ir, tasks, most_blocks));
 }

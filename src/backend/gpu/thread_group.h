@@ -6,7 +6,7 @@
 #include "backend/gpu/grid.h"
 #include "transform/dependence.h"
 
-typedef struct Teams {
+typedef struct ThreadGroups {
     Grid *grid;
     Nest all; /* every stage, over the shared dimensions */
     PartList parts;
@@ -14,28 +14,28 @@ typedef struct Teams {
 
     /* Neighbouring threads belong to neighbouring rows, not to one team. */
     bool is_across;
-    bool has_rest;           /* see deal_stages() */
+    bool has_rest;           /* see distribute_stages() */
     const Size *size, *rows; /* threads in a team, and teams in a block */
     SizeList near;           /* the dimensions that neighbouring points lie along */
-    Crew crew;
+    ThreadSet thread_set;
     const Size *slot;     /* the team's number in its block */
     Stmt combination;     /* all but its accumulator */
     AccessList unsettled; /* since the last barrier */
-} Teams;
+} ThreadGroups;
 
-static inline bool is_alone(const Teams *teams) {
-    return size_is(teams->size, 1);
+static inline bool is_alone(const ThreadGroups *groups) {
+    return size_is(groups->size, 1);
 }
 
 /* thread_group.c: chooses the teams' size and how many points each thread takes. Leaves guards. */
-void lay_out_teams(Teams *teams);
+void lay_out_thread_groups(ThreadGroups *groups);
 /* Into how many chunks, each for a team of its own, a lone reduction is best cut. */
-const Size *chunks_for(const Teams *teams);
+const Size *chunks_for(const ThreadGroups *groups);
 
 /* thread_group.c: if `has_chunks`, the first shared dimension goes through chunks. */
-void schedule_teams(Teams *teams, bool has_chunks);
+void schedule_thread_groups(ThreadGroups *groups, bool has_chunks);
 
 /* sweeps.c */
-void add_team_parts(Teams *teams, Block *block, PartList parts);
+void add_group_parts(ThreadGroups *groups, Block *block, PartList parts);
 
 #endif

@@ -20,7 +20,7 @@ typedef struct Tiler {
 
 static int side_for(Ir *ir, const Size *dim) {
     int side = SHORTEST_SIDE;
-    while (side < SIDE && !size_at_most(ir, index_extent(dim), side)) side *= 2;
+    while (side < SIDE && !guard_at_most(ir, index_extent(dim), side)) side *= 2;
     return side;
 }
 
@@ -37,7 +37,7 @@ static AxisList transposing_axes(Tiler *tiler, const Size *row) {
     if (widest_element(&tiler->nest, lane) == 8) points /= 2;
     int lanes = side_for(ir, lane);
     int rows = lanes < SIDE ? points / lanes : side_for(ir, row);
-    while (rows > SHORTEST_SIDE && size_at_most(ir, index_extent(row), rows / 2)) rows /= 2;
+    while (rows > SHORTEST_SIDE && guard_at_most(ir, index_extent(row), rows / 2)) rows /= 2;
     if (lanes == SIDE) lanes = points / rows < SHORTEST_SIDE ? SHORTEST_SIDE : points / rows;
     tiler->lane = new_axis(ir, lane, lanes);
     tiler->row = new_axis(ir, row, rows);
@@ -56,7 +56,8 @@ static const Size *pitch_of(const Tiler *tiler, ow_type type) {
     int unit = type_size(type) > BANK_BYTES ? type_size(type) : BANK_BYTES;
     const Size *bytes = size_scale(ir, index_extent(tiler->row->local), type_size(type));
     const Size *pairs = size_ceil_div(ir, bytes, size_constant(ir, 2 * (int64_t)unit));
-    return size_scale(ir, size_offset(ir, size_scale(ir, hide(tiler->grid, pairs), 2), 1), unit);
+    return size_scale(ir, size_offset(ir, size_scale(ir, as_parameter(tiler->grid, pairs), 2), 1),
+                      unit);
 }
 
 static bool can_stage(const Tiler *tiler, const Expr *read) {
@@ -77,8 +78,8 @@ static StagePointers stage_reads(Tiler *tiler) {
         if (!can_stage(tiler, read)) continue;
         const Size *pitch = pitch_of(tiler, read->type);
         const Size *bytes = size_mul(ir, pitch, index_extent(tiler->lane->local));
-        if (!size_at_most(ir, size_add(ir, grid->kernel->scratch_bytes, bytes),
-                          grid->gpu->shared_bytes - WIDEST_ACCESS))
+        if (!guard_at_most(ir, size_add(ir, grid->kernel->scratch_bytes, bytes),
+                           grid->gpu->shared_bytes - WIDEST_ACCESS))
             continue;
         Buffer tile = {BUFFER_LOCAL, format_text(ir->context, "%s#tile", read->buffer->name),
                        read->type, .start = reserve_shared(grid, bytes)};
@@ -98,17 +99,17 @@ static void add_pass(Tiler *tiler, Block *block, SizeList dims, StagePointers st
                      const Axis *axis) {
     Ir *ir = tiler->grid->ir;
     const Kernel *kernel = tiler->grid->kernel;
-    Crew crew = lone_crew(ir);
-    crew.member = kernel->thread;
-    crew.size = kernel->thread_count;
-    crew.lanes = axis->lanes;
-    const Size *deals =
-        size_ceil_div(ir, count_points(ir, dims), size_scale(ir, crew.size, crew.lanes));
-    bool is_known = size_is_constant(deals) && deals->hint <= POINTS_FOR_A_THREAD;
-    crew.copies =
-        affordable_copies(ir, stages, crew.lanes, is_known ? (int)deals->hint : COPIES_IN_A_LOOP);
-    crew.loops = !is_known || crew.copies < deals->hint;
-    deal_stages(tiler->grid, block, dims, crew, stages, tiler->edge, false);
+    ThreadSet thread_set = single_thread(ir);
+    thread_set.member = kernel->thread;
+    thread_set.size = kernel->thread_count;
+    thread_set.lanes = axis->lanes;
+    const Size *rounds = size_ceil_div(ir, count_points(ir, dims),
+                                       size_scale(ir, thread_set.size, thread_set.lanes));
+    bool is_known = size_is_constant(rounds) && rounds->hint <= POINTS_FOR_A_THREAD;
+    thread_set.copies = affordable_copies(ir, stages, thread_set.lanes,
+                                          is_known ? (int)rounds->hint : COPIES_IN_A_LOOP);
+    thread_set.loops = !is_known || thread_set.copies < rounds->hint;
+    distribute_stages(tiler->grid, block, dims, thread_set, stages, tiler->edge, false);
 }
 
 static int choose_lanes(const Tiler *tiler, Axis *axis) {
@@ -144,8 +145,8 @@ void schedule_tiles(Grid *grid, Nest nest, const Size *row) {
     obey_rules(ir, axes);
     int lanes = choose_lanes(&tiler, last);
     if (row && choose_lanes(&tiler, tiler.row) > lanes) lanes = tiler.row->lanes;
-    hide_stages(grid, &tiler.nest, (SizeList){(const Size *[]){last->dim, row}, row ? 2 : 1, 0}, 1,
-                lanes);
+    parameterize_stages(grid, &tiler.nest,
+                        (SizeList){(const Size *[]){last->dim, row}, row ? 2 : 1, 0}, 1, lanes);
     Tiles tiles = cut_tiles(grid, &tiler.nest, axes);
     tiler.edge = tiles.edge;
 
@@ -180,15 +181,16 @@ static void cut_axis(Grid *grid, Nest *nest, Axis *axis, Tiles *tiles) {
     Ir *ir = grid->ir;
     const Size *extent = index_extent(axis->dim);
     const Size *tile = size_is_constant(axis->tile) ? axis->tile : size_min(ir, axis->tile, extent);
-    const Size *outer = size_index(ir, "", hide_count(grid, size_ceil_div(ir, extent, tile)));
+    const Size *outer = size_index(ir, "", count_parameter(grid, size_ceil_div(ir, extent, tile)));
     make_room_for(grid, size_add(ir, extent, tile));
     const Size *lanes = size_constant(ir, axis->lanes > 1 ? axis->lanes : 1);
-    tile = size_mul(ir, lanes, hide_count(grid, size_div(ir, tile, lanes)));
+    tile = size_mul(ir, lanes, count_parameter(grid, size_div(ir, tile, lanes)));
     axis->local = size_index(ir, "", tile);
     const Size *position = size_add(ir, size_mul(ir, outer, tile), axis->local);
     nest_substitute(nest, axis->dim, position);
-    tiles->edge = both_exist(ir, tiles->edge,
-                             size_offset(ir, size_sub(ir, hide_count(grid, extent), position), -1));
+    tiles->edge =
+        both_exist(ir, tiles->edge,
+                   size_offset(ir, size_sub(ir, count_parameter(grid, extent), position), -1));
     PUSH(ir->context, tiles->outer, outer);
     PUSH(ir->context, tiles->inner, axis->local);
 }
@@ -210,7 +212,7 @@ Tiles cut_tiles(Grid *grid, Nest *nest, AxisList axes) {
 Block *add_tiles(Grid *grid, SizeList outer) {
     const Size *task = size_index(grid->ir, "", count_points(grid->ir, outer));
     Block *block = add_range(grid, &grid->kernel->body, task, grid->kernel->block, grid->blocks);
-    SizeList position = unflatten(grid, block, task, hide_extents_of(grid, outer));
+    SizeList position = unflatten(grid, block, task, extent_parameters(grid, outer));
     for (int d = 0; d < outer.count; d++)
         add_to(grid, block, (Stmt){STMT_LET, .index = outer.items[d], .size = position.items[d]});
     return block;

@@ -20,7 +20,7 @@ static const Size *abstract_coefficient(Ir *ir, SizePart part, int element_bytes
     static const int64_t steps[] = {1, -1, 2};
 
     for (int i = 0; element_bytes && part.variable->kind == SIZE_INDEX && i < COUNT_OF(steps); i++)
-        if (size_equals(ir, part.coefficient, steps[i] * element_bytes))
+        if (guard_equals(ir, part.coefficient, steps[i] * element_bytes))
             return size_constant(ir, steps[i] * element_bytes);
     return hide(ir, part.coefficient);
 }
@@ -48,12 +48,12 @@ static const Size *abstract_use(Ir *ir, const Size *size, const Expr *user, void
     return abstract_size(ir, size, is_offset ? type_size(user->type) : 0, operations);
 }
 
-void hide_extents(Nest *nest, const Size *literal) {
+void parameterize_extents(Nest *nest, const Size *literal) {
     Ir *ir = nest->ir;
     SizeList renewed = {0};
     EACH(dim, nest->dims) {
         const Size *extent = index_extent(*dim);
-        extent = *dim == literal ? size_constant(ir, size_pin(ir, extent)) : hide(ir, extent);
+        extent = *dim == literal ? size_constant(ir, guard_value(ir, extent)) : hide(ir, extent);
         PUSH(ir->context, renewed, size_ruled_index(ir, (*dim)->name, extent, (*dim)->rule));
     }
     StagePointers stages = nest_stages(nest);
@@ -61,6 +61,6 @@ void hide_extents(Nest *nest, const Size *literal) {
     nest->dims = renewed;
 }
 
-void hide_strides(Nest *nest) {
+void parameterize_strides(Nest *nest) {
     nest_change_sizes(nest, abstract_use, &(Table){0});
 }

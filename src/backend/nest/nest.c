@@ -100,7 +100,7 @@ const Size *stride_of(Ir *ir, const Expr *access, const Size *dim) {
 
 bool has_stride(Ir *ir, const Expr *access, const Size *dim, int elements) {
     const Size *stride = stride_of(ir, access, dim);
-    return stride && size_equals(ir, stride, (int64_t)elements * type_size(access->type));
+    return stride && guard_equals(ir, stride, (int64_t)elements * type_size(access->type));
 }
 
 /* Whether vectors along a kept dimension would suit both: one lies along it, the other stays put.
@@ -222,7 +222,7 @@ static bool size_walks_as_one(Ir *ir, const Size *size, const Size *outer, const
                 return false;
         }
     }
-    return size_matches(ir, outer_stride, size_mul(ir, inner_stride, index_extent(inner)));
+    return proved_equal(ir, outer_stride, size_mul(ir, inner_stride, index_extent(inner)));
 }
 
 bool walks_as_one(Ir *ir, const Expr *node, const Size *outer, const Size *inner) {
@@ -236,11 +236,11 @@ typedef struct Joint {
 } Joint;
 
 bool divides_by_positive(Ir *ir, const Size *atom, SizeKind kind) {
-    return atom->kind == kind && !size_varies(atom->right) && size_at_least(ir, atom->right, 1);
+    return atom->kind == kind && !size_varies(atom->right) && guard_at_least(ir, atom->right, 1);
 }
 
 bool is_multiple(Ir *ir, const Size *size, const Size *factor) {
-    return size_equals(ir, size_mod(ir, size, factor), 0);
+    return guard_equals(ir, size_mod(ir, size, factor), 0);
 }
 
 /* (q * d + r) / d = q + r / d. It keeps the quotients of earlier joins from nesting. */

@@ -87,7 +87,7 @@ void normalize_nest(Nest *nest);
  * strides of one or two elements, so that the kernel serves a whole class of calls. The first
  * renews the dimensions; `literal`, which may be NULL, is one whose extent is to be fixed as well.
  */
-void hide_extents(Nest *nest, const Size *literal);
-void hide_strides(Nest *nest);
+void parameterize_extents(Nest *nest, const Size *literal);
+void parameterize_strides(Nest *nest);
 
 #endif

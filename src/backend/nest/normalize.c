@@ -4,9 +4,9 @@
 static bool is_plain_position(Ir *ir, const Size *size) {
     SizeList operations = {0};
     size_find_operations(ir, size, &operations);
-    if (operations.count > 1 || !size_stays_nonnegative(ir, size)) return false;
+    if (operations.count > 1 || !guard_nonnegative(ir, size)) return false;
     const Size *highest = size_highest(ir, size);
-    return highest && size_at_most(ir, highest, (int64_t)1 << 40);
+    return highest && guard_at_most(ir, highest, (int64_t)1 << 40);
 }
 
 /* x % d = x - d * (x / d). A reshape's offset is then a sum of quotients, whose coefficients are
@@ -23,7 +23,7 @@ static const Size *prune_offset(Ir *ir, const Size *size, const Expr *user, void
     const Size *sum = size_constant(ir, 0);
     SizeParts parts = size_parts(ir, size_rewrite(ir, size, expand_remainder, state));
     EACH(part, parts)
-        if (!size_varies(part->variable) || !size_equals(ir, part->coefficient, 0))
+        if (!size_varies(part->variable) || !guard_equals(ir, part->coefficient, 0))
             sum = size_add(ir, sum, size_mul(ir, part->coefficient, part->variable));
     return sum;
 }
@@ -31,7 +31,7 @@ static const Size *prune_offset(Ir *ir, const Size *size, const Expr *user, void
 static void drop_single_dims(Nest *nest) {
     SizeList dims = nest->dims;
     EACH(dim, dims) {
-        if (!size_equals(nest->ir, index_extent(*dim), 1)) continue;
+        if (!guard_equals(nest->ir, index_extent(*dim), 1)) continue;
         nest_substitute(nest, *dim, size_constant(nest->ir, 0));
         nest_remove(nest, *dim);
     }
@@ -41,8 +41,8 @@ static void drop_single_dims(Nest *nest) {
 static bool belongs_outside(Ir *ir, const Expr *leader, const Size *dim, const Size *other) {
     if (!size_uses(read_offset(leader), other)) return false;
     if (!size_uses(read_offset(leader), dim)) return true;
-    return size_suggests(ir, size_magnitude(ir, stride_of(ir, leader, other)), IS_LESS,
-                         size_magnitude(ir, stride_of(ir, leader, dim)));
+    return likely_holds(ir, guard_magnitude(ir, stride_of(ir, leader, other)), IS_LESS,
+                        guard_magnitude(ir, stride_of(ir, leader, dim)));
 }
 
 /* A product writes in the order of its result, and sums in that of its left factor. */
@@ -90,7 +90,7 @@ static void flip_backward_dims(Nest *nest) {
     Ir *ir = nest->ir;
     EACH(dim, nest->dims) {
         const Expr *leader = nest_leader(nest);
-        if (!leader || size_at_least(ir, stride_of(ir, leader, *dim), 0)) continue;
+        if (!leader || guard_at_least(ir, stride_of(ir, leader, *dim), 0)) continue;
         nest_substitute(nest, *dim, size_offset(ir, size_sub(ir, index_extent(*dim), *dim), -1));
     }
 }
@@ -103,11 +103,11 @@ typedef struct Cut {
 
 static void consider_cut(Ir *ir, SizePart part, const Size *divisor, Cut *cut) {
     if (!list_contains(cut->candidates, part.variable) || part.variable->rule) return;
-    const Size *step = size_magnitude(ir, part.coefficient);
-    if (size_equals(ir, step, 0) || !is_multiple(ir, divisor, step)) return;
+    const Size *step = guard_magnitude(ir, part.coefficient);
+    if (guard_equals(ir, step, 0) || !is_multiple(ir, divisor, step)) return;
     const Size *piece = size_div(ir, divisor, step);
     const Size *extent = index_extent(part.variable);
-    if (size_suggests(ir, piece, IS_LESS, extent) && is_multiple(ir, extent, piece))
+    if (likely_holds(ir, piece, IS_LESS, extent) && is_multiple(ir, extent, piece))
         *cut = (Cut){cut->candidates, part.variable, piece};
 }
 
@@ -129,8 +129,8 @@ static const Size *resolve_quotient(Ir *ir, const Size *atom, void *cut) {
         if (!size_varies(part->variable))
             rest = size_add(ir, rest, size_mod(ir, part->coefficient, divisor));
     }
-    const Size *highest = size_stays_nonnegative(ir, rest) ? size_highest(ir, rest) : NULL;
-    return highest && size_allows(ir, highest, IS_LESS, divisor) ? whole : atom;
+    const Size *highest = guard_nonnegative(ir, rest) ? size_highest(ir, rest) : NULL;
+    return highest && proved_holds(ir, highest, IS_LESS, divisor) ? whole : atom;
 }
 
 static const Size *resolve_offset(Ir *ir, const Size *size, const Expr *user, void *cut) {

@@ -57,8 +57,8 @@ Kernel combiner_model(const Kernel *model, const Nest *second) {
  */
 static bool are_short(Ir *ir, SizeList dims, const Size *points, int short_extent) {
     EACH(dim, dims)
-        if (!seems_at_most(ir, index_extent(*dim), short_extent)) return false;
-    return seems_at_most(ir, points, (int64_t)short_extent * short_extent);
+        if (!likely_at_most(ir, index_extent(*dim), short_extent)) return false;
+    return likely_at_most(ir, points, (int64_t)short_extent * short_extent);
 }
 
 bool runs_across(const Nest *nest, const Size *kept, SizeList others, const Size *points,
@@ -67,15 +67,15 @@ bool runs_across(const Nest *nest, const Size *kept, SizeList others, const Size
     const Expr *leader = nest_leader(nest);
     if (!others.count) return true;
     if (!leader || !size_uses(read_offset(leader), kept) ||
-        !seems_at_least(ir, index_extent(kept), FEWEST_LANES))
+        !likely_at_least(ir, index_extent(kept), FEWEST_LANES))
         return false;
 
     bool lie_apart = true;
-    const Size *stride = size_magnitude(ir, stride_of(ir, leader, kept));
+    const Size *stride = guard_magnitude(ir, stride_of(ir, leader, kept));
     EACH(other, others) {
         lie_apart = lie_apart && (!size_uses(read_offset(leader), *other) ||
-                                  size_suggests(ir, stride, IS_AT_MOST,
-                                                size_magnitude(ir, stride_of(ir, leader, *other))));
+                                  likely_holds(ir, stride, IS_AT_MOST,
+                                               guard_magnitude(ir, stride_of(ir, leader, *other))));
     }
     return lie_apart || are_short(ir, others, points, short_extent);
 }

@@ -7,9 +7,9 @@
 
 typedef enum PartKind {
     PART_SWEEP,
-    PART_LOOP,    /* its nest has the loop's index, and all stages of the body */
-    PART_TURN_IN, /* a copy from memory into a local buffer, which is transposed */
-    PART_TURN_OUT
+    PART_LOOP,         /* its nest has the loop's index, and all stages of the body */
+    PART_TRANSPOSE_IN, /* a copy from memory into a local buffer, which is transposed */
+    PART_TRANSPOSE_OUT
 } PartKind;
 
 typedef struct Part Part;

@@ -15,8 +15,8 @@ bool crosses(Ir *ir, const Expr *read, const Size *lane) {
 }
 
 bool is_narrow(Ir *ir, const Size *dim) {
-    return stays_at_most(ir, index_extent(dim), MOST_CHANNELS) &&
-           stays_at_least(ir, index_extent(dim), 2);
+    return proved_at_most(ir, index_extent(dim), MOST_CHANNELS) &&
+           proved_at_least(ir, index_extent(dim), 2);
 }
 
 /* The dimension from `first` on, other than `skip`, along which the read moves least. */
@@ -28,8 +28,8 @@ static const Size *nearest_dim(const Nest *nest, int first, const Expr *read, co
         const Size *dim = nest->dims.items[d];
         const Size *stride = dim != skip && expr_uses(read, dim) ? stride_of(ir, read, dim) : NULL;
         if (!stride) continue;
-        stride = size_magnitude(ir, stride);
-        if (least && !size_suggests(ir, stride, IS_LESS, least)) continue;
+        stride = guard_magnitude(ir, stride);
+        if (least && !likely_holds(ir, stride, IS_LESS, least)) continue;
         nearest = dim;
         least = stride;
     }
@@ -64,10 +64,10 @@ static bool can_interleave(const Nest *nest, const Size *lane, const Size *row) 
     const Expr *target = only_target(nest);
     if (!target || !lane || row->rule || wants_huge_tiles(lane) || !is_narrow(ir, row) ||
         !has_stride(ir, target, row, 1) || !walks_as_one(ir, target, lane, row) ||
-        !seems_at_least(ir, index_extent(lane), LEAST_LANES_TO_INTERLEAVE))
+        !likely_at_least(ir, index_extent(lane), LEAST_LANES_TO_INTERLEAVE))
         return false;
     /* A class for each of the larger extents pays only where it spares a transpose. */
-    bool pays = seems_at_most(ir, index_extent(row), FEW_CHANNELS);
+    bool pays = likely_at_most(ir, index_extent(row), FEW_CHANNELS);
     ExprList reads = nest_reads(nest);
     EACH(read, reads) {
         if (!crosses(ir, *read, lane))
@@ -79,7 +79,7 @@ static bool can_interleave(const Nest *nest, const Size *lane, const Size *row) 
 }
 
 static bool is_short(Ir *ir, const Size *dim, ow_type type) {
-    return seems_at_most(ir, index_extent(dim), RUN_BYTES / type_size(type) - 1);
+    return likely_at_most(ir, index_extent(dim), RUN_BYTES / type_size(type) - 1);
 }
 
 /* Whether all that will not be transposed walks the two as one. */

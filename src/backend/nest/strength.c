@@ -11,10 +11,10 @@ static const Expr *without_widening(const Expr *expr) {
 
 /* A type from `width` bytes up whose highest value the index stays below; else OW_AUTO. */
 static ow_type type_for_index(Ir *ir, const Size *index, int width) {
-    const Size *highest = size_stays_nonnegative(ir, index) ? size_highest(ir, index) : NULL;
+    const Size *highest = guard_nonnegative(ir, index) ? size_highest(ir, index) : NULL;
     for (; highest && width < 8; width *= 2) {
         ow_type type = integer_type(width, true);
-        if (stays_at_most(ir, highest, (int64_t)scalar_highest(type) - 1)) return type;
+        if (proved_at_most(ir, highest, (int64_t)scalar_highest(type) - 1)) return type;
     }
     return OW_AUTO;
 }
@@ -35,8 +35,8 @@ static bool fits_32_bits(Ir *ir, const Expr *expr) {
     const Size *bounds[] = {size_lowest(ir, expr->sizes.items[0]),
                             size_highest(ir, expr->sizes.items[0])};
     for (int i = 0; i < COUNT_OF(bounds); i++)
-        if (!bounds[i] || !size_fits(ir, bounds[i]) || !stays_at_least(ir, bounds[i], INT32_MIN) ||
-            !stays_at_most(ir, bounds[i], INT32_MAX))
+        if (!bounds[i] || !guard_fits(ir, bounds[i]) ||
+            !proved_at_least(ir, bounds[i], INT32_MIN) || !proved_at_most(ir, bounds[i], INT32_MAX))
             return false;
     return true;
 }

@@ -19,6 +19,6 @@ ow_status check_sources_are_spared(const Model *model, const char *path, ow_erro
 
 /* The weight's own: retain it to keep it. One from a file is row-major. Only lists of varints and
  * sparse tensors take memory, and only from the first call on. */
-ow_status open_weight(Weight *weight, Datum **datum, ow_error *error);
+ow_status open_weight(Weight *weight, SharedTensor **stored, ow_error *error);
 
 #endif

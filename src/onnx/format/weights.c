@@ -46,7 +46,7 @@ static ow_status spread_sparse(const Weight *weight, char *to, ow_error *error) 
     size_t size = (size_t)type_size(weight->type);
     memset(to, 0, (size_t)weight->count * size);
     if (weight->values->count == 0) return OW_OK;
-    Datum *values, *indices;
+    SharedTensor *values, *indices;
     TRY(open_weight(weight->values, &values, error));
     TRY(open_weight(weight->indices, &indices, error));
     for (int64_t n = 0; n < weight->values->count; n++) {
@@ -59,7 +59,7 @@ static ow_status spread_sparse(const Weight *weight, char *to, ow_error *error) 
     return OW_OK;
 }
 
-static ow_status make_datum(const Weight *weight, Datum **datum, ow_error *error) {
+static ow_status make_stored(const Weight *weight, SharedTensor **stored, ow_error *error) {
     if (!weight->type)
         return fail(error, OW_ERR_UNSUPPORTED, "weight '%s' has the unsupported type %s",
                     weight->name, onnx_type_name(weight->onnx_type));
@@ -68,22 +68,22 @@ static ow_status make_datum(const Weight *weight, Datum **datum, ow_error *error
         ow_tensor view =
             ow_tensor_view((void *)in_place, weight->type, weight->rank, weight->shape);
         view.read_only = true;
-        return datum_view(NULL, &view, datum, error);
+        return shared_view(NULL, &view, stored, error);
     }
-    TRY(datum_create(weight->type, weight->rank, weight->shape, datum, error));
-    if (weight->values) return spread_sparse(weight, (*datum)->tensor.data, error);
-    decode_lists(weight, (*datum)->tensor.data);
+    TRY(shared_create(weight->type, weight->rank, weight->shape, stored, error));
+    if (weight->values) return spread_sparse(weight, (*stored)->tensor.data, error);
+    decode_lists(weight, (*stored)->tensor.data);
     return OW_OK;
 }
 
-ow_status open_weight(Weight *weight, Datum **datum, ow_error *error) {
+ow_status open_weight(Weight *weight, SharedTensor **stored, ow_error *error) {
     ow_status status = OW_OK;
-    if (!weight->datum) {
-        Datum *made = NULL, *none = NULL;
-        status = make_datum(weight, &made, error);
-        if (status != OW_OK || !atomic_compare_exchange_strong(&weight->datum, &none, made))
-            datum_release(made);
+    if (!weight->stored) {
+        SharedTensor *made = NULL, *none = NULL;
+        status = make_stored(weight, &made, error);
+        if (status != OW_OK || !atomic_compare_exchange_strong(&weight->stored, &none, made))
+            shared_release(made);
     }
-    *datum = weight->datum;
+    *stored = weight->stored;
     return status;
 }

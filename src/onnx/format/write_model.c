@@ -127,7 +127,7 @@ static void put_location(ModelWriter *writer, size_t length) {
 }
 
 static void put_elements(ModelWriter *writer, const Weight *weight) {
-    if (!weight->raw.start && (weight->listed.count || !weight->datum)) {
+    if (!weight->raw.start && (weight->listed.count || !weight->stored)) {
         put_fields(writer, weight->listed);
         return;
     }
@@ -141,7 +141,7 @@ static void put_elements(ModelWriter *writer, const Weight *weight) {
     if (weight->raw.start)
         put_bytes(writer, sink, weight->raw);
     else
-        put_tensor(writer, sink, &weight->datum->tensor);
+        put_tensor(writer, sink, &weight->stored->tensor);
 }
 
 static void put_weight(ModelWriter *writer, int number, const Weight *weight, const char *name) {

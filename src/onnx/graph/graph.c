@@ -9,7 +9,7 @@
 
 void free_model(Model *model) {
     if (!model) return;
-    EACH(weight, model->weights) datum_release((*weight)->datum);
+    EACH(weight, model->weights) shared_release((*weight)->stored);
     EACH(mapping, model->mappings) free_snapshot(&mapping->bytes);
     arena_free(&model->arena);
     free(model);
@@ -42,15 +42,15 @@ Weight *new_weight(Context *context, Model *model) {
     return weight;
 }
 
-Weight *weight_of_datum(Context *context, Model *model, Datum *datum) {
-    const ow_tensor *tensor = &datum->tensor;
+Weight *weight_of_stored(Context *context, Model *model, SharedTensor *stored) {
+    const ow_tensor *tensor = &stored->tensor;
     Weight *weight = new_weight(context, model);
     weight->type = tensor->type;
     weight->onnx_type = onnx_type_of(tensor->type);
     weight->rank = tensor->rank;
     weight->shape = duplicate(context, tensor->shape, sizeof(int64_t) * (size_t)tensor->rank);
     weight->count = span_of(tensor).count;
-    weight->datum = datum_retain(datum);
+    weight->stored = shared_retain(stored);
     return weight;
 }
 

@@ -34,11 +34,11 @@ typedef struct Weight {
     int rank;
     const int64_t *shape;
     int64_t count;
-    /* The elements are in one of these, or only in `datum`. */
+    /* The elements are in one of these, or only in `stored`. */
     Bytes raw;
     Fields listed;                   /* float_data, int64_data and so on */
     struct Weight *values, *indices; /* of a sparse tensor */
-    Datum *_Atomic datum;
+    SharedTensor *_Atomic stored;
     Fields kept;
 } Weight;
 
@@ -168,8 +168,8 @@ GraphValue *create_value(Context *context, Model *model, Graph *graph, const cha
 /* `wish`, or that with a number after it: a name that no value has had. */
 const char *fresh_name(Context *context, Model *model, const char *wish);
 Weight *new_weight(Context *context, Model *model);
-/* Retains the datum, which may be any view. */
-Weight *weight_of_datum(Context *context, Model *model, Datum *datum);
+/* Retains the stored tensor, which may be any view. */
+Weight *weight_of_stored(Context *context, Model *model, SharedTensor *stored);
 
 /* A weight that cannot be fed. */
 static inline bool is_constant(const GraphValue *value) {

@@ -21,5 +21,5 @@ void apply_rule(Trace *trace) {
 }
 
 void release_made(Trace *trace) {
-    EACH(datum, trace->made) datum_release(*datum);
+    EACH(stored, trace->made) shared_release(*stored);
 }

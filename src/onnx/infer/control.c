@@ -7,14 +7,14 @@
 
 /* References, some of which may be NULL. */
 typedef struct Held {
-    Datum **items;
+    SharedTensor **items;
     int64_t count, capacity;
 } Held;
 
 static ow_status extend(Runner *runner, Held *held, int64_t count) {
     if (!held->items || held->count + count > held->capacity) {
         int64_t capacity = 2 * (held->count + count) + 1;
-        Datum **larger = realloc(held->items, sizeof *larger * (size_t)capacity);
+        SharedTensor **larger = realloc(held->items, sizeof *larger * (size_t)capacity);
         if (!larger) return fail_to_allocate(runner->error, sizeof *larger * (size_t)capacity);
         *held = (Held){larger, held->count, capacity};
     }
@@ -23,26 +23,27 @@ static ow_status extend(Runner *runner, Held *held, int64_t count) {
 }
 
 static void release_all(Held *held) {
-    for (int64_t i = 0; i < held->count; i++) datum_release(held->items[i]);
+    for (int64_t i = 0; i < held->count; i++) shared_release(held->items[i]);
     free(held->items);
 }
 
-/* Leaves `number` as it is if there is no datum. */
-static ow_status read_number(Runner *runner, Datum *datum, const char *what, int64_t *number) {
-    if (!datum) return OW_OK;
-    if (span_of(&datum->tensor).count != 1 || type_is_float(datum->tensor.type))
+/* Leaves `number` as it is if there is no stored tensor. */
+static ow_status read_number(Runner *runner, SharedTensor *stored, const char *what,
+                             int64_t *number) {
+    if (!stored) return OW_OK;
+    if (span_of(&stored->tensor).count != 1 || type_is_float(stored->tensor.type))
         return fail(runner->error, OW_ERR_SHAPE, "%s must be one bool or integer, but is %s", what,
-                    describe_tensor(&datum->tensor).text);
-    TRY(datum_fetch(datum, runner->error));
-    *number = (int64_t)scalar_load(datum->tensor.type, datum->tensor.data);
+                    describe_tensor(&stored->tensor).text);
+    TRY(shared_download(stored, runner->error));
+    *number = (int64_t)scalar_load(stored->tensor.type, stored->tensor.data);
     return OW_OK;
 }
 
 static ow_status read_input(Runner *runner, const GraphNode *node, int position, const char *what,
                             int64_t *number) {
-    Datum *datum;
-    TRY(read_value(runner, node_input(node, position), &datum));
-    return read_number(runner, datum, what, number);
+    SharedTensor *stored;
+    TRY(read_value(runner, node_input(node, position), &stored));
+    return read_number(runner, stored, what, number);
 }
 
 static ow_status run_in_place_of(Runner *runner, const GraphNode *node, const Graph *graph,
@@ -66,9 +67,9 @@ static ow_status run_if(Runner *runner, const GraphNode *node, const GraphNode *
 static ow_status run_function(Runner *runner, const GraphNode *node, Held *results) {
     const Graph *body = node->function->body;
     for (int i = 0; i < body->inputs.count; i++) {
-        Datum *datum;
-        TRY(read_value(runner, node_input(node, i), &datum));
-        TRY(write_value(runner, body->inputs.items[i].value, datum));
+        SharedTensor *stored;
+        TRY(read_value(runner, node_input(node, i), &stored));
+        TRY(write_value(runner, body->inputs.items[i].value, stored));
     }
     return run_in_place_of(runner, node, body, node, results);
 }
@@ -84,29 +85,29 @@ typedef struct Loop {
 
 static ow_status write_counter(Runner *runner, Port port, ow_type type, int64_t value) {
     int rank = port.declared && port.declared->shape.count == 1;
-    Datum *datum;
-    TRY(datum_create(type, rank, (int64_t[]){1}, &datum, runner->error));
-    scalar_store(type, datum->tensor.data, (Bits)value);
-    ow_status status = write_value(runner, port.value, datum);
-    datum_release(datum);
+    SharedTensor *stored;
+    TRY(shared_create(type, rank, (int64_t[]){1}, &stored, runner->error));
+    scalar_store(type, stored->tensor.data, (Bits)value);
+    ow_status status = write_value(runner, port.value, stored);
+    shared_release(stored);
     return status;
 }
 
 static ow_status take_turn(const Loop *loop, int64_t turn) {
     Runner *runner = loop->runner;
     const Port *inputs = loop->body->inputs.items;
-    Datum **results = loop->results->items;
+    SharedTensor **results = loop->results->items;
     TRY(count_step(runner));
     TRY(write_counter(runner, inputs[0], OW_I64, turn));
     TRY(write_counter(runner, inputs[1], OW_BOOL, true));
     for (int i = 0; i < loop->carried_count; i++)
         TRY(write_value(runner, inputs[2 + i].value, results[1 + i]));
-    for (int i = 0; i < loop->results->count; i++) datum_release(results[i]);
+    for (int i = 0; i < loop->results->count; i++) shared_release(results[i]);
     TRY(run_graph(runner, loop->body, loop->call, results));
     TRY(extend(runner, loop->scanned, loop->scan_count));
     for (int i = 0; i < loop->scan_count; i++)
         loop->scanned->items[turn * loop->scan_count + i] =
-            datum_retain(results[1 + loop->carried_count + i]);
+            shared_retain(results[1 + loop->carried_count + i]);
     return OW_OK;
 }
 
@@ -123,14 +124,14 @@ static ow_status describe_absent(const Loop *loop, int scan, ow_tensor *turn) {
     return OW_OK;
 }
 
-static ow_status copy_turns(const Loop *loop, int scan, int64_t turns, const Datum *whole) {
+static ow_status copy_turns(const Loop *loop, int scan, int64_t turns, const SharedTensor *whole) {
     const ow_tensor *stack = &whole->tensor;
     ow_tensor part = ow_tensor_view(NULL, stack->type, stack->rank - 1, stack->shape + 1);
     for (int64_t turn = 0; turn < turns; turn++) {
-        Datum *datum = loop->scanned->items[turn * loop->scan_count + scan];
-        TRY(datum_fetch(datum, loop->runner->error));
-        const ow_tensor *source = &datum->tensor;
-        bool is_alike = datum->type == whole->type && source->rank == part.rank;
+        SharedTensor *stored = loop->scanned->items[turn * loop->scan_count + scan];
+        TRY(shared_download(stored, loop->runner->error));
+        const ow_tensor *source = &stored->tensor;
+        bool is_alike = stored->type == whole->type && source->rank == part.rank;
         for (int d = 0; is_alike && d < part.rank; d++)
             is_alike = source->shape[d] == part.shape[d];
         if (!is_alike)
@@ -152,13 +153,13 @@ static ow_status stack_turns(const Loop *loop, int scan, int64_t turns) {
     int64_t shape[OW_MAX_RANK + 1] = {turns};
     for (int d = 0; d < first.rank; d++) shape[d + 1] = first.shape[d];
     ow_type type = turns ? loop->scanned->items[scan]->type : first.type;
-    Datum *stack;
-    TRY(datum_create(wide_type(type), first.rank + 1, shape, &stack, runner->error));
+    SharedTensor *stack;
+    TRY(shared_create(wide_type(type), first.rank + 1, shape, &stack, runner->error));
     stack->type = type;
     ow_status status = copy_turns(loop, scan, turns, stack);
     if (status == OW_OK)
         status = write_value(runner, node_output(loop->node, loop->carried_count + scan), stack);
-    datum_release(stack);
+    shared_release(stack);
     return status;
 }
 
@@ -169,9 +170,9 @@ static ow_status start_loop(Loop *loop) {
     if (loop->scan_count < 0) loop->scan_count = 0;
     TRY(extend(loop->runner, loop->results, loop->body->outputs.count));
     for (int i = 0; i < loop->carried_count; i++) {
-        Datum **carried = &loop->results->items[1 + i];
+        SharedTensor **carried = &loop->results->items[1 + i];
         TRY(read_value(loop->runner, node_input(loop->node, 2 + i), carried));
-        if (!datum_retain(*carried))
+        if (!shared_retain(*carried))
             return fail(loop->runner->error, OW_ERR_MODEL, "input %d is missing", 2 + i);
     }
     return OW_OK;

@@ -8,7 +8,8 @@
 
 #include "onnx/infer/support.h"
 
-/* All zero but for the context is a new one. Its arrays borrow the datums of small weights. */
+/* All zero but for the context is a new one. Its arrays borrow the stored tensors of small weights.
+ */
 typedef struct Inference {
     Context *context;
     /* If not NULL, it is called to go through the nodes of a subgraph, whose inputs are known. */

@@ -10,21 +10,21 @@
 #include <string.h>
 
 void end_run(Runner *runner) {
-    for (int i = 0; i < runner->slot_count; i++) datum_release(runner->slots[i]);
+    for (int i = 0; i < runner->slot_count; i++) shared_release(runner->slots[i]);
     free(runner->slots);
     runner->slots = NULL;
     runner->slot_count = 0;
 }
 
-ow_status read_value(Runner *runner, const GraphValue *value, Datum **datum) {
-    *datum = value && value->id < runner->slot_count ? runner->slots[value->id] : NULL;
-    if (*datum || !value || !value->weight) return OW_OK;
-    return open_weight(value->weight, datum, runner->error);
+ow_status read_value(Runner *runner, const GraphValue *value, SharedTensor **stored) {
+    *stored = value && value->id < runner->slot_count ? runner->slots[value->id] : NULL;
+    if (*stored || !value || !value->weight) return OW_OK;
+    return open_weight(value->weight, stored, runner->error);
 }
 
 static ow_status add_slots(Runner *runner, int id) {
     int count = id < INT32_MAX / 4 ? 2 * id + 64 : id + 1;
-    Datum **larger = realloc(runner->slots, sizeof *larger * (size_t)count);
+    SharedTensor **larger = realloc(runner->slots, sizeof *larger * (size_t)count);
     if (!larger) return fail_to_allocate(runner->error, sizeof *larger * (size_t)count);
     memset(larger + runner->slot_count, 0, sizeof *larger * (size_t)(count - runner->slot_count));
     runner->slots = larger;
@@ -32,12 +32,12 @@ static ow_status add_slots(Runner *runner, int id) {
     return OW_OK;
 }
 
-ow_status write_value(Runner *runner, const GraphValue *value, Datum *datum) {
-    if (!value || (!datum && value->id >= runner->slot_count)) return OW_OK;
+ow_status write_value(Runner *runner, const GraphValue *value, SharedTensor *stored) {
+    if (!value || (!stored && value->id >= runner->slot_count)) return OW_OK;
     if (value->id >= runner->slot_count) TRY(add_slots(runner, value->id));
-    Datum *before = runner->slots[value->id];
-    runner->slots[value->id] = datum_retain(datum);
-    datum_release(before);
+    SharedTensor *before = runner->slots[value->id];
+    runner->slots[value->id] = shared_retain(stored);
+    shared_release(before);
     return OW_OK;
 }
 
@@ -59,15 +59,15 @@ static void run_rule(Context *context, NodeRun *run, const GraphNode *node) {
     Trace *trace = &run->trace;
     enter_trace(trace, context, node);
     EACH(value, node->inputs) {
-        Datum *datum;
-        raise_unless_ok(context, read_value(run->runner, *value, &datum));
-        PUSH(context, trace->inputs, datum ? array_of_datum(trace, datum) : NULL);
+        SharedTensor *stored;
+        raise_unless_ok(context, read_value(run->runner, *value, &stored));
+        PUSH(context, trace->inputs, stored ? array_of_stored(trace, stored) : NULL);
     }
     apply_rule(trace);
     for (int i = 0; i < node->outputs.count; i++)
         if (trace->outputs.items[i])
             raise_unless_ok(context, write_value(run->runner, node->outputs.items[i],
-                                                 trace->outputs.items[i]->datum));
+                                                 trace->outputs.items[i]->stored));
 }
 
 static void run_bound(Context *context, void *state) {
@@ -96,7 +96,7 @@ ow_status run_node(Runner *runner, const GraphNode *node, const GraphNode *call)
 }
 
 static ow_status run_nodes(Runner *runner, const Graph *graph, const GraphNode *call,
-                           Datum **results) {
+                           SharedTensor **results) {
     EACH(node, graph->nodes) {
         TRY(run_node(runner, *node, call));
         EACH(value, (*node)->last_uses) TRY(write_value(runner, *value, NULL));
@@ -104,49 +104,50 @@ static ow_status run_nodes(Runner *runner, const Graph *graph, const GraphNode *
     for (int i = 0; i < graph->outputs.count; i++) {
         const GraphValue *value = graph->outputs.items[i].value;
         TRY(read_value(runner, value, &results[i]));
-        if (!datum_retain(results[i]))
+        if (!shared_retain(results[i]))
             return fail(runner->error, OW_ERR_MODEL, "the output '%s' has no value", value->name);
     }
     return OW_OK;
 }
 
-ow_status run_graph(Runner *runner, const Graph *graph, const GraphNode *call, Datum **results) {
+ow_status run_graph(Runner *runner, const Graph *graph, const GraphNode *call,
+                    SharedTensor **results) {
     for (int i = 0; i < graph->outputs.count; i++) results[i] = NULL;
     ow_status status = run_nodes(runner, graph, call, results);
     EACH(port, graph->inputs) write_value(runner, port->value, NULL);
     EACH(node, graph->nodes)
         EACH(value, (*node)->outputs) write_value(runner, *value, NULL);
     for (int i = 0; status != OW_OK && i < graph->outputs.count; i++) {
-        datum_release(results[i]);
+        shared_release(results[i]);
         results[i] = NULL;
     }
     return status;
 }
 
-static ow_status copy_datum(Runner *runner, Datum *datum, const ow_tensor *target) {
+static ow_status copy_stored(Runner *runner, SharedTensor *stored, const ow_tensor *target) {
     enum { SMALL_BYTES = 4096 }; /* not worth a kernel */
     const Machine *machine = runner->machine;
-    ow_tensor source = datum->tensor;
-    if (is_only_on_device(datum) || target->device != OW_CPU) {
-        TRY(datum_on_device(datum, machine->place, false, &source, runner->error));
+    ow_tensor source = stored->tensor;
+    if (is_only_on_device(stored) || target->device != OW_CPU) {
+        TRY(shared_on_device(stored, machine->place, false, &source, runner->error));
     } else if (machine->evaluates || machine->place.device != OW_CPU ||
-               (is_row_major(&source) && !is_wide(datum)) || span_of(target).high <= SMALL_BYTES) {
+               (is_row_major(&source) && !is_wide(stored)) || span_of(target).high <= SMALL_BYTES) {
         copy_elements(target, &source);
         return OW_OK;
     }
     return ow_assign(target, &source, runner->error);
 }
 
-ow_status take_tensor(Runner *runner, Residence place, Datum **datum, ow_tensor *tensor) {
-    if (place.device != OW_CPU || is_only_on_device(*datum) || !datum_take(*datum, tensor)) {
-        const ow_tensor *like = &(*datum)->tensor;
-        TRY(ow_tensor_create_on(place.device, place.index, (*datum)->type, like->rank, like->shape,
+ow_status take_tensor(Runner *runner, Residence place, SharedTensor **stored, ow_tensor *tensor) {
+    if (place.device != OW_CPU || is_only_on_device(*stored) || !shared_take(*stored, tensor)) {
+        const ow_tensor *like = &(*stored)->tensor;
+        TRY(ow_tensor_create_on(place.device, place.index, (*stored)->type, like->rank, like->shape,
                                 tensor, runner->error));
-        ow_status status = copy_datum(runner, *datum, tensor);
+        ow_status status = copy_stored(runner, *stored, tensor);
         if (status != OW_OK) ow_tensor_release(tensor);
         TRY(status);
-        datum_release(*datum);
+        shared_release(*stored);
     }
-    *datum = NULL;
+    *stored = NULL;
     return OW_OK;
 }

@@ -36,7 +36,7 @@ static bool has_small_constants(Walker *walker, const GraphNode *node) {
     EACH(value, node->inputs) {
         const Array *array = array_of(walker, *value);
         if (array &&
-            (!array->datum || count_of(array) * type_size(array->type) > MOST_EVALUATED_BYTES))
+            (!array->stored || count_of(array) * type_size(array->type) > MOST_EVALUATED_BYTES))
             return false;
     }
     return !node->captured.count;
@@ -48,7 +48,7 @@ static bool evaluate_node(Walker *walker, const GraphNode *node) {
     ow_status status = OW_OK;
     EACH(value, node->inputs)
         if (status == OW_OK && array_of(walker, *value))
-            status = write_value(runner, *value, array_of(walker, *value)->datum);
+            status = write_value(runner, *value, array_of(walker, *value)->stored);
     runner->steps = 0;
     if (status == OW_OK) status = run_node(runner, node, NULL);
     if (status == OW_ERR_MEMORY || status == OW_ERR_FILE)
@@ -56,10 +56,10 @@ static bool evaluate_node(Walker *walker, const GraphNode *node) {
     if (status != OW_OK) return false;
     EACH(value, node->outputs) {
         if (!*value) continue;
-        Datum **place = place_for_datum(&walker->trace);
+        SharedTensor **place = place_for_stored(&walker->trace);
         raise_unless_ok(context, read_value(runner, *value, place));
         set_inferred(&walker->inference, *value,
-                     array_of_datum(&walker->trace, datum_retain(*place)));
+                     array_of_stored(&walker->trace, shared_retain(*place)));
     }
     return true;
 }
@@ -68,17 +68,18 @@ static bool evaluate_node(Walker *walker, const GraphNode *node) {
 static void require_enough_rows(Walker *walker, const GraphNode *node) {
     Trace *trace = &walker->trace;
     const Size *count = count_of_positions(&walker->inference, node_input(node, 1));
-    const Size *rows = extent_of(trace, input(trace, 0), integer_attribute(trace, "axis", 0));
-    if (count && !size_holds(trace->ir, count, IS_AT_MOST, rows))
+    const Size *rows =
+        extent_of(trace, required_input(trace, 0), integer_attribute(trace, "axis", 0));
+    if (count && !guard_holds(trace->ir, count, IS_AT_MOST, rows))
         refuse(trace, OW_ERR_INDEX,
                "the position %" PRId64 " is outside the %" PRId64 " rows of %s", count->hint - 1,
-               rows->hint, spell_array(trace, input(trace, 0)));
+               rows->hint, spell_array(trace, required_input(trace, 0)));
 }
 
 /* So that messages and listings speak of the model. */
 static void label_stages(Walker *walker, const GraphNode *node, int first) {
     Context *context = walker->trace.context;
-    Program *program = walker->weld->staging.program;
+    Program *program = walker->weld->welding.program;
     StagePointers leaves = stage_leaves(
         context, (StageList){program->stages.items + first, program->stages.count - first});
     EACH(leaf, leaves) {
@@ -94,7 +95,7 @@ static void label_stages(Walker *walker, const GraphNode *node, int first) {
 
 static void stage_node(Walker *walker, const GraphNode *node) {
     Trace *trace = &walker->trace;
-    StageList *stages = &walker->weld->staging.program->stages;
+    StageList *stages = &walker->weld->welding.program->stages;
     int first = stages->count;
     enter_trace(trace, trace->context, node);
     trace->inputs = (ArrayList){0};
@@ -104,7 +105,7 @@ static void stage_node(Walker *walker, const GraphNode *node) {
     follow_elements(trace);
     for (int i = 0; i < node->outputs.count; i++) {
         Array *array = trace->outputs.items[i];
-        if (array && array->elements && !array->datum) {
+        if (array && array->elements && !array->stored) {
             array = array_of_sizes(trace, array->type, array->shape,
                                    (SizeList){array->elements, (int)count_of(array)});
             if (node->outputs.count == 1) stages->count = first;
@@ -137,7 +138,7 @@ static void walk_node(Walker *walker, const GraphNode *node, const GraphNode *ca
                          array_of(walker, node_input(node, i)));
         walk_in_place_of(walker, node, body, node);
     } else if (node_is(node, "If") && array_of(walker, node_input(node, 0))) {
-        bool holds = known(trace, size_in(trace, array_of(walker, node_input(node, 0))));
+        bool holds = fixed_value(trace, size_in(trace, array_of(walker, node_input(node, 0))));
         walk_in_place_of(walker, node, subgraph_of(node, holds ? "then_branch" : "else_branch"),
                          call);
     } else if (node_is(node, "If") || node_is(node, "Loop")) {

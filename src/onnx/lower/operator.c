@@ -3,10 +3,10 @@
 #include "onnx/lower/parts.h"
 
 static Array *number_of(Trace *trace, const ow_argument *setting) {
-    if (setting->kind == OW_ARGUMENT_REAL) return real(trace, setting->as.real);
-    if (setting->kind == OW_ARGUMENT_INTEGER) return integer(trace, setting->as.integer);
+    if (setting->kind == OW_ARGUMENT_REAL) return real_argument(trace, setting->as.real);
+    if (setting->kind == OW_ARGUMENT_INTEGER) return integer_argument(trace, setting->as.integer);
     Array *array = stored_array(trace, OW_U64, SCALAR);
-    scalar_store(OW_U64, array->datum->tensor.data, setting->as.unsigned_integer);
+    scalar_store(OW_U64, array->stored->tensor.data, setting->as.unsigned_integer);
     return array;
 }
 
@@ -29,7 +29,7 @@ void weld_operator(Weld *weld) {
     Subject subject = weld->subject;
     const Definition *definition = subject.op->definition;
     start_weld(weld, NEW(context, Symbols), NEW(context, Trace));
-    weld->staging.is_of_operator = true;
+    weld->welding.is_of_operator = true;
     ArrayList arguments = {0};
     for (int i = 0; i < definition->parameter_count; i++)
         PUSH(context, arguments, argument_named(weld, ow_operand_name(subject.op, i)));
@@ -37,7 +37,7 @@ void weld_operator(Weld *weld) {
         if (subject.settings[i].kind == OW_ARGUMENT_TYPE)
             PUSH(context, arguments,
                  type_argument(weld->trace, subject.settings[i].name, subject.settings[i].as.type));
-    ArrayList operands = stage_call(weld->trace, subject.op, arguments);
+    ArrayList operands = weld_operator_call(weld->trace, subject.op, arguments);
     for (int i = definition->parameter_count; i < operands.count; i++)
         add_output(weld, ow_operand_name(subject.op, i), operands.items[i]);
 }

@@ -10,10 +10,10 @@ enum { USUAL_BATCH = 5, ODD_SPACING = 6, ROUND_SPACING = 64 };
 
 void start_weld(Weld *weld, Symbols *symbols, Trace *trace) {
     symbols->ir.is_general = true;
-    weld->staging = (Staging){NEW(weld->context, Program), weld->subject.generated};
-    weld->staging.program->ir = &symbols->ir;
+    weld->welding = (Welding){NEW(weld->context, Program), weld->subject.generated};
+    weld->welding.program->ir = &symbols->ir;
     weld->trace = trace;
-    *trace = (Trace){.symbols = symbols, .staging = &weld->staging};
+    *trace = (Trace){.symbols = symbols, .welding = &weld->welding};
     enter_trace(trace, weld->context, NULL);
 }
 
@@ -57,7 +57,7 @@ SizeList shape_of_input(Weld *weld, int position) {
 Array *add_input(Weld *weld, int position) {
     const Shaped *input = &weld->subject.inputs[position];
     Array *array = bare_array(weld->trace, input->type, shape_of_input(weld, position));
-    Buffer *buffer = add_operand(weld->staging.program, "", input->type, array->shape);
+    Buffer *buffer = add_operand(weld->welding.program, "", input->type, array->shape);
     buffer->name = input->name;
     PUSH(weld->context, weld->input_buffers, buffer);
     array->formula = whole_buffer(weld->trace->ir, buffer);
@@ -65,18 +65,18 @@ Array *add_input(Weld *weld, int position) {
 }
 
 void add_output(Weld *weld, const char *name, Array *array) {
-    Buffer *buffer = add_operand(weld->staging.program, "", array->type, array->shape);
+    Buffer *buffer = add_operand(weld->welding.program, "", array->type, array->shape);
     buffer->name = name;
     PUSH(weld->context, weld->outputs, buffer);
-    copy_formula(weld->staging.program, whole_buffer(weld->trace->ir, buffer),
+    copy_formula(weld->welding.program, whole_buffer(weld->trace->ir, buffer),
                  formula_of(weld->trace, array));
 }
 
 static void order_buffers(Weld *weld) {
-    Program *program = weld->staging.program;
+    Program *program = weld->welding.program;
     BufferList order = {0};
     EACH(buffer, weld->input_buffers) PUSH(weld->context, order, *buffer);
-    EACH(buffer, weld->staging.constant_buffers) PUSH(weld->context, order, *buffer);
+    EACH(buffer, weld->welding.constant_buffers) PUSH(weld->context, order, *buffer);
     EACH(buffer, weld->outputs) PUSH(weld->context, order, *buffer);
     program->symbol_count = weld->sizes.count;
     program->operand_count = order.count;

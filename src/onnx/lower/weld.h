@@ -42,7 +42,7 @@ typedef struct Weld {
     Subject subject;
     int64_t example; /* if not 0, free sizes start from this, and not from the inputs' own */
     Trace *trace;
-    Staging staging;
+    Welding welding;
     LIST(FreeSize) sizes;
     LIST(Tie) ties;
     SizeList size_symbols;

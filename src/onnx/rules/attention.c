@@ -43,15 +43,16 @@ static Array *scores_of(Trace *trace, Array *queries, Array *keys) {
     Array *scores =
         new_array(trace, queries->type,
                   spliced(trace, queries->shape, WIDTH, 1, SHAPE(keys->shape.items[TOKEN])));
-    CALL(trace, "attention_scores", by_groups(trace, queries, keys), keys, real(trace, scale),
-         size_number(trace, divisor), by_groups(trace, scores, keys));
+    CALL(trace, "attention_scores", by_groups(trace, queries, keys), keys,
+         real_argument(trace, scale), size_number(trace, divisor), by_groups(trace, scores, keys));
     return scores;
 }
 
 static Array *capped(Trace *trace, Array *scores) {
     double cap = real_attribute(trace, "softcap", 0);
     if (cap > 0)
-        return COMPUTE(trace, scores->type, scores->shape, "soft_cap", scores, real(trace, cap));
+        return COMPUTE(trace, scores->type, scores->shape, "soft_cap", scores,
+                       real_argument(trace, cap));
     return scores;
 }
 
@@ -72,7 +73,7 @@ static Array *window(Trace *trace, const char *name, bool is_closed) {
     if (reach < -1)
         refuse(trace, OW_ERR_MODEL, "the attribute '%s' is %" PRId64 ", but must be at least -1",
                name, reach);
-    return integer(trace, is_closed ? 0 : reach < 0 ? INT64_MAX : reach);
+    return integer_argument(trace, is_closed ? 0 : reach < 0 ? INT64_MAX : reach);
 }
 
 static Array *repeated_size(Trace *trace, SizeList shape, const Size *size) {

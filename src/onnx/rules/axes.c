@@ -57,5 +57,5 @@ Array *axes_last(Trace *trace, Array *array, uint32_t axes) {
 }
 
 Array *kept_count(Trace *trace, const Array *array, uint32_t axes) {
-    return integer(trace, rank_of(array) - __builtin_popcount(axes));
+    return integer_argument(trace, rank_of(array) - __builtin_popcount(axes));
 }

@@ -78,26 +78,26 @@ static Array *powers_of(Trace *trace, Packing packing) {
 static Array *regrouped(Trace *trace, Array *x, int axis, int old_bits, int new_bits, ow_type type,
                         const Size *count) {
     return COMPUTE(trace, type, spliced(trace, x->shape, axis, 1, SHAPE(count)), "regroup_bits", x,
-                   integer(trace, axis), integer(trace, old_bits), integer(trace, new_bits),
-                   size_number(trace, count));
+                   integer_argument(trace, axis), integer_argument(trace, old_bits),
+                   integer_argument(trace, new_bits), size_number(trace, count));
 }
 
 static Array *pack(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     ow_type word_type = type_attribute(trace, "output_type", OW_U8);
     Packing packing = read_packing(trace, x, x->type, word_type);
     const Size *count = number_count(trace, packing, x->shape.items[packing.axis]);
     Array *numbers =
         COMPUTE(trace, OW_I64, spliced(trace, x->shape, packing.axis, 1, SHAPE(count)),
-                "join_digits", x, powers_of(trace, packing), integer(trace, packing.axis));
+                "join_digits", x, powers_of(trace, packing), integer_argument(trace, packing.axis));
     return regrouped(trace, numbers, packing.axis, packing.number_bits, packing.word_bits,
                      word_type, word_count(trace, packing, count));
 }
 
 static Array *unpack(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     Packing packing = read_packing(trace, x, OW_U8, x->type);
-    const Size *codes = size_in(trace, input(trace, 1));
+    const Size *codes = size_in(trace, required_input(trace, 1));
     /* This refuses a negative or absurd count before any arithmetic on it. */
     SizeList shape =
         bare_array(trace, OW_U8, spliced(trace, x->shape, packing.axis, 1, SHAPE(codes)))->shape;
@@ -107,7 +107,7 @@ static Array *unpack(Trace *trace) {
     Array *numbers =
         regrouped(trace, x, packing.axis, packing.word_bits, packing.number_bits, OW_I64, count);
     return COMPUTE(trace, OW_U8, shape, "split_digits", numbers, powers_of(trace, packing),
-                   integer(trace, packing.radix), integer(trace, packing.axis),
+                   integer_argument(trace, packing.radix), integer_argument(trace, packing.axis),
                    size_number(trace, codes));
 }
 

@@ -3,7 +3,7 @@
 
 /* A cast to its own type is none, as in ONNX Runtime, so it does not round either. */
 static Array *converted(Trace *trace, ow_type type) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     return x->type == type ? x : rounded(trace, x, type);
 }
 
@@ -12,11 +12,11 @@ static Array *cast(Trace *trace) {
 }
 
 static Array *cast_like(Trace *trace) {
-    return converted(trace, input(trace, 1)->type);
+    return converted(trace, required_input(trace, 1)->type);
 }
 
 static Array *bit_cast(Trace *trace) {
-    return reinterpreted(trace, input(trace, 0), type_attribute(trace, "to", OW_AUTO));
+    return reinterpreted(trace, required_input(trace, 0), type_attribute(trace, "to", OW_AUTO));
 }
 
 const Rule cast_rules[] = {{"Cast", 6, 1, 1, cast},

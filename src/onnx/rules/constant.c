@@ -29,16 +29,17 @@ static Array *constant_of_shape(Trace *trace) {
     if (!size_is(size_product(trace->ir, value->shape), 1))
         refuse(trace, OW_ERR_SHAPE, "value must have one element, but is %s",
                spell_array(trace, value));
-    require_rank(trace, input(trace, 0), 1, 1, "the shape");
-    return broadcast_to(trace, reshaped(trace, value, SCALAR), sizes_in(trace, input(trace, 0)));
+    require_rank(trace, required_input(trace, 0), 1, 1, "the shape");
+    return broadcast_to(trace, reshaped(trace, value, SCALAR),
+                        sizes_in(trace, required_input(trace, 0)));
 }
 
 static Array *eye_like(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     require_rank(trace, x, 2, 2, "the input");
     return COMPUTE(trace, type_attribute(trace, "dtype", x->type), x->shape, "diagonal_ones",
                    size_number(trace, x->shape.items[0]), size_number(trace, x->shape.items[1]),
-                   integer(trace, integer_attribute(trace, "k", 0)));
+                   integer_argument(trace, integer_attribute(trace, "k", 0)));
 }
 
 /* The distance between two numbers may be beyond i64. */
@@ -50,8 +51,9 @@ static const Size *fixed_range_length(Trace *trace, int64_t low, int64_t high, u
 
 static const Size *integer_range_length(Trace *trace) {
     Ir *ir = trace->ir;
-    const Size *start = size_in(trace, input(trace, 0)), *limit = size_in(trace, input(trace, 1));
-    int64_t delta = known(trace, size_in(trace, input(trace, 2)));
+    const Size *start = size_in(trace, required_input(trace, 0)),
+               *limit = size_in(trace, required_input(trace, 1));
+    int64_t delta = fixed_value(trace, size_in(trace, required_input(trace, 2)));
     if (delta == 0) refuse(trace, OW_ERR_SHAPE, "delta must not be 0");
     const Size *low = delta > 0 ? start : limit, *high = delta > 0 ? limit : start;
     if (size_is_constant(low) && size_is_constant(high))
@@ -63,8 +65,9 @@ static const Size *integer_range_length(Trace *trace) {
 }
 
 static const Size *real_range_length(Trace *trace) {
-    double start = real_in(trace, input(trace, 0)), limit = real_in(trace, input(trace, 1));
-    double delta = real_in(trace, input(trace, 2));
+    double start = real_in(trace, required_input(trace, 0)),
+           limit = real_in(trace, required_input(trace, 1));
+    double delta = real_in(trace, required_input(trace, 2));
     if (delta == 0) refuse(trace, OW_ERR_SHAPE, "delta must not be 0");
     double length = ceil((limit - start) / delta);
     if (!(length < (double)BEYOND_EXTENTS))
@@ -84,8 +87,8 @@ static ow_type range_type(Trace *trace, ow_type type) {
 }
 
 static Array *range(Trace *trace) {
-    Array *start = input(trace, 0), *delta = input(trace, 2);
-    require_same_type(trace, start, input(trace, 1));
+    Array *start = required_input(trace, 0), *delta = required_input(trace, 2);
+    require_same_type(trace, start, required_input(trace, 1));
     require_same_type(trace, start, delta);
     Array *wide = type_argument(trace, "W", range_type(trace, start->type));
     promise_rank(trace, start->type, 1);

@@ -40,7 +40,7 @@ static Array *convolved(Trace *trace, const Window *window, Array *x, Array *wei
     int channel_axis = FIRST_SPATIAL + window->rank;
     Array *windows = in_groups(trace, windows_of(trace, window, x, 0), 1, groups);
     CALL(trace, "convolve", moved_axis(trace, windows, 2, channel_axis), filters, bias,
-         integer(trace, channel_axis), in_groups(trace, y, 1, groups));
+         integer_argument(trace, channel_axis), in_groups(trace, y, 1, groups));
     return y;
 }
 
@@ -62,7 +62,7 @@ static Array *tap_products(Trace *trace, const Window *window, Array *x, Array *
     Array *by_group = in_groups(trace, products, 1, groups);
     int channel_axis = FIRST_SPATIAL + 1 + window->rank;
     CALL(trace, "tap_products", in_groups(trace, x, 1, groups),
-         in_groups(trace, weights, 0, groups), integer(trace, channel_axis),
+         in_groups(trace, weights, 0, groups), integer_argument(trace, channel_axis),
          reshaped(trace, by_group,
                   spliced(trace, by_group->shape, channel_axis, 0, SHAPE(fixed_size(trace, 1)))));
     return products;
@@ -90,9 +90,10 @@ static Array *transposed_convolution(Trace *trace) {
         Array *paired = moved_axis(trace, sums, FIRST_SPATIAL + window.rank, axis + 1);
         SizeList shape = spliced(trace, paired->shape, axis, 2, SHAPE(window.extents.items[d]));
         sums = COMPUTE(trace, sums->type, shape, "overlap_add", paired,
-                       size_number(trace, window.extents.items[d]), integer(trace, slide->stride),
-                       integer(trace, slide->dilation), size_number(trace, slide->before),
-                       integer(trace, axis));
+                       size_number(trace, window.extents.items[d]),
+                       integer_argument(trace, slide->stride),
+                       integer_argument(trace, slide->dilation), size_number(trace, slide->before),
+                       integer_argument(trace, axis));
     }
     return COMPUTE(trace, x->type, sums->shape, "add_to_channels", sums, bias);
 }
@@ -114,7 +115,7 @@ static Array *with_history(Trace *trace, Array *x, const Size *history) {
 }
 
 static Array *causal_convolution(Trace *trace) {
-    Array *x = input(trace, 0), *weights = weights_input(trace);
+    Array *x = required_input(trace, 0), *weights = weights_input(trace);
     require_rank(trace, x, 3, 3, "the input");
     const Size *zero = fixed_size(trace, 0), *length = x->shape.items[FIRST_SPATIAL];
     const Size *taps = read_window(trace, x, weights).slides[0].taps;

@@ -39,7 +39,7 @@ static Array *power(Trace *trace) {
     SizeList shape = broadcast_shapes(trace, x->shape, exponent->shape);
     if (type_is_integer(x->type) && type_is_integer(exponent->type))
         return COMPUTE(trace, x->type, shape, "integer_power", x, exponent,
-                       integer(trace, INT64_C(8) * type_size(exponent->type)));
+                       integer_argument(trace, INT64_C(8) * type_size(exponent->type)));
     if (type_is_integer(x->type))
         return COMPUTE(trace, x->type, shape, "truncated_power", x, exponent);
     ow_type wide = fits_f32(x->type) && fits_f32(exponent->type) ? OW_F32 : OW_F64;
@@ -54,14 +54,14 @@ static Array *accumulated(Trace *trace, ow_type type) {
     for (int i = 1; i < trace->inputs.count; i++)
         shape = broadcast_shapes(trace, shape, input_like(trace, i, first)->shape);
     Array *total = COMPUTE(trace, type, shape, trace->formula, broadcast_to(trace, first, shape),
-                           input(trace, 1));
+                           required_input(trace, 1));
     for (int i = 2; i < trace->inputs.count; i++)
-        CALL(trace, trace->formula, total, input(trace, i), total);
+        CALL(trace, trace->formula, total, required_input(trace, i), total);
     return total;
 }
 
 static Array *extreme(Trace *trace) {
-    return accumulated(trace, input(trace, 0)->type);
+    return accumulated(trace, required_input(trace, 0)->type);
 }
 
 static Array *wide_total(Trace *trace, ow_type type) {
@@ -69,7 +69,7 @@ static Array *wide_total(Trace *trace, ow_type type) {
 }
 
 static Array *sum(Trace *trace) {
-    ow_type type = input(trace, 0)->type;
+    ow_type type = required_input(trace, 0)->type;
     return cast_to(trace, wide_total(trace, type), type);
 }
 
@@ -78,7 +78,7 @@ static Array *mean(Trace *trace) {
     Array *total = wide_total(trace, type);
     if (trace->inputs.count == 1) return total;
     return COMPUTE(trace, type, total->shape, "share_of", total,
-                   integer(trace, trace->inputs.count));
+                   integer_argument(trace, trace->inputs.count));
 }
 
 /* The bounds were attributes before opset 11. One that is left out is the type's finite limit, but

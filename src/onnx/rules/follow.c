@@ -120,8 +120,9 @@ static const Size *apply(Trace *trace, Arithmetic *operation, const Size *left, 
 
 /* An input's elements, one for each of the result's. */
 static const Size **operand(Trace *trace, int position) {
-    sizes_in(trace, input(trace, position));
-    return broadcast_to(trace, input(trace, position), trace->outputs.items[0]->shape)->elements;
+    sizes_in(trace, required_input(trace, position));
+    return broadcast_to(trace, required_input(trace, position), trace->outputs.items[0]->shape)
+        ->elements;
 }
 
 static void unary(Trace *trace, Arithmetic *operation, SizeList result) {
@@ -139,13 +140,13 @@ static void variadic(Trace *trace, Arithmetic *operation, SizeList result) {
 
 /* With one result, the axes do not matter. */
 static void reduce(Trace *trace, Arithmetic *operation, SizeList result) {
-    SizeList x = sizes_in(trace, input(trace, 0));
+    SizeList x = sizes_in(trace, required_input(trace, 0));
     for (int i = 0; result.count == 1 && i < x.count; i++)
         *result.items = i ? apply(trace, operation, *result.items, x.items[i]) : x.items[0];
 }
 
 static void cast(Trace *trace, Arithmetic *to_bool, SizeList result) {
-    ow_type from = input(trace, 0)->type, to = trace->outputs.items[0]->type;
+    ow_type from = required_input(trace, 0)->type, to = trace->outputs.items[0]->type;
     bool widens = type_size(to) > type_size(from) && (type_is_signed(to) || !type_is_signed(from));
     const Size **x = operand(trace, 0), *zero = fixed_size(trace, 0);
     for (int i = 0; i < result.count; i++)
@@ -163,8 +164,8 @@ static void where(Trace *trace, Arithmetic *unused, SizeList result) {
 }
 
 static void range(Trace *trace, Arithmetic *next, SizeList result) {
-    const Size *delta = size_in(trace, input(trace, 2));
-    result.items[0] = size_in(trace, input(trace, 0));
+    const Size *delta = size_in(trace, required_input(trace, 2));
+    result.items[0] = size_in(trace, required_input(trace, 0));
     for (int i = 1; i < result.count; i++)
         result.items[i] = apply(trace, next, result.items[i - 1], delta);
 }
@@ -178,9 +179,10 @@ static int count_from_axis(Trace *trace, const Array *array, int skipped) {
 
 static void gather(Trace *trace, Arithmetic *unused, SizeList result) {
     (void)unused;
-    SizeList x = sizes_in(trace, input(trace, 0)), indices = sizes_in(trace, input(trace, 1));
-    int inner = count_from_axis(trace, input(trace, 0), 1);
-    int extent = count_from_axis(trace, input(trace, 0), 0) / inner;
+    SizeList x = sizes_in(trace, required_input(trace, 0)),
+             indices = sizes_in(trace, required_input(trace, 1));
+    int inner = count_from_axis(trace, required_input(trace, 0), 1);
+    int extent = count_from_axis(trace, required_input(trace, 0), 0) / inner;
     for (int i = 0; i < result.count; i++) {
         const Size *index = indices.items[i / inner % indices.count];
         if (!size_is_constant(index) || index->hint < -extent || index->hint >= extent) continue;
@@ -248,7 +250,7 @@ static bool has_followed_inputs(const Trace *trace) {
         const Array *array = *item;
         if (!array) continue;
         if (followed_count(array) < 0 || (array->type == OW_U64 && !array->elements)) return false;
-        if (trace->staging && !array->elements) return false;
+        if (trace->welding && !array->elements) return false;
         any_is_known |= array->elements != NULL;
     }
     return any_is_known;
@@ -264,7 +266,7 @@ void follow_elements(Trace *trace) {
     SizeList result = {NEW_ARRAY(trace->context, const Size *, count), count};
     follower->follow(trace, follower->operation, result);
     EACH(element, result) {
-        if (!*element && (y->type == OW_U64 || trace->staging)) return;
+        if (!*element && (y->type == OW_U64 || trace->welding)) return;
         if (!*element) *element = size_symbol(trace->ir, "?", 0, 1, false);
     }
     y->elements = result.items;

@@ -20,7 +20,7 @@ Array *part_under(Trace *trace, Array *x, const Array *indices, int axis) {
 
 int tuple_length(Trace *trace, const Array *indices, int most) {
     require_rank(trace, indices, 1, OW_MAX_RANK, "indices");
-    int64_t length = known(trace, extent_of(trace, indices, -1));
+    int64_t length = fixed_value(trace, extent_of(trace, indices, -1));
     if (length > most)
         refuse(trace, OW_ERR_SHAPE, "the tuples of %s are too long for %d axes",
                spell_array(trace, indices), most);
@@ -34,21 +34,21 @@ Array *flat_positions(Trace *trace, Array *indices, SizeList extents) {
 }
 
 static Array *gather(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
+    Array *x = required_input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     return COMPUTE(trace, x->type, spliced(trace, x->shape, axis, 1, indices->shape),
-                   "gather_slices", x, indices, integer(trace, axis));
+                   "gather_slices", x, indices, integer_argument(trace, axis));
 }
 
 static Array *gather_elements(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
+    Array *x = required_input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     return COMPUTE(trace, x->type, indices->shape, "gather_elements",
-                   part_under(trace, x, indices, axis), indices, integer(trace, axis));
+                   part_under(trace, x, indices, axis), indices, integer_argument(trace, axis));
 }
 
 static Array *gather_nd(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
+    Array *x = required_input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
     int64_t given = integer_attribute(trace, "batch_dims", 0);
     if (given < 0 || given >= rank_of(x) || given >= rank_of(indices))
         refuse(trace, OW_ERR_SHAPE,
@@ -64,30 +64,31 @@ static Array *gather_nd(Trace *trace) {
         trace, x,
         spliced(trace, x->shape, axis, length, SHAPE(product_of(trace, x->shape, axis, length))));
     return COMPUTE(trace, x->type, spliced(trace, x->shape, 0, axis + length, tuples),
-                   "gather_batches", rows, positions, integer(trace, axis));
+                   "gather_batches", rows, positions, integer_argument(trace, axis));
 }
 
 static const Size *depth_in(Trace *trace, Array *depth) {
     if (!type_is_float(depth->type)) return size_in(trace, as_scalar(trace, depth, "depth"));
-    if (!depth->datum) return unknown_extent(trace);
+    if (!depth->stored) return unknown_extent(trace);
     Bits bits = scalar_from_double(OW_F64, real_in(trace, depth));
     return fixed_size(trace, (int64_t)scalar_cast(OW_F64, OW_I64, bits));
 }
 
 /* Only opset 11 says that a negative index wraps, but runtimes do so in the earlier ones too. */
 static Array *one_hot(Trace *trace) {
-    Array *indices = input(trace, 0), *values = input(trace, 2);
+    Array *indices = required_input(trace, 0), *values = required_input(trace, 2);
     const Size *zero = fixed_size(trace, 0), *one = fixed_size(trace, 1);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", -1), rank_of(indices) + 1);
     if (rank_of(values) != 1 || surely_differ(trace, values->shape.items[0], fixed_size(trace, 2)))
         refuse(trace, OW_ERR_SHAPE, "values must be a list of two elements, but is %s",
                spell_array(trace, values));
-    const Size *depth = require_nonnegative(trace, depth_in(trace, input(trace, 1)), "depth");
+    const Size *depth =
+        require_nonnegative(trace, depth_in(trace, required_input(trace, 1)), "depth");
     if (!type_is_integer(indices->type)) indices = cast_to(trace, indices, OW_I64);
     return COMPUTE(trace, values->type, spliced(trace, indices->shape, axis, 0, SHAPE(depth)),
                    "one_hot_wrapped", indices, size_number(trace, depth),
                    sliced(trace, values, 0, one, one, 1), sliced(trace, values, 0, zero, one, 1),
-                   integer(trace, axis));
+                   integer_argument(trace, axis));
 }
 
 const Rule index_rules[] = {{"Gather", 1, 2, 2, gather},

@@ -68,13 +68,13 @@ static Array *linear_attention(Trace *trace) {
     rate = broadcast_to(trace, rate, SHAPE(batch, tokens, one, heads));
 
     Array *state = first_state(trace, SHAPE(batch, heads, depth, width));
-    ow_type state_type = optional_input(trace, PAST) ? input(trace, PAST)->type : type;
+    ow_type state_type = optional_input(trace, PAST) ? required_input(trace, PAST)->type : type;
     const Size *recorded = wants_output(trace, 2) ? tokens : fixed_size(trace, 0);
     Array *states = new_array(trace, state_type, SHAPE(batch, recorded, heads, depth, width));
     Array *y = new_array(trace, type, SHAPE(batch, tokens, heads, group, width));
     CALL(trace, "linear_attention", split_axis(trace, queries, 2, key_heads, "key heads"), keys,
-         values, decay, rate, integer(trace, corrects),
-         real(trace, real_attribute(trace, "scale", 0)), state, states, y);
+         values, decay, rate, integer_argument(trace, corrects),
+         real_argument(trace, real_attribute(trace, "scale", 0)), state, states, y);
     set_output(trace, 1, cast_to(trace, state, state_type));
     set_output(trace, 2, states);
     return reshaped(trace, y,

@@ -7,7 +7,7 @@ static Array *test_pairs(Trace *trace, Array *a) {
 }
 
 static Array *equal(Trace *trace) {
-    return test_pairs(trace, input(trace, 0));
+    return test_pairs(trace, required_input(trace, 0));
 }
 
 static Array *compare(Trace *trace) {
@@ -32,13 +32,13 @@ static Array *is_infinite(Trace *trace) {
     Array *x = input_holding(trace, 0, HOLDS_FLOATS);
     bool negative = integer_attribute(trace, "detect_negative", 1);
     bool positive = integer_attribute(trace, "detect_positive", 1);
-    return COMPUTE(trace, OW_BOOL, x->shape, "is_infinite", x, integer(trace, negative),
-                   integer(trace, positive));
+    return COMPUTE(trace, OW_BOOL, x->shape, "is_infinite", x, integer_argument(trace, negative),
+                   integer_argument(trace, positive));
 }
 
 static Array *where(Trace *trace) {
     Array *condition = input_holding(trace, 0, HOLDS_BOOLS);
-    Array *yes = input(trace, 1), *no = input_like(trace, 2, yes);
+    Array *yes = required_input(trace, 1), *no = input_like(trace, 2, yes);
     SizeList shape = broadcast_shapes(trace, condition->shape, yes->shape);
     return COMPUTE(trace, yes->type, broadcast_shapes(trace, shape, no->shape), "choose_where",
                    condition, yes, no);

@@ -4,7 +4,7 @@
 /* `x` is the first input, or has its shape. */
 static Array *loss_of(Trace *trace, Array *x) {
     enum { MEAN, SUM, NONE };
-    Array *scores = input(trace, 0), *labels = input_holding(trace, 1, HOLDS_INTEGERS);
+    Array *scores = required_input(trace, 0), *labels = input_holding(trace, 1, HOLDS_INTEGERS);
     SizeList shape = agreed_shape(trace, labels->shape, spliced(trace, x->shape, 1, 1, SCALAR),
                                   "the shapes of the labels and the samples");
     SizeList classes = SHAPE(x->shape.items[1]);
@@ -15,15 +15,15 @@ static Array *loss_of(Trace *trace, Array *x) {
     Array *losses = new_array(trace, wide_type(x->type), shape);
     Array *shares = new_array(trace, losses->type, shape);
     CALL(trace, "likelihood_losses", x, labels, weights,
-         integer(trace, has_attribute(trace, "ignore_index")),
-         integer(trace, integer_attribute(trace, "ignore_index", 0)), losses, shares);
+         integer_argument(trace, has_attribute(trace, "ignore_index")),
+         integer_argument(trace, integer_attribute(trace, "ignore_index", 0)), losses, shares);
     if (reduction == NONE) return cast_to(trace, losses, scores->type);
     if (reduction == SUM) shares = repeated_number(trace, losses->type, SCALAR, 1);
     return COMPUTE(trace, scores->type, SCALAR, "ratio_of_sums", losses, shares);
 }
 
 static Array *scores_input(Trace *trace) {
-    require_rank(trace, input(trace, 0), 2, OW_MAX_RANK, "the input");
+    require_rank(trace, required_input(trace, 0), 2, OW_MAX_RANK, "the input");
     return input_holding(trace, 0, HOLDS_FLOATS);
 }
 
@@ -34,7 +34,7 @@ static Array *negative_log_likelihood(Trace *trace) {
 static Array *softmax_cross_entropy(Trace *trace) {
     Array *scores = scores_input(trace), *x = cast_to(trace, scores, wide_type(scores->type));
     if (!surely_empty(x))
-        x = COMPUTE(trace, x->type, x->shape, "fine_log_softmax", x, integer(trace, 1));
+        x = COMPUTE(trace, x->type, x->shape, "fine_log_softmax", x, integer_argument(trace, 1));
     if (wants_output(trace, 1)) set_output(trace, 1, cast_to(trace, x, scores->type));
     return loss_of(trace, x);
 }

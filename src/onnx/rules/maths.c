@@ -13,7 +13,7 @@ static Array *input_as_floats(Trace *trace) {
 }
 
 static Array *setting(Trace *trace, const char *name, double fallback) {
-    return real(trace, real_attribute(trace, name, fallback));
+    return real_argument(trace, real_attribute(trace, name, fallback));
 }
 
 static Array *function(Trace *trace) {
@@ -23,14 +23,15 @@ static Array *function(Trace *trace) {
 
 static Array *error_function(Trace *trace) {
     Array *x = input_as_floats(trace);
-    return cast_to(trace, COMPUTE(trace, x->type, x->shape, "erf_of", x), input(trace, 0)->type);
+    return cast_to(trace, COMPUTE(trace, x->type, x->shape, "erf_of", x),
+                   required_input(trace, 0)->type);
 }
 
 static Array *shrink(Trace *trace) {
     Array *x = input_as_floats(trace);
     Array *y = COMPUTE(trace, x->type, x->shape, "shrink", x, setting(trace, "lambd", 0.5),
                        setting(trace, "bias", 0));
-    return cast_to(trace, y, input(trace, 0)->type);
+    return cast_to(trace, y, required_input(trace, 0)->type);
 }
 
 static Array *with_alpha(Trace *trace) {
@@ -78,17 +79,17 @@ static SizeList gated_shape(Trace *trace, const Array *gate) {
 static Array *geglu(Trace *trace) {
     Array *gate = float_input(trace);
     return COMPUTE(trace, gate->type, gated_shape(trace, gate),
-                   approximates(trace) ? "geglu_tanh" : "geglu", gate, input(trace, 1));
+                   approximates(trace) ? "geglu_tanh" : "geglu", gate, required_input(trace, 1));
 }
 
 static Array *swiglu(Trace *trace) {
     Array *gate = float_input(trace);
-    return COMPUTE(trace, gate->type, gated_shape(trace, gate), "swiglu", gate, input(trace, 1),
-                   setting(trace, "alpha", 1));
+    return COMPUTE(trace, gate->type, gated_shape(trace, gate), "swiglu", gate,
+                   required_input(trace, 1), setting(trace, "alpha", 1));
 }
 
 static bool may_be_nonzero(Trace *trace, Array *scalar) {
-    return !(scalar->datum || scalar->elements) || real_in(trace, scalar) != 0;
+    return !(scalar->stored || scalar->elements) || real_in(trace, scalar) != 0;
 }
 
 static bool may_drop(Trace *trace) {

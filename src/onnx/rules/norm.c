@@ -13,7 +13,7 @@ static ow_type working_type(Trace *trace, const Array *x) {
 }
 
 static Array *epsilon(Trace *trace) {
-    return real(trace, real_attribute(trace, "epsilon", 1e-5));
+    return real_argument(trace, real_attribute(trace, "epsilon", 1e-5));
 }
 
 typedef struct Moments {
@@ -35,7 +35,8 @@ static Array *standardised(Trace *trace, Array *x, int axis, Array *gain, Array 
     bias = broadcast_to(trace, bias, x->shape);
     if (surely_empty(x)) return x;
     return COMPUTE(trace, x->type, x->shape, "standardise", x, gain, bias, epsilon(trace),
-                   integer(trace, axis), type_argument(trace, "W", working_type(trace, x)));
+                   integer_argument(trace, axis),
+                   type_argument(trace, "W", working_type(trace, x)));
 }
 
 static void set_layer_statistics(Trace *trace, Array *x, uint32_t axes) {
@@ -64,7 +65,8 @@ static Array *rms_normalisation(Trace *trace) {
     int axis = normal_axis(trace, integer_attribute(trace, "axis", -1), rank_of(x));
     if (surely_empty(x)) return gain;
     return COMPUTE(trace, gain->type, x->shape, "divide_by_rms", x, gain, epsilon(trace),
-                   integer(trace, axis), type_argument(trace, "W", working_type(trace, x)));
+                   integer_argument(trace, axis),
+                   type_argument(trace, "W", working_type(trace, x)));
 }
 
 /* RMSNormalization, with the factor that it scales by as a second output. */
@@ -73,7 +75,7 @@ static Array *simplified_normalisation(Trace *trace) {
     int axis = normal_axis(trace, integer_attribute(trace, "axis", -1), rank_of(x));
     if (wants_output(trace, 1)) {
         Array *scale = COMPUTE(trace, working_type(trace, x), list_slice(x->shape, 0, axis),
-                               "inverse_rms", x, epsilon(trace), integer(trace, axis),
+                               "inverse_rms", x, epsilon(trace), integer_argument(trace, axis),
                                type_argument(trace, "W", working_type(trace, x)));
         scale = reshaped(trace, scale,
                          reduced_shape(trace, x->shape, axes_from(axis, rank_of(x)), true));
@@ -131,7 +133,7 @@ static bool is_training(Trace *trace) {
 static void set_batch_statistic(Trace *trace, int position, Array *running, Array *current) {
     set_output(trace, position,
                COMPUTE(trace, running->type, running->shape, "moving_average", running, current,
-                       real(trace, real_attribute(trace, "momentum", 0.9))));
+                       real_argument(trace, real_attribute(trace, "momentum", 0.9))));
     if (trace->opset < 14) set_output(trace, position + 2, cast_to(trace, current, running->type));
 }
 
@@ -167,7 +169,7 @@ static Array *mean_variance_normalisation(Trace *trace) {
     if (surely_empty(x)) return x;
     Array *y = new_array(trace, x->type, x->shape);
     CALL(trace, "divide_by_deviation", axes_last(trace, x, axes),
-         real(trace, real_attribute(trace, "epsilon", 1e-9)), kept_count(trace, x, axes),
+         real_argument(trace, real_attribute(trace, "epsilon", 1e-9)), kept_count(trace, x, axes),
          axes_last(trace, y, axes));
     return y;
 }
@@ -179,8 +181,8 @@ static Array *lp_normalisation(Trace *trace) {
     if (order != 1 && order != 2)
         refuse(trace, OW_ERR_MODEL, "the attribute 'p' is %" PRId64 ", but must be 1 or 2", order);
     if (surely_empty(x)) return x;
-    return COMPUTE(trace, x->type, x->shape, "divide_by_norm", x, integer(trace, order),
-                   integer(trace, axis));
+    return COMPUTE(trace, x->type, x->shape, "divide_by_norm", x, integer_argument(trace, order),
+                   integer_argument(trace, axis));
 }
 
 /* ONNX Runtime's optimiser writes the first two into the default domain, whatever the opset. */

@@ -11,7 +11,7 @@ static bool type_holds(ow_type type, Holding holding) {
 
 Array *input_holding(Trace *trace, int position, Holding holding) {
     static const char *const names[] = {"numbers", "floats", "integers", "bools"};
-    Array *array = input(trace, position);
+    Array *array = required_input(trace, position);
     if (!type_holds(array->type, holding))
         refuse(trace, OW_ERR_TYPE, "input %d is %s, but must hold %s", position,
                spell_array(trace, array), names[holding]);
@@ -19,7 +19,7 @@ Array *input_holding(Trace *trace, int position, Holding holding) {
 }
 
 Array *input_like(Trace *trace, int position, const Array *other) {
-    Array *array = input(trace, position);
+    Array *array = required_input(trace, position);
     require_same_type(trace, other, array);
     return array;
 }

@@ -43,7 +43,7 @@ static Array *with_border(Trace *trace, Array *x, Border border) {
         if (size_is(x->shape.items[d], 0))
             refuse(trace, OW_ERR_SHAPE, "axis %d has no elements to pad with", d);
         x = COMPUTE(trace, x->type, spliced(trace, x->shape, d, 1, SHAPE(extent)), border.formula,
-                    x, integer(trace, d), size_number(trace, border.before.items[d]),
+                    x, integer_argument(trace, d), size_number(trace, border.before.items[d]),
                     size_number(trace, extent));
     }
     return x;
@@ -56,8 +56,8 @@ static void choose_filling(Trace *trace, const Array *x, Border *border) {
     if (mode > 0) {
         border->value = NULL;
     } else if (optional_input(trace, 2)) {
-        require_same_type(trace, x, input(trace, 2));
-        border->value = as_scalar(trace, input(trace, 2), "constant_value");
+        require_same_type(trace, x, required_input(trace, 2));
+        border->value = as_scalar(trace, required_input(trace, 2), "constant_value");
     } else if (trace->opset < 11) {
         double value = real_attribute(trace, "value", 0);
         border->value = array_of_reals(trace, x->type, SCALAR, ONE(RealList, &value));
@@ -65,7 +65,7 @@ static void choose_filling(Trace *trace, const Array *x, Border *border) {
 }
 
 static Array *pad(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     promise_rank(trace, x->type, rank_of(x));
     Border border = no_border(trace, x);
     choose_filling(trace, x, &border);
@@ -73,7 +73,7 @@ static Array *pad(Trace *trace) {
     int count = optional_input(trace, 3) ? axes.count : rank_of(x);
     axes = listed_axes(trace, axes, count, rank_of(x));
     Array *given = trace->opset >= 11
-                       ? input(trace, 1)
+                       ? required_input(trace, 1)
                        : size_numbers(trace, fixed_sizes(trace, integers_attribute(trace, "pads")));
     SizeList pads = listed_sizes(trace, given, 2 * count, "pads");
     for (int i = 0; i < count; i++) {
@@ -86,18 +86,18 @@ static Array *pad(Trace *trace) {
 }
 
 static Array *center_crop_pad(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     promise_rank(trace, x->type, rank_of(x));
     IntegerList axes = integers_attribute(trace, "axes");
     axes = listed_axes(trace, axes, axes.count ? axes.count : rank_of(x), rank_of(x));
-    SizeList wanted = listed_sizes(trace, input(trace, 1), axes.count, "shape");
+    SizeList wanted = listed_sizes(trace, required_input(trace, 1), axes.count, "shape");
     Border border = no_border(trace, x);
     for (int i = 0; i < axes.count; i++) {
         const Size **extent = &border.shape.items[axes.items[i]];
         require_nonnegative(trace, wanted.items[i], "an extent");
         if (is_running(trace)) /* toward zero, so that the odd element is at the end either way */
-            border.before.items[axes.items[i]] =
-                fixed_size(trace, (known(trace, wanted.items[i]) - known(trace, *extent)) / 2);
+            border.before.items[axes.items[i]] = fixed_size(
+                trace, (fixed_value(trace, wanted.items[i]) - fixed_value(trace, *extent)) / 2);
         *extent = wanted.items[i];
     }
     return with_border(trace, x, border);

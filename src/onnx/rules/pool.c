@@ -17,8 +17,10 @@ static Window pool_window(Trace *trace, Holding holding) {
 /* Calls a formula that takes the windows, perhaps a setting, and the axis of the first tap. */
 static Array *pooled(Trace *trace, const char *op, Array *windows, Array *setting, int axis) {
     SizeList shape = list_slice(windows->shape, 0, axis);
-    if (!setting) return COMPUTE(trace, windows->type, shape, op, windows, integer(trace, axis));
-    return COMPUTE(trace, windows->type, shape, op, windows, setting, integer(trace, axis));
+    if (!setting)
+        return COMPUTE(trace, windows->type, shape, op, windows, integer_argument(trace, axis));
+    return COMPUTE(trace, windows->type, shape, op, windows, setting,
+                   integer_argument(trace, axis));
 }
 
 /* 0, 1, 2 and so on, in row-major order. */
@@ -41,10 +43,10 @@ static Array *spatially_reversed(Trace *trace, Array *array) {
 
 /* Ties go to the first in row-major order, whichever order the indices count in. */
 static Array *winners(Trace *trace, const Window *window, Array *windows, Array *top) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     Array *numbers = windows_of(trace, window, numbered(trace, x->shape), INFINITY);
     Array *indices = COMPUTE(trace, OW_I64, top->shape, "window_winner", windows, numbers, top,
-                             integer(trace, rank_of(x)));
+                             integer_argument(trace, rank_of(x)));
     if (!integer_attribute(trace, "storage_order", 0)) return indices;
     Array *by_columns =
         spatially_reversed(trace, numbered(trace, spatially_reversed(trace, x)->shape));
@@ -54,7 +56,7 @@ static Array *winners(Trace *trace, const Window *window, Array *windows, Array 
 
 static Array *max_pool(Trace *trace) {
     Window window = pool_window(trace, HOLDS_NUMBERS);
-    Array *x = input(trace, 0), *windows = windows_of(trace, &window, x, -INFINITY);
+    Array *x = required_input(trace, 0), *windows = windows_of(trace, &window, x, -INFINITY);
     Array *y = pooled(trace, "window_max", windows, NULL, rank_of(x));
     if (wants_output(trace, 1)) set_output(trace, 1, winners(trace, &window, windows, y));
     return y;
@@ -78,22 +80,22 @@ static Array *tap_counts(Trace *trace, Window window, const Array *x) {
     Array *inside = windows_of(trace, &window, uniform_array(trace, OW_BOOL, shape, 1),
                                counts_pads && is_dilated);
     return COMPUTE(trace, OW_I64, list_slice(inside->shape, 0, shape.count), "window_count", inside,
-                   integer(trace, shape.count));
+                   integer_argument(trace, shape.count));
 }
 
 static Array *average_pool(Trace *trace) {
     Window window = pool_window(trace, HOLDS_FLOATS);
-    Array *x = input(trace, 0), *windows = windows_of(trace, &window, x, 0);
+    Array *x = required_input(trace, 0), *windows = windows_of(trace, &window, x, 0);
     return pooled(trace, "window_mean", windows, tap_counts(trace, window, x), rank_of(x));
 }
 
 static Array *norm_order(Trace *trace) {
-    return integer(trace, positive_attribute(trace, "p", 2));
+    return integer_argument(trace, positive_attribute(trace, "p", 2));
 }
 
 static Array *norm_pool(Trace *trace) {
     Window window = pool_window(trace, HOLDS_FLOATS);
-    Array *x = input(trace, 0), *order = norm_order(trace);
+    Array *x = required_input(trace, 0), *order = norm_order(trace);
     return pooled(trace, "window_norm", windows_of(trace, &window, x, 0), order, rank_of(x));
 }
 
@@ -146,7 +148,7 @@ static SizeList unpooled_shape(Trace *trace, Array *x) {
 }
 
 static Array *max_unpool(Trace *trace) {
-    Array *x = image_input(trace), *indices = input(trace, 1);
+    Array *x = image_input(trace), *indices = required_input(trace, 1);
     if (indices->type != OW_I64)
         refuse(trace, OW_ERR_TYPE, "the indices must be i64, but are %s",
                spell_array(trace, indices));
@@ -161,10 +163,10 @@ static Array *local_response(Trace *trace) {
     Array *x = channels_input(trace);
     return COMPUTE(
         trace, x->type, x->shape, "local_response", x,
-        integer(trace, positive_attribute(trace, "size", required_integer(trace, "size"))),
-        real(trace, real_attribute(trace, "alpha", 0.0001)),
-        real(trace, real_attribute(trace, "beta", 0.75)),
-        real(trace, real_attribute(trace, "bias", 1)));
+        integer_argument(trace, positive_attribute(trace, "size", required_integer(trace, "size"))),
+        real_argument(trace, real_attribute(trace, "alpha", 0.0001)),
+        real_argument(trace, real_attribute(trace, "beta", 0.75)),
+        real_argument(trace, real_attribute(trace, "bias", 1)));
 }
 
 const Rule pool_rules[] = {{"MaxPool", 1, 1, 1, max_pool},

@@ -56,8 +56,8 @@ static Array *general_product(Trace *trace) {
     ow_type working = type_is_float(a->type)              ? wide_type(a->type)
                       : is_whole(alpha) && is_whole(beta) ? OW_I64
                                                           : OW_F64;
-    return COMPUTE(trace, a->type, shape, "general_product", a, b, c, real(trace, alpha),
-                   real(trace, beta), type_argument(trace, "W", working));
+    return COMPUTE(trace, a->type, shape, "general_product", a, b, c, real_argument(trace, alpha),
+                   real_argument(trace, beta), type_argument(trace, "W", working));
 }
 
 static Array *grouped_product(Trace *trace) {

@@ -5,9 +5,9 @@
 
 /* A view with a dimension of repeats before each axis. Extents of 1 stay out, to spare the rank. */
 static Array *tile(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     promise_rank(trace, x->type, rank_of(x));
-    SizeList repeats = listed_sizes(trace, input(trace, 1), rank_of(x), "repeats");
+    SizeList repeats = listed_sizes(trace, required_input(trace, 1), rank_of(x), "repeats");
     SizeList shape = {0}, spread = {0};
     Course courses[2 * OW_MAX_RANK];
     for (int d = 0; d < rank_of(x); d++) {
@@ -27,7 +27,7 @@ static Array *tile(Trace *trace) {
 }
 
 static const Size *block_size(Trace *trace) {
-    require_rank(trace, input(trace, 0), 4, 4, "the input");
+    require_rank(trace, required_input(trace, 0), 4, 4, "the input");
     int64_t size = required_integer(trace, "blocksize");
     if (size < 1 || size > INT32_MAX)
         refuse(trace, OW_ERR_MODEL, "blocksize must be from 1 to %d, but is %" PRId64, INT32_MAX,
@@ -49,7 +49,7 @@ static bool has_channels_first(Trace *trace) {
 
 static Array *depth_to_space(Trace *trace) {
     Ir *ir = trace->ir;
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     const Size *block = block_size(trace), **extents = x->shape.items;
     const Size *batch = extents[0], *height = extents[2], *width = extents[3];
     const Size *depth = whole_quotient(trace, extents[1], size_mul(ir, block, block), "the depth");
@@ -63,7 +63,7 @@ static Array *depth_to_space(Trace *trace) {
 }
 
 static Array *space_to_depth(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     const Size *block = block_size(trace), **extents = x->shape.items;
     const Size *batch = extents[0], *depth = extents[1];
     const Size *height = whole_quotient(trace, extents[2], block, "the height");
@@ -77,7 +77,7 @@ static Array *space_to_depth(Trace *trace) {
 }
 
 static Array *reverse_sequence(Trace *trace) {
-    Array *x = input(trace, 0), *lengths = input_holding(trace, 1, HOLDS_INTEGERS);
+    Array *x = required_input(trace, 0), *lengths = input_holding(trace, 1, HOLDS_INTEGERS);
     require_rank(trace, x, 2, OW_MAX_RANK, "the input");
     require_rank(trace, lengths, 1, 1, "sequence_lens");
     int64_t batch = integer_attribute(trace, "batch_axis", 1);

@@ -5,7 +5,7 @@
 static void set_rough_output(Trace *trace, Array *x, bool keeps_rank) {
     Array *axes = optional_input(trace, 1);
     if (is_running(trace) || !axes) return;
-    int64_t count = keeps_rank ? 0 : known(trace, size_product(trace->ir, axes->shape));
+    int64_t count = keeps_rank ? 0 : fixed_value(trace, size_product(trace->ir, axes->shape));
     if (count > rank_of(x)) return;
     SizeList shape = unknown_shape(trace, rank_of(x) - (int)count);
     for (int d = 0; keeps_rank && d < shape.count; d++)
@@ -37,7 +37,7 @@ static Array *reduce_as_floats(Trace *trace) {
 }
 
 static Array *reduce_by_order(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     return reduce(trace, x, trace->formula, x->type == OW_BOOL ? OW_U8 : x->type);
 }
 
@@ -56,8 +56,9 @@ static Array *extreme_position(Trace *trace) {
                spell_array(trace, x));
     bool takes_last = integer_attribute(trace, "select_last_index", 0);
     uint32_t axes = (uint32_t)1 << axis;
-    Array *y = COMPUTE(trace, OW_I64, reduced_shape(trace, x->shape, axes, false), trace->formula,
-                       takes_last ? reversed_axis(trace, x, axis) : x, integer(trace, axis));
+    Array *y =
+        COMPUTE(trace, OW_I64, reduced_shape(trace, x->shape, axes, false), trace->formula,
+                takes_last ? reversed_axis(trace, x, axis) : x, integer_argument(trace, axis));
     if (takes_last)
         y = COMPUTE(trace, OW_I64, y->shape, "position_from_end", y, size_number(trace, extent));
     bool keeps_rank = integer_attribute(trace, "keepdims", 1);

@@ -2,7 +2,7 @@
 #include "onnx/rules/rules.h"
 
 static Array *identity(Trace *trace) {
-    return input(trace, 0);
+    return required_input(trace, 0);
 }
 
 static int clamped_axis(int64_t axis, int rank) {
@@ -11,14 +11,14 @@ static int clamped_axis(int64_t axis, int rank) {
 }
 
 static Array *shape(Trace *trace) {
-    SizeList extents = input(trace, 0)->shape;
+    SizeList extents = required_input(trace, 0)->shape;
     int start = clamped_axis(integer_attribute(trace, "start", 0), extents.count);
     int end = clamped_axis(integer_attribute(trace, "end", extents.count), extents.count);
     return size_numbers(trace, list_slice(extents, start, end > start ? end - start : 0));
 }
 
 static Array *size(Trace *trace) {
-    const Size *count = size_product(trace->ir, input(trace, 0)->shape);
+    const Size *count = size_product(trace->ir, required_input(trace, 0)->shape);
     return array_of_sizes(trace, OW_I64, SCALAR, SHAPE(count));
 }
 
@@ -48,14 +48,15 @@ static bool stands_for_itself(Trace *trace, const Size *extent, const Array *x, 
 }
 
 static Array *reshape(Trace *trace) {
-    Array *x = input(trace, 0);
-    require_rank(trace, input(trace, 1), 1, 1, "the shape");
-    SizeList given = sizes_in(trace, input(trace, 1)), target = spliced(trace, given, 0, 0, SCALAR);
+    Array *x = required_input(trace, 0);
+    require_rank(trace, required_input(trace, 1), 1, 1, "the shape");
+    SizeList given = sizes_in(trace, required_input(trace, 1)),
+             target = spliced(trace, given, 0, 0, SCALAR);
     bool copies_zeros = !integer_attribute(trace, "allowzero", 0);
     int open = -1;
     for (int d = 0; d < target.count; d++) {
         const Size **extent = &target.items[d];
-        bool is_zero = trace->staging ? size_is_zero(trace->ir, *extent) : size_is(*extent, 0);
+        bool is_zero = trace->welding ? guard_is_zero(trace->ir, *extent) : size_is(*extent, 0);
         if (is_zero && copies_zeros)
             *extent = extent_of(trace, x, d);
         else if (size_is(*extent, -1) && open < 0)
@@ -72,7 +73,7 @@ static Array *reshape(Trace *trace) {
 }
 
 static Array *flatten(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     int rank = rank_of(x);
     int64_t given = integer_attribute(trace, "axis", 1);
     int axis = given == rank ? rank : normal_axis(trace, given, rank);
@@ -82,7 +83,7 @@ static Array *flatten(Trace *trace) {
 }
 
 static Array *squeeze(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     const Size *one = fixed_size(trace, 1);
     IntegerList given = integers_from(trace, 1, "axes");
     uint32_t axes = axis_set(trace, given, rank_of(x));
@@ -91,14 +92,14 @@ static Array *squeeze(Trace *trace) {
         const Size *extent = x->shape.items[d];
         if (axes >> d & 1)
             agreed_size(trace, extent, one, "the extents before and after squeezing");
-        else if (given.count || known(trace, extent) != 1)
+        else if (given.count || fixed_value(trace, extent) != 1)
             PUSH(trace->context, kept, extent);
     }
     return reshaped(trace, x, kept);
 }
 
 static Array *unsqueeze(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     IntegerList given = integers_from(trace, 1, "axes");
     int rank = rank_of(x) + given.count;
     uint32_t axes = axis_set(trace, given, rank);
@@ -110,7 +111,7 @@ static Array *unsqueeze(Trace *trace) {
 }
 
 static Array *transpose(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     IntegerList order = integers_attribute(trace, "perm");
     if (!order.count)
         for (int d = rank_of(x) - 1; d >= 0; d--) PUSH(trace->context, order, d);
@@ -118,9 +119,9 @@ static Array *transpose(Trace *trace) {
 }
 
 static Array *expand(Trace *trace) {
-    Array *x = input(trace, 0);
-    require_rank(trace, input(trace, 1), 1, 1, "the shape");
-    SizeList target = sizes_in(trace, input(trace, 1));
+    Array *x = required_input(trace, 0);
+    require_rank(trace, required_input(trace, 1), 1, 1, "the shape");
+    SizeList target = sizes_in(trace, required_input(trace, 1));
     return broadcast_to(trace, x, broadcast_shapes(trace, x->shape, target));
 }
 

@@ -45,7 +45,8 @@ typedef struct Line {
 
 /* A plan is only for the extents that it was made with. */
 static Line line_by_extents(Trace *trace, Registration registration, const Stretch *stretch) {
-    double from = (double)known(trace, stretch->from), to = (double)known(trace, stretch->to);
+    double from = (double)fixed_value(trace, stretch->from),
+           to = (double)fixed_value(trace, stretch->to);
     if (registration == ALIGN_CORNERS) return (Line){0, from - 1, fmax(to - 1, 1), 0};
     double shortfall = from - to * stretch->loss / stretch->gain;
     return (Line){0.5, stretch->loss, stretch->gain, -0.5 + shortfall / 2};
@@ -65,20 +66,21 @@ static Line line_for(Trace *trace, Registration registration, const Stretch *str
 }
 
 static Array *coordinates_in_region(Trace *trace, const Stretch *stretch) {
-    double last = (double)known(trace, stretch->from) - 1, start = stretch->start;
+    double last = (double)fixed_value(trace, stretch->from) - 1, start = stretch->start;
     double length = stretch->end - start;
-    if (known(trace, stretch->to) == 1) start += length / 2;
+    if (fixed_value(trace, stretch->to) == 1) start += length / 2;
     return COMPUTE(trace, OW_F64, SHAPE(stretch->to), "region_coordinates",
-                   size_number(trace, stretch->to), real(trace, start * last), real(trace, length),
-                   real(trace, last));
+                   size_number(trace, stretch->to), real_argument(trace, start * last),
+                   real_argument(trace, length), real_argument(trace, last));
 }
 
 static Array *coordinates(Trace *trace, Registration registration, const Stretch *stretch) {
     if (registration == CROP) return coordinates_in_region(trace, stretch);
     Line line = line_for(trace, registration, stretch);
     return COMPUTE(trace, OW_F64, SHAPE(stretch->to), "source_coordinates",
-                   size_number(trace, stretch->to), real(trace, line.shift),
-                   real(trace, line.times), real(trace, line.over), real(trace, line.offset));
+                   size_number(trace, stretch->to), real_argument(trace, line.shift),
+                   real_argument(trace, line.times), real_argument(trace, line.over),
+                   real_argument(trace, line.offset));
 }
 
 /* A scale such as 0.6 has been rounded to f32, which must not move 3 / 0.6 below 5. */
@@ -89,12 +91,12 @@ static double slack_for(Method method, const Stretch *stretch) {
 
 static Array *nearest(Trace *trace, Method method, const Stretch *stretch, Array *x) {
     if (is_early_resize(trace) && stretch->gain < stretch->loss) method.rounding = UP;
-    Array *points =
-        COMPUTE(trace, OW_I64, SHAPE(stretch->to), "nearest_points",
-                coordinates(trace, method.registration, stretch), size_number(trace, stretch->from),
-                integer(trace, method.rounding), real(trace, slack_for(method, stretch)));
+    Array *points = COMPUTE(
+        trace, OW_I64, SHAPE(stretch->to), "nearest_points",
+        coordinates(trace, method.registration, stretch), size_number(trace, stretch->from),
+        integer_argument(trace, method.rounding), real_argument(trace, slack_for(method, stretch)));
     return COMPUTE(trace, x->type, spliced(trace, x->shape, stretch->axis, 1, SHAPE(stretch->to)),
-                   "gather", x, points, integer(trace, stretch->axis));
+                   "gather", x, points, integer_argument(trace, stretch->axis));
 }
 
 static Array *blended(Trace *trace, Method method, const Stretch *stretch, Array *x) {
@@ -108,18 +110,19 @@ static Array *blended(Trace *trace, Method method, const Stretch *stretch, Array
     Array *points = new_array(trace, OW_I64, shape), *weights = new_array(trace, type, shape);
     CALL(trace, "filter_taps", coordinates(trace, method.registration, stretch),
          size_number(trace, stretch->from), size_number(trace, shape.items[0]),
-         real(trace, density), integer(trace, method.filter == CUBIC),
-         real(trace, real_attribute(trace, "cubic_coeff_a", -0.75)),
-         integer(trace, integer_attribute(trace, "exclude_outside", 0) != 0), points, weights);
+         real_argument(trace, density), integer_argument(trace, method.filter == CUBIC),
+         real_argument(trace, real_attribute(trace, "cubic_coeff_a", -0.75)),
+         integer_argument(trace, integer_attribute(trace, "exclude_outside", 0) != 0), points,
+         weights);
     return COMPUTE(trace, type, spliced(trace, x->shape, stretch->axis, 1, SHAPE(stretch->to)),
-                   "blend_points", x, points, weights, integer(trace, stretch->axis));
+                   "blend_points", x, points, weights, integer_argument(trace, stretch->axis));
 }
 
 static Array *extrapolated(Trace *trace, const Stretch *stretch, Array *x) {
     return COMPUTE(trace, x->type, x->shape, "extrapolate", x, coordinates(trace, CROP, stretch),
                    size_number(trace, stretch->from),
-                   real(trace, real_attribute(trace, "extrapolation_value", 0)),
-                   integer(trace, stretch->axis));
+                   real_argument(trace, real_attribute(trace, "extrapolation_value", 0)),
+                   integer_argument(trace, stretch->axis));
 }
 
 static bool changes(const Stretch *stretch) {
@@ -131,7 +134,7 @@ static Array *resampled(Trace *trace, Method method, const Stretch *stretch, Arr
     if (!changes(stretch)) return x;
     if (size_is(stretch->from, 0))
         refuse(trace, OW_ERR_SHAPE, "axis %d of %s has no points to resize", stretch->axis,
-               spell_array(trace, input(trace, 0)));
+               spell_array(trace, required_input(trace, 0)));
     return (method.filter == NEAREST ? nearest : blended)(trace, method, stretch, x);
 }
 
@@ -149,7 +152,7 @@ static Array *resampled_in_turn(Trace *trace, Method method, const Resizing *res
 }
 
 static Array *resize(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     Method method = read_method(trace);
     Resizing resizing = read_resizing(trace, x, method.registration == CROP);
     Array *y = bare_array(trace, x->type, resizing.shape);
@@ -165,14 +168,14 @@ static Array *resize(Trace *trace) {
 
 static Array *affine_grid(Trace *trace) {
     Array *theta = input_holding(trace, 0, HOLDS_FLOATS);
-    SizeList sizes = sizes_in(trace, input(trace, 1));
+    SizeList sizes = sizes_in(trace, required_input(trace, 1));
     if (sizes.count != 4 && sizes.count != 5)
         refuse(trace, OW_ERR_SHAPE, "size has %d values, but needs 4 or 5", sizes.count);
     const Size *rank = fixed_size(trace, sizes.count - 2);
     SizeList matrices = agreed_shape(trace, theta->shape,
                                      SHAPE(sizes.items[0], rank, size_offset(trace->ir, rank, 1)),
                                      "theta and the matrices that size asks for");
-    Array *aligns = integer(trace, integer_attribute(trace, "align_corners", 0) != 0);
+    Array *aligns = integer_argument(trace, integer_attribute(trace, "align_corners", 0) != 0);
     SizeList shape = spliced(trace, sizes, 0, 2, SHAPE(matrices.items[0]));
     PUSH(trace->context, shape, rank);
     Array *grid = new_array(trace, theta->type, shape);

@@ -39,7 +39,7 @@ static const Size *scaled_extent(Trace *trace, const Size *extent, double scale)
         return size_div(trace->ir, size_scale(trace->ir, extent, times), fixed_size(trace, over));
     }
     if (!size_is_constant(extent)) return unknown_extent(trace);
-    double product = (double)known(trace, extent) * scale;
+    double product = (double)fixed_value(trace, extent) * scale;
     return whole_part(trace, product < EXACT_IN_F32 ? (float)product : product);
 }
 
@@ -59,7 +59,8 @@ static void apply_scales(Trace *trace, Resizing *resizing, RealList scales) {
 static void keep_aspect_ratio(Trace *trace, Resizing *resizing, Policy policy) {
     double gain = 1, loss = 0;
     EACH(stretch, resizing->stretches) {
-        double from = (double)known(trace, stretch->from), to = (double)known(trace, stretch->to);
+        double from = (double)fixed_value(trace, stretch->from),
+               to = (double)fixed_value(trace, stretch->to);
         bool is_tighter = policy == NOT_LARGER ? to * loss < gain * from : to * loss > gain * from;
         if (from == 0 || (loss != 0 && !is_tighter)) continue;
         gain = to;
@@ -68,8 +69,8 @@ static void keep_aspect_ratio(Trace *trace, Resizing *resizing, Policy policy) {
     EACH(stretch, resizing->stretches) {
         stretch->gain = gain;
         stretch->loss = fmax(loss, 1);
-        stretch->to =
-            whole_part(trace, (double)known(trace, stretch->from) * gain / stretch->loss + 0.5);
+        stretch->to = whole_part(
+            trace, (double)fixed_value(trace, stretch->from) * gain / stretch->loss + 0.5);
     }
 }
 
@@ -81,8 +82,8 @@ static void find_ratio(Trace *trace, Stretch *stretch) {
         stretch->gain = (double)to->hint / (double)from->hint;
         return;
     }
-    stretch->gain = (double)known(trace, to);
-    stretch->loss = (double)known(trace, from);
+    stretch->gain = (double)fixed_value(trace, to);
+    stretch->loss = (double)fixed_value(trace, from);
 }
 
 static void apply_sizes(Trace *trace, Resizing *resizing, SizeList sizes) {
@@ -131,8 +132,8 @@ Resizing read_resizing(Trace *trace, const Array *x, bool crops) {
     if (!is_running(trace)) set_output(trace, 0, bare_array(trace, x->type, resizing.shape));
     Array *scales = given_input(trace, is_early_resize(trace) ? 1 : 2);
     Array *sizes = given_input(trace, 3), *region = given_input(trace, 1);
-    if (scales && sizes && known(trace, size_product(trace->ir, scales->shape)) &&
-        known(trace, size_product(trace->ir, sizes->shape)))
+    if (scales && sizes && fixed_value(trace, size_product(trace->ir, scales->shape)) &&
+        fixed_value(trace, size_product(trace->ir, sizes->shape)))
         refuse(trace, OW_ERR_MODEL, "it has both scales and sizes");
     if (sizes)
         apply_sizes(trace, &resizing, sizes_in(trace, sizes));

@@ -13,7 +13,7 @@ static Array *softmax_like(Trace *trace) {
         const Size *row = size_product(trace->ir, list_slice(shape, axis, count));
         x = reshaped(trace, x, spliced(trace, shape, axis, count, SHAPE(row)));
     }
-    Array *y = COMPUTE(trace, x->type, x->shape, trace->formula, x, integer(trace, axis));
+    Array *y = COMPUTE(trace, x->type, x->shape, trace->formula, x, integer_argument(trace, axis));
     return reshaped(trace, y, shape);
 }
 
@@ -21,7 +21,8 @@ static Array *softmax_like(Trace *trace) {
 static Array *scan(Trace *trace, double identity) {
     Array *x = input_holding(trace, 0, HOLDS_NUMBERS);
     Array *y = set_output(trace, 0, new_array(trace, x->type, x->shape)), *target = y;
-    int axis = normal_axis(trace, known(trace, size_in(trace, input(trace, 1))), rank_of(x));
+    int axis = normal_axis(trace, fixed_value(trace, size_in(trace, required_input(trace, 1))),
+                           rank_of(x));
     if (surely_empty(x)) return y;
     if (integer_attribute(trace, "reverse", 0)) {
         x = reversed_axis(trace, x, axis);
@@ -35,7 +36,7 @@ static Array *scan(Trace *trace, double identity) {
         x = sliced(trace, x, axis, zero, rest, 1);
         target = sliced(trace, target, axis, one, rest, 1);
     }
-    CALL(trace, trace->formula, x, integer(trace, axis), target);
+    CALL(trace, trace->formula, x, integer_argument(trace, axis), target);
     return y;
 }
 
@@ -51,17 +52,18 @@ static Array *log_cumulative_sum_exp(Trace *trace) {
     Array *x = input_holding(trace, 0, HOLDS_FLOATS);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     if (surely_empty(x)) return x;
-    return COMPUTE(trace, x->type, x->shape, "log_cumsum_exp", x, integer(trace, axis));
+    return COMPUTE(trace, x->type, x->shape, "log_cumsum_exp", x, integer_argument(trace, axis));
 }
 
 /* The positions of the first `count` elements of each sorted row, by a merge sort whose runs are
  * cut to that length: N log(count) steps for a row of N. The passes take turns at two buffers. */
 static Array *sorted_positions(Trace *trace, Array *rows, int64_t count) {
     const Size *row_count = rows->shape.items[0], *zero = fixed_size(trace, 0);
-    int64_t runs = known(trace, rows->shape.items[1]), width = 1;
+    int64_t runs = fixed_value(trace, rows->shape.items[1]), width = 1;
     SizeList room = SHAPE(row_count, fixed_size(trace, runs + count));
     Array *buffers[] = {new_array(trace, OW_I64, room), new_array(trace, OW_I64, room)};
-    Array *descends = integer(trace, integer_attribute(trace, "largest", 1) != 0), *order = NULL;
+    Array *descends = integer_argument(trace, integer_attribute(trace, "largest", 1) != 0),
+          *order = NULL;
     for (int pass = 0;; pass++) {
         Array *next = sliced(trace, buffers[pass % 2], 1, zero, fixed_size(trace, runs * width), 1);
         next = split_axis(trace, next, 1, fixed_size(trace, runs), "runs");
@@ -78,7 +80,7 @@ static Array *sorted_positions(Trace *trace, Array *rows, int64_t count) {
 
 static const Size *top_count(Trace *trace, Array *x, int axis) {
     const Size *count = trace->opset < 10 ? fixed_size(trace, required_integer(trace, "k"))
-                                          : size_in(trace, input(trace, 1));
+                                          : size_in(trace, required_input(trace, 1));
     if (surely_less(trace, count, fixed_size(trace, 0)) ||
         surely_less(trace, x->shape.items[axis], count))
         refuse(trace, OW_ERR_SHAPE, "cannot take %s elements along axis %d of %s",
@@ -98,10 +100,10 @@ static Array *top_k(Trace *trace) {
     int last = rank_of(x) - 1;
     Array *rows =
         reshaped(trace, moved_axis(trace, x, axis, last), SHAPE(row_count, x->shape.items[axis]));
-    Array *order = sorted_positions(trace, rows, known(trace, count));
+    Array *order = sorted_positions(trace, rows, fixed_value(trace, count));
     CALL(trace, "assign", moved_axis(trace, positions, axis, last),
          reshaped(trace, order, moved_axis(trace, positions, axis, last)->shape));
-    CALL(trace, "values_at", x, positions, integer(trace, axis), values);
+    CALL(trace, "values_at", x, positions, integer_argument(trace, axis), values);
     return values;
 }
 

@@ -23,8 +23,8 @@ static Reduction reduction_for(Trace *trace, ow_type type) {
 }
 
 static Array *scatter_elements(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS),
-          *updates = input(trace, 2);
+    Array *x = required_input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS),
+          *updates = required_input(trace, 2);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     require_same_type(trace, x, updates);
     agreed_shape(trace, indices->shape, updates->shape, "the shapes of indices and updates");
@@ -32,13 +32,13 @@ static Array *scatter_elements(Trace *trace) {
     Array *y = copied(trace, x, reduction.type), *target = part_under(trace, y, indices, axis);
     Array *positions = COMPUTE(trace, OW_I64, indices->shape, "wrapped_indices", indices,
                                size_number(trace, x->shape.items[axis]));
-    CALL(trace, reduction.formula, target, positions, updates, integer(trace, axis));
+    CALL(trace, reduction.formula, target, positions, updates, integer_argument(trace, axis));
     return cast_to(trace, y, x->type);
 }
 
 static Array *scatter_nd(Trace *trace) {
-    Array *x = input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS),
-          *updates = input(trace, 2);
+    Array *x = required_input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS),
+          *updates = required_input(trace, 2);
     require_same_type(trace, x, updates);
     Reduction reduction = reduction_for(trace, x->type);
     Array *y = copied(trace, x, reduction.type);
@@ -53,7 +53,7 @@ static Array *scatter_nd(Trace *trace) {
     CALL(trace, reduction.formula,
          reshaped(trace, y, SHAPE(product_of(trace, x->shape, 0, length), width)),
          broadcast_to(trace, positions, SHAPE(count, width)),
-         reshaped(trace, updates, SHAPE(count, width)), integer(trace, 0));
+         reshaped(trace, updates, SHAPE(count, width)), integer_argument(trace, 0));
     return cast_to(trace, y, x->type);
 }
 
@@ -65,7 +65,7 @@ static Array *first_positions(Trace *trace, const Size *batch) {
 }
 
 static Array *tensor_scatter(Trace *trace) {
-    Array *cache = input(trace, 0), *update = input(trace, 1);
+    Array *cache = required_input(trace, 0), *update = required_input(trace, 1);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", -2), rank_of(cache));
     if (axis == 0) refuse(trace, OW_ERR_SHAPE, "the axis must not be 0, which is the batch");
     require_same_type(trace, cache, update);
@@ -80,12 +80,12 @@ static Array *tensor_scatter(Trace *trace) {
     bool is_circular = choice_attribute(trace, "mode", "linear circular") == 1;
     Array *positions = COMPUTE(trace, OW_I64, SHAPE(batch, length), "cache_positions",
                                first_positions(trace, batch), size_number(trace, length),
-                               is_circular ? size_number(trace, room) : integer(trace, 0));
+                               is_circular ? size_number(trace, room) : integer_argument(trace, 0));
     Course courses[OW_MAX_RANK] = {{0, 1}};
     courses[axis] = (Course){1, 1};
     Array *y = copied(trace, cache, cache->type);
     CALL(trace, "scatter_replace", y, strided(trace, positions, update->shape, courses), update,
-         integer(trace, axis));
+         integer_argument(trace, axis));
     return y;
 }
 

@@ -2,7 +2,7 @@
 #include "onnx/rules/movement.h"
 
 static Array *trilu(Trace *trace) {
-    Array *x = input(trace, 0), *diagonal = integer(trace, 0);
+    Array *x = required_input(trace, 0), *diagonal = integer_argument(trace, 0);
     require_rank(trace, x, 2, OW_MAX_RANK, "the input");
     if (optional_input(trace, 1))
         diagonal =
@@ -25,17 +25,17 @@ static Array *nonzero_positions(Trace *trace, Array *row) {
 }
 
 static Array *compress(Trace *trace) {
-    Array *x = input(trace, 0), *condition = input_holding(trace, 1, HOLDS_BOOLS);
+    Array *x = required_input(trace, 0), *condition = input_holding(trace, 1, HOLDS_BOOLS);
     require_rank(trace, condition, 1, 1, "the condition");
     if (!has_attribute(trace, "axis")) x = flattened(trace, x);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     Array *positions = nonzero_positions(trace, condition);
     return COMPUTE(trace, x->type, spliced(trace, x->shape, axis, 1, positions->shape), "gather", x,
-                   positions, integer(trace, axis));
+                   positions, integer_argument(trace, axis));
 }
 
 static Array *non_zero(Trace *trace) {
-    Array *x = input(trace, 0), *positions = nonzero_positions(trace, flattened(trace, x));
+    Array *x = required_input(trace, 0), *positions = nonzero_positions(trace, flattened(trace, x));
     return COMPUTE(trace, OW_I64, SHAPE(fixed_size(trace, rank_of(x)), positions->shape.items[0]),
                    "coordinates_of", positions, size_numbers(trace, x->shape),
                    row_major_steps(trace, x->shape));

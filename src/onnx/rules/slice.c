@@ -43,8 +43,8 @@ static Array *slice_axis(Trace *trace, Array *x, int axis, const Size *start, co
 /* An input from opset 10 on, and an attribute before. */
 static SizeList slice_bounds(Trace *trace, int position, const char *name) {
     if (trace->opset >= 10) {
-        require_rank(trace, input(trace, position), 1, 1, name);
-        return sizes_in(trace, input(trace, position));
+        require_rank(trace, required_input(trace, position), 1, 1, name);
+        return sizes_in(trace, required_input(trace, position));
     }
     if (!has_attribute(trace, name))
         refuse(trace, OW_ERR_MODEL, "the attribute '%s' is missing", name);
@@ -52,14 +52,15 @@ static SizeList slice_bounds(Trace *trace, int position, const char *name) {
 }
 
 static Array *slice(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     promise_rank(trace, x->type, rank_of(x));
     SizeList starts = slice_bounds(trace, 1, "starts"), ends = slice_bounds(trace, 2, "ends");
     if (starts.count != ends.count)
         refuse(trace, OW_ERR_SHAPE, "there are %d starts, but %d ends", starts.count, ends.count);
     IntegerList axes = listed_axes(trace, integers_from(trace, 3, "axes"), ends.count, rank_of(x));
     SizeList steps = {0};
-    if (optional_input(trace, 4)) steps = listed_sizes(trace, input(trace, 4), ends.count, "steps");
+    if (optional_input(trace, 4))
+        steps = listed_sizes(trace, required_input(trace, 4), ends.count, "steps");
     for (int i = 0; i < axes.count; i++) {
         int axis = (int)axes.items[i];
         const Size *step = steps.count ? steps.items[i] : fixed_size(trace, 1);
@@ -109,7 +110,7 @@ static SizeList given_parts(Trace *trace, const Size *extent, int count) {
 }
 
 static Array *split(Trace *trace) {
-    Array *x = input(trace, 0);
+    Array *x = required_input(trace, 0);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
     if (!trace->outputs.count) refuse(trace, OW_ERR_MODEL, "it has no outputs");
     promise_rank(trace, x->type, rank_of(x));
@@ -140,7 +141,7 @@ static SizeList extents_beside(Trace *trace, int axis) {
         }
     }
     if (has_part) return agreed;
-    SizeList first = spliced(trace, input(trace, 0)->shape, axis, 1, SCALAR);
+    SizeList first = spliced(trace, required_input(trace, 0)->shape, axis, 1, SCALAR);
     EACH(part, undecided)
         for (int d = 0; d < first.count; d++)
             if (first.items[d] != (*part)->shape.items[d + (d >= axis)])
@@ -149,10 +150,10 @@ static SizeList extents_beside(Trace *trace, int axis) {
 }
 
 static SizeList joined_shape(Trace *trace, int axis) {
-    Array *first = input(trace, 0);
+    Array *first = required_input(trace, 0);
     const Size *total = first->shape.items[axis];
     for (int i = 1; i < trace->inputs.count; i++) {
-        Array *part = input(trace, i);
+        Array *part = required_input(trace, i);
         require_same_type(trace, first, part);
         require_rank(trace, part, rank_of(first), rank_of(first), "each input");
         total = size_add(trace->ir, total, part->shape.items[axis]);
@@ -162,15 +163,15 @@ static SizeList joined_shape(Trace *trace, int axis) {
 }
 
 static Array *concat(Trace *trace) {
-    Array *first = input(trace, 0);
+    Array *first = required_input(trace, 0);
     int axis = normal_axis(trace, required_integer(trace, "axis"), rank_of(first));
     if (trace->inputs.count == 1) return first;
     Array *y = new_array(trace, first->type, joined_shape(trace, axis));
     const Size *start = fixed_size(trace, 0);
     for (int i = 0; is_running(trace) && i < trace->inputs.count; i++) {
-        const Size *extent = input(trace, i)->shape.items[axis];
+        const Size *extent = required_input(trace, i)->shape.items[axis];
         if (size_is(extent, 0)) continue;
-        CALL(trace, "assign", sliced(trace, y, axis, start, extent, 1), input(trace, i));
+        CALL(trace, "assign", sliced(trace, y, axis, start, extent, 1), required_input(trace, i));
         start = size_add(trace->ir, start, extent);
     }
     return y;

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 Array *image_input(Trace *trace) {
-    Array *image = input(trace, 0);
+    Array *image = required_input(trace, 0);
     require_rank(trace, image, FIRST_SPATIAL + 1, FIRST_SPATIAL + MOST_SPATIAL, "the input");
     return image;
 }

@@ -40,10 +40,11 @@ static const void **key_slot(Pass *pass) {
 /* Empty for one that would take work or memory to lay out. */
 static Bytes plain_elements(Pass *pass, Weight *weight) {
     if (weight->raw.start) return weight->raw;
-    Datum *datum = weight->datum;
+    SharedTensor *stored = weight->stored;
     size_t length = (size_t)(weight->count * type_size(weight->type));
-    if (!datum && length <= KEYED_BYTES) open_weight(weight, &datum, &pass->folding->reason);
-    return datum && is_row_major(&datum->tensor) ? (Bytes){datum->tensor.data, length} : (Bytes){0};
+    if (!stored && length <= KEYED_BYTES) open_weight(weight, &stored, &pass->folding->reason);
+    return stored && is_row_major(&stored->tensor) ? (Bytes){stored->tensor.data, length}
+                                                   : (Bytes){0};
 }
 
 static Bytes add_weight_start(Pass *pass, Weight *weight) {

@@ -59,16 +59,16 @@ static bool lies_within(const GraphValue *value, const Graph *const *graphs, int
 }
 
 /* The unrounded value of a node that has stayed, or NULL. */
-static Datum *kept_result(Pass *pass, const GraphValue *value) {
-    Datum *datum = NULL;
-    if (!value->weight) read_value(&pass->folding->runner, value, &datum);
-    return datum;
+static SharedTensor *kept_result(Pass *pass, const GraphValue *value) {
+    SharedTensor *stored = NULL;
+    if (!value->weight) read_value(&pass->folding->runner, value, &stored);
+    return stored;
 }
 
 /* Each use is counted off on the way in (`step` -1), and on again on the way out. */
 static void note_read(Pass *pass, Reads *reads, const GraphValue *value, int step) {
     if (!is_constant(value)) {
-        const Datum *kept = kept_result(pass, value);
+        const SharedTensor *kept = kept_result(pass, value);
         if (kept) reads->bytes = add_bytes(reads->bytes, element_bytes(&kept->tensor));
         if (!kept && !reads->varying) reads->varying = value;
         return;
@@ -114,11 +114,11 @@ static int64_t result_bytes(Pass *pass, const GraphNode *node) {
     int64_t bytes = 0;
     EACH(value, node->outputs) {
         if (!is_used(pass, *value)) continue;
-        Datum *datum;
-        read_value(&pass->folding->runner, *value, &datum);
+        SharedTensor *stored;
+        read_value(&pass->folding->runner, *value, &stored);
         const Array *array = inferred(&pass->inference, *value);
-        if (datum)
-            bytes = add_bytes(bytes, span_of(&datum->tensor).count * type_size(datum->type));
+        if (stored)
+            bytes = add_bytes(bytes, span_of(&stored->tensor).count * type_size(stored->type));
         else if (array && count_of(array) > 0)
             bytes = add_bytes(bytes, count_of(array) * type_size(array->type));
     }
@@ -147,13 +147,13 @@ static bool compute(Folding *folding, const GraphNode *node, Reads reads) {
            decline(folding, node, (Refusal){folding->reason.message, outcome == OW_FAILED, true});
 }
 
-static bool needs_rounding(const Datum *datum) {
-    const ow_tensor *tensor = &datum->tensor;
-    for (int64_t i = 0, count = is_wide(datum) ? span_of(tensor).count : 0; i < count; i++) {
+static bool needs_rounding(const SharedTensor *stored) {
+    const ow_tensor *tensor = &stored->tensor;
+    for (int64_t i = 0, count = is_wide(stored) ? span_of(tensor).count : 0; i < count; i++) {
         Bits bits = scalar_load(OW_F32, tensor_element(tensor, i));
         double exact = scalar_to_double(OW_F32, bits);
-        double stored = scalar_to_double(datum->type, scalar_cast(OW_F32, datum->type, bits));
-        if (stored != exact && !isnan(exact)) return true;
+        double rounded = scalar_to_double(stored->type, scalar_cast(OW_F32, stored->type, bits));
+        if (rounded != exact && !isnan(exact)) return true;
     }
     return false;
 }
@@ -164,7 +164,7 @@ static bool can_be_stored(Pass *pass, const GraphNode *node) {
     EACH(value, node->outputs) {
         if (!is_used(pass, *value)) continue;
         const Facts *facts = facts_of(pass, *value);
-        const Datum *result = kept_result(pass, *value);
+        const SharedTensor *result = kept_result(pass, *value);
         bool is_only_output =
             facts->keeps_name && facts->uses == 1 && (*value)->graph == folding->model->graph;
         if (!result || is_only_output || !needs_rounding(result)) continue;
@@ -177,17 +177,17 @@ static bool can_be_stored(Pass *pass, const GraphNode *node) {
 
 Weight *take_result(Pass *pass, const GraphValue *value) {
     Folding *folding = pass->folding;
-    Datum *datum;
-    read_value(&folding->runner, value, &datum);
-    if (is_wide(datum)) {
-        const ow_tensor *wide = &datum->tensor;
-        datum_release(folding->rounded);
-        raise_unless_ok(pass->context, datum_create(datum->type, wide->rank, wide->shape,
-                                                    &folding->rounded, pass->context->error));
+    SharedTensor *stored;
+    read_value(&folding->runner, value, &stored);
+    if (is_wide(stored)) {
+        const ow_tensor *wide = &stored->tensor;
+        shared_release(folding->rounded);
+        raise_unless_ok(pass->context, shared_create(stored->type, wide->rank, wide->shape,
+                                                     &folding->rounded, pass->context->error));
         copy_elements(&folding->rounded->tensor, wide);
-        datum = folding->rounded;
+        stored = folding->rounded;
     }
-    Weight *weight = weight_of_datum(folding->lasting, folding->model, datum);
+    Weight *weight = weight_of_stored(folding->lasting, folding->model, stored);
     write_value(&folding->runner, value, NULL);
     return weight;
 }

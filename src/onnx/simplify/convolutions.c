@@ -77,7 +77,7 @@ static Array *stored_if_finite(Trace *trace, Array *weights) {
     /* Every float type has its exponent in its last two bytes. */
     int size = type_size(weights->type);
     uint16_t infinite = (uint16_t)(scalar_from_double(weights->type, INFINITY) >> (8 * size - 16));
-    const char *end = (const char *)weights->datum->tensor.data + size - 2;
+    const char *end = (const char *)weights->stored->tensor.data + size - 2;
     for (int64_t i = count_of(weights); i > 0; i--, end += size) {
         uint16_t bits;
         memcpy(&bits, end, sizeof bits);
@@ -95,7 +95,7 @@ static void compute_weights(Context *context, void *state) {
         statistics[i] = cast_to(trace, constant_input(trace, job->norm, 1 + i), OW_F64);
     SizeList channels = statistics[0]->shape;
     Array *factors = COMPUTE(trace, OW_F64, channels, "norm_factors", statistics[0], statistics[3],
-                             real(trace, node_real(job->norm, "epsilon", 1e-5F)));
+                             real_argument(trace, node_real(job->norm, "epsilon", 1e-5F)));
     job->filters = stored_if_finite(trace, scaled_filters(trace, job->convolution, factors));
     Array *bias = node_input(job->convolution, 2)
                       ? constant_input(trace, job->convolution, 2)
@@ -131,8 +131,8 @@ static GraphNode *convolution_before(Pass *pass, const GraphNode *norm) {
 /* The runner holds them, so that a lack of memory loses nothing. */
 static bool hand_over(Absorption *job) {
     Runner *runner = &job->pass->folding->runner;
-    return write_value(runner, node_output(job->convolution, 0), job->filters->datum) == OW_OK &&
-           write_value(runner, node_output(job->norm, 0), job->bias->datum) == OW_OK;
+    return write_value(runner, node_output(job->convolution, 0), job->filters->stored) == OW_OK &&
+           write_value(runner, node_output(job->norm, 0), job->bias->stored) == OW_OK;
 }
 
 bool absorb_batch_norm(Pass *pass, GraphNode *node) {

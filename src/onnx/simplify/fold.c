@@ -56,7 +56,7 @@ KeptList fold_model(Context *context, Model *model, int64_t growth_limit) {
     job.folding.runner = (Runner){&job.folding.machine, &job.folding.reason};
     ow_status status = context_run(&model->arena, context->error, pass_until_still, &job);
     arena_free(&job.scratch);
-    datum_release(job.folding.rounded);
+    shared_release(job.folding.rounded);
     end_run(&job.folding.runner);
     free_generated(&generated);
     raise_unless_ok(context, status);

@@ -51,7 +51,7 @@ ow_status ow_register_host_kernel(const char *domain, const char *op, ow_host_ke
 
 struct ow_node {
     const GraphNode *node;
-    Datum **inputs; /* row-major */
+    SharedTensor **inputs; /* row-major */
 };
 
 int ow_node_opset(const ow_node *node) {
@@ -96,13 +96,14 @@ const char *ow_node_text(const ow_node *node, const char *name) {
 
 const ow_tensor *ow_node_tensor(const ow_node *node, const char *name) {
     const Attribute *attribute = attribute_named(node, name);
-    Datum *datum = NULL;
-    if (attribute->kind == ATTRIBUTE_TENSOR) open_weight(attribute->weights.items[0], &datum, NULL);
-    return datum ? &datum->tensor : NULL;
+    SharedTensor *stored = NULL;
+    if (attribute->kind == ATTRIBUTE_TENSOR)
+        open_weight(attribute->weights.items[0], &stored, NULL);
+    return stored ? &stored->tensor : NULL;
 }
 
-static ow_status copy_of(Runner *runner, const ow_tensor *tensor, Datum **copy) {
-    TRY(datum_create(tensor->type, tensor->rank, tensor->shape, copy, runner->error));
+static ow_status copy_of(Runner *runner, const ow_tensor *tensor, SharedTensor **copy) {
+    TRY(shared_create(tensor->type, tensor->rank, tensor->shape, copy, runner->error));
     copy_elements(&(*copy)->tensor, tensor);
     return OW_OK;
 }
@@ -110,15 +111,15 @@ static ow_status copy_of(Runner *runner, const ow_tensor *tensor, Datum **copy) 
 static ow_status open_inputs(Runner *runner, const ow_node *view) {
     for (int i = 0; i < view->node->inputs.count; i++) {
         const GraphValue *value = node_input(view->node, i);
-        Datum *datum = NULL;
+        SharedTensor *stored = NULL;
         if (value && !value->weight)
             return fail(runner->error, OW_ERR_UNSUPPORTED, "'%s' does not fit its type",
                         value->name);
-        if (value) TRY(open_weight(value->weight, &datum, runner->error));
-        if (datum && !is_row_major(&datum->tensor))
-            TRY(copy_of(runner, &datum->tensor, &view->inputs[i]));
+        if (value) TRY(open_weight(value->weight, &stored, runner->error));
+        if (stored && !is_row_major(&stored->tensor))
+            TRY(copy_of(runner, &stored->tensor, &view->inputs[i]));
         else
-            view->inputs[i] = datum_retain(datum);
+            view->inputs[i] = shared_retain(stored);
     }
     return OW_OK;
 }
@@ -145,10 +146,10 @@ static ow_status accept_output(Runner *runner, const GraphValue *value, const ow
         return fail(runner->error, OW_ERR_ARGUMENT, "its kernel left '%s' on a device",
                     value->name);
     TRY(check_size(runner->machine, tensor, runner->error));
-    Datum *copy;
+    SharedTensor *copy;
     TRY(copy_of(runner, tensor, &copy));
     ow_status status = write_value(runner, value, copy);
-    datum_release(copy);
+    shared_release(copy);
     return status;
 }
 
@@ -173,14 +174,14 @@ static ow_fold_outcome ask_user(Runner *runner, ow_host_kernel kernel, void *sta
 static ow_fold_outcome run_registered(Runner *runner, ow_host_kernel kernel, void *state,
                                       const GraphNode *node) {
     size_t inputs = (size_t)node->inputs.count, count = (size_t)node->outputs.count;
-    ow_node view = {node, calloc(inputs + 1, sizeof(Datum *))};
+    ow_node view = {node, calloc(inputs + 1, sizeof(SharedTensor *))};
     ow_tensor *outputs = calloc(count, sizeof *outputs);
     ow_fold_outcome outcome =
         view.inputs && outputs
             ? ask_user(runner, kernel, state, &view, outputs)
             : outcome_of(fail_to_allocate(runner->error, count * sizeof *outputs));
     for (size_t i = 0; outputs && i < count; i++) ow_tensor_release(&outputs[i]);
-    for (size_t i = 0; view.inputs && i < inputs; i++) datum_release(view.inputs[i]);
+    for (size_t i = 0; view.inputs && i < inputs; i++) shared_release(view.inputs[i]);
     free(outputs);
     free(view.inputs);
     return outcome;

@@ -31,10 +31,10 @@ typedef struct Folding {
     Model *model;
     int64_t growth_limit;
     Machine machine;
-    Runner runner;   /* between folds, it holds the results that the file cannot */
-    Datum *rounded;  /* the latest result that was narrowed to half floats, or NULL */
-    ow_error reason; /* the runner's */
-    Table refusals;  /* by the address of a node */
+    Runner runner;         /* between folds, it holds the results that the file cannot */
+    SharedTensor *rounded; /* the latest result that was narrowed to half floats, or NULL */
+    ow_error reason;       /* the runner's */
+    Table refusals;        /* by the address of a node */
 } Folding;
 
 typedef struct Pass {

@@ -37,8 +37,8 @@ static bool is_needed(Pass *pass, const GraphNode *node) {
 /* A chain of folds would else hold every link. Inference borrows the small ones. */
 static void free_elements(Weight *weight) {
     if (weight->count <= MOST_FOLLOWED) return;
-    datum_release(weight->datum);
-    weight->datum = NULL;
+    shared_release(weight->stored);
+    weight->stored = NULL;
 }
 
 static void release(Pass *pass, GraphValue *value) {

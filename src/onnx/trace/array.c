@@ -14,10 +14,10 @@ static void check_shape(Trace *trace, SizeList shape) {
                OW_MAX_RANK);
     int64_t bytes = sizeof(Bits);
     EACH(size, shape) {
-        if (trace->staging && !size_is_constant(*size) && !size_at_least(trace->ir, *size, 1))
+        if (trace->welding && !size_is_constant(*size) && !guard_at_least(trace->ir, *size, 1))
             refuse(trace, OW_ERR_SHAPE, "the shape %s has no elements", spell_shape(trace, shape));
         if (!trace->machine && !size_is_constant(*size)) continue;
-        int64_t extent = known(trace, *size);
+        int64_t extent = fixed_value(trace, *size);
         if (extent < 0 || (extent > 0 && __builtin_mul_overflow(bytes, extent, &bytes)))
             refuse(trace, OW_ERR_SHAPE, "the shape %s %s", spell_shape(trace, shape),
                    extent < 0 ? "has a negative extent" : "overflows 64 bits");
@@ -34,7 +34,7 @@ Array *bare_array(Trace *trace, ow_type type, SizeList shape) {
     return array;
 }
 
-Datum **place_for_datum(Trace *trace) {
+SharedTensor **place_for_stored(Trace *trace) {
     PUSH(trace->context, trace->made, NULL);
     return &trace->made.items[trace->made.count - 1];
 }
@@ -48,7 +48,7 @@ int64_t count_of(const Array *array) {
     return count;
 }
 
-static Array *with_datum(Trace *trace, Array *array) {
+static Array *with_storage(Trace *trace, Array *array) {
     if (!is_running(trace)) return array;
     ow_type type = stored_type(array);
     int64_t limit = trace->machine ? trace->machine->most_bytes : 0;
@@ -56,29 +56,29 @@ static Array *with_datum(Trace *trace, Array *array) {
         refuse(trace, OW_ERR_UNSUPPORTED, "%s would take more than %" PRId64 " bytes",
                spell_array(trace, array), limit);
     int64_t extents[OW_MAX_RANK];
-    for (int d = 0; d < rank_of(array); d++) extents[d] = known(trace, array->shape.items[d]);
-    Datum **place = place_for_datum(trace);
+    for (int d = 0; d < rank_of(array); d++) extents[d] = fixed_value(trace, array->shape.items[d]);
+    SharedTensor **place = place_for_stored(trace);
     raise_unless_ok(trace->context,
-                    datum_create(type, rank_of(array), extents, place, trace->context->error));
-    array->datum = *place;
-    array->datum->type = array->type;
+                    shared_create(type, rank_of(array), extents, place, trace->context->error));
+    array->stored = *place;
+    array->stored->type = array->type;
     return array;
 }
 
 Array *stored_array(Trace *trace, ow_type type, SizeList shape) {
-    return with_datum(trace, bare_array(trace, type, shape));
+    return with_storage(trace, bare_array(trace, type, shape));
 }
 
 static Array *made_writable(Trace *trace, Array *array) {
-    if (trace->staging) {
+    if (trace->welding) {
         Buffer *buffer =
-            add_temporary(trace->staging->program, "array", stored_type(array), array->shape);
+            add_temporary(trace->welding->program, "array", stored_type(array), array->shape);
         buffer->outlasts_loops = true;
         array->formula = whole_buffer(trace->ir, buffer);
         return array;
     }
-    with_datum(trace, array);
-    if (trace->machine && trace->machine->place.device) array->datum->whereabouts = UNWRITTEN;
+    with_storage(trace, array);
+    if (trace->machine && trace->machine->place.device) array->stored->whereabouts = UNWRITTEN;
     return array;
 }
 
@@ -93,7 +93,7 @@ Array *new_narrow_array(Trace *trace, ow_type type, SizeList shape) {
 }
 
 static Bits bits_at(const Array *array, int64_t position) {
-    return scalar_load(stored_type(array), tensor_element(&array->datum->tensor, position));
+    return scalar_load(stored_type(array), tensor_element(&array->stored->tensor, position));
 }
 
 /* NULL if one is beyond i64. */
@@ -113,11 +113,11 @@ static Array *array_with_extents(Trace *trace, ow_type type, int rank, const int
     return bare_array(trace, type, (SizeList){shape, rank});
 }
 
-Array *array_of_datum(Trace *trace, Datum *datum) {
-    const ow_tensor *tensor = &datum->tensor;
-    Array *array = array_with_extents(trace, datum->type, tensor->rank, tensor->shape);
-    array->is_wide = is_wide(datum);
-    array->datum = datum;
+Array *array_of_stored(Trace *trace, SharedTensor *stored) {
+    const ow_tensor *tensor = &stored->tensor;
+    Array *array = array_with_extents(trace, stored->type, tensor->rank, tensor->shape);
+    array->is_wide = is_wide(stored);
+    array->stored = stored;
     if (!trace->machine && !type_is_float(array->type) && count_of(array) <= MOST_FOLLOWED)
         array->elements = read_elements(trace, array, count_of(array));
     return array;
@@ -127,15 +127,15 @@ Array *array_of_weight(Trace *trace, Weight *weight) {
     /* Opening a large one may take memory. */
     if (!is_running(trace) && weight->type && weight->count > MOST_FOLLOWED)
         return array_with_extents(trace, weight->type, weight->rank, weight->shape);
-    Datum *datum;
-    raise_unless_ok(trace->context, open_weight(weight, &datum, trace->context->error));
-    return array_of_datum(trace, datum);
+    SharedTensor *stored;
+    raise_unless_ok(trace->context, open_weight(weight, &stored, trace->context->error));
+    return array_of_stored(trace, stored);
 }
 
 static Array *array_for(Trace *trace, ow_type type, SizeList shape, int count, bool is_stored) {
     Array *array = bare_array(trace, type, shape);
     array->is_wide = type_is_half(type);
-    if (is_stored) with_datum(trace, array);
+    if (is_stored) with_storage(trace, array);
     if (count_of(array) != count)
         refuse(trace, OW_ERR_INTERNAL, "internal error: %d elements for %s", count,
                spell_array(trace, array));
@@ -144,7 +144,7 @@ static Array *array_for(Trace *trace, ow_type type, SizeList shape, int count, b
 
 static void store_at(Array *array, int64_t position, Number number) {
     ow_type type = stored_type(array);
-    char *element = (char *)array->datum->tensor.data + position * type_size(type);
+    char *element = (char *)array->stored->tensor.data + position * type_size(type);
     scalar_store(type, element, scalar_cast(number.type, type, number.bits));
 }
 
@@ -156,14 +156,14 @@ Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList eleme
     if (is_followed)
         array->elements = duplicate(trace->context, elements.items,
                                     sizeof(const Size *) * (size_t)elements.count);
-    for (int i = 0; array->datum && i < elements.count; i++)
-        store_at(array, i, (Number){OW_I64, (Bits)known(trace, elements.items[i])});
+    for (int i = 0; array->stored && i < elements.count; i++)
+        store_at(array, i, (Number){OW_I64, (Bits)fixed_value(trace, elements.items[i])});
     return array;
 }
 
 Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList elements) {
     Array *array = array_for(trace, type, shape, elements.count, true);
-    for (int i = 0; array->datum && i < elements.count; i++)
+    for (int i = 0; array->stored && i < elements.count; i++)
         store_at(array, i, (Number){OW_F64, scalar_from_double(OW_F64, elements.items[i])});
     return array;
 }
@@ -172,13 +172,13 @@ Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList eleme
 static int readable_count(Trace *trace, const Array *array) {
     int64_t count = count_of(array);
     if (!is_running(trace) && (count < 0 || count > MOST_FOLLOWED)) give_up(trace);
-    if (trace->staging && !array->datum && !array->elements) give_up(trace);
+    if (trace->welding && !array->stored && !array->elements) give_up(trace);
     if (count > MOST_READ)
         refuse(trace, OW_ERR_SHAPE,
                "%s is too long for a list of sizes, axes or settings; the most is %d",
                spell_array(trace, array), MOST_READ);
-    if (array->datum)
-        raise_unless_ok(trace->context, datum_fetch(array->datum, trace->context->error));
+    if (array->stored)
+        raise_unless_ok(trace->context, shared_download(array->stored, trace->context->error));
     return (int)count;
 }
 
@@ -186,7 +186,7 @@ SizeList sizes_in(Trace *trace, Array *array) {
     if (type_is_float(array->type))
         refuse(trace, OW_ERR_TYPE, "%s must hold integers", spell_array(trace, array));
     int count = readable_count(trace, array);
-    if (!array->elements && array->datum) {
+    if (!array->elements && array->stored) {
         array->elements = read_elements(trace, array, count);
         if (!array->elements)
             refuse(trace, OW_ERR_SHAPE, "%s has a value beyond i64", spell_array(trace, array));
@@ -213,7 +213,7 @@ const Size *size_in(Trace *trace, Array *array) {
 static IntegerList integers_in(Trace *trace, Array *array) {
     SizeList sizes = sizes_in(trace, array);
     IntegerList values = {0};
-    EACH(size, sizes) PUSH(trace->context, values, known(trace, *size));
+    EACH(size, sizes) PUSH(trace->context, values, fixed_value(trace, *size));
     return values;
 }
 
@@ -221,10 +221,10 @@ RealList reals_in(Trace *trace, Array *array) {
     int count = readable_count(trace, array);
     RealList values = {0};
     for (int i = 0; i < count; i++) {
-        if (!array->datum && !array->elements) give_up(trace);
+        if (!array->stored && !array->elements) give_up(trace);
         PUSH(trace->context, values,
-             array->datum ? scalar_to_double(stored_type(array), bits_at(array, i))
-                          : (double)known(trace, array->elements[i]));
+             array->stored ? scalar_to_double(stored_type(array), bits_at(array, i))
+                           : (double)fixed_value(trace, array->elements[i]));
     }
     return values;
 }

@@ -66,16 +66,16 @@ Array *size_numbers(Trace *trace, SizeList sizes) {
     return array_of_sizes(trace, OW_I64, SHAPE(fixed_size(trace, sizes.count)), sizes);
 }
 
-Array *integer(Trace *trace, int64_t value) {
+Array *integer_argument(Trace *trace, int64_t value) {
     return size_number(trace, fixed_size(trace, value));
 }
 
-Array *real(Trace *trace, double value) {
+Array *real_argument(Trace *trace, double value) {
     return as_number(array_of_reals(trace, OW_F64, SCALAR, ONE(RealList, &value)));
 }
 
 static bool widens(const Trace *trace) {
-    return !trace->staging || !trace->staging->is_of_operator;
+    return !trace->welding || !trace->welding->is_of_operator;
 }
 
 Array *type_argument(Trace *trace, const char *variable, ow_type type) {
@@ -94,16 +94,16 @@ ow_argument tensor_argument(const Trace *trace, const ow_operator *op, int posit
 }
 
 /* Scalars and sizes are read on the host, wherever the call runs. */
-static const ow_tensor *placed_tensor(Trace *trace, Datum *datum, ow_parameter_kind kind) {
+static const ow_tensor *placed_tensor(Trace *trace, SharedTensor *stored, ow_parameter_kind kind) {
     Context *context = trace->context;
     Residence place = trace->machine->place;
     bool is_written = kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
     if (place.device == OW_CPU || !(is_written || kind == OW_PARAMETER_TENSOR)) {
-        raise_unless_ok(context, datum_fetch(datum, context->error));
-        return &datum->tensor;
+        raise_unless_ok(context, shared_download(stored, context->error));
+        return &stored->tensor;
     }
     ow_tensor *view = NEW(context, ow_tensor);
-    raise_unless_ok(context, datum_on_device(datum, place, is_written, view, context->error));
+    raise_unless_ok(context, shared_on_device(stored, place, is_written, view, context->error));
     return view;
 }
 
@@ -111,8 +111,8 @@ static ow_argument argument_for(Trace *trace, const Array *array, ow_operator *o
     const char *name = ow_operand_name(op, position);
     if (!array->is_number)
         return tensor_argument(trace, op, position,
-                               placed_tensor(trace, array->datum, ow_operand_kind(op, position)));
-    const ow_tensor *tensor = &array->datum->tensor;
+                               placed_tensor(trace, array->stored, ow_operand_kind(op, position)));
+    const ow_tensor *tensor = &array->stored->tensor;
     Bits bits = scalar_load(tensor->type, tensor->data);
     return array->type == OW_I64 ? ow_arg_integer(name, (int64_t)bits)
                                  : ow_arg_real(name, scalar_to_double(OW_F64, bits));
@@ -123,10 +123,10 @@ void call_with(Trace *trace, const char *op, ArrayList arguments) {
     if (!is_running(trace)) return;
     ow_error *error = trace->context->error;
     ow_operator *found = NULL;
-    GeneratedOperators *generated = machine ? machine->generated : trace->staging->generated;
+    GeneratedOperators *generated = machine ? machine->generated : trace->welding->generated;
     raise_unless_ok(trace->context, find_operator(generated, op, &found, error));
     if (!machine) {
-        stage_call(trace, found, arguments);
+        weld_operator_call(trace, found, arguments);
         return;
     }
     ow_argument *list = NEW_ARRAY(trace->context, ow_argument, arguments.count);

@@ -68,25 +68,25 @@ static bool is_nonnegative(Trace *trace, const Size *size) {
 
 static bool is_proved_at_most(Trace *trace, const Size *left, const Size *right) {
     if (trace->machine || (size_is_constant(left) && size_is_constant(right)))
-        return known(trace, left) <= known(trace, right);
+        return fixed_value(trace, left) <= fixed_value(trace, right);
     const Size *room = size_sub(trace->ir, right, left);
-    return (trace->staging && size_proves_at_most(trace->ir, left, right)) ||
+    return (trace->welding && always_at_most(trace->ir, left, right)) ||
            is_nonnegative(trace, room);
 }
 
 bool surely_at_most(Trace *trace, const Size *left, const Size *right) {
-    if (trace->staging) return size_decides(trace->ir, left, IS_AT_MOST, right);
+    if (trace->welding) return guard_relation(trace->ir, left, IS_AT_MOST, right);
     return is_proved_at_most(trace, left, right);
 }
 
 bool surely_less(Trace *trace, const Size *left, const Size *right) {
     if (trace->machine || (size_is_constant(left) && size_is_constant(right)))
-        return known(trace, left) < known(trace, right);
+        return fixed_value(trace, left) < fixed_value(trace, right);
     return surely_at_most(trace, size_offset(trace->ir, left, 1), right);
 }
 
 bool surely_differ(Trace *trace, const Size *left, const Size *right) {
-    if (trace->staging) return !size_decides(trace->ir, left, IS_EQUAL, right);
+    if (trace->welding) return !guard_relation(trace->ir, left, IS_EQUAL, right);
     return left != right && (surely_less(trace, left, right) || surely_less(trace, right, left));
 }
 

@@ -23,7 +23,7 @@ Array *optional_input(Trace *trace, int position) {
     return position < trace->inputs.count ? trace->inputs.items[position] : NULL;
 }
 
-Array *input(Trace *trace, int position) {
+Array *required_input(Trace *trace, int position) {
     Array *array = optional_input(trace, position);
     if (!array) refuse(trace, OW_ERR_MODEL, "input %d is missing", position);
     return array;

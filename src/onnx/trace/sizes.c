@@ -16,7 +16,7 @@ SizeList fixed_sizes(Trace *trace, IntegerList values) {
 }
 
 const Size *unknown_extent(Trace *trace) {
-    if (trace->staging) give_up(trace);
+    if (trace->welding) give_up(trace);
     return size_symbol(trace->ir, "?", 0, 1, true);
 }
 
@@ -26,10 +26,10 @@ SizeList unknown_shape(Trace *trace, int rank) {
     return shape;
 }
 
-int64_t known(Trace *trace, const Size *size) {
+int64_t fixed_value(Trace *trace, const Size *size) {
     if (size_is_constant(size)) return size->hint;
     if (!is_running(trace)) give_up(trace);
-    if (trace->staging) return size_pin(trace->ir, size);
+    if (trace->welding) return guard_value(trace->ir, size);
     /* Arithmetic on constants leaves an operation only where it overflows. */
     refuse(trace, OW_ERR_SHAPE, "a size overflows 64 bits");
 }
@@ -98,11 +98,11 @@ static const Size *broadcast_sizes(Trace *trace, const Size *left, const Size *r
     if (left == right || size_is(right, 1)) return left;
     if (size_is(left, 1)) return right;
     if (size_is_constant(left) && size_is_constant(right)) return NULL;
-    if (trace->staging) {
-        if (size_holds(trace->ir, left, IS_EQUAL, right)) return plainer(left, right);
-        return size_equals(trace->ir, right, 1)  ? left
-               : size_equals(trace->ir, left, 1) ? right
-                                                 : NULL;
+    if (trace->welding) {
+        if (guard_holds(trace->ir, left, IS_EQUAL, right)) return plainer(left, right);
+        return guard_equals(trace->ir, right, 1)  ? left
+               : guard_equals(trace->ir, left, 1) ? right
+                                                  : NULL;
     }
     if (size_is_constant(left) || size_is_constant(right)) return plainer(left, right);
     return broadcast_symbols(trace, left, right);
@@ -156,7 +156,7 @@ SizeList spliced(Trace *trace, SizeList shape, int axis, int count, SizeList rep
 
 /* Operations on symbols share their parts, and can take far more text than memory. */
 const char *spell_size(Trace *trace, const Size *size) {
-    if (trace->staging) return format_text(trace->context, "%" PRId64, size->hint);
+    if (trace->welding) return format_text(trace->context, "%" PRId64, size->hint);
     bool is_short = size_is_constant(size) || size->kind == SIZE_SYMBOL;
     return is_short ? print_size(trace->context, size) : "?";
 }

@@ -24,8 +24,8 @@ typedef struct Array {
     ow_type type;
     bool is_wide; /* its half floats are held in f32 */
     SizeList shape;
-    Datum *datum;    /* on a machine; else of constants alone */
-    Formula formula; /* when staging, unless it has a datum or elements instead */
+    SharedTensor *stored; /* on a machine; else of constants alone */
+    Formula formula;      /* when welding, unless it has a stored tensor or elements instead */
     /* With no machine: those of a small integer or bool array, row-major; or NULL. */
     const Size **elements;
     bool is_number;       /* as an argument, it takes the type of its parameter */
@@ -56,17 +56,17 @@ typedef struct Machine {
     Residence place; /* where tensors are computed, and stay between nodes */
 } Machine;
 
-typedef LIST(Datum *) DatumList;
+typedef LIST(SharedTensor *) SharedTensorList;
 
 /* The program that calls are added to. Its buffers are in no order until it is complete. */
-typedef struct Staging {
+typedef struct Welding {
     Program *program;
     GeneratedOperators *generated;
-    DatumList constants; /* borrowed */
+    SharedTensorList constants; /* borrowed */
     LIST(Buffer *) constant_buffers;
-    Table buffers; /* by datum */
+    Table buffers; /* by stored tensor */
     bool is_of_operator;
-} Staging;
+} Welding;
 
 /* The sizes of one inference, or of one node's run. */
 typedef struct Symbols {
@@ -83,9 +83,9 @@ typedef struct Trace {
     int opset;
     const char *formula; /* from the rule's row */
     Machine *machine;    /* these two are NULL when inferring, and one of them otherwise */
-    Staging *staging;
+    Welding *welding;
     ArrayList inputs, outputs;
-    DatumList made; /* released after the node */
+    SharedTensorList made; /* released after the node */
     bool gave_up;
 } Trace;
 
@@ -99,7 +99,7 @@ typedef struct Trace {
 
 /* Whether calls have an effect, now or in a program. */
 static inline bool is_running(const Trace *trace) {
-    return trace->machine || trace->staging;
+    return trace->machine || trace->welding;
 }
 
 static inline int rank_of(const Array *array) {
@@ -118,7 +118,7 @@ PRINTF_LIKE(3) _Noreturn void refuse(Trace *trace, ow_status status, const char 
 _Noreturn void give_up(Trace *trace);
 
 /* Refuses an input that is left out. */
-Array *input(Trace *trace, int position);
+Array *required_input(Trace *trace, int position);
 Array *optional_input(Trace *trace, int position);
 bool wants_output(const Trace *trace, int position);
 /* Returns the array. An output that the node lacks is dropped. */
@@ -144,8 +144,8 @@ SizeList fixed_sizes(Trace *trace, IntegerList values);
 /* When inferring: a new symbol, for an extent that depends on data. */
 const Size *unknown_extent(Trace *trace);
 SizeList unknown_shape(Trace *trace, int rank);
-/* Refuses an overflow. Inference gives up on a symbol, and staging guards its value. */
-int64_t known(Trace *trace, const Size *size);
+/* Refuses an overflow. Inference gives up on a symbol, and welding guards its value. */
+int64_t fixed_value(Trace *trace, const Size *size);
 
 /* These refuse sizes that surely disagree, and return the plainer one. `what` is a plural, such as
  * "the inner extents". */
@@ -171,7 +171,7 @@ void require_same_type(Trace *trace, const Array *left, const Array *right);
 
 /* ---- compare.c ---- */
 
-/* When running or staging, these decide; a plan keeps the answer as a guard. When inferring, false
+/* When running or welding, these decide; a plan keeps the answer as a guard. When inferring, false
  * means "not proved". */
 bool surely_at_most(Trace *trace, const Size *left, const Size *right);
 bool surely_less(Trace *trace, const Size *left, const Size *right);
@@ -186,22 +186,22 @@ bool is_plain_size(const Size *size);
 
 /* Checks and copies the shape. It has no memory. */
 Array *bare_array(Trace *trace, ow_type type, SizeList shape);
-/* Has a datum, unless this is inference. */
+/* Has a stored tensor, unless this is inference. */
 Array *stored_array(Trace *trace, ow_type type, SizeList shape);
 /* Uninitialised and row-major, and wide if it has half floats. Only such an array and its views may
  * be written. */
 Array *new_array(Trace *trace, ow_type type, SizeList shape);
 /* The same, but never wide. */
 Array *new_narrow_array(Trace *trace, ow_type type, SizeList shape);
-/* Borrows the datum. */
-Array *array_of_datum(Trace *trace, Datum *datum);
+/* Borrows the stored tensor. */
+Array *array_of_stored(Trace *trace, SharedTensor *stored);
 Array *array_of_weight(Trace *trace, Weight *weight);
 Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList elements);
 Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList elements);
 /* Of its elements; -1 if that is not known. */
 int64_t count_of(const Array *array);
 /* Has the trace release it. */
-Datum **place_for_datum(Trace *trace);
+SharedTensor **place_for_stored(Trace *trace);
 
 /* The elements of an integer or bool array that holds sizes, axes and the like. When inferring,
  * those that are not known become symbols of either sign. */
@@ -234,24 +234,24 @@ Array *reinterpreted(Trace *trace, Array *source, ow_type type);
 /* It copies where no strides can express it. */
 Array *reshaped(Trace *trace, Array *source, SizeList shape);
 
-/* ---- stage_view.c, stage_call.c ---- */
+/* ---- weld_view.c, weld_call.c ---- */
 
 Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList shape);
 /* Gives up on an array that has no elements to read. */
 Formula formula_of(Trace *trace, Array *array);
 /* These give `view` its formula. */
-void stage_strided(Trace *trace, Array *view, Array *source, const Course *courses, int axis,
-                   const Size *start);
-void stage_reshaped(Trace *trace, Array *view, Array *source);
+void weld_strided(Trace *trace, Array *view, Array *source, const Course *courses, int axis,
+                  const Size *start);
+void weld_reshaped(Trace *trace, Array *view, Array *source);
 /* Returns the operands. A parameter that is NULL takes its default, and such a result is made. */
-ArrayList stage_call(Trace *trace, const ow_operator *op, ArrayList arguments);
+ArrayList weld_operator_call(Trace *trace, const ow_operator *op, ArrayList arguments);
 
 /* ---- call.c ---- */
 
 /* Arguments for scalar, size and int parameters. A one-element array serves too, and a 1-D one for
  * `sizes`. */
-Array *integer(Trace *trace, int64_t value);
-Array *real(Trace *trace, double value);
+Array *integer_argument(Trace *trace, int64_t value);
+Array *real_argument(Trace *trace, double value);
 Array *size_number(Trace *trace, const Size *size);
 Array *size_numbers(Trace *trace, SizeList sizes);
 /* May stand anywhere among the arguments. */

@@ -22,7 +22,7 @@ static bool set_extents(ow_tensor *tensor, SizeList shape) {
 /* Its data, or its followed elements as a tensor of pointers. */
 static bool find_contents(const Trace *trace, const Array *array, ow_tensor *contents) {
     if (trace->machine) {
-        *contents = array->datum->tensor;
+        *contents = array->stored->tensor;
         return true;
     }
     if (!array->elements || !set_extents(contents, array->shape)) return false;
@@ -34,11 +34,11 @@ static bool find_contents(const Trace *trace, const Array *array, ow_tensor *con
 static void set_contents(Trace *trace, Array *view, const Array *source,
                          const ow_tensor *contents) {
     if (trace->machine) {
-        Datum **place = place_for_datum(trace);
+        SharedTensor **place = place_for_stored(trace);
         raise_unless_ok(trace->context,
-                        datum_view(source->datum, contents, place, trace->context->error));
-        view->datum = *place;
-        view->datum->type = view->type;
+                        shared_view(source->stored, contents, place, trace->context->error));
+        view->stored = *place;
+        view->stored->type = view->type;
     } else if (span_of(contents).count <= MOST_FOLLOWED) {
         view->elements = NEW_ARRAY(trace->context, const Size *, span_of(contents).count);
         ow_tensor dense =
@@ -77,7 +77,7 @@ static Array *view_contents(Trace *trace, Array *source, SizeList shape, const C
     if (!find_contents(trace, source, &before)) return view;
     after = before;
     if (!set_extents(&after, shape) || !(trace->machine || size_is_constant(start))) return view;
-    if (!follow_courses(&before, courses, (Course){axis, known(trace, start)}, &after))
+    if (!follow_courses(&before, courses, (Course){axis, fixed_value(trace, start)}, &after))
         refuse(trace, OW_ERR_SHAPE, "a part of shape %s reaches outside %s",
                spell_shape(trace, shape), spell_array(trace, source));
     set_contents(trace, view, source, &after);
@@ -87,7 +87,7 @@ static Array *view_contents(Trace *trace, Array *source, SizeList shape, const C
 static Array *view_from(Trace *trace, Array *source, SizeList shape, const Course *courses,
                         int axis, const Size *start) {
     Array *view = view_contents(trace, source, shape, courses, axis, start);
-    if (trace->staging && !view->elements) stage_strided(trace, view, source, courses, axis, start);
+    if (trace->welding && !view->elements) weld_strided(trace, view, source, courses, axis, start);
     return view;
 }
 
@@ -134,7 +134,7 @@ Array *broadcast_to(Trace *trace, Array *source, SizeList shape) {
         const Size *extent = source->shape.items[d];
         const Size *wanted = shape.items[added + d];
         if (size_is(extent, 1)) continue;
-        if (trace->staging && extent->hint != wanted->hint && size_equals(trace->ir, extent, 1))
+        if (trace->welding && extent->hint != wanted->hint && guard_equals(trace->ir, extent, 1))
             continue;
         courses[added + d] = (Course){d, 1};
         fits = !(is_running(trace) || size_is_constant(extent)) ||
@@ -151,11 +151,11 @@ Array *reinterpreted(Trace *trace, Array *source, ow_type type) {
     if (type_size(type) != type_size(source->type))
         refuse(trace, OW_ERR_TYPE, "cannot read %s as %s, which has another width",
                spell_array(trace, source), ow_type_name(type));
-    if (trace->staging) give_up(trace);
+    if (trace->welding) give_up(trace);
     Array *view = bare_array(trace, type, source->shape);
     if (!trace->machine) return view;
     source = rounded(trace, source, source->type);
-    ow_tensor contents = source->datum->tensor;
+    ow_tensor contents = source->stored->tensor;
     contents.type = type;
     set_contents(trace, view, source, &contents);
     return view;
@@ -187,7 +187,7 @@ Array *reshaped(Trace *trace, Array *source, SizeList shape) {
         refuse(trace, OW_ERR_SHAPE, "cannot reshape %s to %s", spell_array(trace, source),
                spell_shape(trace, shape));
     ow_tensor before, after;
-    if (trace->staging && !source->elements) stage_reshaped(trace, view, source);
+    if (trace->welding && !source->elements) weld_reshaped(trace, view, source);
     if (!find_contents(trace, source, &before)) return view;
     after = before;
     if (!set_extents(&after, shape)) return view;

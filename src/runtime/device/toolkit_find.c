@@ -132,7 +132,8 @@ static bool try_toolkits(Search *search) {
     return false;
 }
 
-/* Each of `packages` is a site-packages or, around the command in bin, an environment with one. */
+/* Each of `packages` is a location-packages or, around the command in bin, an environment with one.
+ */
 static bool try_wheels(Search *search) {
     const char *wheel_folders[] = {"nvidia/cu[0-9]*/lib", search->wanted->wheel_folder,
                                    "torch/lib"};

@@ -48,8 +48,8 @@ static Formula as_scalar(Trace *trace, const Operand *operand, Array *array, ow_
     element = expr_cast(ir, type, element);
     if (element->kind == EXPR_LOAD || !expr_find(ir, element, EXPR_LOAD))
         return (Formula){SCALAR, element};
-    Stage store = temporary_stage(trace->staging->program, operand->name->name, SCALAR, element);
-    PUSH(trace->context, trace->staging->program->stages, store);
+    Stage store = temporary_stage(trace->welding->program, operand->name->name, SCALAR, element);
+    PUSH(trace->context, trace->welding->program->stages, store);
     return (Formula){SCALAR, store.target};
 }
 
@@ -58,7 +58,7 @@ static SizeList as_sizes(Trace *trace, const Operand *operand, Array *array) {
     SizeList sizes = sizes_in(trace, array);
     if (operand->kind != OW_PARAMETER_SIZES) size_in(trace, array);
     EACH(size, sizes)
-        if (operand->kind != OW_PARAMETER_INT && !size_at_least(trace->ir, *size, 0))
+        if (operand->kind != OW_PARAMETER_INT && !guard_at_least(trace->ir, *size, 0))
             refuse(trace, OW_ERR_SHAPE, "%s cannot be negative, but has %s", operand->name->name,
                    spell_size(trace, *size));
     return sizes;
@@ -75,7 +75,7 @@ static Given give(Trace *trace, const Operand *operand, Array *array, ow_type ty
     return (Given){formula_of(trace, array)};
 }
 
-ArrayList stage_call(Trace *trace, const ow_operator *op, ArrayList arguments) {
+ArrayList weld_operator_call(Trace *trace, const ow_operator *op, ArrayList arguments) {
     const Definition *definition = op->definition;
     Signature signature;
     ArrayList operands = choose_operand_types(trace, op, arguments, &signature);
@@ -83,7 +83,7 @@ ArrayList stage_call(Trace *trace, const ow_operator *op, ArrayList arguments) {
     for (int i = 0; i < operands.count; i++)
         given[i] = give(trace, &definition->operands.items[i], operands.items[i],
                         signature.operands[i].type);
-    weld_call(trace->staging->program, definition, &signature, given);
+    weld_call(trace->welding->program, definition, &signature, given);
     for (int i = 0; i < operands.count; i++) {
         if (i < definition->parameter_count) continue;
         Array **result = &operands.items[i];
@@ -91,7 +91,7 @@ ArrayList stage_call(Trace *trace, const ow_operator *op, ArrayList arguments) {
             *result = bare_array(trace, given[i].tensor.element->type,
                                  extents_of(trace->ir, given[i].tensor.indices));
         if ((*result)->formula.element)
-            copy_formula(trace->staging->program, (*result)->formula, given[i].tensor);
+            copy_formula(trace->welding->program, (*result)->formula, given[i].tensor);
         else
             (*result)->formula = given[i].tensor;
     }

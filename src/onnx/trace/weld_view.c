@@ -10,16 +10,16 @@ Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList s
 }
 
 static const Buffer *constant_buffer(Trace *trace, const Array *array) {
-    Staging *staging = trace->staging;
-    const void **known =
-        table_slot(trace->context, &staging->buffers, (const void *)&array->datum, sizeof(Datum *));
+    Welding *welding = trace->welding;
+    const void **known = table_slot(trace->context, &welding->buffers, (const void *)&array->stored,
+                                    sizeof(SharedTensor *));
     if (*known) return *known;
-    Buffer *buffer = add_operand(staging->program, "constant", stored_type(array), array->shape);
+    Buffer *buffer = add_operand(welding->program, "constant", stored_type(array), array->shape);
     buffer->phase = ONCE;
     for (int d = 0; d < rank_of(array); d++)
-        buffer->strides.items[d] = fixed_size(trace, array->datum->tensor.strides[d]);
-    PUSH(trace->context, staging->constants, array->datum);
-    PUSH(trace->context, staging->constant_buffers, buffer);
+        buffer->strides.items[d] = fixed_size(trace, array->stored->tensor.strides[d]);
+    PUSH(trace->context, welding->constants, array->stored);
+    PUSH(trace->context, welding->constant_buffers, buffer);
     return *known = buffer;
 }
 
@@ -33,8 +33,8 @@ static const Expr *listed_element(Trace *trace, const Array *array, SizeList ind
                         expr_size(ir, OW_I64, array->elements[i]), element);
     element = expr_cast(ir, array->type, element);
     if (!element->indices.count) return element;
-    Stage store = temporary_stage(trace->staging->program, "sizes", indices, element);
-    PUSH(trace->context, trace->staging->program->stages, store);
+    Stage store = temporary_stage(trace->welding->program, "sizes", indices, element);
+    PUSH(trace->context, trace->welding->program->stages, store);
     return store.target;
 }
 
@@ -44,31 +44,31 @@ Formula formula_of(Trace *trace, Array *array) {
     SizeList indices = indices_over(ir, array->shape);
     ow_type type = stored_type(array);
     if (count_of(array) == 0) return (Formula){indices, expr_constant(ir, type, 0)};
-    if (!array->datum && !array->elements) give_up(trace);
-    if (!array->datum) return (Formula){indices, listed_element(trace, array, indices)};
-    if (element_bytes(&array->datum->tensor) == type_size(type))
+    if (!array->stored && !array->elements) give_up(trace);
+    if (!array->stored) return (Formula){indices, listed_element(trace, array, indices)};
+    if (element_bytes(&array->stored->tensor) == type_size(type))
         return (Formula){indices,
-                         expr_constant(ir, type, scalar_load(type, array->datum->tensor.data))};
+                         expr_constant(ir, type, scalar_load(type, array->stored->tensor.data))};
     return (Formula){indices, expr_load(ir, constant_buffer(trace, array), indices, NULL)};
 }
 
 static bool stays_within(Ir *ir, const Size *subscript, const Size *extent) {
     const Size *lowest = size_lowest(ir, subscript), *highest = size_highest(ir, subscript);
-    return lowest && highest && size_at_least(ir, lowest, 0) &&
-           size_holds(ir, highest, IS_LESS, extent);
+    return lowest && highest && guard_at_least(ir, lowest, 0) &&
+           guard_holds(ir, highest, IS_LESS, extent);
 }
 
-static bool stage_if_empty(Trace *trace, Array *view) {
+static bool weld_if_empty(Trace *trace, Array *view) {
     if (!list_contains(view->shape, fixed_size(trace, 0))) return false;
     view->formula = whole_buffer(
-        trace->ir, add_temporary(trace->staging->program, "empty", stored_type(view), view->shape));
+        trace->ir, add_temporary(trace->welding->program, "empty", stored_type(view), view->shape));
     return true;
 }
 
-void stage_strided(Trace *trace, Array *view, Array *source, const Course *courses, int axis,
-                   const Size *start) {
+void weld_strided(Trace *trace, Array *view, Array *source, const Course *courses, int axis,
+                  const Size *start) {
     Ir *ir = trace->ir;
-    if (stage_if_empty(trace, view)) return;
+    if (weld_if_empty(trace, view)) return;
     SizeList indices = indices_over(ir, view->shape),
              subscripts = spliced(trace, source->shape, 0, 0, SCALAR);
     for (int d = 0; d < subscripts.count; d++)
@@ -92,7 +92,7 @@ static void find_run(Ir *ir, SizeList old, SizeList new, int *old_count, int *ne
         for (*new_count = 0; *new_count <= new.count; ++*new_count) {
             const Size *other = size_product(ir, list_slice(new, 0, *new_count));
             bool may_be_chance = size_is_constant(count) != size_is_constant(other);
-            if (!may_be_chance && size_holds(ir, count, IS_EQUAL, other)) return;
+            if (!may_be_chance && guard_holds(ir, count, IS_EQUAL, other)) return;
         }
     }
     *old_count = old.count;
@@ -100,9 +100,9 @@ static void find_run(Ir *ir, SizeList old, SizeList new, int *old_count, int *ne
 }
 
 /* Dimensions pair up in runs, so that one which a reshape leaves alone keeps its bare subscript. */
-void stage_reshaped(Trace *trace, Array *view, Array *source) {
+void weld_reshaped(Trace *trace, Array *view, Array *source) {
     Ir *ir = trace->ir;
-    if (stage_if_empty(trace, view)) return;
+    if (weld_if_empty(trace, view)) return;
     SizeList indices = indices_over(ir, view->shape);
     SizeList subscripts = spliced(trace, source->shape, 0, 0, SCALAR);
     for (int old = 0, new = 0, old_count, new_count; old < subscripts.count;
