@@ -118,3 +118,7 @@ Array *tensor_attribute(Trace *trace, const char *name) {
         attribute = attribute_of_kind(trace, name, ATTRIBUTE_TENSOR, "a tensor");
     return attribute ? array_of_weight(trace, attribute->weights.items[0]) : NULL;
 }
+
+Array *run_seed(Trace *trace) {
+    return array_of_sizes(trace, OW_U64, SCALAR, SHAPE(fixed_size(trace, 0)));
+}

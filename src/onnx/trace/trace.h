@@ -85,6 +85,7 @@ typedef struct Trace {
     Machine *machine;    /* these two are NULL when inferring, and one of them otherwise */
     Welding *welding;
     ArrayList inputs, outputs;
+    SizeList iterations; /* the counters of the loops around the node, outermost first */
     SharedTensorList made; /* released after the node */
     bool gave_up;
 } Trace;
@@ -136,6 +137,9 @@ ow_type type_attribute(Trace *trace, const char *name, ow_type fallback);
 IntegerList integers_attribute(Trace *trace, const char *name);
 RealList reals_attribute(Trace *trace, const char *name);
 Array *tensor_attribute(Trace *trace, const char *name); /* or NULL */
+
+/* A u64 scalar that differs from run to run of the model, for random numbers. */
+Array *run_seed(Trace *trace);
 
 /* ---- sizes.c ---- */
 
