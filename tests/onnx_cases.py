@@ -7,6 +7,7 @@ import functools
 import pickle
 import tempfile
 import warnings
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +23,13 @@ LEFT_OUT = set(
     SequenceLength SequenceMap SplitToSequence Optional OptionalGetElement OptionalHasElement
     RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer ImageDecoder
     ConvInteger DequantizeLinear DequantizePacked DynamicQuantizeLinear MatMulInteger QLinearConv
-    QLinearMatMul QuantizeLinear GRU LSTM RNN Scan BlackmanWindow DFT HammingWindow HannWindow
-    MelWeightMatrix STFT GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv Col2Im Det
-    Unique Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
+    QLinearMatMul QuantizeLinear Scan GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv
+    Col2Im Det Unique
     """.split()
 )
-STORE = Path(__file__).resolve().parent.parent / "build" / f"onnx-{onnx.__version__}-nodes.pickle"
+# What is stored depends on this file too.
+VERSION = f"{onnx.__version__}-{zlib.crc32(Path(__file__).read_bytes()):08x}"
+STORE = Path(__file__).resolve().parent.parent / "build" / f"onnx-{VERSION}-nodes.pickle"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Case:
     rtol: float
     atol: float
     is_in_scope: bool
+    is_random: bool  # it expects the numbers of NumPy's generator
 
 
 def has_known_types(graph):
@@ -64,13 +67,16 @@ def graph_is_in_scope(graph):
     )
 
 
-def drops_at_random(model, inputs):
+def is_random(model, inputs):
     feeds = dict(zip((port.name for port in model.graph.input), inputs, strict=False))
     return any(
-        node.op_type == "Dropout"
-        and len(node.input) == 3
-        and feeds.get(node.input[2])
-        and feeds.get(node.input[1], 0.5) != 0
+        node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+        or (
+            node.op_type == "Dropout"
+            and len(node.input) == 3
+            and feeds.get(node.input[2])
+            and feeds.get(node.input[1], 0.5) != 0
+        )
         for node in model.graph.node
     )
 
@@ -83,11 +89,9 @@ def as_array(value):
 
 def convert(case):
     sets = [[list(map(as_array, side)) for side in pair] for pair in case.data_sets]
-    is_in_scope = graph_is_in_scope(case.model.graph) and not drops_at_random(
-        case.model, sets[0][0]
-    )
-    model = case.model.SerializeToString()
-    return Case(case.name.removeprefix("test_"), model, sets, case.rtol, case.atol, is_in_scope)
+    name, model = case.name.removeprefix("test_"), case.model.SerializeToString()
+    kinds = graph_is_in_scope(case.model.graph), is_random(case.model, sets[0][0])
+    return Case(name, model, sets, case.rtol, case.atol, *kinds)
 
 
 def generate():

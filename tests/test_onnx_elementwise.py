@@ -187,14 +187,6 @@ def test_dropout_keeps_everything_outside_training(evaluator):
         assert_same(mask, np.ones(3, mask_type))
 
 
-def test_dropout_in_training_is_refused_only_when_it_runs(evaluator):
-    graph = "g (float[3] x, bool train) => (float[3] y) { y = Dropout(x, , train) }"
-    model = ow.load(parse(graph).SerializeToString())
-    assert_same(model.run({"x": F32, "train": np.array(False)})["y"], F32)
-    with pytest.raises(ow.UnsupportedError, match="needs random numbers"):
-        model.run({"x": F32, "train": np.array(True)})
-
-
 REFUSALS = [
     ("Add", [F32, I32], {}, ow.DTypeError, r"f32\[3\] and i32\[3\]"),
     ("Add", [BOOL, BOOL], {}, ow.DTypeError, r"input 0 is bool\[3\], but must hold numbers"),

@@ -48,7 +48,8 @@ def pytest_generate_tests(metafunc):
         cases = [parameter(case) for case in all_cases() if not case.is_in_scope]
         metafunc.parametrize("foreign_case", cases)
     elif "folded_case" in metafunc.fixturenames:
-        cases = [parameter(case) for case in ours if is_drawn(config, case, FOLDED_SHARE)]
+        drawn = [case for case in ours if is_drawn(config, case, FOLDED_SHARE)]
+        cases = [parameter(case) for case in drawn if not case.is_random]
         metafunc.parametrize("folded_case", cases)
     elif "case" in metafunc.fixturenames:
         runs = [parameter(case, device) for case in ours for device in devices_for(config, case)]
@@ -57,6 +58,9 @@ def pytest_generate_tests(metafunc):
 
 def check_outputs(case, results, outputs):
     for actual, expected in zip(results, outputs, strict=True):
+        if case.is_random:  # test_onnx_random.py tests the distributions
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            continue
         is_bfloat16 = expected.dtype.name == "bfloat16"
         rtol = max(case.rtol, BFLOAT16_RTOL) if is_bfloat16 else case.rtol
         assert_close(actual, expected, rtol, case.atol)

@@ -88,32 +88,6 @@ static Array *swiglu(Trace *trace) {
                    required_input(trace, 1), setting(trace, "alpha", 1));
 }
 
-static bool may_be_nonzero(Trace *trace, Array *scalar) {
-    return !(scalar->stored || scalar->elements) || real_in(trace, scalar) != 0;
-}
-
-static bool may_drop(Trace *trace) {
-    Array *ratio = optional_input(trace, 1);
-    return optional_input(trace, 2) &&
-           may_be_nonzero(trace, input_holding(trace, 2, HOLDS_BOOLS)) &&
-           (!ratio || may_be_nonzero(trace, ratio));
-}
-
-static Array *dropout(Trace *trace) {
-    Array *x = float_input(trace);
-    ow_type mask_type = trace->opset < 10 ? x->type : OW_BOOL;
-    if (may_drop(trace)) {
-        if (is_running(trace))
-            refuse(trace, OW_ERR_UNSUPPORTED,
-                   "training with a ratio other than 0 needs random numbers, which opweld lacks");
-        set_output(trace, 1, bare_array(trace, mask_type, x->shape));
-        return bare_array(trace, x->type, x->shape);
-    }
-    Array *kept = array_of_sizes(trace, mask_type, SCALAR, SHAPE(fixed_size(trace, 1)));
-    set_output(trace, 1, broadcast_to(trace, kept, x->shape));
-    return x;
-}
-
 const Rule maths_rules[] = {{"Sqrt", 1, 1, 1, function, "sqrt_of"},
                             {"Reciprocal", 1, 1, 1, function, "reciprocal_of"},
                             {"Floor", 1, 1, 1, function, "floor_of"},
@@ -153,5 +127,4 @@ const Rule maths_rules[] = {{"Sqrt", 1, 1, 1, function, "sqrt_of"},
                             {"Gelu", 20, 1, 1, gelu},
                             {"GeGLU", 29, 2, 2, geglu},
                             {"SwiGLU", 28, 2, 2, swiglu},
-                            {"Dropout", 7, 1, 3, dropout},
                             {NULL}};

@@ -19,6 +19,10 @@ Array *as_scalar(Trace *trace, Array *array, const char *what) {
     return reshaped(trace, array, SCALAR);
 }
 
+Array *one_number(Trace *trace, Array *array, const char *what) {
+    return reshaped(trace, as_scalar(trace, array, what), SHAPE(fixed_size(trace, 1)));
+}
+
 SizeList listed_sizes(Trace *trace, Array *array, int count, const char *what) {
     require_rank(trace, array, 1, 1, what);
     if (surely_differ(trace, array->shape.items[0], fixed_size(trace, count)))

@@ -14,6 +14,8 @@ void promise_rank(Trace *trace, ow_type type, int rank);
 /* `what` names the array or the size in the refusal. */
 const Size *require_nonnegative(Trace *trace, const Size *size, const char *what);
 Array *as_scalar(Trace *trace, Array *array, const char *what);
+/* Of shape [1]. Unlike a scalar argument, it need not be read on the host. */
+Array *one_number(Trace *trace, Array *array, const char *what);
 /* The sizes in a 1-D array, which must be `count`. */
 SizeList listed_sizes(Trace *trace, Array *array, int count, const char *what);
 /* Each from 0, with no repeats. If none are given, the first `count`. */

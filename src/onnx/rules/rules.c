@@ -7,7 +7,8 @@ static const Rule *const families[] = {
     index_rules,   product_rules,          norm_rules,   reduce_rules,      row_rules,
     einsum_rules,  linear_attention_rules, loss_rules,   convolution_rules, pool_rules,
     select_rules,  attention_rules,        resize_rules, logic_rules,       maths_rules,
-    bit_rules,     control_rules,          pad_rules,    rearrange_rules,   scatter_rules};
+    bit_rules,     control_rules,          pad_rules,    rearrange_rules,   scatter_rules,
+    recurrent_rules, signal_rules, random_rules};
 
 const Exclusion exclusions[] = {
     {"sequences", " ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
@@ -18,11 +19,8 @@ const Exclusion exclusions[] = {
     {"image decoding", " ImageDecoder "},
     {"quantisation", " ConvInteger DequantizeLinear DequantizePacked DynamicQuantizeLinear "
                      "MatMulInteger QLinearConv QLinearMatMul QuantizeLinear "},
-    {"recurrence", " GRU LSTM RNN Scan "},
-    {"signal processing", " BlackmanWindow DFT HammingWindow HannWindow MelWeightMatrix STFT "},
+    {"recurrence", " Scan "},
     {"grid and region sampling", " GridSample MaxRoiPool RoiAlign "},
-    {"random numbers", " Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform "
-                       "RandomUniformLike "},
     {"others", " Col2Im DeformConv Det NonMaxSuppression Unique "},
     {NULL}};
 

@@ -23,9 +23,13 @@ extern const Rule logic_rules[], maths_rules[], bit_rules[];
 
 extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
 
+extern const Rule recurrent_rules[], signal_rules[], random_rules[];
+
 /* These go by name alone, and give NULL if there is none. */
 const Rule *find_rule(const char *op);
 const Rule *rule_at(int position);
+/* Whether two nodes of this operator may give different results from the same inputs. */
+bool is_random(const char *op);
 
 /* Operators that opweld leaves out. */
 typedef struct Exclusion {

@@ -106,7 +106,7 @@ static bool add_attribute(Pass *pass, const Attribute *attribute) {
 
 /* Of other operators, nothing says that they give the same twice. */
 static bool is_repeatable(const GraphNode *node) {
-    return rule_for(node) && !node_is(node, "Dropout");
+    return rule_for(node) && !is_random(node->op);
 }
 
 static bool spell_node(Pass *pass, const GraphNode *node) {
