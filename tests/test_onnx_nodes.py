@@ -3,6 +3,7 @@
 import random
 import re
 
+import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
@@ -17,6 +18,7 @@ from onnx_models import assert_close, run
 COMPILED_SHARE, FOLDED_SHARE = 0.04, 0.2
 BFLOAT16_RTOL = 2**-6  # as in ONNX's own runner
 UNREACHABLE = pytest.mark.xfail(reason="the sum rounds to 1", raises=AssertionError, strict=True)
+NOISY = pytest.mark.xfail(reason="it expects a rounding error", raises=AssertionError)
 
 
 def is_drawn(config, case, share):
@@ -31,8 +33,13 @@ def loses_its_answer(case):
     return re.fullmatch(pattern, case.name)
 
 
+def expects_noise(case):
+    """Where the answer is 0, these expect the 1.9e-7 that NumPy's transform leaves in f32."""
+    return case.name in ("dft_inverse", "dft_inverse_opset19")
+
+
 def parameter(case, *others):
-    marks = [UNREACHABLE] if loses_its_answer(case) else []
+    marks = [UNREACHABLE] if loses_its_answer(case) else [NOISY] if expects_noise(case) else []
     return pytest.param(case, *others, id="-".join([*others, case.name]), marks=marks)
 
 
@@ -80,6 +87,16 @@ def test_where_the_answer_is_lost_onnx_itself_agrees(backend):
         reference = ReferenceEvaluator(case.model)
         inputs = case.data_sets[0][0]
         outputs = reference.run(None, dict(zip(reference.input_names, inputs, strict=True)))
+        check_outputs(case, opweld.backend.run_model(case.model, inputs), outputs)
+
+
+def test_where_noise_is_expected_numpy_agrees_in_f64(backend):
+    cases = list(filter(expects_noise, all_cases()))
+    assert len(cases) == 2
+    for case in cases:
+        inputs = case.data_sets[0][0]
+        exact = np.fft.ifft(inputs[0].astype("f8") @ [1, 1j], axis=1)
+        outputs = [np.stack([exact.real, exact.imag], -1).astype("f4")]
         check_outputs(case, opweld.backend.run_model(case.model, inputs), outputs)
 
 

@@ -172,6 +172,16 @@ static Array *turned(Trace *trace, const Layer *layer, Array *array) {
                    integer_argument(trace, layer->forwards));
 }
 
+/* The inputs are turned and not their projections, which are wider. */
+static Array *projected_inputs(Trace *trace, const Layer *layer, Array *added_bias) {
+    SizeList shape =
+        spliced(trace, layer->x->shape, 1, 0, SHAPE(fixed_size(trace, layer->directions)));
+    Array *x = strided(trace, layer->x, shape, (Course[]){{0, 1}, {0, 0}, {1, 1}, {2, 1}});
+    return COMPUTE(trace, layer->type, spliced(trace, shape, 3, 1, SHAPE(layer->all_gates)),
+                   "project_inputs", turned(trace, layer, x), layer->w, layer->input_bias,
+                   added_bias);
+}
+
 static Array *live_steps(Trace *trace, const Layer *layer) {
     const Size *directions = fixed_size(trace, layer->directions);
     SizeList shape = SHAPE(layer->steps, directions, layer->batch);
@@ -181,7 +191,7 @@ static Array *live_steps(Trace *trace, const Layer *layer) {
                           size_number(trace, layer->steps), size_number(trace, directions)));
 }
 
-/* The arguments for `count` directions from `first` on. Only a sequence has them along axis 1. */
+/* Adds the parts of the arrays that belong to `count` directions from `first` on. */
 static void add_directions(Trace *trace, ArrayList *arguments, ArrayList arrays, int axis,
                            int first, int count) {
     EACH(array, arrays) {
@@ -211,10 +221,7 @@ static void add_settings(Trace *trace, ArrayList *arguments, const Layer *layer,
 static Array *run_layer(Trace *trace, const Layer *layer, Array *added_bias, ArrayList own) {
     const Size *directions = fixed_size(trace, layer->directions);
     Array *hidden = first_state(trace, layer, FIRST_HIDDEN, "initial_h");
-    Array *projected =
-        COMPUTE(trace, layer->type, SHAPE(layer->steps, directions, layer->batch, layer->all_gates),
-                "project_inputs", layer->x, layer->w, layer->input_bias, added_bias);
-    projected = turned(trace, layer, projected);
+    Array *projected = projected_inputs(trace, layer, added_bias);
     Array *live = live_steps(trace, layer);
     Array *y =
         new_array(trace, layer->type, SHAPE(layer->steps, directions, layer->batch, layer->width));

@@ -33,17 +33,18 @@ static SizeList spectrum_shape(Trace *trace, const Array *signal, Spectrum wante
     return ending_in(trace, signal, SHAPE(wanted.bins, fixed_size(trace, wanted.parts)));
 }
 
-static Array *by_one_product(Trace *trace, Array *x, Spectrum wanted) {
+/* As [n, parts of a sample, bins, parts of a bin]. */
+static Array *transform_matrix(Trace *trace, const Array *x, Spectrum wanted) {
     const Size *n = extent_of(trace, x, -2), *parts = extent_of(trace, x, -1);
-    const Size *columns = size_scale(trace->ir, wanted.bins, wanted.parts);
-    Array *matrix = COMPUTE(trace, x->type, SHAPE(n, parts, columns), "dft_matrix",
-                            size_number(trace, n), size_number(trace, parts),
-                            size_number(trace, wanted.bins), integer_argument(trace, wanted.parts),
-                            integer_argument(trace, wanted.sign), size_number(trace, wanted.divisor),
-                            type_argument(trace, "T", x->type));
-    Array *y =
-        COMPUTE(trace, x->type, ending_in(trace, x, SHAPE(columns)), "dft_product", x, matrix);
-    return reshaped(trace, y, spectrum_shape(trace, x, wanted));
+    return COMPUTE(trace, x->type, SHAPE(n, parts, wanted.bins, fixed_size(trace, wanted.parts)),
+                   "dft_matrix", size_number(trace, n), size_number(trace, parts),
+                   size_number(trace, wanted.bins), integer_argument(trace, wanted.parts),
+                   integer_argument(trace, wanted.sign), size_number(trace, wanted.divisor));
+}
+
+static Array *times_matrix(Trace *trace, Array *x, Array *matrix) {
+    return COMPUTE(trace, x->type, ending_in(trace, x, list_slice(matrix->shape, 2, 2)),
+                   "dft_product", x, matrix);
 }
 
 /* The largest factor of n up to its root and LARGEST_RADIX, or failing that, one that is still
@@ -69,15 +70,17 @@ static Array *with_digits_swapped(Trace *trace, Array *x) {
  * a twiddle by b * c, and a transform from b to d. */
 static Array *by_products(Trace *trace, Array *x, Spectrum wanted) {
     int64_t n = extent_of(trace, x, -2)->hint;
-    if (n <= LONGEST_PRODUCT) return by_one_product(trace, x, wanted);
+    if (n <= LONGEST_PRODUCT) return times_matrix(trace, x, transform_matrix(trace, x, wanted));
     const Size *p = fixed_size(trace, first_radix(n)), *q = fixed_size(trace, n / p->hint);
     Array *y = reshaped(trace, x, ending_in(trace, x, SHAPE(p, q, extent_of(trace, x, -1))));
-    y = by_one_product(trace, with_digits_swapped(trace, y),
-                       (Spectrum){p, 2, wanted.sign, fixed_size(trace, 1)});
+    y = with_digits_swapped(trace, y);
+    Array *matrix = transform_matrix(trace, y, (Spectrum){p, 2, wanted.sign, fixed_size(trace, 1)});
+    y = times_matrix(trace, y, moved_axis(trace, matrix, 3, 2));
     y = COMPUTE(trace, y->type, y->shape, "dft_twiddle", y, integer_argument(trace, wanted.sign));
+    y = moved_axis(trace, y, rank_of(y) - 1, rank_of(y) - 3); /* [..., q, 2, p] to [..., p, q, 2] */
     Spectrum rest = wanted;
     rest.bins = size_ceil_div(trace->ir, wanted.bins, p);
-    y = with_digits_swapped(trace, by_products(trace, with_digits_swapped(trace, y), rest));
+    y = with_digits_swapped(trace, by_products(trace, y, rest));
     rest.bins = size_mul(trace->ir, rest.bins, p);
     y = reshaped(trace, y, spectrum_shape(trace, x, rest));
     return sliced(trace, y, rank_of(y) - 2, fixed_size(trace, 0), wanted.bins, 1);
