@@ -229,20 +229,10 @@ static void become_planner(Plans *plans) {
     for (int own = getpid(); atomic_exchange(&plans->planner, own) == own;) usleep(1000);
 }
 
-static void look_for_compiler(Context *context, void *state) {
-    Settings *settings = state;
-    settings->evaluates |= !processor_runs(settings->target.isa) ||
-                           !find_toolchain(context, settings->compiler, settings->target.isa);
-}
-
 static ow_status plan_anew(ow_model *model, Runner *runner, int kind) {
     Settings settings;
-    Arena arena = {0};
     TRY(read_settings(&settings, runner->error));
-    ow_status status = context_run(&arena, runner->error, look_for_compiler, &settings);
-    arena_free(&arena);
-    if (status != OW_OK) return status;
-    if (!settings.evaluates && settings.target.fuses)
+    if (!settings.evaluates && processor_runs(settings.target.isa) && settings.target.fuses)
         return add_plan(model, runner, &settings, kind);
     model->plans.tries[kind] = MOST_PLANS;
     return OW_OK;

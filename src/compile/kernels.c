@@ -33,6 +33,7 @@ static ow_status build_for_host(void *state, const char *text, BuildFiles *files
 
 static ow_status load_on_host(void *state, Entry entry, ow_error *error) {
     const Loading *loading = state;
+    if (!loading->kernel) return OW_OK;
     void *library = dlopen(entry.path, RTLD_NOW | RTLD_LOCAL);
     void *symbol = library ? dlsym(library, "kernel_0") : NULL;
     if (!symbol) {
@@ -108,6 +109,7 @@ static ow_status load_anew(Device *device, Entry entry, SharedKernel **result, o
 static ow_status load_on_device(void *state, Entry entry, ow_error *error) {
     const Loading *loading = state;
     LoadedKernel *kernel = loading->kernel;
+    if (!kernel) return OW_OK;
     kernel->shared = find_loaded(loading->device, entry.path);
     if (!kernel->shared) TRY(load_anew(loading->device, entry, &kernel->shared, error));
     kernel->on_device = kernel->shared->kernel;

@@ -6,6 +6,7 @@
 #include "compile/toolchain.h"
 #include "ir/plan.h"
 #include "runtime/device/device.h"
+#include "runtime/settings.h"
 #include "runtime/threads.h"
 
 typedef struct LoadedKernel {
@@ -22,13 +23,15 @@ void load_device_kernel(Context *context, Cache cache, Device *device, const cha
 void unload_kernel(LoadedKernel *kernel);
 
 typedef struct Loader {
-    Cache cache; /* as the settings have it */
-    const Toolchain *toolchain;
-    Device *device; /* NULL for the host */
-    Phase least;    /* the steps of earlier phases are left out */
+    const Settings *settings; /* the cache, the compiler, and the vector set of the plan */
+    Device *device;           /* NULL for the host */
+    Phase least;              /* the steps of earlier phases are left out */
 } Loader;
 
-/* load.c: a kernel for each step that has a source. On the host, several compile at a time. */
-void load_steps(Context *context, const Plan *plan, Loader loader, LoadedKernel *kernels);
+/* load.c: loads a kernel for each step that has a source, and compiles those that the cache lacks.
+ * Returns false, with nothing loaded, if some are missing and there is no C compiler.
+ *
+ * If `kernels` is NULL it only fills the cache, so the processor may lack the vector set. */
+bool load_steps(Context *context, const Plan *plan, Loader loader, LoadedKernel *kernels);
 
 #endif

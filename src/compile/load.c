@@ -14,6 +14,8 @@ typedef struct Job {
 
 typedef struct Queue {
     Loader loader;
+    Cache cache;
+    const Toolchain *toolchain;
     LIST(Job *) jobs;
     atomic_int next, done;
 } Queue;
@@ -23,11 +25,9 @@ static void load_one(Context *context, void *state) {
     const Queue *queue = job->queue;
     raise_unless_ok(context, check_interruption(context->error));
     if (queue->loader.device)
-        load_device_kernel(context, queue->loader.cache, queue->loader.device, job->source,
-                           job->kernel);
+        load_device_kernel(context, queue->cache, queue->loader.device, job->source, job->kernel);
     else
-        load_kernel(context, queue->loader.cache, queue->loader.toolchain, job->source,
-                    job->kernel);
+        load_kernel(context, queue->cache, queue->toolchain, job->source, job->kernel);
 }
 
 /* Compilers take unequal times, so each thread takes the next job rather than a share. */
@@ -44,7 +44,7 @@ static void work(const long long *arguments, long long begin, long long end, cha
     }
 }
 
-void load_steps(Context *context, const Plan *plan, Loader loader, LoadedKernel *kernels) {
+bool load_steps(Context *context, const Plan *plan, Loader loader, LoadedKernel *kernels) {
     Queue queue = {.loader = loader};
     Table known = {0};
     const Job **jobs = NEW_ARRAY(context, const Job *, plan->steps.count);
@@ -54,18 +54,23 @@ void load_steps(Context *context, const Plan *plan, Loader loader, LoadedKernel 
         const void **job =
             table_slot(context, &known, (const void *)&step->source, sizeof step->source);
         if (!*job) {
-            *job = duplicate(context, &(Job){&queue, step->source, &kernels[i]}, sizeof(Job));
+            *job = duplicate(context, &(Job){&queue, step->source, kernels ? &kernels[i] : NULL},
+                             sizeof(Job));
             PUSH(context, queue.jobs, (Job *)*job);
         }
         jobs[i] = *job;
     }
-    if (!queue.jobs.count) return;
-    queue.loader.cache.folder = open_cache(context, loader.cache.folder);
+    if (!queue.jobs.count) return true;
+    const Settings *settings = loader.settings;
+    queue.toolchain = find_toolchain(context, settings->compiler, settings->target.isa);
+    if (!loader.device && !queue.toolchain) return false;
+    queue.cache = (Cache){open_cache(context, settings->cache), settings->cache_limit};
     int threads = loader.device ? 1 : threads_for(INT64_MAX, queue.jobs.count);
     parallel_for(&(Launch){work, NULL, threads, 1, (char *)&queue}, threads);
     EACH(job, queue.jobs)
         if ((*job)->error.status != OW_OK)
             raise_error(context, (*job)->error.status, "%s", (*job)->error.message);
-    for (int i = 0; i < plan->steps.count; i++)
+    for (int i = 0; kernels && i < plan->steps.count; i++)
         if (jobs[i]) kernels[i].function = jobs[i]->kernel->function;
+    return true;
 }

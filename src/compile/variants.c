@@ -17,8 +17,7 @@ typedef struct Build {
     Settings settings;
     Arena workspace;
     const Plan *plan; /* in the workspace */
-    const Toolchain *toolchain;
-    bool evaluates;
+    bool evaluates, lacks_compiler;
     Phase least;
     int most_threads; /* in a block on a device */
 } Build;
@@ -41,18 +40,11 @@ void release_variant(Variant *variant) {
 
 static const Plan *plan_for_host(Context *context, Build *build) {
     const Target *target = &build->settings.target;
-    if (!build->settings.evaluates && !build->variant->purpose.evaluates) {
-        if (!processor_runs(target->isa))
-            raise_error(context, OW_ERR_DEVICE, "this processor does not have %s (OPWELD_ISA)",
-                        target->isa->name);
-        build->toolchain = find_toolchain(context, build->settings.compiler, target->isa);
-        if (!build->toolchain)
-            leave_warning(
-                "the C compiler '%.200s' was not found, so opweld uses its slow "
-                "evaluator; install gcc or clang, or set OPWELD_CC to a program, without arguments",
-                build->settings.compiler);
-    }
-    build->evaluates = !build->toolchain;
+    build->evaluates =
+        build->settings.evaluates || build->variant->purpose.evaluates || build->lacks_compiler;
+    if (!build->evaluates && !processor_runs(target->isa))
+        raise_error(context, OW_ERR_DEVICE, "this processor does not have %s (OPWELD_ISA)",
+                    target->isa->name);
     return compile_call(context, build->request, build->evaluates ? NULL : target).plan;
 }
 
@@ -90,12 +82,8 @@ static void keep_plan(Context *context, void *state) {
 
 static void load_kernels(Context *context, void *state) {
     Build *build = state;
-    load_steps(context, build->plan,
-               (Loader){{build->settings.cache, build->settings.cache_limit},
-                        build->toolchain,
-                        build->variant->purpose.device,
-                        build->least},
-               build->variant->kernels);
+    Loader loader = {&build->settings, build->variant->purpose.device, build->least};
+    build->lacks_compiler = !load_steps(context, build->plan, loader, build->variant->kernels);
 }
 
 void adopt_plan(Context *context, const Plan *plan, const Settings *settings, Phase least,
@@ -104,13 +92,11 @@ void adopt_plan(Context *context, const Plan *plan, const Settings *settings, Ph
         pass_on(context, fail_to_allocate(context->error, sizeof **variant));
     (*variant)->users = 1;
     Build build = {.variant = *variant, .settings = *settings, .plan = plan, .least = least};
-    build.toolchain = find_toolchain(context, settings->compiler, settings->target.isa);
-    bool has_work = plan->steps.count && plan->steps.items[0].phase >= least;
-    if (has_work && !build.toolchain)
-        raise_error(context, OW_ERR_COMPILER,
-                    "there is no C compiler '%s'; OPWELD_CC chooses another", settings->compiler);
     raise_unless_ok(context, context_run(&(*variant)->arena, context->error, keep_plan, &build));
     load_kernels(context, &build);
+    if (build.lacks_compiler) /* a model can still run on the evaluator */
+        raise_error(context, least == EACH_CALL ? OW_ERR_UNSUPPORTED : OW_ERR_COMPILER,
+                    "there is no C compiler '%s'; OPWELD_CC chooses another", settings->compiler);
 }
 
 static ow_status run_build(Build *build, ow_error *error) {
@@ -121,7 +107,13 @@ static ow_status run_build(Build *build, ow_error *error) {
         build->workspace = (Arena){0};
     }
     TRY(context_run(&build->variant->arena, error, keep_plan, build));
-    return context_run(&build->workspace, error, load_kernels, build);
+    TRY(context_run(&build->workspace, error, load_kernels, build));
+    if (!build->lacks_compiler) return OW_OK;
+    leave_warning("the C compiler '%.200s' was not found, so opweld uses its slow evaluator; "
+                  "install gcc or clang, or set OPWELD_CC to a program, without arguments",
+                  build->settings.compiler);
+    drop_plan(build->variant);
+    return run_build(build, error);
 }
 
 /* Only a compiled kernel tells if its registers allow smaller blocks than the device's. */
