@@ -25,7 +25,11 @@ def draw_inputs(rng, op, attributes, given="BLHCP", steps=4, batch=3, width=5):
         "C": normal(directions, batch, width),
         "P": normal(directions, 3 * width),
     }
-    inputs = [normal(steps, batch, 2), normal(directions, gates, 2), normal(directions, gates, width)]
+    inputs = [
+        normal(steps, batch, 2),
+        normal(directions, gates, 2),
+        normal(directions, gates, width),
+    ]
     inputs += [array if letter in given else None for letter, array in optional.items()]
     return inputs[: 8 if op == "LSTM" else 6]
 
@@ -74,7 +78,14 @@ def test_directions_and_optional_inputs(backend, rng, op, direction, given):
         (
             "LSTM",
             {
-                "activations": ["Sigmoid", "Elu", "ScaledTanh", "HardSigmoid", "Softplus", "Affine"],
+                "activations": [
+                    "Sigmoid",
+                    "Elu",
+                    "ScaledTanh",
+                    "HardSigmoid",
+                    "Softplus",
+                    "Affine",
+                ],
                 "activation_alpha": [0.7, 1.2, 0.25, 0.5],
                 "activation_beta": [0.8, 0.45, -0.1],
             },

@@ -3,12 +3,12 @@
 static const Rule control_rules[] = {{"If", 1, 1, 1}, {"Loop", 1, 2, ANY_NUMBER}, {NULL}};
 
 static const Rule *const families[] = {
-    reshape_rules, elementwise_rules,      cast_rules,   constant_rules,    slice_rules,
-    index_rules,   product_rules,          norm_rules,   reduce_rules,      row_rules,
-    einsum_rules,  linear_attention_rules, loss_rules,   convolution_rules, pool_rules,
-    select_rules,  attention_rules,        resize_rules, logic_rules,       maths_rules,
-    bit_rules,     control_rules,          pad_rules,    rearrange_rules,   scatter_rules,
-    recurrent_rules, signal_rules, random_rules};
+    reshape_rules,   elementwise_rules,      cast_rules,   constant_rules,    slice_rules,
+    index_rules,     product_rules,          norm_rules,   reduce_rules,      row_rules,
+    einsum_rules,    linear_attention_rules, loss_rules,   convolution_rules, pool_rules,
+    select_rules,    attention_rules,        resize_rules, logic_rules,       maths_rules,
+    bit_rules,       control_rules,          pad_rules,    rearrange_rules,   scatter_rules,
+    recurrent_rules, signal_rules,           random_rules};
 
 const Exclusion exclusions[] = {
     {"sequences", " ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "

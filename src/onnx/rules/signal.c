@@ -206,10 +206,10 @@ static Array *stft(Trace *trace) {
                spell_size(trace, length), spell_size(trace, n));
 
     const Size *count = size_offset(ir, size_div(ir, size_sub(ir, length, n), step), 1);
-    Array *frames =
-        COMPUTE(trace, x->type, SHAPE(x->shape.items[0], count, n, x->shape.items[2]),
-                "windowed_frames", x, window ? window : repeated_number(trace, x->type, SHAPE(n), 1),
-                size_number(trace, step), size_number(trace, count));
+    Array *frames = COMPUTE(trace, x->type, SHAPE(x->shape.items[0], count, n, x->shape.items[2]),
+                            "windowed_frames", x,
+                            window ? window : repeated_number(trace, x->type, SHAPE(n), 1),
+                            size_number(trace, step), size_number(trace, count));
     Spectrum wanted = {is_onesided ? onesided_bins(trace, n) : n, 2, -1, fixed_size(trace, 1)};
     return transformed(trace, frames, wanted);
 }
@@ -218,10 +218,10 @@ static Array *stft(Trace *trace) {
 static Array *cosine_window(Trace *trace, double a0, double a1, double a2) {
     ow_type type = type_attribute(trace, "output_datatype", OW_F32);
     const Size *n = require_nonnegative(trace, size_input(trace, 0), "the size");
-    const Size *period = integer_attribute(trace, "periodic", 1)
-                             ? n
-                             : greater_size(trace, size_offset(trace->ir, n, -1),
-                                            fixed_size(trace, 0));
+    const Size *period =
+        integer_attribute(trace, "periodic", 1)
+            ? n
+            : greater_size(trace, size_offset(trace->ir, n, -1), fixed_size(trace, 0));
     return COMPUTE(trace, type, SHAPE(n), "cosine_window", size_number(trace, n),
                    size_number(trace, period), real_argument(trace, a0), real_argument(trace, a1),
                    real_argument(trace, a2));
