@@ -125,11 +125,10 @@ def test_other_types(backend, rng, op, dtype, tolerance):
 @pytest.mark.parametrize("op", GATES)
 def test_one_model_at_many_sizes(backend, rng, op, given):
     model, _ = layer(op, draw_inputs(rng, op, BOTH, given, width=17), **BOTH)
-    free = {"x0": ["steps", "batch"], "x4": ["batch"], "x5": [0, "batch"], "x6": [0, "batch"]}
+    free = {"x0": {0: "steps", 1: "b"}, "x4": {0: "b"}, "x5": {1: "b"}, "x6": {1: "b"}}
     for port in model.graph.input:
-        for extent, name in zip(port.type.tensor_type.shape.dim, free.get(port.name, [])):  # noqa: B905
-            if name:
-                extent.dim_param = name
+        for axis, name in free.get(port.name, {}).items():
+            port.type.tensor_type.shape.dim[axis].dim_param = name
     loaded = ow.load(model.SerializeToString())
     for steps, batch in [(5, 2), (1, 1), (2, 9), (12, 1)]:
         _, feeds = layer(op, draw_inputs(rng, op, BOTH, given, steps, batch, 17), **BOTH)
