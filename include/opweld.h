@@ -308,6 +308,18 @@ OW_API ow_file ow_model_file(const ow_model *model, int position);
  * the first one. A model may run in many threads at once. */
 OW_API ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
                               ow_tensor *outputs, ow_error *error);
+/* ow_model_run() that also times each kernel, with `rows` as for ow_profile(). A kernel in a loop
+ * has one row, with the sums of all its launches. */
+OW_API ow_status ow_model_profile(ow_model *model, const ow_argument *feeds, int feed_count,
+                                  ow_tensor *outputs, ow_profile_row **rows, int *row_count,
+                                  ow_error *error);
+/* Prints the plans for such feeds, in a form of ow_explain(). Tensors need no data. The text is to
+ * be freed with free(). */
+OW_API ow_status ow_model_explain(ow_model *model, const ow_argument *feeds, int feed_count,
+                                  const char *form, char **text, ow_error *error);
+/* From here on, the numbers that random operators draw follow from the seed and the count of runs.
+ */
+OW_API void ow_model_set_seed(ow_model *model, uint64_t seed);
 
 /* ---- Folding (docs/folding.md) ---- */
 

@@ -23,7 +23,7 @@ LEFT_OUT = set(
     SequenceLength SequenceMap SplitToSequence Optional OptionalGetElement OptionalHasElement
     RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer ImageDecoder
     ConvInteger DequantizeLinear DequantizePacked DynamicQuantizeLinear MatMulInteger QLinearConv
-    QLinearMatMul QuantizeLinear Scan GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv
+    QLinearMatMul QuantizeLinear GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv
     Col2Im Det Unique
     """.split()
 )

@@ -5,6 +5,7 @@
 #include "result.h"
 #include "streams.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const char capsule_name[] = "opweld.model";
@@ -115,28 +116,58 @@ static PyObject *wrap_outputs(const Feeds *feeds, ow_tensor *outputs, int count)
     return list;
 }
 
-static PyObject *run_on(ow_model *model, const Feeds *feeds) {
-    int count = ow_model_output_count(model);
+static PyObject *list_rows(const ow_profile_row *rows, int count) {
+    PyObject *list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *row = Py_BuildValue("NdLL", text_object(rows[i].title), rows[i].seconds,
+                                      (long long)rows[i].bytes, (long long)rows[i].operations);
+        if (!row || PyList_SetItem(list, i, row) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+/* Returns the outputs, or else the profile. */
+static PyObject *run_on(ow_model *model, const Feeds *feeds, bool profiles) {
+    int count = ow_model_output_count(model), row_count = 0;
     ow_tensor *outputs = PyMem_Calloc((size_t)count + 1, sizeof *outputs);
     if (!outputs) return PyErr_NoMemory();
+    ow_profile_row *rows = NULL;
     ow_error error;
     begin_long_work();
     void *before = stream_exchange(feeds->stream);
-    ow_status status = ow_model_run(model, feeds->list, feeds->count, outputs, &error);
+    ow_status status = profiles ? ow_model_profile(model, feeds->list, feeds->count, outputs, &rows,
+                                                   &row_count, &error)
+                                : ow_model_run(model, feeds->list, feeds->count, outputs, &error);
     ow_set_stream(before);
     end_long_work();
     /* A run that failed may have queued work too. */
     bool has_left = streams_leave(feeds->sources, feeds->count, feeds->stream);
     bool is_done = !was_interrupted() && has_left && succeeded(status, &error);
-    PyObject *answer = is_done ? wrap_outputs(feeds, outputs, count) : NULL;
+    PyObject *answer = !is_done   ? NULL
+                       : profiles ? list_rows(rows, row_count)
+                                  : wrap_outputs(feeds, outputs, count);
     for (int i = 0; i < count; i++) ow_tensor_release(&outputs[i]);
     PyMem_Free(outputs);
+    free(rows);
     return answer;
 }
 
-static PyObject *run_model(PyObject *Py_UNUSED(self), PyObject *values) {
+static PyObject *explain_on(ow_model *model, const Feeds *feeds, const char *form) {
+    char *text;
+    ow_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ow_status status = ow_model_explain(model, feeds->list, feeds->count, form, &text, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *answer = succeeded(status, &error) ? text_object(text) : NULL;
+    free(text);
+    return answer;
+}
+
+/* With a form, it explains the model and does not run it. */
+static PyObject *use_model(PyObject *values, bool profiles) {
     PyObject *capsule, *given;
-    if (!PyArg_ParseTuple(values, "OO!", &capsule, &PyTuple_Type, &given)) return NULL;
+    const char *form = NULL;
+    if (!PyArg_ParseTuple(values, "OO!|s", &capsule, &PyTuple_Type, &given, &form)) return NULL;
     ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
     if (!model) return NULL;
     size_t count = (size_t)PyTuple_Size(given);
@@ -146,16 +177,39 @@ static PyObject *run_model(PyObject *Py_UNUSED(self), PyObject *values) {
     if (!ready) PyErr_NoMemory();
     while (ready && (size_t)feeds.count < count)
         ready = read_feed(&feeds, PyTuple_GetItem(given, feeds.count));
-    ready = ready && streams_enter(feeds.sources, feeds.count, &feeds.stream);
-    PyObject *answer = ready ? run_on(model, &feeds) : NULL;
+    ready = ready && (form || streams_enter(feeds.sources, feeds.count, &feeds.stream));
+    PyObject *answer = !ready ? NULL
+                       : form ? explain_on(model, &feeds, form)
+                              : run_on(model, &feeds, profiles);
     sources_release(feeds.sources, feeds.count);
     PyMem_Free(feeds.sources);
     PyMem_Free(feeds.list);
     return answer;
 }
 
+static PyObject *run_or_explain_model(PyObject *Py_UNUSED(self), PyObject *values) {
+    return use_model(values, false);
+}
+
+static PyObject *profile_model(PyObject *Py_UNUSED(self), PyObject *values) {
+    return use_model(values, true);
+}
+
+static PyObject *seed_model(PyObject *Py_UNUSED(self), PyObject *values) {
+    PyObject *capsule;
+    unsigned long long seed;
+    if (!PyArg_ParseTuple(values, "OK", &capsule, &seed)) return NULL;
+    ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+    if (!model) return NULL;
+    ow_model_set_seed(model, seed);
+    return Py_NewRef(Py_None);
+}
+
 PyMethodDef model_functions[] = {{"load_model", load_model, METH_VARARGS, NULL},
                                  {"model_ports", model_ports, METH_O, NULL},
                                  {"model_files", model_files, METH_O, NULL},
-                                 {"run_model", run_model, METH_VARARGS, NULL},
+                                 {"run_model", run_or_explain_model, METH_VARARGS, NULL},
+                                 {"explain_model", run_or_explain_model, METH_VARARGS, NULL},
+                                 {"profile_model", profile_model, METH_VARARGS, NULL},
+                                 {"seed_model", seed_model, METH_VARARGS, NULL},
                                  {NULL}};

@@ -50,7 +50,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._fold import FoldReport, fold
-from ._model import Model, Port, load
+from ._model import KernelTime, Model, Port, load
 from ._settings import Info, configure, info
 from ._tensor import Tensor, empty, tensor
 
@@ -66,6 +66,7 @@ __all__ = [
     "FileError",
     "Info",
     "InternalError",
+    "KernelTime",
     "Model",
     "ModelError",
     "Module",

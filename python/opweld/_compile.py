@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from . import _core
+from ._model import Model
 
 
 class Module:
@@ -38,10 +39,12 @@ def restore_module(text: str) -> Module:
 
 
 def explain(
-    op: Callable[..., Any], /, *args: object, emit: str = "summary", **kwargs: object
+    op: Callable[..., Any] | Model, /, *args: Any, emit: str = "summary", **kwargs: Any
 ) -> str:
-    """Return what that call would run.
+    """Return what that call of an operator would run, or a model with those feeds.
 
     The forms are "summary", "stages", "groups", "loops", "plan", "c", "cuda" and "opencl".
     """
+    if isinstance(op, Model):
+        return op._explain(*args, emit=emit, **kwargs)
     return _core.explain(op, emit, *args, **kwargs)

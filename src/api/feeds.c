@@ -1,28 +1,25 @@
-/* The tensors that a model is run on. */
+/* From a caller's arguments to the first call of a model's regions. */
 #include "api/model.h"
+
 #include "base/layout.h"
 #include "base/scalar.h"
 #include "lang/advice.h"
+#include "runtime/owned.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct Feeding {
     Context *context;
-    Runner *runner;
+    Feeds *feeds;
     const Graph *graph;
-    const ow_argument *feeds;
-    int count;
-    Table ports;        /* by name */
-    Table sizes;        /* by name: where each was first seen */
-    SharedTensor *made; /* the latest, until it is written */
+    bool needs_data;
 } Feeding;
 
-typedef struct BoundSize {
-    int64_t extent;
-    const char *input;
-} BoundSize;
+/* ---- Matching arguments to inputs ---- */
 
 static const char *show_declared(Context *context, const Declared *declared) {
     Text text = text_new(context);
@@ -53,95 +50,76 @@ static _Noreturn void refuse_name(const Feeding *feeding, const char *name) {
                 names.length ? names.bytes : "none");
 }
 
-static const void **port_slot(Feeding *feeding, const char *name) {
-    return table_slot(feeding->context, &feeding->ports, name, strlen(name));
-}
-
-static const Port *port_for(Feeding *feeding, const ow_argument *feed, int *next) {
+/* The search starts at `*next`, as feeds mostly come in order. */
+static int position_for(const Feeding *feeding, const ow_argument *feed, int *next,
+                        int *next_named) {
     PortList inputs = feeding->graph->inputs;
     if (feed->name) {
-        const Port *port = *port_slot(feeding, feed->name);
-        if (!port) refuse_name(feeding, feed->name);
-        return port;
+        for (int tried = 0; tried < inputs.count; tried++) {
+            int position = (*next_named)++ % inputs.count;
+            if (same_text(inputs.items[position].value->name, feed->name)) return position;
+        }
+        refuse_name(feeding, feed->name);
     }
     while (*next < inputs.count && inputs.items[*next].value->weight) ++*next;
     if (*next == inputs.count)
         raise_error(feeding->context, OW_ERR_ARGUMENT,
                     "there are more feeds than the model has inputs");
-    return &inputs.items[(*next)++];
+    return (*next)++;
 }
 
-static void create_like(Feeding *feeding, ow_type type, const ow_tensor *like) {
-    raise_unless_ok(feeding->context, shared_create(type, like->rank, like->shape, &feeding->made,
-                                                    feeding->context->error));
+static ow_tensor *new_copy(const Feeding *feeding, Location location, ow_type type,
+                           const ow_tensor *like) {
+    ow_tensor *copy = NEW(feeding->context, ow_tensor);
+    PUSH(feeding->context, feeding->feeds->copies, copy);
+    raise_unless_ok(feeding->context, create_at(location, type, like->rank, like->shape, copy,
+                                                feeding->context->error));
+    return copy;
 }
 
-static void convert_numbers(Feeding *feeding, const Port *port, const ow_tensor *numbers) {
+static const ow_tensor *convert_numbers(const Feeding *feeding, const Port *port,
+                                        const ow_tensor *numbers) {
     ow_type type = port->declared->type ? port->declared->type : numbers->type;
-    create_like(feeding, type, numbers);
+    ow_tensor *copy = new_copy(feeding, (Location){0}, type, numbers);
     for (int64_t i = 0, count = span_of(numbers).count; i < count; i++) {
         Number number = {numbers->type, scalar_load(numbers->type, tensor_element(numbers, i))};
         if (!number_fits(number, type))
             raise_error(feeding->context, OW_ERR_TYPE,
                         "the input '%s' has the value %s, which does not fit %s", port->value->name,
                         describe_number(number).text, ow_type_name(type));
-        scalar_store(type, tensor_element(&feeding->made->tensor, i),
-                     scalar_cast(number.type, type, number.bits));
+        scalar_store(type, tensor_element(copy, i), scalar_cast(number.type, type, number.bits));
     }
+    return copy;
 }
 
-static void copy_to_twin(Feeding *feeding, const ow_tensor *tensor) {
-    Context *context = feeding->context;
-    ow_tensor twin;
-    create_like(feeding, tensor->type, tensor);
-    feeding->made->whereabouts = UNWRITTEN;
-    raise_unless_ok(context, shared_on_device(feeding->made, feeding->runner->machine->place, true,
-                                              &twin, context->error));
-    raise_unless_ok(context, ow_assign(&twin, tensor, context->error));
-}
-
-static void accept_tensor(Feeding *feeding, const Port *port, const ow_argument *feed) {
+static const ow_tensor *accept_tensor(const Feeding *feeding, const Port *port,
+                                      const ow_argument *feed) {
     Context *context = feeding->context;
     const ow_tensor *tensor = feed->as.tensor;
-    const char *name = format_text(context, "the input '%s'", port->value->name);
-    raise_unless_ok(context, tensor_check_readable(tensor, name, context->error));
-    if (tensor->device != OW_CPU) {
-        copy_to_twin(feeding, tensor);
-    } else if (feed->kind == OW_ARGUMENT_LITERAL) {
-        convert_numbers(feeding, port, tensor);
-    } else {
-        raise_unless_ok(context, shared_view(NULL, tensor, &feeding->made, context->error));
-    }
+    bool is_literal = feed->kind == OW_ARGUMENT_LITERAL && tensor->device == OW_CPU;
+    char name[256];
+    snprintf(name, sizeof name, "the input '%.200s'", port->value->name);
+    raise_unless_ok(context, feeding->needs_data || is_literal
+                                 ? tensor_check_readable(tensor, name, context->error)
+                                 : tensor_check(tensor, name, &(Span){0}, context->error));
+    raise_unless_ok(context, check_owner(tensor, name, context->error));
+    return is_literal ? convert_numbers(feeding, port, tensor) : tensor;
 }
 
-static void accept_feed(Feeding *feeding, const Port *port, const ow_argument *feed) {
+static const ow_tensor *accept_feed(const Feeding *feeding, const Port *port,
+                                    const ow_argument *feed) {
     static const ow_type number_types[] = {[OW_ARGUMENT_INTEGER] = OW_I64,
                                            [OW_ARGUMENT_UNSIGNED] = OW_U64,
                                            [OW_ARGUMENT_REAL] = OW_F64};
     if ((unsigned)feed->kind >= OW_ARGUMENT_TYPE)
         raise_error(feeding->context, OW_ERR_ARGUMENT, "the input '%s' takes a tensor or a number",
                     port->value->name);
-    if (feed->kind < OW_ARGUMENT_INTEGER) {
-        accept_tensor(feeding, port, feed);
-        return;
-    }
+    if (feed->kind < OW_ARGUMENT_INTEGER) return accept_tensor(feeding, port, feed);
     ow_tensor number = ow_tensor_view((void *)&feed->as, number_types[feed->kind], 0, NULL);
-    convert_numbers(feeding, port, &number);
+    return convert_numbers(feeding, port, &number);
 }
 
-/* A name is only a hint: exporters give one name to sizes that may well differ. */
-static void bind_named_size(Feeding *feeding, const char *name, BoundSize size) {
-    const void **slot = table_slot(feeding->context, &feeding->sizes, name, strlen(name));
-    if (!*slot) *slot = duplicate(feeding->context, &size, sizeof size);
-    const BoundSize *first = *slot;
-    char *note = feeding->runner->disagreement;
-    if (first->extent != size.extent && !*note)
-        snprintf(note, sizeof feeding->runner->disagreement,
-                 "%.60s is %" PRId64 " in the input '%.60s', but %" PRId64 " in '%.60s'", name,
-                 size.extent, size.input, first->extent, first->input);
-}
-
-static void check_feed(Feeding *feeding, const Port *port, const ow_tensor *tensor) {
+static void check_feed(const Feeding *feeding, const Port *port, const ow_tensor *tensor) {
     const Declared *declared = port->declared;
     bool has_type = !declared->type || declared->type == tensor->type;
     bool has_shape = !declared->has_shape || declared->shape.count == tensor->rank;
@@ -152,44 +130,223 @@ static void check_feed(Feeding *feeding, const Port *port, const ow_tensor *tens
         raise_error(feeding->context, has_type ? OW_ERR_SHAPE : OW_ERR_TYPE,
                     "the input '%s' is %s, but must be %s", port->value->name,
                     describe_tensor(tensor).text, show_declared(feeding->context, declared));
-    for (int d = 0; d < declared->shape.count; d++)
-        if (declared->shape.items[d].name)
-            bind_named_size(feeding, declared->shape.items[d].name,
-                            (BoundSize){tensor->shape[d], port->value->name});
 }
 
-static bool is_fed(const Runner *runner, const GraphValue *value) {
-    return value->id < runner->slot_count && runner->slots[value->id];
-}
-
-static void feed_all(Context *context, void *state) {
-    Feeding *feeding = state;
-    feeding->context = context;
-    EACH(port, feeding->graph->inputs) *port_slot(feeding, port->value->name) = port;
-    for (int i = 0, next = 0; i < feeding->count; i++) {
-        const ow_argument *feed = &feeding->feeds[i];
-        const Port *port = port_for(feeding, feed, &next);
+static void match_feeds(const Feeding *feeding) {
+    Context *context = feeding->context;
+    Feeds *feeds = feeding->feeds;
+    PortList inputs = feeding->graph->inputs;
+    feeds->by_input = NEW_ARRAY(context, const ow_tensor *, inputs.count);
+    for (int i = 0, next = 0, next_named = 0; i < feeds->argument_count; i++) {
+        const ow_argument *feed = &feeds->arguments[i];
+        int position = position_for(feeding, feed, &next, &next_named);
+        const Port *port = &inputs.items[position];
         if (feed->kind <= OW_ARGUMENT_LITERAL && !feed->as.tensor) continue;
-        if (is_fed(feeding->runner, port->value))
+        if (feeds->by_input[position])
             raise_error(context, OW_ERR_ARGUMENT, "the input '%s' is given twice",
                         port->value->name);
-        accept_feed(feeding, port, feed);
-        check_feed(feeding, port, &feeding->made->tensor);
-        raise_unless_ok(context, write_value(feeding->runner, port->value, feeding->made));
-        shared_release(feeding->made);
-        feeding->made = NULL;
+        feeds->by_input[position] = accept_feed(feeding, port, feed);
+        check_feed(feeding, port, feeds->by_input[position]);
     }
-    EACH(port, feeding->graph->inputs)
-        if (!is_fed(feeding->runner, port->value) && !port->value->weight)
+    EACH(port, inputs)
+        if (!feeds->by_input[port - inputs.items] && !port->value->weight)
             raise_error(context, OW_ERR_ARGUMENT, "the input '%s' is missing; it must be %s",
                         port->value->name, show_declared(context, port->declared));
 }
 
-ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *feeds, int count) {
-    Feeding feeding = {.runner = runner, .graph = graph, .feeds = feeds, .count = count};
-    Arena arena = {0};
-    ow_status status = context_run(&arena, runner->error, feed_all, &feeding);
-    shared_release(feeding.made);
-    arena_free(&arena);
-    return status;
+/* ---- The first region ---- */
+
+/* A kind of feeds: for each its type and rank, and for each free extent the number of its symbol.
+ */
+typedef struct Entrance {
+    struct Entrance *next;
+    Region *region;
+    int length;
+    int key[];
+} Entrance;
+
+typedef struct FedSize {
+    const char *name; /* or NULL */
+    int64_t extent;
+    int input, dimension; /* where it is first seen */
+} FedSize;
+
+typedef LIST(FedSize) FedSizeList;
+
+static const char *input_name(const Feeding *feeding, int position) {
+    return feeding->graph->inputs.items[position].value->name;
+}
+
+/* A name is only a hint: exporters give one name to sizes that may well differ. So extents are one
+ * symbol if they have the same name and are equal in this run. */
+static int symbol_for(const Feeding *feeding, FedSizeList *sizes, FedSize size) {
+    char *note = feeding->feeds->disagreement;
+    for (int i = 0; size.name && i < sizes->count; i++) {
+        const FedSize *earlier = &sizes->items[i];
+        if (!earlier->name || !same_text(earlier->name, size.name)) continue;
+        if (earlier->extent == size.extent) return i;
+        if (*note) continue;
+        snprintf(note, sizeof feeding->feeds->disagreement,
+                 "%.60s is %" PRId64 " in the input '%.60s', but %" PRId64 " in '%.60s'", size.name,
+                 size.extent, input_name(feeding, size.input), earlier->extent,
+                 input_name(feeding, earlier->input));
+    }
+    PUSH(feeding->context, *sizes, size);
+    return sizes->count - 1;
+}
+
+static IntList describe_feeds(const Feeding *feeding, FedSizeList *sizes) {
+    IntList key = {0};
+    for (int i = 0; i < feeding->graph->inputs.count; i++) {
+        const Declared *declared = feeding->graph->inputs.items[i].declared;
+        const ow_tensor *tensor = feeding->feeds->by_input[i];
+        PUSH(feeding->context, key, tensor ? (int)tensor->type : OW_AUTO);
+        PUSH(feeding->context, key, tensor ? tensor->rank : 0);
+        for (int d = 0; tensor && d < tensor->rank; d++) {
+            Dimension given = declared->has_shape ? declared->shape.items[d] : (Dimension){-1};
+            FedSize size = {given.name, tensor->shape[d], i, d};
+            PUSH(feeding->context, key, given.extent < 0 ? symbol_for(feeding, sizes, size) : -1);
+        }
+    }
+    return key;
+}
+
+/* Each has a name of its own. */
+static const char **name_symbols(const Feeding *feeding, FedSizeList sizes) {
+    Context *context = feeding->context;
+    const char **names = NEW_ARRAY(context, const char *, sizes.count);
+    Table taken = {0};
+    for (int i = 0; i < sizes.count; i++) {
+        FedSize size = sizes.items[i];
+        const char *name = size.name ? size.name
+                                     : format_text(context, "%s.shape[%d]",
+                                                   input_name(feeding, size.input), size.dimension);
+        const void **slot;
+        while (*(slot = table_slot(context, &taken, name, strlen(name))))
+            name = format_text(context, "%s'", name);
+        *slot = names[i] = name;
+    }
+    return names;
+}
+
+static Region *add_entrance(const Feeding *feeding, IntList key, FedSizeList sizes) {
+    Context *context = feeding->context;
+    ow_model *model = feeding->feeds->model;
+    const char **names = name_symbols(feeding, sizes);
+    int count = feeding->graph->inputs.count;
+    Shaped *inputs = NEW_ARRAY(context, Shaped, count);
+    const int *next = key.items;
+    for (int i = 0; i < count; i++) {
+        inputs[i] = (Shaped){input_name(feeding, i), (ow_type)next[0], next[1]};
+        next += 2;
+        for (int d = 0; d < inputs[i].rank; d++, next++)
+            inputs[i].shape[d] =
+                (Dimension){feeding->feeds->by_input[i]->shape[d], *next < 0 ? NULL : names[*next]};
+    }
+    Region *region = first_region(context, &model->network, inputs, count);
+    size_t key_bytes = sizeof(int) * (size_t)key.count;
+    Entrance *entrance = malloc(sizeof *entrance + key_bytes);
+    if (!entrance) pass_on(context, fail_to_allocate(context->error, sizeof *entrance + key_bytes));
+    *entrance = (Entrance){model->entrances, region, key.count};
+    for (int i = 0; i < key.count; i++) entrance->key[i] = key.items[i];
+    while (!atomic_compare_exchange_weak(&model->entrances, &entrance->next, entrance)) continue;
+    return region;
+}
+
+static bool has_key(const Entrance *entrance, IntList key) {
+    return entrance->length == key.count &&
+           (!key.count || memcmp(entrance->key, key.items, sizeof(int) * (size_t)key.count) == 0);
+}
+
+static void find_region(const Feeding *feeding) {
+    Feeds *feeds = feeding->feeds;
+    FedSizeList sizes = {0};
+    IntList key = describe_feeds(feeding, &sizes);
+    const Entrance *entrance = feeds->model->entrances;
+    while (entrance && !has_key(entrance, key)) entrance = entrance->next;
+    feeds->region = entrance ? entrance->region : add_entrance(feeding, key, sizes);
+    feeds->symbols = NEW_ARRAY(feeding->context, int64_t, sizes.count);
+    for (int i = 0; i < sizes.count; i++) feeds->symbols[i] = sizes.items[i].extent;
+}
+
+void free_entrances(ow_model *model) {
+    for (Entrance *entrance; (entrance = model->entrances); free(entrance))
+        model->entrances = entrance->next;
+}
+
+/* ---- Operands ---- */
+
+/* That of the first feed on a device, or else that of the settings. */
+static ow_status find_location(Feeds *feeds, ow_error *error) {
+    for (int i = 0; i < feeds->argument_count; i++) {
+        const ow_argument *feed = &feeds->arguments[i];
+        const ow_tensor *tensor = feed->kind <= OW_ARGUMENT_LITERAL ? feed->as.tensor : NULL;
+        if (tensor && tensor->device != OW_CPU)
+            return open_location(tensor->device, tensor->device_index, &feeds->location, error);
+    }
+    Device *chosen;
+    TRY(device_for_host_tensors(&chosen, error));
+    feeds->location = location_on(chosen);
+    feeds->are_on_host = true;
+    return OW_OK;
+}
+
+/* As run_region() takes it. */
+static const ow_tensor *as_operand(const Feeding *feeding, const ow_tensor *tensor) {
+    Location location = tensor->device == OW_CPU ? (Location){0} : feeding->feeds->location;
+    const Device *device = location.device;
+    bool is_in_place =
+        !device || (tensor->device == device->kind && tensor->device_index == device->index &&
+                    (uintptr_t)tensor->data % WIDEST_ACCESS == 0);
+    if (is_in_place && is_row_major(tensor)) return tensor;
+    ow_tensor *copy = new_copy(feeding, location, tensor->type, tensor);
+    raise_unless_ok(feeding->context, ow_assign(copy, tensor, feeding->context->error));
+    return copy;
+}
+
+/* A seeded model counts its runs. The random operators mix the bits. */
+static void draw_seed(const Feeding *feeding) {
+    Feeds *feeds = feeding->feeds;
+    if (feeds->model->has_seed)
+        feeds->seed = atomic_fetch_add(&feeds->model->next_seed, UINT64_C(0x9E3779B97F4A7C15));
+    else if (getentropy(&feeds->seed, sizeof feeds->seed) != 0)
+        raise_error(feeding->context, OW_ERR_FILE,
+                    "the system gives no random numbers; set a seed");
+}
+
+static void list_operands(const Feeding *feeding) {
+    Feeds *feeds = feeding->feeds;
+    ow_tensor *operand = feeds->operands =
+        NEW_ARRAY(feeding->context, ow_tensor, feeds->region->operand_count);
+    for (int i = 0; i < feeding->graph->inputs.count; i++)
+        if (feeds->by_input[i])
+            *operand++ = feeding->needs_data ? *as_operand(feeding, feeds->by_input[i])
+                                             : *feeds->by_input[i];
+    if (!feeds->model->network.flat.seed) return;
+    if (feeding->needs_data) draw_seed(feeding);
+    *operand = ow_tensor_view(&feeds->seed, OW_U64, 0, NULL);
+}
+
+static void feed_all(Context *context, void *state) {
+    Feeding *feeding = state;
+    Feeds *feeds = feeding->feeds;
+    feeding->context = context;
+    match_feeds(feeding);
+    if (feeding->needs_data) {
+        raise_unless_ok(context, find_location(feeds, context->error));
+        raise_unless_ok(context, refuse_in_capture(feeds->location.device, feeds->location.stream,
+                                                   "run a model", context->error));
+    }
+    find_region(feeding);
+    list_operands(feeding);
+}
+
+ow_status accept_feeds(Feeds *feeds, bool need_data, ow_error *error) {
+    Feeding feeding = {NULL, feeds, feeds->model->model->graph, need_data};
+    return context_run(&feeds->arena, error, feed_all, &feeding);
+}
+
+void release_feeds(Feeds *feeds) {
+    EACH(copy, feeds->copies) ow_tensor_release(*copy);
+    arena_free(&feeds->arena);
 }

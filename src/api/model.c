@@ -1,21 +1,33 @@
 /* Loading and running a model. */
 #include "api/model.h"
 
+#include "base/layout.h"
 #include "onnx/format/onnx.h"
-#include "runtime/profile.h"
-#include "runtime/settings.h"
+#include "onnx/infer/support.h"
+#include "runtime/transfer.h"
 
 #include <stdlib.h>
 
+static void flatten(Context *context, void *state) {
+    Network *network = state;
+    network->flat = flatten_graph(context, network->model->graph, NULL, NULL);
+}
+
 /* Takes `read` over. */
 static ow_status prepare(Model *read, ow_model **model, ow_error *error) {
-    ow_status status = check_support(read, error);
-    if (status == OW_OK && !(*model = calloc(1, sizeof **model)))
-        status = fail_to_allocate(error, sizeof **model);
-    if (*model)
-        (*model)->model = read;
-    else
+    ow_model *made = calloc(1, sizeof *made);
+    if (!made) {
         free_model(read);
+        return fail_to_allocate(error, sizeof *made);
+    }
+    made->network.model = made->model = read;
+    made->network.generated = &made->generated;
+    ow_status status = check_support(read, error);
+    if (status == OW_OK) status = context_run(&made->network.arena, error, flatten, &made->network);
+    if (status == OW_OK)
+        *model = made;
+    else
+        ow_model_free(made);
     return status;
 }
 
@@ -39,7 +51,8 @@ ow_status ow_model_from_bytes(const void *bytes, size_t length, ow_model **model
 
 void ow_model_free(ow_model *model) {
     if (!model) return;
-    free_plans(model->plans.first);
+    free_entrances(model);
+    release_network(&model->network);
     free_generated(&model->generated);
     free_model(model->model);
     free(model);
@@ -83,84 +96,38 @@ ow_file ow_model_file(const ow_model *model, int position) {
     return (ow_file){file->location ? file->location : "", file->bytes.start, file->bytes.length};
 }
 
-static ow_status take_outputs(Runner *runner, Residence place, SharedTensor **results, int count,
-                              ow_tensor *outputs) {
-    for (int i = 0; i < count; i++) {
-        ow_status status = take_tensor(runner, place, &results[i], &outputs[i]);
-        if (status == OW_OK) continue;
-        while (i > 0) ow_tensor_release(&outputs[--i]);
-        return status;
-    }
-    return OW_OK;
+void ow_model_set_seed(ow_model *model, uint64_t seed) {
+    if (!model) return;
+    model->next_seed = seed;
+    model->has_seed = true;
 }
 
-/* That of the first feed on a device, or else the host. */
-static Residence place_of_feeds(const ow_argument *feeds, int count) {
-    for (int i = 0; i < count; i++) {
-        const ow_tensor *tensor = feeds[i].kind <= OW_ARGUMENT_LITERAL ? feeds[i].as.tensor : NULL;
-        if (tensor && tensor->device != OW_CPU)
-            return (Residence){tensor->device, tensor->device_index};
-    }
-    return (Residence){OW_CPU};
-}
-
-static ow_status set_up_machine(Machine *machine, ow_model *model, Residence home,
-                                ow_error *error) {
-    Device *chosen = NULL;
-    if (home.device == OW_CPU && !machine->evaluates) TRY(device_for_host_tensors(&chosen, error));
-    machine->place = chosen ? (Residence){chosen->kind, chosen->index} : home;
-    machine->generated = &model->generated;
-    return refuse_in_capture_on(machine->place.device, machine->place.index, "run a model", error);
-}
-
-static ow_status run_by_nodes(Runner *runner, const Graph *graph, Residence home,
-                              ow_tensor *outputs) {
-    int count = graph->outputs.count;
-    SharedTensor **results = calloc((size_t)count + 1, sizeof(SharedTensor *));
-    if (!results) return fail_to_allocate(runner->error, sizeof(SharedTensor *) * (size_t)count);
-    runner->failed = NULL;
-    ow_status status = run_graph(runner, graph, NULL, results);
-    if (status == OW_OK && outputs) status = take_outputs(runner, home, results, count, outputs);
-    for (int i = 0; i < count; i++) shared_release(results[i]);
-    free((void *)results);
+static ow_status bring_outputs_to_host(const Feeds *feeds, ow_tensor *outputs, ow_error *error) {
+    int count = ow_model_output_count(feeds->model);
+    ow_status status = OW_OK;
+    for (int i = 0; status == OW_OK && i < count; i++)
+        status = bring_to_host(feeds->location, &outputs[i], error);
+    for (int i = 0; status != OW_OK && i < count; i++) ow_tensor_release(&outputs[i]);
     return status;
 }
 
-static ow_status run_by_plan(Runner *runner, const Graph *graph, Planned *planned, Frame *frame,
-                             ow_tensor *outputs) {
-    ow_status status = place_feeds(runner, graph, frame);
-    if (status == OW_OK && runner->profile)
-        status = begin_profile(runner->profile, frame, runner->error);
-    if (status == OW_OK) status = run_planned(planned, frame, outputs, runner->error);
-    if (runner->profile) status = end_profile(runner->profile, frame, status);
-    close_frame(frame);
-    release_planned(planned);
-    return status;
+static ow_status run_fed(const Feeds *feeds, Profile *profile, ow_tensor *outputs,
+                         ow_error *error) {
+    RegionRun run = {feeds->location, .profile = profile, .error = error};
+    ow_status status = run_region(&run, feeds->region, feeds->symbols, feeds->operands, outputs);
+    if (status != OW_OK) blame_sizes(feeds, run.culprit, error);
+    TRY(status);
+    return feeds->are_on_host && feeds->location.device
+               ? bring_outputs_to_host(feeds, outputs, error)
+               : OW_OK;
 }
 
-static ow_status run_fed(ow_model *model, Runner *runner, const ow_argument *feeds, int feed_count,
-                         ow_tensor *outputs) {
-    const Graph *graph = model->model->graph;
-    Frame frame;
-    Planned *planned = NULL;
-    if (outputs) TRY(open_plan(model, runner, &frame, &planned));
-    if (planned) return run_by_plan(runner, graph, planned, &frame, outputs);
-    if (name_size_to_blame(runner, graph, feeds, feed_count)) return runner->error->status;
-    ow_status status = run_by_nodes(runner, graph, place_of_feeds(feeds, feed_count), outputs);
-    if (status == OW_OK || name_size_to_blame(runner, graph, feeds, feed_count)) return status;
-    if (status == OW_ERR_SHAPE && runner->disagreement[0]) {
-        ow_error cause = *runner->error;
-        set_error(runner->error, status, "%s: %s", runner->disagreement, cause.message);
-    }
-    return status;
-}
-
-ow_status run_model(ow_model *model, Runner *runner, const ow_argument *feeds, int feed_count,
-                    ow_tensor *outputs) {
-    TRY(set_up_machine(runner->machine, model, place_of_feeds(feeds, feed_count), runner->error));
-    ow_status status = write_feeds(runner, model->model->graph, feeds, feed_count);
-    if (status == OW_OK) status = run_fed(model, runner, feeds, feed_count, outputs);
-    end_run(runner);
+static ow_status run_model(Feeds feeds, Profile *profile, ow_tensor *outputs, ow_error *error) {
+    ow_error unwanted;
+    if (!error) error = &unwanted;
+    ow_status status = accept_feeds(&feeds, true, error);
+    if (status == OW_OK) status = run_fed(&feeds, profile, outputs, error);
+    release_feeds(&feeds);
     return status;
 }
 
@@ -168,7 +135,18 @@ ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count
                        ow_tensor *outputs, ow_error *error) {
     if (!model || !outputs || feed_count < 0 || (feed_count && !feeds))
         return fail(error, OW_ERR_ARGUMENT, "ow_model_run: model, feeds or outputs is NULL");
-    ow_error unwanted;
-    Runner runner = {&(Machine){0}, error ? error : &unwanted};
-    return run_model(model, &runner, feeds, feed_count, outputs);
+    return run_model((Feeds){model, feeds, feed_count}, NULL, outputs, error);
+}
+
+ow_status ow_model_profile(ow_model *model, const ow_argument *feeds, int feed_count,
+                           ow_tensor *outputs, ow_profile_row **rows, int *row_count,
+                           ow_error *error) {
+    if (rows) *rows = NULL;
+    if (row_count) *row_count = 0;
+    if (!model || !outputs || feed_count < 0 || (feed_count && !feeds) || !rows || !row_count)
+        return fail(error, OW_ERR_ARGUMENT,
+                    "ow_model_profile: model, feeds, outputs, rows or row_count is NULL");
+    Profile profile = {0};
+    ow_status status = run_model((Feeds){model, feeds, feed_count}, &profile, outputs, error);
+    return end_profile(&profile, status, rows, row_count);
 }

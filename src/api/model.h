@@ -2,45 +2,45 @@
 #ifndef OW_API_MODEL_H
 #define OW_API_MODEL_H
 
-#include "api/planned.h"
-#include "onnx/infer/run.h"
-
-/* Each kind of feeds has plans of its own. Most are of kind 0. */
-enum { HAS_EMPTY_FEED = 1, SPLITS_A_NAME = 2, FEED_KINDS = 4 };
-
-typedef struct Plans {
-    Planned *first;
-    unsigned settings_version;
-    atomic_int tries[FEED_KINDS]; /* to make one */
-    atomic_int planner;           /* the process in which a thread is making one, or 0 */
-} Plans;
+#include "onnx/lower/network.h"
 
 struct ow_model {
     Model *model;
     GeneratedOperators generated;
-    Plans plans;
+    Network network;
+    struct Entrance *_Atomic entrances; /* the first region for each kind of feeds */
+    atomic_bool has_seed;
+    _Atomic uint64_t next_seed;
 };
 
-/* ow_model_run() with a new runner of the caller's, whose machine needs no `generated` and no
- * `place`. Without `outputs`, they are dropped. */
-ow_status run_model(ow_model *model, Runner *runner, const ow_argument *feeds, int feed_count,
-                    ow_tensor *outputs);
+/* The tensors that a model is run on. It starts as zeros but for the first three. */
+typedef struct Feeds {
+    ow_model *model;
+    const ow_argument *arguments;
+    int argument_count;
 
-/* plans.c: for a runner that has its feeds. If there is a plan, it is to be released and the frame
- * closed. If a node refuses the sizes, there is none, and the runner has that node and its error.
- */
-ow_status open_plan(ow_model *model, Runner *runner, Frame *frame, Planned **planned);
-/* Gives the frame their addresses, after copying those that are not row-major. */
-ow_status place_feeds(Runner *runner, const Graph *graph, Frame *frame);
-Subject subject_of_run(Context *context, ow_model *model, const Runner *runner);
-void free_plans(Planned *first);
+    Location location; /* where the model runs */
+    bool are_on_host;  /* and so are the outputs to be */
+    Arena arena;
+    const ow_tensor **by_input; /* NULL for one that takes its default */
+    LIST(ow_tensor *) copies;
+    char disagreement[256]; /* how they give one name two sizes, or empty */
 
-/* feeds.c: checks the feeds against the graph's inputs, and writes them there. */
-ow_status write_feeds(Runner *runner, const Graph *graph, const ow_argument *feeds, int count);
+    /* The first call: */
+    Region *region;
+    int64_t *symbols;
+    ow_tensor *operands;
+    uint64_t seed;
+} Feeds;
 
-/* size_limits.c: after a failed run, it puts "n must be at most 512" before the runner's error, if
- * that is the cause. */
-bool name_size_to_blame(const Runner *runner, const Graph *graph, const ow_argument *feeds,
-                        int count);
+/* feeds.c: checks the arguments against the model's inputs. Unless they `need_data`, they need have
+ * none, and the location is not set. They are to be released, whatever this returns. */
+ow_status accept_feeds(Feeds *feeds, bool need_data, ow_error *error);
+void release_feeds(Feeds *feeds);
+void free_entrances(ow_model *model);
+
+/* size_limits.c: after a failed run, it puts "n must be at most 512" before the error, if that is
+ * the cause. `culprit` is the node that refused the sizes, or NULL. */
+void blame_sizes(const Feeds *feeds, const GraphNode *culprit, ow_error *error);
 
 #endif

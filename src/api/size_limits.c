@@ -9,7 +9,7 @@
 enum { LARGEST_LIMIT = 1 << 24 };
 
 typedef struct Inquiry {
-    Runner runner; /* holds the feeds */
+    const Feeds *feeds;
     const Graph *graph;
     const GraphNode *failed;
     ow_error *error;
@@ -26,40 +26,43 @@ static const Size *find_named(SizeList named, const char *name, int64_t extent) 
 }
 
 /* One inference, with another value for one of the named sizes. */
-typedef struct Trial {
+typedef struct Probe {
     Inquiry *inquiry;
     const Size *changed; /* or NULL */
     int64_t value;
     bool uses_numbers; /* in place of symbols with hints, so that rules find their faults */
     bool has_fault;    /* in the node that failed */
     int misfits;       /* windows that do not fit, in the whole graph */
-} Trial;
+} Probe;
 
-static const Size *size_in_trial(Trace *trace, const Trial *trial, SizeList *symbols,
+static const Size *size_in_probe(Trace *trace, const Probe *probe, SizeList *symbols,
                                  const char *name, int64_t extent) {
     if (!name) return fixed_size(trace, extent);
-    if (trial->changed && find_named(SHAPE(trial->changed), name, extent)) extent = trial->value;
-    if (trial->uses_numbers) return fixed_size(trace, extent);
+    if (probe->changed && find_named(SHAPE(probe->changed), name, extent)) extent = probe->value;
+    if (probe->uses_numbers) return fixed_size(trace, extent);
     if (!find_named(*symbols, name, extent))
         PUSH(trace->context, *symbols, size_symbol(trace->ir, name, 0, extent, true));
     return find_named(*symbols, name, extent);
 }
 
 /* Returns the symbols. */
-static SizeList infer_feeds(Inference *inference, const Trial *trial) {
+static SizeList infer_feeds(Inference *inference, const Probe *probe) {
     Trace trace = inference_trace(inference);
     SizeList symbols = {0};
-    EACH(port, trial->inquiry->graph->inputs) {
-        SharedTensor *fed;
-        raise_unless_ok(trace.context, read_value(&trial->inquiry->runner, port->value, &fed));
+    EACH(port, probe->inquiry->graph->inputs) {
+        const Inquiry *inquiry = probe->inquiry;
+        const ow_tensor *fed = inquiry->feeds->by_input[port - inquiry->graph->inputs.items];
+        if (!fed) {
+            set_inferred(inference, port->value, array_of_weight(&trace, port->value->weight));
+            continue;
+        }
         const Declared *declared = port->declared;
         SizeList shape = {0};
-        for (int d = 0; d < fed->tensor.rank; d++) {
+        for (int d = 0; d < fed->rank; d++) {
             const char *name = d < declared->shape.count ? declared->shape.items[d].name : NULL;
-            PUSH(trace.context, shape,
-                 size_in_trial(&trace, trial, &symbols, name, fed->tensor.shape[d]));
+            PUSH(trace.context, shape, size_in_probe(&trace, probe, &symbols, name, fed->shape[d]));
         }
-        set_inferred(inference, port->value, bare_array(&trace, fed->tensor.type, shape));
+        set_inferred(inference, port->value, bare_array(&trace, fed->type, shape));
     }
     return symbols;
 }
@@ -69,39 +72,39 @@ static SizeList infer_feeds(Inference *inference, const Trial *trial) {
 static int count_misfits(Inference *inference, const GraphNode *node, bool *has_fault) {
     inference->symbols.window_counts.count = 0;
     *has_fault = infer_node(inference, node) != NULL;
-    if (node_is(node, "If") || node_is(node, "Loop")) return 0;
+    if (is_control(node)) return 0;
     int misfits = 0;
     EACH(count, inference->symbols.window_counts)
         misfits += !(*count)->overflows && (*count)->hint < 1;
     return misfits;
 }
 
-static void infer_trial(Context *context, void *state) {
-    Trial *trial = state;
+static void infer_probe(Context *context, void *state) {
+    Probe *probe = state;
     Inference inference = {context};
-    infer_feeds(&inference, trial);
-    EACH(node, trial->inquiry->graph->nodes) {
+    infer_feeds(&inference, probe);
+    EACH(node, probe->inquiry->graph->nodes) {
         bool has_fault;
-        trial->misfits += count_misfits(&inference, *node, &has_fault);
-        if (*node == trial->inquiry->failed) trial->has_fault = has_fault;
+        probe->misfits += count_misfits(&inference, *node, &has_fault);
+        if (*node == probe->inquiry->failed) probe->has_fault = has_fault;
     }
 }
 
-static Trial tried(Trial trial) {
-    Context *context = trial.inquiry->inference.context;
+static Probe tried(Probe probe) {
+    Context *context = probe.inquiry->inference.context;
     Arena arena = {0};
-    ow_status status = context_run(&arena, context->error, infer_trial, &trial);
+    ow_status status = context_run(&arena, context->error, infer_probe, &probe);
     arena_free(&arena);
     raise_unless_ok(context, status);
-    return trial;
+    return probe;
 }
 
 static bool fails_at(Inquiry *inquiry, const Size *size, int64_t value) {
-    return tried((Trial){inquiry, size, value, .uses_numbers = true}).has_fault;
+    return tried((Probe){inquiry, size, value, .uses_numbers = true}).has_fault;
 }
 
 static int misfits_at(Inquiry *inquiry, const Size *size, int64_t value) {
-    return tried((Trial){inquiry, size, value}).misfits;
+    return tried((Probe){inquiry, size, value}).misfits;
 }
 
 static void blame(Inquiry *inquiry, const Size *size, int64_t limit) {
@@ -176,7 +179,7 @@ static void explain_long_range(Inquiry *inquiry) {
 static void inquire(Context *context, void *state) {
     Inquiry *inquiry = state;
     inquiry->inference.context = context;
-    inquiry->named = infer_feeds(&inquiry->inference, &(Trial){inquiry});
+    inquiry->named = infer_feeds(&inquiry->inference, &(Probe){inquiry});
     EACH(node, inquiry->graph->nodes) {
         if (*node == inquiry->failed) break;
         infer_node(&inquiry->inference, *node);
@@ -191,16 +194,14 @@ static void inquire(Context *context, void *state) {
     }
 }
 
-bool name_size_to_blame(const Runner *runner, const Graph *graph, const ow_argument *feeds,
-                        int count) {
-    ow_error *error = runner->error, unwanted;
-    if (!runner->failed || (error->status != OW_ERR_SHAPE && error->status != OW_ERR_INDEX))
-        return false;
-    Inquiry inquiry = {{runner->machine, &unwanted}, graph, runner->failed, error};
-    Arena arena = {0};
-    if (write_feeds(&inquiry.runner, graph, feeds, count) == OW_OK)
-        context_run(&arena, &unwanted, inquire, &inquiry);
-    arena_free(&arena);
-    end_run(&inquiry.runner);
-    return inquiry.has_blamed;
+void blame_sizes(const Feeds *feeds, const GraphNode *culprit, ow_error *error) {
+    Inquiry inquiry = {feeds, feeds->model->network.flat.graph, culprit, error};
+    ow_error cause = *error;
+    if (culprit && (cause.status == OW_ERR_SHAPE || cause.status == OW_ERR_INDEX)) {
+        Arena arena = {0};
+        context_run(&arena, &(ow_error){0}, inquire, &inquiry);
+        arena_free(&arena);
+    }
+    if (!inquiry.has_blamed && cause.status == OW_ERR_SHAPE && feeds->disagreement[0])
+        set_error(error, cause.status, "%s: %s", feeds->disagreement, cause.message);
 }

@@ -12,7 +12,6 @@
 typedef struct Arena {
     struct ArenaBlock *blocks;
     size_t total;
-    bool is_full; /* a request was refused for its limit, and not by the system */
 } Arena;
 
 typedef struct Context {
@@ -36,6 +35,8 @@ static inline void raise_unless_ok(Context *context, ow_status status) {
 }
 
 void arena_free(Arena *arena);
+/* Moves all that `other` holds into the arena. */
+void arena_adopt(Arena *arena, Arena *other);
 
 /* Zeroed memory that lives as long as the arena. */
 void *allocate(Context *context, size_t bytes);

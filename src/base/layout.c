@@ -140,3 +140,9 @@ void copy_elements(const ow_tensor *target, const ow_tensor *source) {
     else
         copy_strips(&walk);
 }
+
+bool is_row_major(const ow_tensor *tensor) {
+    ow_tensor dense;
+    tensor_set_view(&dense, NULL, tensor->type, tensor->rank, tensor->shape);
+    return have_same_layout(tensor, &dense) || span_of(tensor).count == 0;
+}

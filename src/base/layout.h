@@ -11,6 +11,7 @@ int64_t element_bytes(const ow_tensor *tensor);
 /* Whether every byte of its span belongs to exactly one element. */
 bool fills_span(const ow_tensor *tensor);
 bool have_same_layout(const ow_tensor *left, const ow_tensor *right);
+bool is_row_major(const ow_tensor *tensor);
 
 /* Gives the dimensions that repeat an element the extent 1. */
 void drop_repeats(ow_tensor *tensor);

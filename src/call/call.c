@@ -127,12 +127,7 @@ ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument
     Profile profile = {0};
     ow_status status =
         call_operator(op, arguments, argument_count, results, (CallOptions){&profile}, error);
-    if (status == OW_OK)
-        *rows = profile.rows;
-    else
-        free(profile.rows);
-    *row_count = status == OW_OK ? profile.count : 0;
-    return status;
+    return end_profile(&profile, status, rows, row_count);
 }
 
 bool is_source_form(const char *form) {
@@ -143,36 +138,25 @@ typedef struct Explanation {
     Request request;
     Settings settings;
     const char *form;
-    int *kernel_count; /* NULL for a call that stands alone */
     char **text;
 } Explanation;
 
-static void explain(Context *context, void *state) {
-    Explanation *job = state;
-    const Target *target = &job->settings.target;
-    const char *text = explain_call(context, &job->request, target, job->form,
-                                    job->kernel_count ? job->kernel_count : &(int){0});
-    if (!job->kernel_count && is_source_form(job->form)) text = source_file(context, text, target);
-    size_t bytes = strlen(text) + 1;
-    *job->text = malloc(bytes);
-    if (!*job->text)
-        raise_error(context, OW_ERR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
-    memcpy(*job->text, text, bytes);
+void hand_over_text(Context *context, const char *text, char **copy) {
+    if (!(*copy = strdup(text)))
+        pass_on(context, fail_to_allocate(context->error, strlen(text) + 1));
 }
 
-/* Source is for the kind of device that it names. The other forms follow the call. */
-static Target explained_target(const char *form, ow_device device, Target processor) {
+static void explain(Context *context, void *state) {
+    Explanation *job = state;
+    hand_over_text(context, explain_call(context, &job->request, &job->settings.target, job->form),
+                   job->text);
+}
+
+Target explained_target(const char *form, ow_device device, Target processor) {
     if (same_text(form, "c")) device = OW_CPU;
     if (same_text(form, "cuda")) device = OW_CUDA;
     if (same_text(form, "opencl")) device = OW_OPENCL;
     return device == OW_CPU ? processor : gpu_target(typical_gpu(device), processor.fuses);
-}
-
-const char *join_parts(Context *context, const char *form, const char *functions) {
-    Settings settings;
-    raise_unless_ok(context, read_settings(&settings, context->error));
-    Target target = explained_target(form, OW_CPU, settings.target);
-    return source_file(context, functions, &target);
 }
 
 static ow_status explain_bound(Call *call, Explanation *job) {
@@ -186,10 +170,12 @@ static ow_status explain_bound(Call *call, Explanation *job) {
     return status;
 }
 
-ow_status explain_part(ow_operator *op, const ow_argument *arguments, int argument_count,
-                       const char *form, int *kernel_count, char **text, ow_error *error) {
+ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument_count,
+                     const char *form, char **text, ow_error *error) {
+    if (text) *text = NULL;
+    if (!op || !form || !text)
+        return fail(error, OW_ERR_ARGUMENT, "ow_explain: op, form or text is NULL");
     Explanation job = {.form = form, .text = text};
-    job.kernel_count = kernel_count;
     TRY(read_settings(&job.settings, error));
     Call call;
     call.needs_data = false;
@@ -197,12 +183,4 @@ ow_status explain_part(ow_operator *op, const ow_argument *arguments, int argume
     if (status == OW_OK) status = explain_bound(&call, &job);
     end_call(&call);
     return status;
-}
-
-ow_status ow_explain(ow_operator *op, const ow_argument *arguments, int argument_count,
-                     const char *form, char **text, ow_error *error) {
-    if (text) *text = NULL;
-    if (!op || !form || !text)
-        return fail(error, OW_ERR_ARGUMENT, "ow_explain: op, form or text is NULL");
-    return explain_part(op, arguments, argument_count, form, NULL, text, error);
 }

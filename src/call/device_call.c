@@ -15,10 +15,8 @@ static Usage assume_usage(const Call *call) {
 
 static ow_status survey(Execution *execution) {
     Frame frame;
-    Request request = request_of(execution->call);
-    ow_status status = open_frame(&frame, execution->variants, &request,
-                                  (Purpose){.is_survey = true}, execution->call->error);
-    if (status == OW_OK) execution->usage = frame.variant->usage;
+    ow_status status = open_call(execution, (Purpose){.is_survey = true}, &frame);
+    if (status == OW_OK) execution->usage = variant_of(&frame)->usage;
     close_frame(&frame);
     return status;
 }
@@ -47,15 +45,6 @@ static ow_status copy_by_transfer(const Call *call, Usage usage) {
     TRY(location_of(call, to.tensor, &to.location));
     TRY(location_of(call, from.tensor, &from.location));
     return transfer(to, from, target->span.high - target->span.low, call->error);
-}
-
-static ow_status bring_to_host(Location location, ow_tensor *result, ow_error *error) {
-    ow_tensor remote = *result;
-    ow_status status = ow_tensor_create(remote.type, remote.rank, remote.shape, result, error);
-    if (status == OW_OK)
-        status = read_bytes(result->data, (Spot){location, &remote}, span_of(&remote).high, error);
-    ow_tensor_release(&remote);
-    return status;
 }
 
 static ow_status execute_mirrored(Execution *execution, Mirrors *mirrors) {

@@ -14,7 +14,7 @@ static ow_status create_results(Execution *execution, const Frame *frame) {
         if (!execution->may_create)
             return REFUSE(call, OW_ERR_ARGUMENT, "results is NULL, and %s has no output",
                           operand_name(call, i));
-        const PlanBuffer *buffer = &frame->variant->plan->buffers.items[i];
+        const PlanBuffer *buffer = &frame->executable->plan->buffers.items[i];
         int64_t shape[OW_MAX_RANK];
         for (int d = 0; d < buffer->shape.count; d++)
             shape[d] = frame->registers[buffer->shape.items[d]];
@@ -38,7 +38,7 @@ static ow_status run_on_host(const Execution *execution, Frame *frame) {
     for (int i = 0; i < first; i++) frame->buffers[i] = call->slots[i].data;
     for (int i = first; i < call->definition->operands.count; i++)
         frame->buffers[i] = tensor_at(execution, i)->data;
-    return run_plan(frame, call->error);
+    return run_plan(frame, execution->location, call->error);
 }
 
 static ow_status begin_uses(const Execution *execution, Frame *frame) {
@@ -46,8 +46,8 @@ static ow_status begin_uses(const Execution *execution, Frame *frame) {
     for (int i = 0; i < call->definition->operands.count; i++) {
         const Slot *slot = &call->slots[i];
         const ow_tensor *tensor = tensor_at(execution, i);
-        frame->addresses[i] =
-            tensor ? address_in(tensor, 0) : (DeviceAddress){NULL, (int64_t)slot->element};
+        set_address(frame, i,
+                    tensor ? address_in(tensor, 0) : (DeviceAddress){NULL, (int64_t)slot->element});
         bool is_needed = execution->usage.needed & bit_at(i);
         if (!tensor || !slot->tensor || !(is_needed || (execution->usage.written & bit_at(i))))
             continue;
@@ -78,26 +78,41 @@ static ow_status run_frame(Execution *execution, Frame *frame) {
     TRY(create_results(execution, frame));
     if (!execution->location.device) return run_on_host(execution, frame);
     TRY(begin_uses(execution, frame));
-    return end_uses(execution, run_plan_at(execution->location, frame, execution->call->error));
+    return end_uses(execution, run_plan(frame, execution->location, execution->call->error));
 }
 
-static ow_status run_profiled(Execution *execution, Frame *frame) {
-    TRY(begin_profile(execution->profile, frame, execution->call->error));
-    return end_profile(execution->profile, frame, run_frame(execution, frame));
+typedef struct OperatorLookup {
+    Lookup lookup; /* first, as the hook gets its address */
+    const Call *call;
+} OperatorLookup;
+
+static const Plan *plan_call(Context *context, Lookup *lookup, const Target *target, Usage *usage) {
+    Request request = request_of(((OperatorLookup *)lookup)->call);
+    return lookup->purpose.is_survey ? find_usage(context, &request, usage)
+                                     : compile_call(context, &request, target).plan;
+}
+
+ow_status open_call(const Execution *execution, Purpose purpose, Frame *frame) {
+    const Call *call = execution->call;
+    size_t signature_bytes = offsetof(Signature, operands) +
+                             sizeof(OperandClass) * (size_t)call->definition->operands.count;
+    OperatorLookup own = {{execution->variants, purpose, &call->signature, signature_bytes,
+                           call->symbols, call->symbol_count, plan_call},
+                          call};
+    return open_frame(frame, &own.lookup, call->error);
 }
 
 ow_status execute(Execution *execution) {
     Call *call = execution->call;
     if (execution->location.device) set_alignments(call);
     Frame frame;
-    Request request = request_of(call);
-    ow_status status = open_frame(
-        &frame, execution->variants, &request,
-        (Purpose){execution->location.device, .evaluates = execution->evaluates}, call->error);
+    ow_status status =
+        open_call(execution,
+                  (Purpose){execution->location.device, .evaluates = execution->evaluates}, &frame);
     frame.budget = execution->budget;
-    if (status == OW_OK)
-        status =
-            execution->profile ? run_profiled(execution, &frame) : run_frame(execution, &frame);
+    if (status == OW_OK && execution->profile)
+        status = profile_frame(execution->profile, &frame, call->error);
+    if (status == OW_OK) status = run_frame(execution, &frame);
     close_frame(&frame);
     return status;
 }

@@ -20,6 +20,9 @@ typedef struct Execution {
     ow_tensor created[OW_MAX_OPERANDS]; /* by result; the caller's to release, whatever happens */
 } Execution;
 
+/* open_frame() for the call. */
+ow_status open_call(const Execution *execution, Purpose purpose, Frame *frame);
+
 /* Runs at the location, where all operands must be, and creates the results there. */
 ow_status execute(Execution *execution);
 

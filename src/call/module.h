@@ -37,11 +37,11 @@ ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argum
 ow_status choose_signature(const ow_operator *op, const ow_argument *arguments, int argument_count,
                            Signature *signature, ow_error *error);
 
-/* call.c: ow_explain() for one call among many. Its kernels are numbered from `*kernel_count` on,
- * which grows. Source is only their functions, and join_parts() makes a file of all of those. */
-ow_status explain_part(ow_operator *op, const ow_argument *arguments, int argument_count,
-                       const char *form, int *kernel_count, char **text, ow_error *error);
+/* call.c: what explaining an operator and a model share. */
 bool is_source_form(const char *form);
-const char *join_parts(Context *context, const char *form, const char *functions);
+/* Source is for the kind of device that it names. The other forms are for `device`. */
+Target explained_target(const char *form, ow_device device, Target processor);
+/* A copy that is to be freed with free(). */
+void hand_over_text(Context *context, const char *text, char **copy);
 
 #endif

@@ -4,7 +4,6 @@
 #include "cli/draw.h"
 #include "cli/free_sizes.h"
 #include "cli/json.h"
-#include "cli/profile_model.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -40,11 +39,27 @@ static ow_status keep_originals(Bench *bench, ow_error *error) {
 }
 
 /* Every call starts from the same values, which would otherwise drift to infinity or to zero. */
+/* With `rows`, it profiles the model. */
+static ow_status run_and_drop(const Invocation *invocation, ow_profile_row **rows, int *row_count,
+                              ow_error *error) {
+    ow_model *model = invocation->model;
+    int count = ow_model_output_count(model);
+    ow_tensor *outputs = calloc((size_t)count + 1, sizeof *outputs);
+    if (!outputs) return fail_to_allocate(error, (size_t)count * sizeof *outputs);
+    ow_status status =
+        rows ? ow_model_profile(model, invocation->arguments, invocation->count, outputs, rows,
+                                row_count, error)
+             : ow_model_run(model, invocation->arguments, invocation->count, outputs, error);
+    for (int i = 0; i < count; i++) ow_tensor_release(&outputs[i]);
+    free(outputs);
+    return status;
+}
+
 static ow_status call_once(Bench *bench, ow_tensor *results, ow_error *error) {
     const Invocation *invocation = bench->invocation;
     free(bench->kernels);
     if (invocation->model)
-        return profile_model(invocation, &bench->kernels, &bench->kernel_count, error);
+        return run_and_drop(invocation, &bench->kernels, &bench->kernel_count, error);
     ow_status status = ow_profile(invocation->op, invocation->arguments, bench->count, results,
                                   &bench->kernels, &bench->kernel_count, error);
     for (int i = 0; i < invocation->count; i++)
@@ -79,7 +94,7 @@ static void reuse_results(Bench *bench) {
 
 static ow_status time_whole_run(const Invocation *invocation, double *seconds, ow_error *error) {
     double start = clock_seconds();
-    ow_status status = run_and_drop(invocation, &(Runner){&(Machine){0}, error});
+    ow_status status = run_and_drop(invocation, NULL, NULL, error);
     *seconds = clock_seconds() - start;
     return status;
 }

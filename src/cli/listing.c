@@ -96,28 +96,6 @@ static SizeList elements_of(const Array *array) {
     return (SizeList){array->elements, count <= MOST_ELEMENTS_SHOWN ? (int)count : 0};
 }
 
-static bool has_subgraph(const GraphNode *node) {
-    EACH(attribute, node->attributes)
-        if (attribute->graphs.count) return true;
-    return false;
-}
-
-static void print_calls(Listing *listing, const GraphNode *node, int depth) {
-    const NodeCalls *calls = calls_of(listing->inference.context, listing->run, node);
-    bool has_stopped = listing->run->stop.status != OW_OK && listing->run->latest.node == node;
-    bool reads_no_data =
-        node_is(node, "Constant") || node_is(node, "Shape") || node_is(node, "Size");
-    if (!calls || has_stopped)
-        print_indented("not reached", depth);
-    else if (!calls->count && !has_subgraph(node))
-        print_indented(reads_no_data ? "no kernel" : "a free view", depth);
-    for (int i = 0; calls && i < calls->count; i++) {
-        const ExplainedCall *call = &listing->run->calls.items[calls->first + i];
-        printf("%*s%s:\n", INDENT * depth, "", call->op);
-        print_indented(call->text, depth + 1);
-    }
-}
-
 static void print_work(Listing *listing, const GraphNode *node, int depth) {
     Context *context = listing->inference.context;
 
@@ -128,10 +106,7 @@ static void print_work(Listing *listing, const GraphNode *node, int depth) {
         print_sizes(listing, elements);
         putchar('\n');
     }
-    if (fault)
-        print_indented(format_text(context, "cannot run: %s", fault), depth);
-    else if (listing->run)
-        print_calls(listing, node, depth);
+    if (fault) print_indented(format_text(context, "cannot run: %s", fault), depth);
 }
 
 static void print_graph(Listing *listing, const Graph *graph, int depth);

@@ -1,14 +1,12 @@
-/* A model as text: each node with its inferred types and shapes, and its kernels. */
+/* A model as text: each node with its inferred types and shapes. */
 #ifndef OW_CLI_LISTING_H
 #define OW_CLI_LISTING_H
 
-#include "cli/dry_run.h"
 #include "onnx/infer/infer.h"
 
 typedef struct Listing {
     Inference inference; /* first, as its hook gets that address */
     Table faults;        /* from a node to why it cannot run */
-    DryRun *run;         /* NULL if the kernels are not those of single nodes */
 } Listing;
 
 /* Infers the nodes, with the inputs as `inference` has them. Returns what is wrong with the first

@@ -87,9 +87,14 @@ Compiled compile_call(Context *context, const Request *request, const Target *ta
 
 Compiled compile_program(Program *program, const Target *target, const Target *host) {
     prepare_stages(program, NULL, target, true);
-    Compiled compiled = {program, fuse_stages(program, target)};
-    compiled.kernels = make_kernels(program, compiled.groups, target, host);
-    compiled.plan = plan_launches(program, compiled.kernels, target, host);
+    Compiled compiled = {program};
+    if (target) {
+        compiled.groups = fuse_stages(program, target);
+        compiled.kernels = make_kernels(program, compiled.groups, target, host);
+        compiled.plan = plan_launches(program, compiled.kernels, target, host);
+    } else {
+        compiled.plan = plan_evaluation(program);
+    }
     verify_plan(program->ir->context, compiled.plan);
     return compiled;
 }
@@ -139,9 +144,8 @@ const char *explain_compiled(Compiled compiled, const Target *target, const char
 }
 
 const char *explain_call(Context *context, const Request *request, const Target *target,
-                         const char *form, int *kernel_count) {
+                         const char *form) {
     Compiled compiled = compile_call(context, request, same_text(form, "stages") ? NULL : target);
-    int first = *kernel_count;
-    *kernel_count += compiled.kernels.count;
-    return explain_compiled(compiled, target, form, first);
+    const char *text = explain_compiled(compiled, target, form, 0);
+    return same_text(form, source_form(target)) ? source_file(context, text, target) : text;
 }

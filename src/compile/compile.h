@@ -28,14 +28,15 @@ Target gpu_target(Gpu gpu, bool fuses);
 Compiled compile_call(Context *context, const Request *request, const Target *target);
 
 /* For a program that was welded from many calls, none of whose operands overlap. What is computed
- * only once is for the `host`, and all else for the `target`. Both are processors. */
+ * only once is for the `host`, and all else for the `target`. With neither, it is evaluated. */
 Compiled compile_program(Program *program, const Target *target, const Target *host);
 
 /* One of the forms "summary", "stages", "groups", "loops", "plan", "c", "cuda" and "opencl", as
- * text. The last three need a target of their kind, and are only functions: see source_file().
- * Kernels are numbered from `*kernel_count` on, which grows. */
+ * text. The last three need a target of their kind. */
 const char *explain_call(Context *context, const Request *request, const Target *target,
-                         const char *form, int *kernel_count);
+                         const char *form);
+/* Likewise, with kernels numbered from `first` on. Source is only their functions, and
+ * source_file() makes a file of all of those. */
 const char *explain_compiled(Compiled compiled, const Target *target, const char *form, int first);
 const char *source_file(Context *context, const char *functions, const Target *target);
 

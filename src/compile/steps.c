@@ -1,6 +1,7 @@
 #include "compile/steps.h"
 
 #include "backend/cpu/emit.h"
+#include "base/memory.h"
 #include "compile/gpu_step.h"
 #include "eval/eval.h"
 #include "ir/print.h"
@@ -64,18 +65,33 @@ static void add_checks(Context *context, Plan *plan, StagePointers stages) {
           compare_checks);
 }
 
+static IntList buffers_of(Ir *ir, StagePointers leaves) {
+    IntList slots = {0};
+    EACH(leaf, leaves) {
+        ExprList loads = stage_loads(ir, *leaf);
+        EACH(load, loads) PUSH(ir->context, slots, (*load)->buffer->slot);
+        PUSH(ir->context, slots, stage_buffer(*leaf)->slot);
+    }
+    return slots;
+}
+
+/* The evaluator computes everything in each call. */
 Plan *plan_evaluation(const Program *program) {
     Ir *ir = program->ir;
+    EACH(buffer, program->buffers)
+        if (*buffer) (*buffer)->phase = EACH_CALL;
     PlanBuilder builder = plan_start(program);
     EACH(stage, program->stages) {
         int64_t bytes;
         const Evaluation *evaluation = prepare_evaluation(ir, stage, &bytes);
+        StagePointers leaves = stage_leaves(ir->context, ONE(StageList, stage));
         PUSH(ir->context, builder.plan->steps,
              (Step){STEP_EVALUATE, plan_register(&builder, size_constant(ir, bytes)),
-                    .evaluation = evaluation});
-        add_checks(ir->context, builder.plan, stage_leaves(ir->context, ONE(StageList, stage)));
+                    .buffers = buffers_of(ir, leaves), .evaluation = evaluation});
+        add_checks(ir->context, builder.plan, leaves);
     }
-    plan_memory(&builder, program);
+    plan_exit(&builder, program);
+    plan_memory(&builder, program, CACHE_LINE);
     return builder.plan;
 }
 
@@ -94,6 +110,7 @@ Plan *plan_launches(const Program *program, KernelList kernels, const Target *ta
                 add_checks(context, builder.plan, sweep_stages(context, kernel->group->sweeps));
         }
     }
-    plan_memory(&builder, program);
+    plan_exit(&builder, program);
+    plan_memory(&builder, program, is_gpu(target) ? GPU_ALIGNMENT : CACHE_LINE);
     return builder.plan;
 }

@@ -180,6 +180,10 @@ bool guard_relation(Ir *ir, const Size *left, Relation relation, const Size *rig
     return holds;
 }
 
+void guard_positive(Ir *ir, const Size *symbol) {
+    PUSH(ir->context, ir->guards, (Guard){size_constant(ir, 1), symbol, IS_AT_MOST});
+}
+
 bool guard_is_zero(Ir *ir, const Size *size) {
     return guard_relation(ir, size, IS_EQUAL, size_constant(ir, 0));
 }

@@ -16,6 +16,8 @@ bool always_at_most(Ir *ir, const Size *left, const Size *right);
 
 /* Of sizes without indices, as are all the questions below. */
 bool guard_relation(Ir *ir, const Size *left, Relation relation, const Size *right);
+/* Checks calls for what proofs take for granted: that a symbol is at least 1. */
+void guard_positive(Ir *ir, const Size *symbol);
 bool guard_is_zero(Ir *ir, const Size *size);
 /* Likewise, where code for unequal sizes is right for equal ones too, so that a general plan need
  * not guard that they differ. */

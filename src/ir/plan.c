@@ -4,17 +4,24 @@
 
 #include <string.h>
 
-bool plan_accepts(const Plan *plan, int64_t *registers) {
+const Instruction *plan_refusal(const Plan *plan, int64_t *registers, const char *const *operands) {
     memcpy(registers + plan->symbol_count, plan->registers.items + plan->symbol_count,
            sizeof *registers * (size_t)(plan->registers.count - plan->symbol_count));
     EACH(step, plan->instructions) {
-        int64_t left = registers[step->left];
         int64_t right = registers[step->right];
-        if (step->target < 0 ? !relation_holds(left, step->relation, right)
-                             : !size_compute(step->kind, left, right, &registers[step->target]))
-            return false;
+        if (step->opcode == OPCODE_GUARD) {
+            if (!relation_holds(registers[step->left], step->relation, right)) return step;
+        } else if (step->opcode == OPCODE_COMPUTE) {
+            if (!size_compute(step->kind, registers[step->left], right, &registers[step->target]))
+                return step;
+        } else if (operands) {
+            if (!operands[step->left]) return step;
+            Bits bits =
+                scalar_load(plan->buffers.items[step->left].type, operands[step->left] + right);
+            registers[step->target] = (int64_t)(step->opcode == OPCODE_READ ? bits : 0 - bits);
+        }
     }
-    return true;
+    return NULL;
 }
 
 static int new_register(PlanBuilder *builder, int64_t value) {
@@ -23,7 +30,7 @@ static int new_register(PlanBuilder *builder, int64_t value) {
 }
 
 static int compute(PlanBuilder *builder, SizeKind kind, const Size *left, const Size *right) {
-    Instruction instruction = {.kind = kind, .left = plan_register(builder, left)};
+    Instruction instruction = {OPCODE_COMPUTE, kind, .left = plan_register(builder, left)};
     instruction.right = plan_register(builder, right);
     instruction.target = new_register(builder, 0);
     PUSH(builder->ir->context, builder->plan->instructions, instruction);
@@ -63,6 +70,12 @@ int plan_register(PlanBuilder *builder, const Size *size) {
     return position;
 }
 
+static IntList plan_registers(PlanBuilder *builder, SizeList sizes) {
+    IntList registers = {0};
+    EACH(size, sizes) PUSH(builder->ir->context, registers, plan_register(builder, *size));
+    return registers;
+}
+
 static PlanBuffer describe_buffer(PlanBuilder *builder, const Buffer *buffer, bool is_result) {
     Ir *ir = builder->ir;
     if (!buffer) return (PlanBuffer){0};
@@ -71,34 +84,52 @@ static PlanBuffer describe_buffer(PlanBuilder *builder, const Buffer *buffer, bo
         described.bytes = plan_register(
             builder, size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type)));
     else if (is_result)
-        EACH(extent, buffer->shape)
-            PUSH(ir->context, described.shape, plan_register(builder, *extent));
+        described.shape = plan_registers(builder, buffer->shape);
     return described;
+}
+
+static void add_guard(PlanBuilder *builder, Guard guard) {
+    Instruction check = {OPCODE_GUARD, .relation = guard.relation};
+    check.left = plan_register(builder, guard.left);
+    check.right = plan_register(builder, guard.right);
+    /* An alias has the register of what it stands for. */
+    if (check.left != check.right || check.relation == IS_LESS || check.relation == IS_NOT_EQUAL)
+        PUSH(builder->ir->context, builder->plan->instructions, check);
+}
+
+static void add_read(PlanBuilder *builder, Reading reading) {
+    int offset = plan_register(builder, size_constant(builder->ir, reading.offset));
+    PUSH(builder->ir->context, builder->plan->instructions,
+         (Instruction){reading.is_negated ? OPCODE_READ_NEGATED : OPCODE_READ,
+                       .target = reading.symbol->slot, reading.operand->slot, offset});
 }
 
 PlanBuilder plan_start(const Program *program) {
     Ir *ir = program->ir;
     PlanBuilder builder = {.ir = ir, .plan = NEW(ir->context, Plan)};
     Plan *plan = builder.plan;
-    plan->symbol_count = program->symbol_count;
-    plan->operand_count = program->operand_count;
-    plan->result_count = program->result_count;
+    *plan = (Plan){program->symbol_count, program->readings.count, program->operand_count,
+                   program->result_count, program->constants};
     for (int i = 0; i < plan->symbol_count; i++) new_register(&builder, 0);
-    EACH(guard, ir->guards) {
-        Instruction check = {.relation = guard->relation, .target = -1};
-        check.left = plan_register(&builder, guard->left);
-        check.right = plan_register(&builder, guard->right);
-        /* An alias has the register of what it stands for. */
-        if (check.left != check.right || check.relation == IS_LESS ||
-            check.relation == IS_NOT_EQUAL)
-            PUSH(ir->context, plan->instructions, check);
+    int guard = 0;
+    EACH(reading, program->readings) {
+        while (guard < reading->guard_count) add_guard(&builder, ir->guards.items[guard++]);
+        add_read(&builder, *reading);
     }
-    for (int slot = 0; slot < program->buffers.count; slot++) {
-        bool is_result = slot >= plan->operand_count - plan->result_count;
+    while (guard < ir->guards.count) add_guard(&builder, ir->guards.items[guard++]);
+    for (int slot = 0; slot < program->buffers.count; slot++)
         PUSH(ir->context, plan->buffers,
-             describe_buffer(&builder, program->buffers.items[slot], is_result));
-    }
+             describe_buffer(&builder, program->buffers.items[slot], slot >= first_result(plan)));
     return builder;
+}
+
+void plan_exit(PlanBuilder *builder, const Program *program) {
+    const Exit *exit = program->exit;
+    if (!exit) return;
+    Step step = {exit->callee ? STEP_CALL : STEP_RETURN, .callee = exit->callee,
+                 .sizes = plan_registers(builder, exit->sizes)};
+    EACH(operand, exit->operands) PUSH(builder->ir->context, step.buffers, (*operand)->slot);
+    PUSH(builder->ir->context, builder->plan->steps, step);
 }
 
 #define COPY_ITEMS(context, list)                                                                  \
@@ -109,8 +140,17 @@ static const char *copy_string(Context *context, const char *string) {
     return string ? copy_text(context, string, strlen(string)) : NULL;
 }
 
+static void copy_constant(Context *context, ConstantOperand *constant) {
+    if (constant->is_lasting) return;
+    const char *copy = duplicate(context, constant->data + constant->low,
+                                 (size_t)(constant->high - constant->low));
+    constant->data = copy - constant->low;
+}
+
 Plan *plan_copy(Context *context, const Plan *plan) {
     Plan *copy = duplicate(context, plan, sizeof *plan);
+    COPY_ITEMS(context, copy->constants);
+    EACH(constant, copy->constants) copy_constant(context, constant);
     COPY_ITEMS(context, copy->registers);
     COPY_ITEMS(context, copy->instructions);
     COPY_ITEMS(context, copy->buffers);

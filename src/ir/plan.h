@@ -1,14 +1,23 @@
 /* Plans: what the host does for a call. A plan checks its guards, computes its sizes, allocates
- * its temporaries and takes its steps. It holds no pointer into the other forms, except to the
- * stages that the evaluator runs. */
+ * its temporaries and takes its steps. The last step may call another region, whose plans are the
+ * branches of a tree. A plan holds no pointer into the other forms, except to the stages that the
+ * evaluator runs. */
 #ifndef OW_IR_PLAN_H
 #define OW_IR_PLAN_H
 
 #include "ir/stages.h"
 
-/* registers[target] = registers[left] `kind` registers[right]; or, with a negative target, the
- * guard registers[left] `relation` registers[right]. */
+typedef enum Opcode {
+    OPCODE_COMPUTE, /* registers[target] = registers[left] `kind` registers[right] */
+    OPCODE_GUARD,   /* the plan is not for this call unless registers[left] `relation`
+                       registers[right] */
+    OPCODE_READ, /* registers[target] = the element registers[right] bytes into the operand `left`
+                  */
+    OPCODE_READ_NEGATED
+} Opcode;
+
 typedef struct Instruction {
+    Opcode opcode;
     SizeKind kind;
     Relation relation;
     int target, left, right;
@@ -19,23 +28,29 @@ typedef LIST(int) IntList;
 /* Where a temporary lies. */
 typedef enum Space {
     IN_WORKSPACE, /* of one call. What depends on sizes alone stays there until they change */
-    IN_PREPARED,  /* made once, for all calls */
-    IN_SCAFFOLD,  /* needed only to make those */
-    SPACE_COUNT
+    IN_SCAFFOLD,  /* needed only to make the prepared ones */
+    IN_OUTCOMES,  /* side by side at the start of either, so that one transfer reads them all */
+    IN_PREPARED   /* made once, for all calls and all plans that need the same; it has no offset */
 } Space;
 
 typedef struct PlanBuffer {
     const char *name; /* NULL if the slot is not used */
     ow_type type;
+    bool is_used;  /* by a step that is not of the phase ONCE */
     IntList shape; /* the registers of a result's extents */
     int bytes;     /* the register of a temporary's size */
     Space space;
-    int offset; /* the register of its place there, on the host */
+    int offset; /* the register of its place there */
 } PlanBuffer;
 
-/* STEP_MULTIPLY is a product by the device's own library, with the `buffers` and `sizes` of a
- * launch. */
-typedef enum StepKind { STEP_LAUNCH, STEP_EVALUATE, STEP_CHECK, STEP_MULTIPLY } StepKind;
+typedef enum StepKind {
+    STEP_LAUNCH,
+    STEP_MULTIPLY, /* a product by the device's own library; otherwise like a launch */
+    STEP_EVALUATE, /* a stage, on the evaluator */
+    STEP_CHECK,
+    STEP_CALL, /* the last: `callee` goes on, with `sizes` for symbols and `buffers` for operands */
+    STEP_RETURN /* the last: `buffers` are the outputs */
+} StepKind;
 
 typedef struct Step {
     StepKind kind;
@@ -62,22 +77,46 @@ typedef struct Step {
     int checked; /* STEP_CHECK: the buffer that holds the Outcome */
     Failure failure;
 
+    struct Region *callee; /* STEP_CALL */
+
     Phase phase;
     const char
         *function; /* on a CPU: `source` without its primitives. Equal ones are one pointer */
 } Step;
 
 typedef struct Plan {
-    int symbol_count, operand_count, result_count;
-    LIST(int64_t) registers; /* the call's symbols come first; constants are filled in */
+    int symbol_count, read_count; /* the last symbols are read, and the call gives the others */
+    int operand_count, result_count;
+    ConstantList constants;  /* the operands before the results */
+    LIST(int64_t) registers; /* the symbols come first; constants are filled in */
     LIST(Instruction) instructions;
     LIST(PlanBuffer) buffers;
-    LIST(Step) steps;             /* those of ONCE first, and those of EACH_CALL last */
-    int space_bytes[SPACE_COUNT]; /* registers */
+    LIST(Step) steps;                 /* those of ONCE first, and those of EACH_CALL last */
+    int space_bytes[IN_SCAFFOLD + 1]; /* registers; both include the outcomes */
+    int64_t outcome_bytes;
 } Plan;
 
-/* Fills the registers after the symbols. False if a guard fails or a size overflows. */
-bool plan_accepts(const Plan *plan, int64_t *registers);
+static inline int first_result(const Plan *plan) {
+    return plan->operand_count - plan->result_count;
+}
+
+static inline int first_constant(const Plan *plan) {
+    return first_result(plan) - plan->constants.count;
+}
+
+/* Of a region's plan: its call or its return. */
+static inline const Step *plan_last_step(const Plan *plan) {
+    return &plan->steps.items[plan->steps.count - 1];
+}
+
+static inline bool step_computes(const Step *step) {
+    return step->kind <= STEP_EVALUATE;
+}
+
+/* Fills the registers after the given symbols. Returns NULL if the plan accepts the call, and else
+ * the guard that fails, the operation that overflows or the read whose operand is NULL. `operands`
+ * has addresses on the host; without it, the symbols that are read count as given. */
+const Instruction *plan_refusal(const Plan *plan, int64_t *registers, const char *const *operands);
 
 typedef struct PlanBuilder {
     Ir *ir;
@@ -90,9 +129,15 @@ PlanBuilder plan_start(const Program *program);
 /* The register in which the plan computes `size`. */
 int plan_register(PlanBuilder *builder, const Size *size);
 
+/* Adds the call or the return, if the program has one. */
+void plan_exit(PlanBuilder *builder, const Program *program);
+
 /* plan_memory.c: after the last step, gives each temporary its place. Those that are not needed at
  * the same time share one. */
-void plan_memory(PlanBuilder *builder, const Program *program);
+void plan_memory(PlanBuilder *builder, const Program *program, int alignment);
+
+/* A vector may read this far past the end of a temporary. */
+enum { OVERHANG_BYTES = 512 };
 
 /* A deep copy in the arena of another context, without the text of the kernels. */
 Plan *plan_copy(Context *context, const Plan *plan);

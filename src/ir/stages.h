@@ -48,9 +48,39 @@ typedef struct TileRule {
 
 enum { NO_LIMIT = 1 << 30 };
 
+/* A symbol whose value is an element of an operand. */
+typedef struct Reading {
+    const Size *symbol;
+    const Buffer *operand;
+    int64_t offset;  /* in bytes */
+    bool is_negated; /* the symbol is minus the element */
+    int guard_count; /* so many of the guards make sure that the element exists */
+} Reading;
+
+/* An operand that is the same in every call. Its bytes are [data + low, data + high). */
+typedef struct ConstantOperand {
+    const char *data;
+    int64_t low, high;
+    bool is_lasting; /* it outlives every plan, which otherwise keeps a copy */
+    bool is_mapped;  /* its pages are a file's, and may be dropped */
+} ConstantOperand;
+
+typedef LIST(ConstantOperand) ConstantList;
+
+/* How the program of a region ends: it hands sizes and operands on. See compile/region.h. */
+typedef struct Exit {
+    struct Region *callee; /* NULL if the operands are the outputs */
+    SizeList sizes;
+    LIST(const Buffer *) operands;
+} Exit;
+
 typedef struct Program {
     Ir *ir;
-    int symbol_count, operand_count, result_count; /* results are the last operands */
+    int symbol_count;                /* those of `readings` come last */
+    int operand_count, result_count; /* results are the last operands */
+    LIST(Reading) readings;
+    ConstantList constants; /* the operands before the results */
+    const Exit *exit;       /* NULL for a call of an operator */
     LIST(Buffer *) buffers; /* by slot; NULL for operands that are only sizes */
     StageList stages;
     Table packed;              /* the constants that have been packed, by how they were read */

@@ -11,6 +11,8 @@ typedef struct Isa {
     const char *flags[8];   /* for the C compiler; NULL ends them */
 } Isa;
 
+enum { GPU_ALIGNMENT = 256 }; /* of temporaries, as cuBLAS likes its matrices */
+
 typedef struct Gpu {
     ow_device dialect; /* OW_CUDA or OW_OPENCL */
     int most_threads;  /* in a block */

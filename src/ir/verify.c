@@ -254,10 +254,15 @@ static void verify_step(Context *context, const Plan *plan, const Step *step) {
 void verify_plan(Context *context, const Plan *plan) {
     int last_target = plan->symbol_count - 1;
     EACH(step, plan->instructions) {
-        int ready = step->target < 0 ? plan->registers.count : step->target;
+        if (step->opcode >= OPCODE_READ) {
+            verify_range(context, step->left, first_constant(plan));
+            verify_range(context, step->target, plan->symbol_count);
+            continue;
+        }
+        int ready = step->opcode == OPCODE_GUARD ? plan->registers.count : step->target;
         verify_range(context, step->left, ready);
         verify_range(context, step->right, ready);
-        if (step->target < 0) continue;
+        if (step->opcode == OPCODE_GUARD) continue;
         expect(context, step->target > last_target, "a register is written once");
         verify_range(context, step->target, plan->registers.count);
         last_target = step->target;

@@ -123,6 +123,11 @@ void release_block(DeviceBlock *block) {
     trim_to(device, device->memory_bytes / KEEP_SHARE, KEEP_COUNT);
 }
 
+void free_block(DeviceBlock *block) {
+    if (block) block->next = NULL;
+    free_blocks(block);
+}
+
 ow_status await_block(DeviceBlock *block, Location location, ow_error *error) {
     const Driver *driver = location.device->driver;
     uint64_t capture = location_capture(location);

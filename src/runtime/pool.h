@@ -31,6 +31,8 @@ typedef struct DeviceBlock {
 ow_status acquire_block(Location location, int64_t bytes, DeviceBlock **block, ow_error *error);
 /* Its uses must have been marked. It may be NULL. */
 void release_block(DeviceBlock *block);
+/* Gives it back to the driver, which waits for all that may still use it. */
+void free_block(DeviceBlock *block);
 
 /* Before work on the block is queued, and after. One thread at a time may call them for a block.
  * A capture may only use its own blocks. */

@@ -1,5 +1,6 @@
 #include "runtime/transfer.h"
 
+#include "base/layout.h"
 #include "base/memory.h"
 #include "base/tensor.h"
 #include "runtime/owned.h"
@@ -43,5 +44,14 @@ ow_status transfer(Spot to, Spot from, int64_t bytes, ow_error *error) {
     ow_status status = read_bytes(between, from, bytes, error);
     if (status == OW_OK) status = write_bytes(to, between, bytes, error);
     memory_release(between);
+    return status;
+}
+
+ow_status bring_to_host(Location location, ow_tensor *result, ow_error *error) {
+    ow_tensor remote = *result;
+    ow_status status = ow_tensor_create(remote.type, remote.rank, remote.shape, result, error);
+    if (status == OW_OK)
+        status = read_bytes(result->data, (Spot){location, &remote}, span_of(&remote).high, error);
+    ow_tensor_release(&remote);
     return status;
 }

@@ -13,5 +13,7 @@ typedef struct Spot {
 
 ow_status read_bytes(void *to, Spot from, int64_t bytes, ow_error *error);
 ow_status transfer(Spot to, Spot from, int64_t bytes, ow_error *error);
+/* Puts a copy on the host in the place of a row-major tensor, which it releases. */
+ow_status bring_to_host(Location location, ow_tensor *result, ow_error *error);
 
 #endif

@@ -38,11 +38,12 @@ static Workspace *remove_from(const void *owner, size_t least_bytes, int most) {
 Workspace *take_workspace(const void *owner, size_t bytes, int symbol_count) {
     if (bytes < SIZE_MAX - SPARE_BYTES) free_list(remove_from(owner, bytes + SPARE_BYTES, -1));
     Workspace *workspace = remove_from(owner, 0, 1);
-    if (workspace && workspace->bytes >= bytes) return workspace;
+    if (workspace && workspace->bytes >= bytes && workspace->symbol_capacity >= symbol_count)
+        return workspace;
     free_list(workspace);
     workspace = malloc(sizeof *workspace + sizeof(int64_t) * (size_t)symbol_count);
     if (!workspace) return NULL;
-    *workspace = (Workspace){NULL, owner, memory_acquire(bytes), bytes};
+    *workspace = (Workspace){NULL, owner, memory_acquire(bytes), bytes, 0, symbol_count};
     if (workspace->memory) return workspace;
     free(workspace);
     return NULL;

@@ -1,4 +1,4 @@
-/* The memory of one run of a model. It is kept for the next, with what depends on the sizes alone.
+/* The memory of one run of a region. It is kept for the next, with what depends on the sizes alone.
  */
 #ifndef OW_RUNTIME_WORKSPACE_H
 #define OW_RUNTIME_WORKSPACE_H
@@ -12,7 +12,8 @@ typedef struct Workspace {
     const void *owner;
     char *memory;
     size_t bytes;
-    bool has_sizes; /* it holds what follows from these symbols */
+    uint64_t serial; /* of the plan for which it holds what follows from these symbols, or 0 */
+    int symbol_capacity;
     int64_t symbols[];
 } Workspace;
 

@@ -5,32 +5,27 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct Job {
-    ow_model *model;
-    Weld weld;
-} Job;
-
-static void plan(Context *context, void *state) {
-    Job *job = state;
-    int count = ow_model_input_count(job->model);
-    Shaped *inputs = NEW_ARRAY(context, Shaped, count);
-    for (int i = 0; i < count; i++) {
-        ow_port port = ow_model_input(job->model, i);
-        inputs[i] =
-            (Shaped){port.name, port.type ? port.type : OW_F32, port.rank < 0 ? 0 : port.rank};
+static ow_status plan(ow_model *model, ow_error *error) {
+    enum { MOST_INPUTS = 64, EXAMPLE = 3 };
+    ow_tensor tensors[MOST_INPUTS];
+    ow_argument feeds[MOST_INPUTS];
+    int count = 0;
+    for (; count < ow_model_input_count(model) && count < MOST_INPUTS; count++) {
+        ow_port port = ow_model_input(model, count);
         for (int d = 0; d < port.rank; d++)
-            inputs[i].shape[d] = (Dimension){port.shape[d], port.shape[d] < 0 ? "free" : NULL};
+            if (port.shape[d] < 0) port.shape[d] = EXAMPLE;
+        tensors[count] = ow_tensor_view(NULL, port.type ? port.type : OW_F32,
+                                        port.rank < 0 ? 0 : port.rank, port.shape);
+        feeds[count] = ow_arg_tensor(port.name, &tensors[count]);
     }
-    Settings *settings = NEW(context, Settings);
-    raise_unless_ok(context, read_settings(settings, context->error));
-    Subject subject = {job->model->model->graph, NULL, inputs, count,
-                       .generated = &job->model->generated};
-    weld_at_usual_sizes(context, subject, &job->weld);
-    compile_program(job->weld.staging.program, &settings->target, &settings->target);
+    char *text;
+    ow_status status = ow_model_explain(model, feeds, count, "plan", &text, error);
+    free(text);
+    return status;
 }
 
 static void fold(Context *context, void *state) {
-    fold_model(context, ((Job *)state)->model->model, OW_DEFAULT_GROWTH_LIMIT);
+    fold_model(context, state, OW_DEFAULT_GROWTH_LIMIT);
 }
 
 static void stop(const ow_error *error) {
@@ -39,14 +34,13 @@ static void stop(const ow_error *error) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
-    Job job = {NULL};
+    ow_model *model;
     ow_error error;
-    if (ow_model_from_bytes(bytes, length, &job.model, &error) != OW_OK) return 0;
+    if (ow_model_from_bytes(bytes, length, &model, &error) != OW_OK) return 0;
+    if (plan(model, &error) == OW_ERR_INTERNAL) stop(&error);
     Arena arena = {0};
-    if (context_run(&arena, &error, plan, &job) == OW_ERR_INTERNAL) stop(&error);
-    release_weld(&job.weld);
-    if (context_run(&arena, &error, fold, &job) == OW_ERR_INTERNAL) stop(&error);
+    if (context_run(&arena, &error, fold, model->model) == OW_ERR_INTERNAL) stop(&error);
     arena_free(&arena);
-    ow_model_free(job.model);
+    ow_model_free(model);
     return 0;
 }

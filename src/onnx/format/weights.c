@@ -81,6 +81,7 @@ ow_status open_weight(Weight *weight, SharedTensor **stored, ow_error *error) {
     if (!weight->stored) {
         SharedTensor *made = NULL, *none = NULL;
         status = make_stored(weight, &made, error);
+        if (made) made->is_weight = true;
         if (status != OW_OK || !atomic_compare_exchange_strong(&weight->stored, &none, made))
             shared_release(made);
     }

@@ -125,10 +125,10 @@ struct GraphNode {
     AttributeList attributes;
     const GraphFunction *function; /* that it calls, or NULL */
     Fields kept;
-    bool is_removed; /* by folding, and still to be taken off its list */
-    /* From index_graph(): */
-    ValueList captured;  /* what its subgraphs read from outside */
-    ValueList last_uses; /* its own graph's values that nothing needs after it */
+    bool is_removed;    /* by folding, and still to be taken off its list */
+    ValueList captured; /* what its subgraphs read from outside; from index_graph() */
+    const GraphNode
+        *caller; /* in a flat graph: the call of a function that it came from, or NULL */
 };
 
 struct Graph {
@@ -202,7 +202,7 @@ int onnx_type_of(ow_type type);
 const char *onnx_type_name(int64_t onnx_type);
 int onnx_type_bits(int64_t onnx_type);
 
-/* order.c: sorts the nodes of a graph and its subgraphs, and finds their captures and last uses.
+/* order.c: sorts the nodes of a graph and its subgraphs, and finds their captures.
  * It refuses a cycle. Nodes that are in order stay so. */
 void index_graph(Context *context, const Model *model, Graph *graph);
 

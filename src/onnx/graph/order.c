@@ -107,24 +107,6 @@ static void sort_nodes(Indexer *indexer, Graph *graph) {
     graph->nodes.capacity = placed;
 }
 
-static void note_last_use(Indexer *indexer, const Graph *graph, GraphNode *node,
-                          GraphValue *value) {
-    if (value && value->graph == graph && is_new(indexer, value))
-        PUSH(indexer->context, node->last_uses, value);
-}
-
-static void find_last_uses(Indexer *indexer, const Graph *graph) {
-    indexer->set++;
-    EACH(port, graph->outputs) is_new(indexer, port->value);
-    for (int n = graph->nodes.count - 1; n >= 0; n--) {
-        GraphNode *node = graph->nodes.items[n];
-        node->last_uses.count = 0;
-        EACH(value, node->outputs) note_last_use(indexer, graph, node, *value);
-        for (int i = 0; i < read_count(node); i++)
-            note_last_use(indexer, graph, node, read_at(node, i));
-    }
-}
-
 static void index_nested(Indexer *indexer, Graph *graph) {
     EACH(node, graph->nodes) {
         EACH(attribute, (*node)->attributes)
@@ -132,7 +114,6 @@ static void index_nested(Indexer *indexer, Graph *graph) {
         find_captures(indexer, *node);
     }
     if (!is_sorted(indexer, graph)) sort_nodes(indexer, graph);
-    find_last_uses(indexer, graph);
 }
 
 static void index_all(Context *context, void *state) {

@@ -23,3 +23,35 @@ void apply_rule(Trace *trace) {
 void release_made(Trace *trace) {
     EACH(stored, trace->made) shared_release(*stored);
 }
+
+typedef struct Evaluated {
+    SharedTensor *const *inputs;
+    Symbols symbols;
+    Trace trace;
+} Evaluated;
+
+static void apply_to_constants(Context *context, void *state) {
+    Evaluated *job = state;
+    Trace *trace = &job->trace;
+    raise_unless_ok(context, check_form(trace->node, context->error));
+    enter_trace(trace, context, trace->node);
+    for (int i = 0; i < trace->node->inputs.count; i++)
+        PUSH(context, trace->inputs,
+             job->inputs[i] ? array_of_stored(trace, job->inputs[i]) : NULL);
+    apply_rule(trace);
+}
+
+ow_status evaluate_rule(Machine *machine, const GraphNode *node, SharedTensor *const *inputs,
+                        SharedTensor **outputs, ow_error *error) {
+    Evaluated job = {inputs};
+    job.trace = (Trace){.symbols = &job.symbols, .node = node, .machine = machine};
+    Arena arena = {0};
+    ow_status status = context_run(&arena, error, apply_to_constants, &job);
+    for (int i = 0; i < node->outputs.count; i++) {
+        const Array *array = status == OW_OK ? job.trace.outputs.items[i] : NULL;
+        outputs[i] = array ? shared_retain(array->stored) : NULL;
+    }
+    release_made(&job.trace);
+    arena_free(&arena);
+    return status;
+}

@@ -137,7 +137,8 @@ static void infer_if(Inference *inference, const GraphNode *node, const GraphNod
                                      graph_output(inference, second, i));
 }
 
-/* What is carried may change its extents from turn to turn, and if none is declared, its rank. */
+/* What is carried may change its extents from one iteration to the next, and if none is declared,
+ * its rank. */
 static void infer_loop(Inference *inference, const GraphNode *node, const GraphNode *call,
                        ArrayList outputs) {
     Graph *body = subgraph_of(node, "body");
@@ -150,11 +151,36 @@ static void infer_loop(Inference *inference, const GraphNode *node, const GraphN
     }
     infer_graph(inference, body, call);
     for (int i = 0; i < outputs.count; i++) {
-        const Array *turn = graph_output(inference, body, 1 + i);
+        const Array *last = graph_output(inference, body, 1 + i);
         if (i < carried)
-            turn = either_of(inference, turn, inferred(inference, node_input(node, 2 + i)));
-        if (turn)
-            outputs.items[i] = array_like(inference, turn->type, rank_of(turn) + (i >= carried));
+            last = either_of(inference, last, inferred(inference, node_input(node, 2 + i)));
+        if (last)
+            outputs.items[i] = array_like(inference, last->type, rank_of(last) + (i >= carried));
+    }
+}
+
+/* As for a loop, only types and ranks are inferred. */
+static void infer_scan(Inference *inference, const GraphNode *node, const GraphNode *call,
+                       ArrayList outputs) {
+    Graph *body = subgraph_of(node, "body");
+    if (is_batched_scan(node)) return;
+    int carried = node->inputs.count - scanned_input_count(node);
+    for (int i = 0; i < body->inputs.count; i++) {
+        const Array *whole = inferred(inference, node_input(node, i));
+        const Declared *declared = body->inputs.items[i].declared;
+        int rank = whole ? rank_of(whole) - (i >= carried) : -1;
+        if (i < carried && !(declared && declared->has_shape && declared->shape.count == rank))
+            rank = -1;
+        set_inferred(inference, body->inputs.items[i].value,
+                     rank < 0 ? NULL : array_like(inference, whole->type, rank));
+    }
+    infer_graph(inference, body, call);
+    for (int i = 0; i < outputs.count; i++) {
+        const Array *last = graph_output(inference, body, i);
+        if (i < carried)
+            last = either_of(inference, last, inferred(inference, node_input(node, i)));
+        if (last)
+            outputs.items[i] = array_like(inference, last->type, rank_of(last) + (i >= carried));
     }
 }
 
@@ -186,7 +212,9 @@ static const char *infer_within(Inference *inference, const GraphNode *node,
     else if (rule && rule->trace)
         fault = infer_by_rule(inference, node, outputs);
     else if (rule)
-        (node_is(node, "If") ? infer_if : infer_loop)(inference, node, call, outputs);
+        (node_is(node, "If")     ? infer_if
+         : node_is(node, "Loop") ? infer_loop
+                                 : infer_scan)(inference, node, call, outputs);
     for (int i = 0; i < outputs.count; i++) {
         const GraphValue *value = node->outputs.items[i];
         if (value && !rule && !node->function)

@@ -42,6 +42,21 @@ Graph *subgraph_of(const GraphNode *node, const char *name) {
     return attribute && attribute->graphs.count == 1 ? attribute->graphs.items[0] : NULL;
 }
 
+bool is_control(const GraphNode *node) {
+    return node_is(node, "If") || node_is(node, "Loop") || node_is(node, "Scan");
+}
+
+bool is_batched_scan(const GraphNode *node) {
+    return node_is(node, "Scan") && node->opset == 8;
+}
+
+int scanned_input_count(const GraphNode *scan) {
+    const Attribute *count = find_attribute(scan->attributes, "num_scan_inputs");
+    if (count && count->reference) return 1; /* the call of its function will tell */
+    int64_t number = count && count->kind == ATTRIBUTE_INT ? count->integers.items[0] : 0;
+    return number > 0 && number <= scan->inputs.count ? (int)number : 0;
+}
+
 static ow_status check_subgraph(const GraphNode *node, const char *name, int inputs, int outputs,
                                 ow_error *error) {
     const Graph *graph = subgraph_of(node, name);
@@ -65,6 +80,16 @@ ow_status check_form(const GraphNode *node, ow_error *error) {
     if (node_is(node, "Loop"))
         return check_subgraph(node, "body", inputs,
                               1 + (outputs > inputs - 2 ? outputs : inputs - 2), error);
+    if (node_is(node, "Scan")) {
+        if (is_batched_scan(node) && node_input(node, 0))
+            return fail(error, OW_ERR_UNSUPPORTED,
+                        "opweld does not support sequence_lens, which went with opset 9");
+        inputs -= is_batched_scan(node);
+        int carried = inputs - scanned_input_count(node);
+        if (carried < 0 || carried == inputs)
+            return fail(error, OW_ERR_MODEL, "num_scan_inputs must be from 1 to %d", inputs);
+        return check_subgraph(node, "body", inputs, outputs > carried ? outputs : carried, error);
+    }
     if (!node_is(node, "If")) return OW_OK;
     TRY(check_subgraph(node, "then_branch", 0, outputs, error));
     return check_subgraph(node, "else_branch", 0, outputs, error);

@@ -22,7 +22,12 @@ ow_status check_form(const GraphNode *node, ow_error *error);
 /* Puts the node's description before the message of a failure. */
 ow_status blame_node(const GraphNode *node, ow_status status, ow_error *error);
 
-/* Of a node that check_form() has passed. */
+/* If, Loop or Scan. */
+bool is_control(const GraphNode *node);
+/* The Scan of opset 8, whose inputs start with sequence_lens and have a batch. */
+bool is_batched_scan(const GraphNode *node);
+/* These two are for a node that check_form() has passed. */
+int scanned_input_count(const GraphNode *scan);
 Graph *subgraph_of(const GraphNode *node, const char *name);
 
 #endif

@@ -1,73 +1,139 @@
-/* Applies each node's rule to formulas. What is made of small constants alone is evaluated now, as
- * it may steer later nodes. */
-#include "base/layout.h"
+/* Welds the nodes that the outputs still need, in the graph's order, until all are done or one has
+ * to read what this region computes. Then it hands on the values that the rest needs. Those that
+ * follow from weights alone are made again instead, so that they stay constants.
+ *
+ * What is made of small constants is evaluated on the way, as it may steer later nodes. */
 #include "ir/bounds.h"
 #include "onnx/infer/apply.h"
-#include "onnx/infer/infer.h"
-#include "onnx/infer/support.h"
-#include "onnx/lower/parts.h"
-#include "onnx/rules/rules.h"
+#include "onnx/lower/weld.h"
 
 #include <inttypes.h>
 
-enum { MOST_EVALUATED_BYTES = 4096, MOST_EVALUATED_STEPS = 1000, MOST_STAGES = 200000 };
+enum {
+    MOST_EVALUATED_BYTES = 4096,
+    MOST_STAGES = 8192 /* in one region, which bounds the memory that planning takes */
+};
 
-typedef struct Walker {
-    Weld *weld;
-    Inference inference; /* keeps the arrays */
-    Trace trace;
-    Machine machine;
-    ow_error unwanted;
-} Walker;
+/* ---- Values ---- */
 
-static void walk_graph(Walker *walker, const Graph *graph, const GraphNode *call);
+static ValueFacts *facts_of(const Weld *weld, const GraphValue *value) {
+    return &weld->facts[value->id];
+}
 
-static Array *array_of(Walker *walker, const GraphValue *value) {
-    if (!value) return NULL;
-    ArrayList arrays = walker->inference.arrays;
-    Array *array = value->id < arrays.count ? arrays.items[value->id] : NULL;
-    if (array || !value->weight) return array;
-    array = array_of_weight(&walker->trace, value->weight);
-    set_inferred(&walker->inference, value, array);
+static Array *array_so_far(const Weld *weld, const GraphValue *value) {
+    ArrayList arrays = weld->inference.arrays;
+    return value && value->id < arrays.count ? arrays.items[value->id] : NULL;
+}
+
+Array *array_of(Weld *weld, const GraphValue *value) {
+    Array *array = array_so_far(weld, value);
+    if (array || !value) return array;
+    if (!value->weight) refuse(&weld->trace, OW_ERR_MODEL, "'%s' has no value", value->name);
+    array = array_of_weight(&weld->trace, value->weight);
+    facts_of(weld, value)->is_constant = true;
+    set_inferred(&weld->inference, value, array);
     return array;
 }
 
-static bool has_small_constants(Walker *walker, const GraphNode *node) {
+/* A node that is needed has one. */
+static const GraphValue *first_output(const GraphNode *node) {
+    EACH(value, node->outputs)
+        if (*value) return *value;
+    return NULL;
+}
+
+ArrayList *state_of(Weld *weld, const GraphNode *node) {
+    return &facts_of(weld, first_output(node))->state;
+}
+
+static void forget_value(Weld *weld, const GraphValue *value) {
+    if (!value) return;
+    set_inferred(&weld->inference, value, NULL);
+    facts_of(weld, value)->state = (ArrayList){0};
+}
+
+void forget_graph(Weld *weld, const Graph *graph) {
+    EACH(port, graph->inputs) forget_value(weld, port->value);
+    EACH(node, graph->nodes) {
+        EACH(value, (*node)->outputs) forget_value(weld, *value);
+        if (!is_control(*node)) continue;
+        EACH(attribute, (*node)->attributes)
+            EACH(inner, attribute->graphs) forget_graph(weld, *inner);
+    }
+}
+
+/* ---- What is needed ---- */
+
+static bool is_needed(const Weld *weld, const GraphNode *node) {
+    EACH(value, node->outputs)
+        if (*value && facts_of(weld, *value)->need && !array_so_far(weld, *value)) return true;
+    return false;
+}
+
+static void note_need(const Weld *weld, const GraphValue *value, Need need) {
+    if (value && facts_of(weld, value)->need < need) facts_of(weld, value)->need = need;
+}
+
+static void note_needs(Weld *weld, const Graph *graph) {
+    EACH(port, graph->outputs) note_need(weld, port->value, NEEDS_ELEMENTS);
+    for (int n = graph->nodes.count - 1; n >= 0; n--) {
+        const GraphNode *node = graph->nodes.items[n];
+        if (!is_needed(weld, node)) continue;
+        Need need = node_is(node, "Shape") || node_is(node, "Size") ? NEEDS_SHAPE : NEEDS_ELEMENTS;
+        bool is_under_way = is_control(node) && state_of(weld, node)->count;
+        for (int i = 0; i < node->inputs.count; i++)
+            if (!is_under_way || loop_needs_input(node, i))
+                note_need(weld, node_input(node, i), need);
+        if (is_random(node->op)) note_need(weld, weld->network->flat.seed, NEEDS_ELEMENTS);
+        if (!is_control(node)) continue;
+        /* Whatever is left of this iteration, the next one is whole. */
+        if (!node_is(node, "If"))
+            EACH(value, node->captured) note_need(weld, *value, NEEDS_ELEMENTS);
+        EACH(attribute, node->attributes)
+            EACH(inner, attribute->graphs) note_needs(weld, *inner);
+    }
+}
+
+static void find_needs(Weld *weld) {
+    for (int id = 0; id < weld->network->flat.value_count; id++) weld->facts[id].need = NOT_NEEDED;
+    note_needs(weld, weld->network->flat.graph);
+}
+
+/* ---- Nodes ---- */
+
+static bool has_small_constants(Weld *weld, const GraphNode *node) {
     EACH(value, node->inputs) {
-        const Array *array = array_of(walker, *value);
+        const Array *array = array_of(weld, *value);
         if (array &&
             (!array->stored || count_of(array) * type_size(array->type) > MOST_EVALUATED_BYTES))
             return false;
     }
-    return !node->captured.count;
+    return !is_random(node->op);
 }
 
-static bool evaluate_node(Walker *walker, const GraphNode *node) {
-    Runner *runner = &walker->weld->evaluator;
-    Context *context = walker->trace.context;
-    ow_status status = OW_OK;
-    EACH(value, node->inputs)
-        if (status == OW_OK && array_of(walker, *value))
-            status = write_value(runner, *value, array_of(walker, *value)->stored);
-    runner->steps = 0;
-    if (status == OW_OK) status = run_node(runner, node, NULL);
-    if (status == OW_ERR_MEMORY || status == OW_ERR_FILE)
-        raise_error(context, status, "%s", walker->unwanted.message);
-    if (status != OW_OK) return false;
-    EACH(value, node->outputs) {
-        if (!*value) continue;
-        SharedTensor **place = place_for_stored(&walker->trace);
-        raise_unless_ok(context, read_value(runner, *value, place));
-        set_inferred(&walker->inference, *value,
-                     array_of_stored(&walker->trace, shared_retain(*place)));
-    }
-    return true;
+/* If it fails, welding the node tells why, or finds that its result is only too large. */
+static bool evaluate_node(Weld *weld, const GraphNode *node) {
+    Context *context = weld->context;
+    SharedTensor **inputs = NEW_ARRAY(context, SharedTensor *, node->inputs.count);
+    for (int i = 0; i < node->inputs.count; i++)
+        if (node_input(node, i)) inputs[i] = array_of(weld, node_input(node, i))->stored;
+    int first = weld->trace.made.count;
+    for (int i = 0; i < node->outputs.count; i++) place_for_stored(&weld->trace);
+    Machine machine = {weld->network->generated, MOST_EVALUATED_BYTES, INT64_MAX};
+    ow_status status =
+        evaluate_rule(&machine, node, inputs, weld->trace.made.items + first, context->error);
+    if (status == OW_ERR_MEMORY || status == OW_ERR_FILE) pass_on(context, status);
+    for (int i = 0; status == OW_OK && i < node->outputs.count; i++)
+        if (node_output(node, i))
+            set_inferred(&weld->inference, node_output(node, i),
+                         array_of_stored(&weld->trace, weld->trace.made.items[first + i]));
+    return status == OW_OK;
 }
 
 /* Nothing else says that a table of positions limits the length of a sequence. */
-static void require_enough_rows(Walker *walker, const GraphNode *node) {
-    Trace *trace = &walker->trace;
-    const Size *count = count_of_positions(&walker->inference, node_input(node, 1));
+static void require_enough_rows(Weld *weld, const GraphNode *node) {
+    Trace *trace = &weld->trace;
+    const Size *count = count_of_positions(&weld->inference, node_input(node, 1));
     const Size *rows =
         extent_of(trace, required_input(trace, 0), integer_attribute(trace, "axis", 0));
     if (count && !guard_holds(trace->ir, count, IS_AT_MOST, rows))
@@ -76,98 +142,207 @@ static void require_enough_rows(Walker *walker, const GraphNode *node) {
                rows->hint, spell_array(trace, required_input(trace, 0)));
 }
 
+/* "node 'a' (If): node 'b' (Gather): ", with the calls of functions that each was inlined from. */
+static void describe_path(Text *text, const GraphNode *node, const GraphNode *around) {
+    if (node->caller && node->caller != (around ? around->caller : NULL))
+        describe_path(text, node->caller, around);
+    text_add(text, "%s: ", describe_node(node).text);
+}
+
+static const char *path_text(const Weld *weld) {
+    Text text = text_new(weld->context);
+    for (int i = 0; i < weld->path.count; i++)
+        describe_path(&text, weld->path.items[i], i ? weld->path.items[i - 1] : NULL);
+    return text.bytes;
+}
+
 /* So that messages and listings speak of the model. */
-static void label_stages(Walker *walker, const GraphNode *node, int first) {
-    Context *context = walker->trace.context;
-    Program *program = walker->weld->welding.program;
-    StagePointers leaves = stage_leaves(
-        context, (StageList){program->stages.items + first, program->stages.count - first});
+static void label_stages(Weld *weld, const GraphNode *node) {
+    Context *context = weld->context;
+    Program *program = weld->welding.program;
+    int count = program->stages.count - weld->first_stage;
+    if (!count) return;
+    StagePointers leaves =
+        stage_leaves(context, (StageList){program->stages.items + weld->first_stage, count});
     EACH(leaf, leaves) {
         Buffer *buffer = program->buffers.items[stage_buffer(*leaf)->slot];
-        if (node_output(node, 0))
-            buffer->name = format_text(context, "%s#%d", node_output(node, 0)->name, buffer->slot);
+        buffer->name = format_text(context, "%s#%d", first_output(node)->name, buffer->slot);
         if (!(*leaf)->failure) continue;
         Failure *failure = duplicate(context, (*leaf)->failure, sizeof *failure);
-        failure->before = format_text(context, "%s: %s", describe_node(node).text, failure->before);
+        failure->before = format_text(context, "%s%s", path_text(weld), failure->before);
         (*leaf)->failure = failure;
     }
 }
 
-static void stage_node(Walker *walker, const GraphNode *node) {
-    Trace *trace = &walker->trace;
-    StageList *stages = &walker->weld->welding.program->stages;
-    int first = stages->count;
-    enter_trace(trace, trace->context, node);
+Trace *trace_node(Weld *weld, const GraphNode *node) {
+    Trace *trace = &weld->trace;
+    enter_trace(trace, weld->context, node);
     trace->inputs = (ArrayList){0};
-    EACH(value, node->inputs) PUSH(trace->context, trace->inputs, array_of(walker, *value));
+    EACH(value, node->inputs)
+        PUSH(weld->context, trace->inputs,
+             *value && (*value)->weight ? array_of(weld, *value) : array_so_far(weld, *value));
+    return trace;
+}
+
+static void weld_rule(Weld *weld, const GraphNode *node) {
+    StageList *stages = &weld->welding.program->stages;
+    Trace *trace = trace_node(weld, node);
+    trace->measurements = *state_of(weld, node);
+    trace->measured_count = 0;
+    weld->first_stage = stages->count;
     apply_rule(trace);
-    if (node_is(node, "Gather")) require_enough_rows(walker, node);
+    if (node_is(node, "Gather")) require_enough_rows(weld, node);
     follow_elements(trace);
     for (int i = 0; i < node->outputs.count; i++) {
         Array *array = trace->outputs.items[i];
         if (array && array->elements && !array->stored) {
             array = array_of_sizes(trace, array->type, array->shape,
                                    (SizeList){array->elements, (int)count_of(array)});
-            if (node->outputs.count == 1) stages->count = first;
+            if (node->outputs.count == 1) stages->count = weld->first_stage;
         }
-        set_inferred(&walker->inference, node->outputs.items[i], array);
+        set_inferred(&weld->inference, node->outputs.items[i], array);
     }
-    if (stages->count > MOST_STAGES) give_up(trace);
-    if (stages->count > first) label_stages(walker, node, first);
+    label_stages(weld, node);
+    weld->first_stage = -1;
 }
 
-static void walk_in_place_of(Walker *walker, const GraphNode *node, const Graph *graph,
-                             const GraphNode *call) {
-    walk_graph(walker, graph, call);
-    for (int i = 0; i < node->outputs.count; i++)
-        set_inferred(&walker->inference, node->outputs.items[i],
-                     array_of(walker, graph->outputs.items[i].value));
-}
-
-static void walk_node(Walker *walker, const GraphNode *node, const GraphNode *call) {
-    Trace *trace = &walker->trace;
-    node = bind_attributes(trace->context, node, call);
-    raise_unless_ok(trace->context, check_form(node, trace->context->error));
-    if ((!call || !node_is(node, "If")) && !node_is(node, "Loop") &&
-        has_small_constants(walker, node) && evaluate_node(walker, node))
-        return;
-    if (node->function) {
-        const Graph *body = node->function->body;
-        for (int i = 0; i < body->inputs.count; i++)
-            set_inferred(&walker->inference, body->inputs.items[i].value,
-                         array_of(walker, node_input(node, i)));
-        walk_in_place_of(walker, node, body, node);
-    } else if (node_is(node, "If") && array_of(walker, node_input(node, 0))) {
-        bool holds = fixed_value(trace, size_in(trace, array_of(walker, node_input(node, 0))));
-        walk_in_place_of(walker, node, subgraph_of(node, holds ? "then_branch" : "else_branch"),
-                         call);
-    } else if (node_is(node, "If") || node_is(node, "Loop")) {
-        give_up(trace);
+static void weld_node(Weld *weld, const GraphNode *node) {
+    PUSH(weld->context, weld->path, node);
+    raise_unless_ok(weld->context, check_form(node, weld->context->error));
+    if (is_control(node)) {
+        weld_control(weld, node);
     } else {
-        stage_node(walker, node);
+        if (!has_small_constants(weld, node) || !evaluate_node(weld, node)) weld_rule(weld, node);
+        bool is_constant = !is_random(node->op) && !state_of(weld, node)->count;
+        EACH(value, node->inputs) is_constant &= !*value || facts_of(weld, *value)->is_constant;
+        EACH(value, node->outputs)
+            if (*value) facts_of(weld, *value)->is_constant = is_constant;
+    }
+    *state_of(weld, node) = (ArrayList){0};
+    weld->path.count--;
+}
+
+void weld_graph(Weld *weld, const Graph *graph) {
+    EACH(node, graph->nodes) {
+        if (!is_needed(weld, *node)) continue;
+        if (weld->welding.program->stages.count > MOST_STAGES) cut_region(weld);
+        weld_node(weld, *node);
     }
 }
 
-static void walk_graph(Walker *walker, const Graph *graph, const GraphNode *call) {
-    EACH(node, graph->nodes) walk_node(walker, *node, call);
+/* ---- Cuts ---- */
+
+void cut_region(Weld *weld) {
+    give_up(&weld->trace);
 }
 
-void weld_graph(Weld *weld) {
-    const Graph *graph = weld->subject.graph;
-    Walker *walker = NEW(weld->context, Walker);
-    walker->weld = weld;
-    walker->inference.context = weld->context;
-    walker->machine = (Machine){weld->subject.generated, true, MOST_EVALUATED_BYTES};
-    weld->evaluator = (Runner){&walker->machine, &walker->unwanted, MOST_EVALUATED_STEPS};
-    start_weld(weld, &walker->inference.symbols, &walker->trace);
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (weld->subject.inputs[i].type)
-            set_inferred(&walker->inference, graph->inputs.items[i].value, add_input(weld, i));
-    EACH(node, graph->nodes) walk_node(walker, weld->failed = *node, NULL);
-    weld->failed = NULL;
-    EACH(port, graph->outputs) {
-        Array *array = array_of(walker, port->value);
-        if (!array) give_up(&walker->trace);
-        add_output(weld, port->value->name, array);
+/* Of a rule that has given up, only what it measured stays. */
+static void abandon_rule(Weld *weld, const GraphNode *node) {
+    ArrayList *state = state_of(weld, node);
+    if (weld->trace.measurements.count == state->count)
+        weld->welding.program->stages.count = weld->first_stage;
+    *state = weld->trace.measurements;
+    label_stages(weld, node);
+}
+
+/* The next region makes the constants again. But if this one had to compute one that steers, so
+ * would the next. Those are short, or are sizes. */
+static void drop_constants(Weld *weld, const GraphNode *waiting) {
+    for (int i = 0; waiting && i < waiting->inputs.count; i++) {
+        const Array *array = array_so_far(weld, node_input(waiting, i));
+        if (array && !array->stored &&
+            (array->type == OW_I64 || count_of(array) <= MOST_EVALUATED_BYTES))
+            facts_of(weld, node_input(waiting, i))->is_constant = false;
+    }
+    for (int id = 0; id < weld->inference.arrays.count; id++)
+        if (weld->facts[id].is_constant) weld->inference.arrays.items[id] = NULL;
+}
+
+static void bind(Weld *weld, BindingList *bindings, const GraphValue *value, int role,
+                 Array *array) {
+    const SizeList *widened =
+        *table_slot(weld->context, &weld->widened, (const void *)&array, sizeof(Array *));
+    PUSH(weld->context, *bindings,
+         (Binding){value->id, role, value->name, array, widened ? *widened : array->shape});
+}
+
+static void bind_if_needed(Weld *weld, BindingList *bindings, const GraphValue *value) {
+    Array *array = array_so_far(weld, value);
+    Need need = array ? facts_of(weld, value)->need : NOT_NEEDED;
+    if (need == NEEDS_SHAPE) array = bare_array(&weld->trace, array->type, array->shape);
+    if (need) bind(weld, bindings, value, 0, array);
+}
+
+static void find_bindings(Weld *weld, const Graph *graph, BindingList *bindings) {
+    EACH(port, graph->inputs) bind_if_needed(weld, bindings, port->value);
+    EACH(item, graph->nodes) {
+        const GraphNode *node = *item;
+        EACH(value, node->outputs) bind_if_needed(weld, bindings, *value);
+        if (!is_needed(weld, node)) continue;
+        ArrayList state = *state_of(weld, node);
+        for (int i = 0; i < state.count; i++)
+            bind(weld, bindings, first_output(node), i + 1, state.items[i]);
+        if (!is_control(node)) continue;
+        EACH(attribute, node->attributes)
+            EACH(inner, attribute->graphs) find_bindings(weld, *inner, bindings);
+    }
+}
+
+static void hand_on(Weld *weld) {
+    const GraphNode *waiting = weld->path.count ? weld->path.items[weld->path.count - 1] : NULL;
+    if (waiting && weld->first_stage >= 0) abandon_rule(weld, waiting);
+    drop_constants(weld, waiting);
+    find_needs(weld);
+    BindingList bindings = {0};
+    find_bindings(weld, weld->network->flat.graph, &bindings);
+    bind_if_needed(weld, &bindings, weld->network->flat.seed);
+    end_with_call(weld, bindings);
+    if (weld->welding.program->exit->callee == weld->trial->region && !weld->has_iterated)
+        raise_error(weld->context, OW_ERR_INTERNAL,
+                    "%sinternal error: no region can read what it needs", path_text(weld));
+}
+
+/* ---- The whole ---- */
+
+static void take_bindings(Weld *weld) {
+    const GraphValue *seed = weld->network->flat.seed;
+    weld->facts = NEW_ARRAY(weld->context, ValueFacts, weld->network->flat.value_count);
+    EACH(binding, weld->given) {
+        if (binding->role)
+            PUSH(weld->context, weld->facts[binding->value].state, binding->array);
+        else
+            set_inferred(&weld->inference, &(GraphValue){.id = binding->value}, binding->array);
+    }
+    weld->welding.seed = array_so_far(weld, seed);
+}
+
+static void use_context(Weld *weld, Context *context) {
+    weld->context = weld->inference.context = context;
+    enter_trace(&weld->trace, context, NULL);
+}
+
+static void weld_to_the_end(Context *context, void *state) {
+    Weld *weld = state;
+    const Graph *graph = weld->network->flat.graph;
+    use_context(weld, context);
+    weld_graph(weld, graph);
+    BindingList outputs = {0};
+    EACH(port, graph->outputs)
+        PUSH(context, outputs, (Binding){.name = port->value->name, array_of(weld, port->value)});
+    end_with_return(weld, outputs);
+}
+
+void weld_main_graph(Weld *weld) {
+    Context *context = weld->context;
+    weld->first_stage = -1;
+    take_bindings(weld);
+    find_needs(weld);
+    ow_status status = context_run(context->arena, context->error, weld_to_the_end, weld);
+    use_context(weld, context);
+    if (weld->trace.gave_up) {
+        hand_on(weld);
+    } else if (status != OW_OK) {
+        if (weld->path.count) weld->trial->culprit = weld->path.items[0];
+        raise_error(context, status, "%s%s", path_text(weld), context->error->message);
     }
 }

@@ -1,6 +1,6 @@
 /* One call of an operator, as a welded program. */
 #include "call/module.h"
-#include "onnx/lower/parts.h"
+#include "onnx/lower/weld.h"
 
 static Array *number_of(Trace *trace, const ow_argument *setting) {
     if (setting->kind == OW_ARGUMENT_REAL) return real_argument(trace, setting->as.real);
@@ -12,32 +12,31 @@ static Array *number_of(Trace *trace, const ow_argument *setting) {
 
 /* NULL for one that takes its default. */
 static Array *argument_named(Weld *weld, const char *name) {
-    Subject subject = weld->subject;
-    for (int i = 0; i < subject.input_count; i++) {
-        if (!same_text(subject.inputs[i].name, name)) continue;
-        return subject.inputs[i].type ? add_input(weld, i)
-                                      : size_numbers(weld->trace, shape_of_input(weld, i));
-    }
-    for (int i = 0; i < subject.setting_count; i++)
-        if (same_text(subject.settings[i].name, name))
-            return number_of(weld->trace, &subject.settings[i]);
+    const Network *network = weld->network;
+    EACH(binding, weld->given)
+        if (same_text(binding->name, name)) return binding->array;
+    for (int i = 0; i < network->setting_count; i++)
+        if (same_text(network->settings[i].name, name))
+            return number_of(&weld->trace, &network->settings[i]);
     return NULL;
 }
 
 void weld_operator(Weld *weld) {
     Context *context = weld->context;
-    Subject subject = weld->subject;
-    const Definition *definition = subject.op->definition;
-    start_weld(weld, NEW(context, Symbols), NEW(context, Trace));
+    const Network *network = weld->network;
+    const ow_operator *op = network->op;
     weld->welding.is_of_operator = true;
     ArrayList arguments = {0};
-    for (int i = 0; i < definition->parameter_count; i++)
-        PUSH(context, arguments, argument_named(weld, ow_operand_name(subject.op, i)));
-    for (int i = 0; i < subject.setting_count; i++)
-        if (subject.settings[i].kind == OW_ARGUMENT_TYPE)
-            PUSH(context, arguments,
-                 type_argument(weld->trace, subject.settings[i].name, subject.settings[i].as.type));
-    ArrayList operands = weld_operator_call(weld->trace, subject.op, arguments);
-    for (int i = definition->parameter_count; i < operands.count; i++)
-        add_output(weld, ow_operand_name(subject.op, i), operands.items[i]);
+    for (int i = 0; i < ow_parameter_count(op); i++)
+        PUSH(context, arguments, argument_named(weld, ow_operand_name(op, i)));
+    for (int i = 0; i < network->setting_count; i++) {
+        const ow_argument *setting = &network->settings[i];
+        if (setting->kind == OW_ARGUMENT_TYPE)
+            PUSH(context, arguments, type_argument(&weld->trace, setting->name, setting->as.type));
+    }
+    ArrayList operands = weld_operator_call(&weld->trace, op, arguments);
+    BindingList outputs = {0};
+    for (int i = ow_parameter_count(op); i < operands.count; i++)
+        PUSH(context, outputs, (Binding){.name = ow_operand_name(op, i), operands.items[i]});
+    end_with_return(weld, outputs);
 }

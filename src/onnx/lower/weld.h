@@ -1,72 +1,82 @@
-/* One program for a whole graph, or for one call of an operator, that is right for all values of
- * its free sizes from 1 on, as far as its guards hold. */
+/* Welding makes the program of one region: it applies the rules of its nodes to formulas, so that
+ * all their stages can fuse. */
 #ifndef OW_ONNX_LOWER_WELD_H
 #define OW_ONNX_LOWER_WELD_H
 
-#include "compile/compile.h"
-#include "onnx/infer/run.h"
+#include "onnx/infer/infer.h"
+#include "onnx/lower/network.h"
 
-/* An input. An extent with a name is free, and its value is only an example. */
-typedef struct Shaped {
+/* What one region hands to the next. */
+typedef struct Binding {
+    int value; /* its id; or for an operator, the position of the input */
+    int role;  /* 0 for the value itself, else one more than a position in its `state` */
     const char *name;
-    ow_type type; /* OW_AUTO if it is left out, or is a list of sizes, which `shape` then holds */
-    int rank;
-    Dimension shape[OW_MAX_RANK];
-} Shaped;
+    Array *array;
+    SizeList shape;        /* as the callee is to see it: an alias there becomes a symbol */
+    const Buffer *operand; /* or NULL, if it has elements or none are needed */
+    bool is_feed;          /* the operand belongs to the model's caller */
+} Binding;
 
-typedef struct FreeSize {
-    const char *name;
-    int input, dimension; /* where it first appears */
-} FreeSize;
+typedef LIST(Binding) BindingList;
 
-/* Two extents of the inputs that are one size. Only their places count. */
-typedef struct Tie {
-    FreeSize first, again;
-} Tie;
+typedef enum Need { NOT_NEEDED, NEEDS_SHAPE, NEEDS_ELEMENTS } Need;
 
-/* What is to be welded. */
-typedef struct Subject {
-    const Graph *graph; /* whose inputs go with these; or NULL */
-    const ow_operator *op;
-    const Shaped *inputs;
-    int input_count;
-    const ow_argument *settings; /* of an operator: numbers and types, by name */
-    int setting_count;
-    GeneratedOperators *generated;
-} Subject;
+typedef struct ValueFacts {
+    Need need;
+    bool is_constant; /* it follows from weights alone, so any region can make it again */
+    ArrayList state;  /* of the node that it is the first output of, while that is unfinished */
+} ValueFacts;
 
-/* The program's operands are the inputs that are given, the constants and the outputs, in that
- * order. Its symbols are the free sizes. */
 typedef struct Weld {
     Context *context;
-    Subject subject;
-    int64_t example; /* if not 0, free sizes start from this, and not from the inputs' own */
-    Trace *trace;
+    Network *network;
+    Trial *trial;
+    Inference inference; /* keeps the arrays */
     Welding welding;
-    LIST(FreeSize) sizes;
-    LIST(Tie) ties;
-    SizeList size_symbols;
-    BufferList input_buffers, outputs;
+    Trace trace;
+    BindingList given;
+    BufferList results;
 
-    Runner evaluator;        /* for nodes that have only small constants */
-    const GraphNode *failed; /* the outermost node that did */
-    bool gave_up;            /* the failure is no fault of the sizes */
+    ValueFacts *facts;            /* by id */
+    LIST(const GraphNode *) path; /* the node that is being welded, after those around it */
+    int first_stage;              /* of that node's rule while it is applied, or -1 */
+    Table widened;                /* from an array to the shape that it is to be handed on with */
+    bool has_branched;            /* a whole If has been decided by an element of an operand */
+    bool has_iterated;
 } Weld;
 
-/* The weld starts as zeros, and is to be released before the context's arena, whatever happens. */
-void weld_at_given_sizes(Context *context, Subject subject, Weld *weld);
-/* Likewise, with sizes for which the plan suits most calls. */
-void weld_at_usual_sizes(Context *context, Subject subject, Weld *weld);
-void release_weld(Weld *weld);
+/* ---- region.c ---- */
 
-/* Of a free size, with the others as small as they can be. */
-typedef struct Range {
-    int64_t least, most; /* `most` is 0 for no limit */
-} Range;
+/* A new result, with the array's shape and stored type. It has not been written. */
+Array *new_result(Weld *weld, const char *name, const Array *like);
+/* The region ends in one of these two ways. The bindings need no operands yet: an array gets one if
+ * it has anything but a shape and followed elements. */
+void end_with_call(Weld *weld, BindingList bindings);
+void end_with_return(Weld *weld, BindingList outputs);
 
-/* Those of the weld's sizes that its plan accepts. */
-Range *find_ranges(Context *context, const Weld *weld, const Plan *plan);
-/* "from 1 on", "from 1 to 512" or "at 7". */
-const char *describe_range(Context *context, Range range);
+/* ---- graph.c ---- */
+
+void weld_main_graph(Weld *weld);
+/* Those of its nodes that are needed, once its inputs have arrays. */
+void weld_graph(Weld *weld, const Graph *graph);
+/* NULL if there is no value. */
+Array *array_of(Weld *weld, const GraphValue *value);
+ArrayList *state_of(Weld *weld, const GraphNode *node);
+/* Sets the trace to the node, and to those of its inputs that have arrays. */
+Trace *trace_node(Weld *weld, const GraphNode *node);
+/* Drops the arrays and the states of the graph's own values. */
+void forget_graph(Weld *weld, const Graph *graph);
+/* Ends the region here. The next one takes up the node that is being welded. */
+_Noreturn void cut_region(Weld *weld);
+
+/* ---- control.c ---- */
+
+void weld_control(Weld *weld, const GraphNode *node);
+/* Whether a loop that has begun still needs this input of its own. */
+bool loop_needs_input(const GraphNode *loop, int position);
+
+/* ---- operator.c ---- */
+
+void weld_operator(Weld *weld);
 
 #endif

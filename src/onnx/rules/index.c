@@ -69,7 +69,7 @@ static Array *gather_nd(Trace *trace) {
 
 static const Size *depth_in(Trace *trace, Array *depth) {
     if (!type_is_float(depth->type)) return size_in(trace, as_scalar(trace, depth, "depth"));
-    if (!depth->stored) return unknown_extent(trace);
+    if (!depth->stored && !is_running(trace)) return unknown_extent(trace);
     Bits bits = scalar_from_double(OW_F64, real_in(trace, depth));
     return fixed_size(trace, (int64_t)scalar_cast(OW_F64, OW_I64, bits));
 }

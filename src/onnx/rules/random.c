@@ -27,7 +27,7 @@ static int node_identity(const GraphNode *node) {
 
 /* Every draw starts here, so this also keeps a subgraph or function that draws from folding. */
 static Array *random_key(Trace *trace) {
-    if (trace->machine && trace->machine->most_bytes)
+    if (trace->machine || (trace->welding && !trace->welding->seed))
         refuse(trace, OW_ERR_UNSUPPORTED, "it is random");
     bool has_seed = has_attribute(trace, "seed");
     int64_t start = !has_seed ? node_identity(trace->node)

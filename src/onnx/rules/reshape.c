@@ -56,8 +56,9 @@ static Array *reshape(Trace *trace) {
     int open = -1;
     for (int d = 0; d < target.count; d++) {
         const Size **extent = &target.items[d];
-        bool is_zero = trace->welding ? guard_is_zero(trace->ir, *extent) : size_is(*extent, 0);
-        if (is_zero && copies_zeros)
+        if (trace->welding && !guard_at_least(trace->ir, *extent, 1))
+            *extent = given.items[d] = fixed_size(trace, fixed_value(trace, *extent));
+        if (size_is(*extent, 0) && copies_zeros)
             *extent = extent_of(trace, x, d);
         else if (size_is(*extent, -1) && open < 0)
             open = d;

@@ -38,7 +38,7 @@ static const Size *scaled_extent(Trace *trace, const Size *extent, double scale)
         for (; over > 1 && times % 2 == 0; over /= 2) times /= 2;
         return size_div(trace->ir, size_scale(trace->ir, extent, times), fixed_size(trace, over));
     }
-    if (!size_is_constant(extent)) return unknown_extent(trace);
+    if (!is_running(trace) && !size_is_constant(extent)) return unknown_extent(trace);
     double product = (double)fixed_value(trace, extent) * scale;
     return whole_part(trace, product < EXACT_IN_F32 ? (float)product : product);
 }

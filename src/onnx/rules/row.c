@@ -85,7 +85,7 @@ static const Size *top_count(Trace *trace, Array *x, int axis) {
         surely_less(trace, x->shape.items[axis], count))
         refuse(trace, OW_ERR_SHAPE, "cannot take %s elements along axis %d of %s",
                spell_size(trace, count), axis, spell_array(trace, x));
-    return count->nonnegative ? count : unknown_extent(trace);
+    return is_running(trace) || count->nonnegative ? count : unknown_extent(trace);
 }
 
 static Array *top_k(Trace *trace) {

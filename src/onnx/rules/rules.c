@@ -1,6 +1,7 @@
 #include "onnx/rules/rules.h"
 
-static const Rule control_rules[] = {{"If", 1, 1, 1}, {"Loop", 1, 2, ANY_NUMBER}, {NULL}};
+static const Rule control_rules[] = {
+    {"If", 1, 1, 1}, {"Loop", 1, 2, ANY_NUMBER}, {"Scan", 8, 1, ANY_NUMBER}, {NULL}};
 
 static const Rule *const families[] = {
     reshape_rules,   elementwise_rules,      cast_rules,   constant_rules,    slice_rules,
@@ -19,7 +20,6 @@ const Exclusion exclusions[] = {
     {"image decoding", " ImageDecoder "},
     {"quantisation", " ConvInteger DequantizeLinear DequantizePacked DynamicQuantizeLinear "
                      "MatMulInteger QLinearConv QLinearMatMul QuantizeLinear "},
-    {"recurrence", " Scan "},
     {"grid and region sampling", " GridSample MaxRoiPool RoiAlign "},
     {"others", " Col2Im DeformConv Det NonMaxSuppression Unique "},
     {NULL}};

@@ -10,7 +10,7 @@ typedef struct Rule {
     const char *op; /* NULL ends a family */
     int since;      /* the oldest opset that it is right for */
     int least_inputs, most_inputs;
-    Array *(*trace)(Trace *trace); /* returns output 0; NULL for If and Loop */
+    Array *(*trace)(Trace *trace); /* returns output 0; NULL for If, Loop and Scan */
     const char *formula;           /* where rows share a function: the `.ow` operator to call */
 } Rule;
 

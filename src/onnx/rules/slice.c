@@ -36,7 +36,8 @@ static Array *slice_axis(Trace *trace, Array *x, int axis, const Size *start, co
     int64_t stride =
         step > BEYOND_EXTENTS || step < -BEYOND_EXTENTS ? BEYOND_EXTENTS : imaxabs(step);
     const Size *count = size_ceil_div(ir, distance, fixed_size(trace, stride));
-    if (count != extent && !is_plain_size(count)) count = unknown_extent(trace);
+    if (!is_running(trace) && count != extent && !is_plain_size(count))
+        count = unknown_extent(trace);
     return sliced(trace, x, axis, first, count, step);
 }
 
@@ -64,8 +65,9 @@ static Array *slice(Trace *trace) {
     for (int i = 0; i < axes.count; i++) {
         int axis = (int)axes.items[i];
         const Size *step = steps.count ? steps.items[i] : fixed_size(trace, 1);
-        x = size_is_constant(step)
-                ? slice_axis(trace, x, axis, starts.items[i], ends.items[i], step->hint)
+        x = is_running(trace) || size_is_constant(step)
+                ? slice_axis(trace, x, axis, starts.items[i], ends.items[i],
+                             fixed_value(trace, step))
                 : bare_array(trace, x->type,
                              spliced(trace, x->shape, axis, 1, unknown_shape(trace, 1)));
     }

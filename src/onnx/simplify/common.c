@@ -1,5 +1,6 @@
 /* Common subexpressions: equal constants, equal nodes, and tensors of sizes that inference knows to
  * be equal, however they were computed. Each is looked for in its own graph alone. */
+#include "base/layout.h"
 #include "onnx/format/onnx.h"
 #include "onnx/simplify/pass.h"
 

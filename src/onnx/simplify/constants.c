@@ -1,7 +1,7 @@
 /* Nodes whose outputs are known before the model runs.
  *
  * A run holds half floats in f32, but a file cannot. So a node stays if its result would have to be
- * rounded. The runner keeps that result, and a node that reads it may still fold. */
+ * rounded. Folding keeps that result, and a node that reads it may still fold. */
 #include "base/layout.h"
 #include "base/scalar.h"
 #include "onnx/simplify/pass.h"
@@ -10,7 +10,6 @@
 #include <math.h>
 
 enum {
-    MOST_STEPS = 100000,        /* nodes and turns of loops, in one fold */
     SPARE_BYTES = 16 << 20,     /* for what a fold makes on its way */
     SPARE_OPERATIONS = 1 << 27, /* about a second */
     OPERATIONS_PER_BYTE = 16
@@ -61,7 +60,7 @@ static bool lies_within(const GraphValue *value, const Graph *const *graphs, int
 /* The unrounded value of a node that has stayed, or NULL. */
 static SharedTensor *kept_result(Pass *pass, const GraphValue *value) {
     SharedTensor *stored = NULL;
-    if (!value->weight) read_value(&pass->folding->runner, value, &stored);
+    if (!value->weight) read_value(&pass->folding->results, value, &stored);
     return stored;
 }
 
@@ -115,7 +114,7 @@ static int64_t result_bytes(Pass *pass, const GraphNode *node) {
     EACH(value, node->outputs) {
         if (!is_used(pass, *value)) continue;
         SharedTensor *stored;
-        read_value(&pass->folding->runner, *value, &stored);
+        read_value(&pass->folding->results, *value, &stored);
         const Array *array = inferred(&pass->inference, *value);
         if (stored)
             bytes = add_bytes(bytes, span_of(&stored->tensor).count * type_size(stored->type));
@@ -138,11 +137,10 @@ static bool fits(Pass *pass, const GraphNode *node, Reads reads) {
 static bool compute(Folding *folding, const GraphNode *node, Reads reads) {
     int64_t room = add_bytes(reads.bytes, folding->growth_limit);
     /* From bool to f64 is as much as a type can widen. */
-    folding->machine.most_bytes = add_bytes(scale_bytes(room, 8), SPARE_BYTES);
-    folding->machine.budget = add_bytes(scale_bytes(room, OPERATIONS_PER_BYTE), SPARE_OPERATIONS);
-    folding->runner.most_steps = MOST_STEPS;
-    folding->runner.steps = 0;
-    ow_fold_outcome outcome = run_host_kernel(&folding->runner, node);
+    folding->results.machine.most_bytes = add_bytes(scale_bytes(room, 8), SPARE_BYTES);
+    folding->results.machine.budget =
+        add_bytes(scale_bytes(room, OPERATIONS_PER_BYTE), SPARE_OPERATIONS);
+    ow_fold_outcome outcome = run_host_kernel(&folding->results, node);
     return outcome == OW_FOLDED ||
            decline(folding, node, (Refusal){folding->reason.message, outcome == OW_FAILED, true});
 }
@@ -178,7 +176,7 @@ static bool can_be_stored(Pass *pass, const GraphNode *node) {
 Weight *take_result(Pass *pass, const GraphValue *value) {
     Folding *folding = pass->folding;
     SharedTensor *stored;
-    read_value(&folding->runner, value, &stored);
+    read_value(&folding->results, value, &stored);
     if (is_wide(stored)) {
         const ow_tensor *wide = &stored->tensor;
         shared_release(folding->rounded);
@@ -188,7 +186,7 @@ Weight *take_result(Pass *pass, const GraphValue *value) {
         stored = folding->rounded;
     }
     Weight *weight = weight_of_stored(folding->lasting, folding->model, stored);
-    write_value(&folding->runner, value, NULL);
+    write_value(&folding->results, value, NULL);
     return weight;
 }
 
@@ -227,7 +225,7 @@ bool fold_constants(Pass *pass, GraphNode *node) {
     EACH(value, node->outputs) {
         bool is_wanted = is_computed && is_used(pass, *value);
         if (is_wanted && is_folded) make_constant(pass, *value, take_result(pass, *value));
-        if (!is_wanted) write_value(&folding->runner, *value, NULL);
+        if (!is_wanted) write_value(&folding->results, *value, NULL);
     }
     if (is_folded) remove_node(pass, node);
     return is_folded;

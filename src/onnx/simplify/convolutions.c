@@ -128,11 +128,11 @@ static GraphNode *convolution_before(Pass *pass, const GraphNode *norm) {
     return grows || filters->weight->rank < 3 ? NULL : node;
 }
 
-/* The runner holds them, so that a lack of memory loses nothing. */
+/* The results hold them, so that a lack of memory loses nothing. */
 static bool hand_over(Absorption *job) {
-    Runner *runner = &job->pass->folding->runner;
-    return write_value(runner, node_output(job->convolution, 0), job->filters->stored) == OW_OK &&
-           write_value(runner, node_output(job->norm, 0), job->bias->stored) == OW_OK;
+    Results *results = &job->pass->folding->results;
+    return write_value(results, node_output(job->convolution, 0), job->filters->stored) == OW_OK &&
+           write_value(results, node_output(job->norm, 0), job->bias->stored) == OW_OK;
 }
 
 bool absorb_batch_norm(Pass *pass, GraphNode *node) {
@@ -142,9 +142,9 @@ bool absorb_batch_norm(Pass *pass, GraphNode *node) {
     GraphNode *convolution = convolution_before(pass, node);
     if (!convolution) return false;
     Absorption job = {pass, convolution, node};
-    job.trace = (Trace){.symbols = &job.symbols, .machine = &pass->folding->machine};
-    pass->folding->machine.most_bytes = 0;
-    pass->folding->machine.budget = INT64_MAX;
+    job.trace = (Trace){.symbols = &job.symbols, .machine = &pass->folding->results.machine};
+    pass->folding->results.machine.most_bytes = 0;
+    pass->folding->results.machine.budget = INT64_MAX;
     ow_status status =
         context_run(pass->context->arena, &pass->folding->reason, compute_weights, &job);
     bool is_ready = status == OW_OK && hand_over(&job);

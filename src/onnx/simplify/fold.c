@@ -50,14 +50,12 @@ KeptList fold_model(Context *context, Model *model, int64_t growth_limit) {
     /* Training updates initializers by name, and reads any value of the graph. */
     if (model->has_training) return kept;
     GeneratedOperators generated = {NULL};
-    Job job = {{.model = model,
-                .growth_limit = growth_limit,
-                .machine = {&generated, true, .perform = evaluate_within_limit}}};
-    job.folding.runner = (Runner){&job.folding.machine, &job.folding.reason};
+    Job job = {{.model = model, .growth_limit = growth_limit}};
+    job.folding.results = (Results){{&generated}, &job.folding.reason};
     ow_status status = context_run(&model->arena, context->error, pass_until_still, &job);
     arena_free(&job.scratch);
     shared_release(job.folding.rounded);
-    end_run(&job.folding.runner);
+    release_results(&job.folding.results);
     free_generated(&generated);
     raise_unless_ok(context, status);
     job.folding.lasting = context;

@@ -102,22 +102,22 @@ const ow_tensor *ow_node_tensor(const ow_node *node, const char *name) {
     return stored ? &stored->tensor : NULL;
 }
 
-static ow_status copy_of(Runner *runner, const ow_tensor *tensor, SharedTensor **copy) {
-    TRY(shared_create(tensor->type, tensor->rank, tensor->shape, copy, runner->error));
+static ow_status copy_of(Results *results, const ow_tensor *tensor, SharedTensor **copy) {
+    TRY(shared_create(tensor->type, tensor->rank, tensor->shape, copy, results->error));
     copy_elements(&(*copy)->tensor, tensor);
     return OW_OK;
 }
 
-static ow_status open_inputs(Runner *runner, const ow_node *view) {
+static ow_status open_inputs(Results *results, const ow_node *view) {
     for (int i = 0; i < view->node->inputs.count; i++) {
         const GraphValue *value = node_input(view->node, i);
         SharedTensor *stored = NULL;
         if (value && !value->weight)
-            return fail(runner->error, OW_ERR_UNSUPPORTED, "'%s' does not fit its type",
+            return fail(results->error, OW_ERR_UNSUPPORTED, "'%s' does not fit its type",
                         value->name);
-        if (value) TRY(open_weight(value->weight, &stored, runner->error));
+        if (value) TRY(open_weight(value->weight, &stored, results->error));
         if (stored && !is_row_major(&stored->tensor))
-            TRY(copy_of(runner, &stored->tensor, &view->inputs[i]));
+            TRY(copy_of(results, &stored->tensor, &view->inputs[i]));
         else
             view->inputs[i] = shared_retain(stored);
     }
@@ -132,23 +132,16 @@ static ow_status check_size(const Machine *machine, const ow_tensor *tensor, ow_
                 describe_tensor(tensor).text, machine->most_bytes);
 }
 
-ow_status evaluate_within_limit(Machine *machine, ow_operator *op, const ow_argument *arguments,
-                                int count, ow_error *error) {
-    for (int i = 0; i < count; i++)
-        if (has_tensor(arguments[i])) TRY(check_size(machine, arguments[i].as.tensor, error));
-    return evaluate_call(op, arguments, count, &machine->budget, error);
-}
-
 /* It is copied, as nothing says how long the memory of a view lasts. */
-static ow_status accept_output(Runner *runner, const GraphValue *value, const ow_tensor *tensor) {
-    TRY(tensor_check_readable(tensor, value->name, runner->error));
+static ow_status accept_output(Results *results, const GraphValue *value, const ow_tensor *tensor) {
+    TRY(tensor_check_readable(tensor, value->name, results->error));
     if (tensor->device != OW_CPU)
-        return fail(runner->error, OW_ERR_ARGUMENT, "its kernel left '%s' on a device",
+        return fail(results->error, OW_ERR_ARGUMENT, "its kernel left '%s' on a device",
                     value->name);
-    TRY(check_size(runner->machine, tensor, runner->error));
+    TRY(check_size(&results->machine, tensor, results->error));
     SharedTensor *copy;
-    TRY(copy_of(runner, tensor, &copy));
-    ow_status status = write_value(runner, value, copy);
+    TRY(copy_of(results, tensor, &copy));
+    ow_status status = write_value(results, value, copy);
     shared_release(copy);
     return status;
 }
@@ -157,29 +150,29 @@ static ow_fold_outcome outcome_of(ow_status status) {
     return status == OW_OK ? OW_FOLDED : status == OW_ERR_UNSUPPORTED ? OW_NOT_CHANGED : OW_FAILED;
 }
 
-static ow_fold_outcome ask_user(Runner *runner, ow_host_kernel kernel, void *state, ow_node *view,
+static ow_fold_outcome ask_user(Results *results, ow_host_kernel kernel, void *state, ow_node *view,
                                 ow_tensor *outputs) {
-    ow_status status = open_inputs(runner, view);
+    ow_status status = open_inputs(results, view);
     if (status != OW_OK) return outcome_of(status);
-    set_error(runner->error, OW_ERR_UNSUPPORTED, "its kernel gave no reason");
-    ow_fold_outcome outcome = kernel(view, outputs, state, runner->error);
-    runner->error->message[sizeof runner->error->message - 1] = 0;
+    set_error(results->error, OW_ERR_UNSUPPORTED, "its kernel gave no reason");
+    ow_fold_outcome outcome = kernel(view, outputs, state, results->error);
+    results->error->message[sizeof results->error->message - 1] = 0;
     if (outcome != OW_FOLDED) return outcome == OW_NOT_CHANGED ? outcome : OW_FAILED;
     for (int i = 0; status == OW_OK && i < view->node->outputs.count; i++)
         if (node_output(view->node, i))
-            status = accept_output(runner, node_output(view->node, i), &outputs[i]);
+            status = accept_output(results, node_output(view->node, i), &outputs[i]);
     return outcome_of(status);
 }
 
-static ow_fold_outcome run_registered(Runner *runner, ow_host_kernel kernel, void *state,
+static ow_fold_outcome run_registered(Results *results, ow_host_kernel kernel, void *state,
                                       const GraphNode *node) {
     size_t inputs = (size_t)node->inputs.count, count = (size_t)node->outputs.count;
     ow_node view = {node, calloc(inputs + 1, sizeof(SharedTensor *))};
     ow_tensor *outputs = calloc(count, sizeof *outputs);
     ow_fold_outcome outcome =
         view.inputs && outputs
-            ? ask_user(runner, kernel, state, &view, outputs)
-            : outcome_of(fail_to_allocate(runner->error, count * sizeof *outputs));
+            ? ask_user(results, kernel, state, &view, outputs)
+            : outcome_of(fail_to_allocate(results->error, count * sizeof *outputs));
     for (size_t i = 0; outputs && i < count; i++) ow_tensor_release(&outputs[i]);
     for (size_t i = 0; view.inputs && i < inputs; i++) shared_release(view.inputs[i]);
     free(outputs);
@@ -194,35 +187,25 @@ static ow_status refuse_foreign(const GraphNode *node, ow_error *error) {
                 rule_for(node) || node->function ? "a node within it" : "this operator");
 }
 
-static ow_status evaluate_node(Runner *runner, const GraphNode *node) {
-    if (!can_run(node)) return refuse_foreign(node, runner->error);
-    ow_status status = run_node(runner, node, NULL);
-    if (status == OW_OK) return status;
-    /* The report names the node already. */
-    char *message = runner->error->message;
-    size_t named = strlen(describe_node(node).text) + strlen(": ");
-    if (strlen(message) > named) memmove(message, message + named, strlen(message) - named + 1);
-    return status;
-}
-
 /* A sparse weight can stand for more than any memory holds. */
-static ow_status check_inputs(const Runner *runner, const GraphNode *node) {
+static ow_status check_inputs(const Results *results, const GraphNode *node) {
     EACH(value, node->inputs) {
         const Weight *weight = *value ? (*value)->weight : NULL;
-        if (weight && weight->count * type_size(weight->type) > runner->machine->most_bytes)
-            return fail(runner->error, OW_ERR_UNSUPPORTED, "'%s' is too large to make dense",
+        if (weight && weight->count * type_size(weight->type) > results->machine.most_bytes)
+            return fail(results->error, OW_ERR_UNSUPPORTED, "'%s' is too large to make dense",
                         (*value)->name);
     }
     return OW_OK;
 }
 
-ow_fold_outcome run_host_kernel(Runner *runner, const GraphNode *node) {
+ow_fold_outcome run_host_kernel(Results *results, const GraphNode *node) {
     lock_library();
     const Registration *found = *place_of(node->domain, node->op);
     ow_host_kernel kernel = found ? found->kernel : NULL;
     void *state = found ? found->state : NULL;
     unlock_library();
-    if (check_inputs(runner, node) != OW_OK) return OW_NOT_CHANGED;
-    return kernel ? run_registered(runner, kernel, state, node)
-                  : outcome_of(evaluate_node(runner, node));
+    if (check_inputs(results, node) != OW_OK) return OW_NOT_CHANGED;
+    return kernel ? run_registered(results, kernel, state, node)
+                  : outcome_of(can_run(node) ? evaluate_node(results, node)
+                                             : refuse_foreign(node, results->error));
 }

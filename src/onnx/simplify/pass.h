@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "onnx/infer/infer.h"
-#include "onnx/infer/run.h"
+#include "onnx/simplify/evaluate.h"
 
 typedef LIST(GraphNode *) GraphNodeList;
 
@@ -30,10 +30,9 @@ typedef struct Folding {
     Context *lasting; /* on the model's arena */
     Model *model;
     int64_t growth_limit;
-    Machine machine;
-    Runner runner;         /* between folds, it holds the results that the file cannot */
+    Results results;       /* between folds, those that the file cannot hold */
     SharedTensor *rounded; /* the latest result that was narrowed to half floats, or NULL */
-    ow_error reason;       /* the runner's */
+    ow_error reason;       /* why a node was not computed */
     Table refusals;        /* by the address of a node */
 } Folding;
 
@@ -78,17 +77,13 @@ IntegerList order_of_transpose(Pass *pass, const GraphNode *node);
 
 /* constants.c */
 int64_t stored_bytes(const Weight *weight);
-/* What the runner has for the value, in the value's type. The runner then forgets it. */
+/* The value's result, in the value's type. It is then forgotten. */
 Weight *take_result(Pass *pass, const GraphValue *value);
 const Refusal *refusal_of(Folding *folding, const GraphNode *node); /* or NULL */
 
-/* host_kernels.c: has the node's kernel give the runner its outputs, or else a reason. That is the
+/* host_kernels.c: has the node's kernel write its outputs, or else a reason. That is the
  * evaluator, unless a user has registered one. */
-ow_fold_outcome run_host_kernel(Runner *runner, const GraphNode *node);
-
-/* For the machine. A fill takes no memory, but reading it takes time, so views count too. */
-ow_status evaluate_within_limit(Machine *machine, ow_operator *op, const ow_argument *arguments,
-                                int count, ow_error *error);
+ow_fold_outcome run_host_kernel(Results *results, const GraphNode *node);
 
 /* names.c: renames what would clash, now that values have changed graphs and readers. */
 void settle_names(Context *context, Folding *folding);

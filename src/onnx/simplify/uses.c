@@ -45,7 +45,7 @@ static void release(Pass *pass, GraphValue *value) {
     value = current_value(pass, value);
     if (!value || --facts_of(pass, value)->uses > 0) return;
     if (is_constant(value)) free_elements(value->weight);
-    write_value(&pass->folding->runner, value, NULL);
+    write_value(&pass->folding->results, value, NULL);
     if (value->producer && !is_needed(pass, value->producer))
         PUSH(pass->context, pass->unused, value->producer);
 }
@@ -81,7 +81,6 @@ static void count_in_graph(Pass *pass, const Graph *graph) {
     EACH(port, graph->outputs) hold_by_name(pass, port->value);
     for (int n = graph->nodes.count - 1; n >= 0; n--) {
         GraphNode *node = graph->nodes.items[n];
-        node->last_uses.count = 0; /* they go stale, and running needs none */
         node->is_removed = !is_needed(pass, node);
         if (node->is_removed) continue;
         EACH(value, node->inputs) hold(pass, *value);

@@ -8,29 +8,29 @@
 
 enum { MOST_READ = 1 << 20 };
 
-static void check_shape(Trace *trace, SizeList shape) {
+/* In a program, an extent is at least 1 or is the constant 0. */
+static const Size *checked_extent(Trace *trace, const Size *extent) {
+    if (!trace->welding || size_is_constant(extent) || guard_at_least(trace->ir, extent, 1))
+        return extent;
+    return fixed_size(trace, guard_value(trace->ir, extent));
+}
+
+Array *bare_array(Trace *trace, ow_type type, SizeList shape) {
     if (shape.count > OW_MAX_RANK)
         refuse(trace, OW_ERR_SHAPE, "the rank would be %d; ranks go up to %d", shape.count,
                OW_MAX_RANK);
+    Array *array = NEW(trace->context, Array);
+    array->type = type;
+    array->shape = (SizeList){NEW_ARRAY(trace->context, const Size *, shape.count), shape.count};
     int64_t bytes = sizeof(Bits);
-    EACH(size, shape) {
-        if (trace->welding && !size_is_constant(*size) && !guard_at_least(trace->ir, *size, 1))
-            refuse(trace, OW_ERR_SHAPE, "the shape %s has no elements", spell_shape(trace, shape));
-        if (!trace->machine && !size_is_constant(*size)) continue;
-        int64_t extent = fixed_value(trace, *size);
+    for (int d = 0; d < shape.count; d++) {
+        const Size *size = array->shape.items[d] = checked_extent(trace, shape.items[d]);
+        if (!is_running(trace) && !size_is_constant(size)) continue;
+        int64_t extent = trace->welding ? size->hint : fixed_value(trace, size);
         if (extent < 0 || (extent > 0 && __builtin_mul_overflow(bytes, extent, &bytes)))
             refuse(trace, OW_ERR_SHAPE, "the shape %s %s", spell_shape(trace, shape),
                    extent < 0 ? "has a negative extent" : "overflows 64 bits");
     }
-}
-
-Array *bare_array(Trace *trace, ow_type type, SizeList shape) {
-    check_shape(trace, shape);
-    Array *array = NEW(trace->context, Array);
-    array->type = type;
-    array->shape.items =
-        duplicate(trace->context, shape.items, sizeof(const Size *) * (size_t)shape.count);
-    array->shape.count = shape.count;
     return array;
 }
 
@@ -41,11 +41,12 @@ SharedTensor **place_for_stored(Trace *trace) {
 
 int64_t count_of(const Array *array) {
     int64_t count = 1;
+    bool is_known = true;
     EACH(size, array->shape) {
-        if (!size_is_constant(*size)) return -1;
-        count *= (*size)->hint;
+        is_known &= size_is_constant(*size);
+        if (size_is_constant(*size)) count *= (*size)->hint;
     }
-    return count;
+    return is_known || !count ? count : -1;
 }
 
 static Array *with_storage(Trace *trace, Array *array) {
@@ -77,9 +78,7 @@ static Array *made_writable(Trace *trace, Array *array) {
         array->formula = whole_buffer(trace->ir, buffer);
         return array;
     }
-    with_storage(trace, array);
-    if (trace->machine && trace->machine->place.device) array->stored->whereabouts = UNWRITTEN;
-    return array;
+    return with_storage(trace, array);
 }
 
 Array *new_array(Trace *trace, ow_type type, SizeList shape) {
@@ -168,24 +167,41 @@ Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList eleme
     return array;
 }
 
-/* Makes the elements readable on the host, and counts them. */
+Array *measured(Trace *trace, Array *computed) {
+    if (!trace->welding) return computed;
+    if (trace->measured_count < trace->measurements.count)
+        return trace->measurements.items[trace->measured_count++];
+    PUSH(trace->context, trace->measurements, computed);
+    give_up(trace);
+}
+
 static int readable_count(Trace *trace, const Array *array) {
-    int64_t count = count_of(array);
+    int64_t count = trace->welding ? fixed_value(trace, size_product(trace->ir, array->shape))
+                                   : count_of(array);
     if (!is_running(trace) && (count < 0 || count > MOST_FOLLOWED)) give_up(trace);
-    if (trace->welding && !array->stored && !array->elements) give_up(trace);
     if (count > MOST_READ)
         refuse(trace, OW_ERR_SHAPE,
                "%s is too long for a list of sizes, axes or settings; the most is %d",
                spell_array(trace, array), MOST_READ);
-    if (array->stored)
-        raise_unless_ok(trace->context, shared_download(array->stored, trace->context->error));
     return (int)count;
+}
+
+/* A short one keeps them, so that later nodes and regions have the same symbols. */
+static const Size **read_operand(Trace *trace, Array *array, int count) {
+    const Size **elements = read_formula(trace, array, count);
+    for (int i = 0; array->type == OW_U64 && i < count; i++)
+        if (elements[i]->hint < 0)
+            refuse(trace, OW_ERR_SHAPE, "%s has a value beyond i64", spell_array(trace, array));
+    if (count == count_of(array) && count <= MOST_FOLLOWED) array->elements = elements;
+    return elements;
 }
 
 SizeList sizes_in(Trace *trace, Array *array) {
     if (type_is_float(array->type))
         refuse(trace, OW_ERR_TYPE, "%s must hold integers", spell_array(trace, array));
     int count = readable_count(trace, array);
+    if (trace->welding && !array->elements && !array->stored)
+        return spliced(trace, (SizeList){read_operand(trace, array, count), count}, 0, 0, SCALAR);
     if (!array->elements && array->stored) {
         array->elements = read_elements(trace, array, count);
         if (!array->elements)
@@ -220,11 +236,12 @@ static IntegerList integers_in(Trace *trace, Array *array) {
 RealList reals_in(Trace *trace, Array *array) {
     int count = readable_count(trace, array);
     RealList values = {0};
+    bool is_read = !array->stored && !array->elements;
+    if (is_read && count && !trace->welding) give_up(trace);
+    const Size **elements = is_read && count ? read_formula(trace, array, count) : array->elements;
     for (int i = 0; i < count; i++) {
-        if (!array->stored && !array->elements) give_up(trace);
-        PUSH(trace->context, values,
-             array->stored ? scalar_to_double(stored_type(array), bits_at(array, i))
-                           : (double)fixed_value(trace, array->elements[i]));
+        Bits bits = array->stored ? bits_at(array, i) : (Bits)fixed_value(trace, elements[i]);
+        PUSH(trace->context, values, scalar_to_double(stored_type(array), bits));
     }
     return values;
 }

@@ -1,8 +1,10 @@
 /* Calls of `.ow` operators from rules. */
+#include "base/layout.h"
 #include "base/scalar.h"
 #include "call/module.h"
 #include "onnx/trace/trace.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,26 +95,14 @@ ow_argument tensor_argument(const Trace *trace, const ow_operator *op, int posit
     return argument;
 }
 
-/* Scalars and sizes are read on the host, wherever the call runs. */
-static const ow_tensor *placed_tensor(Trace *trace, SharedTensor *stored, ow_parameter_kind kind) {
-    Context *context = trace->context;
-    Residence place = trace->machine->place;
-    bool is_written = kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
-    if (place.device == OW_CPU || !(is_written || kind == OW_PARAMETER_TENSOR)) {
-        raise_unless_ok(context, shared_download(stored, context->error));
-        return &stored->tensor;
-    }
-    ow_tensor *view = NEW(context, ow_tensor);
-    raise_unless_ok(context, shared_on_device(stored, place, is_written, view, context->error));
-    return view;
-}
-
 static ow_argument argument_for(Trace *trace, const Array *array, ow_operator *op, int position) {
     const char *name = ow_operand_name(op, position);
-    if (!array->is_number)
-        return tensor_argument(trace, op, position,
-                               placed_tensor(trace, array->stored, ow_operand_kind(op, position)));
     const ow_tensor *tensor = &array->stored->tensor;
+    int64_t limit = trace->machine->most_bytes;
+    if (limit && span_of(tensor).count > limit / type_size(tensor->type))
+        refuse(trace, OW_ERR_UNSUPPORTED, "%s would take more than %" PRId64 " bytes",
+               describe_tensor(tensor).text, limit);
+    if (!array->is_number) return tensor_argument(trace, op, position, tensor);
     Bits bits = scalar_load(tensor->type, tensor->data);
     return array->type == OW_I64 ? ow_arg_integer(name, (int64_t)bits)
                                  : ow_arg_real(name, scalar_to_double(OW_F64, bits));
@@ -135,11 +125,8 @@ void call_with(Trace *trace, const char *op, ArrayList arguments) {
         list[i] = array->variable ? ow_arg_type(array->variable, array->type)
                                   : argument_for(trace, array, found, position++);
     }
-    int count = arguments.count;
     raise_unless_ok(trace->context,
-                    machine->perform     ? machine->perform(machine, found, list, count, error)
-                    : machine->evaluates ? evaluate_call(found, list, count, NULL, error)
-                                         : ow_call(found, list, count, NULL, error));
+                    evaluate_call(found, list, arguments.count, &machine->budget, error));
 }
 
 Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,

@@ -120,5 +120,5 @@ Array *tensor_attribute(Trace *trace, const char *name) {
 }
 
 Array *run_seed(Trace *trace) {
-    return array_of_sizes(trace, OW_U64, SCALAR, SHAPE(fixed_size(trace, 0)));
+    return trace->welding ? trace->welding->seed : bare_array(trace, OW_U64, SCALAR);
 }

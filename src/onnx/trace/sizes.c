@@ -16,7 +16,7 @@ SizeList fixed_sizes(Trace *trace, IntegerList values) {
 }
 
 const Size *unknown_extent(Trace *trace) {
-    if (trace->welding) give_up(trace);
+    if (trace->welding) refuse(trace, OW_ERR_INTERNAL, "internal error: an extent is not known");
     return size_symbol(trace->ir, "?", 0, 1, true);
 }
 
@@ -100,9 +100,13 @@ static const Size *broadcast_sizes(Trace *trace, const Size *left, const Size *r
     if (size_is_constant(left) && size_is_constant(right)) return NULL;
     if (trace->welding) {
         if (guard_holds(trace->ir, left, IS_EQUAL, right)) return plainer(left, right);
-        return guard_equals(trace->ir, right, 1)  ? left
-               : guard_equals(trace->ir, left, 1) ? right
-                                                  : NULL;
+        if (guard_equals(trace->ir, right, 1)) return left;
+        if (guard_equals(trace->ir, left, 1)) return right;
+        /* For the choice of other hints: see compile/specialize.c. */
+        surely_differ(trace, left, right);
+        surely_differ(trace, right, fixed_size(trace, 1));
+        surely_differ(trace, left, fixed_size(trace, 1));
+        return NULL;
     }
     if (size_is_constant(left) || size_is_constant(right)) return plainer(left, right);
     return broadcast_symbols(trace, left, right);

@@ -1,11 +1,14 @@
 /* What an ONNX operator's rule is written with.
  *
  * A rule makes a node's outputs from its inputs, out of views, which are free, and calls of `.ow`
- * operators. The same rule runs the node, stages it as part of one program for the whole graph,
- * folds it, and infers its types and shapes. When it stages, sizes may be symbols, and what a rule
- * learns of them becomes a guard; it gives up where the elements of a tensor would steer it. When
- * it infers, arrays have no memory, calls do nothing, and sizes may be symbols; a rule that then
- * needs what is not known gives up, and the outputs that it has set so far stand.
+ * operators. The same rule serves three ends:
+ *
+ *   welding    Calls become stages of a region's program. Sizes may be symbols, and what the rule
+ *              learns of them becomes a guard. If it needs elements that the region has yet to
+ *              compute, it gives up, and is applied again in the next region, which can read them.
+ *   folding    All arrays are constants, and a machine evaluates each call at once.
+ *   inferring  Arrays have no memory, calls do nothing, and sizes may be symbols. A rule that needs
+ *              what is not known gives up, and the outputs that it has set so far stand.
  *
  * Rules see the types that the model declares. But what they compute in f16 or bf16 is held in f32,
  * as a sum of squares would overflow, and calls read half floats as f32. Only rounded() rounds. */
@@ -24,8 +27,9 @@ typedef struct Array {
     ow_type type;
     bool is_wide; /* its half floats are held in f32 */
     SizeList shape;
-    SharedTensor *stored; /* on a machine; else of constants alone */
-    Formula formula;      /* when welding, unless it has a stored tensor or elements instead */
+    SharedTensor *stored;  /* on a machine; else of constants alone */
+    Formula formula;       /* when welding, unless it has a stored tensor or elements instead */
+    const Buffer *operand; /* of the region, if the array is all of that; else NULL */
     /* With no machine: those of a small integer or bool array, row-major; or NULL. */
     const Size **elements;
     bool is_number;       /* as an argument, it takes the type of its parameter */
@@ -42,18 +46,11 @@ typedef struct GeneratedOperators {
 
 void free_generated(GeneratedOperators *operators);
 
-/* Where calls go. */
+/* Evaluates calls on constants. */
 typedef struct Machine {
     GeneratedOperators *generated;
-    bool evaluates;
-    int64_t most_bytes; /* of a new array; 0 for no limit */
-    int64_t budget;     /* when it folds: the operations that are left */
-    /* If not NULL, it takes the place of ow_call(). Every result is among the arguments. */
-    ow_status (*perform)(struct Machine *machine, ow_operator *op, const ow_argument *arguments,
-                         int count, ow_error *error);
-    /* If not NULL, it is told of each node that is about to run, except those in functions. */
-    ow_status (*announce)(struct Machine *machine, const GraphNode *node, ow_error *error);
-    Residence place; /* where tensors are computed, and stay between nodes */
+    int64_t most_bytes; /* of any array, views too, as reading them takes time; 0 for no limit */
+    int64_t budget;     /* the operations that are left */
 } Machine;
 
 typedef LIST(SharedTensor *) SharedTensorList;
@@ -66,6 +63,9 @@ typedef struct Welding {
     LIST(Buffer *) constant_buffers;
     Table buffers; /* by stored tensor */
     bool is_of_operator;
+    struct Trial *trial; /* which reads the region's operands, the first buffers */
+    int operand_count;
+    Array *seed; /* NULL if nothing may draw random numbers, as in a fold */
 } Welding;
 
 /* The sizes of one inference, or of one node's run. */
@@ -86,6 +86,9 @@ typedef struct Trace {
     Welding *welding;
     ArrayList inputs, outputs;
     SizeList iterations; /* the counters of the loops around the node, outermost first */
+    /* See measured(): those that earlier regions have computed for the node, and the latest. */
+    ArrayList measurements;
+    int measured_count;
     SharedTensorList made; /* released after the node */
     bool gave_up;
 } Trace;
@@ -145,7 +148,7 @@ Array *run_seed(Trace *trace);
 
 const Size *fixed_size(Trace *trace, int64_t value);
 SizeList fixed_sizes(Trace *trace, IntegerList values);
-/* When inferring: a new symbol, for an extent that depends on data. */
+/* Only when inferring: a new symbol, for an extent that depends on data. */
 const Size *unknown_extent(Trace *trace);
 SizeList unknown_shape(Trace *trace, int rank);
 /* Refuses an overflow. Inference gives up on a symbol, and welding guards its value. */
@@ -207,6 +210,10 @@ int64_t count_of(const Array *array);
 /* Has the trace release it. */
 SharedTensor **place_for_stored(Trace *trace);
 
+/* The elements that a rule reads are those of its inputs and their views, or of an array that it
+ * has computed and passed through here. */
+Array *measured(Trace *trace, Array *computed);
+
 /* The elements of an integer or bool array that holds sizes, axes and the like. When inferring,
  * those that are not known become symbols of either sign. */
 SizeList sizes_in(Trace *trace, Array *array);
@@ -241,8 +248,10 @@ Array *reshaped(Trace *trace, Array *source, SizeList shape);
 /* ---- weld_view.c, weld_call.c ---- */
 
 Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList shape);
-/* Gives up on an array that has no elements to read. */
 Formula formula_of(Trace *trace, Array *array);
+/* Those of a formula that reads an operand, row-major: symbols, or the bits of floats. For any
+ * other formula, it gives up. */
+const Size **read_formula(Trace *trace, const Array *array, int count);
 /* These give `view` its formula. */
 void weld_strided(Trace *trace, Array *view, Array *source, const Course *courses, int axis,
                   const Size *start);

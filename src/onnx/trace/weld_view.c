@@ -1,11 +1,13 @@
 /* Arrays and their views, as formulas in a program. */
 #include "base/layout.h"
+#include "compile/region.h"
 #include "ir/bounds.h"
 #include "onnx/trace/trace.h"
 
 Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList shape) {
     Buffer *buffer = add_temporary(program, name, type, shape);
     buffer->kind = BUFFER_OPERAND;
+    buffer->alignment = WIDEST_ACCESS;
     return buffer;
 }
 
@@ -16,6 +18,7 @@ static const Buffer *constant_buffer(Trace *trace, const Array *array) {
     if (*known) return *known;
     Buffer *buffer = add_operand(welding->program, "constant", stored_type(array), array->shape);
     buffer->phase = ONCE;
+    if (span_of(&array->stored->tensor).low) buffer->alignment = type_size(buffer->type);
     for (int d = 0; d < rank_of(array); d++)
         buffer->strides.items[d] = fixed_size(trace, array->stored->tensor.strides[d]);
     PUSH(trace->context, welding->constants, array->stored);
@@ -44,12 +47,37 @@ Formula formula_of(Trace *trace, Array *array) {
     SizeList indices = indices_over(ir, array->shape);
     ow_type type = stored_type(array);
     if (count_of(array) == 0) return (Formula){indices, expr_constant(ir, type, 0)};
-    if (!array->stored && !array->elements) give_up(trace);
+    if (!array->stored && !array->elements)
+        refuse(trace, OW_ERR_INTERNAL, "internal error: an array has only a shape");
     if (!array->stored) return (Formula){indices, listed_element(trace, array, indices)};
     if (element_bytes(&array->stored->tensor) == type_size(type))
         return (Formula){indices,
                          expr_constant(ir, type, scalar_load(type, array->stored->tensor.data))};
     return (Formula){indices, expr_load(ir, constant_buffer(trace, array), indices, NULL)};
+}
+
+static const Size *read_at(Trace *trace, const Expr *element) {
+    const Welding *welding = trace->welding;
+    if (element->kind == EXPR_CONSTANT) return fixed_size(trace, (int64_t)element->bits);
+    if (element->kind != EXPR_LOAD || element->buffer->slot >= welding->operand_count)
+        give_up(trace);
+    return read_element(welding->trial, element->buffer,
+                        fixed_value(trace, load_offset(trace->ir, element)));
+}
+
+const Size **read_formula(Trace *trace, const Array *array, int count) {
+    const Size **elements = NEW_ARRAY(trace->context, const Size *, count);
+    SizeList subscripts = spliced(trace, array->shape, 0, 0, SCALAR);
+    for (int i = 0; i < count; i++) {
+        int64_t rest = i;
+        for (int d = rank_of(array) - 1; d >= 0; d--) {
+            int64_t extent = fixed_value(trace, array->shape.items[d]);
+            subscripts.items[d] = fixed_size(trace, rest % extent);
+            rest /= extent;
+        }
+        elements[i] = read_at(trace, formula_at(trace->ir, array->formula, subscripts));
+    }
+    return elements;
 }
 
 static bool stays_within(Ir *ir, const Size *subscript, const Size *extent) {

@@ -1,0 +1,400 @@
+/* A prepared tensor is known by its recipe, before it is computed: a hash of the kernels that make
+ * it, with their arguments and the constants that they read. Steps that share a temporary belong to
+ * one recipe, and run only if the store lacks something that it makes. */
+#include "compile/constants.h"
+
+#include "base/lock.h"
+#include "base/memory.h"
+#include "runtime/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+typedef struct Key {
+    uint64_t halves[2];
+} Key;
+
+typedef struct Item {
+    Key key;
+    int64_t offset;
+    Batch *batch;
+} Item;
+
+struct Batch {
+    Batch *next;
+    ConstantStore *store;
+    int users; /* under the library's lock */
+    Device *device;
+    DeviceAddress start;
+    DeviceBlock *block; /* on a device */
+    int count;
+    Item items[];
+};
+
+typedef struct Recipe {
+    int parent; /* the step whose recipe this one has joined, or its own number */
+    Key key;
+    int temporaries; /* so far */
+    bool has_check, is_needed;
+    IntList steps;
+} Recipe;
+
+/* Of a slot. */
+typedef struct Tensor {
+    int maker;  /* one more than the first step that has a temporary */
+    int number; /* within its recipe, from 1 on */
+    Key key;
+    const Item *item;
+} Tensor;
+
+typedef struct Preparation {
+    Context *context;
+    ConstantStore *store;
+    Executable *executable;
+    const Plan *plan;
+    const Step *steps; /* with their text */
+    int step_count;    /* of the phase ONCE */
+    Location location;
+    Frame frame;
+    Recipe *recipes; /* by step */
+    Tensor *tensors; /* by slot */
+    BatchList *batches;
+    Batch *own;
+    DeviceBlock *sources; /* on a device: constants that only one recipe needs there */
+} Preparation;
+
+/* ---- Recipes ---- */
+
+static void mix(Key *key, const void *bytes, size_t length) {
+    for (int i = 0; i < 2; i++)
+        key->halves[i] = hash_bytes(bytes, length, key->halves[i] + 1 + (uint64_t)i);
+}
+
+static const ConstantOperand *constant_at(const Plan *plan, int slot) {
+    return slot < plan->operand_count ? &plan->constants.items[slot - first_constant(plan)] : NULL;
+}
+
+static Key key_of_constant(const ConstantOperand *constant) {
+    Key key = {{0}};
+    int64_t identity[] = {constant->low, constant->high,
+                          constant->is_lasting ? (intptr_t)constant->data : 0};
+    mix(&key, identity, sizeof identity);
+    if (!constant->is_lasting)
+        mix(&key, constant->data + constant->low, (size_t)(constant->high - constant->low));
+    return key;
+}
+
+static Recipe *recipe_of(const Preparation *job, int step) {
+    while (job->recipes[step].parent != step) step = job->recipes[step].parent;
+    return &job->recipes[step];
+}
+
+static IntList slots_of(const Step *step) {
+    return step->kind == STEP_CHECK ? ONE(IntList, &step->checked) : step->buffers;
+}
+
+static void join_recipes(Preparation *job) {
+    for (int number = 0; number < job->step_count; number++) {
+        job->recipes[number].parent = number;
+        IntList slots = slots_of(&job->steps[number]);
+        EACH(slot, slots) {
+            if (constant_at(job->plan, *slot)) continue;
+            Tensor *tensor = &job->tensors[*slot];
+            if (!tensor->maker) tensor->maker = number + 1;
+            int root = recipe_of(job, tensor->maker - 1)->parent;
+            recipe_of(job, number)->parent = root;
+        }
+    }
+}
+
+/* Layers that are alike have one text, which is hashed once. */
+static void mix_text(Context *context, Table *known, Key *key, const char *text) {
+    const void **slot = table_slot(context, known, (const void *)&text, sizeof text);
+    if (!*slot) {
+        Key *hash = NEW(context, Key);
+        mix(hash, text, strlen(text));
+        *slot = hash;
+    }
+    mix(key, *slot, sizeof(Key));
+}
+
+static void hash_recipes(Preparation *job) {
+    Table texts = {0};
+    for (int number = 0; number < job->step_count; number++) {
+        const Step *step = &job->steps[number];
+        Recipe *recipe = recipe_of(job, number);
+        PUSH(job->context, recipe->steps, number);
+        recipe->has_check |= step->kind == STEP_CHECK;
+        mix_text(job->context, &texts, &recipe->key, step->source ? step->source : "");
+        EACH(size, step->sizes) mix(&recipe->key, &job->frame.registers[*size], sizeof(int64_t));
+        EACH(slot, step->buffers) {
+            Tensor *tensor = &job->tensors[*slot];
+            if (tensor->maker && !tensor->number) tensor->number = ++recipe->temporaries;
+            mix(&recipe->key, &tensor->number, sizeof tensor->number);
+            mix(&recipe->key, &tensor->key, sizeof tensor->key);
+        }
+    }
+}
+
+/* What the store has to hold for the slot: nothing if it is -1. */
+static int64_t stored_bytes(const Preparation *job, int slot) {
+    const Plan *plan = job->plan;
+    const PlanBuffer *buffer = &plan->buffers.items[slot];
+    if (slot >= plan->operand_count)
+        return buffer->space == IN_PREPARED ? job->frame.registers[buffer->bytes] : -1;
+    if (slot >= first_result(plan) || !job->location.device || !buffer->is_used) return -1;
+    return constant_at(plan, slot)->high - constant_at(plan, slot)->low;
+}
+
+static void find_keys(Preparation *job) {
+    const Plan *plan = job->plan;
+    for (int slot = first_constant(plan); slot < first_result(plan); slot++)
+        job->tensors[slot].key = key_of_constant(constant_at(plan, slot));
+    join_recipes(job);
+    hash_recipes(job);
+    for (int slot = plan->operand_count; slot < plan->buffers.count; slot++) {
+        Tensor *tensor = &job->tensors[slot];
+        if (!tensor->maker) continue;
+        int64_t identity[] = {tensor->number, stored_bytes(job, slot)};
+        tensor->key = recipe_of(job, tensor->maker - 1)->key;
+        mix(&tensor->key, identity, sizeof identity);
+    }
+}
+
+/* ---- The store ---- */
+
+static void release_batch(Batch *batch) {
+    lock_library();
+    bool is_last = --batch->users == 0;
+    Batch **link = &batch->store->first;
+    while (is_last && *link && *link != batch) link = &(*link)->next;
+    if (is_last && *link) *link = batch->next;
+    unlock_library();
+    if (!is_last) return;
+    if (batch->device)
+        free_block(batch->block);
+    else
+        memory_release(pointer_at(NULL, batch->start.offset));
+    free(batch);
+}
+
+void release_batches(BatchList *batches) {
+    for (int i = 0; i < batches->count; i++) release_batch(batches->items[i]);
+    free((void *)batches->items);
+    *batches = (BatchList){0};
+}
+
+/* Takes hold of all that the device has, and leaves room for one more. */
+static void borrow_batches(Preparation *job) {
+    BatchList *held = job->batches;
+    size_t count = 1;
+    lock_library();
+    for (const Batch *batch = job->store->first; batch; batch = batch->next) count++;
+    held->items = (Batch **)malloc(count * sizeof(Batch *));
+    for (Batch *batch = job->store->first; batch && held->items; batch = batch->next)
+        if (batch->device == job->location.device) (held->items[held->count++] = batch)->users++;
+    unlock_library();
+    if (!held->items)
+        pass_on(job->context, fail_to_allocate(job->context->error, count * sizeof(Batch *)));
+}
+
+static const void **item_slot(Preparation *job, Table *items, const Key *key) {
+    return table_slot(job->context, items, key, sizeof *key);
+}
+
+static Table list_items(Preparation *job) {
+    Table items = {0};
+    for (int b = 0; b < job->batches->count; b++) {
+        const Batch *batch = job->batches->items[b];
+        for (int i = 0; i < batch->count; i++)
+            *item_slot(job, &items, &batch->items[i].key) = &batch->items[i];
+    }
+    return items;
+}
+
+static void return_unused_batches(Preparation *job) {
+    BatchList *held = job->batches;
+    for (int b = held->count - 1; b >= 0; b--) {
+        Batch *batch = held->items[b];
+        bool is_used = false;
+        for (int slot = 0; slot < job->plan->buffers.count && !is_used; slot++)
+            is_used = job->tensors[slot].item && job->tensors[slot].item->batch == batch;
+        if (is_used) continue;
+        held->items[b] = held->items[--held->count];
+        release_batch(batch);
+    }
+}
+
+static int64_t aligned(const Preparation *job, int64_t bytes) {
+    int64_t alignment = job->location.device ? GPU_ALIGNMENT : CACHE_LINE;
+    return bytes > INT64_MAX / 2 ? bytes : bytes + (-bytes & (alignment - 1));
+}
+
+/* A recipe is followed as a whole, so all that it makes goes into the new batch. Returns the size
+ * of that. */
+static int64_t find_items(Preparation *job) {
+    const Plan *plan = job->plan;
+    Table items = list_items(job);
+    for (int slot = first_constant(plan); slot < plan->buffers.count; slot++) {
+        Tensor *tensor = &job->tensors[slot];
+        if (stored_bytes(job, slot) < 0) continue;
+        tensor->item = *item_slot(job, &items, &tensor->key);
+        if (!tensor->maker) continue;
+        Recipe *recipe = recipe_of(job, tensor->maker - 1);
+        recipe->is_needed |= !tensor->item;
+        recipe->has_check = false; /* it is passed if the store has the result */
+    }
+    size_t room = sizeof(Batch) + sizeof(Item) * (size_t)plan->buffers.count;
+    Batch *own = job->own = calloc(1, room);
+    if (!own) pass_on(job->context, fail_to_allocate(job->context->error, room));
+    *own = (Batch){NULL, job->store, 1, job->location.device};
+    job->batches->items[job->batches->count++] = own;
+    int64_t end = 0;
+    for (int slot = first_constant(plan); slot < plan->buffers.count; slot++) {
+        Tensor *tensor = &job->tensors[slot];
+        bool is_made = tensor->maker ? recipe_of(job, tensor->maker - 1)->is_needed : !tensor->item;
+        if (stored_bytes(job, slot) < 0 || !is_made) continue;
+        own->items[own->count] = (Item){tensor->key, end, own};
+        tensor->item = &own->items[own->count++];
+        if (__builtin_add_overflow(end, aligned(job, stored_bytes(job, slot)), &end) ||
+            end > INT64_MAX / 2)
+            pass_on(job->context, fail_to_allocate(job->context->error, SIZE_MAX));
+    }
+    return end + OVERHANG_BYTES;
+}
+
+static ow_status allocate_batch(Batch *batch, Location location, int64_t bytes, ow_error *error) {
+    if (location.device) {
+        TRY(acquire_block(location, bytes, &batch->block, error));
+        batch->start = batch->block->address;
+        return OW_OK;
+    }
+    char *memory = memory_acquire((size_t)bytes);
+    if (!memory) return fail_to_allocate(error, (size_t)bytes);
+    memory_clear(memory, (size_t)bytes); /* its gaps may be written to a file */
+    batch->start.offset = (intptr_t)memory;
+    return OW_OK;
+}
+
+/* ---- Filling a batch ---- */
+
+/* Otherwise each weight would be in memory twice. The file still has the pages. */
+static void drop_pages(const ConstantOperand *constant) {
+    if (!constant->is_mapped) return;
+    const char *start = constant->data + constant->low;
+    int64_t into_page = (int64_t)((uintptr_t)start % (uintptr_t)sysconf(_SC_PAGESIZE));
+    madvise(pointer_at(start, -into_page), (size_t)(constant->high - constant->low + into_page),
+            MADV_DONTNEED);
+}
+
+/* Returns the address of its `data`. */
+static DeviceAddress upload_constant(Preparation *job, const ConstantOperand *constant,
+                                     DeviceAddress to) {
+    raise_unless_ok(job->context, upload(job->location, to, constant->data + constant->low,
+                                         constant->high - constant->low, job->context->error));
+    drop_pages(constant);
+    return (DeviceAddress){to.memory, to.offset - constant->low};
+}
+
+static void place_tensors(Preparation *job) {
+    const Plan *plan = job->plan;
+    for (int slot = first_constant(plan); slot < plan->buffers.count; slot++) {
+        const Item *item = job->tensors[slot].item;
+        const ConstantOperand *constant =
+            slot < first_result(plan) ? constant_at(plan, slot) : NULL;
+        DeviceAddress address = {NULL, constant ? (intptr_t)constant->data : 0};
+        if (item) {
+            address = (DeviceAddress){item->batch->start.memory,
+                                      item->batch->start.offset + item->offset};
+            if (constant && item->batch == job->own) upload_constant(job, constant, address);
+            if (constant) address.offset -= constant->low;
+        }
+        set_address(&job->frame, slot, job->executable->resident[slot] = address);
+    }
+}
+
+/* Those of a recipe's constants that do not stay on the device. */
+static void upload_sources(Preparation *job, IntList slots) {
+    int64_t bytes = 0;
+    EACH(slot, slots) {
+        const ConstantOperand *constant = constant_at(job->plan, *slot);
+        if (!job->tensors[*slot].item) bytes += aligned(job, constant->high - constant->low);
+    }
+    raise_unless_ok(job->context,
+                    acquire_block(job->location, bytes, &job->sources, job->context->error));
+    DeviceAddress next = job->sources->address;
+    EACH(slot, slots) {
+        const ConstantOperand *constant = constant_at(job->plan, *slot);
+        if (job->tensors[*slot].item) continue;
+        set_address(&job->frame, *slot, upload_constant(job, constant, next));
+        next.offset += aligned(job, constant->high - constant->low);
+    }
+}
+
+static void follow_recipe(Preparation *job, const Recipe *recipe) {
+    IntList sources = {0};
+    EACH(number, recipe->steps)
+        EACH(slot, job->steps[*number].buffers)
+            if (constant_at(job->plan, *slot)) PUSH(job->context, sources, *slot);
+    if (job->location.device) upload_sources(job, sources);
+    raise_unless_ok(job->context, run_preparation(&job->frame, job->location, &recipe->steps,
+                                                  job->context->error));
+    release_block(job->sources); /* the device has finished with it */
+    job->sources = NULL;
+    EACH(slot, sources)
+        if (!job->plan->buffers.items[*slot].is_used) drop_pages(constant_at(job->plan, *slot));
+}
+
+static void prepare(Context *context, void *state) {
+    Preparation *job = state;
+    Device *device = job->location.device;
+    job->context = context;
+    while (job->step_count < job->plan->steps.count && job->steps[job->step_count].phase == ONCE)
+        job->step_count++;
+    job->recipes = NEW_ARRAY(context, Recipe, job->step_count);
+    job->tensors = NEW_ARRAY(context, Tensor, job->plan->buffers.count);
+    find_keys(job);
+    borrow_batches(job);
+    int64_t bytes = find_items(job);
+    Batch *own = job->own;
+    if (own->count)
+        raise_unless_ok(context, allocate_batch(own, job->location, bytes, context->error));
+    place_tensors(job);
+    for (int step = 0; step < job->step_count; step++)
+        if (job->recipes[step].is_needed || job->recipes[step].has_check)
+            follow_recipe(job, &job->recipes[step]);
+    if (device && own->count) /* other streams will read it */
+        raise_unless_ok(context,
+                        device->driver->synchronize(device, job->location.stream, context->error));
+    lock_library();
+    own->next = job->store->first;
+    job->store->first = own;
+    unlock_library();
+    return_unused_batches(job);
+}
+
+ow_status prepare_constants(ConstantStore *store, Executable *executable, const Plan *with_text,
+                            const int64_t *registers, BatchList *batches, ow_error *error) {
+    if (!executable->resident) return OW_OK;
+    const Plan *plan = executable->plan;
+    Preparation job = {NULL,
+                       store,
+                       executable,
+                       plan,
+                       with_text->steps.items,
+                       .location = location_on(executable->device),
+                       .batches = batches};
+    start_frame(&job.frame);
+    if (!reserve_frame(&job.frame, executable->frame_bytes))
+        return fail_to_allocate(error, executable->frame_bytes);
+    memcpy(job.frame.registers, registers, sizeof *registers * (size_t)plan->registers.count);
+    enter_frame(&job.frame, executable);
+    Arena arena = {0};
+    ow_status status = context_run(&arena, error, prepare, &job);
+    arena_free(&arena);
+    free_block(job.sources);
+    end_frame(&job.frame);
+    return status;
+}

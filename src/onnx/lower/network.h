@@ -1,0 +1,55 @@
+/* A graph, or one call of an operator, as the regions that run it: see compile/region.h. Regions
+ * are made as calls come to need them. */
+#ifndef OW_ONNX_LOWER_NETWORK_H
+#define OW_ONNX_LOWER_NETWORK_H
+
+#include "compile/region.h"
+#include "onnx/trace/trace.h"
+
+/* A copy of a graph in which functions are inlined, so that each value has one producer. */
+typedef struct FlatGraph {
+    Graph *graph;
+    int value_count;
+    GraphValue *seed; /* one more input, a u64 scalar, if any node draws random numbers; or NULL */
+} FlatGraph;
+
+/* A value that the graph reads and does not define, such as the result of an earlier fold. */
+typedef SharedTensor *FindConstant(void *state, const GraphValue *value);
+
+/* flatten.c: `find` may be NULL. The copy borrows the weights. */
+FlatGraph flatten_graph(Context *context, const Graph *graph, FindConstant *find, void *state);
+
+/* It starts as zeros, but for what its maker sets. */
+typedef struct Network {
+    Arena arena;
+    FlatGraph flat;
+    const Model *model; /* whose files the weights lie in, or NULL */
+    GeneratedOperators *generated;
+    /* If not NULL, half floats are not rounded at the outputs, and this gets their true types. */
+    ow_type *output_types;
+
+    /* In place of a graph: */
+    const ow_operator *op;
+    const ow_argument *settings; /* numbers and types, by name */
+    int setting_count;
+
+    Family family;
+    Table descriptions; /* to regions; like the arena, under the library's lock */
+    LIST(Region *) regions;
+} Network;
+
+/* An input. An extent with a name is free, and those with the same name are one size. */
+typedef struct Shaped {
+    const char *name;
+    ow_type type; /* OW_AUTO if it is left out, or is a list of sizes, which `shape` then holds */
+    int rank;
+    Dimension shape[OW_MAX_RANK];
+} Shaped;
+
+/* The first region for such inputs, which are a graph's in its order. Its symbols are the names, as
+ * they first appear. Its operands are the inputs that have a type, and then any seed. */
+Region *first_region(Context *context, Network *network, const Shaped *inputs, int count);
+
+void release_network(Network *network);
+
+#endif

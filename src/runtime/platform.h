@@ -1,0 +1,50 @@
+/* What the executor asks of the host or of a device. */
+#ifndef OW_RUNTIME_PLATFORM_H
+#define OW_RUNTIME_PLATFORM_H
+
+#include "runtime/executor.h"
+#include "runtime/pool.h"
+#include "runtime/workspace.h"
+
+/* One walk through a plan. */
+typedef struct Run {
+    Frame *frame;
+    const Plan *plan;
+    Location location;
+    ow_error *error;
+    Space space;
+    DeviceAddress start; /* of that space */
+    bool has_sizes;      /* it still holds what the steps of the phase EACH_SIZE make */
+    struct {
+        Workspace *kept; /* or NULL */
+        char *scratch;
+        size_t scratch_bytes; /* for each thread */
+        int threads;
+    } host;
+    struct {
+        DeviceBlock *workspace;
+        DeviceBlock *words;   /* of launches that have too many to pass */
+        DeviceBlock *scratch; /* of the library for products */
+        const Step *unread;   /* the first check whose outcome has not been read, or NULL */
+        bool is_urgent;       /* one of those must be read before the next launch */
+    } device;
+} Run;
+
+typedef struct Platform {
+    /* Finds memory for the space, and clears the outcomes. */
+    ow_status (*open)(Run *run);
+    /* A step that computes, or a check. On a device it is only queued. */
+    ow_status (*take)(Run *run, const Step *step);
+    ow_status (*wait)(Run *run);
+    /* Also after `open` has failed. Returns the status of the whole run. */
+    ow_status (*close)(Run *run, ow_status status);
+} Platform;
+
+extern const Platform host_platform, device_platform;
+
+ow_status report_outcome(const Failure *failure, Outcome outcome, ow_error *error);
+
+/* The words of a frame that a launch on a device needs for its arguments. */
+int device_argument_words(const Step *step);
+
+#endif
