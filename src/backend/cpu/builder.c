@@ -33,7 +33,7 @@ const Size *nest_work(const Nest *nest) {
     return work;
 }
 
-/* Misses begin well before the cache is full, and only then does fetching ahead pay. */
+/* Misses begin well before the cache is full, and only then does prefetching pay. */
 bool is_large(Ir *ir, const Kernel *kernel, const Target *target) {
     return !likely_at_most(ir, kernel->traffic, target->cache_bytes / 8 * 5);
 }

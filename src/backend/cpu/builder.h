@@ -7,7 +7,7 @@
 
 enum {
     SHORT_ROW_BYTES = 256, /* such rows are not worth aligning or streaming one by one */
-    AHEAD_BYTES = 2048     /* how far reads are fetched ahead */
+    AHEAD_BYTES = 2048     /* the distance at which reads are prefetched */
 };
 
 typedef struct Builder {
@@ -86,15 +86,15 @@ Tiling tile_nest(Builder *builder, Nest *nest, int first);
  * and makes the nest's innermost stages read it. */
 void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, const Nest *nest);
 
-/* In the loop over a tile's rows, fetches a share of what the transposes in `tile` will read for
- * the next task. Otherwise reading and writing would take turns, each at its own full speed. */
+/* In the loop over a tile's rows, prefetches a share of what the transposes in `tile` will read for
+ * the next task. Otherwise reading and writing would alternate, each at its own full speed. */
 void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling, Block tile);
 
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);
 
 /* reduce.c: whether the stages do little but read and accumulate. On long rows the processor's own
- * fetching ahead then does best alone. */
+ * prefetcher then does best alone. */
 bool only_reads(Ir *ir, StagePointers stages);
 
 /* reduce.c: for any other nest. */

@@ -173,7 +173,7 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
     return value;
 }
 
-/* Fetches ahead, and returns an address from which a whole vector can be loaded. */
+/* Prefetches, and returns an address from which a whole vector can be loaded. */
 static const char *begin_read(Emitter *emitter, const Expr *read) {
     const char *address = address_text(emitter, read);
     int bytes = emitter->lanes * type_size(read->type);

@@ -125,7 +125,7 @@ void overlap_last_vector(Builder *builder, Stmt *loop, StagePointers stages, con
         !size_varies(length) && proved_at_least(builder->ir, length, loop->least_lanes);
 }
 
-/* A row that data picks is fetched by picking it early. */
+/* A row that data picks is prefetched by picking it early. */
 static void prefetch_picked(Builder *builder, Stmt *loop, const Expr *pick) {
     Ir *ir = builder->ir;
     const Size *row = loop->from;

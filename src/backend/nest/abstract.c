@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static const Size *hide(Ir *ir, const Size *size) {
+static const Size *as_argument(Ir *ir, const Size *size) {
     return size_is_constant(size) ? size : size_alias(ir, size);
 }
 
@@ -22,7 +22,7 @@ static const Size *abstract_coefficient(Ir *ir, SizePart part, int element_bytes
     for (int i = 0; element_bytes && part.variable->kind == SIZE_INDEX && i < COUNT_OF(steps); i++)
         if (guard_equals(ir, part.coefficient, steps[i] * element_bytes))
             return size_constant(ir, steps[i] * element_bytes);
-    return hide(ir, part.coefficient);
+    return as_argument(ir, part.coefficient);
 }
 
 static int compare_parts(const void *left, const void *right) {
@@ -53,7 +53,8 @@ void parameterize_extents(Nest *nest, const Size *literal) {
     SizeList renewed = {0};
     EACH(dim, nest->dims) {
         const Size *extent = index_extent(*dim);
-        extent = *dim == literal ? size_constant(ir, guard_value(ir, extent)) : hide(ir, extent);
+        extent =
+            *dim == literal ? size_constant(ir, guard_value(ir, extent)) : as_argument(ir, extent);
         PUSH(ir->context, renewed, size_ruled_index(ir, (*dim)->name, extent, (*dim)->rule));
     }
     StagePointers stages = nest_stages(nest);

@@ -156,7 +156,7 @@ static const Size *tile_points(Ir *ir, AxisList axes, const Axis *except) {
     return points;
 }
 
-/* The automatic tile's room in the cache is handed out again. All axes start at their least, and
+/* The automatic tile's room in the cache is distributed again. All axes start at their least, and
  * each in turn takes what is left: without a priority, no more than it had. */
 static void share_by_priority(Ir *ir, AxisList axes) {
     const Size *room = tile_points(ir, axes, NULL);

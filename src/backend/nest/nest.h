@@ -83,9 +83,10 @@ void spare_divisions(Nest *nest);
 /* normalize.c: drops, splits, flips, sorts and merges dimensions to suit the call's layout. */
 void normalize_nest(Nest *nest);
 
-/* abstract.c: these hide every extent and stride behind an alias, except for literal extents and
- * strides of one or two elements, so that the kernel serves a whole class of calls. The first
- * renews the dimensions; `literal`, which may be NULL, is one whose extent is to be fixed as well.
+/* abstract.c: these make every extent and stride a kernel argument (an alias), except for literal
+ * extents and strides of one or two elements, so that the kernel serves a whole class of calls. The
+ * first renews the dimensions; `literal`, which may be NULL, is one whose extent is to be fixed as
+ * well.
  */
 void parameterize_extents(Nest *nest, const Size *literal);
 void parameterize_strides(Nest *nest);
