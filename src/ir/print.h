@@ -13,6 +13,8 @@ typedef struct SizeNamer {
     SizeList indices, aliases;
     /* If not NULL, it may spell a division, a minimum and so on in its own way, or return NULL. */
     const char *(*spell)(struct SizeNamer *, const Size *atom);
+    /* If not NULL, it spells the magnitude of each constant term and coefficient. */
+    const char *(*spell_number)(struct SizeNamer *, int64_t number, bool is_coefficient);
     SizeList divisors; /* the aliases that name_inverse() has met */
 } SizeNamer;
 

@@ -49,6 +49,8 @@ static void add_term(Text *text, SizeNamer *namer, const Term *term, bool is_fir
     bool shows_coefficient = coefficient != 1 || term->factors.count == 0;
     if (coefficient == INT64_MIN)
         text_add(text, "(-%" PRId64 " - 1)", INT64_MAX);
+    else if (shows_coefficient && namer && namer->spell_number)
+        text_add(text, "%s", namer->spell_number(namer, coefficient, term->factors.count > 0));
     else if (shows_coefficient)
         text_add(text, "%" PRId64, coefficient);
     for (int i = 0; i < term->factors.count; i++) {
