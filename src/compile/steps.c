@@ -2,41 +2,26 @@
 
 #include "backend/cpu/emit.h"
 #include "compile/gpu_step.h"
+#include "compile/sharing.h"
 #include "eval/eval.h"
 #include "ir/print.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* Layers that are alike give the same text, and so share a kernel. */
-static Step step_for_text(Context *context, Table *known, const char *function, const Isa *isa) {
-    const char *key = format_text(context, "%s%s", isa->name, function);
-    const void **slot = table_slot(context, known, key, strlen(key));
-    if (!*slot) {
-        Step first = {STEP_LAUNCH, .source = emit_file(context, function, isa),
-                      .function = function};
-        *slot = duplicate(context, &first, sizeof first);
-    }
-    return *(const Step *)*slot;
-}
-
-static Step processor_step(PlanBuilder *builder, Table *known, const Kernel *kernel, const Isa *isa,
+static Step processor_step(PlanBuilder *builder, const Kernel *kernel, const Isa *isa,
                            SizeList *sizes) {
     Context *context = builder->ir->context;
-    Text function = text_new(context);
-    *sizes = emit_kernel(builder->ir, &function, kernel, isa, 0);
-    Step step = step_for_text(context, known, function.bytes, isa);
+    Step step = {STEP_LAUNCH, .function = emit_template(builder->ir, kernel, isa, sizes)};
     EACH(used, kernel->buffers) PUSH(context, step.buffers, used->buffer->slot);
     step.scratch_bytes = plan_register(builder, kernel->scratch_bytes);
     return step;
 }
 
-static Step launch_step(PlanBuilder *builder, Table *known, const Kernel *kernel,
-                        const Target *target) {
+static Step launch_step(PlanBuilder *builder, const Kernel *kernel, const Target *target) {
     Context *context = builder->ir->context;
     SizeList sizes;
     Step step = kernel->block ? gpu_step(builder, kernel, &target->gpu, &sizes)
-                              : processor_step(builder, known, kernel, target->isa, &sizes);
+                              : processor_step(builder, kernel, target->isa, &sizes);
     step.phase = kernel->phase;
     step.title = kernel_title(context, kernel);
     EACH(size, sizes) PUSH(context, step.sizes, plan_register(builder, *size));
@@ -83,17 +68,17 @@ Plan *plan_launches(const Program *program, KernelList kernels, const Target *ta
                     const Target *host) {
     Context *context = program->ir->context;
     PlanBuilder builder = plan_start(program);
-    Table known = {0};
     for (int phase = ONCE; phase >= EACH_CALL; phase--) {
         for (int i = 0; i < kernels.count; i++) {
             const Kernel *kernel = kernels.items[i];
             if ((int)kernel->phase != phase) continue;
             PUSH(context, builder.plan->steps,
-                 launch_step(&builder, &known, kernel, phase == ONCE ? host : target));
+                 launch_step(&builder, kernel, phase == ONCE ? host : target));
             if (i + 1 == kernels.count || kernels.items[i + 1]->group != kernel->group)
                 add_checks(context, builder.plan, sweep_stages(context, kernel->group->sweeps));
         }
     }
+    share_kernels(&builder, target->isa, host->isa);
     plan_memory(&builder, program);
     return builder.plan;
 }

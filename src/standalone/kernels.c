@@ -3,8 +3,6 @@
 #include "backend/cpu/emit.h"
 #include "standalone/standalone.h"
 
-#include <string.h>
-
 static void print_functions(Text *text, const Standalone *build, int *numbers) {
     Table known = {0};
     int count = 0;
@@ -16,8 +14,10 @@ static void print_functions(Text *text, const Standalone *build, int *numbers) {
         numbers[i] = *first ? *(const int *)*first : count++;
         if (*first) continue;
         *first = &numbers[i];
-        text_add(text, "\n/* %s */\nstatic void kernel_%d%s",
-                 inert_text(build->context, step->title), numbers[i], strchr(step->function, '('));
+        add_kernel(text, step->function,
+                   format_text(build->context, "/* %s */\nstatic ",
+                               inert_text(build->context, step->title)),
+                   numbers[i]);
     }
 }
 

@@ -111,8 +111,22 @@ static Value emit_application(Emitter *emitter, const Expr *expr, Value left, Va
 
 static bool has_scalar_form(const Expr *expr);
 
+/* Whether operand `i` is a constant that lets the C compiler use a cheaper instruction. */
+static bool needs_literal(const Expr *expr, int i) {
+    if (expr->kind != EXPR_APPLY || expr->operands[i]->kind != EXPR_CONSTANT) return false;
+    return type_is_integer(expr->type) && expr->op != OP_ADD && expr->op != OP_SUB;
+}
+
+/* Zero stays a literal, which takes no load. */
+static Value emit_constant(Emitter *emitter, const Expr *expr) {
+    if (expr->type == OW_BOOL || expr->bits == 0) return constant(emitter, expr->type, expr->bits);
+    return splat(
+        emitter, expr->type,
+        marked_bits(emitter, scalar_wrap(integer_type(type_size(expr->type), false), expr->bits)));
+}
+
 static Value emit_new(Emitter *emitter, const Expr *expr) {
-    if (expr->kind == EXPR_CONSTANT) return constant(emitter, expr->type, expr->bits);
+    if (expr->kind == EXPR_CONSTANT) return emit_constant(emitter, expr);
     if (expr->kind == EXPR_PICK) return emit_pick(emitter, expr);
     if (!varies(emitter, expr) && has_scalar_form(expr))
         return splat(
@@ -122,7 +136,9 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
         return emit_widened_read(emitter, expr);
     Value operands[3] = {0};
     for (int i = 0; i < 3 && expr->operands[i]; i++)
-        operands[i] = emit_expr(emitter, expr->operands[i]);
+        operands[i] = needs_literal(expr, i)
+                          ? constant(emitter, expr->operands[i]->type, expr->operands[i]->bits)
+                          : emit_expr(emitter, expr->operands[i]);
     switch (expr->kind) {
     case EXPR_SIZE: return emit_size(emitter, expr);
     case EXPR_READ: return emit_read(emitter, expr);
@@ -196,9 +212,12 @@ static const char *read_text(Emitter *emitter, const Expr *read) {
 static const char *own_text(Emitter *emitter, const Expr *expr) {
     const char *operands[3] = {"", "", ""};
     for (int i = 0; i < 3 && expr->operands[i]; i++)
-        operands[i] = emit_scalar(emitter, expr->operands[i]);
+        operands[i] = needs_literal(expr, i)
+                          ? FORMAT(emitter, "(%s)0x%" PRIX64, ow_type_name(expr->operands[i]->type),
+                                   expr->operands[i]->bits)
+                          : emit_scalar(emitter, expr->operands[i]);
     switch (expr->kind) {
-    case EXPR_CONSTANT: return FORMAT(emitter, "0x%" PRIX64, expr->bits);
+    case EXPR_CONSTANT: return marked_bits(emitter, expr->bits);
     case EXPR_SIZE: return size_text(emitter, expr->sizes.items[0]);
     case EXPR_READ: return read_text(emitter, expr);
     case EXPR_CAST:
@@ -261,7 +280,7 @@ static bool hoist_parts(Hoister *hoister, const Expr *expr) {
     for (int i = 0; i < 3 && expr->operands[i]; i++)
         is_ready &= are_ready[i] = hoist_parts(hoister, expr->operands[i]);
     for (int i = 0; i < 3 && !is_ready; i++)
-        if (are_ready[i]) emit_expr(emitter, expr->operands[i]);
+        if (are_ready[i] && !needs_literal(expr, i)) emit_expr(emitter, expr->operands[i]);
     *state = is_ready ? (const void *)expr : hoister;
     return is_ready;
 }

@@ -2,6 +2,16 @@
 #include "backend/cpu/emitter.h"
 #include "base/memory.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    MOST_UNROLLED_ITERATIONS = 4,
+    MOST_ADDRESS_SCALE = 8 /* an address multiplies an index by up to this for free */
+};
+
+static const char kernel_start[] = "\nvoid kernel_0";
+
 static void emit_body(Emitter *emitter, const Stmt *stmt) {
     int indices = emitter->indices.count;
     int known = emitter->known.count;
@@ -15,7 +25,7 @@ static void emit_body(Emitter *emitter, const Stmt *stmt) {
 
 static void emit_loop(Emitter *emitter, const Stmt *loop) {
     const char *index = size_text(emitter, loop->index);
-    const char *extent = size_text(emitter, index_extent(loop->index));
+    const char *extent = extent_text(emitter, index_extent(loop->index), MOST_UNROLLED_ITERATIONS);
     LINE(emitter, "for (i64 %s = 0; %s < %s; %s += %s) {", index, index, extent, index,
          size_text(emitter, loop->size));
     emit_body(emitter, loop);
@@ -137,7 +147,13 @@ void emit_block(Emitter *emitter, Block block) {
     }
 }
 
+/* A constant divisor stays a literal, for which the C compiler multiplies or shifts. */
 static const char *spell_division(SizeNamer *namer, const Size *atom) {
+    if (atom->kind != SIZE_DIV && atom->kind != SIZE_MOD) return NULL;
+    if (size_is_constant(atom->right))
+        return format_text(namer->context, "floor_%s(%s, %s)",
+                           atom->kind == SIZE_DIV ? "div" : "mod", name_size(namer, atom->left),
+                           print_size(namer->context, atom->right));
     if (atom->kind != SIZE_DIV || atom->right->kind != SIZE_ALIAS) return NULL;
     const char *left = name_size(namer, atom->left);
     const char *right = name_size(namer, atom->right);
@@ -145,19 +161,30 @@ static const char *spell_division(SizeNamer *namer, const Size *atom) {
                        name_inverse(namer, atom->right));
 }
 
-SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, int number) {
-    Text body = text_new(ir->context);
+static const char *spell_number(SizeNamer *namer, int64_t number, bool is_coefficient) {
+    if (is_coefficient && number <= MOST_ADDRESS_SCALE)
+        return format_text(namer->context, "%" PRId64, number);
+    return format_text(namer->context, "%c%" PRId64 "%c", CONSTANT_MARK, number, CONSTANT_MARK);
+}
+
+const char *emit_template(Ir *ir, const Kernel *kernel, const Isa *isa, SizeList *sizes) {
+    Text whole = text_new(ir->context), body = text_new(ir->context), *text = &whole;
     body.depth = 1;
-    Emitter emitter = {ir,     ir->context,       &body,
-                       kernel, isa->vector_bytes, {ir->context, .spell = spell_division}};
+    Emitter emitter = {ir,
+                       ir->context,
+                       &body,
+                       text,
+                       kernel,
+                       isa->vector_bytes,
+                       {ir->context, .spell = spell_division, .spell_number = spell_number}};
     emit_block(&emitter, kernel->body);
     if (emitter.has_window)
         LINE(&emitter, "write_all(window.to, window.held, window.count, %d);", emitter.streams);
     if (emitter.streams) LINE(&emitter, "stream_fence();");
 
     int buffers = kernel->buffers.count;
-    text_line(text, "\nvoid kernel_%d(const i64 *arguments, i64 begin, i64 end, char *scratch) {",
-              number);
+    if (kernel->packs && kernel->phase == ONCE) text_add(text, "\nCOPIES_ONCE");
+    text_line(text, "%s(const i64 *arguments, i64 begin, i64 end, char *scratch) {", kernel_start);
     for (int i = 0; i < buffers; i++)
         text_line(text, "char *const b%d = (char *)arguments[%d];", i, i);
     for (int i = 0; i < emitter.namer.aliases.count; i++)
@@ -174,7 +201,40 @@ SizeList emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, i
     }
     text_add(text, "%s", body.bytes);
     text_line(text, "}");
-    return emitter.namer.aliases;
+    *sizes = emitter.namer.aliases;
+    return whole.bytes;
+}
+
+const char *fill_template(Context *context, const char *template, const int *numbers, int first) {
+    const char *at = strchr(strstr(template, kernel_start) + 1, '\n') + 1;
+    Text text = text_new(context), body = text_new(context);
+    text_add(&text, "%.*s", (int)(at - template), template);
+    int declared = 0;
+    for (const char *mark; (mark = strchr(at, CONSTANT_MARK));) {
+        const char *end = strchr(mark + 1, CONSTANT_MARK);
+        int number = numbers ? *numbers++ : -1;
+        text_add(&body, "%.*s", (int)(mark - at), at);
+        if (number < 0)
+            text_add(&body, "%.*s", (int)(end - mark - 1), mark + 1);
+        else
+            text_add(&body, "c%d", number);
+        for (; declared <= number; declared++)
+            text_add(&text, "    const i64 c%d = arguments[%d];\n", declared, first + declared);
+        at = end + 1;
+    }
+    text_add(&text, "%s%s", body.bytes, at);
+    return text.bytes;
+}
+
+void add_kernel(Text *text, const char *function, const char *qualifiers, int number) {
+    const char *start = strstr(function, kernel_start);
+    text_add(text, "%.*s\n%svoid kernel_%d%s", (int)(start - function), function, qualifiers,
+             number, start + strlen(kernel_start));
+}
+
+void emit_kernel(Ir *ir, Text *text, const Kernel *kernel, const Isa *isa, int number) {
+    const char *template = emit_template(ir, kernel, isa, &(SizeList){0});
+    add_kernel(text, fill_template(ir->context, template, NULL, 0), "", number);
 }
 
 const char *emit_file(Context *context, const char *functions, const Isa *isa) {
@@ -268,24 +328,34 @@ static void emit_aligned(Emitter *emitter, const Stmt *loop) {
     LINE(emitter, "}");
 }
 
+/* By its form alone, as in min(64, 480 - 64 * k) for 16 lanes. */
+static bool is_whole_multiple(const Size *size, int lanes) {
+    if (size->kind == SIZE_MINIMUM || size->kind == SIZE_MAXIMUM)
+        return is_whole_multiple(size->left, lanes) && is_whole_multiple(size->right, lanes);
+    EACH(term, size->terms)
+        if (term->coefficient % lanes) return false;
+    return true;
+}
+
 static void emit_vector(Emitter *emitter, const Stmt *loop) {
     const Size *extent = index_extent(loop->index);
     const char *index = size_text(emitter, loop->index);
     LINE(emitter, "{");
-    LINE(emitter, "i64 %s = 0, length = %s;", index, size_text(emitter, extent));
+    LINE(emitter, "i64 %s = 0, length = %s;", index, extent_text(emitter, extent, loop->lanes));
     emitter->vector = loop;
     Tail tail = tail_of(emitter, loop);
     if (tail != TAIL_RUNS_OVER && loop->overlaps) tail = TAIL_OF_ITS_OWN;
     bool has_whole = (tail == TAIL_OF_ITS_OWN || loop->lanes > loop->least_lanes) &&
                      (!size_is_constant(extent) || extent->hint >= loop->lanes);
+    bool has_tail = !has_whole || !is_whole_multiple(extent, loop->lanes);
     if (has_whole && !loop->aligns) emit_whole_vectors(emitter, loop, false);
     if (loop->aligns)
         emit_aligned(emitter, loop);
-    else if (tail == TAIL_RUNS_OVER)
+    else if (has_tail && tail == TAIL_RUNS_OVER)
         emit_whole_vectors(emitter, loop, true);
-    else if (loop->overlaps)
+    else if (has_tail && loop->overlaps)
         emit_overlapping_vectors(emitter, loop);
-    else
+    else if (has_tail)
         emit_partial_vectors(emitter, loop, "length");
     emitter->vector = NULL;
     LINE(emitter, "}");

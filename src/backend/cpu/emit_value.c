@@ -7,6 +7,11 @@ const char *size_text(Emitter *emitter, const Size *size) {
     return name_size(&emitter->namer, size);
 }
 
+const char *extent_text(Emitter *emitter, const Size *extent, int most) {
+    if (!size_is_constant(extent) || extent->hint > most) return size_text(emitter, extent);
+    return print_size(emitter->context, extent);
+}
+
 static ow_type held_as(Value value) {
     if (value.type == OW_BOOL) return integer_type(value.width, true);
     return type_is_half(value.type) ? OW_U16 : value.type;
@@ -73,6 +78,10 @@ Value constant(Emitter *emitter, ow_type type, Bits bits) {
     if (type == OW_BOOL) bits = 0 - bits;
     bits = scalar_wrap(integer_type(type_size(type), false), bits);
     return splat(emitter, type, FORMAT(emitter, "0x%" PRIX64, bits));
+}
+
+const char *marked_bits(Emitter *emitter, Bits bits) {
+    return FORMAT(emitter, "%c0x%" PRIX64 "%c", CONSTANT_MARK, bits, CONSTANT_MARK);
 }
 
 Value ramp(Emitter *emitter, ow_type type, const char *start, const char *step) {

@@ -33,6 +33,7 @@ typedef struct Emitter {
     Ir *ir;
     Context *context;
     Text *text;
+    Text *helpers; /* the functions that stand before the kernel */
     const Kernel *kernel;
     int vector_bytes;
     SizeNamer namer;
@@ -55,6 +56,8 @@ typedef struct Emitter {
 
 /* emit_value.c */
 const char *size_text(Emitter *emitter, const Size *size);
+/* A constant of up to `most` stays a literal, as the C compiler may unroll or drop a short loop. */
+const char *extent_text(Emitter *emitter, const Size *extent, int most);
 const char *vector_type(Value value);
 /* The type of a lane, as the suffix of primitives. */
 const char *lane_type(Value value);
@@ -68,6 +71,8 @@ Value compute(Emitter *emitter, ow_type type, const char *form, Value first, Val
 Value compute1(Emitter *emitter, ow_type type, const char *form, Value operand);
 Value splat(Emitter *emitter, ow_type type, const char *scalar);
 Value constant(Emitter *emitter, ow_type type, Bits bits);
+/* One that may become an argument: see CONSTANT_MARK. */
+const char *marked_bits(Emitter *emitter, Bits bits);
 /* start, start + step, ... */
 Value ramp(Emitter *emitter, ow_type type, const char *start, const char *step);
 /* Puts all lanes in the array partsN, and returns N. */
@@ -101,7 +106,7 @@ const char *address_text(Emitter *emitter, const Expr *place);
 const char *limit_text(Emitter *emitter, const Expr *place);
 /* Whether the lanes of a read are neighbours in memory, with no guard. */
 bool is_dense(Emitter *emitter, const Expr *read);
-/* The bytes that the vector loop fetches ahead of a place, if it does so by an outer index. */
+/* The bytes that the vector loop prefetches ahead of a place, if it does so by an outer index. */
 const char *distance_ahead(Emitter *emitter, const Expr *place, const char *otherwise);
 Value emit_read(Emitter *emitter, const Expr *read);
 /* Whether the cast's operand can be read and widened in one step, as emit_widened_read() does. */

@@ -1,0 +1,104 @@
+/* Gives steps that differ only in constants one kernel, as compiling is most of a first run.
+ *
+ * Layers of a model, and the steps of an unrolled recurrence, have the same loops but their own
+ * offsets, extents and scales. A constant in which such steps differ becomes an argument. One in
+ * which they agree stays a literal, so a step that is alone of its form loses nothing.
+ *
+ *     y[i] = x[i + `64`] * `2`           y[i] = x[i + c0] * 2     with c0 = 64
+ *     y[i] = x[i + `128`] * `2`    ->    the same kernel          with c0 = 128 */
+#include "compile/sharing.h"
+
+#include "backend/cpu/emit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Member {
+    Step *step;
+    LIST(int64_t) constants; /* in the order of the template */
+} Member;
+
+/* The steps whose templates are equal but for the constants. */
+typedef struct Family {
+    const Isa *isa;
+    LIST(Member) members;
+} Family;
+
+/* Returns the template without its constants, which go to the member. */
+static Text split_template(Context *context, Member *member) {
+    Text form = text_new(context);
+    const char *at = member->step->function;
+    for (const char *mark; (mark = strchr(at, CONSTANT_MARK));) {
+        char *end;
+        PUSH(context, member->constants, (int64_t)strtoull(mark + 1, &end, 0));
+        text_add(&form, "%.*s", (int)(mark + 1 - at), at);
+        at = end + 1;
+    }
+    text_add(&form, "%s", at);
+    return form;
+}
+
+static bool differs(const Family *family, int position) {
+    EACH(member, family->members)
+        if (member->constants.items[position] != family->members.items->constants.items[position])
+            return true;
+    return false;
+}
+
+/* For each constant, its number among the new arguments, or -1. Constants that are equal to each
+ * other in every member share an argument. */
+static const int *add_arguments(PlanBuilder *builder, const Family *family) {
+    Context *context = builder->ir->context;
+    int constants = family->members.items->constants.count, count = 0;
+    int *numbers = NEW_ARRAY(context, int, constants);
+    int64_t *values = NEW_ARRAY(context, int64_t, family->members.count);
+    Table known = {0};
+    for (int i = 0; i < constants; i++) {
+        numbers[i] = -1;
+        if (!differs(family, i)) continue;
+        for (int m = 0; m < family->members.count; m++)
+            values[m] = family->members.items[m].constants.items[i];
+        const void **first =
+            table_slot(context, &known, values, sizeof *values * (size_t)family->members.count);
+        numbers[i] = *first ? *(const int *)*first : count++;
+        if (*first) continue;
+        *first = &numbers[i];
+        EACH(member, family->members)
+            PUSH(context, member->step->sizes,
+                 plan_register(builder, size_constant(builder->ir, member->constants.items[i])));
+    }
+    return numbers;
+}
+
+static void share_kernel(PlanBuilder *builder, const Family *family) {
+    Context *context = builder->ir->context;
+    const Step *model = family->members.items->step;
+    int first = model->buffers.count + model->sizes.count;
+    const char *function =
+        fill_template(context, model->function, add_arguments(builder, family), first);
+    const char *source = emit_file(context, function, family->isa);
+    EACH(member, family->members) {
+        member->step->function = function;
+        member->step->source = source;
+    }
+}
+
+void share_kernels(PlanBuilder *builder, const Isa *isa, const Isa *host) {
+    Context *context = builder->ir->context;
+    LIST(Family *) families = {0};
+    Table known = {0};
+    EACH(step, builder->plan->steps) {
+        if (!step->function || step->source) continue;
+        Family fresh = {step->phase == ONCE ? host : isa};
+        Member member = {step};
+        Text key = split_template(context, &member);
+        text_add(&key, "%s", fresh.isa->name);
+        const void **family = table_slot(context, &known, key.bytes, key.length);
+        if (!*family) {
+            *family = duplicate(context, &fresh, sizeof fresh);
+            PUSH(context, families, (Family *)*family);
+        }
+        PUSH(context, ((Family *)*family)->members, member);
+    }
+    EACH(family, families) share_kernel(builder, *family);
+}
