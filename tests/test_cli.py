@@ -372,7 +372,8 @@ def test_explain_prints_c_that_stands_alone() -> None:
 
 
 def test_without_a_compiler_there_is_one_warning() -> None:
-    result = launch("run copy.ow x=[1]", env={**os.environ, "OPWELD_CC": "no-such-compiler"})
+    settings = {"OPWELD_CC": "no-such-compiler", "OPWELD_CACHE": "empty-cache"}
+    result = launch("run copy.ow x=[1]", env={**os.environ, **settings})
     assert (result.returncode, result.stdout) == (0, "y: i64[1]\n[1]\n")
     assert re.fullmatch(r"opweld: warning: .*\n", result.stderr)
 

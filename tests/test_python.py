@@ -398,7 +398,7 @@ import warnings
 import opweld as ow
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
-    ow.configure(device="cpu", cc={str(tmp_path / "missing")!r})
+    ow.configure(device="cpu", cc={str(tmp_path / "missing")!r}, cache={str(tmp_path)!r})
     print([ow.constant_of_shape([1], value).item() for value in (1, 2)])
 print([warning.category.__name__ for warning in caught])
 """
