@@ -17,6 +17,15 @@ import opweld as ow, pathlib
 print(ow.one_hot([1], 2).tolist(), ow.load("{MODEL}").run({{"x": [[1, 2, 3]]}})["y"].shape)
 assert all(pathlib.Path(ow.__file__).with_name(n).exists() for n in ("py.typed", "_core.pyi"))
 """
+BITS = """
+import hashlib, numpy as np, opweld as ow
+ops = ow.compile('''op layer(a: f32[N, K], b: f32[K, M]) -> (y: f32[N, M]) {
+    y[i, j] = tanh(sum(k: a[i, k] * b[k, j])) }''')
+x = np.random.default_rng(0).standard_normal((70, 300), np.float32)
+for y in ow.softmax(x), ops.layer(x, x.T / 20), ow.gather(x, [3, 1]):
+    print(hashlib.sha256(y.tobytes()).hexdigest())
+print(ow.info()["compiler"])
+"""
 PROJECT = """
 cmake_minimum_required(VERSION 3.21)
 project(user ${LANGUAGE})
@@ -79,6 +88,22 @@ def test_pip(way, packages, tmp_path, monkeypatch):
     output_of("empty/bin/pip", "install", packages.get(way, f"git+file://{ROOT}"))
     assert output_of("empty/bin/python", "-c", USE) == "[[0.0, 1.0]] (1, 3)\n"
     assert "2" in output_of("empty/bin/opweld", "run", "equal_count", "x=[1,2,3]", "y=[1,0,3]")
+
+
+def test_the_extra_cc_brings_a_compiler(packages, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    output_of(sys.executable, "-m", "venv", "empty")
+    output_of("empty/bin/pip", "install", f"{packages['wheel']}[cc]")
+    Path("home").touch()  # not even root can make a folder inside a file
+    bare = {"PATH": "", "HOME": str(tmp_path / "home"), "OPWELD_CACHE": str(tmp_path / "zig")}
+    *results, compiler = output_of("empty/bin/python", "-Werror", "-c", BITS, **bare).split()
+    assert compiler.endswith("/ziglang/zig")
+    assert results == output_of("empty/bin/python", "-c", BITS).split()[:-1]
+    assert compiler in output_of("empty/bin/opweld", "info", **bare)
+    before = len(os.listdir("zig"))
+    arguments = ["run", "equal_count", "x=[1,2,3]", "y=[1,0,3]"]
+    assert "2" in output_of("empty/bin/opweld", *arguments, **bare)
+    assert len(os.listdir("zig")) == before + 1
 
 
 def test_cmake(tmp_path, monkeypatch):

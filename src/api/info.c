@@ -1,4 +1,4 @@
-#include "compile/cache.h"
+#include "compile/kernels.h"
 #include "runtime/location.h"
 #include "runtime/processor.h"
 #include "runtime/settings.h"
@@ -9,6 +9,7 @@
 typedef struct Survey {
     Settings settings;
     ow_info *info;
+    bool has_kernels; /* in a cache, for the host */
 } Survey;
 
 static void find_compiler(Context *context, void *state) {
@@ -21,6 +22,9 @@ static void find_compiler(Context *context, void *state) {
 
 static void find_cache(Context *context, void *state) {
     Survey *survey = state;
+    FolderSearch search = {context, survey->settings.cache};
+    while (!survey->has_kernels && next_folder(&search))
+        survey->has_kernels = read_cache_sizes(search.folder, &(CacheSizes){0});
     snprintf(survey->info->cache, sizeof survey->info->cache, "%s",
              open_cache(context, survey->settings.cache));
 }
@@ -28,7 +32,7 @@ static void find_cache(Context *context, void *state) {
 ow_status ow_get_info(ow_info *info, ow_error *error) {
     if (!info) return fail(error, OW_ERR_ARGUMENT, "ow_get_info: info is NULL");
     Survey survey = {.info = info};
-    TRY(read_settings(&survey.settings, error));
+    TRY(read_compile_settings(&survey.settings, error));
     *info = (ow_info){.cache_bytes = survey.settings.target.cache_bytes,
                       .compilations = compilation_count(),
                       .uploads = upload_count(),
@@ -39,7 +43,8 @@ ow_status ow_get_info(ow_info *info, ow_error *error) {
     context_run(&arena, NULL, find_cache, &survey); /* a call would say what is wrong with it */
     arena_free(&arena);
     ow_device device = survey.settings.device;
-    bool evaluates = survey.settings.evaluates || (device == OW_CPU && !info->compiler[0]);
+    bool evaluates = survey.settings.evaluates ||
+                     (device == OW_CPU && !info->compiler[0] && !survey.has_kernels);
     snprintf(info->device, sizeof info->device, "%.15s",
              evaluates ? "eval" : describe_device(device, survey.settings.device_index).text);
     snprintf(info->isa, sizeof info->isa, "%s", survey.settings.target.isa->name);

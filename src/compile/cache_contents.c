@@ -11,12 +11,13 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ABANDONED_SECONDS = 3600, NAME_DIGITS = 32, TRIMS_IN_A_LIMIT = 16 };
+enum { ABANDONED_SECONDS = 3600, TRIMS_IN_A_LIMIT = 16 };
 
 typedef struct Stored {
     const char *path;
     int64_t bytes;
     struct timespec used;
+    bool is_entry; /* and not a batch */
 } Stored;
 
 typedef struct Survey {
@@ -25,9 +26,10 @@ typedef struct Survey {
     LIST(Stored) entries;
 } Survey;
 
-static bool names_entry(const char *name) {
-    return strspn(name, "0123456789abcdef") == NAME_DIGITS && name[NAME_DIGITS] == '.' &&
-           has_word(" so cuda opencl ", name + NAME_DIGITS + 1);
+const char *cache_extension(const char *name) {
+    if (strspn(name, "0123456789abcdef") != NAME_DIGITS || name[NAME_DIGITS] != '.') return NULL;
+    const char *extension = name + NAME_DIGITS + 1;
+    return has_word(" so cuda opencl " BATCH_EXTENSION " ", extension) ? extension : NULL;
 }
 
 /* On the way, it removes what killed processes left half built. */
@@ -36,12 +38,15 @@ static void list_entries(Context *context, void *state) {
     for (const struct dirent *file; (file = readdir(survey->listing));) {
         struct stat facts;
         bool is_building = strncmp(file->d_name, BUILDING_PREFIX, strlen(BUILDING_PREFIX)) == 0;
-        if (!(is_building || names_entry(file->d_name)) ||
+        const char *extension = cache_extension(file->d_name);
+        if (!(is_building || extension) ||
             fstatat(dirfd(survey->listing), file->d_name, &facts, 0) != 0)
             continue;
         const char *path = format_text(context, "%s/%s", survey->folder, file->d_name);
         if (!is_building)
-            PUSH(context, survey->entries, (Stored){path, facts.st_size, facts.st_mtim});
+            PUSH(context, survey->entries,
+                 (Stored){path, facts.st_size, facts.st_mtim,
+                          !same_text(extension, BATCH_EXTENSION)});
         else if (facts.st_mtime < time(NULL) - ABANDONED_SECONDS)
             unlink(path);
     }
@@ -59,13 +64,14 @@ CacheContents trim_cache(Context *context, Cache cache, const char *spared) {
     ow_status status = context_run(context->arena, context->error, list_entries, &survey);
     closedir(survey.listing);
     raise_unless_ok(context, status);
-    CacheContents left = {survey.entries.count};
-    EACH(entry, survey.entries) left.bytes += entry->bytes;
-    if (left.entries)
-        qsort(survey.entries.items, (size_t)left.entries, sizeof(Stored), compare_uses);
+    CacheContents left = {0};
+    EACH(entry, survey.entries)
+        left = (CacheContents){left.entries + entry->is_entry, left.bytes + entry->bytes};
+    if (survey.entries.count)
+        qsort(survey.entries.items, (size_t)survey.entries.count, sizeof(Stored), compare_uses);
     EACH(entry, survey.entries)
         if (left.bytes > cache.limit && !same_text(entry->path, spared) && unlink(entry->path) == 0)
-            left = (CacheContents){left.entries - 1, left.bytes - entry->bytes};
+            left = (CacheContents){left.entries - entry->is_entry, left.bytes - entry->bytes};
     return left;
 }
 

@@ -5,6 +5,7 @@
 #include "compile/cache.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,51 +18,27 @@ typedef struct SharedKernel {
     char path[];
 } SharedKernel;
 
-/* A kernel on its way from the cache, for either a toolchain or a device. */
-typedef struct Loading {
-    const Toolchain *toolchain;
-    Device *device;
-    LoadedKernel *kernel;
-} Loading;
-
 static SharedKernel *loaded;
 
-static ow_status build_for_host(void *state, const char *text, BuildFiles *files, ow_error *error) {
-    const Loading *loading = state;
-    return build_library(loading->toolchain, text, files, error);
-}
-
-static ow_status load_on_host(void *state, Entry entry, ow_error *error) {
-    const Loading *loading = state;
-    if (!loading->kernel) return OW_OK;
+static ow_status load_on_host(Entry entry, LoadedKernel *kernel, ow_error *error) {
+    char name[32];
+    snprintf(name, sizeof name, "kernel_%d", entry.position);
     void *library = dlopen(entry.path, RTLD_NOW | RTLD_LOCAL);
-    void *symbol = library ? dlsym(library, "kernel_0") : NULL;
+    void *symbol = library ? dlsym(library, name) : NULL;
     if (!symbol) {
-        set_error(error, OW_ERR_COMPILER,
-                  "cannot load what %s compiled: %s; see OPWELD_CC and OPWELD_CACHE",
-                  loading->toolchain->path, dlerror());
+        set_error(error, OW_ERR_COMPILER, "%s", dlerror());
         if (library) dlclose(library);
         return OW_ERR_COMPILER;
     }
-    loading->kernel->library = library;
-    memcpy(&loading->kernel->function, &symbol, sizeof symbol);
+    kernel->library = library;
+    memcpy(&kernel->function, &symbol, sizeof symbol);
     return OW_OK;
 }
 
-void load_kernel(Context *context, Cache cache, const Toolchain *toolchain, const char *text,
-                 LoadedKernel *kernel) {
-    Loading loading = {.toolchain = toolchain, .kernel = kernel};
-    Compiler compiler = {toolchain->identity, "so", build_for_host, load_on_host, &loading};
-    load_entry(context, cache, &compiler, text);
-}
-
-static ow_status build_for_device(void *state, const char *text, BuildFiles *files,
-                                  ow_error *error) {
-    Device *device = ((const Loading *)state)->device;
+ow_status build_binary(Device *device, const char *text, const char *path, ow_error *error) {
     Binary binary;
-    count_compilation();
     TRY(device->driver->compile(device, text, &binary, error));
-    ow_status status = write_build_file(files->library, binary.bytes, binary.length, error);
+    ow_status status = write_build_file(path, binary.bytes, binary.length, error);
     free(binary.bytes);
     return status;
 }
@@ -106,22 +83,12 @@ static ow_status load_anew(Device *device, Entry entry, SharedKernel **result, o
     return OW_OK;
 }
 
-static ow_status load_on_device(void *state, Entry entry, ow_error *error) {
-    const Loading *loading = state;
-    LoadedKernel *kernel = loading->kernel;
-    if (!kernel) return OW_OK;
-    kernel->shared = find_loaded(loading->device, entry.path);
-    if (!kernel->shared) TRY(load_anew(loading->device, entry, &kernel->shared, error));
+ow_status load_kernel(Device *device, Entry entry, LoadedKernel *kernel, ow_error *error) {
+    if (!device) return load_on_host(entry, kernel, error);
+    kernel->shared = find_loaded(device, entry.path);
+    if (!kernel->shared) TRY(load_anew(device, entry, &kernel->shared, error));
     kernel->on_device = kernel->shared->kernel;
     return OW_OK;
-}
-
-void load_device_kernel(Context *context, Cache cache, Device *device, const char *text,
-                        LoadedKernel *kernel) {
-    Loading loading = {.device = device, .kernel = kernel};
-    Compiler compiler = {device->identity, ow_device_name(device->kind), build_for_device,
-                         load_on_device, &loading};
-    load_entry(context, cache, &compiler, text);
 }
 
 static void release_shared(SharedKernel *shared) {
@@ -139,4 +106,5 @@ static void release_shared(SharedKernel *shared) {
 void unload_kernel(LoadedKernel *kernel) {
     if (kernel->library) dlclose(kernel->library);
     if (kernel->shared) release_shared(kernel->shared);
+    *kernel = (LoadedKernel){0};
 }

@@ -16,10 +16,10 @@ typedef struct LoadedKernel {
     struct SharedKernel *shared;
 } LoadedKernel;
 
-void load_kernel(Context *context, Cache cache, const Toolchain *toolchain, const char *text,
-                 LoadedKernel *kernel);
-void load_device_kernel(Context *context, Cache cache, Device *device, const char *text,
-                        LoadedKernel *kernel);
+/* Compiles `text` for the device, into the file `path`. */
+ow_status build_binary(Device *device, const char *text, const char *path, ow_error *error);
+/* `device` is NULL for the host. */
+ow_status load_kernel(Device *device, Entry entry, LoadedKernel *kernel, ow_error *error);
 void unload_kernel(LoadedKernel *kernel);
 
 typedef struct Loader {
@@ -33,5 +33,10 @@ typedef struct Loader {
  *
  * If `kernels` is NULL it only fills the cache, so the processor may lack the vector set. */
 bool load_steps(Context *context, const Plan *plan, Loader loader, LoadedKernel *kernels);
+
+/* load.c: read_settings(), for making a plan. Schedules depend on the sizes of the processor's
+ * caches. So that kernels from another machine serve, these are the sizes that the kernel cache
+ * was filled for, if it was chosen or if there is no compiler. */
+ow_status read_compile_settings(Settings *settings, ow_error *error);
 
 #endif

@@ -1,25 +1,52 @@
 #include "compile/toolchain.h"
 
 #include "base/file.h"
+#include "base/table.h"
+#include "runtime/settings.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_ARGUMENTS = 32, LOG_BYTES = 1200 };
+enum { MOST_ARGUMENTS = 48, LOG_BYTES = 1200 };
+
+/* Kernels come vectorised, and linking without libraries halves the time of a small build. */
+static const char *const kernel_flags[] = {"-O2",
+                                           "-ffp-contract=off",
+                                           "-fno-math-errno",
+                                           "-fwrapv",
+                                           "-fno-tree-vectorize",
+                                           "-fno-stack-protector",
+                                           "-w",
+                                           "-pipe",
+                                           "-fPIC",
+                                           "-shared",
+                                           "-nostdlib"};
+
+/* Passes that take a sixth of GCC's time, and make kernels no faster. Clang lacks these flags. */
+static const char *const gcc_flags[] = {
+    "-fno-tree-vrp", "-fno-tree-bit-ccp", "-fno-thread-jumps",
+#ifdef __x86_64__
+    "-fno-schedule-insns2" /* the processor reorders by itself */
+#endif
+};
 
 static _Atomic int64_t compilations;
 
-void count_compilation(void) {
-    compilations++;
+void count_compilations(int kernels) {
+    compilations += kernels;
 }
 
 int64_t compilation_count(void) {
@@ -43,37 +70,73 @@ static const char *find_program(Context *context, const char *name, struct stat 
     return NULL;
 }
 
+/* The folder of the file that has this code, or NULL. */
+static const char *own_folder(Context *context) {
+    char path[PATH_MAX];
+    Dl_info own, program;
+    if (!dladdr((const void *)kernel_flags, &own)) return NULL;
+    /* For the program itself, dladdr() has only the name that it was started by. */
+    const void *headers = (const void *)getauxval(AT_PHDR); // NOLINT(performance-no-int-to-ptr)
+    bool is_library = dladdr(headers, &program) && program.dli_fbase != own.dli_fbase;
+    if (!realpath(is_library ? own.dli_fname : "/proc/self/exe", path)) return NULL;
+    return copy_text(context, path, (size_t)(file_name_of(path) - path));
+}
+
+/* pip puts the package ziglang beside opweld, whose module or command this is. */
+static const char *find_zig(Context *context, struct stat *facts) {
+    static const char *const places[] = {"../ziglang/zig",
+                                         "../lib*/python3*/*-packages/ziglang/zig"};
+    const char *folder = own_folder(context);
+    for (int i = 0; folder && i < COUNT_OF(places); i++) {
+        Text pattern = text_new(context);
+        for (const char *at = folder; *at; at++)
+            text_add(&pattern, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+        text_add(&pattern, "%s", places[i]);
+        char path[PATH_MAX];
+        glob_t found;
+        if (glob(pattern.bytes, 0, NULL, &found) != 0) continue;
+        bool is_found = realpath(found.gl_pathv[0], path) && is_program(path, facts);
+        globfree(&found);
+        if (is_found) return format_text(context, "%s", path);
+    }
+    return find_program(context, "zig", facts);
+}
+
 const Toolchain *find_toolchain(Context *context, const char *name, const Isa *isa) {
-    /* Kernels come vectorised, and linking without libraries halves the time of a small build. */
-    static const char *const common[] = {"-O2",
-                                         "-ffp-contract=off",
-                                         "-fno-math-errno",
-                                         "-fwrapv",
-                                         "-fno-tree-vectorize",
-                                         "-fno-stack-protector",
-                                         "-w",
-                                         "-pipe",
-                                         "-fPIC",
-                                         "-shared",
-                                         "-nostdlib"};
     struct stat facts;
     const char *path = find_program(context, name, &facts);
+    if (!path && same_text(name, DEFAULT_COMPILER)) path = find_zig(context, &facts);
     if (!path) return NULL;
     Toolchain *toolchain = NEW(context, Toolchain);
     toolchain->path = path;
-    for (int i = 0; i < COUNT_OF(common); i++) PUSH(context, toolchain->flags, common[i]);
+    toolchain->is_zig = same_text(file_name_of(path), "zig");
+    for (int i = 0; i < COUNT_OF(kernel_flags); i++)
+        PUSH(context, toolchain->flags, kernel_flags[i]);
 #ifdef __aarch64__
-    PUSH(context, toolchain->flags, "-lgcc"); /* here an atomic operation is a call into it */
+    /* Here an atomic operation is a call into libgcc, which Zig does not have. */
+    PUSH(context, toolchain->flags, toolchain->is_zig ? "-mno-outline-atomics" : "-lgcc");
 #endif
     for (const char *const *flag = isa->flags; *flag; flag++)
         PUSH(context, toolchain->flags, *flag);
-    char resolved[PATH_MAX];
-    Text identity = text_new(context);
-    text_add(&identity, "%s %s %lld %lld.%ld", path, realpath(path, resolved) ? resolved : path,
-             (long long)facts.st_size, (long long)facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec);
-    EACH(flag, toolchain->flags) text_add(&identity, " %s", *flag);
-    toolchain->identity = identity.bytes;
+    char buffer[PATH_MAX];
+    const char *resolved = realpath(path, buffer) ? buffer : path;
+    for (int i = 0; strstr(file_name_of(resolved), "gcc") && i < COUNT_OF(gcc_flags); i++)
+        PUSH(context, toolchain->flags, gcc_flags[i]);
+    const char *identity =
+        format_text(context, "%s %s %lld %lld.%ld", path, resolved, (long long)facts.st_size,
+                    (long long)facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec);
+    toolchain->identity = hash_bytes(identity, strlen(identity), 1);
     return toolchain;
+}
+
+const char *describe_host(Context *context, const Isa *isa) {
+    struct utsname system = {0};
+    uname(&system);
+    Text text = text_new(context);
+    text_add(&text, "%s", system.machine);
+    for (int i = 0; i < COUNT_OF(kernel_flags); i++) text_add(&text, " %s", kernel_flags[i]);
+    for (const char *const *flag = isa->flags; *flag; flag++) text_add(&text, " %s", *flag);
+    return text.bytes;
 }
 
 /* A worker blocks signals, and Ctrl-C must still reach a compiler that it starts. */
@@ -92,10 +155,7 @@ static int spawn_unblocked(pid_t *child, char **arguments,
 }
 
 /* Returns an errno value. */
-static int start_compiler(const Toolchain *toolchain, BuildFiles files, pid_t *child) {
-    const char *arguments[MOST_ARGUMENTS] = {toolchain->path, files.source, "-o", files.library};
-    memcpy(arguments + 4, toolchain->flags.items,
-           sizeof *arguments * (size_t)toolchain->flags.count);
+static int start_compiler(const char **arguments, BuildFiles files, pid_t *child) {
     posix_spawn_file_actions_t actions;
     int problem = posix_spawn_file_actions_init(&actions);
     if (problem) return problem;
@@ -135,19 +195,42 @@ ow_status write_build_file(const char *path, const void *bytes, size_t length, o
                 strerror(problem));
 }
 
-static ow_status run_compiler(const Toolchain *toolchain, BuildFiles *files, ow_error *error) {
+void remove_build_files(const BuildFiles *files) {
+    const char *paths[] = {files->source, files->object, files->library, files->log};
+    for (int i = 0; i < COUNT_OF(paths); i++)
+        if (paths[i]) unlink(paths[i]);
+}
+
+/* Runs a command that is to write the file `output`. */
+static ow_status run_command(const Toolchain *toolchain, const char **arguments, const char *output,
+                             BuildFiles *files, ow_error *error) {
     pid_t child;
-    int problem = start_compiler(toolchain, *files, &child);
+    int problem = start_compiler(arguments, *files, &child);
     if (problem)
         return fail(error, OW_ERR_COMPILER, "cannot run the C compiler %s: %s; set OPWELD_CC",
                     toolchain->path, strerror(problem));
-    count_compilation();
-    /* If the host ignores SIGCHLD there is no status, and only the library tells. */
+    /* If the host ignores SIGCHLD there is no status, and only the output tells. */
     int outcome = 0;
     while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) continue;
-    if (outcome == 0 && access(files->library, R_OK) == 0) return OW_OK;
+    if (outcome == 0 && access(output, R_OK) == 0) return OW_OK;
     files->lacks_library = outcome == 0;
     return report_failure(toolchain, *files, outcome, error);
+}
+
+/* `zig cc` would keep a cache of its own in the home folder, and compile for this very processor.
+ * The Clang and the linker inside it do neither. */
+static ow_status run_compiler(const Toolchain *toolchain, BuildFiles *files, ow_error *error) {
+    const char *output = toolchain->is_zig ? files->object : files->library;
+    const char *compile[MOST_ARGUMENTS] = {toolchain->path, "clang", "-c"};
+    int count = toolchain->is_zig ? 3 : 1;
+    compile[count++] = files->source;
+    compile[count++] = "-o";
+    compile[count++] = output;
+    EACH(flag, toolchain->flags) compile[count++] = *flag;
+    TRY(run_command(toolchain, compile, output, files, error));
+    if (!toolchain->is_zig) return OW_OK;
+    const char *link[] = {toolchain->path, "ld.lld", "-shared", output, "-o", files->library, NULL};
+    return run_command(toolchain, link, files->library, files, error);
 }
 
 ow_status build_library(const Toolchain *toolchain, const char *text, BuildFiles *files,

@@ -65,6 +65,7 @@ ow_status parse_bytes(const char *name, const char *text, int64_t *bytes, ow_err
 }
 
 static ow_status read_cache_bytes(Settings *settings, const char *value, ow_error *error) {
+    settings->sets_cache_bytes = true;
     return parse_bytes("OPWELD_CACHE_BYTES", value, &settings->target.cache_bytes, error);
 }
 
@@ -106,18 +107,20 @@ ow_status ow_configure(const char *name, const char *value, ow_error *error) {
         name ? name : "(null)");
 }
 
-/* Others share the last cache, and a huge one is hardly faster than memory for one process. */
-static int64_t usable_cache_bytes(void) {
-    int64_t bytes = cache_bytes_at(3);
-    return (bytes < 64 << 20 ? bytes : 64 << 20) / 4 * 3;
+void set_cache_sizes(Settings *settings, CacheSizes sizes) {
+    settings->cache_sizes = sizes;
+    settings->target.first_cache_bytes = sizes.first;
+    settings->target.second_cache_bytes = sizes.second;
+    /* Others share the last cache, and a huge one is hardly faster than memory for one process. */
+    if (!settings->sets_cache_bytes)
+        settings->target.cache_bytes = (sizes.last < 64 << 20 ? sizes.last : 64 << 20) / 4 * 3;
 }
 
 ow_status read_settings(Settings *settings, ow_error *error) {
     *settings = (Settings){
-        .target =
-            {isas, {OW_CPU}, true, cache_bytes_at(1), cache_bytes_at(2), usable_cache_bytes()},
-        .compiler = "cc",
-        .cache_limit = 512 << 20};
+        .target = {isas, {OW_CPU}, true}, .compiler = DEFAULT_COMPILER, .cache_limit = 512 << 20};
+    set_cache_sizes(settings,
+                    (CacheSizes){cache_bytes_at(1), cache_bytes_at(2), cache_bytes_at(3)});
     while (!processor_runs(settings->target.isa)) settings->target.isa++;
     ow_status status = OW_OK;
     lock_library();

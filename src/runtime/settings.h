@@ -6,6 +6,13 @@
 
 #include <limits.h>
 
+#define DEFAULT_COMPILER "cc"
+
+/* Of a processor's data caches, in bytes. */
+typedef struct CacheSizes {
+    int64_t first, second, last;
+} CacheSizes;
+
 typedef struct Settings {
     bool evaluates;
     ow_device device; /* where host tensors are computed */
@@ -14,9 +21,13 @@ typedef struct Settings {
     char compiler[PATH_MAX]; /* as it was named */
     char cache[PATH_MAX];    /* empty for the default */
     int64_t cache_limit;     /* in bytes */
+    CacheSizes cache_sizes;  /* that `target` follows */
+    bool sets_cache_bytes;   /* but for `target.cache_bytes` */
 } Settings;
 
 ow_status read_settings(Settings *settings, ow_error *error);
+
+void set_cache_sizes(Settings *settings, CacheSizes sizes);
 
 /* Changes whenever ow_configure() is called. */
 unsigned settings_version(void);
