@@ -231,7 +231,7 @@ static void become_planner(Plans *plans) {
 
 static ow_status plan_anew(ow_model *model, Runner *runner, int kind) {
     Settings settings;
-    TRY(read_settings(&settings, runner->error));
+    TRY(read_compile_settings(&settings, runner->error));
     if (!settings.evaluates && processor_runs(settings.target.isa) && settings.target.fuses)
         return add_plan(model, runner, &settings, kind);
     model->plans.tries[kind] = MOST_PLANS;

@@ -100,7 +100,7 @@ void adopt_plan(Context *context, const Plan *plan, const Settings *settings, Ph
 }
 
 static ow_status run_build(Build *build, ow_error *error) {
-    TRY(read_settings(&build->settings, error));
+    TRY(read_compile_settings(&build->settings, error));
     TRY(context_run(&build->workspace, error, make_plan, build));
     if (build->evaluates) { /* the evaluator needs the stages */
         build->variant->arena = build->workspace;
