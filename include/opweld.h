@@ -392,7 +392,7 @@ typedef struct ow_info {
     char compiler[4096];  /* empty if there is none */
     char cache[4096];     /* the kernel cache's folder; empty if none can be used */
     int64_t cache_bytes;  /* calls that move more than this use streaming stores */
-    int64_t compilations; /* how often this process has run a compiler */
+    int64_t compilations; /* how many kernels this process has compiled */
     int64_t uploads, downloads; /* of tensors, to and from devices, in this process */
     int threads;
 } ow_info;
