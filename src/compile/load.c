@@ -95,7 +95,7 @@ static void compile_batch(Context *context, void *state) {
     const Loading *loading = batch->loading;
     Device *device = loading->loader.device;
     raise_unless_ok(context, check_interruption(context->error));
-    count_compilations(batch->jobs.count);
+    count_compiled_kernels(batch->jobs.count);
     batch->files = name_build_files(context, loading->view.folder);
     raise_unless_ok(context, device ? build_binary(device, batch->jobs.items[0]->step->source,
                                                    batch->files.library, context->error)

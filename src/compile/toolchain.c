@@ -45,7 +45,7 @@ static const char *const gcc_flags[] = {
 
 static _Atomic int64_t compilations;
 
-void count_compilations(int kernels) {
+void count_compiled_kernels(int kernels) {
     compilations += kernels;
 }
 

@@ -33,7 +33,7 @@ ow_status build_library(const Toolchain *toolchain, const char *text, BuildFiles
                         ow_error *error);
 
 /* The kernels given to any compiler, a device's too. */
-void count_compilations(int kernels);
+void count_compiled_kernels(int kernels);
 int64_t compilation_count(void);
 
 #endif
