@@ -39,7 +39,7 @@ static void explain_regions(Context *context, void *state) {
     Explainer *explainer = state;
     const Feeds *feeds = explainer->feeds;
     Settings *settings = NEW(context, Settings);
-    raise_unless_ok(context, read_settings(settings, context->error));
+    raise_unless_ok(context, read_compile_settings(settings, context->error));
     ow_device device = settings->device;
     explainer->operands = NEW_ARRAY(context, const ow_tensor *, feeds->region->operand_count);
     for (int i = feeds->region->operand_count - 1; i >= 0; i--) {

@@ -109,26 +109,16 @@ static void join_recipes(Preparation *job) {
     }
 }
 
-/* Layers that are alike have one text, which is hashed once. */
-static void mix_text(Context *context, Table *known, Key *key, const char *text) {
-    const void **slot = table_slot(context, known, (const void *)&text, sizeof text);
-    if (!*slot) {
-        Key *hash = NEW(context, Key);
-        mix(hash, text, strlen(text));
-        *slot = hash;
-    }
-    mix(key, *slot, sizeof(Key));
-}
-
 static void hash_recipes(Preparation *job) {
-    Table texts = {0};
     for (int number = 0; number < job->step_count; number++) {
         const Step *step = &job->steps[number];
         Recipe *recipe = recipe_of(job, number);
         PUSH(job->context, recipe->steps, number);
         recipe->has_check |= step->kind == STEP_CHECK;
-        mix_text(job->context, &texts, &recipe->key, step->source ? step->source : "");
-        EACH(size, step->sizes) mix(&recipe->key, &job->frame.registers[*size], sizeof(int64_t));
+        const char *text = step->own_text ? step->own_text : step->source;
+        if (text) mix(&recipe->key, text, strlen(text));
+        for (int i = 0; i < step->sizes.count - step->added_sizes; i++)
+            mix(&recipe->key, &job->frame.registers[step->sizes.items[i]], sizeof(int64_t));
         EACH(slot, step->buffers) {
             Tensor *tensor = &job->tensors[*slot];
             if (tensor->maker && !tensor->number) tensor->number = ++recipe->temporaries;

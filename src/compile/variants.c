@@ -139,7 +139,7 @@ static int most_threads_of(const Executable *executable) {
 /* Only a compiled kernel tells if its registers allow smaller blocks than the device's. */
 static ow_status build_to_fit(Build *build, ow_error *error) {
     Device *device = build->variant->purpose.device;
-    TRY(read_settings(&build->settings, error));
+    TRY(read_compile_settings(&build->settings, error));
     build->loader = (Loader){&build->settings, device};
     if (!device) return run_build(build, error);
     for (int fitting = device->gpu.most_threads;; drop_plan(build->variant)) {

@@ -160,7 +160,7 @@ Plan *plan_copy(Context *context, const Plan *plan) {
         COPY_ITEMS(context, buffer->shape);
     }
     EACH(step, copy->steps) {
-        step->source = step->function = NULL;
+        step->source = step->function = step->own_text = NULL;
         step->title = copy_string(context, step->title);
         step->failure.before = copy_string(context, step->failure.before);
         step->failure.after = copy_string(context, step->failure.after);

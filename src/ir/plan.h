@@ -82,6 +82,10 @@ typedef struct Step {
     Phase phase;
     const char
         *function; /* on a CPU: `source` without its primitives. Equal ones are one pointer */
+    /* On a CPU: its text before it came to share a kernel, and how many `sizes` that has added.
+     * They tell that steps of different plans do the same. */
+    const char *own_text;
+    int added_sizes;
 } Step;
 
 typedef struct Plan {
