@@ -29,9 +29,15 @@ def code_of(dtype):
 
 
 def inputs_of(node):
-    """With all that its subgraphs read."""
-    inner = [inputs_of(child) for attribute in node.attribute for child in attribute.g.node]
-    return set(node.input).union(*inner)
+    """With those that its subgraphs capture."""
+    graphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    captured = [read_by(graph.node) - {port.name for port in graph.input} for graph in graphs]
+    return set(node.input).union(*captured) - {""}
+
+
+def read_by(nodes):
+    """The values that they read and do not make."""
+    return set().union(*map(inputs_of, nodes)) - {name for node in nodes for name in node.output}
 
 
 def operators_of(nodes):

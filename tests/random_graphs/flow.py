@@ -9,7 +9,7 @@ import contextlib
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
-from random_graphs.builder import BOOL, EXACT, F16, F32, FAR, HALF, I32, I64, ROUNDED, add_layers, code_of, imports_of, inputs_of, need, tamed
+from random_graphs.builder import BOOL, EXACT, F16, F32, FAR, HALF, I32, I64, ROUNDED, add_layers, code_of, imports_of, inputs_of, need, read_by, tamed
 from random_graphs.layers import computed
 
 DEEPEST = 3
@@ -162,7 +162,9 @@ def shaped_like(b, y, x):
     if b.rank(y) != b.rank(x):
         need(b.rank(x))
         y = b.node("Reshape", y, b.ints(*[1] * (b.rank(x) - 1), -1))
-    need(b.type(x).kind == "f" or b.type(y).kind != "f")
+    if b.type(x).kind != "f" and b.type(y).kind == "f":
+        need(b.grades[y] == EXACT)
+        y = b.node("Clip", y, b.number(y, 0), b.number(y, 100))
     return b.cast(y, b.type(x))
 
 
@@ -303,16 +305,10 @@ def scan(b, x):
     return last_of(b, b.node("Scan", *firsts, *wholes, outputs=len(outputs), **settings))
 
 
-def defined_by(nodes):
-    graphs = [attribute.g for node in nodes for attribute in node.attribute]
-    inner = [defined_by(graph.node) | {port.name for port in graph.input} for graph in graphs]
-    return {name for node in nodes for name in node.output}.union(*inner)
-
-
 def function(b, x):
     with scope(b) as nodes:
         (y,) = own(b, [add_layers(b, x, b.pick([1, 2, 3]))])
-    inputs = sorted(set().union(*map(inputs_of, nodes)) - defined_by(nodes) - {""})
+    inputs = sorted(read_by(nodes))
     attributes = {}
     for attribute in [a for node in nodes for a in node.attribute if a.type == AttributeProto.INT]:
         if attribute.name in ("axis", "keepdims") and b.chance(0.5):
