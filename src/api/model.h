@@ -39,7 +39,9 @@ ow_status accept_feeds(Feeds *feeds, bool need_data, ow_error *error);
 void release_feeds(Feeds *feeds);
 void free_entrances(ow_model *model);
 
-/* size_limits.c: after a failed run, it puts "n must be at most 512" before the error, if that is
+/* size_limits.c: fails if a node that is sure to run cannot take the sizes of these Feeds. */
+ow_status check_sizes(const void *feeds, ow_error *error);
+/* After a failed run, it puts "n must be at most 512" before the error, if that is
  * the cause. `culprit` is the node that refused the sizes, or NULL. */
 void blame_sizes(const Feeds *feeds, const GraphNode *culprit, ow_error *error);
 

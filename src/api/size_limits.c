@@ -1,18 +1,34 @@
 /* A model states no limits on its sizes. It fails in some inner node, when a table of positions
- * runs out or an image has become smaller than a kernel. After such a failure, inference finds the
- * size that is to blame, and tries other values of it. */
+ * runs out or an image has become smaller than a kernel. Inference at the fed sizes finds that node
+ * before anything is compiled. Then it finds the size that is to blame, by trying other values:
+ *
+ *     the Add node that gives 'y': the shapes [9] and [8] do not broadcast
+ *     length must be at most 8, but is 9: the Add node that gives 'y': ... */
 #include "api/model.h"
+#include "base/layout.h"
+#include "base/scalar.h"
 #include "onnx/infer/infer.h"
 
 #include <inttypes.h>
 
 enum { LARGEST_LIMIT = 1 << 24 };
 
+/* A node that is sure to run. An If that the feeds decide comes after the nodes of its branch. */
+typedef struct Stop {
+    const GraphNode *node;
+    const Graph *branch; /* of such an If */
+} Stop;
+
 typedef struct Inquiry {
     const Feeds *feeds;
     const Graph *graph;
-    const GraphNode *failed;
     ow_error *error;
+    const GraphNode *failed;
+    bool *is_needed; /* by the id of a value */
+    NodePath path;
+    LIST(Stop) route;
+    ow_error fault;      /* the first on the route */
+    const GraphNode *faulty; /* the node that has it */
     Inference inference; /* at the fed sizes, up to the node that failed */
     SizeList named;      /* a symbol for each named size, whose hint is what was fed */
     bool has_blamed;
@@ -45,6 +61,15 @@ static const Size *size_in_probe(Trace *trace, const Probe *probe, SizeList *sym
     return find_named(*symbols, name, extent);
 }
 
+/* A flag or a number may decide a branch. */
+static Array *array_of_feed(Trace *trace, const ow_tensor *fed, SizeList shape) {
+    Array *array = bare_array(trace, fed->type, shape);
+    bool is_steering = fed->type == OW_BOOL || fed->type == OW_I32 || fed->type == OW_I64;
+    if (!is_steering || count_of(array) != 1 || fed->device != OW_CPU || !fed->data) return array;
+    int64_t value = (int64_t)scalar_load(fed->type, tensor_element(fed, 0));
+    return array_of_sizes(trace, fed->type, shape, SHAPE(fixed_size(trace, value)));
+}
+
 /* Returns the symbols. */
 static SizeList infer_feeds(Inference *inference, const Probe *probe) {
     Trace trace = inference_trace(inference);
@@ -62,17 +87,96 @@ static SizeList infer_feeds(Inference *inference, const Probe *probe) {
             const char *name = d < declared->shape.count ? declared->shape.items[d].name : NULL;
             PUSH(trace.context, shape, size_in_probe(&trace, probe, &symbols, name, fed->shape[d]));
         }
-        set_inferred(inference, port->value, bare_array(&trace, fed->type, shape));
+        set_inferred(inference, port->value, array_of_feed(&trace, fed, shape));
     }
     return symbols;
 }
 
+/* ---- The nodes that are sure to run ---- */
+
+static bool has_needed_output(const Inquiry *inquiry, const GraphNode *node) {
+    EACH(value, node->outputs)
+        if (*value && inquiry->is_needed[(*value)->id]) return true;
+    return false;
+}
+
+static void mark_needed(const Inquiry *inquiry, const Graph *graph) {
+    EACH(port, graph->outputs) inquiry->is_needed[port->value->id] = true;
+    for (int n = graph->nodes.count - 1; n >= 0; n--) {
+        const GraphNode *node = graph->nodes.items[n];
+        if (!has_needed_output(inquiry, node)) continue;
+        EACH(value, node->inputs)
+            if (*value) inquiry->is_needed[(*value)->id] = true;
+        if (!is_control(node)) continue;
+        EACH(attribute, node->attributes)
+            EACH(inner, attribute->graphs) mark_needed(inquiry, *inner);
+    }
+}
+
+static const Graph *decided_branch(Inference *inference, const GraphNode *node) {
+    if (!node_is(node, "If") || check_form(node, &(ow_error){0}) != OW_OK) return NULL;
+    const Array *condition = inferred(inference, node_input(node, 0));
+    if (!condition || !condition->elements || count_of(condition) != 1 ||
+        !size_is_constant(condition->elements[0]))
+        return NULL;
+    return subgraph_of(node, condition->elements[0]->hint ? "then_branch" : "else_branch");
+}
+
+static const char *infer_stop(Inference *inference, Stop stop) {
+    inference->status = OW_OK;
+    if (!stop.branch) return infer_node(inference, stop.node);
+    for (int i = 0; i < stop.node->outputs.count; i++)
+        set_inferred(inference, stop.node->outputs.items[i],
+                     inferred(inference, stop.branch->outputs.items[i].value));
+    return NULL;
+}
+
+static void follow_graph(Inquiry *inquiry, Inference *inference, const Graph *graph) {
+    Context *context = inference->context;
+    EACH(node, graph->nodes) {
+        if (!has_needed_output(inquiry, *node)) continue;
+        Stop stop = {*node, decided_branch(inference, *node)};
+        PUSH(context, inquiry->path, *node);
+        if (stop.branch) follow_graph(inquiry, inference, stop.branch);
+        PUSH(context, inquiry->route, stop);
+        const char *fault = infer_stop(inference, stop);
+        if (fault && !inquiry->faulty &&
+            (inference->status == OW_ERR_SHAPE || inference->status == OW_ERR_INDEX)) {
+            set_error(&inquiry->fault, inference->status, "%s%s",
+                      describe_path(context, inquiry->path), fault);
+            inquiry->faulty = *node;
+        }
+        inquiry->path.count--;
+    }
+}
+
+static void find_route(Context *context, void *state) {
+    Inquiry *inquiry = state;
+    Inference inference = {context};
+    inquiry->is_needed = NEW_ARRAY(context, bool, inquiry->feeds->model->network.flat.value_count);
+    mark_needed(inquiry, inquiry->graph);
+    infer_feeds(&inference, &(Probe){inquiry, .uses_numbers = true});
+    follow_graph(inquiry, &inference, inquiry->graph);
+}
+
+ow_status check_sizes(const void *feeds, ow_error *error) {
+    Inquiry inquiry = {feeds, ((const Feeds *)feeds)->model->network.flat.graph};
+    Arena arena = {0};
+    ow_status status = context_run(&arena, error, find_route, &inquiry);
+    arena_free(&arena);
+    TRY(status);
+    if (inquiry.faulty) *error = inquiry.fault;
+    return inquiry.fault.status;
+}
+
+/* ---- The size that is to blame ---- */
+
 /* Infers the node, and counts the axes along which its windows do not fit. Those in a subgraph do
  * not count, as it may never run. */
-static int count_misfits(Inference *inference, const GraphNode *node, bool *has_fault) {
+static int count_misfits(Inference *inference, Stop stop, bool *has_fault) {
     inference->symbols.window_counts.count = 0;
-    *has_fault = infer_node(inference, node) != NULL;
-    if (is_control(node)) return 0;
+    *has_fault = infer_stop(inference, stop) != NULL;
+    if (is_control(stop.node)) return 0;
     int misfits = 0;
     EACH(count, inference->symbols.window_counts)
         misfits += !(*count)->overflows && (*count)->hint < 1;
@@ -83,10 +187,10 @@ static void infer_probe(Context *context, void *state) {
     Probe *probe = state;
     Inference inference = {context};
     infer_feeds(&inference, probe);
-    EACH(node, probe->inquiry->graph->nodes) {
+    EACH(stop, probe->inquiry->route) {
         bool has_fault;
-        probe->misfits += count_misfits(&inference, *node, &has_fault);
-        if (*node == probe->inquiry->failed) probe->has_fault = has_fault;
+        probe->misfits += count_misfits(&inference, *stop, &has_fault);
+        if (stop->node == probe->inquiry->failed) probe->has_fault = has_fault;
     }
 }
 
@@ -178,16 +282,20 @@ static void explain_long_range(Inquiry *inquiry) {
 
 static void inquire(Context *context, void *state) {
     Inquiry *inquiry = state;
+    find_route(context, inquiry);
+    if (!inquiry->faulty) return;
+    if (inquiry->faulty != inquiry->failed) *inquiry->error = inquiry->fault;
+    inquiry->failed = inquiry->faulty;
     inquiry->inference.context = context;
     inquiry->named = infer_feeds(&inquiry->inference, &(Probe){inquiry});
-    EACH(node, inquiry->graph->nodes) {
-        if (*node == inquiry->failed) break;
-        infer_node(&inquiry->inference, *node);
+    EACH(stop, inquiry->route) {
+        if (stop->node == inquiry->failed) break;
+        infer_stop(&inquiry->inference, *stop);
     }
     bool has_fault;
     if (inquiry->error->status == OW_ERR_INDEX) {
         if (node_is(inquiry->failed, "Gather")) explain_long_range(inquiry);
-    } else if (count_misfits(&inquiry->inference, inquiry->failed, &has_fault)) {
+    } else if (count_misfits(&inquiry->inference, (Stop){inquiry->failed}, &has_fault)) {
         explain_small_image(inquiry);
     } else {
         explain_short_slice(inquiry);
@@ -195,13 +303,13 @@ static void inquire(Context *context, void *state) {
 }
 
 void blame_sizes(const Feeds *feeds, const GraphNode *culprit, ow_error *error) {
-    Inquiry inquiry = {feeds, feeds->model->network.flat.graph, culprit, error};
-    ow_error cause = *error;
-    if (culprit && (cause.status == OW_ERR_SHAPE || cause.status == OW_ERR_INDEX)) {
+    Inquiry inquiry = {feeds, feeds->model->network.flat.graph, error, culprit};
+    if (error->status == OW_ERR_SHAPE || error->status == OW_ERR_INDEX) {
         Arena arena = {0};
         context_run(&arena, &(ow_error){0}, inquire, &inquiry);
         arena_free(&arena);
     }
+    ow_error cause = *error;
     if (!inquiry.has_blamed && cause.status == OW_ERR_SHAPE && feeds->disagreement[0])
         set_error(error, cause.status, "%s: %s", feeds->disagreement, cause.message);
 }

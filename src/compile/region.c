@@ -114,7 +114,14 @@ static const Plan *plan_region(Context *context, Lookup *lookup, const Target *t
                                Usage *usage) {
     Caller *caller = (Caller *)lookup;
     (void)usage;
-    return specialize(context, caller->region, &caller->example, target, target).compiled.plan;
+    RegionRun *run = caller->run;
+    const Plan *plan =
+        specialize(context, caller->region, &caller->example, target, target).compiled.plan;
+    if (run->look_ahead && plan_last_step(plan)->callee) {
+        raise_unless_ok(context, run->look_ahead(run->state, context->error));
+        run->look_ahead = NULL;
+    }
+    return plan;
 }
 
 /* ---- One call ---- */

@@ -82,6 +82,10 @@ typedef struct RegionRun {
     Limits limits;
     ow_error *error;
     const void *culprit; /* as in Example */
+    /* If not NULL, it is called once, before the first plan that calls another region is compiled.
+     * It refuses sizes that only a later region would. */
+    ow_status (*look_ahead)(const void *state, ow_error *error);
+    const void *state;
 } RegionRun;
 
 /* Runs the region and those that it calls. The operands are row-major. Each is on the host, or at

@@ -263,13 +263,15 @@ class Builder:
         return names[0] if outputs == 1 else names
 
     def is_disputed(self, op, inputs, result, run):
-        """Windows over nothing, and a free extent that is 0 in a target (docs/onnx.md)."""
+        """Windows and means over nothing, and a free extent that is 0 in a target (docs/onnx.md)."""
         if op == "Reshape" and inputs[1] in self.values:
             targets = self.values[inputs[1]]
             is_free = np.any([targets[other] != 0 for other in targets], axis=0)
             return np.any(is_free & (targets[run] == 0) & (np.array(result.shape) != 0))
         has_windows = op.endswith(("Pool", "Conv", "ConvTranspose")) or op == "Resize"
-        return has_windows and not result.size and result.shape[0] != 0
+        if op == "ReduceMean":
+            return result.size and not self.values.get(inputs[0], {run: result})[run].size
+        return has_windows and 0 in result.shape[1:]
 
     def drop_empty_runs(self, names):
         """ONNX Runtime's Scan and Einsum divide by zero there."""

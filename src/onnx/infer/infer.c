@@ -33,6 +33,7 @@ static void trace_attempt(Context *context, void *state) {
         PUSH(context, trace->outputs, array_of_weight(trace, attempt->weight));
     } else {
         apply_rule(trace);
+        if (node_is(attempt->node, "Gather")) require_enough_rows(attempt->inference, trace);
         follow_elements(trace);
     }
 }
@@ -44,6 +45,7 @@ static const char *make_attempt(Attempt *attempt) {
     attempt->trace = (Trace){.symbols = &attempt->inference->symbols};
     ow_status status = context_run(context->arena, &error, trace_attempt, attempt);
     attempt->inference->symbols.ir.context = context;
+    attempt->inference->status = status;
     if (status == OW_ERR_MEMORY) raise_error(context, status, "%s", error.message);
     if (status == OW_OK || attempt->trace.gave_up) return NULL;
     return format_text(context, "%s", error.message);

@@ -18,6 +18,7 @@ typedef struct Inference {
     bool doubts_names; /* each free extent of an input is a size of its own */
     Table named_sizes;
     ArrayList arrays; /* by the id of a value */
+    ow_status status; /* of the latest rule */
 } Inference;
 
 void infer_inputs(Inference *inference, const Graph *main_graph);
@@ -31,6 +32,8 @@ void set_inferred(Inference *inference, const GraphValue *value, Array *array);
 
 /* positions.c: the n of a value that holds 0, 1, ..., n - 1 in any shape; or NULL. */
 const Size *count_of_positions(Inference *inference, const GraphValue *value);
+/* For a Gather: nothing else says that a table of positions limits the length of a sequence. */
+void require_enough_rows(Inference *inference, Trace *trace);
 
 /* For the functions of trace.h that need no node. */
 Trace inference_trace(Inference *inference);

@@ -190,8 +190,9 @@ static bool runs_to_its_limit(const Loop *loop) {
 static Array *new_stack(const Loop *loop, int number, const Array *row, const Size *capacity) {
     Array like = {row->type, type_is_half(row->type),
                   spliced(loop->trace, row->shape, 0, 0, SHAPE(capacity))};
-    Array *stack =
-        new_result(loop->weld, body_output(loop, loop->carried_count + number).value->name, &like);
+    const GraphValue *output = node_output(loop->node, loop->carried_count + number);
+    if (!output) output = body_output(loop, loop->carried_count + number).value;
+    Array *stack = new_result(loop->weld, output->name, &like);
     if (capacity != loop->limit)
         widen(loop->weld, stack, spliced(loop->trace, like.shape, 0, 1, SHAPE(NULL)));
     return stack;
@@ -236,19 +237,68 @@ static void push_rows(const Loop *loop) {
     }
 }
 
-/* What the iterations would have given, as far as the file says; a free extent counts as 0. */
+/* The body of a loop that has no iteration is only inferred, to learn the shapes of its rows. */
+typedef struct DryRun {
+    Inference inference;
+    SizeList outside, inside; /* the region's sizes, and a symbol for each */
+} DryRun;
+
+static void show_shape(DryRun *run, const GraphValue *value, ow_type type, SizeList shape) {
+    Trace trace = inference_trace(&run->inference);
+    SizeList inside = {0};
+    EACH(extent, shape) {
+        if (!list_contains(run->outside, *extent)) {
+            PUSH(trace.context, run->outside, *extent);
+            PUSH(trace.context, run->inside,
+                 size_is_constant(*extent) ? fixed_size(&trace, (*extent)->hint)
+                                           : unknown_extent(&trace));
+        }
+        PUSH(trace.context, inside, run->inside.items[list_position(run->outside, *extent)]);
+    }
+    set_inferred(&run->inference, value, bare_array(&trace, type, inside));
+}
+
+static void infer_body(const Loop *loop, DryRun *run) {
+    Trace trace = inference_trace(&run->inference);
+    EACH(value, loop->node->captured) {
+        const Array *array = array_of(loop->weld, *value);
+        if (array->stored)
+            set_inferred(&run->inference, *value, array_of_stored(&trace, array->stored));
+        else
+            show_shape(run, *value, array->type, array->shape);
+    }
+    const Port *port = loop->body->inputs.items;
+    for (int i = loop->is_scan ? FIRST_CARRIED : 0; i < FIRST_CARRIED + loop->carried_count; i++)
+        show_shape(run, (port++)->value, loop->state->items[i]->type, loop->state->items[i]->shape);
+    for (int i = 0; loop->is_scan && i < scanned_input_count(loop->node); i++) {
+        const Array *rows = scanned_input(loop, i);
+        show_shape(run, (port++)->value, rows->type, list_slice(rows->shape, 1, rank_of(rows) - 1));
+    }
+    EACH(node, loop->body->nodes) infer_node(&run->inference, *node);
+}
+
+/* An extent that is not known counts as 0. In ONNX Runtime, so do all the free ones of a Loop. */
 static Array *empty_stack(const Loop *loop, int number) {
     Trace *trace = loop->trace;
     Port port = body_output(loop, loop->carried_count + number);
-    if (!port.declared || !port.declared->type)
+    const Declared *declared = port.declared && port.declared->type ? port.declared : NULL;
+    DryRun run = {{trace->context}};
+    if (loop->is_scan || !declared || !declared->has_shape) infer_body(loop, &run);
+    const Array *row = inferred(&run.inference, port.value);
+    if (!row && !declared)
         refuse(trace, OW_ERR_MODEL,
                "it has no iteration, and the type of the body's output '%s' is not declared",
                port.value->name);
-    SizeList shape = SHAPE(fixed_size(trace, 0));
-    EACH(dimension, port.declared->shape)
-        shape = spliced(trace, shape, shape.count, 0,
-                        SHAPE(fixed_size(trace, dimension->extent < 0 ? 0 : dimension->extent)));
-    return bare_array(trace, port.declared->type, shape);
+    SizeList shape = {0};
+    PUSH(trace->context, shape, fixed_size(trace, 0));
+    for (int d = 0; d < (row ? rank_of(row) : declared->shape.count); d++) {
+        int64_t extent = declared && d < declared->shape.count ? declared->shape.items[d].extent : 0;
+        if (row && size_is_constant(row->shape.items[d])) extent = row->shape.items[d]->hint;
+        int known = row && loop->is_scan ? list_position(run.inside, row->shape.items[d]) : -1;
+        PUSH(trace->context, shape,
+             known >= 0 ? run.outside.items[known] : fixed_size(trace, extent < 0 ? 0 : extent));
+    }
+    return bare_array(trace, row ? row->type : declared->type, shape);
 }
 
 static Array *scanned_output(const Loop *loop, int number, const Size *length) {

@@ -7,8 +7,6 @@
 #include "onnx/infer/apply.h"
 #include "onnx/lower/weld.h"
 
-#include <inttypes.h>
-
 enum {
     MOST_EVALUATED_BYTES = 4096,
     MOST_STAGES = 8192 /* in one region, which bounds the memory that planning takes */
@@ -130,30 +128,21 @@ static bool evaluate_node(Weld *weld, const GraphNode *node) {
     return status == OW_OK;
 }
 
-/* Nothing else says that a table of positions limits the length of a sequence. */
-static void require_enough_rows(Weld *weld, const GraphNode *node) {
-    Trace *trace = &weld->trace;
-    const Size *count = count_of_positions(&weld->inference, node_input(node, 1));
-    const Size *rows =
-        extent_of(trace, required_input(trace, 0), integer_attribute(trace, "axis", 0));
-    if (count && !guard_holds(trace->ir, count, IS_AT_MOST, rows))
-        refuse(trace, OW_ERR_INDEX,
-               "the position %" PRId64 " is outside the %" PRId64 " rows of %s", count->hint - 1,
-               rows->hint, spell_array(trace, required_input(trace, 0)));
-}
-
-/* "node 'a' (If): node 'b' (Gather): ", with the calls of functions that each was inlined from. */
-static void describe_path(Text *text, const GraphNode *node, const GraphNode *around) {
+static void describe_calls(Text *text, const GraphNode *node, const GraphNode *around) {
     if (node->caller && node->caller != (around ? around->caller : NULL))
-        describe_path(text, node->caller, around);
+        describe_calls(text, node->caller, around);
     text_add(text, "%s: ", describe_node(node).text);
 }
 
-static const char *path_text(const Weld *weld) {
-    Text text = text_new(weld->context);
-    for (int i = 0; i < weld->path.count; i++)
-        describe_path(&text, weld->path.items[i], i ? weld->path.items[i - 1] : NULL);
+const char *describe_path(Context *context, NodePath path) {
+    Text text = text_new(context);
+    for (int i = 0; i < path.count; i++)
+        describe_calls(&text, path.items[i], i ? path.items[i - 1] : NULL);
     return text.bytes;
+}
+
+static const char *path_text(const Weld *weld) {
+    return describe_path(weld->context, weld->path);
 }
 
 /* So that messages and listings speak of the model. */
@@ -191,7 +180,7 @@ static void weld_rule(Weld *weld, const GraphNode *node) {
     trace->measured_count = 0;
     weld->first_stage = stages->count;
     apply_rule(trace);
-    if (node_is(node, "Gather")) require_enough_rows(weld, node);
+    if (node_is(node, "Gather")) require_enough_rows(&weld->inference, trace);
     follow_elements(trace);
     for (int i = 0; i < node->outputs.count; i++) {
         Array *array = trace->outputs.items[i];

@@ -38,7 +38,7 @@ typedef struct Weld {
     BufferList results;
 
     ValueFacts *facts;            /* by id */
-    LIST(const GraphNode *) path; /* the node that is being welded, after those around it */
+    NodePath path; /* of the node that is being welded */
     int first_stage;              /* of that node's rule while it is applied, or -1 */
     Table widened;                /* from an array to the shape that it is to be handed on with */
     bool has_branched;            /* a whole If has been decided by an element of an operand */
