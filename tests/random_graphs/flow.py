@@ -64,7 +64,9 @@ def select(b, x):
         return b.node("GatherND", x, b.node("Transpose", b.node("NonZero", above(b, x))))
     if kind == "flat":
         return b.node("Compress", x := b.exact(x), b.node("Reshape", above(b, x), b.ints(-1)))
-    return b.node("Compress", x, b.input(BOOL, [b.shape(x)[axis]]), axis=b.signed(x, axis))
+    extent = b.node("Gather", b.node("Shape", x), b.ints(axis))  # which a loop may change
+    keep = b.node("Slice", b.input(BOOL, [b.shape(x)[axis]]), b.ints(0), extent)
+    return b.node("Compress", x, keep, axis=b.signed(x, axis))
 
 
 def counted(b, x):

@@ -127,8 +127,9 @@ struct GraphNode {
     Fields kept;
     bool is_removed;    /* by folding, and still to be taken off its list */
     ValueList captured; /* what its subgraphs read from outside; from index_graph() */
-    const GraphNode
-        *caller; /* in a flat graph: the call of a function that it came from, or NULL */
+    /* Only in a flat graph: */
+    const GraphNode *caller; /* the call of a function that it came from, or NULL */
+    bool is_control, is_random, reads_only_shape; /* kept, as each region asks them of every node */
 };
 
 struct Graph {

@@ -19,7 +19,7 @@
  * each scanned output, with a row for each iteration and perhaps more to spare. */
 enum { COUNTER, CONDITION, FIRST_CARRIED };
 
-enum { FIRST_CAPACITY = 16 };
+enum { FIRST_CAPACITY = 16, MOST_SIZE_COMPARISONS = 4 };
 
 typedef struct Loop {
     Weld *weld;
@@ -51,13 +51,15 @@ static void define(Weld *weld, const GraphValue *value, Array *array, bool is_co
 
 /* ---- If ---- */
 
-/* A region decides only one after another, as n of them would make 2^n variants. */
+/* n decisions in a region would make 2^n variants. So it takes only one on data, and few on sizes,
+ * which mostly go the same way in every call. */
 static void weld_if(Weld *weld, const GraphNode *node) {
     Trace *trace = trace_node(weld, node);
     Array *condition = optional_input(trace, 0);
     if (!condition) refuse(trace, OW_ERR_MODEL, "the condition is missing");
     bool is_data = !condition->stored && !condition->elements;
     if (is_data && weld->has_branched) cut_region(weld);
+    bool varies = is_data || weld->size_comparisons > 0;
     const Graph *branch = subgraph_of(
         node, is_true(trace, condition, "the condition") ? "then_branch" : "else_branch");
     weld_graph(weld, branch);
@@ -67,8 +69,11 @@ static void weld_if(Weld *weld, const GraphNode *node) {
         define(weld, node->outputs.items[i], array,
                weld->facts[result->id].is_constant &&
                    weld->facts[node_input(node, 0)->id].is_constant);
+        if (node_output(node, i) && array->stored)
+            weld->facts[node_output(node, i)->id].is_chosen = varies || weld->facts[result->id].is_chosen;
     }
     weld->has_branched |= is_data;
+    weld->is_full |= weld->size_comparisons >= MOST_SIZE_COMPARISONS;
 }
 
 /* ---- The state of a loop ---- */
@@ -108,16 +113,6 @@ static void widen(Weld *weld, Array *array, SizeList before) {
         duplicate(weld->context, &shape, sizeof shape);
 }
 
-/* Its elements go in memory even if they are known, or each value would have its own region. */
-static Array *as_carried(const Loop *loop, Array *array) {
-    Array *copy = duplicate(loop->weld->context, array, sizeof *array);
-    copy->formula = formula_of(loop->trace, array);
-    copy->stored = NULL;
-    copy->elements = NULL;
-    copy->is_number = false;
-    return copy;
-}
-
 static void start_loop(const Loop *loop) {
     Trace *trace = loop->trace;
     Array *condition = loop->is_scan ? NULL : optional_input(trace, 1);
@@ -126,7 +121,7 @@ static void start_loop(const Loop *loop) {
     PUSH(trace->context, *loop->state, condition);
     for (int i = 0; i < loop->carried_count; i++)
         PUSH(trace->context, *loop->state,
-             as_carried(loop, required_input(trace, (loop->is_scan ? 0 : 2) + i)));
+             as_data(trace, required_input(trace, (loop->is_scan ? 0 : 2) + i)));
 }
 
 /* ---- Scanned inputs and outputs ---- */
@@ -350,7 +345,7 @@ static void iterate(const Loop *loop) {
     state[COUNTER] = counter_at(trace, size_offset(trace->ir, counter_of(loop), 1));
     if (!loop->is_scan) state[CONDITION] = array_of(weld, loop->body->outputs.items[0].value);
     for (int i = 0; i < loop->carried_count; i++) {
-        Array *next = as_carried(loop, array_of(weld, body_output(loop, i).value));
+        Array *next = as_data(trace, array_of(weld, body_output(loop, i).value));
         widen(weld, next, state[FIRST_CARRIED + i]->shape);
         state[FIRST_CARRIED + i] = next;
     }

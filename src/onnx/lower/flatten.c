@@ -163,7 +163,10 @@ static void add_node(Flattener *flattener, Graph *into, const GraphNode *node,
         return;
     }
     if (twin) *twin = copy;
-    if (is_control(copy)) copy_subgraphs(flattener, copy, call);
+    copy->is_control = is_control(copy);
+    copy->is_random = is_random(copy->op);
+    copy->reads_only_shape = node_is(copy, "Shape") || node_is(copy, "Size");
+    if (copy->is_control) copy_subgraphs(flattener, copy, call);
     if (is_batched_scan(copy)) unbatch_scan(flattener, copy);
     copy->outputs.items = NEW_ARRAY(context, GraphValue *, node->outputs.count);
     for (int i = 0; i < node->outputs.count; i++) {
@@ -171,7 +174,7 @@ static void add_node(Flattener *flattener, Graph *into, const GraphNode *node,
             define_value(flattener, node->outputs.items[i]);
         if (output) output->producer = copy;
     }
-    if (is_random(node->op) && !flattener->flat.seed)
+    if (copy->is_random && !flattener->flat.seed)
         flattener->flat.seed = new_value(flattener, &(GraphValue){"seed", .is_input = true});
     PUSH(context, into->nodes, copy);
 }

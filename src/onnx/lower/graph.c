@@ -33,6 +33,15 @@ Array *array_of(Weld *weld, const GraphValue *value) {
     return array;
 }
 
+Array *as_data(Trace *trace, Array *array) {
+    Array *copy = duplicate(trace->context, array, sizeof *array);
+    copy->formula = formula_of(trace, array);
+    copy->stored = NULL;
+    copy->elements = NULL;
+    copy->is_number = false;
+    return copy;
+}
+
 /* A node that is needed has one. */
 static const GraphValue *first_output(const GraphNode *node) {
     EACH(value, node->outputs)
@@ -77,13 +86,13 @@ static void note_needs(Weld *weld, const Graph *graph) {
     for (int n = graph->nodes.count - 1; n >= 0; n--) {
         const GraphNode *node = graph->nodes.items[n];
         if (!is_needed(weld, node)) continue;
-        Need need = node_is(node, "Shape") || node_is(node, "Size") ? NEEDS_SHAPE : NEEDS_ELEMENTS;
-        bool is_under_way = is_control(node) && state_of(weld, node)->count;
+        Need need = node->reads_only_shape ? NEEDS_SHAPE : NEEDS_ELEMENTS;
+        bool is_under_way = node->is_control && state_of(weld, node)->count;
         for (int i = 0; i < node->inputs.count; i++)
             if (!is_under_way || loop_needs_input(node, i))
                 note_need(weld, node_input(node, i), need);
-        if (is_random(node->op)) note_need(weld, weld->network->flat.seed, NEEDS_ELEMENTS);
-        if (!is_control(node)) continue;
+        if (node->is_random) note_need(weld, weld->network->flat.seed, NEEDS_ELEMENTS);
+        if (!node->is_control) continue;
         /* Whatever is left of this iteration, the next one is whole. */
         if (!node_is(node, "If"))
             EACH(value, node->captured) note_need(weld, *value, NEEDS_ELEMENTS);
@@ -106,7 +115,7 @@ static bool has_small_constants(Weld *weld, const GraphNode *node) {
             (!array->stored || count_of(array) * type_size(array->type) > MOST_EVALUATED_BYTES))
             return false;
     }
-    return !is_random(node->op);
+    return !node->is_random;
 }
 
 /* If it fails, welding the node tells why, or finds that its result is only too large. */
@@ -181,7 +190,10 @@ static void weld_rule(Weld *weld, const GraphNode *node) {
     weld->first_stage = stages->count;
     apply_rule(trace);
     if (node_is(node, "Gather")) require_enough_rows(&weld->inference, trace);
+    int guard_count = trace->ir->guards.count;
     follow_elements(trace);
+    weld->size_comparisons +=
+        trace->ir->guards.count > guard_count && trace->outputs.items[0]->type == OW_BOOL;
     for (int i = 0; i < node->outputs.count; i++) {
         Array *array = trace->outputs.items[i];
         if (array && array->elements && !array->stored) {
@@ -198,14 +210,22 @@ static void weld_rule(Weld *weld, const GraphNode *node) {
 static void weld_node(Weld *weld, const GraphNode *node) {
     PUSH(weld->context, weld->path, node);
     raise_unless_ok(weld->context, check_form(node, weld->context->error));
-    if (is_control(node)) {
+    if (node->is_control) {
         weld_control(weld, node);
     } else {
         if (!has_small_constants(weld, node) || !evaluate_node(weld, node)) weld_rule(weld, node);
-        bool is_constant = !is_random(node->op) && !state_of(weld, node)->count;
-        EACH(value, node->inputs) is_constant &= !*value || facts_of(weld, *value)->is_constant;
-        EACH(value, node->outputs)
-            if (*value) facts_of(weld, *value)->is_constant = is_constant;
+        bool is_constant = !node->is_random && !state_of(weld, node)->count;
+        bool is_chosen = false;
+        EACH(value, node->inputs) {
+            is_constant &= !*value || facts_of(weld, *value)->is_constant;
+            is_chosen |= *value && facts_of(weld, *value)->is_chosen;
+        }
+        EACH(value, node->outputs) {
+            if (!*value) continue;
+            facts_of(weld, *value)->is_constant = is_constant;
+            facts_of(weld, *value)->is_chosen =
+                is_chosen && !node->reads_only_shape && array_so_far(weld, *value)->stored;
+        }
     }
     *state_of(weld, node) = (ArrayList){0};
     weld->path.count--;
@@ -214,7 +234,7 @@ static void weld_node(Weld *weld, const GraphNode *node) {
 void weld_graph(Weld *weld, const Graph *graph) {
     EACH(node, graph->nodes) {
         if (!is_needed(weld, *node)) continue;
-        if (weld->welding.program->stages.count > MOST_STAGES) cut_region(weld);
+        if (weld->is_full || weld->welding.program->stages.count > MOST_STAGES) cut_region(weld);
         weld_node(weld, *node);
     }
 }
@@ -259,6 +279,8 @@ static void bind_if_needed(Weld *weld, BindingList *bindings, const GraphValue *
     Array *array = array_so_far(weld, value);
     Need need = array ? facts_of(weld, value)->need : NOT_NEEDED;
     if (need == NEEDS_SHAPE) array = bare_array(&weld->trace, array->type, array->shape);
+    if (need && array->elements && facts_of(weld, value)->is_chosen)
+        array = as_data(&weld->trace, array);
     if (need) bind(weld, bindings, value, 0, array);
 }
 
@@ -271,7 +293,7 @@ static void find_bindings(Weld *weld, const Graph *graph, BindingList *bindings)
         ArrayList state = *state_of(weld, node);
         for (int i = 0; i < state.count; i++)
             bind(weld, bindings, first_output(node), i + 1, state.items[i]);
-        if (!is_control(node)) continue;
+        if (!node->is_control) continue;
         EACH(attribute, node->attributes)
             EACH(inner, attribute->graphs) find_bindings(weld, *inner, bindings);
     }

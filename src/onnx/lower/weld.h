@@ -24,6 +24,7 @@ typedef enum Need { NOT_NEEDED, NEEDS_SHAPE, NEEDS_ELEMENTS } Need;
 typedef struct ValueFacts {
     Need need;
     bool is_constant; /* it follows from weights alone, so any region can make it again */
+    bool is_chosen;   /* its elements are known, but would be others after another branch */
     ArrayList state;  /* of the node that it is the first output of, while that is unfinished */
 } ValueFacts;
 
@@ -43,6 +44,8 @@ typedef struct Weld {
     Table widened;                /* from an array to the shape that it is to be handed on with */
     bool has_branched;            /* a whole If has been decided by an element of an operand */
     bool has_iterated;
+    int size_comparisons; /* nodes that have compared sizes, and so have added guards */
+    bool is_full;         /* the region ends before the next node */
 } Weld;
 
 /* ---- region.c ---- */
@@ -61,6 +64,9 @@ void weld_main_graph(Weld *weld);
 void weld_graph(Weld *weld, const Graph *graph);
 /* NULL if there is no value. */
 Array *array_of(Weld *weld, const GraphValue *value);
+/* A copy whose elements are handed on in memory even if they are known. Otherwise each value that
+ * they take would have its own region. */
+Array *as_data(Trace *trace, Array *array);
 ArrayList *state_of(Weld *weld, const GraphNode *node);
 /* Sets the trace to the node, and to those of its inputs that have arrays. */
 Trace *trace_node(Weld *weld, const GraphNode *node);
