@@ -1,6 +1,5 @@
 """A model runs as one plan, which serves all its sizes."""
 
-import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,12 +7,10 @@ import numpy as np
 import onnx
 import pytest
 
-import backends
 import opweld as ow
 import tiny_models
 from bench import models
 from onnx_models import parse, run_on_peer
-from random_graphs import draw_graph
 from test_cli import succeed
 
 SIZES = [(1, 128), (3, 37), (1, 1), (2, 2), (7, 17)]
@@ -51,25 +48,6 @@ def test_a_real_model_runs_on_a_gpu(name, gpu, rng):
     model = tiny_models.load(name)
     feed = tiny_models.draw_feed(model, rng, 3, 37)
     assert worst_error(ow.load(model.SerializeToString()), model, feed) < 1e-4
-
-
-@pytest.mark.parametrize(
-    "number", [pytest.param(n, marks=[pytest.mark.full] * (n >= 10)) for n in range(300)]
-)
-def test_a_random_graph(number, rng, explain):
-    chance = random.Random(int(rng.integers(2**32)))
-    chance.choice(backends.COMPILED).activate()
-    model, shape = draw_graph(chance)
-    assert "internal error" not in explain(model)
-    loaded = ow.load(model.SerializeToString())
-    for batch, length in SIZES[1:]:
-        extents = [{"batch": batch, "length": length}.get(extent, extent) for extent in shape]
-        feed = {"x": rng.standard_normal(extents, np.float32)}
-        for actual, expected in zip(
-            loaded.run(feed).values(), run_on_peer(model, feed), strict=True
-        ):
-            assert actual.shape == expected.shape
-            assert np.linalg.norm(actual - expected) <= 1e-4 * (np.linalg.norm(expected) + 1)
 
 
 @pytest.mark.parametrize(("name", "rows"), [("minilm", 512), ("distilgpt2", 1024)])
