@@ -19,6 +19,9 @@ POSITIONS = {
     "range": f"{RANGE} rows = Gather(table, ids)",
     "range after an empty past": f"""{RANGE}
         later = Add(ids, zero) wide = Unsqueeze(later, zeros) rows = Gather(table, wide)""",
+    "range for each of the batch, as in Whisper": f"""{RANGE}
+        wide = Unsqueeze(ids, zeros)  batch = Shape<end = 1>(x)  once = Unsqueeze(one, zeros)
+        times = Concat<axis = 0>(batch, once)  all = Tile(wide, times) rows = Gather(table, all)""",
     "range on another axis": f"""{RANGE}
         turned = Transpose(table)
         columns = Gather<axis = -1>(turned, ids)

@@ -1,6 +1,5 @@
 """Writes valid files for the fuzzers to start from: python -m fuzz.seeds FOLDER."""
 
-import random
 import re
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import onnx_cases
-from random_graphs import draw_graph
+from random_graphs import draw_case
 
 ROOT = Path(__file__).resolve().parents[2]
 LARGEST = 4096
@@ -20,7 +19,7 @@ def operators():
 
 
 def models():
-    yield from (draw_graph(random.Random(seed))[0].SerializeToString() for seed in range(300))
+    yield from (draw_case(seed).model().SerializeToString() for seed in range(300))
     yield from (case.model for case in onnx_cases.all_cases())
 
 

@@ -89,6 +89,7 @@ def grow_case(b):
         "cache_bytes": b.pick([None, None, 4096, 65536]),  # small ones make it stream
     }
     threads = [1, *(b.pick([1, 2, 3, 7]) for _ in feeds)]
+    settings["cc"] = b.pick(["gcc", "clang"])
     graph = b.nodes, b.inputs, outputs, b.weights, b.opset, b.functions
     return Case(*graph, feeds, b.grades, settings, threads).changed()
 

@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import os
+import shutil
 import tempfile
 import warnings
 from collections import Counter
@@ -141,7 +143,8 @@ def judge(case, way, expected):
     if way == "fold":
         return judge_folding(case, expected)
     isa = case.settings["isa"] if case.settings["isa"] in ow.info()["isas"] else None
-    ow.configure(**case.settings | {"isa": isa, "device": way.replace("compiled", "cpu")})
+    cc = os.environ.get("OPWELD_CC") or shutil.which(case.settings["cc"])
+    ow.configure(**case.settings | {"isa": isa, "cc": cc, "device": way.replace("compiled", "cpu")})
     try:
         model = ow.load(case.model().SerializeToString())
     except ow.Error as error:

@@ -9,7 +9,13 @@ static bool holds(Inference *inference, const GraphValue *value, int64_t number)
     return size_is(array->elements[0], number);
 }
 
-static bool is_wide_cast(const GraphNode *node) {
+/* Whether its result has the same numbers as its first input, unless it is empty. */
+static bool keeps_numbers(Inference *inference, const GraphNode *node) {
+    static const char *const moves[] = {"Expand",  "Flatten", "Identity",  "Reshape",
+                                        "Squeeze", "Tile",    "Transpose", "Unsqueeze"};
+    for (int i = 0; i < COUNT_OF(moves); i++)
+        if (node_is(node, moves[i])) return true;
+    if (node_is(node, "Add")) return holds(inference, node_input(node, 1), 0);
     const Attribute *to = node_is(node, "Cast") ? find_attribute(node->attributes, "to") : NULL;
     ow_type type = to && to->integers.count ? type_from_onnx(to->integers.items[0]) : OW_AUTO;
     return type && type_size(type) >= 4;
@@ -17,9 +23,7 @@ static bool is_wide_cast(const GraphNode *node) {
 
 const Size *count_of_positions(Inference *inference, const GraphValue *value) {
     const GraphNode *node = value ? value->producer : NULL;
-    while (node && (node_is(node, "Unsqueeze") || node_is(node, "Reshape") ||
-                    node_is(node, "Expand") || is_wide_cast(node) ||
-                    (node_is(node, "Add") && holds(inference, node_input(node, 1), 0))))
+    while (keeps_numbers(inference, node))
         node = node_input(node, 0) ? node_input(node, 0)->producer : NULL;
     if (!node || !node_is(node, "Range")) return NULL;
     if (!holds(inference, node_input(node, 0), 0) || !holds(inference, node_input(node, 2), 1))
