@@ -8,7 +8,7 @@ from bench.libraries import MODULES
 
 SECTIONS = [
     *"core seeded allocating fused shapes rows loops products small cold fold".split(),
-    *"models startup standalone sharing".split(),
+    *"models startup standalone sharing flow plans".split(),
 ]
 EXAMPLE = "a quick look: python -m bench --sections core --cases transpose --libraries opweld,jax"
 
@@ -48,6 +48,7 @@ def parse_options() -> argparse.Namespace:
     add("--device", help="a GPU, such as cuda or opencl:1, for the core and fused cases")
     add("--megabytes", type=positive, default=1000, help="of a case there (default: %(default)s)")
     add("--models", type=Path, metavar="FOLDER", help="keeps the exports (default: build/models)")
+    add("--published", type=Path, metavar="FOLDER", help="keeps downloads (default: build/published)")
     add("--list", action="store_true", help="name the chosen cases and time nothing")
     add("--verbose", action="store_true", help="say why a peer cannot do a case")
     return parser.parse_args()

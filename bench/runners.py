@@ -1,4 +1,4 @@
-"""Opens a model in opweld or ONNX Runtime. Each is imported only when it is used."""
+"""Opens a model in opweld or a peer. Each is imported only when it is used."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +29,14 @@ def open_session(model: Path | bytes) -> Any:
 def on_onnxruntime(path: Path) -> Runner:
     session = open_session(path)
     return lambda feed: session.run(None, feed)
+
+
+def on_openvino(path: Path) -> Runner:
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda feed: list(request.infer(feed, share_inputs=True).values())
 
 
 def on_opweld(path: Path) -> Runner:

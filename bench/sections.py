@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import inference, latency, models, networks, report, sharing, startup
+from bench import flow, inference, latency, models, networks, plans, published, report, sharing, startup
 from bench.cases import CORE_CASES, Assign, Case
 from bench.formulas import FUSED_CASES, LOOP_CASES, PRODUCT_CASES, ROW_CASES
 from bench.libraries import SUBJECT, Library, load
@@ -33,6 +33,7 @@ NETWORK_SECTIONS = {
     "standalone": (inference.STANDALONE_NAMES, inference.run_standalone),
     "sharing": (sharing.NAMES, sharing.run),
 }
+PUBLISHED_SECTIONS = {"flow": flow, "plans": plans}
 
 
 def chosen_cases(options: Namespace) -> dict[str, list[Case]]:
@@ -97,6 +98,7 @@ def chosen_models(options: Namespace) -> dict[str, list[str]]:
 
         sections["fold"] = folding.CASES
     sections |= {section: names for section, (names, _) in NETWORK_SECTIONS.items()}
+    sections |= {section: module.NAMES for section, module in PUBLISHED_SECTIONS.items()}
     return {
         section: [name for name in names if any(text in name for text in options.cases)]
         for section, names in sections.items()
@@ -122,7 +124,7 @@ def run(options: Namespace) -> None:
             sys.stdout.writelines(f"{section}: {name}\n" for name in cases)
         return
     # The other sections have their own baselines, so they need not wait for the peers to load.
-    needed = {SUBJECT, PEER} if names.keys() & {"models", "startup"} else {SUBJECT}
+    needed = {SUBJECT, PEER} if names.keys() & {"models", "startup", "flow"} else {SUBJECT}
     libraries = load_libraries([name for name in options.libraries if chosen or name in needed])
     report.print_setup(libraries, options.seed, options.rounds)
     results = {
@@ -139,3 +141,6 @@ def run(options: Namespace) -> None:
 
         folding.run(names["fold"], folder, options.rounds)
     run_networks(names, folder, options.rounds)
+    for section, module in PUBLISHED_SECTIONS.items():
+        if names.get(section):
+            module.run(names[section], options.published or published.FOLDER, options.rounds)
