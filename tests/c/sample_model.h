@@ -50,4 +50,34 @@ static const char foreign_model[] =
 
 static const size_t foreign_model_length = sizeof foreign_model - 1;
 
+/* A loop with a branch, a value that grows, and a shape from data:
+ *
+ *     g (float[n] x, int64 count) => (y, rows) <float[1] w = {2}> {
+ *         y, rows = Loop(count, "", x) <body = b (int64 i, bool go, float[?] s)
+ *                                       => (bool on, float[?] t, int64 row) {
+ *             on = Identity(go)
+ *             later = Cast<to = 9>(i)
+ *             t = If(later) <then_branch = p () => (u) { u = Concat<axis = 0>(s, w) },
+ *                            else_branch = q () => (v) { v = Mul(s, w) }>
+ *             places = NonZero(t)
+ *             row = Size(places)
+ *         }>
+ *     }
+ */
+/* clang-format off */
+static const char looping_model[] =
+    "\10\12\72\254\3\12\347\2\12\5count\12\0\12\1x\22\1y\22\4rows\42\4Loop\52\307\2\12\4body\62"
+    "\273\2\12\24\12\2go\22\2on\42\10Identity\72\0\12\35\12\1i\22\5later\42\4Cast\52\11\12\2to\30"
+    "\11\240\1\2\72\0\12\174\12\5later\22\1t\42\2If\52\74\12\13then_branch\62\52\12\40\12\1s\12\1"
+    "w\22\1u\42\6Concat\52\13\12\4axis\30\0\240\1\2\72\0\22\1pb\3\12\1u\240\1\5\52\54\12\13else_b"
+    "ranch\62\32\12\20\12\1s\12\1w\22\1v\42\3Mul\72\0\22\1qb\3\12\1v\240\1\5\72\0\12\26\12\1t\22"
+    "\6places\42\7NonZero\72\0\12\25\12\6places\22\3row\42\4Size\72\0\22\1bZ\13\12\1i\22\6\12\4"
+    "\10\7\22\0Z\14\12\2go\22\6\12\4\10\11\22\0Z\15\12\1s\22\10\12\6\10\1\22\2\12\0b\14\12\2on\22"
+    "\6\12\4\10\11\22\0b\15\12\1t\22\10\12\6\10\1\22\2\12\0b\15\12\3row\22\6\12\4\10\7\22\0\240\1"
+    "\5\72\0\22\1g\52\15\10\1\20\1\42\4\0\0\0\100B\1wZ\20\12\1x\22\13\12\11\10\1\22\5\12\3\22\1nZ"
+    "\17\12\5count\22\6\12\4\10\7\22\0b\3\12\1yb\6\12\4rowsB\4\12\0\20\25";
+/* clang-format on */
+
+static const size_t looping_model_length = sizeof looping_model - 1;
+
 #endif

@@ -177,6 +177,29 @@ static bool attempt_model(int doomed) {
     return has_failed;
 }
 
+static bool attempt_loop(int doomed) {
+    float values[] = {0, 1, 2};
+    int64_t count = 3;
+    ow_tensor x = VIEW(values, OW_F32, 3), trips = ow_tensor_view(&count, OW_I64, 0, NULL);
+    ow_tensor outputs[2] = {0};
+    ow_argument feeds[] = {ow_arg_tensor("x", &x), ow_arg_tensor("count", &trips)};
+    ow_model *model;
+    countdown = doomed;
+    ow_status status =
+        ow_model_from_bytes(looping_model, looping_model_length, &model, &last_error);
+    if (status == OW_OK) status = ow_model_run(model, feeds, 2, outputs, &last_error);
+    bool has_failed = check_outcome(status);
+    if (status == OW_OK) {
+        assert_memory_equal(outputs[0].data, ((float[]){0, 2, 4, 2, 2}), 5 * sizeof(float));
+        assert_memory_equal(outputs[1].data, ((int64_t[]){2, 3, 4}), 3 * sizeof(int64_t));
+    }
+    ow_tensor_release(&outputs[0]);
+    ow_tensor_release(&outputs[1]);
+    ow_model_free(model);
+    ow_trim_memory();
+    return has_failed;
+}
+
 static ow_fold_outcome pass_input_on(ow_node *node, ow_tensor *outputs, void *state,
                                      ow_error *reason) {
     (void)state, (void)reason;
@@ -259,6 +282,12 @@ TEST(loading_and_running_a_model) {
     }
 }
 
+TEST(a_loop_with_a_branch) {
+    assert_ok(ow_configure("device", "eval", &last_error));
+    attempt_loop(0);
+    fail_each_allocation(attempt_loop);
+}
+
 TEST(folding) {
     attempt_fold(0);
     fail_each_allocation(attempt_fold);
@@ -298,6 +327,7 @@ int main(void) {
         cmocka_unit_test(calling_the_evaluator),
         cmocka_unit_test(calling_a_device),
         cmocka_unit_test(loading_and_running_a_model),
+        cmocka_unit_test(a_loop_with_a_branch),
         cmocka_unit_test(folding),
         cmocka_unit_test(explaining),
         cmocka_unit_test(profiling),
