@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "runtime/owned.h"
+#include "runtime/processor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -167,9 +168,28 @@ static ow_status check_limit(const RegionRun *run, const Frame *frame) {
                 run->limits.bytes);
 }
 
+/* Linux grants more memory than it has, and kills the process that then touches it. */
+static ow_status check_memory(const Caller *caller, const Frame *frame) {
+    enum { SURELY_USABLE = 256 << 20 };
+    const Plan *plan = frame->executable->plan;
+    double bytes = (double)frame->registers[plan->space_bytes[IN_WORKSPACE]];
+    for (int slot = first_result(plan); slot < plan->operand_count; slot++)
+        bytes += bytes_of(frame, slot);
+    if (bytes < SURELY_USABLE || caller->run->location.device) return OW_OK;
+    for (int slot = 0; slot < caller->region->operand_count; slot++)
+        if (caller->now.values[slot]->is_owned)
+            bytes += (double)span_of(&caller->now.values[slot]->tensor).high;
+    double usable = usable_memory();
+    if (bytes <= usable) return OW_OK;
+    return fail(caller->run->error, OW_ERR_MEMORY,
+                "out of memory: %.0f bytes are needed at once, but there are only %.0f", bytes,
+                usable);
+}
+
 static ow_status create_results(Caller *caller, Frame *frame) {
     const RegionRun *run = caller->run;
     const Plan *plan = frame->executable->plan;
+    TRY(check_memory(caller, frame));
     TRY(reserve_arguments(&caller->now, plan->operand_count, run->error));
     for (int slot = first_result(plan); slot < plan->operand_count; slot++) {
         int64_t shape[OW_MAX_RANK];

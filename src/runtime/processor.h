@@ -12,8 +12,12 @@ bool processor_runs(const Isa *isa);
 /* `level` is 1, 2 or 3, which stands for the last. */
 int64_t cache_bytes_at(int level);
 
-/* thread_count.c: the CPUs' worth of time that this process's cgroups allow, rounded up; or
+/* quota.c: the CPUs' worth of time that this process's cgroups allow, rounded up; or
  * INT_MAX. `root` goes before /proc and /sys, and is "" but in tests. */
 int cpu_quota(const char *root);
+/* Likewise their bytes of memory, or INT64_MAX. */
+int64_t memory_quota(const char *root);
+/* The most bytes that this process could ever fill, with swap. It reads files. */
+double usable_memory(void);
 
 #endif

@@ -1,15 +1,11 @@
 /* How many threads a call may use. */
-#include "base/file.h"
 #include "base/status.h"
 #include "runtime/processor.h"
 #include "runtime/threads.h"
 #include <dlfcn.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static atomic_int chosen_count, default_count; /* each 0 if there is none yet */
@@ -82,63 +78,4 @@ int threads_for(int64_t work, int64_t task_count) {
     int available = default_count;
     if (chosen_count || !available) available = ow_get_num_threads();
     return useful < available ? useful : available;
-}
-
-/* ---- A container's quota ---- */
-
-/* The number at `position` in a file of numbers. "max" and a missing file give 0. */
-static int64_t read_number(const char *folder, const char *name, int position) {
-    char path[PATH_MAX], *text;
-    size_t length;
-    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path ||
-        read_file(path, 64, &text, &length, NULL) != OW_OK)
-        return 0;
-    int64_t number = 0;
-    for (char *rest = text; position-- >= 0;) number = strtoll(rest, &rest, 10);
-    free(text);
-    return number;
-}
-
-static int quota_of_group(const char *folder, bool is_version_2) {
-    int64_t quota = read_number(folder, is_version_2 ? "cpu.max" : "cpu.cfs_quota_us", 0);
-    if (quota <= 0) return INT_MAX;
-    int64_t period = is_version_2 ? read_number(folder, "cpu.max", 1)
-                                  : read_number(folder, "cpu.cfs_period_us", 0);
-    return period > 0 && quota / period < INT_MAX ? (int)((quota - 1) / period) + 1 : INT_MAX;
-}
-
-/* Each group above limits it too. A container may see its own group as the top, under a path that
- * only the host has; going up finds that as well. */
-static int least_quota_above(const char *root, const char *group, bool is_version_2) {
-    char folder[PATH_MAX];
-    int top =
-        snprintf(folder, sizeof folder, "%s/sys/fs/cgroup%s", root, is_version_2 ? "" : "/cpu");
-    snprintf(folder + top, sizeof folder - (size_t)top, "%s", group);
-    for (int least = INT_MAX;;) {
-        int quota = quota_of_group(folder, is_version_2);
-        if (quota < least) least = quota;
-        char *slash = strrchr(folder + top, '/');
-        if (!slash) return least;
-        *slash = '\0';
-    }
-}
-
-/* Lines are "4:cpu,cpuacct:/group" in version 1, and "0::/group" in version 2. */
-int cpu_quota(const char *root) {
-    char path[PATH_MAX], *text, *rest;
-    size_t length;
-    snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
-    if (read_file(path, 1 << 16, &text, &length, NULL) != OW_OK) return INT_MAX;
-    int least = INT_MAX;
-    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        strsep(&line, ":");
-        char *controllers = strsep(&line, ":");
-        for (const char *name; line && (name = strsep(&controllers, ","));) {
-            if (*name && strcmp(name, "cpu") != 0) continue;
-            int quota = least_quota_above(root, line, !*name);
-            if (quota < least) least = quota;
-        }
-    }
-    free(text);
-    return least;
 }

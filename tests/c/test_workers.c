@@ -73,7 +73,7 @@ TEST(workers_that_never_come_are_not_waited_for) {
 }
 
 /* `files` has paths and contents in turn. */
-static int quota_with(const char *const *files) {
+static int64_t quota_with(bool is_of_memory, const char *const *files) {
     char root[PATH_MAX / 2], path[PATH_MAX];
     snprintf(root, sizeof root, "%s/XXXXXX", temporary_folder());
     assert_non_null(mkdtemp(root));
@@ -86,10 +86,12 @@ static int quota_with(const char *const *files) {
         fputs(file[1], stream);
         fclose(stream);
     }
-    return cpu_quota(root);
+    return is_of_memory ? memory_quota(root) : cpu_quota(root);
 }
 
-#define QUOTA(...) quota_with((const char *const[]){"/proc/self/cgroup", __VA_ARGS__, NULL})
+#define FILES(...) ((const char *const[]){"/proc/self/cgroup", __VA_ARGS__, NULL})
+#define QUOTA(...) quota_with(false, FILES(__VA_ARGS__))
+#define MEMORY(...) quota_with(true, FILES(__VA_ARGS__))
 
 /* The formats are those of the kernel's cgroup-v2 and sched-bwc documents. */
 TEST(the_quota_is_the_least_of_the_groups_above) {
@@ -107,11 +109,22 @@ TEST(the_quota_is_the_least_of_the_groups_above) {
     assert_int_equal(QUOTA("nonsense"), INT_MAX);
 }
 
+TEST(memory_has_a_quota_too) {
+    assert_int_equal(MEMORY("0::/\n", "/sys/fs/cgroup/memory.max", "max\n"), INT64_MAX);
+    assert_int_equal(MEMORY("0::/pod/a\n", "/sys/fs/cgroup/pod/a/memory.max", "max\n",
+                            "/sys/fs/cgroup/pod/memory.max", "8589934592\n"),
+                     8589934592);
+    assert_int_equal(MEMORY("4:memory:/docker/4f\n2:cpu:/\n",
+                            "/sys/fs/cgroup/memory/memory.limit_in_bytes", "1048576\n"),
+                     1048576);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(workers_that_never_come_are_not_waited_for),
         cmocka_unit_test(every_task_runs_once),
         cmocka_unit_test(the_quota_is_the_least_of_the_groups_above),
+        cmocka_unit_test(memory_has_a_quota_too),
     };
     return RUN_TESTS(tests);
 }
