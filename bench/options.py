@@ -48,7 +48,12 @@ def parse_options() -> argparse.Namespace:
     add("--device", help="a GPU, such as cuda or opencl:1, for the core and fused cases")
     add("--megabytes", type=positive, default=1000, help="of a case there (default: %(default)s)")
     add("--models", type=Path, metavar="FOLDER", help="keeps the exports (default: build/models)")
-    add("--published", type=Path, metavar="FOLDER", help="keeps downloads (default: build/published)")
+    add(
+        "--published",
+        type=Path,
+        metavar="FOLDER",
+        help="keeps downloads (default: build/published)",
+    )
     add("--list", action="store_true", help="name the chosen cases and time nothing")
     add("--verbose", action="store_true", help="say why a peer cannot do a case")
     return parser.parse_args()

@@ -6,7 +6,18 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import flow, inference, latency, models, networks, plans, published, report, sharing, startup
+from bench import (
+    flow,
+    inference,
+    latency,
+    models,
+    networks,
+    plans,
+    published,
+    report,
+    sharing,
+    startup,
+)
 from bench.cases import CORE_CASES, Assign, Case
 from bench.formulas import FUSED_CASES, LOOP_CASES, PRODUCT_CASES, ROW_CASES
 from bench.libraries import SUBJECT, Library, load

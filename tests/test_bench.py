@@ -8,7 +8,17 @@ import onnx
 import pytest
 
 import opweld as ow
-from bench import flow, folding, formulas, gpu_measure, inference, long_graphs, measure, models, runners
+from bench import (
+    flow,
+    folding,
+    formulas,
+    gpu_measure,
+    inference,
+    long_graphs,
+    measure,
+    models,
+    runners,
+)
 from bench.cases import CORE_CASES
 from bench.libraries import SUBJECT, load
 from bench.operands import make_operands
@@ -98,7 +108,9 @@ def test_the_checks_of_a_model_see_a_wrong_weight(factor, tmp_path, rng):
 
 
 def test_a_sound_may_differ_in_phase_but_not_in_pitch():
-    tone = lambda pitch, phase: [np.sin(pitch * np.arange(9000) + phase).astype("f")]
+    def tone(pitch, phase):
+        return [np.sin(pitch * np.arange(9000) + phase).astype("f")]
+
     assert flow.checked_error("kokoro", tone(0.3, 1), tone(0.3, 0)) < 0.01
     for name, other in [("kokoro", tone(0.31, 0)), ("piper", tone(0.3, 1))]:
         with pytest.raises(measure.WrongResultError):

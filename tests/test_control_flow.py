@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnx
@@ -61,7 +62,7 @@ def normal(rng, *shape):
 
 BODIES = {
     "product": "p = MatMul(state, w)  next = Tanh(p)",
-    "growing": "last = Slice(state, back, far)  new = Sin(last)  next = Concat<axis = 0>(state, new)",
+    "growing": "end = Slice(state, back, far)  new = Sin(end)  next = Concat<axis = 0>(state, new)",
     "shrinking": "next = Slice(state, ones, far)",
     "transposed": "next = Transpose(state)",
     "counted": "f = Cast<to = 1>(i)  next = Add(state, f)",
@@ -301,7 +302,7 @@ def test_ctrl_c_stops_a_loop_on_the_command_line(tmp_path):
     onnx.save(graph(ENDLESS), tmp_path / "m.onnx")
     command = [find_command(), "run", tmp_path / "m.onnx", "x=[[1]]"]
     subprocess.run([*command, "count=5"], check=True, stdout=subprocess.DEVNULL)
-    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell may have ignored it
     process = subprocess.Popen([*command, f"count={2**62}"], preexec_fn=heed)
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(0.3)
@@ -335,6 +336,23 @@ def test_a_count_that_is_too_large_is_an_error_that_names_the_node(kind, backend
     assert len(model.run({"x": x, "given": 3})[output]) == 3
 
 
+def test_results_that_fit_only_one_at_a_time_are_refused(tmp_path):
+    """The limit on addresses keeps a failure of this test from filling the machine."""
+    text = "g (uint8[1] x, int64[1] n) => (y, z) { y = Expand(x, n)  z = Add(y, y) }"
+    onnx.save(graph(text), tmp_path / "m.onnx")
+    program = """
+    import resource
+    fields = dict(line.split()[:2] for line in open("/proc/meminfo"))
+    memory = (int(fields["MemTotal:"]) + int(fields["SwapTotal:"])) << 10
+    resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+    try:
+        ow.load(os.environ["MODEL"]).run({"x": [1], "n": [memory * 2 // 3]})
+    except (ow.Error, MemoryError) as error:
+        print(error)"""
+    printed = child.run(program, MODEL=tmp_path / "m.onnx")
+    assert printed.startswith("the node that gives 'y': out of memory") and "at once" in printed
+
+
 def test_where_data_decides_the_error_names_the_node(backend):
     text = """g (float[n] x) => (y) { p = NonZero(x)  f = Cast<to = 1>(p)  y = Add(f, w) }"""
     model = load(graph(text, w=np.ones(3, "f")))
@@ -352,8 +370,8 @@ BEFORE = {
 LATER = {
     "positions": POSITIONS,
     "slice": "n = Shape(x)  part = Slice(table, zeros, n)  rows = Add(part, x)",
-    "branch": f"""rows = If(flag) <then_branch = a () => (rows1) {{ {POSITIONS.replace("rows", "rows1")} }},
-        else_branch = b () => (rows2) {{ rows2 = Neg(x) }}>""",
+    "branch": f"""rows = If(flag) <else_branch = b () => (other) {{ other = Neg(x) }},
+        then_branch = a () => (own) {{ {POSITIONS.replace("rows", "own")} }}>""",
 }
 
 
@@ -375,9 +393,10 @@ def test_a_size_that_a_later_region_refuses_compiles_nothing(before, later, rng,
 
 # ---- Seeds ----
 
+NOISY_LOOP = loop("next = Neg(state)  row = RandomUniformLike(state)", "float[n]", "float[n]")
 NOISY = f"""g (float[n] x, int64 count) => (first, own, y, rows) {{
     first = RandomNormalLike(x)  own = RandomNormalLike<seed = 7.0>(x)
-    y, rows = {loop("next = Neg(state)  row = RandomUniformLike(state)", "float[n]", "float[n]")} }}"""
+    y, rows = {NOISY_LOOP} }}"""
 
 
 def draw(model, length=50):
@@ -385,7 +404,9 @@ def draw(model, length=50):
 
 
 def test_runs_and_iterations_differ_and_a_seed_repeats_them(backend):
-    runs = lambda **seed: [draw(model) for model in [load(graph(NOISY), **seed)] * 2]
+    def runs(**seed):
+        return [draw(model) for model in [load(graph(NOISY), **seed)] * 2]
+
     seeded = runs(seed=1)
     np.testing.assert_equal(runs(seed=1), seeded)
     every = [*seeded, *runs(seed=2), *runs(), *runs()]

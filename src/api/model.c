@@ -113,8 +113,8 @@ static ow_status bring_outputs_to_host(const Feeds *feeds, ow_tensor *outputs, o
 
 static ow_status run_fed(const Feeds *feeds, Profile *profile, ow_tensor *outputs,
                          ow_error *error) {
-    RegionRun run = {feeds->location, .profile = profile, .error = error,
-                     .look_ahead = check_sizes, .state = feeds};
+    RegionRun run = {feeds->location, .profile = profile, .error = error, .look_ahead = check_sizes,
+                     .state = feeds};
     ow_status status = run_region(&run, feeds->region, feeds->symbols, feeds->operands, outputs);
     if (status != OW_OK) blame_sizes(feeds, run.culprit, error);
     TRY(status);

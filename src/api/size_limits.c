@@ -27,10 +27,10 @@ typedef struct Inquiry {
     bool *is_needed; /* by the id of a value */
     NodePath path;
     LIST(Stop) route;
-    ow_error fault;      /* the first on the route */
+    ow_error fault;          /* the first on the route */
     const GraphNode *faulty; /* the node that has it */
-    Inference inference; /* at the fed sizes, up to the node that failed */
-    SizeList named;      /* a symbol for each named size, whose hint is what was fed */
+    Inference inference;     /* at the fed sizes, up to the node that failed */
+    SizeList named;          /* a symbol for each named size, whose hint is what was fed */
     bool has_blamed;
 } Inquiry;
 

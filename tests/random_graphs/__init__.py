@@ -6,7 +6,20 @@ import itertools
 
 import numpy as np
 
-from random_graphs.builder import F16, F32, F64, I32, I64, U8, Builder, Unfit, add_layers, inputs_of, model_of, need
+from random_graphs.builder import (
+    F16,
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    Builder,
+    Unfit,
+    add_layers,
+    inputs_of,
+    model_of,
+    need,
+)
 from random_graphs.flow import FLOW
 from random_graphs.layers import LAYERS, PRODUCTS, ROWS, VIEWS, WINDOWS
 
@@ -25,7 +38,9 @@ class Case:
     threads: list
 
     def model(self):
-        return model_of(self.nodes, self.inputs, self.outputs, self.weights, self.opset, self.functions)
+        return model_of(
+            self.nodes, self.inputs, self.outputs, self.weights, self.opset, self.functions
+        )
 
     def changed(self, **fields):
         """With those fields, and without what no output needs."""
@@ -81,8 +96,11 @@ def grow_case(b):
     outputs = [name for name in b.results if name not in used or name == x or b.chance(0.08)]
     order = b.random.sample(b.live, len(b.live))
     feeds = [{name: b.values[name][run] for name in b.inputs} for run in order]
+
     # The same sizes with other elements: at once, and after other sizes.
-    flipped = lambda feed: {name: np.array(np.flip(array)) for name, array in feed.items()}
+    def flipped(feed):
+        return {name: np.array(np.flip(array)) for name, array in feed.items()}
+
     feeds = [feeds[0], flipped(feeds[0]), *feeds[1:], flipped(feeds[1])]
     settings = {
         "isa": b.pick([None, None, None, "avx2", "avx2", "sse2"]),
@@ -92,5 +110,3 @@ def grow_case(b):
     settings["cc"] = b.pick(["gcc", "clang"])
     graph = b.nodes, b.inputs, outputs, b.weights, b.opset, b.functions
     return Case(*graph, feeds, b.grades, settings, threads).changed()
-
-

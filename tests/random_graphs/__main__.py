@@ -108,10 +108,15 @@ def shrink(case, way, fault, seconds):
         keep(case.changed(outputs=[fault.text.split()[0]]))
     for name in case.outputs[:] if len(case.outputs) > 1 else []:
         keep(len(case.outputs) > 1 and case.changed(outputs=[n for n in case.outputs if n != name]))
-    is_minor = lambda node: (
-        node.op_type in ("Shape", "Range")
-        or node.input[0] in {other.output[0] for other in case.nodes if other.op_type == "Shape"}
-    )
+
+    def is_minor(node):
+        return (
+            node.op_type in ("Shape", "Range")
+            or not node.input
+            or node.input[0]
+            in {other.output[0] for other in case.nodes if other.op_type == "Shape"}
+        )
+
     while len(case.outputs) == 1 and any(
         keep(case.changed(outputs=[name]))
         for name in sorted(inputs_of(case.nodes[-1]))

@@ -5,6 +5,7 @@ So a layer need not know shapes or be valid: one that fails at too many sizes is
 
 import math
 import random
+from functools import partial
 
 import numpy as np
 import onnx
@@ -100,13 +101,13 @@ class Builder:
         self.functions, self.layers, self.depth = [], [], 0
         self.most_elements = 1_200_000 if is_large else 2500
         self.widths = (1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 17, 24, 32, 33, 40, 64, 72, 131, 260)
-        odd = lambda: self.pick([3, 4, 7, 8, 9, 13, 15, 16, 17, 23, 31, 32, 33, 47, 64, 65])
-        small = lambda: self.pick([1, 2, 3, 4, 6])
+        odd = partial(self.pick, [3, 4, 7, 8, 9, 13, 15, 16, 17, 23, 31, 32, 33, 47, 64, 65])
+        small = partial(self.pick, [1, 2, 3, 4, 6])
         extremes = [(1, 1031, 2), (2, 520, 1), (300, 2, 3), (1, 2, 700), (1, 256, 9)]
         if not is_large:
             self.widths = self.widths[:7]
-            odd = lambda: self.pick([3, 4, 5, 7, 8, 9])
-            small = lambda: self.pick([1, 2, 3])
+            odd = partial(self.pick, [3, 4, 5, 7, 8, 9])
+            small = partial(self.pick, [1, 2, 3])
             extremes = [(1, 35, 2), (2, 17, 1), (18, 2, 1), (1, 2, 33)]
         self.runs = [  # the free sizes N, L and M
             (1, 1, 1),
@@ -123,7 +124,9 @@ class Builder:
             self.runs += [(small(), length, odd()) for length in range(1, 13)]
         if self.chance(0.2):  # some sizes are fixed, or all
             fixed = [self.pick([None, n]) for n in self.pick(self.runs[:8])]
-            self.runs = [tuple(f or n for f, n in zip(fixed, run, strict=True)) for run in self.runs]
+            self.runs = [
+                tuple(f or n for f, n in zip(fixed, run, strict=True)) for run in self.runs
+            ]
         self.live = list(range(len(self.runs)))
 
     def chance(self, probability):
@@ -138,7 +141,10 @@ class Builder:
         return each[0] if len(set(each)) == 1 else each
 
     def shape(self, x):
-        return [self.extent(d) for d in zip(*(self.values[x][run].shape for run in self.live), strict=True)]
+        return [
+            self.extent(d)
+            for d in zip(*(self.values[x][run].shape for run in self.live), strict=True)
+        ]
 
     def type(self, x):
         return self.weights[x].dtype if x in self.weights else self.values[x][self.live[0]].dtype
@@ -176,7 +182,10 @@ class Builder:
     def weight(self, like, *shape, scale=1.0):
         need(all(type(n) is int for n in shape) and math.prod(shape) < self.most_elements / 4)
         dtype, kind = self.type(like), self.random.random()
-        drawn = lambda *shape, dtype=dtype: self.constant(self.draw_array(dtype, shape, scale))
+
+        def drawn(*shape, dtype=dtype):
+            return self.constant(self.draw_array(dtype, shape, scale))
+
         tied = [
             n
             for n, w in self.weights.items()
@@ -263,7 +272,7 @@ class Builder:
         return names[0] if outputs == 1 else names
 
     def is_disputed(self, op, inputs, result, run):
-        """Windows and means over nothing, and a free extent that is 0 in a target (docs/onnx.md)."""
+        """Windows and means over nothing, and a free extent of 0 in a target (docs/onnx.md)."""
         if op == "Reshape" and inputs[1] in self.values:
             targets = self.values[inputs[1]]
             is_free = np.any([targets[other] != 0 for other in targets], axis=0)
@@ -320,9 +329,12 @@ class Builder:
     def beside(self, x):
         """Something that broadcasts to the shape of `x`."""
         shape, kind = self.shape(x), self.random.random()
-        fits = lambda s: (
-            len(s) <= len(shape) and all(a in (1, b) for a, b in zip(s[::-1], shape[::-1], strict=False))
-        )
+
+        def fits(s):
+            return len(s) <= len(shape) and all(
+                a in (1, b) for a, b in zip(s[::-1], shape[::-1], strict=False)
+            )
+
         if kind < 0.5 and sum(fits(self.shape(name)) for name in self.results) > 1:
             return self.partner(x, fits)
         part = [n if self.chance(0.65) else 1 for n in shape][self.pick([0, 0, 1, 2]) :]
@@ -350,11 +362,14 @@ class Builder:
     def window(self, x, taps=(1, 2, 3, 3, 3, 4, 5, 7)):
         need(3 <= self.rank(x) <= 5)
         count = self.rank(x) - 2
-        each = lambda choices: (
-            [self.pick(choices)] * count
-            if self.chance(0.6)
-            else [self.pick(choices) for _ in range(count)]
-        )
+
+        def each(choices):
+            return (
+                [self.pick(choices)] * count
+                if self.chance(0.6)
+                else [self.pick(choices) for _ in range(count)]
+            )
+
         kernel, strides = each(taps if count < 3 else taps[:3]), each([1, 1, 1, 2, 2, 3])
         found = {"kernel_shape": kernel, "strides": strides}
         kind = self.pick(["half", "half", "any", "none", "same", "dilated"])

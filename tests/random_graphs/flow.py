@@ -9,7 +9,24 @@ import contextlib
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
-from random_graphs.builder import BOOL, EXACT, F16, F32, FAR, HALF, I32, I64, ROUNDED, add_layers, code_of, imports_of, inputs_of, need, read_by, tamed
+from random_graphs.builder import (
+    BOOL,
+    EXACT,
+    F16,
+    F32,
+    FAR,
+    HALF,
+    I32,
+    I64,
+    ROUNDED,
+    add_layers,
+    code_of,
+    imports_of,
+    inputs_of,
+    need,
+    read_by,
+    tamed,
+)
 from random_graphs.layers import computed
 
 DEEPEST = 3
@@ -72,8 +89,13 @@ def select(b, x):
 def counted(b, x):
     x, axis, rank = b.numeric(x), b.axis(x), b.rank(x)
     kind = b.pick("range slice slice reshape top tile pad expand fill split".split())
-    number = lambda bound, least=0: b.node("Add", small_number(b, x, bound), b.ints(least))
-    at_axis = lambda own, others: b.ints(*[own if d == axis else others for d in range(rank)])
+
+    def number(bound, least=0):
+        return b.node("Add", small_number(b, x, bound), b.ints(least))
+
+    def at_axis(own, others):
+        return b.ints(*[own if d == axis else others for d in range(rank)])
+
     if kind == "range":
         step = number(2, 1) if b.chance(0.7) else number(2, -2)
         dtype = b.pick([I64, I64, I32, F32])
@@ -302,7 +324,9 @@ def scan(b, x):
         "scan_output_directions": [b.pick([0, 1]) for _ in rows],
     }
     settings = {name: values for name, values in settings.items() if any(values)}
-    settings["body"] = helper.make_graph(nodes, "body", [port(b, n) for n in inputs + scanned], ports)
+    settings["body"] = helper.make_graph(
+        nodes, "body", [port(b, n) for n in inputs + scanned], ports
+    )
     settings |= {"num_scan_inputs": len(wholes), "grade": worst_grade(b, inputs + outputs)}
     return last_of(b, b.node("Scan", *firsts, *wholes, outputs=len(outputs), **settings))
 
@@ -319,7 +343,10 @@ def function(b, x):
             attribute.ClearField("i")
     name, imports = b.name("F"), imports_of(b.opset)
     b.functions.append(helper.make_function("local", name, inputs, [y], nodes, imports, attributes))
-    call = lambda inputs: b.node(name, *inputs, domain="local", grade=b.grades[y], **attributes)
+
+    def call(inputs):
+        return b.node(name, *inputs, domain="local", grade=b.grades[y], **attributes)
+
     result = call(inputs)
     is_alike = (b.type(x), b.shape(x), b.grades[x]) == (b.type(y), b.shape(y), b.grades[y])
     return call([result if n == x else n for n in inputs]) if is_alike else result

@@ -80,7 +80,10 @@ def is_ill_conditioned(case, feed, name, got, right):
     """Whether a change in the last bits of the feeds moves ONNX Runtime's result about as much."""
     if case.grades[name] == EXACT or got.shape != right.shape or got.dtype.kind != "f":
         return False
-    noise = lambda x: 1 + np.random.default_rng(0).uniform(-8, 8, x.shape) * np.finfo(x.dtype).eps
+
+    def noise(x):
+        return 1 + np.random.default_rng(0).uniform(-8, 8, x.shape) * np.finfo(x.dtype).eps
+
     shaken = {
         n: np.asarray(x * noise(x), x.dtype) if x.dtype.kind == "f" else x for n, x in feed.items()
     }

@@ -53,7 +53,13 @@ def outer(b, x):
         and b.most(x) * b.most(other) < 1e11
     )
     left, right = b.with_axes("Unsqueeze", x, [axis]), b.with_axes("Unsqueeze", other, [axis + 1])
-    need(all(p == q for d, (p, q) in enumerate(zip(b.shape(x), b.shape(other), strict=True)) if d != axis))
+    need(
+        all(
+            p == q
+            for d, (p, q) in enumerate(zip(b.shape(x), b.shape(other), strict=True))
+            if d != axis
+        )
+    )
     return b.node(b.pick(["Sub", "Mul"]), left, right)
 
 
@@ -142,7 +148,10 @@ def swapped(b, x):
 def product(b, left, right):
     rows, columns = b.shape(left), b.shape(right)
     need(len(rows) > 1 and len(columns) > 1)
-    count = lambda extents: math.prod(map(np.asarray, extents))
+
+    def count(extents):
+        return math.prod(map(np.asarray, extents))
+
     batch = np.maximum(count(rows[:-2]), count(columns[:-2]))
     need(np.max(batch * count([rows[-2], columns[-1]])) <= b.most_elements)
     return b.node("MatMul", left, right)
@@ -153,7 +162,10 @@ def gram(b, x):
     x = b.real(x)
     need(b.rank(x) > 1)
     shape, axis = b.shape(x), b.pick([-1, -2])
-    fits = lambda s: len(s) > 1 and s[axis] == shape[axis] and s[:-2] in ([], shape[:-2])
+
+    def fits(s):
+        return len(s) > 1 and s[axis] == shape[axis] and s[:-2] in ([], shape[:-2])
+
     has_partner = sum(fits(b.shape(name)) for name in b.results) > 1 and b.chance(0.8)
     other = b.partner(x, fits) if has_partner else x
     return product(b, x, swapped(b, other)) if axis == -1 else product(b, swapped(b, x), other)
@@ -214,7 +226,10 @@ def convolution(b, x):
     groups = b.pick([1, 1, 1, channels, math.gcd(channels, b.pick([2, 3, 4]))])
     each = b.pick(b.widths[:16] if groups == 1 else (1, 1, 1, 2, 5, 8))
     taps = window["kernel_shape"]
-    need(b.most(x) * each * math.prod(taps) < 80 * b.most_elements and b.most(x) * each * groups < 3 * b.most_elements * channels)
+    need(
+        b.most(x) * each * math.prod(taps) < 80 * b.most_elements
+        and b.most(x) * each * groups < 3 * b.most_elements * channels
+    )
     bias = [b.weight(x, groups * each)] * b.chance(0.7)
     scale = (channels // groups * math.prod(taps)) ** -0.5
     if b.chance(0.2):
@@ -243,7 +258,10 @@ def pool(b, x):
         window["count_include_pad"] = b.chance(0.5)
     # Runtimes disagree on a kernel that overhangs its input (docs/onnx.md).
     pads = np.reshape(window.get("pads", [0] * 2 * (b.rank(x) - 2)), (2, -1)).sum(0)
-    fits = lambda run: np.all(b.values[x][run].shape[2:] + pads >= window["kernel_shape"])
+
+    def fits(run):
+        return np.all(b.values[x][run].shape[2:] + pads >= window["kernel_shape"])
+
     b.live = [run for run in b.live if "auto_pad" in window or fits(run)]
     need(len(b.live) >= 5)
     return b.node(op, x, **window)
@@ -318,7 +336,10 @@ def reshape(b, x):
         need(kind == "unsqueeze" or 1 in shape)
         return b.with_axes(kind.title(), x, [axis if kind == "unsqueeze" else shape.index(1)])
     if kind == "like":
-        sizes = lambda name: [b.values[name][run].size for run in b.live]
+
+        def sizes(name):
+            return [b.values[name][run].size for run in b.live]
+
         others = [n for n in b.results if sizes(n) == sizes(x) and b.shape(n) != shape]
         need(others)
         return b.node("Reshape", x, b.node("Shape", b.pick(others)))
@@ -348,9 +369,12 @@ def shuffle(b, x):
 
 def computed(b, x, axis, depth=2):
     """A formula in extents, as a vector of one element."""
-    inner = lambda axis: (
-        computed(b, x, axis, depth - 1) if depth and b.chance(0.4) else b.ints(b.size(x, axis))
-    )
+
+    def inner(axis):
+        return (
+            computed(b, x, axis, depth - 1) if depth and b.chance(0.4) else b.ints(b.size(x, axis))
+        )
+
     op, left = (
         b.pick("Div Div Sub Sub Add Mul Mod Mod Min Max Neg Abs Where Cast".split()),
         inner(axis),
@@ -375,9 +399,16 @@ def computed(b, x, axis, depth=2):
 def steered(b, x):
     """What formulas in extents decide."""
     axis, kind = b.axis(x), b.pick("number number range range pad fill".split())
-    formula = lambda: computed(b, x, b.pick([axis, axis, b.axis(x)]))
-    scalar = lambda vector: b.with_axes("Squeeze", vector, [0])
-    short = lambda vector: b.node("Mod", vector, b.ints(b.pick([3, 4, 7])))
+
+    def formula():
+        return computed(b, x, b.pick([axis, axis, b.axis(x)]))
+
+    def scalar(vector):
+        return b.with_axes("Squeeze", vector, [0])
+
+    def short(vector):
+        return b.node("Mod", vector, b.ints(b.pick([3, 4, 7])))
+
     if kind == "number":
         b.results.append(b.node("Concat", formula(), formula(), b.node("Shape", x), axis=0))
         return activation(b, x)
@@ -397,11 +428,14 @@ def steered(b, x):
 @layer(7)
 def slicing(b, x):
     axis, step = b.axis(x), b.pick([1, 1, 1, 1, 2, 2, 3, -1, -1, -2])
-    bound = lambda *others: (
-        computed(b, x, b.pick([axis, axis, b.axis(x)]))
-        if b.chance(0.2)
-        else b.pick([1, 2, -1, -2, -3, 5, -7, 16, 140, -140, *others * 4])
-    )
+
+    def bound(*others):
+        return (
+            computed(b, x, b.pick([axis, axis, b.axis(x)]))
+            if b.chance(0.2)
+            else b.pick([1, 2, -1, -2, -3, 5, -7, 16, 140, -140, *others * 4])
+        )
+
     start, end = (bound(0), bound(FAR)) if step > 0 else (bound(-1), bound(-FAR))
     y = b.node("Slice", x, *map(b.ints, (start, end, b.signed(x, axis), step)))
     need(sum(not b.values[y][run].size for run in b.live) < 4)
@@ -423,9 +457,10 @@ def split(b, x):
 @layer(6)
 def concat(b, x):
     axis, shape, parts = b.axis(x), b.shape(x), [x]
-    fits = lambda s: (
-        len(s) == len(shape) and all(s[d] == shape[d] for d in range(len(s)) if d != axis)
-    )
+
+    def fits(s):
+        return len(s) == len(shape) and all(s[d] == shape[d] for d in range(len(s)) if d != axis)
+
     for _ in range(b.pick([1, 1, 2, 4])):
         if sum(fits(b.shape(name)) for name in b.results) > 1 and b.chance(0.8):
             parts.append(b.partner(x, fits))
@@ -468,7 +503,9 @@ def pad(b, x):
 def repeat(b, x):
     axis, rank = b.axis(x), b.rank(x)
     times = b.pick([2, 3, b.size(b.results[0], 0)])
-    need(b.most(x) * (times if type(times) is int else b.most(b.results[0]) ** 0.5) < b.most_elements)
+    need(
+        b.most(x) * (times if type(times) is int else b.most(b.results[0]) ** 0.5) < b.most_elements
+    )
     if b.chance(0.5):
         return b.node("Tile", x, b.ints(*[times if d == axis else 1 for d in range(rank)]))
     target = [times if d == axis else 1 for d in range(rank + 1)]
@@ -532,7 +569,10 @@ def resize(b, x):
         scales = [1, 1, *(b.pick([2, 2, 2, 1, 3, 0.5]) for _ in range(rank - 2))]
         need(0.5 not in scales or mode == "nearest")  # ONNX Runtime differs from the reference
         return b.node("Resize", x, "", b.constant(scales, F32), **found)
-    twice = lambda d: b.node("Mul", b.ints(b.size(x, d)), b.ints(2))
+
+    def twice(d):
+        return b.node("Mul", b.ints(b.size(x, d)), b.ints(2))
+
     sizes = [b.size(x, 0), b.size(x, 1), *map(twice, range(2, rank))]
     return b.node("Resize", x, "", "", b.ints(*sizes), **found)
 

@@ -70,7 +70,8 @@ static void weld_if(Weld *weld, const GraphNode *node) {
                weld->facts[result->id].is_constant &&
                    weld->facts[node_input(node, 0)->id].is_constant);
         if (node_output(node, i) && array->stored)
-            weld->facts[node_output(node, i)->id].is_chosen = varies || weld->facts[result->id].is_chosen;
+            weld->facts[node_output(node, i)->id].is_chosen =
+                varies || weld->facts[result->id].is_chosen;
     }
     weld->has_branched |= is_data;
     weld->is_full |= weld->size_comparisons >= MOST_SIZE_COMPARISONS;
@@ -287,7 +288,8 @@ static Array *empty_stack(const Loop *loop, int number) {
     SizeList shape = {0};
     PUSH(trace->context, shape, fixed_size(trace, 0));
     for (int d = 0; d < (row ? rank_of(row) : declared->shape.count); d++) {
-        int64_t extent = declared && d < declared->shape.count ? declared->shape.items[d].extent : 0;
+        int64_t extent =
+            declared && d < declared->shape.count ? declared->shape.items[d].extent : 0;
         if (row && size_is_constant(row->shape.items[d])) extent = row->shape.items[d]->hint;
         int known = row && loop->is_scan ? list_position(run.inside, row->shape.items[d]) : -1;
         PUSH(trace->context, shape,

@@ -38,11 +38,11 @@ typedef struct Weld {
     BindingList given;
     BufferList results;
 
-    ValueFacts *facts;            /* by id */
-    NodePath path; /* of the node that is being welded */
-    int first_stage;              /* of that node's rule while it is applied, or -1 */
-    Table widened;                /* from an array to the shape that it is to be handed on with */
-    bool has_branched;            /* a whole If has been decided by an element of an operand */
+    ValueFacts *facts; /* by id */
+    NodePath path;     /* of the node that is being welded */
+    int first_stage;   /* of that node's rule while it is applied, or -1 */
+    Table widened;     /* from an array to the shape that it is to be handed on with */
+    bool has_branched; /* a whole If has been decided by an element of an operand */
     bool has_iterated;
     int size_comparisons; /* nodes that have compared sizes, and so have added guards */
     bool is_full;         /* the region ends before the next node */
