@@ -148,6 +148,10 @@ Bits scalar_cast(ow_type from, ow_type to, Bits bits) {
     return to == OW_BOOL ? bits != 0 : scalar_wrap(to, bits);
 }
 
+Bits scalar_bitcast(ow_type to, Bits bits) {
+    return scalar_wrap(type_is_float(to) ? integer_type(type_size(to), false) : to, bits);
+}
+
 Bits scalar_highest(ow_type type) {
     if (type == OW_BOOL) return 1;
     if (type_is_float(type)) return scalar_from_double(type, INFINITY) - 1;

@@ -16,6 +16,8 @@ typedef struct Number {
 Bits scalar_load(ow_type type, const void *address);
 void scalar_store(ow_type type, void *address, Bits bits);
 Bits scalar_cast(ow_type from, ow_type to, Bits bits);
+/* From another type of the same width. Neither is bool. */
+Bits scalar_bitcast(ow_type to, Bits bits);
 
 /* Of `count` elements that lie `stride` bytes apart. */
 void scalar_load_row(ow_type type, const char *address, int64_t stride, Bits *bits, int count);

@@ -97,6 +97,7 @@ static void compute_row(Machine *machine, Row row, const Task *task) {
         switch (expr->kind) {
         case EXPR_SIZE: result[i] = scalar_wrap(expr->type, result[i]); break;
         case EXPR_CAST: result[i] = scalar_cast(from, expr->type, in[0][i]); break;
+        case EXPR_BITCAST: result[i] = scalar_bitcast(expr->type, in[0][i]); break;
         case EXPR_SELECT: result[i] = in[0][i] ? in[1][i] : in[2][i]; break;
         case EXPR_PICK: result[i] = in[1][i]; break;
         default: result[i] = expr->bits; break;

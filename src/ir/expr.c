@@ -53,6 +53,13 @@ static const Expr *simplify_cast(Ir *ir, ow_type type, const Expr *operand) {
     return NULL;
 }
 
+static const Expr *simplify_bitcast(Ir *ir, ow_type type, const Expr *operand) {
+    if (operand->type == type || (!type_is_float(type) && !type_is_float(operand->type)))
+        return expr_cast(ir, type, operand);
+    if (operand->kind != EXPR_CONSTANT) return NULL;
+    return expr_constant(ir, type, scalar_bitcast(type, operand->bits));
+}
+
 static const Expr *simplify_apply(Ir *ir, Operation op, const Expr *left, const Expr *right) {
     bool left_known = left->kind == EXPR_CONSTANT;
     if (!right) right = left;
@@ -79,6 +86,7 @@ static const Expr *simplify(Ir *ir, const Expr *model) {
         return expr_constant(ir, model->type,
                              scalar_wrap(model->type, (Bits)model->sizes.items[0]->hint));
     case EXPR_CAST: return simplify_cast(ir, model->type, operands[0]);
+    case EXPR_BITCAST: return simplify_bitcast(ir, model->type, operands[0]);
     case EXPR_APPLY: return simplify_apply(ir, model->op, operands[0], operands[1]);
     case EXPR_SELECT:
         if (operands[0]->kind == EXPR_CONSTANT) return operands[operands[0]->bits ? 1 : 2];
@@ -114,6 +122,10 @@ const Expr *expr_read(Ir *ir, const Buffer *buffer, const Size *offset, const Si
 
 const Expr *expr_cast(Ir *ir, ow_type type, const Expr *operand) {
     return expr_make(ir, (Expr){EXPR_CAST, type, .operands = {operand}});
+}
+
+const Expr *expr_bitcast(Ir *ir, ow_type type, const Expr *operand) {
+    return expr_make(ir, (Expr){EXPR_BITCAST, type, .operands = {operand}});
 }
 
 const Expr *expr_apply(Ir *ir, Operation op, const Expr *left, const Expr *right) {

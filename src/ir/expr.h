@@ -44,6 +44,7 @@ typedef enum ExprKind {
     EXPR_LOAD, /* in stages: buffer[sizes] */
     EXPR_READ, /* in loops: the element sizes[0] bytes into the buffer */
     EXPR_CAST,
+    EXPR_BITCAST, /* between types of one width, of which one is a float and neither is bool */
     EXPR_APPLY,
     EXPR_SELECT,
     /* operands[1], where the picked index sizes[0] stands for the i64 operands[0], which is within
@@ -86,6 +87,7 @@ const Expr *expr_size(Ir *ir, ow_type type, const Size *size);
 const Expr *expr_load(Ir *ir, const Buffer *buffer, SizeList subscripts, const Size *inside);
 const Expr *expr_read(Ir *ir, const Buffer *buffer, const Size *offset, const Size *inside);
 const Expr *expr_cast(Ir *ir, ow_type type, const Expr *operand);
+const Expr *expr_bitcast(Ir *ir, ow_type type, const Expr *operand);
 /* `right` is NULL for a unary operation. */
 const Expr *expr_apply(Ir *ir, Operation op, const Expr *left, const Expr *right);
 const Expr *expr_select(Ir *ir, const Expr *condition, const Expr *yes, const Expr *no);

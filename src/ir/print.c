@@ -58,6 +58,10 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
     case EXPR_LOAD: text_add(&text, "%s[%s]", expr->buffer->name, sizes); break;
     case EXPR_READ: text_add(&text, "%s@(%s)", expr->buffer->name, sizes); break;
     case EXPR_CAST: add_operands(printer, &text, ow_type_name(expr->type), expr); break;
+    case EXPR_BITCAST:
+        add_operands(printer, &text,
+                     format_text(text.context, "bitcast_%s", ow_type_name(expr->type)), expr);
+        break;
     case EXPR_APPLY: add_application(printer, &text, expr); break;
     case EXPR_SELECT: add_operands(printer, &text, "where", expr); break;
     case EXPR_PICK:

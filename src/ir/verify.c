@@ -19,6 +19,7 @@ static bool is_typed(const Expr *expr) {
     case EXPR_SIZE: return type_is_integer(expr->type);
     case EXPR_LOAD: return expr->sizes.count == expr->buffer->shape.count;
     case EXPR_PICK: return expr->operands[0]->type == OW_I64 && expr->sizes.items[0]->is_picked;
+    case EXPR_BITCAST: return type_size(expr->type) == type_size(expr->operands[0]->type);
     case EXPR_APPLY: return application_is_typed(expr);
     case EXPR_SELECT:
         return expr->operands[0]->type == OW_BOOL && expr->operands[2]->type == expr->type;

@@ -143,6 +143,7 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
     case EXPR_SIZE: return emit_size(emitter, expr);
     case EXPR_READ: return emit_read(emitter, expr);
     case EXPR_CAST: return emit_cast(emitter, operands[0], expr->type);
+    case EXPR_BITCAST: return compute1(emitter, expr->type, "#0", operands[0]);
     case EXPR_APPLY: return emit_application(emitter, expr, operands[0], operands[1]);
     case EXPR_SELECT: return select_lanes(emitter, operands[0], operands[1], operands[2]);
     default: raise_error(emitter->context, OW_ERR_INTERNAL, "internal error: an early accumulator");

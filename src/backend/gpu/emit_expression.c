@@ -171,6 +171,8 @@ static const char *node_text(GpuPrinter *printer, const Expr *expr, ow_type inpu
         return SPELL(printer, "(%s)%s", ow_type_name(expr->type),
                      signed_size(printer, expr->sizes.items[0]));
     case EXPR_CAST: return cast_text(printer, input, expr->type, operands[0]);
+    case EXPR_BITCAST:
+        return element_text(printer, expr->type, bits_text(printer, input, operands[0]));
     case EXPR_APPLY: return operation_text(printer, expr->op, input, operands[0], operands[1]);
     case EXPR_SELECT: return SPELL(printer, "%s ? %s : %s", operands[0], operands[1], operands[2]);
     default: return register_name(printer, expr);
