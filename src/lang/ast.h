@@ -17,6 +17,7 @@ typedef enum NodeKind {
     NODE_CALL,   /* of an operator */
     NODE_ACCESS, /* name[children] */
     NODE_CAST,   /* name(children[0]) */
+    NODE_BITCAST,
     NODE_WHERE,
     NODE_REDUCE, /* op(indices: children[0]) */
     NODE_LOCATE, /* argmin or argmax, likewise */

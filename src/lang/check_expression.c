@@ -137,6 +137,12 @@ void check_value(Checker *checker, const Node *node) {
         EACH(item, node->children) check_subscript(checker, node, *item);
         break;
     case NODE_COUNT: check_extent(checker, node); break;
+    case NODE_BITCAST:
+        check_value(checker, child(node, 0));
+        if (child(node, 1)->kind != NODE_NAME)
+            REFUSE(checker, node, "bitcast takes a value and a type, as in bitcast(a, u32)");
+        check_type(checker, child(node, 1));
+        break;
     case NODE_HIGHEST:
     case NODE_LOWEST:
         if (child(node, 0)->kind != NODE_NAME) REFUSE(checker, node, "%s takes a type", node->name);

@@ -114,6 +114,17 @@ static const Expr *lower_cast(Lowering *lowering, const Node *node, ow_type type
     return expr_cast(lowering->ir, type, lower_value(lowering, operand, from));
 }
 
+static const Expr *lower_bitcast(Lowering *lowering, const Node *node, ow_type type) {
+    const Node *operand = child(node, 0);
+    ow_type from = type_or_default(infer_type(lowering, operand));
+    if (from == OW_BOOL || type == OW_BOOL || type_size(from) != type_size(type))
+        reject(lowering, node, OW_ERR_TYPE,
+               "bitcast needs two number types of one width, but has %s and %s", ow_type_name(from),
+               ow_type_name(type));
+    const Expr *value = expr_cast(lowering->ir, from, lower_value(lowering, operand, from));
+    return expr_bitcast(lowering->ir, type, value);
+}
+
 static const Expr *lower_where(Lowering *lowering, const Node *node, ow_type type) {
     const Expr *condition = lower_condition(lowering, child(node, 0));
     const Expr *branches[2];
@@ -158,6 +169,7 @@ const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
     case NODE_LOWEST: return lower_number(lowering, node, limit_of(lowering, node), type);
     case NODE_APPLY: return lower_application(lowering, node, type);
     case NODE_CAST: return lower_cast(lowering, node, type);
+    case NODE_BITCAST: return lower_bitcast(lowering, node, type);
     case NODE_WHERE: return lower_where(lowering, node, type);
     case NODE_REDUCE:
     case NODE_LOCATE: return lower_reduction(lowering, node, type);

@@ -139,6 +139,7 @@ Typing infer_type(const Lowering *lowering, const Node *node) {
                                                             : view_typing(binding->view);
     }
     case NODE_CAST: return (Typing){named_type(lowering, node->name)};
+    case NODE_BITCAST: return (Typing){named_type(lowering, child(node, 1)->name)};
     case NODE_WHERE: return join_children(lowering, node, 1);
     case NODE_APPLY: return infer_application(lowering, node);
     case NODE_REDUCE: return infer_reduction(lowering, node);
