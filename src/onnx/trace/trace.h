@@ -256,6 +256,7 @@ const Size **read_formula(Trace *trace, const Array *array, int count);
 void weld_strided(Trace *trace, Array *view, Array *source, const Course *courses, int axis,
                   const Size *start);
 void weld_reshaped(Trace *trace, Array *view, Array *source);
+Array *weld_reinterpreted(Trace *trace, Array *source, ow_type type);
 /* Returns the operands. A parameter that is NULL takes its default, and such a result is made. */
 ArrayList weld_operator_call(Trace *trace, const ow_operator *op, ArrayList arguments);
 

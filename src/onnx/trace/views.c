@@ -151,10 +151,10 @@ Array *reinterpreted(Trace *trace, Array *source, ow_type type) {
     if (type_size(type) != type_size(source->type))
         refuse(trace, OW_ERR_TYPE, "cannot read %s as %s, which has another width",
                spell_array(trace, source), ow_type_name(type));
-    if (trace->welding) give_up(trace);
     Array *view = bare_array(trace, type, source->shape);
-    if (!trace->machine) return view;
+    if (!is_running(trace)) return view;
     source = rounded(trace, source, source->type);
+    if (trace->welding) return weld_reinterpreted(trace, source, type);
     ow_tensor contents = source->stored->tensor;
     contents.type = type;
     set_contents(trace, view, source, &contents);

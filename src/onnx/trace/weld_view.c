@@ -150,3 +150,12 @@ void weld_reshaped(Trace *trace, Array *view, Array *source) {
     }
     view->formula = (Formula){indices, formula_at(ir, formula_of(trace, source), subscripts)};
 }
+
+/* Not a call, which would widen half floats, and lose the bits of their NaNs. */
+Array *weld_reinterpreted(Trace *trace, Array *source, ow_type type) {
+    Array *result = new_narrow_array(trace, type, source->shape);
+    Formula formula = formula_of(trace, source);
+    formula.element = expr_bitcast(trace->ir, type, formula.element);
+    copy_formula(trace->welding->program, result->formula, formula);
+    return result;
+}
