@@ -34,7 +34,14 @@ int tuple_length(Trace *trace, const Array *indices, int most);
 /* The row-major position of each tuple within `extents`. */
 Array *flat_positions(Trace *trace, Array *indices, SizeList extents);
 
-/* frame.c: `x` lies `before` elements into each dimension, and the scalar `value` is elsewhere. */
+/* frame.c: the border that is written along one axis, which may be wider than the one that is
+ * wanted. That starts `surplus` elements in. */
+typedef struct Margins {
+    const Size *before, *after, *whole, *surplus;
+} Margins;
+
+Margins steady_margins(Trace *trace, const Size *before, const Size *inside, const Size *whole);
+/* `x` lies `before` elements into each dimension, and the scalar `value` is elsewhere. */
 Array *framed(Trace *trace, Array *x, SizeList before, SizeList shape, Array *value);
 
 #endif

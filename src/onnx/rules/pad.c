@@ -31,8 +31,7 @@ static Array *cropped(Trace *trace, Array *x, Border border) {
 static Array *with_border(Trace *trace, Array *x, Border border) {
     Array *checked = bare_array(trace, x->type, border.shape);
     if (!is_running(trace)) return checked;
-    if (size_is(size_product(trace->ir, border.shape), 0))
-        return new_array(trace, x->type, border.shape);
+    if (surely_empty(checked)) return new_array(trace, x->type, border.shape);
     x = cropped(trace, x, border);
     EACH(before, border.before) *before = greater_size(trace, *before, fixed_size(trace, 0));
     if (border.value && surely_empty(x)) return broadcast_to(trace, border.value, border.shape);
@@ -42,9 +41,11 @@ static Array *with_border(Trace *trace, Array *x, Border border) {
         if (x->shape.items[d] == extent) continue;
         if (size_is(x->shape.items[d], 0))
             refuse(trace, OW_ERR_SHAPE, "axis %d has no elements to pad with", d);
-        x = COMPUTE(trace, x->type, spliced(trace, x->shape, d, 1, SHAPE(extent)), border.formula,
-                    x, integer_argument(trace, d), size_number(trace, border.before.items[d]),
-                    size_number(trace, extent));
+        Margins margins = steady_margins(trace, border.before.items[d], x->shape.items[d], extent);
+        x = COMPUTE(trace, x->type, spliced(trace, x->shape, d, 1, SHAPE(margins.whole)),
+                    border.formula, x, integer_argument(trace, d),
+                    size_number(trace, margins.before), size_number(trace, margins.whole));
+        x = sliced(trace, x, d, margins.surplus, extent, 1);
     }
     return x;
 }
@@ -85,6 +86,11 @@ static Array *pad(Trace *trace) {
     return with_border(trace, x, border);
 }
 
+static const Size *half_of_excess(Trace *trace, const Size *size, const Size *over) {
+    const Size *excess = greater_size(trace, size_sub(trace->ir, size, over), fixed_size(trace, 0));
+    return size_div(trace->ir, excess, fixed_size(trace, 2));
+}
+
 static Array *center_crop_pad(Trace *trace) {
     Array *x = required_input(trace, 0);
     promise_rank(trace, x->type, rank_of(x));
@@ -95,9 +101,10 @@ static Array *center_crop_pad(Trace *trace) {
     for (int i = 0; i < axes.count; i++) {
         const Size **extent = &border.shape.items[axes.items[i]];
         require_nonnegative(trace, wanted.items[i], "an extent");
-        if (is_running(trace)) /* toward zero, so that the odd element is at the end either way */
-            border.before.items[axes.items[i]] = fixed_size(
-                trace, (fixed_value(trace, wanted.items[i]) - fixed_value(trace, *extent)) / 2);
+        /* The odd element is at the end either way. */
+        border.before.items[axes.items[i]] =
+            size_sub(trace->ir, half_of_excess(trace, wanted.items[i], *extent),
+                     half_of_excess(trace, *extent, wanted.items[i]));
         *extent = wanted.items[i];
     }
     return with_border(trace, x, border);
