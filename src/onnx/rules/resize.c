@@ -6,9 +6,10 @@
 
 #include <math.h>
 
-/* These three follow the order of their attributes' choices. */
+/* These three follow the order of their attributes' choices. The last rounding is that of the
+ * opsets that had no choice. */
 typedef enum Filter { NEAREST, LINEAR, CUBIC } Filter;
-typedef enum Rounding { HALF_DOWN, HALF_UP, DOWN, UP } Rounding;
+typedef enum Rounding { HALF_DOWN, HALF_UP, DOWN, UP, UP_IF_SHRINKING } Rounding;
 typedef enum Registration {
     HALF_PIXEL,
     HALF_PIXEL_SYMMETRIC,
@@ -27,7 +28,7 @@ typedef struct Method {
 
 static Method read_method(Trace *trace) {
     if (is_early_resize(trace))
-        return (Method){(Filter)choice_attribute(trace, "mode", "nearest linear"), DOWN,
+        return (Method){(Filter)choice_attribute(trace, "mode", "nearest linear"), UP_IF_SHRINKING,
                         ASYMMETRIC};
     return (Method){(Filter)choice_attribute(trace, "mode", "nearest linear cubic"),
                     (Rounding)choice_attribute(trace, "nearest_mode",
@@ -38,79 +39,52 @@ static Method read_method(Trace *trace) {
                         "tf_half_pixel_for_nn align_corners asymmetric tf_crop_and_resize")};
 }
 
-/* Point i of the result lies at (i + shift) * times / over + offset in the input. */
-typedef struct Line {
-    double shift, times, over, offset;
-} Line;
-
-/* A plan is only for the extents that it was made with. */
-static Line line_by_extents(Trace *trace, Registration registration, const Stretch *stretch) {
-    double from = (double)fixed_value(trace, stretch->from),
-           to = (double)fixed_value(trace, stretch->to);
-    if (registration == ALIGN_CORNERS) return (Line){0, from - 1, fmax(to - 1, 1), 0};
-    double shortfall = from - to * stretch->loss / stretch->gain;
-    return (Line){0.5, stretch->loss, stretch->gain, -0.5 + shortfall / 2};
-}
-
-static Line line_for(Trace *trace, Registration registration, const Stretch *stretch) {
-    Line line = {0.5, stretch->loss, stretch->gain, -0.5};
-    switch (registration) {
-    case HALF_PIXEL: break;
-    case PYTORCH_HALF_PIXEL:
-        return surely_less(trace, fixed_size(trace, 1), stretch->to) ? line : (Line){.over = 1};
-    case TF_HALF_PIXEL: line.offset = 0; break;
-    case ASYMMETRIC: line.shift = line.offset = 0; break;
-    default: return line_by_extents(trace, registration, stretch);
-    }
-    return line;
-}
-
-static Array *coordinates_in_region(Trace *trace, const Stretch *stretch) {
-    double last = (double)fixed_value(trace, stretch->from) - 1, start = stretch->start;
-    double length = stretch->end - start;
-    if (fixed_value(trace, stretch->to) == 1) start += length / 2;
-    return COMPUTE(trace, OW_F64, SHAPE(stretch->to), "region_coordinates",
-                   size_number(trace, stretch->to), real_argument(trace, start * last),
-                   real_argument(trace, length), real_argument(trace, last));
-}
-
 static Array *coordinates(Trace *trace, Registration registration, const Stretch *stretch) {
-    if (registration == CROP) return coordinates_in_region(trace, stretch);
-    Line line = line_for(trace, registration, stretch);
-    return COMPUTE(trace, OW_F64, SHAPE(stretch->to), "source_coordinates",
-                   size_number(trace, stretch->to), real_argument(trace, line.shift),
-                   real_argument(trace, line.times), real_argument(trace, line.over),
-                   real_argument(trace, line.offset));
-}
-
-/* A scale such as 0.6 has been rounded to f32, which must not move 3 / 0.6 below 5. */
-static double slack_for(Method method, const Stretch *stretch) {
-    bool divides_by_scale = method.registration != ALIGN_CORNERS && method.registration != CROP;
-    return stretch->is_rounded && divides_by_scale ? 0x1p-24 : 0;
+    Array *to = size_number(trace, stretch->to), *from = size_number(trace, stretch->from);
+    if (registration != CROP)
+        return COMPUTE(trace, OW_F64, SHAPE(stretch->to), "source_coordinates", to, from,
+                       stretch->gain, stretch->loss, integer_argument(trace, registration));
+    return COMPUTE(trace, OW_F64, SHAPE(stretch->to), "region_coordinates", to, from,
+                   stretch->start ? stretch->start : real_argument(trace, 0),
+                   stretch->end ? stretch->end : real_argument(trace, 1));
 }
 
 static Array *nearest(Trace *trace, Method method, const Stretch *stretch, Array *x) {
-    if (is_early_resize(trace) && stretch->gain < stretch->loss) method.rounding = UP;
-    Array *points = COMPUTE(
-        trace, OW_I64, SHAPE(stretch->to), "nearest_points",
-        coordinates(trace, method.registration, stretch), size_number(trace, stretch->from),
-        integer_argument(trace, method.rounding), real_argument(trace, slack_for(method, stretch)));
+    bool divides_by_scale = method.registration != ALIGN_CORNERS && method.registration != CROP;
+    Array *points =
+        COMPUTE(trace, OW_I64, SHAPE(stretch->to), "nearest_points",
+                coordinates(trace, method.registration, stretch), size_number(trace, stretch->from),
+                stretch->gain, stretch->loss, integer_argument(trace, method.rounding),
+                integer_argument(trace, divides_by_scale));
     return COMPUTE(trace, x->type, spliced(trace, x->shape, stretch->axis, 1, SHAPE(stretch->to)),
                    "gather", x, points, integer_argument(trace, stretch->axis));
+}
+
+/* How many points the filter spans on each side. Antialiasing widens it as the axis shrinks. The
+ * result has a point, so that is at most a few times the input's extent. */
+static const Size *filter_reach(Trace *trace, Method method, const Stretch *stretch,
+                                bool antialiases) {
+    Ir *ir = trace->ir;
+    int64_t usual = method.filter == CUBIC ? 2 : 1;
+    if (!antialiases) return fixed_size(trace, usual);
+    if (stretch->scale)
+        return fixed_size(trace, (int64_t)ceil((double)usual / fmin(stretch->scale, 1)));
+    /* However the extent was rounded, the scale is at least (to - 1/2) / from. */
+    const Size *reach = size_ceil_div(ir, size_scale(ir, stretch->from, 2 * usual),
+                                      size_offset(ir, size_scale(ir, stretch->to, 2), -1));
+    return greater_size(trace, reach, fixed_size(trace, usual));
 }
 
 static Array *blended(Trace *trace, Method method, const Stretch *stretch, Array *x) {
     ow_type type = type_is_half(x->type) || x->type == OW_F32 ? OW_F32 : OW_F64;
     bool antialiases = integer_attribute(trace, "antialias", 0);
-    double density = antialiases ? fmin(stretch->gain / stretch->loss, 1) : 1;
-    /* The result has a point, so this is at most a few times the input's extent. */
-    const Size *reach =
-        fixed_size(trace, (int64_t)ceil((method.filter == CUBIC ? 2 : 1) / density));
+    const Size *reach = filter_reach(trace, method, stretch, antialiases);
     SizeList shape = SHAPE(size_scale(trace->ir, reach, 2), stretch->to);
     Array *points = new_array(trace, OW_I64, shape), *weights = new_array(trace, type, shape);
     CALL(trace, "filter_taps", coordinates(trace, method.registration, stretch),
          size_number(trace, stretch->from), size_number(trace, shape.items[0]),
-         real_argument(trace, density), integer_argument(trace, method.filter == CUBIC),
+         antialiases ? stretch->gain : stretch->loss, stretch->loss,
+         integer_argument(trace, method.filter == CUBIC),
          real_argument(trace, real_attribute(trace, "cubic_coeff_a", -0.75)),
          integer_argument(trace, integer_attribute(trace, "exclude_outside", 0) != 0), points,
          weights);
@@ -126,8 +100,7 @@ static Array *extrapolated(Trace *trace, const Stretch *stretch, Array *x) {
 }
 
 static bool changes(const Stretch *stretch) {
-    return stretch->from != stretch->to || stretch->gain != stretch->loss || stretch->start != 0 ||
-           stretch->end != 1;
+    return stretch->from != stretch->to || stretch->scale != 1 || stretch->is_cropped;
 }
 
 static Array *resampled(Trace *trace, Method method, const Stretch *stretch, Array *x) {
@@ -143,10 +116,10 @@ static Array *resampled(Trace *trace, Method method, const Stretch *stretch, Arr
 static Array *resampled_in_turn(Trace *trace, Method method, const Resizing *resizing, Array *x) {
     const Stretch *stretches = resizing->stretches.items;
     for (int i = 0; i < resizing->stretches.count; i++)
-        if (surely_less(trace, stretches[i].to, stretches[i].from))
+        if (likely_holds(trace->ir, stretches[i].to, IS_LESS, stretches[i].from))
             x = resampled(trace, method, &stretches[i], x);
     for (int i = resizing->stretches.count - 1; i >= 0; i--)
-        if (!surely_less(trace, stretches[i].to, stretches[i].from))
+        if (!likely_holds(trace->ir, stretches[i].to, IS_LESS, stretches[i].from))
             x = resampled(trace, method, &stretches[i], x);
     return x;
 }
@@ -179,7 +152,7 @@ static Array *affine_grid(Trace *trace) {
     SizeList shape = spliced(trace, sizes, 0, 2, SHAPE(matrices.items[0]));
     PUSH(trace->context, shape, rank);
     Array *grid = new_array(trace, theta->type, shape);
-    if (list_contains(shape, fixed_size(trace, 0))) return grid;
+    if (list_contains(grid->shape, fixed_size(trace, 0))) return grid;
     ArrayList arguments = {0};
     PUSH(trace->context, arguments, theta);
     for (int d = 2; d < sizes.count; d++)

@@ -4,12 +4,14 @@
 
 #include "onnx/trace/trace.h"
 
+/* Kernels take the scale and the region as f64 scalars, so that one plan serves all of them. */
 typedef struct Stretch {
     int axis;
     const Size *from, *to; /* extents */
-    double gain, loss;     /* the scale is their ratio, which is exact where sizes gave it */
-    bool is_rounded;       /* the scale is an f32 that only approximates what was meant */
-    double start, end;     /* of the region of interest, from 0 to 1 */
+    Array *gain, *loss;    /* the scale is their ratio, which is exact where sizes gave it */
+    double scale;          /* if it is a constant, else 0 */
+    Array *start, *end;    /* of the region of interest, from 0 to 1 */
+    bool is_cropped;       /* that may be less or more than the whole */
 } Stretch;
 
 typedef struct Resizing {

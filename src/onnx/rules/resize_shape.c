@@ -1,6 +1,10 @@
-/* The extents and scales of Resize and Upsample, from whichever form a node gives them in. */
+/* The extents and scales of Resize and Upsample, from whichever form a node gives them in.
+ *
+ * Each axis that may change costs a pass over the tensor, and is right also where it does not. So
+ * a plan asks only of the batch and the channels whether they stay, and serves any other scale. */
 #include "onnx/rules/resize.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum {
@@ -16,15 +20,49 @@ static Array *given_input(Trace *trace, int position) {
     return array && !size_is(size_product(trace->ir, array->shape), 0) ? array : NULL;
 }
 
-static void require_count(Trace *trace, const char *name, int count, int needed) {
+static void require_count(Trace *trace, const char *name, int64_t count, int needed) {
     if (count != needed)
-        refuse(trace, OW_ERR_SHAPE, "%s has %d values, but needs %d", name, count, needed);
+        refuse(trace, OW_ERR_SHAPE, "%s has %" PRId64 " values, but needs %d", name, count, needed);
 }
 
-static const Size *whole_part(Trace *trace, double extent) {
-    if (!(extent < 0x1p62)) refuse(trace, OW_ERR_SHAPE, "an extent of %g is too large", extent);
-    return fixed_size(trace, (int64_t)extent);
+/* Of the `position`th value in a list. */
+static Array *element_at(Trace *trace, Array *list, int position) {
+    const Size *one = fixed_size(trace, 1);
+    list = reshaped(trace, list, SHAPE(size_product(trace->ir, list->shape)));
+    return reshaped(trace, sliced(trace, list, 0, fixed_size(trace, position), one, 1), SCALAR);
 }
+
+static bool changes_axis(const Resizing *resizing, int axis) {
+    EACH(stretch, resizing->stretches)
+        if (stretch->axis == axis) return stretch->scale != 1 || stretch->is_cropped;
+    return false;
+}
+
+/* Where the second axis changes, the channels are taken to come last. */
+static bool is_likely_to_stay(const Resizing *resizing, const Stretch *stretch) {
+    int rank = resizing->shape.count;
+    return rank > 2 &&
+           (stretch->axis < 2 || (stretch->axis == rank - 1 && changes_axis(resizing, 1)));
+}
+
+static void set_scale(Trace *trace, Stretch *stretch, double scale) {
+    stretch->scale = scale;
+    stretch->gain = real_argument(trace, scale);
+    stretch->loss = real_argument(trace, 1);
+}
+
+static void keep_extent(Trace *trace, Stretch *stretch) {
+    set_scale(trace, stretch, 1);
+    stretch->to = stretch->from;
+}
+
+static Array *extents_before(Trace *trace, const Resizing *resizing) {
+    SizeList extents = {0};
+    EACH(stretch, resizing->stretches) PUSH(trace->context, extents, stretch->from);
+    return size_numbers(trace, extents);
+}
+
+/* ---- From scales ---- */
 
 static bool is_exact(double scale) {
     double parts = scale * FINEST_FRACTION;
@@ -38,78 +76,139 @@ static const Size *scaled_extent(Trace *trace, const Size *extent, double scale)
         for (; over > 1 && times % 2 == 0; over /= 2) times /= 2;
         return size_div(trace->ir, size_scale(trace->ir, extent, times), fixed_size(trace, over));
     }
-    if (!is_running(trace) && !size_is_constant(extent)) return unknown_extent(trace);
-    double product = (double)fixed_value(trace, extent) * scale;
-    return whole_part(trace, product < EXACT_IN_F32 ? (float)product : product);
+    if (!size_is_constant(extent)) return trace->welding ? NULL : unknown_extent(trace);
+    double product = (double)extent->hint * scale;
+    if (!(product < 0x1p62)) refuse(trace, OW_ERR_SHAPE, "an extent of %g is too large", product);
+    return fixed_size(trace, (int64_t)(product < EXACT_IN_F32 ? (float)product : product));
 }
 
-static void apply_scales(Trace *trace, Resizing *resizing, RealList scales) {
+static void apply_constant_scales(Trace *trace, Resizing *resizing, RealList scales) {
     require_count(trace, "scales", scales.count, resizing->stretches.count);
     for (int i = 0; i < scales.count; i++) {
         Stretch *stretch = &resizing->stretches.items[i];
-        stretch->gain = scales.items[i];
-        if (!(stretch->gain > 0) || isinf(stretch->gain))
+        if (!(scales.items[i] > 0) || isinf(scales.items[i]))
             refuse(trace, OW_ERR_SHAPE, "a scale must be positive and finite, but is %g",
-                   stretch->gain);
-        stretch->is_rounded = !is_exact(stretch->gain);
-        stretch->to = scaled_extent(trace, stretch->from, stretch->gain);
+                   scales.items[i]);
+        set_scale(trace, stretch, scales.items[i]);
+        stretch->to = scaled_extent(trace, stretch->from, stretch->scale);
     }
 }
 
-static void keep_aspect_ratio(Trace *trace, Resizing *resizing, Policy policy) {
-    double gain = 1, loss = 0;
-    EACH(stretch, resizing->stretches) {
-        double from = (double)fixed_value(trace, stretch->from),
-               to = (double)fixed_value(trace, stretch->to);
-        bool is_tighter = policy == NOT_LARGER ? to * loss < gain * from : to * loss > gain * from;
-        if (from == 0 || (loss != 0 && !is_tighter)) continue;
-        gain = to;
-        loss = from;
-    }
-    EACH(stretch, resizing->stretches) {
-        stretch->gain = gain;
-        stretch->loss = fmax(loss, 1);
-        stretch->to = whole_part(
-            trace, (double)fixed_value(trace, stretch->from) * gain / stretch->loss + 0.5);
+/* A kernel finds the extents that no formula gives. */
+static void measure_extents(Trace *trace, Resizing *resizing, Array *scales) {
+    int count = resizing->stretches.count;
+    SizeList shape = SHAPE(fixed_size(trace, 2), fixed_size(trace, count));
+    Array *found = measured(trace, COMPUTE(trace, OW_I64, shape, "scaled_extents",
+                                           extents_before(trace, resizing),
+                                           reshaped(trace, scales, list_slice(shape, 1, 1))));
+    for (int i = 0; i < count; i++) {
+        Stretch *stretch = &resizing->stretches.items[i];
+        if (stretch->to) continue;
+        if (!stretch->scale && is_likely_to_stay(resizing, stretch) &&
+            size_is(size_in(trace, element_at(trace, found, count + i)), 0)) {
+            keep_extent(trace, stretch);
+            continue;
+        }
+        stretch->to = size_in(trace, element_at(trace, found, i));
+        if (!surely_less(trace, stretch->to, fixed_size(trace, 0))) continue;
+        apply_constant_scales(trace, resizing, reals_in(trace, scales));
+        refuse(trace, OW_ERR_SHAPE, "the extent along axis %d is too large", stretch->axis);
     }
 }
 
-/* A whole multiple of a free extent leaves it free. */
-static void find_ratio(Trace *trace, Stretch *stretch) {
-    const Size *from = stretch->from, *to = stretch->to;
-    if (!size_is_constant(from) && from->hint > 0 &&
-        to == size_scale(trace->ir, from, to->hint / from->hint)) {
-        stretch->gain = (double)to->hint / (double)from->hint;
-        return;
+static void apply_scales(Trace *trace, Resizing *resizing, Array *scales) {
+    if (!trace->welding || scales->stored) {
+        apply_constant_scales(trace, resizing, reals_in(trace, scales));
+    } else {
+        int64_t count = fixed_value(trace, size_product(trace->ir, scales->shape));
+        require_count(trace, "scales", count, resizing->stretches.count);
+        for (int i = 0; i < count; i++) {
+            Stretch *stretch = &resizing->stretches.items[i];
+            stretch->gain = cast_to(trace, element_at(trace, scales, i), OW_F64);
+            stretch->loss = real_argument(trace, 1);
+        }
     }
-    stretch->gain = (double)fixed_value(trace, to);
-    stretch->loss = (double)fixed_value(trace, from);
+    EACH(stretch, resizing->stretches)
+        if (!stretch->to) measure_extents(trace, resizing, scales);
+}
+
+/* ---- From sizes ---- */
+
+/* The least or the greatest of the scales that the sizes ask for serves every axis. */
+static void keep_aspect_ratio(Trace *trace, Resizing *resizing, SizeList sizes, Policy policy) {
+    Ir *ir = trace->ir;
+    Array *ratio = COMPUTE(trace, OW_F64, SHAPE(fixed_size(trace, 2)), "tightest_ratio",
+                           extents_before(trace, resizing), size_numbers(trace, sizes),
+                           real_argument(trace, policy == NOT_LARGER ? 1 : -1));
+    EACH(stretch, resizing->stretches) {
+        *stretch = (Stretch){stretch->axis, stretch->from, NULL, element_at(trace, ratio, 0),
+                             element_at(trace, ratio, 1)};
+        for (int i = 0; i < sizes.count; i++) {
+            const Size *loss = resizing->stretches.items[i].from;
+            if (!surely_less(trace, fixed_size(trace, 0), loss) && !fixed_value(trace, loss))
+                continue;
+            const Size *twice = size_scale(ir, size_mul(ir, stretch->from, sizes.items[i]), 2);
+            const Size *to = loss == stretch->from
+                                 ? sizes.items[i]
+                                 : size_div(ir, size_add(ir, twice, loss), size_scale(ir, loss, 2));
+            stretch->to = !stretch->to           ? to
+                          : policy == NOT_LARGER ? lesser_size(trace, stretch->to, to)
+                                                 : greater_size(trace, stretch->to, to);
+        }
+        if (!stretch->to) stretch->to = stretch->from; /* all are 0 */
+    }
 }
 
 static void apply_sizes(Trace *trace, Resizing *resizing, SizeList sizes) {
     require_count(trace, "sizes", sizes.count, resizing->stretches.count);
-    for (int i = 0; i < sizes.count; i++) {
-        Stretch *stretch = &resizing->stretches.items[i];
-        stretch->to = sizes.items[i];
-        if (surely_less(trace, stretch->to, fixed_size(trace, 0)))
+    EACH(size, sizes)
+        if (surely_less(trace, *size, fixed_size(trace, 0)))
             refuse(trace, OW_ERR_SHAPE, "cannot resize to %s", spell_shape(trace, sizes));
-        if (is_running(trace)) find_ratio(trace, stretch);
-    }
     Policy policy = (Policy)choice_attribute(trace, "keep_aspect_ratio_policy",
                                              "stretch not_larger not_smaller");
-    if (policy != STRETCH) keep_aspect_ratio(trace, resizing, policy);
-}
-
-static void apply_region(Trace *trace, Resizing *resizing, RealList region) {
-    int count = resizing->stretches.count;
-    require_count(trace, "roi", region.count, 2 * count);
-    EACH(value, region)
-        if (!isfinite(*value)) refuse(trace, OW_ERR_SHAPE, "roi has the value %g", *value);
-    for (int i = 0; i < count; i++) {
-        resizing->stretches.items[i].start = region.items[i];
-        resizing->stretches.items[i].end = region.items[count + i];
+    if (policy != STRETCH) {
+        keep_aspect_ratio(trace, resizing, sizes, policy);
+        return;
+    }
+    for (int i = 0; i < sizes.count; i++) {
+        Stretch *stretch = &resizing->stretches.items[i];
+        const Size *from = stretch->from, *to = stretch->to = sizes.items[i];
+        stretch->gain = size_number(trace, to);
+        stretch->loss = size_number(trace, from);
+        if (size_is_constant(from) && size_is_constant(to) && from->hint)
+            stretch->scale = (double)to->hint / (double)from->hint;
+        if (from == to || (trace->welding && is_likely_to_stay(resizing, stretch) &&
+                           !surely_differ(trace, from, to)))
+            keep_extent(trace, stretch);
     }
 }
+
+/* ---- The region of interest ---- */
+
+static void apply_region(Trace *trace, Resizing *resizing, Array *region) {
+    int count = resizing->stretches.count;
+    int64_t given = fixed_value(trace, size_product(trace->ir, region->shape));
+    require_count(trace, "roi", given, 2 * count);
+    RealList values = region->stored ? reals_in(trace, region) : (RealList){0};
+    EACH(value, values)
+        if (!isfinite(*value)) refuse(trace, OW_ERR_SHAPE, "roi has the value %g", *value);
+    Array *crops = NULL;
+    if (!region->stored) {
+        SizeList shape = SHAPE(fixed_size(trace, 2), fixed_size(trace, count));
+        crops = measured(trace, COMPUTE(trace, OW_I64, list_slice(shape, 1, 1), "cropped_axes",
+                                        reshaped(trace, region, shape)));
+    }
+    for (int i = 0; i < count; i++) {
+        Stretch *stretch = &resizing->stretches.items[i];
+        stretch->start = cast_to(trace, element_at(trace, region, i), OW_F64);
+        stretch->end = cast_to(trace, element_at(trace, region, count + i), OW_F64);
+        stretch->is_cropped = crops ? !is_likely_to_stay(resizing, stretch) ||
+                                          !size_is(size_in(trace, element_at(trace, crops, i)), 0)
+                                    : values.items[i] != 0 || values.items[count + i] != 1;
+    }
+}
+
+/* ---- The whole ---- */
 
 /* With extents that are not known yet. */
 static Resizing chosen_axes(Trace *trace, const Array *x) {
@@ -120,8 +219,7 @@ static Resizing chosen_axes(Trace *trace, const Array *x) {
     Resizing resizing = {.shape = spliced(trace, x->shape, 0, 0, SCALAR)};
     EACH(given, axes) {
         int axis = normal_axis(trace, *given, rank_of(x));
-        PUSH(trace->context, resizing.stretches,
-             (Stretch){axis, x->shape.items[axis], NULL, .gain = 1, .loss = 1, .end = 1});
+        PUSH(trace->context, resizing.stretches, (Stretch){axis, x->shape.items[axis]});
         if (!is_running(trace)) resizing.shape.items[axis] = unknown_extent(trace);
     }
     return resizing;
@@ -135,15 +233,17 @@ Resizing read_resizing(Trace *trace, const Array *x, bool crops) {
     if (scales && sizes && fixed_value(trace, size_product(trace->ir, scales->shape)) &&
         fixed_value(trace, size_product(trace->ir, sizes->shape)))
         refuse(trace, OW_ERR_MODEL, "it has both scales and sizes");
+    if (!scales && has_attribute(trace, "scales")) {
+        RealList values = reals_attribute(trace, "scales");
+        scales = array_of_reals(trace, OW_F32, SHAPE(fixed_size(trace, values.count)), values);
+    }
     if (sizes)
         apply_sizes(trace, &resizing, sizes_in(trace, sizes));
-    else if (scales || has_attribute(trace, "scales"))
-        apply_scales(trace, &resizing,
-                     scales ? reals_in(trace, scales) : reals_attribute(trace, "scales"));
+    else if (scales)
+        apply_scales(trace, &resizing, scales);
     else if (resizing.stretches.count)
         refuse(trace, OW_ERR_MODEL, "it has neither scales nor sizes");
-    if (crops && region && is_running(trace))
-        apply_region(trace, &resizing, reals_in(trace, region));
+    if (crops && region && is_running(trace)) apply_region(trace, &resizing, region);
     EACH(stretch, resizing.stretches) resizing.shape.items[stretch->axis] = stretch->to;
     return resizing;
 }
