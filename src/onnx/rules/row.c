@@ -55,27 +55,53 @@ static Array *log_cumulative_sum_exp(Trace *trace) {
     return COMPUTE(trace, x->type, x->shape, "log_cumsum_exp", x, integer_argument(trace, axis));
 }
 
+/* Integers that rise in the order that is wanted, and one more after each row, which comes last. */
+static Array *sort_keys(Trace *trace, Array *rows) {
+    if (type_is_float(rows->type))
+        rows = COMPUTE(trace, rows->type == OW_F64 ? OW_I64 : OW_I32, rows->shape, "float_ordinals",
+                       rows);
+    SizeList shape = SHAPE(rows->shape.items[0], size_offset(trace->ir, rows->shape.items[1], 1));
+    return COMPUTE(trace, rows->type, shape, "sort_keys", rows,
+                   integer_argument(trace, integer_attribute(trace, "largest", 1) != 0));
+}
+
+/* The bits of a count below 2^40, rounded up to a multiple of 4. */
+static const Size *most_bits(Trace *trace, const Size *count) {
+    Ir *ir = trace->ir;
+    const Size *digits = fixed_size(trace, 1);
+    for (int64_t unit = 16; unit < (int64_t)1 << 40; unit *= 16)
+        digits = size_add(
+            ir, digits,
+            size_min(ir, size_div(ir, count, fixed_size(trace, unit)), fixed_size(trace, 1)));
+    return size_scale(ir, digits, 4);
+}
+
 /* The positions of the first `count` elements of each sorted row, by a merge sort whose runs are
- * cut to that length: N log(count) steps for a row of N. The passes take turns at two buffers. */
-static Array *sorted_positions(Trace *trace, Array *rows, int64_t count) {
-    const Size *row_count = rows->shape.items[0], *zero = fixed_size(trace, 0);
-    int64_t runs = fixed_value(trace, rows->shape.items[1]), width = 1;
-    SizeList room = SHAPE(row_count, fixed_size(trace, runs + count));
-    Array *buffers[] = {new_array(trace, OW_I64, room), new_array(trace, OW_I64, room)};
-    Array *descends = integer_argument(trace, integer_attribute(trace, "largest", 1) != 0),
-          *order = NULL;
-    for (int pass = 0;; pass++) {
-        Array *next = sliced(trace, buffers[pass % 2], 1, zero, fixed_size(trace, runs * width), 1);
-        next = split_axis(trace, next, 1, fixed_size(trace, runs), "runs");
-        if (order)
-            CALL(trace, "merge_runs", rows, order, descends, next);
-        else
-            CALL(trace, "start_runs", next);
-        order = next;
-        if (runs == 1) return reshaped(trace, order, SHAPE(row_count, fixed_size(trace, count)));
+ * cut to that length: N log(count) steps for a row of N. A plan has a fixed number of passes, so a
+ * row of free length starts as a fixed number of runs. */
+static Array *sorted_positions(Trace *trace, Array *rows, const Size *count) {
+    enum { FREE_RUNS = 32 };
+    Ir *ir = trace->ir;
+    const Size *row_count = rows->shape.items[0], *extent = rows->shape.items[1];
+    int64_t runs = size_is_constant(extent) ? extent->hint : FREE_RUNS;
+    const Size *span = size_ceil_div(ir, extent, fixed_size(trace, runs));
+    const Size *width = lesser_size(trace, span, count);
+    Array *keys = sort_keys(trace, rows);
+    Array *order = new_array(trace, OW_I64, SHAPE(row_count, fixed_size(trace, runs), width));
+    if (size_is(span, 1))
+        CALL(trace, "start_runs", order);
+    else
+        CALL(trace, "select_runs", keys, size_number(trace, span),
+             size_number(trace, most_bits(trace, width)), order);
+    while (runs > 1) {
         runs = (runs + 1) / 2;
-        width = 2 * width < count ? 2 * width : count;
+        span = size_scale(ir, span, 2);
+        width = runs > 1 ? lesser_size(trace, span, count) : count;
+        Array *merged = new_array(trace, OW_I64, SHAPE(row_count, fixed_size(trace, runs), width));
+        CALL(trace, "merge_runs", keys, order, merged);
+        order = merged;
     }
+    return order;
 }
 
 static const Size *top_count(Trace *trace, Array *x, int axis) {
@@ -100,7 +126,7 @@ static Array *top_k(Trace *trace) {
     int last = rank_of(x) - 1;
     Array *rows =
         reshaped(trace, moved_axis(trace, x, axis, last), SHAPE(row_count, x->shape.items[axis]));
-    Array *order = sorted_positions(trace, rows, fixed_value(trace, count));
+    Array *order = sorted_positions(trace, rows, count);
     CALL(trace, "assign", moved_axis(trace, positions, axis, last),
          reshaped(trace, order, moved_axis(trace, positions, axis, last)->shape));
     CALL(trace, "values_at", x, positions, integer_argument(trace, axis), values);
