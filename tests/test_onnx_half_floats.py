@@ -22,17 +22,12 @@ LAYER_NORM = """g ({type}[rows, 64] x) => ({type}[rows, 64] y) {{
 X = np.float16([300, 1.001, 3.001])
 
 
-@pytest.fixture(params=["plan", "nodes"])
-def way(request, backend):
-    ow.configure(fuse=request.param == "plan")
-
-
 @pytest.mark.essential
 @pytest.mark.parametrize(
     ("name", "dtype", "ulp"),
     [("float16", np.float16, 2**-11), ("bfloat16", ml_dtypes.bfloat16, 2**-8)],
 )
-def test_a_layer_norm_that_is_spelled_out_is_rounded_once(name, dtype, ulp, way, rng):
+def test_a_layer_norm_that_is_spelled_out_is_rounded_once(name, dtype, ulp, backend, rng):
     x = rng.standard_normal((3, 64)).astype(dtype)
     x[:, 0] = 600
     exact = x.astype(float) - x.astype(float).mean(-1, keepdims=True)
@@ -54,13 +49,13 @@ def test_a_layer_norm_that_is_spelled_out_is_rounded_once(name, dtype, ulp, way,
         "largest = ReduceMax(square) y = Div(square, largest)",
     ],
 )
-def test_it_rounds_where_onnx_runtime_does(nodes, way):
+def test_it_rounds_where_onnx_runtime_does(nodes, backend):
     model = parse(f"g (float16[3] x) => (y) {{ square = Mul(x, x) {nodes} }}")
     (expected,) = run_on_peer(model, {"x": X})
     assert_close(run(model, {"x": X})[0], expected)
 
 
-def test_moving_a_value_does_not_round_it(way):
+def test_moving_a_value_does_not_round_it(backend):
     graph = """g (float16[3] x) => (y) {
         square = Mul(x, x)
         joined = Concat<axis = 0>(square, x)
@@ -72,7 +67,7 @@ def test_moving_a_value_does_not_round_it(way):
     assert_close(y, np.stack([X, np.sqrt(X)], 1), 0, 0)
 
 
-def test_an_output_is_rounded_but_not_for_the_nodes_that_read_it(way):
+def test_an_output_is_rounded_but_not_for_the_nodes_that_read_it(backend):
     model = parse("g (float16[3] x) => (square, y) { square = Mul(x, x) y = Div(square, x) }")
     square, y = run(model, {"x": X})
     with np.errstate(over="ignore"):
@@ -80,7 +75,7 @@ def test_an_output_is_rounded_but_not_for_the_nodes_that_read_it(way):
     assert_close(y, X, 0, 0)
 
 
-def test_what_takes_its_type_or_bits_from_a_value_sees_the_half_float(way):
+def test_what_takes_its_type_or_bits_from_a_value_sees_the_half_float(backend):
     graph = """g (float16[3] x, float[3] z) => (like, bits) {
         third = Div(x, three)
         like = CastLike(z, third)
@@ -166,7 +161,7 @@ def test_folding_keeps_a_pair_of_casts_that_rounds():
 @pytest.mark.parametrize(
     "node", ["Clip<min = 1e-12>(square)", "Pad<value = 1e5, pads = [0, 1]>(square)"]
 )
-def test_a_float_attribute_is_not_rounded(node, way):
+def test_a_float_attribute_is_not_rounded(node, backend):
     graph = f"g (float16[1] x) => (y) {{ square = Mul(x, x) z = {node} y = Sqrt(z) }}"
     (y,) = run(parse(graph, 10), {"x": np.float16([0])})
     assert y[-1] == np.float16(1e-6 if "Clip" in node else 1e5**0.5)

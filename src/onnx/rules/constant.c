@@ -49,22 +49,46 @@ static const Size *fixed_range_length(Trace *trace, int64_t low, int64_t high, u
     return fixed_size(trace, (int64_t)length);
 }
 
+/* Sums with such a number may overflow. */
+static bool is_huge(const Size *size) {
+    return size_is_constant(size) && (size->hint > BEYOND_EXTENTS || size->hint < -BEYOND_EXTENTS);
+}
+
 static const Size *integer_range_length(Trace *trace) {
     Ir *ir = trace->ir;
     const Size *start = size_in(trace, required_input(trace, 0)),
                *limit = size_in(trace, required_input(trace, 1));
-    int64_t delta = fixed_value(trace, size_in(trace, required_input(trace, 2)));
-    if (delta == 0) refuse(trace, OW_ERR_SHAPE, "delta must not be 0");
-    const Size *low = delta > 0 ? start : limit, *high = delta > 0 ? limit : start;
-    if (size_is_constant(low) && size_is_constant(high))
-        return fixed_range_length(trace, low->hint, high->hint,
-                                  delta > 0 ? (uint64_t)delta : 0 - (uint64_t)delta);
-    const Size *distance = greater_size(trace, size_sub(ir, high, low), fixed_size(trace, 0));
-    return size_ceil_div(ir, distance,
-                         size_scale(ir, fixed_size(trace, delta), delta > 0 ? 1 : -1));
+    const Size *delta = size_in(trace, required_input(trace, 2)), *zero = fixed_size(trace, 0);
+    bool rises = surely_less(trace, zero, delta);
+    if (!rises && !surely_less(trace, delta, zero) && fixed_value(trace, delta) == 0)
+        refuse(trace, OW_ERR_SHAPE, "delta must not be 0");
+    const Size *low = rises ? start : limit, *high = rises ? limit : start;
+    bool is_fixed = size_is_constant(low) && size_is_constant(high) && size_is_constant(delta);
+    if (is_fixed || is_huge(low) || is_huge(high) || is_huge(delta)) {
+        uint64_t stride = (uint64_t)fixed_value(trace, delta);
+        return fixed_range_length(trace, fixed_value(trace, low), fixed_value(trace, high),
+                                  rises ? stride : 0 - stride);
+    }
+    return size_ceil_div(ir, greater_size(trace, size_sub(ir, high, low), zero),
+                         size_scale(ir, delta, rises ? 1 : -1));
+}
+
+/* By a kernel, so that one plan serves all bounds. NULL if they are constants, or give no length.
+ */
+static const Size *measured_range_length(Trace *trace) {
+    ArrayList bounds = {0};
+    bool are_constant = true;
+    EACH(bound, trace->inputs) are_constant &= (*bound)->stored != NULL;
+    if (!trace->welding || are_constant) return NULL;
+    EACH(bound, trace->inputs) PUSH(trace->context, bounds, as_scalar(trace, *bound, "a bound"));
+    const Size *length = size_in(
+        trace, measured(trace, compute_with(trace, OW_I64, SCALAR, "range_length", bounds)));
+    return surely_less(trace, length, fixed_size(trace, 0)) ? NULL : length;
 }
 
 static const Size *real_range_length(Trace *trace) {
+    const Size *found = measured_range_length(trace);
+    if (found) return found;
     double start = real_in(trace, required_input(trace, 0)),
            limit = real_in(trace, required_input(trace, 1));
     double delta = real_in(trace, required_input(trace, 2));

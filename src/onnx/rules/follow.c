@@ -18,7 +18,7 @@ static bool is_at_least(Trace *trace, const Size *size, int64_t least) {
 
 static const Size *if_it_fits(Trace *trace, const Size *size) {
     ow_type type = trace->outputs.items[0]->type;
-    if (!size || !is_plain_size(size)) return NULL;
+    if (!size || size->overflows || !is_plain_size(size)) return NULL;
     if (type == OW_I64) return size;
     int64_t highest = type == OW_BOOL ? 1 : (int64_t)scalar_highest(type);
     return is_at_least(trace, size, type_is_signed(type) ? (int64_t)scalar_lowest(type) : 0) &&
@@ -76,12 +76,16 @@ static const Size *truth(Trace *trace, bool holds, bool fails) {
     return holds || fails ? fixed_size(trace, holds) : NULL;
 }
 
+static bool surely_equal(Trace *trace, const Size *left, const Size *right) {
+    return left == right || (trace->welding && !surely_differ(trace, left, right));
+}
+
 static const Size *equal(Trace *trace, const Size *left, const Size *right) {
-    return truth(trace, left == right, surely_differ(trace, left, right));
+    return truth(trace, surely_equal(trace, left, right), surely_differ(trace, left, right));
 }
 
 static const Size *differ(Trace *trace, const Size *left, const Size *right) {
-    return truth(trace, surely_differ(trace, left, right), left == right);
+    return truth(trace, surely_differ(trace, left, right), surely_equal(trace, left, right));
 }
 
 static const Size *less(Trace *trace, const Size *left, const Size *right) {

@@ -33,11 +33,24 @@ Array *flat_positions(Trace *trace, Array *indices, SizeList extents) {
                    row_major_steps(trace, extents));
 }
 
+/* Where one index leads, if it is a size and is in range; else NULL. */
+static const Size *known_position(Trace *trace, const Array *indices, const Size *extent) {
+    if (!trace->welding || !indices->elements || count_of(indices) != 1) return NULL;
+    const Size *zero = fixed_size(trace, 0), *position = indices->elements[0];
+    if (surely_less(trace, position, zero)) position = size_add(trace->ir, position, extent);
+    return surely_at_most(trace, zero, position) && surely_less(trace, position, extent) ? position
+                                                                                         : NULL;
+}
+
 static Array *gather(Trace *trace) {
     Array *x = required_input(trace, 0), *indices = input_holding(trace, 1, HOLDS_INTEGERS);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
-    return COMPUTE(trace, x->type, spliced(trace, x->shape, axis, 1, indices->shape),
-                   "gather_slices", x, indices, integer_argument(trace, axis));
+    SizeList shape = spliced(trace, x->shape, axis, 1, indices->shape);
+    const Size *position = known_position(trace, indices, x->shape.items[axis]);
+    if (position)
+        return reshaped(trace, sliced(trace, x, axis, position, fixed_size(trace, 1), 1), shape);
+    return COMPUTE(trace, x->type, shape, "gather_slices", x, indices,
+                   integer_argument(trace, axis));
 }
 
 static Array *gather_elements(Trace *trace) {
@@ -70,6 +83,9 @@ static Array *gather_nd(Trace *trace) {
 static const Size *depth_in(Trace *trace, Array *depth) {
     if (!type_is_float(depth->type)) return size_in(trace, as_scalar(trace, depth, "depth"));
     if (!depth->stored && !is_running(trace)) return unknown_extent(trace);
+    if (!depth->stored)
+        return size_in(trace,
+                       measured(trace, cast_to(trace, as_scalar(trace, depth, "depth"), OW_I64)));
     Bits bits = scalar_from_double(OW_F64, real_in(trace, depth));
     return fixed_size(trace, (int64_t)scalar_cast(OW_F64, OW_I64, bits));
 }

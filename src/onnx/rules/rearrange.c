@@ -1,4 +1,5 @@
 /* Operators that repeat a tensor's elements, or put them in another order. */
+#include "onnx/rules/axes.h"
 #include "onnx/rules/movement.h"
 
 #include <inttypes.h>
@@ -10,18 +11,21 @@ static Array *tile(Trace *trace) {
     SizeList repeats = listed_sizes(trace, required_input(trace, 1), rank_of(x), "repeats");
     SizeList shape = {0}, spread = {0};
     Course courses[2 * OW_MAX_RANK];
+    const Size *one = fixed_size(trace, 1);
+    bool is_crowded = trace->welding && 2 * rank_of(x) > OW_MAX_RANK;
     for (int d = 0; d < rank_of(x); d++) {
         const Size *pair[] = {require_nonnegative(trace, repeats.items[d], "a count of repeats"),
                               x->shape.items[d]};
         PUSH(trace->context, shape, size_mul(trace->ir, pair[0], pair[1]));
         for (int step = 0; step < 2; step++) {
-            if (size_is(pair[step], 1)) continue;
+            if (size_is(pair[step], 1) || (is_crowded && !surely_differ(trace, pair[step], one)))
+                continue;
             courses[spread.count] = (Course){d, step};
             PUSH(trace->context, spread, pair[step]);
         }
     }
     if (spread.count > OW_MAX_RANK &&
-        (!is_running(trace) || size_is(size_product(trace->ir, shape), 0)))
+        (!is_running(trace) || surely_empty(bare_array(trace, x->type, shape))))
         return new_array(trace, x->type, shape);
     return reshaped(trace, strided(trace, x, spread, courses), shape);
 }

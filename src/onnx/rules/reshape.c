@@ -93,7 +93,8 @@ static Array *squeeze(Trace *trace) {
         const Size *extent = x->shape.items[d];
         if (axes >> d & 1)
             agreed_size(trace, extent, one, "the extents before and after squeezing");
-        else if (given.count || fixed_value(trace, extent) != 1)
+        else if (given.count || surely_differ(trace, extent, one) ||
+                 fixed_value(trace, extent) != 1)
             PUSH(trace->context, kept, extent);
     }
     return reshaped(trace, x, kept);

@@ -36,6 +36,10 @@ static Array *slice_axis(Trace *trace, Array *x, int axis, const Size *start, co
     int64_t stride =
         step > BEYOND_EXTENTS || step < -BEYOND_EXTENTS ? BEYOND_EXTENTS : imaxabs(step);
     const Size *count = size_ceil_div(ir, distance, fixed_size(trace, stride));
+    /* A step that is never taken must not overflow a plan's strides. */
+    if (trace->welding && stride >= INT32_MAX &&
+        surely_at_most(trace, distance, fixed_size(trace, stride)))
+        return sliced(trace, x, axis, first, lesser_size(trace, distance, fixed_size(trace, 1)), 0);
     if (!is_running(trace) && count != extent && !is_plain_size(count))
         count = unknown_extent(trace);
     return sliced(trace, x, axis, first, count, step);

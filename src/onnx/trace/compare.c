@@ -82,6 +82,7 @@ bool surely_at_most(Trace *trace, const Size *left, const Size *right) {
 bool surely_less(Trace *trace, const Size *left, const Size *right) {
     if (trace->machine || (size_is_constant(left) && size_is_constant(right)))
         return fixed_value(trace, left) < fixed_value(trace, right);
+    if (size_is(left, INT64_MAX)) return false;
     return surely_at_most(trace, size_offset(trace->ir, left, 1), right);
 }
 
