@@ -89,3 +89,47 @@ def test_known_casts_at_every_length(backend, source, value, target, bits):
         result = np.ones(length, DTYPES[target])
         ow.assign(result, array_of([value] * length, source))
         assert_same(bits_of(result), np.full(length, bits, bits_of(result).dtype))
+
+
+BITCAST = ow.compile("op f<S, T>(x: S[N], like: T[N]) -> (y: T[N]) { y[i] = bitcast(x[i], T) }").f
+SAME_WIDTH = [
+    (source, target)
+    for source, target in PAIRS
+    if "bool" not in (source, target) and source.lstrip("biuf") == target.lstrip("biuf")
+]
+
+
+@pytest.mark.backends(1, full=3)
+@pytest.mark.parametrize("types", SAME_WIDTH, ids=joined)
+def test_a_bit_cast_keeps_every_bit(backend, types):
+    x = pool(types[0])
+    expected = x.view(DTYPES[types[1]])
+    result = BITCAST(x, expected)
+    assert result.dtype == expected.dtype
+    assert_same(bits_of(result), bits_of(expected))
+
+
+@pytest.mark.essential
+def test_bit_casts_of_computed_values_and_constants(backend):
+    op = ow.compile("""op f(x: f32[N], h: f16) -> (y: f32[N], z: i64) {
+        y[i] = bitcast(bitcast(x[i] * 2, i32) - 1, f32) + bitcast(i32(-1082130432), f32)
+        z = i64(bitcast(h + h, i16)) + i64(bitcast(f16(-2), i16))
+    }""").f
+    x = np.arange(1, 40, dtype=np.float32)
+    y, z = op(x, -0.5)
+    assert_same(y, np.nextafter(2 * x, 0) - 1)
+    assert z == np.float16([-1, -2]).view(np.int16).sum()
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("bitcast(x[i], i64)", "two number types of one width, but has f32 and i64"),
+        ("bitcast(x[i] > 0, u8)", "but has bool and u8"),
+        ("bitcast(x[i], 3)", "takes a value and a type"),
+        ("bitcast(x[i])", "takes 2 arguments"),
+    ],
+)
+def test_a_wrong_bit_cast_is_refused(value, message):
+    with pytest.raises(ow.Error, match=message):
+        ow.compile(f"op f(x: f32[N]) -> (y: f32[N]) {{ y[i] = f32({value}) }}").f(np.ones(2, "f4"))

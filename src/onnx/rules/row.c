@@ -65,39 +65,28 @@ static Array *sort_keys(Trace *trace, Array *rows) {
                    integer_argument(trace, integer_attribute(trace, "largest", 1) != 0));
 }
 
-/* The bits of a count below 2^40, rounded up to a multiple of 4. */
-static const Size *most_bits(Trace *trace, const Size *count) {
-    Ir *ir = trace->ir;
-    const Size *digits = fixed_size(trace, 1);
-    for (int64_t unit = 16; unit < (int64_t)1 << 40; unit *= 16)
-        digits = size_add(
-            ir, digits,
-            size_min(ir, size_div(ir, count, fixed_size(trace, unit)), fixed_size(trace, 1)));
-    return size_scale(ir, digits, 4);
-}
+/* A plan has a fixed number of passes. For a free extent that is a multiple of this, so one plan
+ * serves rows of 17 to 256 elements, one up to 4,096, and so on. A spare pass only copies. */
+enum { PASSES_IN_CLASS = 4 };
 
 /* The positions of the first `count` elements of each sorted row, by a merge sort whose runs are
- * cut to that length: N log(count) steps for a row of N. A plan has a fixed number of passes, so a
- * row of free length starts as a fixed number of runs. */
+ * cut to that length: N log(count) steps for a row of N. */
 static Array *sorted_positions(Trace *trace, Array *rows, const Size *count) {
-    enum { FREE_RUNS = 32 };
     Ir *ir = trace->ir;
     const Size *row_count = rows->shape.items[0], *extent = rows->shape.items[1];
-    int64_t runs = size_is_constant(extent) ? extent->hint : FREE_RUNS;
-    const Size *span = size_ceil_div(ir, extent, fixed_size(trace, runs));
-    const Size *width = lesser_size(trace, span, count);
+    const Size *one = fixed_size(trace, 1), *two = fixed_size(trace, 2);
+    bool is_free = !size_is_constant(extent);
     Array *keys = sort_keys(trace, rows);
-    Array *order = new_array(trace, OW_I64, SHAPE(row_count, fixed_size(trace, runs), width));
-    if (size_is(span, 1))
-        CALL(trace, "start_runs", order);
-    else
-        CALL(trace, "select_runs", keys, size_number(trace, span),
-             size_number(trace, most_bits(trace, width)), order);
-    while (runs > 1) {
-        runs = (runs + 1) / 2;
-        span = size_scale(ir, span, 2);
-        width = runs > 1 ? lesser_size(trace, span, count) : count;
-        Array *merged = new_array(trace, OW_I64, SHAPE(row_count, fixed_size(trace, runs), width));
+    Array *order = new_array(trace, OW_I64, SHAPE(row_count, extent, one));
+    CALL(trace, "start_runs", order);
+    for (int pass = 1; order->shape.items[1] != one; pass++) {
+        const Size *span = fixed_size(trace, (int64_t)1 << pass);
+        bool is_last =
+            (!is_free || pass % PASSES_IN_CLASS == 0) && surely_at_most(trace, extent, span);
+        /* A plan that saw one run would hold only for that. */
+        const Size *runs = is_last ? one : size_max(ir, size_ceil_div(ir, extent, span), two);
+        Array *merged = new_array(
+            trace, OW_I64, SHAPE(row_count, runs, is_last ? count : size_min(ir, span, count)));
         CALL(trace, "merge_runs", keys, order, merged);
         order = merged;
     }
