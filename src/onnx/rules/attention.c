@@ -63,7 +63,9 @@ static Array *additive_mask(Trace *trace, const Array *scores) {
     if (mask->type == OW_BOOL) mask = COMPUTE(trace, scores->type, mask->shape, "mask_bias", mask);
     const Size *keys = scores->shape.items[3];
     const Size *given = rank_of(mask) ? extent_of(trace, mask, -1) : keys;
-    bool broadcasts = surely_less(trace, keys, given) || (trace->opset < 24 && size_is(given, 1));
+    bool broadcasts = surely_less(trace, keys, given) ||
+                      (trace->opset < 24 && surely_less(trace, given, keys) &&
+                       surely_at_most(trace, given, fixed_size(trace, 1)) && !size_is(given, 0));
     return broadcast_to(trace, mask,
                         spliced(trace, scores->shape, 3, 1, SHAPE(broadcasts ? keys : given)));
 }
