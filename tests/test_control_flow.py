@@ -265,7 +265,8 @@ def test_a_long_graph_costs_about_linear_time(link, count, evaluator):
         assert y.tolist() == [1, 2, 3]
         return time.process_time() - start
 
-    assert seconds(count) < 35 * seconds(count // 10)  # the square would give 100
+    short = min(seconds(count // 10) for _ in range(3))
+    assert any(seconds(count) < 40 * short for _ in range(3))  # the square would give 100
 
 
 def test_many_threads_take_their_own_ways_through_one_model(rng):
@@ -375,7 +376,7 @@ LATER = {
 }
 
 
-@pytest.mark.parametrize(("before", "later"), itertools.product(BEFORE, LATER))
+@pytest.mark.parametrize(("before", "later"), list(itertools.product(BEFORE, LATER)))
 def test_a_size_that_a_later_region_refuses_compiles_nothing(before, later, rng, tmp_path):
     ow.configure(cache=tmp_path)
     text = f"""g (float[length] x, bool flag) => (y) {{

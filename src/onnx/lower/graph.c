@@ -19,8 +19,7 @@ static ValueFacts *facts_of(const Weld *weld, const GraphValue *value) {
 }
 
 static Array *array_so_far(const Weld *weld, const GraphValue *value) {
-    ArrayList arrays = weld->inference.arrays;
-    return value && value->id < arrays.count ? arrays.items[value->id] : NULL;
+    return value ? weld->inference.arrays.items[value->id] : NULL;
 }
 
 Array *array_of(Weld *weld, const GraphValue *value) {
@@ -315,9 +314,17 @@ static void hand_on(Weld *weld) {
 
 /* ---- The whole ---- */
 
+static void make_tables(Context *context, void *state) {
+    Weld *weld = state;
+    int count = weld->network->flat.value_count;
+    weld->facts = NEW_ARRAY(context, ValueFacts, count);
+    weld->inference.arrays = (ArrayList){NEW_ARRAY(context, Array *, count), count};
+}
+
 static void take_bindings(Weld *weld) {
     const GraphValue *seed = weld->network->flat.seed;
-    weld->facts = NEW_ARRAY(weld->context, ValueFacts, weld->network->flat.value_count);
+    raise_unless_ok(weld->context,
+                    context_run(&weld->tables, weld->context->error, make_tables, weld));
     EACH(binding, weld->given) {
         if (binding->role)
             PUSH(weld->context, weld->facts[binding->value].state, binding->array);

@@ -388,6 +388,7 @@ static void lower_region(Context *context, Trial *trial) {
     *weld = (Weld){.network = ((NetworkRegion *)trial->region)->network, .trial = trial};
     ow_status status = context_run(context->arena, context->error, weld_region, weld);
     release_made(&weld->trace);
+    arena_free(&weld->tables);
     weld->inference.symbols.ir.context = context;
     raise_unless_ok(context, status);
 }
