@@ -38,7 +38,7 @@ typedef struct Weld {
     BindingList given;
     BufferList results;
 
-    Arena tables; /* those with a row for each value, which no plan is to keep */
+    Arena tables;      /* those with a row for each value, which no plan is to keep */
     ValueFacts *facts; /* by id */
     NodePath path;     /* of the node that is being welded */
     int first_stage;   /* of that node's rule while it is applied, or -1 */
