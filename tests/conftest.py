@@ -23,7 +23,7 @@ import tools
 
 pytest.register_assert_rewrite("checks", "child", "guarded", "oracle")
 
-SETTINGS = ("device", "isa", "cc", "cache", "cache_limit", "cache_bytes", "fuse")
+SETTINGS = ("device", "isa", "cc", "cache", "cache_limit", "cache_bytes", "launch_cost", "fuse")
 SHARES = {"cpu": 0.12, "opencl": 0.01}  # of the runs that compile, those that are kept
 
 

@@ -156,7 +156,7 @@ Target explained_target(const char *form, ow_device device, Target processor) {
     if (same_text(form, "c")) device = OW_CPU;
     if (same_text(form, "cuda")) device = OW_CUDA;
     if (same_text(form, "opencl")) device = OW_OPENCL;
-    return device == OW_CPU ? processor : gpu_target(typical_gpu(device), processor.fuses);
+    return device == OW_CPU ? processor : gpu_target(typical_gpu(device), &processor);
 }
 
 static ow_status explain_bound(Call *call, Explanation *job) {

@@ -10,6 +10,12 @@
 
 #include "compile/steps.h"
 
+static bool has_loops(const Program *program) {
+    EACH(stage, program->stages)
+        if (!stage->target) return true;
+    return false;
+}
+
 /* With no target, they are for the evaluator. A welded program has no signature. */
 static void prepare_stages(Program *program, const Signature *signature, const Target *target,
                            bool may_widen) {
@@ -19,12 +25,19 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     verify_stages(program);
     check_tile_rules(program);
     if (is_welded) find_phases(program);
-    bool has_products = fuses && find_products(program, target);
+    bool has_products = fuses && find_products(program, target, false);
     if (fuses) reshape_reductions(program);
     isolate_reductions(program);
     protect_old_values(program);
-    if (fuses) distribute_loops(program, may_widen);
+    bool fuses_loops = fuses && has_loops(program);
+    if (fuses_loops) distribute_loops(program, may_widen);
     if (signature) protect_inputs(program, signature);
+    if (fuses_loops) {
+        hoist_stages(program, target);
+        if (is_welded) find_phases(program);
+        has_products |= find_products(program, target, true);
+        hoist_stages(program, target); /* the factors that are now stored */
+    }
     if (is_welded) find_phases(program); /* of the temporaries since */
     if (has_products || is_welded) order_stages(program);
     if (has_products) choose_layouts(program);
@@ -43,6 +56,44 @@ static Compiled make_groups(Ir *ir, const Request *request, const Target *target
     return (Compiled){program, fuse_stages(program, target)};
 }
 
+static bool group_uses(Context *context, const Group *group, const Size *index) {
+    StagePointers stages = sweep_stages(context, group->sweeps);
+    EACH(stage, stages)
+        if (expr_uses((*stage)->target, index) || expr_uses((*stage)->value, index) ||
+            ((*stage)->condition && expr_uses((*stage)->condition, index)))
+            return true;
+    return false;
+}
+
+/* The schedules leave the indices of the plan's loops free. Here they become arguments. */
+static const Kernel *bind_loop_indices(Ir *ir, const Kernel *scheduled) {
+    Context *context = ir->context;
+    const Group *group = scheduled->group;
+    Kernel *kernel = duplicate(context, scheduled, sizeof *scheduled);
+    kernel->loops = kernel->packs ? list_slice(group->loops, 0, group->factor_depth) : group->loops;
+    if (kernel->library) return kernel;
+    Block *body = kernel->block ? &kernel->body : &kernel->body.items[0]->body, bound = {0};
+    EACH(index, kernel->loops) {
+        Stmt let = {STMT_LET, .index = *index, .size = size_alias(ir, *index)};
+        if (group_uses(context, group, *index))
+            PUSH(context, bound, duplicate(context, &let, sizeof let));
+    }
+    EACH(stmt, *body) PUSH(context, bound, *stmt);
+    *body = bound;
+    return kernel;
+}
+
+/* A kernel that packs a factor goes before the loops that do not change that factor. */
+static void add_in_order(Context *context, KernelList *kernels, const Kernel *kernel) {
+    SizeList skipped = list_without(context, kernel->group->loops, kernel->loops);
+    int place = kernels->count;
+    for (int i = kernels->count - 1; skipped.count && i >= 0; i--)
+        if (list_contains(kernels->items[i]->loops, skipped.items[0])) place = i;
+    PUSH(context, *kernels, kernel);
+    for (int i = kernels->count - 1; i > place; i--) kernels->items[i] = kernels->items[i - 1];
+    kernels->items[place] = kernel;
+}
+
 static KernelList make_kernels(Program *program, GroupList groups, const Target *target,
                                const Target *host) {
     KernelList kernels = {0};
@@ -50,9 +101,10 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
         verify_group(program->ir, group);
         KernelList own = is_gpu(target) ? schedule_group_on_gpu(program, group, &target->gpu)
                                         : schedule_group(program, group, target, host);
-        EACH(kernel, own) {
-            verify_kernel(program->ir, *kernel);
-            PUSH(program->ir->context, kernels, *kernel);
+        EACH(scheduled, own) {
+            const Kernel *kernel = bind_loop_indices(program->ir, *scheduled);
+            verify_kernel(program->ir, kernel);
+            add_in_order(program->ir->context, &kernels, kernel);
         }
     }
     return kernels;
@@ -63,8 +115,11 @@ Gpu typical_gpu(ow_device dialect) {
     return (Gpu){OW_OPENCL, 256, 32 << 10, 1024, true, "an OpenCL device"};
 }
 
-Target gpu_target(Gpu gpu, bool fuses) {
-    return (Target){.gpu = gpu, .fuses = fuses, .second_cache_bytes = 16 << 10};
+Target gpu_target(Gpu gpu, const Target *host) {
+    return (Target){.gpu = gpu,
+                    .fuses = host->fuses,
+                    .second_cache_bytes = 16 << 10,
+                    .launch_cost = 2 * host->launch_cost};
 }
 
 Compiled compile_call(Context *context, const Request *request, const Target *target) {

@@ -22,7 +22,7 @@ typedef struct Compiled {
 
 /* What a typical device of the dialect is like, for explaining a call without one. */
 Gpu typical_gpu(ow_device dialect);
-Target gpu_target(Gpu gpu, bool fuses);
+Target gpu_target(Gpu gpu, const Target *host);
 
 /* With no target, the plan runs on the evaluator. */
 Compiled compile_call(Context *context, const Request *request, const Target *target);

@@ -80,20 +80,35 @@ Plan *plan_evaluation(const Program *program) {
     return builder.plan;
 }
 
+/* Closes and opens loops, so that the next step stands in the `wanted` ones. */
+static void move_into_loops(PlanBuilder *builder, SizeList *open, SizeList wanted, Phase phase) {
+    int common = 0;
+    while (common < open->count && common < wanted.count &&
+           open->items[common] == wanted.items[common])
+        common++;
+    for (int i = common; i < open->count; i++) plan_close_loop(builder);
+    for (int i = common; i < wanted.count; i++) plan_open_loop(builder, wanted.items[i], phase);
+    *open = wanted;
+}
+
 Plan *plan_launches(const Program *program, KernelList kernels, const Target *target,
                     const Target *host) {
     Context *context = program->ir->context;
     PlanBuilder builder = plan_start(program);
+    SizeList open = {0};
     for (int phase = ONCE; phase >= EACH_CALL; phase--) {
         for (int i = 0; i < kernels.count; i++) {
             const Kernel *kernel = kernels.items[i];
             if ((int)kernel->phase != phase) continue;
-            PUSH(context, builder.plan->steps,
-                 launch_step(&builder, kernel, phase == ONCE ? host : target));
-            if (i + 1 == kernels.count || kernels.items[i + 1]->group != kernel->group)
+            move_into_loops(&builder, &open, kernel->loops, kernel->phase);
+            Step step = launch_step(&builder, kernel, phase == ONCE ? host : target);
+            PUSH(context, builder.plan->steps, step);
+            if (!kernel->packs &&
+                (i + 1 == kernels.count || kernels.items[i + 1]->group != kernel->group))
                 add_checks(context, builder.plan, sweep_stages(context, kernel->group->sweeps));
         }
     }
+    move_into_loops(&builder, &open, (SizeList){0}, EACH_CALL);
     share_kernels(&builder, target->isa, host->isa);
     plan_exit(&builder, program);
     plan_memory(&builder, program, is_gpu(target) ? GPU_ALIGNMENT : CACHE_LINE);

@@ -55,7 +55,7 @@ static const Target *target_of(Context *context, Build *build) {
     Target *target = &build->settings.target;
     if (purpose.device) {
         target = NEW(context, Target);
-        *target = gpu_target(purpose.device->gpu, build->settings.target.fuses);
+        *target = gpu_target(purpose.device->gpu, &build->settings.target);
         target->gpu.most_threads = build->most_threads;
     } else if (!purpose.is_survey) {
         build->evaluates = build->settings.evaluates || purpose.evaluates || build->lacks_compiler;

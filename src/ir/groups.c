@@ -76,6 +76,28 @@ const Size *points_within(Ir *ir, SweepList sweeps, SizeList shared) {
     return most ? most : size_constant(ir, 1);
 }
 
+static const Size *level_work(Ir *ir, StageList level, SizeList indices) {
+    const Size *work = size_constant(ir, 0);
+    ExprList nodes = level_nodes(ir, level);
+    EACH(node, nodes) {
+        SizeList absent = list_without(ir->context, indices, (*node)->indices);
+        const Size *points = count_points(ir, list_without(ir->context, indices, absent));
+        work = size_add(ir, work, size_scale(ir, points, expr_cost(*node)));
+    }
+    return work;
+}
+
+const Size *sweep_work(Ir *ir, SweepList sweeps) {
+    const Size *sum = size_constant(ir, 0);
+    EACH(sweep, sweeps) {
+        SizeList all = list_join(ir->context, sweep->kept, sweep->reduced);
+        sum = size_add(ir, sum, level_work(ir, sweep->inner, all));
+        sum = size_add(ir, sum, level_work(ir, sweep->outer, sweep->kept));
+        sum = size_add(ir, sum, size_mul(ir, count_points(ir, all), sweep_work(ir, sweep->body)));
+    }
+    return sum;
+}
+
 const char *group_title(Context *context, const Group *group) {
     enum { MOST_NAMES = 12 };
     const char *named[MOST_NAMES];
@@ -104,9 +126,12 @@ typedef struct Flow {
 
 typedef LIST(Flow) FlowList;
 
+/* The `scope` lacks the plan's loops, so this counts one iteration of them. */
 static void add_flow(Ir *ir, FlowList *flows, const Expr *access, bool writes, SizeList scope) {
     if (access->buffer->kind == BUFFER_LOCAL) return;
-    const Size *elements = count_points(ir, expr_is_picked(access) ? scope : access->indices);
+    if (!expr_is_picked(access))
+        scope = list_without(ir->context, scope, list_without(ir->context, scope, access->indices));
+    const Size *elements = count_points(ir, scope);
     EACH(flow, *flows) {
         if (flow->buffer != access->buffer || flow->writes != writes) continue;
         flow->elements = size_max(ir, flow->elements, elements);

@@ -25,7 +25,9 @@ struct Sweep {
 typedef LIST(Buffer *) BufferList;
 
 typedef struct Group {
-    SizeList shared; /* every sweep keeps these, and their points are independent */
+    SizeList loops;   /* the indices of the plan's loops around it, outermost first */
+    int factor_depth; /* so many of those change the right factor of its product */
+    SizeList shared;  /* every sweep keeps these, and their points are independent */
     SweepList sweeps;
     BufferList locals;   /* temporaries that need room for only one shared point at a time */
     const char *refusal; /* why it is not part of the group before */
@@ -58,6 +60,8 @@ void sweep_rename(Ir *ir, Sweep *sweep, Renaming renaming);
 int count_nodes(Ir *ir, SweepList sweeps);
 /* The most points that one of the sweeps has for each point of `shared`. */
 const Size *points_within(Ir *ir, SweepList sweeps, SizeList shared);
+/* An estimate of the operations on elements, loads and stores among them, in one run of each. */
+const Size *sweep_work(Ir *ir, SweepList sweeps);
 
 /* The names of what it stores. */
 const char *group_title(Context *context, const Group *group);

@@ -61,15 +61,15 @@ typedef enum StmtKind {
     STMT_CARRY,
     /* A block of a product, with a tile of sums in registers: see ProductBlock. */
     STMT_PRODUCT,
+    /* For the rest of the block, `index` is `size`, or on a GPU the i64 `value`. */
+    STMT_LET,
 
-    /* On a GPU, every thread runs the whole body, which has STMT_REDUCE, the kinds from here on,
-     * and STMT_POINT. Only that holds stores, checks and accumulations, all of whose values it
-     * computes first. There are no picks. */
+    /* On a GPU, every thread runs the whole body, which has STMT_REDUCE, STMT_LET, the kinds from
+     * here on, and STMT_POINT. Only that holds stores, checks and accumulations, all of whose
+     * values it computes first. There are no picks. */
 
     /* `index` goes from `from` in steps of `size`, while it is below `to`. */
     STMT_RANGE,
-    /* For the rest of the block, `index` is `size`, or the i64 `value`. */
-    STMT_LET,
     /* Waits for all threads of the block, and then sees what they have stored. */
     STMT_BARRIER,
     /* Gives the threads of a team the same total of their accumulators `place`. First, `size`
@@ -170,7 +170,8 @@ typedef struct Kernel {
     const LibraryProduct *library; /* if not NULL, this call takes the place of the body */
 
     Phase phase;
-    bool packs; /* a constant factor of the group's product, for a later kernel */
+    SizeList loops; /* the indices of the plan's loops around it, outermost first */
+    bool packs;     /* a factor of the group's product, for a later kernel */
     const Group *group;
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */
     const Size *traffic, *operations;

@@ -26,14 +26,23 @@ const Instruction *plan_refusal(const Plan *plan, int64_t *registers, const char
 
 static int new_register(PlanBuilder *builder, int64_t value) {
     PUSH(builder->ir->context, builder->plan->registers, value);
+    PUSH(builder->ir->context, builder->depths, 0);
     return builder->plan->registers.count - 1;
 }
 
+/* The instruction goes into the innermost loop whose index it depends on. */
 static int compute(PlanBuilder *builder, SizeKind kind, const Size *left, const Size *right) {
     Instruction instruction = {OPCODE_COMPUTE, kind, .left = plan_register(builder, left)};
     instruction.right = plan_register(builder, right);
     instruction.target = new_register(builder, 0);
-    PUSH(builder->ir->context, builder->plan->instructions, instruction);
+    int *depths = builder->depths.items;
+    int depth = depths[instruction.left];
+    if (depth < depths[instruction.right]) depth = depths[instruction.right];
+    depths[instruction.target] = depth;
+    InstructionList *list =
+        depth ? &builder->plan->steps.items[builder->loops.items[depth - 1]].instructions
+              : &builder->plan->instructions;
+    PUSH(builder->ir->context, *list, instruction);
     return instruction.target;
 }
 
@@ -55,10 +64,10 @@ int plan_register(PlanBuilder *builder, const Size *size) {
     if (size->kind == SIZE_SYMBOL) return size->slot;
     if (size->kind == SIZE_ALIAS) return plan_register(builder, size->left);
     Context *context = builder->ir->context;
-    if (size_varies(size))
-        raise_error(context, OW_ERR_INTERNAL, "internal error: an index outside its kernel");
     const void **known = table_slot(context, &builder->registers, &size->id, sizeof size->id);
     if (*known) return *(const int *)*known;
+    if (size->kind == SIZE_INDEX)
+        raise_error(context, OW_ERR_INTERNAL, "internal error: an index outside its loop");
     int position;
     if (size_is_constant(size))
         position = new_register(builder, size->hint);
@@ -123,6 +132,23 @@ PlanBuilder plan_start(const Program *program) {
     return builder;
 }
 
+void plan_open_loop(PlanBuilder *builder, const Size *index, Phase phase) {
+    Context *context = builder->ir->context;
+    Step loop = {STEP_LOOP, .trips = plan_register(builder, index_extent(index)),
+                 .title = index->name, .phase = phase};
+    loop.index = new_register(builder, 0);
+    PUSH(context, builder->loops, builder->plan->steps.count);
+    PUSH(context, builder->plan->steps, loop);
+    builder->depths.items[loop.index] = builder->loops.count;
+    *table_slot(context, &builder->registers, &index->id, sizeof index->id) =
+        duplicate(context, &loop.index, sizeof loop.index);
+}
+
+void plan_close_loop(PlanBuilder *builder) {
+    int position = builder->loops.items[--builder->loops.count];
+    builder->plan->steps.items[position].body_count = builder->plan->steps.count - position - 1;
+}
+
 void plan_exit(PlanBuilder *builder, const Program *program) {
     const Exit *exit = program->exit;
     if (!exit) return;
@@ -167,6 +193,7 @@ Plan *plan_copy(Context *context, const Plan *plan) {
         COPY_ITEMS(context, step->buffers);
         COPY_ITEMS(context, step->sizes);
         COPY_ITEMS(context, step->values);
+        COPY_ITEMS(context, step->instructions);
     }
     return copy;
 }

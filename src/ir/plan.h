@@ -1,7 +1,7 @@
 /* Plans: what the host does for a call. A plan checks its guards, computes its sizes, allocates
- * its temporaries and takes its steps. The last step may call another region, whose plans are the
- * branches of a tree. A plan holds no pointer into the other forms, except to the stages that the
- * evaluator runs. */
+ * its temporaries and takes its steps. They are one list, in which a loop is followed by its body.
+ * The last step may call another region, whose plans are the branches of a tree. A plan holds no
+ * pointer into the other forms, except to the stages that the evaluator runs. */
 #ifndef OW_IR_PLAN_H
 #define OW_IR_PLAN_H
 
@@ -23,6 +23,7 @@ typedef struct Instruction {
     int target, left, right;
 } Instruction;
 
+typedef LIST(Instruction) InstructionList;
 typedef LIST(int) IntList;
 
 /* Where a temporary lies. */
@@ -48,6 +49,7 @@ typedef enum StepKind {
     STEP_MULTIPLY, /* a product by the device's own library; otherwise like a launch */
     STEP_EVALUATE, /* a stage, on the evaluator */
     STEP_CHECK,
+    STEP_LOOP, /* repeats the steps that follow it */
     STEP_CALL, /* the last: `callee` goes on, with `sizes` for symbols and `buffers` for operands */
     STEP_RETURN /* the last: `buffers` are the outputs */
 } StepKind;
@@ -77,6 +79,13 @@ typedef struct Step {
     int checked; /* STEP_CHECK: the buffer that holds the Outcome */
     Failure failure;
 
+    /* STEP_LOOP. The next `body_count` steps, nested loops and their bodies among them, have its
+     * phase. They run for each value of the register `index` from 0 up to the register `trips`.
+     * Each iteration starts with the `instructions`, which compute the registers that depend on the
+     * index. Only the `sizes` of steps do, so threads and memory are known before the loop. */
+    int body_count, index, trips;
+    InstructionList instructions;
+
     struct Region *callee; /* STEP_CALL */
 
     Phase phase;
@@ -93,7 +102,7 @@ typedef struct Plan {
     int operand_count, result_count;
     ConstantList constants;  /* the operands before the results */
     LIST(int64_t) registers; /* the symbols come first; constants are filled in */
-    LIST(Instruction) instructions;
+    InstructionList instructions;
     LIST(PlanBuffer) buffers;
     LIST(Step) steps;                 /* those of ONCE first, and those of EACH_CALL last */
     int space_bytes[IN_SCAFFOLD + 1]; /* registers; both include the outcomes */
@@ -117,6 +126,11 @@ static inline bool step_computes(const Step *step) {
     return step->kind <= STEP_EVALUATE;
 }
 
+/* The next step that is not in this one's body. */
+static inline const Step *step_after(const Step *step) {
+    return step + 1 + step->body_count;
+}
+
 /* Fills the registers after the given symbols. Returns NULL if the plan accepts the call, and else
  * the guard that fails, the operation that overflows or the read whose operand is NULL. `operands`
  * has addresses on the host; without it, the symbols that are read count as given. */
@@ -126,12 +140,18 @@ typedef struct PlanBuilder {
     Ir *ir;
     Plan *plan;
     Table registers;
+    IntList loops;  /* the steps that are open, outermost first */
+    IntList depths; /* by register: how many of those it takes to know its value */
 } PlanBuilder;
 
 /* Starts a plan with the program's buffers and all guards so far; later guards would be lost. */
 PlanBuilder plan_start(const Program *program);
 /* The register in which the plan computes `size`. */
 int plan_register(PlanBuilder *builder, const Size *size);
+
+/* The steps that are added between these two are the body of a loop, and may use its index. */
+void plan_open_loop(PlanBuilder *builder, const Size *index, Phase phase);
+void plan_close_loop(PlanBuilder *builder);
 
 /* Adds the call or the return, if the program has one. */
 void plan_exit(PlanBuilder *builder, const Program *program);

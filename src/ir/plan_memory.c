@@ -18,23 +18,28 @@ typedef struct Area {
 
 typedef LIST(Area) AreaList;
 
-static void note_use(Plan *plan, const Buffer *buffer, Lifetime *life, const Step *step) {
+/* `outer` is the outermost loop around the step, or the step itself. A later iteration may need
+ * what the step uses, so that lives through the whole loop. */
+static void note_use(Plan *plan, const Buffer *buffer, Lifetime *life, const Step *step,
+                     const Step *outer) {
     PlanBuffer *own = &plan->buffers.items[buffer->slot];
     own->is_used |= step->phase != ONCE;
     if (buffer->kind == BUFFER_OPERAND) return;
-    int number = (int)(step - plan->steps.items) + 1;
+    int number = (int)(outer - plan->steps.items) + 1;
     if (!life->first) life->first = number;
-    if (life->last < number) life->last = number;
+    if (life->last < number + outer->body_count) life->last = number + outer->body_count;
     if (step->phase != buffer->phase) *life = (Lifetime){1, FOR_EVER};
     if (buffer->phase == ONCE) own->space = own->is_used ? IN_PREPARED : IN_SCAFFOLD;
 }
 
 static Lifetime *find_lifetimes(Plan *plan, const Program *program) {
     Lifetime *lives = NEW_ARRAY(program->ir->context, Lifetime, plan->buffers.count);
+    const Step *outer = plan->steps.items;
     EACH(step, plan->steps) {
+        if (step == step_after(outer)) outer = step;
         if (!step_computes(step)) continue;
         EACH(slot, step->buffers)
-            note_use(plan, program->buffers.items[*slot], &lives[*slot], step);
+            note_use(plan, program->buffers.items[*slot], &lives[*slot], step, outer);
     }
     return lives;
 }

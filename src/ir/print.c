@@ -142,7 +142,9 @@ static void print_sweep(Printer *printer, const Sweep *sweep, SizeList shared) {
 
 void print_group(Text *text, const Group *group) {
     Printer printer = {text, {.context = text->context}};
-    text_line(text, "group(%s) {", sizes_text(&printer, group->shared, true));
+    const char *loops = sizes_text(&printer, group->loops, true);
+    text_line(text, "group(%s)%s%s {", sizes_text(&printer, group->shared, true),
+              *loops ? " for each " : "", loops);
     EACH(local, group->locals)
         text_line(text, "local %s: %s[%s]", (*local)->name, ow_type_name((*local)->type),
                   sizes_text(&printer, (*local)->shape, false));

@@ -7,6 +7,10 @@ static const char *register_text(Context *context, const Plan *plan, int positio
     bool is_constant = position >= plan->symbol_count;
     EACH(step, plan->instructions)
         is_constant &= step->opcode == OPCODE_GUARD || step->target != position;
+    EACH(loop, plan->steps) {
+        is_constant &= loop->kind != STEP_LOOP || loop->index != position;
+        EACH(step, loop->instructions) is_constant &= step->target != position;
+    }
     if (is_constant) return format_text(context, "%" PRId64, plan->registers.items[position]);
     return format_text(context, "r%d", position);
 }
@@ -56,6 +60,11 @@ static void print_step(Text *text, const Plan *plan, const Step *step, int numbe
     case STEP_MULTIPLY: text_line(text, "multiply(%s)", arguments); break;
     case STEP_EVALUATE: text_line(text, "evaluate the next stage"); break;
     case STEP_CHECK: text_line(text, "check %s", plan->buffers.items[step->checked].name); break;
+    case STEP_LOOP:
+        text_line(text, "for r%d in 0..%s {", step->index,
+                  register_text(text->context, plan, step->trips));
+        EACH(instruction, step->instructions) print_instruction(text, plan, instruction);
+        break;
     case STEP_CALL: text_line(text, "call(%s)", arguments); break;
     case STEP_RETURN: text_line(text, "return %s", arguments); break;
     }
@@ -79,5 +88,7 @@ void print_plan(Text *text, const Plan *plan) {
     EACH(step, plan->steps) {
         print_step(text, plan, step, launches);
         launches += step_computes(step);
+        EACH(loop, plan->steps)
+            if (loop->kind == STEP_LOOP && step_after(loop) == step + 1) text_line(text, "}");
     }
 }

@@ -70,6 +70,9 @@ void print_summary(Text *text, const Program *program, KernelList kernels, int f
         const Kernel *kernel = kernels.items[i];
         text_line(text, "kernel %d: %s", first_number + i, kernel_title(text->context, kernel));
         text->depth++;
+        EACH(index, kernel->loops)
+            text_line(text, "runs %" PRId64 " times, in the loop over %s",
+                      index_extent(*index)->hint, (*index)->name);
         (kernel->library ? print_library : print_tiles)(text, kernel);
         print_traffic(text, kernel);
         print_locals(text, kernel->group);

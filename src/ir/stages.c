@@ -91,6 +91,11 @@ Stage check_stage(Program *program, SizeList loops, const Expr *fails, const Exp
                    duplicate(ir->context, &failure, sizeof failure), fails};
 }
 
+void remove_stage(StageList *stages, int position) {
+    for (stages->count--; position < stages->count; position++)
+        stages->items[position] = stages->items[position + 1];
+}
+
 static void add_leaves(Context *context, StageList stages, StagePointers *leaves) {
     EACH(stage, stages) {
         if (stage->target) PUSH(context, *leaves, stage);

@@ -117,6 +117,8 @@ static inline const Buffer *stage_buffer(const Stage *stage) {
     return without_picks(stage->target)->buffer;
 }
 
+void remove_stage(StageList *stages, int position);
+
 typedef LIST(Stage *) StagePointers;
 
 /* The stores and checks, at any depth, in order. */

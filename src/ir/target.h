@@ -32,6 +32,9 @@ typedef struct Target {
     bool fuses;
     int64_t first_cache_bytes, second_cache_bytes; /* of one core */
     int64_t cache_bytes; /* work that moves more than this does not stay in the cache */
+    /* What one more kernel in each iteration of a loop costs, with its threads' start and end, as
+     * the operations on elements that one thread, or one block of a GPU, would do meanwhile. */
+    int64_t launch_cost;
 } Target;
 
 static inline bool is_gpu(const Target *target) {

@@ -101,7 +101,7 @@ static void verify_sweeps(Ir *ir, SweepList sweeps, SizeList loops, SizeList sha
 }
 
 void verify_group(Ir *ir, const Group *group) {
-    verify_sweeps(ir, group->sweeps, (SizeList){0}, group->shared);
+    verify_sweeps(ir, group->sweeps, group->loops, group->shared);
 }
 
 /* What surrounds a statement. */
@@ -158,7 +158,8 @@ static void verify_kernel_expr(const Surroundings *around, const Expr *root) {
 }
 
 static void enter_index(Surroundings *around, const Size *index) {
-    if (!around->kernel->block) verify_kernel_size(around, index_extent(index));
+    if (!around->kernel->block && !list_contains(around->kernel->loops, index))
+        verify_kernel_size(around, index_extent(index));
     around->indices.capacity = 0; /* so that the outer list stays as it is */
     PUSH(around->ir->context, around->indices, index);
 }
@@ -172,7 +173,6 @@ static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
         return (around->in_vector || around->in_point) && stmt->place->type == stmt->value->type;
     case STMT_ACCUMULATE: return (around->in_vector || around->kernel->block) && around->in_reduce;
     case STMT_RANGE:
-    case STMT_LET:
     case STMT_BARRIER:
     case STMT_COMBINE: return around->kernel->block != NULL;
     case STMT_MULTIPLY_ADD:
@@ -234,7 +234,28 @@ static void verify_range(Context *context, int position, int count) {
     expect(context, position >= 0 && position < count, "a plan's registers and buffers exist");
 }
 
+static void verify_loop(Context *context, const Plan *plan, const Step *loop) {
+    verify_range(context, loop->trips, loop->index);
+    verify_range(context, loop->index, plan->registers.count);
+    expect(context,
+           loop->body_count > 0 && loop->phase != ONCE &&
+               loop - plan->steps.items + loop->body_count < plan->steps.count,
+           "a loop has a body, and runs in a call");
+    for (const Step *step = loop + 1; step < step_after(loop); step++)
+        expect(context,
+               step_after(step) <= step_after(loop) && step->phase == loop->phase &&
+                   step->kind < STEP_CALL,
+               "a loop's steps nest, and have its phase");
+    EACH(step, loop->instructions) {
+        expect(context, step->opcode == OPCODE_COMPUTE, "no guard depends on a loop's index");
+        verify_range(context, step->left, step->target);
+        verify_range(context, step->right, step->target);
+        verify_range(context, step->target, plan->registers.count);
+    }
+}
+
 static void verify_step(Context *context, const Plan *plan, const Step *step) {
+    if (step->kind == STEP_LOOP) verify_loop(context, plan, step);
     if (step->kind == STEP_CHECK) verify_range(context, step->checked, plan->buffers.count);
     if (step->kind == STEP_MULTIPLY)
         expect(context,

@@ -82,10 +82,31 @@ static ow_status take_step(const Platform *platform, Run *run, const Step *step)
     return platform->take(run, step);
 }
 
-static ow_status take_steps_of_call(const Platform *platform, Run *run) {
+static ow_status take_steps(const Platform *platform, Run *run, const Step *first, int count);
+
+static ow_status repeat_body(const Platform *platform, Run *run, const Step *loop) {
+    int64_t *registers = run->frame->registers;
+    run->loop_depth++;
+    for (int64_t index = 0; index < registers[loop->trips]; index++) {
+        registers[loop->index] = index;
+        /* These are offsets within tensors, so they do not overflow. */
+        EACH(step, loop->instructions)
+            size_compute(step->kind, registers[step->left], registers[step->right],
+                         &registers[step->target]);
+        TRY(take_steps(platform, run, loop + 1, loop->body_count));
+    }
+    run->loop_depth--;
+    return OW_OK;
+}
+
+static ow_status take_steps(const Platform *platform, Run *run, const Step *first, int count) {
     Phase earliest = run->has_sizes ? EACH_CALL : EACH_SIZE;
-    EACH(step, run->plan->steps)
-        if (step->phase <= earliest && step->kind < STEP_CALL) TRY(take_step(platform, run, step));
+    for (int i = 0; i < count; i += 1 + first[i].body_count) {
+        const Step *step = &first[i];
+        if (step->phase > earliest || step->kind >= STEP_CALL) continue;
+        TRY(take_step(platform, run, step));
+        if (step->kind == STEP_LOOP) TRY(repeat_body(platform, run, step));
+    }
     return OW_OK;
 }
 
@@ -101,8 +122,8 @@ static ow_status walk(Frame *frame, Location location, const IntList *steps, ow_
     ow_status status = platform->open(&run);
     if (status == OW_OK) {
         place_temporaries(&run);
-        status =
-            steps ? take_listed_steps(platform, &run, *steps) : take_steps_of_call(platform, &run);
+        status = steps ? take_listed_steps(platform, &run, *steps)
+                       : take_steps(platform, &run, run.plan->steps.items, run.plan->steps.count);
     }
     return platform->close(&run, status);
 }

@@ -135,11 +135,12 @@ static ow_status read_checks(Run *run) {
     return status;
 }
 
-/* Only an operator's `require` holds up the launches after it, as a refused call writes nothing. */
+/* Only an operator's `require` holds up the launches after it, as a refused call writes nothing.
+ * One in a loop waits for its end, since such a loop writes no output. */
 static ow_status take_on_device(Run *run, const Step *step) {
     if (step->kind != STEP_CHECK) {
-        if (run->device.is_urgent) TRY(read_checks(run));
-        return launch(run, step);
+        if (run->device.is_urgent && !run->loop_depth) TRY(read_checks(run));
+        return step->kind == STEP_LOOP ? OW_OK : launch(run, step);
     }
     if (!run->device.unread) run->device.unread = step;
     run->device.is_urgent |=

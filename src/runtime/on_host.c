@@ -78,6 +78,7 @@ static void launch(const Run *run, const Step *step) {
 
 static ow_status take_on_host(Run *run, const Step *step) {
     const Frame *frame = run->frame;
+    if (step->kind == STEP_LOOP) return OW_OK;
     if (step->kind == STEP_CHECK)
         return report_outcome(&step->failure, *outcome_of(run, step), run->error);
     if (step->kind == STEP_LAUNCH)

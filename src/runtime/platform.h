@@ -15,6 +15,7 @@ typedef struct Run {
     Space space;
     DeviceAddress start; /* of that space */
     bool has_sizes;      /* it still holds what the steps of the phase EACH_SIZE make */
+    int loop_depth;      /* of the present step */
     struct {
         Workspace *kept; /* or NULL */
         char *scratch;
@@ -33,7 +34,7 @@ typedef struct Run {
 typedef struct Platform {
     /* Finds memory for the space, and clears the outcomes. */
     ow_status (*open)(Run *run);
-    /* A step that computes, or a check. On a device it is only queued. */
+    /* A step that computes, a check, or the start of a loop. On a device it is only queued. */
     ow_status (*take)(Run *run, const Step *step);
     ow_status (*wait)(Run *run);
     /* Also after `open` has failed. Returns the status of the whole run. */

@@ -73,6 +73,13 @@ static ow_status read_cache_limit(Settings *settings, const char *value, ow_erro
     return parse_bytes("OPWELD_CACHE_LIMIT", value, &settings->cache_limit, error);
 }
 
+static ow_status read_launch_cost(Settings *settings, const char *value, ow_error *error) {
+    int64_t *cost = &settings->target.launch_cost;
+    if (parse_bytes("", value, cost, NULL) == OW_OK && *cost <= 1 << 30) return OW_OK;
+    return fail(error, OW_ERR_ARGUMENT,
+                "OPWELD_LAUNCH_COST takes a number of operations from 0 to 1G, not '%s'", value);
+}
+
 static ow_status read_fuse(Settings *settings, const char *value, ow_error *error) {
     settings->target.fuses = same_text(value, "on");
     if (settings->target.fuses || same_text(value, "off")) return OW_OK;
@@ -85,6 +92,7 @@ static const Setting known[] = {{"device", "OPWELD_DEVICE", read_device},
                                 {"cache", "OPWELD_CACHE", read_cache},
                                 {"cache_limit", "OPWELD_CACHE_LIMIT", read_cache_limit},
                                 {"cache_bytes", "OPWELD_CACHE_BYTES", read_cache_bytes},
+                                {"launch_cost", "OPWELD_LAUNCH_COST", read_launch_cost},
                                 {"fuse", "OPWELD_FUSE", read_fuse}};
 
 static char overrides[COUNT_OF(known)][PATH_MAX];
@@ -101,10 +109,10 @@ ow_status ow_configure(const char *name, const char *value, ow_error *error) {
         unlock_library();
         return OW_OK;
     }
-    return fail(
-        error, OW_ERR_ARGUMENT,
-        "unknown setting '%s'; there are device, isa, cc, cache, cache_limit, cache_bytes and fuse",
-        name ? name : "(null)");
+    return fail(error, OW_ERR_ARGUMENT,
+                "unknown setting '%s'; there are device, isa, cc, cache, cache_limit, cache_bytes, "
+                "launch_cost and fuse",
+                name ? name : "(null)");
 }
 
 void set_cache_sizes(Settings *settings, CacheSizes sizes) {
@@ -117,8 +125,9 @@ void set_cache_sizes(Settings *settings, CacheSizes sizes) {
 }
 
 ow_status read_settings(Settings *settings, ow_error *error) {
-    *settings = (Settings){
-        .target = {isas, {OW_CPU}, true}, .compiler = DEFAULT_COMPILER, .cache_limit = 512 << 20};
+    *settings = (Settings){.target = {isas, {OW_CPU}, true, .launch_cost = 128 << 10},
+                           .compiler = DEFAULT_COMPILER,
+                           .cache_limit = 512 << 20};
     set_cache_sizes(settings,
                     (CacheSizes){cache_bytes_at(1), cache_bytes_at(2), cache_bytes_at(3)});
     while (!processor_runs(settings->target.isa)) settings->target.isa++;

@@ -68,6 +68,17 @@ const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeL
     return NULL;
 }
 
+bool is_invariant(Ir *ir, const Expr *expr, const Stage *loop) {
+    if (expr && expr_uses(expr, loop->domain.items[0])) return false;
+    ExprList nodes = expr_nodes(ir, expr);
+    StagePointers leaves = stage_leaves(ir->context, loop->body);
+    EACH(node, nodes)
+        EACH(leaf, leaves)
+            if ((*node)->buffer && memory_of((*node)->buffer) == memory_of(stage_buffer(*leaf)))
+                return false;
+    return true;
+}
+
 typedef struct Matcher {
     Ir *ir;
     SizeList wanted, own;

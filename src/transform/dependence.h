@@ -32,6 +32,9 @@ const Access *find_conflict(AccessList earlier, AccessList later);
  * accesses have one subscript in one position, which moves with `index` and the `fixed` alone. */
 const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeList fixed);
 
+/* Whether the expression, which may be NULL, has the same value in every iteration of the loop. */
+bool is_invariant(Ir *ir, const Expr *expr, const Stage *loop);
+
 /* Pairs `own` indices of the later accesses with `wanted` ones of the earlier, where they subscript
  * the same dimension and have the same extent. Leaves guards. */
 Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList later, SizeList own);

@@ -50,6 +50,8 @@ static bool can_be_local(Ir *ir, Home home, GroupList groups, const Target *targ
     const Group *group = &groups.items[home.group - 1];
     if (group->sweeps.count == 1 && !group->sweeps.items[0].body.count) return false;
     if (list_without(ir->context, group->shared, home.access->sizes).count) return false;
+    EACH(index, group->loops) /* a later iteration reads such a slice, in another launch */
+        if (expr_uses(home.access, *index)) return false;
     if (home.access->buffer->loop_rank && shares_its_loops(home.access, group->shared)) return true;
     return fits_in(ir, home.access->buffer, local_shape(ir, home.access, group->shared),
                    ROW_IN_CACHES * target->second_cache_bytes);

@@ -17,8 +17,9 @@ void find_phases(Program *program);
 Phase expr_phase(Ir *ir, const Expr *expr);
 
 /* Marks the sums that are worth the schedule of a product, and stores factors that are not plain
- * loads. Returns whether there are any. */
-bool find_products(Program *program, const Target *target);
+ * loads. Returns whether it has marked any. It `enters_loops` only once those with independent
+ * iterations are gone. */
+bool find_products(Program *program, const Target *target, bool enters_loops);
 /* The stage's marked sum, or NULL. */
 const Expr *stage_product(Ir *ir, const Stage *stage);
 
@@ -44,6 +45,9 @@ void protect_old_values(Program *program);
  * inside, and the shapes of the temporaries that lasted one iteration. Unless it `may_widen`
  * those, a loop that has any stays. */
 void distribute_loops(Program *program, bool may_widen);
+
+/* Moves the large temporaries that are the same in every iteration before their loops. */
+void hoist_stages(Program *program, const Target *target);
 
 /* Copies the inputs that an output would overwrite before they are read. */
 void protect_inputs(Program *program, const Signature *signature);

@@ -37,7 +37,7 @@ static void share_with_leaf(Trial *trial, Sweep *leaf, AccessList *accesses) {
 static void drop_dependent_indices(Trial *trial, AccessList accesses) {
     SizeList independent = {0};
     EACH(index, trial->group.shared) {
-        const Buffer *carrier = find_carrier(trial->ir, accesses, *index, (SizeList){0});
+        const Buffer *carrier = find_carrier(trial->ir, accesses, *index, trial->group.loops);
         if (carrier) trial->carrier = carrier;
         if (!carrier) PUSH(trial->ir->context, independent, *index);
     }
@@ -145,7 +145,8 @@ static const char *judge_product(const Trial *trial, const Sweep *product) {
     Ir *ir = trial->ir;
     SizeList shared = trial->group.shared;
     const Expr *left = sweep_factor(product, 0), *right = sweep_factor(product, 1);
-    if (is_gpu(trial->target) || right->buffer->phase == ONCE)
+    if (is_gpu(trial->target) || right->buffer->phase == ONCE ||
+        trial->group.factor_depth < trial->group.loops.count)
         return "a product is tiled better alone";
     const Size *rows = count_points(ir, list_without(ir->context, shared, right->indices));
     if (list_without(ir->context, shared, left->indices).count || size_is(rows, 1) ||
@@ -156,8 +157,8 @@ static const char *judge_product(const Trial *trial, const Sweep *product) {
             .count)
         return "they do not share the rows of the product";
     const Size *steps = count_points(ir, product->reduced);
-    const Size *columns =
-        count_points(ir, list_without(ir->context, right->indices, left->indices));
+    SizeList moving = list_without(ir->context, right->indices, trial->group.loops);
+    const Size *columns = count_points(ir, list_without(ir->context, moving, left->indices));
     if (likely_at_most(ir, size_mul(ir, steps, columns),
                        trial->target->second_cache_bytes / 2 / type_size(right->type)) ||
         likely_holds(ir, size_scale(ir, size_min(ir, steps, columns), 4), IS_AT_MOST, rows))
@@ -221,14 +222,87 @@ static const char *join_earlier(Ir *ir, GroupList groups, const Sweep *sweep,
     return first_reason;
 }
 
-GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target) {
-    GroupList groups = {0};
-    EACH(sweep, sweeps) {
-        Trial alone = {ir, target, {.refusal = join_earlier(ir, groups, sweep, target)}};
-        if (groups.count && !alone.group.refusal) continue;
-        admit(&alone, sweep);
-        if (!target->fuses && sweep->body.count) alone.group.shared = (SizeList){0};
-        PUSH(ir->context, groups, alone.group);
+/* ---- Loops of the plan ---- */
+
+static bool has_product_inside(Context *context, SweepList sweeps) {
+    SweepPointers leaves = sweep_leaves(context, sweeps);
+    EACH(leaf, leaves)
+        if ((*leaf)->product) return true;
+    return false;
+}
+
+/* A loop that only computes a constant stays in its kernel, where sums are plain. */
+static void unmark_products(Context *context, SweepList body) {
+    SweepPointers leaves = sweep_leaves(context, body);
+    EACH(leaf, leaves) (*leaf)->product = NO_PRODUCT;
+}
+
+/* Inside a kernel, a loop has only its independent rows to share out, and no product schedule. As a
+ * loop of the plan it has both, and pays for a launch of each sweep in each iteration. */
+static bool belongs_in_plan(const Trial *alone) {
+    Ir *ir = alone->ir;
+    const Sweep *loop = alone->group.sweeps.items;
+    if (!loop->body.count || !alone->target->fuses || sweep_phase(loop) == ONCE) return false;
+    if (!alone->target->launch_cost || has_product_inside(ir->context, loop->body)) return true;
+    const Size *rows = count_points(ir, alone->group.shared), *work = sweep_work(ir, loop->body);
+    const Size *launches = size_scale(ir, rows, loop->body.count * alone->target->launch_cost);
+    return !work->overflows && !launches->overflows &&
+           likely_holds(ir, launches, IS_AT_MOST, work) &&
+           !likely_at_least(ir, rows, is_gpu(alone->target) ? ENOUGH_ROWS_FOR_A_GPU : ENOUGH_ROWS);
+}
+
+typedef struct Grouper {
+    Ir *ir;
+    const Target *target;
+    GroupList groups;
+    SweepList loops; /* of the plan, around the present sweep */
+} Grouper;
+
+/* How many of the loops around a product change its right factor. */
+static int factor_depth(const Grouper *grouper, const Sweep *product) {
+    Access factor = {sweep_factor(product, 1)};
+    int depth = grouper->loops.count;
+    for (; depth > 0; depth--) {
+        const Sweep *loop = &grouper->loops.items[depth - 1];
+        if (expr_uses(factor.place, loop->kept.items[0]) ||
+            find_conflict(sweep_accesses(grouper->ir, loop->body), ONE(AccessList, &factor)))
+            break;
     }
-    return groups;
+    return depth;
+}
+
+static void add_groups(Grouper *grouper, SweepList sweeps, SizeList loops) {
+    Ir *ir = grouper->ir;
+    const Target *target = grouper->target;
+    GroupList *groups = &grouper->groups;
+    int first = groups->count; /* no sweep joins a group across the start or the end of a loop */
+    EACH(sweep, sweeps) {
+        if (sweep_phase(sweep) == ONCE) unmark_products(ir->context, sweep->body);
+        Trial alone = {ir, target, {loops, .factor_depth = loops.count}};
+        admit(&alone, sweep);
+        if (belongs_in_plan(&alone)) {
+            PUSH(ir->context, grouper->loops, *sweep);
+            add_groups(grouper, sweep->body, list_join(ir->context, loops, sweep->kept));
+            grouper->loops.count--;
+            first = groups->count;
+            continue;
+        }
+        if (sweep->product) alone.group.factor_depth = factor_depth(grouper, sweep);
+        if (first == groups->count)
+            alone.group.refusal = "a loop of the plan starts or ends between them";
+        else if (alone.group.factor_depth < loops.count)
+            alone.group.refusal = "a product is tiled better alone";
+        else
+            alone.group.refusal = join_earlier(
+                ir, (GroupList){groups->items + first, groups->count - first}, sweep, target);
+        if (!alone.group.refusal) continue;
+        if (!target->fuses && sweep->body.count) alone.group.shared = (SizeList){0};
+        PUSH(ir->context, *groups, alone.group);
+    }
+}
+
+GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target) {
+    Grouper grouper = {ir, target};
+    add_groups(&grouper, sweeps, (SizeList){0});
+    return grouper.groups;
 }

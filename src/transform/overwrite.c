@@ -65,11 +65,6 @@ static Stage merge(Ir *ir, const Stage *formula, const Stage *scatter) {
     return merged;
 }
 
-static void remove_stage(StageList *stages, int position) {
-    for (stages->count--; position < stages->count; position++)
-        stages->items[position] = stages->items[position + 1];
-}
-
 static void absorb_formula(Ir *ir, StageList *earlier, Stage *scatter) {
     const Buffer *buffer = stage_buffer(scatter);
     int position = find_formula(ir, *earlier, buffer);
@@ -124,6 +119,7 @@ static void carry_slice(Program *program, StageList *earlier, Stage *loop, Stage
     if (!read || stage_reduction(ir, &store)) return;
     Stage carry =
         temporary_stage(program, "carried", store.domain, expr_constant(ir, read->type, 0));
+    program->buffers.items[carry.target->buffer->slot]->phase = read->buffer->phase;
     PUSH(ir->context, *earlier, carry);
     carry.value = expr_replace(ir, store.value, read, carry.target);
     store.value = carry.target;

@@ -1,6 +1,5 @@
 /* Which sums are products, and which factor is the right one: see ProductKind. */
-#include "ir/bounds.h"
-#include "transform/fuse.h"
+#include "transform/dependence.h"
 
 enum {
     FEWEST_ROWS = 4, /* with fewer, packing a factor at each call costs more than it saves */
@@ -10,14 +9,21 @@ enum {
     MANY_COLUMNS = 128,
     LONG_JUMP_BYTES = 256,
     LARGE_PATTERN = 1 << 18,
-    SCATTER_COST = 4 /* of a result that is stored lane by lane, beside packing an element */
+    SCATTER_COST = 4, /* of a result that is stored lane by lane, beside packing an element */
+    MANY_BATCHES = 8,
+    FEWEST_ITERATIONS = 16, /* that repay packing a factor for few rows */
+    GAIN_OF_A_TERM = 16     /* over a plain sum on a CPU, in the unit of a launch's cost */
 };
 
 typedef struct Finder {
     Program *program;
+    const Target *target;
+    bool is_for_processor, enters_loops;
+    const Stage *loop; /* the innermost around the stage, or NULL */
+    SizeList loops;    /* the indices of all those */
     const Stage *stage;
     StageList stages;
-    bool is_for_processor;
+    bool has_any;
 } Finder;
 
 typedef struct Choice {
@@ -33,19 +39,45 @@ static bool is_plain(Ir *ir, const Expr *factor) {
     return true;
 }
 
-static SizeList only_in(Ir *ir, const Expr *factor, const Expr *other) {
-    return list_without(ir->context, factor->indices, other->indices);
+/* Those that move within one iteration of the loops around. */
+static SizeList own_indices(const Finder *finder, const Expr *factor) {
+    return list_without(finder->program->ir->context, factor->indices, finder->loops);
 }
 
-static bool is_constant_factor(Ir *ir, const Expr *factor) {
-    return expr_phase(ir, factor) == ONCE;
+static SizeList only_in(const Finder *finder, const Expr *factor, const Expr *other) {
+    return list_without(finder->program->ir->context, own_indices(finder, factor), other->indices);
 }
 
-static bool has_columns(Ir *ir, const Expr *sum, const Expr *left, const Expr *right) {
-    const Size *columns = count_points(ir, only_in(ir, right, left));
-    if (is_constant_factor(ir, right)) return likely_at_least(ir, columns, FEWEST_CONSTANT_COLUMNS);
+static bool is_constant_factor(const Finder *finder, const Expr *factor) {
+    return expr_phase(finder->program->ir, factor) == ONCE &&
+           own_indices(finder, factor).count == factor->indices.count;
+}
+
+/* Whether the factor can be packed once for many iterations, and is then read from the cache. With
+ * many batches, it is better that each goes through the whole loop alone, in a kernel. */
+static bool is_reused_by_loop(const Finder *finder, const Expr *sum, const Expr *left,
+                              const Expr *right) {
+    Ir *ir = finder->program->ir;
+    if (!finder->loop || !finder->is_for_processor || !is_invariant(ir, right, finder->loop))
+        return false;
+    SizeList own = own_indices(finder, right);
+    SizeList batches = list_without(ir->context, list_without(ir->context, own, sum->sizes),
+                                    only_in(finder, right, left));
+    return likely_at_least(ir, count_points(ir, finder->loop->domain), FEWEST_ITERATIONS) &&
+           !likely_at_least(ir, count_points(ir, batches), MANY_BATCHES) &&
+           likely_at_most(ir, count_points(ir, own),
+                          finder->target->cache_bytes / type_size(right->type));
+}
+
+static bool has_columns(const Finder *finder, const Expr *sum, const Expr *left,
+                        const Expr *right) {
+    Ir *ir = finder->program->ir;
+    const Size *columns = count_points(ir, only_in(finder, right, left));
+    if (is_constant_factor(finder, right))
+        return likely_at_least(ir, columns, FEWEST_CONSTANT_COLUMNS);
     return likely_at_least(ir, columns, FEWEST_COLUMNS) &&
-           likely_at_least(ir, count_points(ir, only_in(ir, left, right)), FEWEST_ROWS) &&
+           (is_reused_by_loop(finder, sum, left, right) ||
+            likely_at_least(ir, count_points(ir, only_in(finder, left, right)), FEWEST_ROWS)) &&
            likely_at_least(ir, count_points(ir, sum->sizes), FEWEST_STEPS);
 }
 
@@ -61,11 +93,12 @@ static bool jumps(Ir *ir, const Expr *sum, const Expr *factor) {
 static const Size *cost_as_right(const Finder *finder, const Expr *sum, const Expr *left,
                                  const Expr *right) {
     Ir *ir = finder->program->ir;
-    const Size *cost = count_points(ir, right->indices);
+    const Size *cost = count_points(ir, own_indices(finder, right));
     if (jumps(ir, sum, left))
-        cost = size_add(ir, cost, size_scale(ir, count_points(ir, left->indices), SCATTER_COST));
+        cost = size_add(ir, cost,
+                        size_scale(ir, count_points(ir, own_indices(finder, left)), SCATTER_COST));
     const Size *offset = load_offset(ir, without_picks(finder->stage->target));
-    SizeList columns = only_in(ir, right, left);
+    SizeList columns = only_in(finder, right, left);
     EACH(column, columns) {
         const Size *stride = size_stride(ir, offset, *column);
         if (stride && guard_equals(ir, stride, type_size(finder->stage->target->type))) return cost;
@@ -77,17 +110,21 @@ static const Size *cost_as_right(const Finder *finder, const Expr *sum, const Ex
 static bool is_better_right(const Finder *finder, const Expr *sum, const Expr *one,
                             const Expr *other) {
     Ir *ir = finder->program->ir;
-    if (is_constant_factor(ir, one) != is_constant_factor(ir, other))
-        return is_constant_factor(ir, one);
+    if (is_constant_factor(finder, one) != is_constant_factor(finder, other))
+        return is_constant_factor(finder, one);
+    if (is_reused_by_loop(finder, sum, other, one) != is_reused_by_loop(finder, sum, one, other))
+        return is_reused_by_loop(finder, sum, other, one);
     return likely_holds(ir, cost_as_right(finder, sum, other, one), IS_LESS,
                         cost_as_right(finder, sum, one, other));
 }
 
 /* Vectors read on past the last lane, which only a temporary has room for. */
-static Choice choose_lanes(Ir *ir, const Expr *sum, const Expr *left, const Expr *right) {
+static Choice choose_lanes(const Finder *finder, const Expr *sum, const Expr *left,
+                           const Expr *right) {
+    Ir *ir = finder->program->ir;
     if (!is_plain(ir, left) || left->buffer->kind != BUFFER_TEMPORARY ||
-        is_constant_factor(ir, left) || !is_constant_factor(ir, right) ||
-        !only_in(ir, left, right).count)
+        is_constant_factor(finder, left) || !is_constant_factor(finder, right) ||
+        !only_in(finder, left, right).count)
         return (Choice){0};
     for (int d = left->sizes.count - 1; d >= 0; d--) {
         const Size *lane = left->sizes.items[d];
@@ -103,27 +140,37 @@ static Choice choose_lanes(Ir *ir, const Expr *sum, const Expr *left, const Expr
 }
 
 static Choice choose(const Finder *finder, const Expr *sum) {
-    Ir *ir = finder->program->ir;
     const Expr *first = sum->operands[0]->operands[0], *second = sum->operands[0]->operands[1];
-    bool as_written = has_columns(ir, sum, first, second);
-    if (has_columns(ir, sum, second, first) &&
+    bool as_written = has_columns(finder, sum, first, second);
+    if (has_columns(finder, sum, second, first) &&
         (!as_written || is_better_right(finder, sum, first, second)))
         return (Choice){PRODUCT_BY_COLUMNS, second, first};
     if (as_written) return (Choice){PRODUCT_BY_COLUMNS, first, second};
     if (!finder->is_for_processor) return (Choice){0};
-    Choice choice = choose_lanes(ir, sum, first, second);
-    return choice.kind ? choice : choose_lanes(ir, sum, second, first);
+    Choice choice = choose_lanes(finder, sum, first, second);
+    return choice.kind ? choice : choose_lanes(finder, sum, second, first);
 }
 
-static bool is_sum_of_products(Ir *ir, const Expr *node, const Stage *stage) {
+static bool is_sum_of_products(const Finder *finder, const Expr *node) {
+    Ir *ir = finder->program->ir;
     const Expr *body = node->operands[0];
-    if (node->kind != EXPR_REDUCE || node->op != OP_ADD || !type_is_float(node->type) ||
-        body->kind != EXPR_APPLY || body->op != OP_MUL || expr_find(ir, body, EXPR_REDUCE) ||
-        list_without(ir->context, node->indices, stage->domain).count)
+    if (node->kind != EXPR_REDUCE || node->bits || node->op != OP_ADD ||
+        !type_is_float(node->type) || body->kind != EXPR_APPLY || body->op != OP_MUL ||
+        expr_find(ir, body, EXPR_REDUCE) ||
+        list_without(ir->context, own_indices(finder, node), finder->stage->domain).count)
         return false;
     return !list_without(ir->context, node->sizes, body->operands[0]->indices).count &&
            !list_without(ir->context, node->sizes, body->operands[1]->indices).count &&
            likely_at_least(ir, count_points(ir, node->sizes), 2);
+}
+
+/* A product makes the loop around it one of the plan, with a launch for each of a few sweeps. */
+static bool repays_launches(const Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    const Size *terms = count_points(ir, own_indices(finder, sum->operands[0]));
+    return !finder->loop || likely_at_least(ir, terms,
+                                            finder->target->launch_cost /
+                                                (finder->is_for_processor ? GAIN_OF_A_TERM : 1));
 }
 
 /* `along`, if not NULL, is an index that is to lie innermost in a copy. */
@@ -132,10 +179,11 @@ static const Expr *stored_factor(Finder *finder, const Expr *factor, const Size 
     Phase phase = expr_phase(ir, factor);
     if (!along && is_plain(ir, factor) && (factor->buffer->phase == ONCE) == (phase == ONCE))
         return factor;
-    Stage store = temporary_stage(finder->program, "factor", factor->indices, factor);
+    SizeList domain = own_indices(finder, factor);
+    Stage store = temporary_stage(finder->program, "factor", domain, factor);
     Buffer *buffer = finder->program->buffers.items[store.target->buffer->slot];
     buffer->phase = phase;
-    buffer->lane_dimension = list_position(factor->indices, along) + 1;
+    buffer->lane_dimension = list_position(domain, along) + 1;
     PUSH(ir->context, finder->stages, store);
     return store.target;
 }
@@ -144,7 +192,7 @@ static const Expr *stored_factor(Finder *finder, const Expr *factor, const Size 
 static bool is_worth_transposing(const Finder *finder, const Expr *sum, Choice choice) {
     Ir *ir = finder->program->ir;
     return finder->is_for_processor && jumps(ir, sum, choice.left) &&
-           likely_at_least(ir, count_points(ir, only_in(ir, choice.right, choice.left)),
+           likely_at_least(ir, count_points(ir, only_in(finder, choice.right, choice.left)),
                            MANY_COLUMNS);
 }
 
@@ -171,8 +219,9 @@ static bool would_store_pattern(const Finder *finder, const Expr *sum, Choice ch
 
 static const Expr *mark(Ir *ir, const Expr *node, void *state) {
     Finder *finder = state;
-    Choice choice =
-        is_sum_of_products(ir, node, finder->stage) ? choose(finder, node) : (Choice){0};
+    Choice choice = is_sum_of_products(finder, node) && repays_launches(finder, node)
+                        ? choose(finder, node)
+                        : (Choice){0};
     if (!choice.kind || would_store_pattern(finder, node, choice)) return node;
     if (choice.kind == PRODUCT_BY_LANES)
         finder->program->buffers.items[choice.left->buffer->slot]->lane_dimension =
@@ -186,21 +235,33 @@ static const Expr *mark(Ir *ir, const Expr *node, void *state) {
     return expr_make(ir, model);
 }
 
-bool find_products(Program *program, const Target *target) {
-    if (program->tile_rules.count) return false;
-    Finder finder = {program, .is_for_processor = !is_gpu(target)};
-    bool has_any = false;
-    EACH(original, program->stages) {
+static StageList mark_stages(Finder *finder, StageList stages) {
+    Ir *ir = finder->program->ir;
+    EACH(original, stages) {
         Stage stage = *original;
-        finder.stage = original;
+        finder->stage = original;
+        if (!stage.target && finder->enters_loops) {
+            Finder inner = *finder;
+            inner.loop = original;
+            inner.loops = list_join(ir->context, finder->loops, stage.domain);
+            inner.stages = (StageList){0};
+            stage.body = mark_stages(&inner, stage.body);
+            finder->has_any |= inner.has_any;
+        }
         /* Under a condition, a load may be out of range. */
         if (stage.target && !stage.condition)
-            stage.value = expr_rewrite(program->ir, stage.value, mark, &finder);
-        has_any |= stage.value != original->value;
-        PUSH(program->ir->context, finder.stages, stage);
+            stage.value = expr_rewrite(ir, stage.value, mark, finder);
+        finder->has_any |= stage.value != original->value;
+        PUSH(ir->context, finder->stages, stage);
     }
-    program->stages = finder.stages;
-    return has_any;
+    return finder->stages;
+}
+
+bool find_products(Program *program, const Target *target, bool enters_loops) {
+    if (program->tile_rules.count) return false;
+    Finder finder = {program, target, !is_gpu(target), enters_loops};
+    program->stages = mark_stages(&finder, program->stages);
+    return finder.has_any;
 }
 
 const Expr *stage_product(Ir *ir, const Stage *stage) {

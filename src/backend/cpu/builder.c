@@ -18,7 +18,7 @@ static KernelBuffer measure_buffer(Ir *ir, const Buffer *buffer) {
                           size_alias(ir, size_atom(ir, SIZE_MUL, exists, end))};
 }
 
-const Size *nest_work(const Nest *nest) {
+const Size *nest_work(const Nest *nest, SizeList loops) {
     Ir *ir = nest->ir;
     const Size *work = count_points(ir, nest->dims);
     ExprList nodes = nest_nodes(nest);
@@ -27,8 +27,8 @@ const Size *nest_work(const Nest *nest) {
         int bytes = node->buffer               ? type_size(node->type)
                     : node->kind == EXPR_APPLY ? expr_cost(node)
                                                : 0;
-        if (node->indices.count)
-            work = size_add(ir, work, size_scale(ir, count_points(ir, node->indices), bytes));
+        SizeList own = list_without(ir->context, node->indices, loops);
+        if (own.count) work = size_add(ir, work, size_scale(ir, count_points(ir, own), bytes));
     }
     return work;
 }
@@ -56,7 +56,7 @@ Builder open_kernel(const Kernel *model, StagePointers stages, Ir *ir, const Tar
 
 Builder start_kernel(const Kernel *model, const Nest *nest, const Target *target) {
     Builder builder = open_kernel(model, nest_stages(nest), nest->ir, target);
-    builder.kernel->work = nest_work(nest);
+    builder.kernel->work = nest_work(nest, model->group->loops);
     return builder;
 }
 

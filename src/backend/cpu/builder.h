@@ -18,8 +18,9 @@ typedef struct Builder {
     int local_count;
 } Builder;
 
-/* How long the nest takes, as the bytes that could be moved meanwhile. */
-const Size *nest_work(const Nest *nest);
+/* How long the nest takes, as the bytes that could be moved meanwhile, in one iteration of the
+ * plan's `loops`. */
+const Size *nest_work(const Nest *nest, SizeList loops);
 /* Whether much of the kernel's data is not in the cache. */
 bool is_large(Ir *ir, const Kernel *kernel, const Target *target);
 /* Starts a kernel like `model` that has the buffers of the stages, and as yet no work. */

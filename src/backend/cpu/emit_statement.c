@@ -83,6 +83,12 @@ static void emit_if(Emitter *emitter, const Stmt *stmt) {
     LINE(emitter, "}");
 }
 
+static void emit_let(Emitter *emitter, const Stmt *let) {
+    LINE(emitter, "const i64 %s = %s;", size_text(emitter, let->index),
+         size_text(emitter, let->size));
+    PUSH(emitter->context, emitter->indices, let->index);
+}
+
 static void emit_window(Emitter *emitter, const Stmt *window) {
     emitter->has_window = true;
     emitter->streams |= window->streams;
@@ -134,6 +140,7 @@ static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
     case STMT_REDUCE: emit_reduce(emitter, stmt); break;
     case STMT_CARRY: emit_carry(emitter, stmt); break;
     case STMT_PRODUCT: emit_product(emitter, stmt); break;
+    case STMT_LET: emit_let(emitter, stmt); break;
     default: break; /* only for GPUs */
     }
 }

@@ -60,8 +60,8 @@ static bool goes_abreast(const Product *product, const Size *dim, const Size *co
     Ir *ir = product->nest->ir;
     const Expr *right = nest_factor(product->nest, 1);
     const Size *rows = count_points(ir, product->rows);
-    return right->buffer->phase != ONCE && !size_varies(rows) &&
-           likely_at_most(ir, rows, FEW_ROWS) && has_stride(ir, right, dim, 1) &&
+    return !is_packed_ahead(product) && !size_varies(rows) && likely_at_most(ir, rows, FEW_ROWS) &&
+           has_stride(ir, right, dim, 1) &&
            likely_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
 }
 
@@ -375,7 +375,7 @@ KernelList schedule_product(Program *program, const Kernel *model, Nest nest, co
     parameterize_strides(&nest);
     Product product = shape_product(&builder, &nest, NULL);
     const Buffer *right = nest_factor(&nest, 1)->buffer;
-    if (right->phase == ONCE ||
+    if (is_packed_ahead(&product) ||
         likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS)) {
         const Kernel *packer = pack_whole(program, model, &product, host);
         if (packer) PUSH(context, kernels, packer);

@@ -21,6 +21,19 @@ typedef struct Product {
     const Buffer *packed; /* if not NULL, it has all of the right factor, panel after panel */
 } Product;
 
+/* Whether the right factor is the same in every call, and in every iteration of the plan's loops.
+ */
+static inline bool has_constant_factor(const Product *product) {
+    return nest_factor(product->nest, 1)->buffer->phase == ONCE &&
+           !product->builder->kernel->group->factor_depth;
+}
+
+/* Whether it is packed before one of those loops, or once for all calls. */
+static inline bool is_packed_ahead(const Product *product) {
+    const Group *group = product->builder->kernel->group;
+    return has_constant_factor(product) || group->factor_depth < group->loops.count;
+}
+
 /* product.c */
 const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece);
 /* Where a step of the sum lies in a packed panel, in bytes. */

@@ -123,14 +123,14 @@ const Kernel *pack_whole(Program *program, const Kernel *model, Product *product
                          const Target *host) {
     Ir *ir = program->ir;
     const Expr *source = nest_factor(product->nest, 1);
-    const void **known = source->buffer->phase == ONCE ? packed_copy_of(program, product, source)
-                                                       : &(const void *){NULL};
+    const void **known = has_constant_factor(product) ? packed_copy_of(program, product, source)
+                                                      : &(const void *){NULL};
     if ((product->packed = *known)) return NULL;
     SizeList order = packed_order(product), shape = {0};
     PUSH(ir->context, shape, size_scale(ir, count_points(ir, order), product->lanes));
     Buffer *packed =
         add_temporary(program, buffer_title(ir->context, source->buffer), source->type, shape);
-    packed->phase = source->buffer->phase == ONCE ? ONCE : model->phase;
+    packed->phase = has_constant_factor(product) ? ONCE : model->phase;
     *known = product->packed = packed;
 
     const Size *bytes = size_scale(ir, shape.items[0], (int64_t)2 * type_size(source->type));

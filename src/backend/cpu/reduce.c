@@ -69,10 +69,11 @@ static const Kernel *schedule_pass(const Kernel *model, Nest nest, const Target 
     return builder.kernel;
 }
 
-static const Size *count_chunks(const Nest *nest, bool is_along) {
+static const Size *count_chunks(const Nest *nest, SizeList loops, bool is_along) {
     Ir *ir = nest->ir;
-    const Size *chunks = size_min(ir, size_div(ir, nest_work(nest), size_constant(ir, CHUNK_BYTES)),
-                                  size_constant(ir, MOST_CHUNKS));
+    const Size *chunks =
+        size_min(ir, size_div(ir, nest_work(nest, loops), size_constant(ir, CHUNK_BYTES)),
+                 size_constant(ir, MOST_CHUNKS));
     if (is_along) return chunks;
     if (!nest->inner.count || has_rules(nest_reduced(nest)) || !runs_across_results(nest) ||
         likely_at_least(ir, count_points(ir, nest_kept(nest)), MANY_COLUMNS))
@@ -90,7 +91,8 @@ KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
     KernelList kernels = {0};
     if (is_large(ir, model, target)) read_in_halves(&nest);
     bool is_along = has_few_results(&nest);
-    const Size *chunks = size_max(ir, count_chunks(&nest, is_along), size_constant(ir, 1));
+    const Size *chunks =
+        size_max(ir, count_chunks(&nest, model->group->loops, is_along), size_constant(ir, 1));
     if (!likely_at_least(ir, chunks, 2)) {
         PUSH(ir->context, kernels, schedule_pass(model, nest, target, is_along, false));
         return kernels;

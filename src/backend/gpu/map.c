@@ -26,7 +26,8 @@ static const Size *find_reuse(const Nest *nest, const Size *lane) {
         if ((*read)->kind != EXPR_READ || !expr_uses(*read, lane) || expr_is_picked(*read))
             continue;
         SizeList unused = list_without(ir->context, nest->dims, (*read)->indices);
-        if (unused.count && guard_at_least(ir, count_points(ir, (*read)->indices), MANY_POINTS))
+        SizeList used = list_without(ir->context, nest->dims, unused);
+        if (unused.count && guard_at_least(ir, count_points(ir, used), MANY_POINTS))
             return unused.items[unused.count - 1];
     }
     return NULL;

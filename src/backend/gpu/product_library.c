@@ -35,9 +35,13 @@ static bool is_addressable(Ir *ir, const Expr *access) {
            (!buffer->is_value && buffer->alignment >= type_size(access->type));
 }
 
-static const Size *first_offset(Ir *ir, const Expr *access) {
+/* It may move with the plan's loops. NULL unless it is whole elements in each iteration. */
+static const Size *first_offset(Ir *ir, const Expr *access, SizeList dims) {
     const Size *offset = read_offset(access);
-    EACH(index, access->indices) offset = size_substitute(ir, offset, *index, size_constant(ir, 0));
+    EACH(dim, dims) offset = size_substitute(ir, offset, *dim, size_constant(ir, 0));
+    SizeParts parts = size_parts(ir, offset);
+    EACH(part, parts)
+        if (!in_elements(ir, part->coefficient, access->type)) return NULL;
     return offset;
 }
 
@@ -55,8 +59,9 @@ static bool describe_matrix(Ir *ir, const Expr *access, SizeList down, SizeList 
         return false;
     const Size *stride = batches.count ? axis_stride(ir, access, batches)
                                        : size_mul(ir, pitch, count_points(ir, axes[!along]));
-    *matrix = (LibraryMatrix){access->buffer, along, first_offset(ir, access), pitch, stride};
-    return stride && in_elements(ir, matrix->start, access->type);
+    SizeList dims = list_join(ir->context, list_join(ir->context, down, across), batches);
+    *matrix = (LibraryMatrix){access->buffer, along, first_offset(ir, access, dims), pitch, stride};
+    return stride && matrix->start;
 }
 
 /* The library's matrices are column-major, so it computes the transpose: columns come first. */

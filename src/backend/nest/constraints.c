@@ -113,7 +113,10 @@ Group label_indices(const Program *program, const Group *group) {
                &labels);
     Sweep all = sweep_copy(ir->context, &(Sweep){group->shared, .body = group->sweeps});
     sweep_rename(ir, &all, labels);
-    return (Group){all.kept, all.body, group->locals, group->refusal};
+    Group labelled = *group;
+    labelled.shared = all.kept;
+    labelled.sweeps = all.body;
+    return labelled;
 }
 
 bool has_rules(SizeList dims) {
