@@ -34,10 +34,10 @@ include(cmake/embed.cmake)
 embed_files(embedded_operators "ops/*.ow")
 embed_files(embedded_onnx_operators "ops/onnx/*.ow")
 embed_files(embedded_primitives "src/backend/*/primitives/*.txt")
-embed_files(embedded_templates "src/standalone/templates/*.txt")
+embed_files(embedded_templates "src/compile/standalone/templates/*.txt")
 embed_files(embedded_shares "src/runtime/shares.h")
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|standalone)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 
 add_library(opweld_objects OBJECT ${library_sources} ${embedded_operators}
             ${embedded_onnx_operators} ${embedded_primitives} ${embedded_templates}

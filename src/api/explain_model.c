@@ -1,70 +1,100 @@
-/* The plans that a run of a model would go through, as text. Nothing runs. */
+/* The regions and variants that a run of a model may go through, as text. Nothing runs. */
 #include "api/model.h"
-#include "base/layout.h"
 #include "call/module.h"
+#include "compile/explore.h"
+
+#include <inttypes.h>
 
 typedef struct Explainer {
-    Example example; /* first, as its hook gets that address */
     const Feeds *feeds;
-    const ow_tensor **operands; /* by slot; NULL for one that a region computes */
-    const char *form;
-    char **text;
+    Explanation *result;
+    Exploration exploration;
+    Text text;
 } Explainer;
 
-static bool read_feed(Context *context, Example *example, const Reading *reading, Bits *element) {
-    const ow_tensor *feed = ((Explainer *)example)->operands[reading->operand->slot];
-    (void)context;
-    if (!feed || feed->device != OW_CPU || !feed->data) return false;
-    int64_t position = reading->offset / type_size(feed->type);
-    if (position < 0 || position >= span_of(feed).count) return false;
-    *element = scalar_load(feed->type, tensor_element(feed, position));
-    return true;
+static const char *describe_hints(Context *context, const Case *own) {
+    Text text = text_new(context);
+    const Program *program = own->made.compiled.program;
+    for (int i = 0; i < own->owner->region->sizes.count; i++)
+        text_add(&text, "%s%s = %" PRId64, text.length ? ", " : "", own->owner->names[i],
+                 own->made.hints[i]);
+    for (int i = 0; i < own->reads.count; i++) {
+        const Size *symbol = program->readings.items[i].symbol;
+        if (symbol->nonnegative)
+            text_add(&text, "%s%s = %s%" PRId64, text.length ? ", " : "", own->reads.items[i].name,
+                     own->reads.items[i].is_negated ? "-" : "", symbol->hint);
+    }
+    return text.length ? format_text(context, " It is shown with %s.", text.bytes) : "";
 }
 
-static Region *follow_call(Context *context, Explainer *explainer, const Region *region,
-                           Specialized made) {
-    const Step *call = plan_last_step(made.compiled.plan);
-    int64_t *symbols = NEW_ARRAY(context, int64_t, call->sizes.count);
-    const ow_tensor **operands = NEW_ARRAY(context, const ow_tensor *, call->buffers.count);
-    for (int i = 0; i < call->sizes.count; i++) symbols[i] = made.registers[call->sizes.items[i]];
-    for (int i = 0; i < call->buffers.count; i++)
-        if (call->buffers.items[i] < region->operand_count)
-            operands[i] = explainer->operands[call->buffers.items[i]];
-    explainer->example.symbols = symbols;
-    explainer->operands = operands;
-    return call->callee;
+static void print_variant(Context *context, Explainer *explainer, const Case *own) {
+    const Exploration *exploration = &explainer->exploration;
+    Explanation *result = explainer->result;
+    Text *text = &explainer->text;
+    bool is_alone = exploration->variant_count == 1 && exploration->regions.count == 1;
+    bool is_summary = same_text(result->form, "summary");
+    bool has_headings = is_alone ? is_summary : !is_source_form(result->form);
+    if (has_headings) {
+        const char *conditions = describe_case(context, own);
+        if (is_alone)
+            text_add(text, "One plan");
+        else
+            text_add(text, "%sRegion %d: a plan", text->length ? "\n" : "", own->owner->number);
+        text_add(text, " serves %s.%s\n\n", *conditions ? conditions : "every run",
+                 is_summary ? describe_hints(context, own) : "");
+    }
+    text_add(text, "%s",
+             explain_compiled(own->made.compiled, exploration->target, result->form,
+                              result->kernel_count));
+    result->kernel_count += own->made.compiled.kernels.count;
+    if (!has_headings || is_alone) return;
+    if (own->callee)
+        text_add(text, "It calls %s.\n", describe_callee(context, own));
+    else
+        text_add(text, "It returns.\n");
 }
 
 static void explain_regions(Context *context, void *state) {
     Explainer *explainer = state;
+    Explanation *result = explainer->result;
     const Feeds *feeds = explainer->feeds;
+    Region *region = feeds->region;
     Settings *settings = NEW(context, Settings);
     raise_unless_ok(context, read_compile_settings(settings, context->error));
     ow_device device = settings->device;
-    explainer->operands = NEW_ARRAY(context, const ow_tensor *, feeds->region->operand_count);
-    for (int i = feeds->region->operand_count - 1; i >= 0; i--) {
-        explainer->operands[i] = &feeds->operands[i];
+    const ow_tensor **operands = NEW_ARRAY(context, const ow_tensor *, region->operand_count);
+    for (int i = region->operand_count - 1; i >= 0; i--) {
+        operands[i] = &feeds->operands[i];
         if (feeds->operands[i].device != OW_CPU) device = feeds->operands[i].device;
     }
-    Target target = explained_target(explainer->form, device, settings->target);
-    bool is_source = is_source_form(explainer->form);
-    Text text = text_new(context);
-    Table seen = {0};
-    int kernel_count = 0, number = 0;
-    for (Region *region = feeds->region; region; number++) {
-        const void **slot = table_slot(context, &seen, (const void *)&region, sizeof(Region *));
-        if (*slot) break;
-        *slot = region;
-        Specialized made = specialize(context, region, &explainer->example, &target, &target);
-        region = follow_call(context, explainer, region, made);
-        if (!is_source && (region || number))
-            text_add(&text, "%sregion %d\n", number ? "\n" : "", number);
-        text_add(&text, "%s",
-                 explain_compiled(made.compiled, &target, explainer->form, kernel_count));
-        kernel_count += made.compiled.kernels.count;
+    Range *ranges = NEW_ARRAY(context, Range, region->sizes.count);
+    for (int i = 0; i < region->sizes.count; i++)
+        ranges[i] = result->is_free && result->is_free[i]
+                        ? ANY_SIZE
+                        : (Range){feeds->symbols[i], feeds->symbols[i]};
+    Target target = explained_target(result->form, device, settings->target);
+    explainer->exploration =
+        (Exploration){region, ranges, operands, &target, &target, .keeps_sizes = true};
+    explore(context, &explainer->exploration);
+    Text *text = &explainer->text;
+    *text = text_new(context);
+    bool is_source = is_source_form(result->form);
+    EACH(explored, explainer->exploration.regions) {
+        EACH(own, (*explored)->cases)
+            if (!(*own)->error) print_variant(context, explainer, *own);
+        if ((*explored)->is_partial && !is_source)
+            text_add(text, "\nRegion %d has other plans for other values.\n", (*explored)->number);
     }
-    hand_over_text(context, is_source ? source_file(context, text.bytes, &target) : text.bytes,
-                   explainer->text);
+    hand_over_text(context, is_source ? source_file(context, text->bytes, &target) : text->bytes,
+                   &result->text);
+}
+
+ow_status explain_feeds(Feeds *feeds, Explanation *explanation, ow_error *error) {
+    Explainer explainer = {feeds, explanation};
+    ow_status status = context_run(&feeds->arena, error, explain_regions, &explainer);
+    if (status != OW_OK && !explanation->is_free)
+        blame_sizes(feeds, explainer.exploration.culprit, error);
+    return status;
 }
 
 ow_status ow_model_explain(ow_model *model, const ow_argument *feeds, int feed_count,
@@ -75,13 +105,10 @@ ow_status ow_model_explain(ow_model *model, const ow_argument *feeds, int feed_c
     ow_error unwanted;
     if (!error) error = &unwanted;
     Feeds accepted = {model, feeds, feed_count};
+    Explanation explanation = {form};
     ow_status status = accept_feeds(&accepted, false, error);
-    if (status == OW_OK) {
-        Explainer explainer = {
-            {accepted.symbols, read_feed}, &accepted, .form = form, .text = text};
-        status = context_run(&accepted.arena, error, explain_regions, &explainer);
-        if (status != OW_OK) blame_sizes(&accepted, explainer.example.culprit, error);
-    }
+    if (status == OW_OK) status = explain_feeds(&accepted, &explanation, error);
     release_feeds(&accepted);
+    *text = explanation.text;
     return status;
 }

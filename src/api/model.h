@@ -39,6 +39,16 @@ ow_status accept_feeds(Feeds *feeds, bool need_data, ow_error *error);
 void release_feeds(Feeds *feeds);
 void free_entrances(ow_model *model);
 
+typedef struct Explanation {
+    const char *form;
+    const bool *is_free; /* NULL, or by symbol: the feeds' size is to be replaced by a usual one */
+    char *text;          /* to be freed */
+    int kernel_count;
+} Explanation;
+
+/* explain_model.c: the feeds have been accepted. */
+ow_status explain_feeds(Feeds *feeds, Explanation *explanation, ow_error *error);
+
 /* size_limits.c: after a failed run, it puts "n must be at most 512" before the error, if that is
  * the cause. `culprit` is the node that refused the sizes, or NULL. */
 void blame_sizes(const Feeds *feeds, const GraphNode *culprit, ow_error *error);

@@ -10,7 +10,7 @@ typedef struct EmbeddedFile {
 extern const EmbeddedFile embedded_operators[];      /* from ops */
 extern const EmbeddedFile embedded_onnx_operators[]; /* from ops/onnx */
 extern const EmbeddedFile embedded_primitives[];     /* of both back ends */
-extern const EmbeddedFile embedded_templates[];      /* from src/standalone/templates */
+extern const EmbeddedFile embedded_templates[];      /* from compile/standalone/templates */
 extern const EmbeddedFile embedded_shares[];         /* src/runtime/shares.h */
 
 #endif

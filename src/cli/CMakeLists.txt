@@ -1,5 +1,4 @@
 file(GLOB cli_sources CONFIGURE_DEPENDS *.c)
-list(FILTER cli_sources EXCLUDE REGEX "/build(_subject)?.c$")
 add_executable(opweld_cli ${cli_sources})
 target_link_libraries(opweld_cli PRIVATE opweld_internal)
 set_target_properties(opweld_cli PROPERTIES OUTPUT_NAME opweld

@@ -4,7 +4,7 @@
 #include "cli/build_subject.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "standalone/standalone.h"
+#include "compile/standalone/standalone.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +12,8 @@
 typedef struct Job {
     const Options *options;
     Invocation invocation;
+    Network network; /* of an operator */
+    GeneratedOperators generated;
     Standalone build;
 } Job;
 
@@ -29,10 +31,40 @@ static void save_files(Context *context, const Job *job) {
     Output *files = NEW_ARRAY(context, Output, 3);
     files[0] = (Output){format_text(context, "%s.c", build->name), NULL, &source, 1};
     files[1] = (Output){format_text(context, "%s.h", build->name), NULL, &header, 1};
-    files[2] = (Output){format_text(context, "%s.weights", build->name), NULL, build->weights.items,
-                        build->weights.count};
+    Bytes *pieces = NEW_ARRAY(context, Bytes, build->file.count);
+    for (int i = 0; i < build->file.count; i++)
+        pieces[i] = (Bytes){build->file.items[i].start, build->file.items[i].length};
+    files[2] =
+        (Output){format_text(context, "%s.weights", build->name), NULL, pieces, build->file.count};
     raise_unless_ok(context, save_outputs(&(Outputs){files, 3}, job->options->output,
                                           &job->invocation, context->error));
+}
+
+static void list_inputs(Context *context, Standalone *build, Subject subject) {
+    for (int i = 0; i < subject.count; i++) {
+        const Shaped *shaped = &subject.inputs[i];
+        if (!shaped->type) continue;
+        StandaloneInput input = {shaped->name, subject.values[i],
+                                 .is_written = is_written(subject.network->op, shaped->name)};
+        input.tensor.type = shaped->type;
+        input.tensor.rank = shaped->rank;
+        for (int d = 0; d < shaped->rank; d++) {
+            input.tensor.shape[d] = shaped->shape[d].extent;
+            input.symbols[d] = symbol_named(build->region, shaped->shape[d].name);
+        }
+        PUSH(context, build->inputs, input);
+    }
+    if (subject.network->flat.seed)
+        PUSH(context, build->inputs, (StandaloneInput){"seed", {.type = OW_U64}, .is_seed = true});
+}
+
+static void list_outputs(Context *context, Standalone *build, const Invocation *invocation) {
+    const ow_operator *op = invocation->op;
+    for (int i = 0; i < ow_model_output_count(invocation->model); i++)
+        PUSH(context, build->outputs, (StandaloneOutput){ow_model_output(invocation->model, i).name});
+    for (int i = 0; op && i < ow_result_count(op); i++)
+        PUSH(context, build->outputs,
+             (StandaloneOutput){ow_operand_name(op, ow_parameter_count(op) + i)});
 }
 
 static void build_and_save(Context *context, void *state) {
@@ -40,26 +72,26 @@ static void build_and_save(Context *context, void *state) {
     const Options *options = job->options;
     Standalone *build = &job->build;
     build->name = options->name ? options->name : default_name(context, &job->invocation);
-    build->subject = subject_to_build(context, &job->invocation, options);
-    build->model = job->invocation.model ? job->invocation.model->model : NULL;
-    build->isa = options->target;
+    job->network.generated = &job->generated;
+    Subject subject = read_subject(context, &job->invocation, options, &job->network);
+    build->region = first_region(context, subject.network, subject.inputs, subject.count);
+    list_inputs(context, build, subject);
+    list_outputs(context, build, &job->invocation);
+    build->isa = options->targets[0];
     build_standalone(context, build);
     save_files(context, job);
-    printf("target: %s\n", build->isa->name);
-    for (int i = 0; i < build->weld.sizes.count; i++)
-        printf("%s: %s\n", build->weld.sizes.items[i].name,
-               describe_range(context, build->ranges[i]));
+    printf("target: %s\n%s", build->isa->name, build->served);
 }
 
 ow_status command_build(const Options *options, ow_error *error) {
     Job job = {options};
-    Options bare = *options;
-    bare.binding_count = 0;
     Arena arena = {0};
-    ow_status status = prepare_invocation(&bare, &job.invocation, error);
+    ow_status status = open_subject(options, &job.invocation, error);
     if (status == OW_OK) status = context_run(&arena, error, build_and_save, &job);
     release_standalone(&job.build);
     arena_free(&arena);
+    release_network(&job.network);
+    free_generated(&job.generated);
     release_invocation(&job.invocation);
     return status;
 }

@@ -75,8 +75,30 @@ static Shaped checked_input(Context *context, ow_port port, Shaped input) {
                 port.name);
 }
 
-static Shaped model_input(Reader *reader, ow_port port) {
+/* In the arena. Where the model does not declare a type, it is as `run` would choose it. */
+static ow_tensor parse_value(Context *context, ow_port port, const char *text) {
+    ow_tensor literal;
+    raise_unless_ok(context, parse_literal(port.name, text, &literal, context->error));
+    ow_type type = port.type ? port.type : literal.type == OW_F64 ? OW_F32 : literal.type;
+    ow_status status = literal_fits(&literal, type)
+                           ? convert_literal(&literal, type, context->error)
+                           : fail(context->error, OW_ERR_TYPE, "%s=%s does not fit %s", port.name,
+                                  text, ow_type_name(type));
+    ow_tensor value = ow_tensor_view(NULL, type, literal.rank, literal.shape);
+    if (status == OW_OK) value.data = duplicate(context, literal.data, dense_bytes(&literal));
+    ow_tensor_release(&literal);
+    raise_unless_ok(context, status);
+    return value;
+}
+
+static Shaped model_input(Reader *reader, ow_port port, ow_tensor *value) {
     const char *given = take_binding(reader, port.name);
+    if (given && is_literal(given)) {
+        *value = parse_value(reader->context, port, given);
+        Shaped input = {port.name, value->type, value->rank};
+        for (int d = 0; d < value->rank; d++) input.shape[d].extent = value->shape[d];
+        return checked_input(reader->context, port, input);
+    }
     if (given)
         return checked_input(reader->context, port,
                              parse_input(reader->context, port.name, given, true));
@@ -163,20 +185,37 @@ static void read_types(Reader *reader, bool are_wanted) {
     }
 }
 
-Subject subject_to_build(Context *context, const Invocation *invocation, const Options *options) {
+ow_status open_subject(const Options *options, Invocation *invocation, ow_error *error) {
+    Options bare = *options;
+    bare.binding_count = 0;
+    return prepare_invocation(&bare, invocation, error);
+}
+
+Subject read_subject(Context *context, const Invocation *invocation, const Options *options,
+                     Network *own) {
     Reader reader = {context, options, NEW_ARRAY(context, bool, options->binding_count)};
     ow_model *model = invocation->model;
-    for (int i = 0; i < ow_model_input_count(model); i++)
-        PUSH(context, reader.inputs, model_input(&reader, ow_model_input(model, i)));
-    for (int i = 0; !model && i < ow_parameter_count(invocation->op); i++)
-        read_parameter(&reader, &invocation->op->definition->operands.items[i]);
+    int count = model ? ow_model_input_count(model) : ow_parameter_count(invocation->op);
+    ow_tensor *values = NEW_ARRAY(context, ow_tensor, count);
+    for (int i = 0; i < count; i++) {
+        if (model)
+            PUSH(context, reader.inputs, model_input(&reader, ow_model_input(model, i), &values[i]));
+        else
+            read_parameter(&reader, &invocation->op->definition->operands.items[i]);
+    }
     EACH(input, reader.inputs) fix_sizes(&reader, input);
     read_types(&reader, !model);
-    return (Subject){model ? model->model->graph : NULL,
-                     invocation->op,
-                     reader.inputs.items,
-                     reader.inputs.count,
-                     reader.settings.items,
-                     reader.settings.count,
-                     model ? &model->generated : NULL};
+    if (!model) {
+        own->op = invocation->op;
+        own->settings = reader.settings.items;
+        own->setting_count = reader.settings.count;
+    }
+    return (Subject){model ? &model->network : own, reader.inputs.items, values,
+                     reader.inputs.count};
+}
+
+int symbol_named(const Region *region, const char *name) {
+    for (int i = 0; name && i < region->sizes.count; i++)
+        if (same_text(region->sizes.items[i].name, name)) return i;
+    return -1;
 }

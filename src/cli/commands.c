@@ -85,8 +85,3 @@ ow_status command_info(bool is_json, ow_error *error) {
     printf("streaming:   above %" PRId64 " bytes\n", info.cache_bytes);
     return OW_OK;
 }
-
-ow_status command_build(const Options *options, ow_error *error) {
-    (void)options;
-    return fail(error, OW_ERR_UNSUPPORTED, "build does not print regions yet");
-}

@@ -12,6 +12,7 @@ ow_status explain_model(Invocation *invocation, const char *form, ow_error *erro
 ow_status command_bench(Invocation *invocation, bool is_json, ow_error *error);
 ow_status command_fold(const Options *options, ow_error *error);
 ow_status command_build(const Options *options, ow_error *error);
+ow_status command_warm(const Options *options, ow_error *error);
 void command_operators(bool is_json);
 ow_status command_info(bool is_json, ow_error *error);
 ow_status command_cache(const Options *options, ow_error *error);

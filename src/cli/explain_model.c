@@ -8,11 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EXAMPLE = 32 };
-
 typedef struct Explainer {
     Invocation *invocation;
     Feeds feeds;
+    Explanation explanation;
 } Explainer;
 
 static void fix_given_sizes(Inference *inference, const Invocation *invocation, Port port) {
@@ -39,8 +38,7 @@ static void infer_given_feed(Inference *inference, Explainer *explainer, const G
     }
 }
 
-static void print_nodes(Context *context, void *state) {
-    Explainer *explainer = state;
+static void print_nodes(Context *context, Explainer *explainer) {
     const Model *model = explainer->invocation->model->model;
     Graph *graph = model->graph;
     Listing listing = {{context}};
@@ -52,25 +50,51 @@ static void print_nodes(Context *context, void *state) {
         infer_given_feed(inference, explainer, graph->inputs.items[i].value,
                          explainer->feeds.by_input[i]);
     const char *fault = infer_listing(&listing, graph);
-    printf("%s: opset %d\n\n", model->path, model->opset);
+    int count = explainer->explanation.kernel_count;
+    printf("%s: opset %d", model->path, model->opset);
+    if (explainer->explanation.text) printf(", %d kernel%s", count, count == 1 ? "" : "s");
+    puts("\n");
     print_listing(&listing, graph);
     if (fault) raise_error(context, OW_ERR_MODEL, "%s", fault);
     putchar('\n');
 }
 
+static ow_status accept_made_up_feeds(Explainer *explainer, int64_t example, ow_error *error) {
+    Invocation *invocation = explainer->invocation;
+    Feeds *feeds = &explainer->feeds;
+    TRY(complete_feeds(invocation, example, error));
+    feeds->argument_count = invocation->count;
+    return accept_feeds(feeds, false, error);
+}
+
+/* The sizes that differ between two made-up sets of feeds are free, and made-up elements unknown. */
+static void explain(Context *context, void *state) {
+    Explainer *explainer = state;
+    const Invocation *invocation = explainer->invocation;
+    Feeds *feeds = &explainer->feeds;
+    raise_unless_ok(context, accept_made_up_feeds(explainer, 1, context->error));
+    const int64_t *others = feeds->symbols;
+    raise_unless_ok(context, accept_made_up_feeds(explainer, 2, context->error));
+    bool *is_free = NEW_ARRAY(context, bool, feeds->region->sizes.count);
+    for (int i = 0; i < feeds->region->sizes.count; i++)
+        if ((is_free[i] = feeds->symbols[i] != others[i])) explainer->explanation.is_free = is_free;
+    for (int slot = 0; slot < feeds->region->operand_count; slot++)
+        for (int i = 0; i < invocation->count; i++)
+            if (invocation->is_drawn[i] && feeds->operands[slot].data == invocation->tensors[i].data)
+                feeds->operands[slot].data = NULL;
+    ow_error cause;
+    ow_status status = explain_feeds(feeds, &explainer->explanation, &cause);
+    if (same_text(explainer->explanation.form, "summary")) print_nodes(context, explainer);
+    if (status != OW_OK) raise_error(context, status, "%s", cause.message);
+    fputs(explainer->explanation.text, stdout);
+}
+
 ow_status explain_model(Invocation *invocation, const char *form, ow_error *error) {
-    TRY(complete_feeds(invocation, EXAMPLE, error));
-    Explainer explainer = {invocation,
-                           {invocation->model, invocation->arguments, invocation->count}};
-    ow_status status = accept_feeds(&explainer.feeds, false, error);
-    if (status == OW_OK && same_text(form, "summary"))
-        status = context_run(&explainer.feeds.arena, error, print_nodes, &explainer);
+    Explainer explainer = {invocation, {invocation->model, invocation->arguments}, {form}};
+    Arena arena = {0};
+    ow_status status = context_run(&arena, error, explain, &explainer);
+    arena_free(&arena);
     release_feeds(&explainer.feeds);
-    TRY(status);
-    char *text;
-    TRY(ow_model_explain(invocation->model, invocation->arguments, invocation->count, form, &text,
-                         error));
-    fputs(text, stdout);
-    free(text);
-    return OW_OK;
+    free(explainer.explanation.text);
+    return status;
 }

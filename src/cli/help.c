@@ -54,6 +54,11 @@ static const Topic topics[COMMAND_HELP] = {
          "machine's\n",
          "  opweld build model.onnx -o built --target avx2\n"
          "  opweld build one_hot indices=i64[N] -o built --name hot\n"},
+    [COMMAND_WARM] = {"warm MODEL [NAME=VALUE ...] [--target SET,...]",
+                      "fill the kernel cache, so that the model needs no compiler", true,
+                      "  --target SET,...      avx512, avx2, sse2, neon or portable; by default "
+                      "this machine's\n",
+                      "  opweld warm model.onnx --target avx2,avx512\n"},
     [COMMAND_OPERATORS] = {"operators [--json]", "list the ONNX operators that run", false,
                            "  --json                print the table as JSON\n",
                            "  opweld operators --json\n"},
@@ -66,9 +71,9 @@ static const Topic topics[COMMAND_HELP] = {
 static const char values[] =
     "OPERATOR is a standard operator such as one_hot, FILE.ow:NAME, or a FILE.ow with one\n"
     "operator. MODEL is an ONNX file. VALUE is a .npy file, a number, true, false, a list such\n"
-    "as [[1,2],[3,4]], or a type such as f16. explain, bench and build also take a shape such as\n"
-    "f32[64,1000], and a free size such as batch=4. In a shape for build, a name is a size that\n"
-    "stays free, as in f32[N,1000].\n";
+    "as [[1,2],[3,4]], or a type such as f16. All commands but run also take a shape such as\n"
+    "f32[64,1000], and a free size such as batch=4. For build and warm, a name in a shape is a\n"
+    "size that stays free, as in f32[N,1000], and a number or a list fixes an input.\n";
 
 static const char common_options[] =
     "  --device DEVICE       cpu, eval (no compiler), cuda, opencl, or with an index, cuda:1\n"

@@ -31,6 +31,7 @@ static ow_status dispatch(const Options *options, int *differing, ow_error *erro
     case COMMAND_OPERATORS: command_operators(options->is_json); return OW_OK;
     case COMMAND_FOLD: return command_fold(options, error);
     case COMMAND_BUILD: return command_build(options, error);
+    case COMMAND_WARM: return command_warm(options, error);
     case COMMAND_INFO: return command_info(options->is_json, error);
     case COMMAND_CACHE: return command_cache(options, error);
     default: return invoke(options, differing, error);

@@ -15,7 +15,7 @@
 
 #define misuse(error, ...) fail(error, OW_ERR_ARGUMENT, __VA_ARGS__)
 
-static const char *const command_names[] = {"run",       "explain", "bench", "fold", "build",
+static const char *const command_names[] = {"run",       "explain", "bench", "fold", "build", "warm",
                                             "operators", "info",    "cache", "help"};
 static const char *const form_names[] = {"summary", "stages", "groups", "loops",
                                          "plan",    "c",      "cuda",   "opencl"};
@@ -69,10 +69,19 @@ static ow_status parse_name(const char *text, const char **name, ow_error *error
         LONGEST - 1, text);
 }
 
-static ow_status parse_target(const char *text, const Isa **target, ow_error *error) {
-    for (*target = isas; (*target)->name; ++*target)
-        if (same_text((*target)->name, text)) return OW_OK;
-    return misuse(error, "--target takes avx512, avx2, sse2, neon or portable, not '%s'", text);
+static ow_status parse_targets(char *text, Options *options, ow_error *error) {
+    options->target_count = 0;
+    for (const char *name; (name = strsep(&text, ","));) {
+        const Isa *isa = isas;
+        while (isa->name && !same_text(isa->name, name)) isa++;
+        if (!isa->name)
+            return misuse(error, "--target takes avx512, avx2, sse2, neon or portable, not '%s'",
+                          name);
+        if (options->target_count == MOST_TARGETS)
+            return misuse(error, "--target takes at most %d sets", MOST_TARGETS);
+        options->targets[options->target_count++] = isa;
+    }
+    return OW_OK;
 }
 
 static ow_status take_option(int letter, const char *word, Options *options, ow_error *error) {
@@ -85,7 +94,7 @@ static ow_status take_option(int letter, const char *word, Options *options, ow_
     case 'a': return parse_tolerance("--atol", optarg, &options->tolerance.absolute, error);
     case 'g': return parse_bytes("--growth-limit", optarg, &options->growth_limit, error);
     case 'n': return parse_name(optarg, &options->name, error);
-    case 'T': return parse_target(optarg, &options->target, error);
+    case 'T': return parse_targets(optarg, options, error);
     case 'j': options->is_json = true; return OW_OK;
     case 'w': options->says_why = true; return OW_OK;
     case 'x':
@@ -131,10 +140,13 @@ static ow_status check_options_belong(const Options *options, ow_error *error) {
     if (options->output && command != COMMAND_RUN && command != COMMAND_FOLD &&
         command != COMMAND_BUILD)
         return misuse(error, "only run, fold and build take -o");
-    if ((options->name || options->target) && command != COMMAND_BUILD)
-        return misuse(error, "only build takes --name and --target");
-    if (options->is_json &&
-        (command == COMMAND_RUN || command == COMMAND_EXPLAIN || command == COMMAND_BUILD))
+    if (options->name && command != COMMAND_BUILD) return misuse(error, "only build takes --name");
+    if (options->target_count && command != COMMAND_BUILD && command != COMMAND_WARM)
+        return misuse(error, "only build and warm take --target");
+    if (options->target_count > 1 && command == COMMAND_BUILD)
+        return misuse(error, "build takes one --target");
+    if (options->is_json && (command == COMMAND_RUN || command == COMMAND_EXPLAIN ||
+                             command == COMMAND_BUILD || command == COMMAND_WARM))
         return misuse(error, "only bench, fold, operators, info and cache take --json");
     if (options->form && command != COMMAND_EXPLAIN)
         return misuse(error, "only explain takes --emit");
@@ -166,7 +178,7 @@ static ow_status take_topic(int count, char **words, Options *options) {
 }
 
 static ow_status take_command(int count, char **words, Options *options, ow_error *error) {
-    static const char commands[] = "run, explain, bench, fold, build, operators, info or cache";
+    static const char commands[] = "run, explain, bench, fold, build, warm, operators, info or cache";
     if (count == 0) return misuse(error, "expected a command: %s", commands);
     int command = find_word(command_names, COUNT_OF(command_names), words[0]);
     if (command < 0) return misuse(error, "unknown command '%s'; expected %s", words[0], commands);

@@ -11,6 +11,7 @@ typedef enum Command {
     COMMAND_BENCH,
     COMMAND_FOLD,
     COMMAND_BUILD,
+    COMMAND_WARM,
     COMMAND_OPERATORS,
     COMMAND_INFO,
     COMMAND_CACHE,
@@ -20,6 +21,7 @@ typedef enum Command {
 
 /* Of an operator: every operand, and as many types. A model may have any number. */
 enum { MOST_BINDINGS = 2 * OW_MAX_OPERANDS };
+enum { MOST_TARGETS = 8 };
 
 /* name=value */
 typedef struct Assignment {
@@ -37,7 +39,8 @@ typedef struct Options {
     char **bindings; /* see binding_at() */
     int binding_count;
     const char *output, *expected, *device, *form, *name;
-    const Isa *target; /* NULL if not given */
+    const Isa *targets[MOST_TARGETS]; /* NULL if not given */
+    int target_count;
     int threads;       /* 0 if not given */
     Tolerance tolerance;
     int64_t growth_limit; /* -1 if not given */

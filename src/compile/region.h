@@ -39,6 +39,7 @@ typedef struct Example {
     /* False if the operand has no such element, or if that is not known. */
     bool (*read)(Context *, struct Example *, const Reading *, Bits *element);
     const void *culprit; /* after a failure, as the region's trial left it */
+    Program *program;    /* of the last trial, or NULL. After a failure it has the guards so far */
 } Example;
 
 /* One attempt at a plan, with some hints. */
@@ -58,7 +59,8 @@ const Size *read_element(Trial *trial, const Buffer *operand, int64_t offset);
 
 typedef struct Specialized {
     Compiled compiled;
-    int64_t *registers; /* of the example */
+    int64_t *registers;   /* of the example */
+    const int64_t *hints; /* of the region's symbols */
 } Specialized;
 
 /* The most general plan that accepts the example. If there is none, the error is about the

@@ -267,7 +267,9 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         Arena arena = {0};
         Attempt attempt = {{region, &hints}, target, host};
         ow_status status = context_run(&arena, context->error, make_attempt, &attempt);
+        example->program = attempt.trial.program;
         if (status == OW_OK && !attempt.refusal) {
+            attempt.result.hints = hints.symbols;
             arena_adopt(context->arena, &arena);
             attempt.trial.program->ir->context = context;
             return attempt.result;
@@ -276,8 +278,12 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         if (!is_final)
             status = choose_again(&arena, context->error, &attempt, status != OW_OK,
                                   trials == MOST_TRIALS);
-        arena_free(&arena);
-        if (is_final) example->culprit = attempt.trial.culprit;
+        if (is_final) {
+            example->culprit = attempt.trial.culprit;
+            arena_adopt(context->arena, &arena);
+        } else {
+            arena_free(&arena);
+        }
         raise_unless_ok(context, status);
         if (is_final) raise_error(context, OW_ERR_SHAPE, "the sizes overflow 64 bits");
     }

@@ -1,23 +1,31 @@
 /* The kernels of a standalone build. The text itself asks for its vector set, so it needs no flags.
  */
 #include "backend/cpu/emit.h"
-#include "standalone/standalone.h"
+#include "compile/standalone/standalone.h"
 
-static void print_functions(Text *text, const Standalone *build, int *numbers) {
-    Table known = {0};
+#include <string.h>
+
+static const void **number_slot(const Standalone *build, Table *numbers, const Step *step) {
+    return table_slot(build->context, numbers, step->function, strlen(step->function));
+}
+
+int kernel_number(const Standalone *build, Table *numbers, const Step *step) {
+    return *(const int *)*number_slot(build, numbers, step);
+}
+
+static void print_functions(Text *text, const Standalone *build, Table *numbers) {
+    Context *context = build->context;
     int count = 0;
-    for (int i = 0; i < build->plan->steps.count; i++) {
-        const Step *step = &build->plan->steps.items[i];
-        if (step->kind != STEP_LAUNCH || step->phase == ONCE) continue;
-        const void **first = table_slot(build->context, &known, (const void *)&step->function,
-                                        sizeof step->function);
-        numbers[i] = *first ? *(const int *)*first : count++;
-        if (*first) continue;
-        *first = &numbers[i];
-        add_kernel(text, step->function,
-                   format_text(build->context, "/* %s */\nstatic ",
-                               inert_text(build->context, step->title)),
-                   numbers[i]);
+    EACH(variant, build->variants) {
+        EACH(step, (*variant)->made.compiled.plan->steps) {
+            if (step->kind != STEP_LAUNCH || step->phase == ONCE) continue;
+            const void **number = number_slot(build, numbers, step);
+            if (*number) continue;
+            *number = duplicate(context, &count, sizeof count);
+            add_kernel(text, step->function,
+                       format_text(context, "/* %s */\nstatic ", inert_text(context, step->title)),
+                       count++);
+        }
     }
 }
 
@@ -40,7 +48,7 @@ static void print_target(Text *text, const Isa *isa) {
              features.bytes, features.bytes);
 }
 
-const char *print_kernels(const Standalone *build, int *numbers) {
+const char *print_kernels(const Standalone *build, Table *numbers) {
     Context *context = build->context;
     const Isa *isa = build->isa;
     Text functions = text_new(context), text = text_new(context);

@@ -1,6 +1,6 @@
 /* A user's names in generated C. */
 #include "base/embedded.h"
-#include "standalone/standalone.h"
+#include "compile/standalone/standalone.h"
 
 #include <string.h>
 
@@ -50,17 +50,17 @@ static const char *unique_name(Context *context, Table *taken, const char *wish)
 
 void choose_names(Standalone *build) {
     Context *context = build->context;
-    const Weld *weld = &build->weld;
     build->capitals = in_capitals(context, build->name);
     Table sizes = {0}, inputs = {0}, outputs = {0};
-    build->size_names = NEW_ARRAY(context, const char *, weld->sizes.count);
-    build->operand_names = NEW_ARRAY(context, const char *, build->plan->operand_count);
-    EACH(symbol, weld->size_symbols)
-        build->size_names[(*symbol)->slot] = unique_name(context, &sizes, (*symbol)->name);
-    EACH(buffer, weld->input_buffers)
-        build->operand_names[(*buffer)->slot] = unique_name(context, &inputs, (*buffer)->name);
-    EACH(buffer, weld->outputs)
-        build->operand_names[(*buffer)->slot] = unique_name(context, &outputs, (*buffer)->name);
+    build->size_names = NEW_ARRAY(context, const char *, build->region->sizes.count);
+    for (int i = 0; i < build->region->sizes.count; i++)
+        build->size_names[i] = unique_name(context, &sizes, build->region->sizes.items[i].name);
+    EACH(input, build->inputs) input->member = unique_name(context, &inputs, input->name);
+    EACH(output, build->outputs) output->member = unique_name(context, &outputs, output->name);
+    EACH(output, build->outputs)
+        if (output->rank_member)
+            output->rank_member =
+                unique_name(context, &outputs, format_text(context, "%s_rank", output->member));
 }
 
 const char *inert_text(Context *context, const char *text) {

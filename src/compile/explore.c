@@ -1,0 +1,541 @@
+/* Finds the variants that runs would ask for.
+ *
+ * The guards divide the calls of a region into cases. The search starts at a usual call. From each
+ * case it steps to neighbours: calls that differ in one symbol or in one element that is read. A
+ * neighbour that no known case takes goes to specialize(), as in a run, and gives a new variant or
+ * a new error. Errors have neighbours too, as a model may want two sizes equal.
+ *
+ *     y = x[8:] of f32[n]:   n = 131 gives a variant that guards 8 < n
+ *                            n = 8, across that guard, gives one for 1 to 8
+ *                            n = 0 gives the last
+ *
+ * A callee is tried only within the ranges that its callers can hand to it. The regions take turns,
+ * so that what the bounds leave out is what lies farthest from the usual call. */
+#include "compile/explore.h"
+
+#include "base/layout.h"
+#include "base/progress.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MOST_VARIANTS = 48, MOST_ERRORS = 192, MOST_IN_ALL = 1024 }; /* the first two for a region */
+
+/* Odd and different, so that no guard for a special size holds by chance. */
+enum { USUAL = 131, SPACING = 6, ROUND = 256 };
+
+typedef LIST(int64_t) Numbers;
+
+static int given_count(const Case *own) {
+    return own->owner->region->sizes.count;
+}
+
+static int64_t clamped(int64_t value, Range range) {
+    return value < range.least ? range.least : value > range.most ? range.most : value;
+}
+
+/* ---- Points ---- */
+
+bool find_fed_value(const Explored *explored, const Element *element, int64_t *value) {
+    const ow_tensor *feed = explored->feeds[element->slot];
+    if (!feed || feed->device != OW_CPU || !feed->data) return false;
+    int64_t position = element->offset / type_size(feed->type);
+    if (position < 0 || position >= span_of(feed).count) return false;
+    *value = (int64_t)scalar_load(feed->type, tensor_element(feed, position));
+    return true;
+}
+
+static int64_t usual_value(const Element *element) {
+    if (!type_is_integer(element->type)) return (int64_t)scalar_cast(OW_I64, element->type, 1);
+    int64_t number = (element->slot * INT64_C(5) + element->offset / type_size(element->type)) % 16;
+    return (type_size(element->type) == 1 ? 31 : USUAL) + SPACING * number;
+}
+
+static int64_t value_at(const Explored *explored, const Point *point, const Element *wanted) {
+    int64_t value;
+    if (find_fed_value(explored, wanted, &value)) return value;
+    EACH(element, point->elements)
+        if (element->slot == wanted->slot && element->offset == wanted->offset)
+            return element->value;
+    return usual_value(wanted);
+}
+
+/* From an element to its register, or back. */
+static int64_t with_sign(const Element *read, int64_t value) {
+    return read->is_negated ? (int64_t)(0 - (Bits)value) : value;
+}
+
+static void load_point(const Case *own, const Point *point, int64_t *registers) {
+    for (int i = 0; i < given_count(own); i++) *registers++ = point->symbols[i];
+    EACH(read, own->reads) *registers++ = with_sign(read, value_at(own->owner, point, read));
+}
+
+static Point point_at(Context *context, const Case *own, const int64_t *registers) {
+    Point point = {duplicate(context, registers, sizeof *registers * (size_t)given_count(own))};
+    registers += given_count(own);
+    EACH(read, own->reads)
+        PUSH(context, point.elements,
+             (Element){read->slot, read->offset, with_sign(read, *registers++)});
+    return point;
+}
+
+static bool is_covered(const Explored *explored, const Point *point) {
+    EACH(own, explored->cases) {
+        int64_t *registers = &(*own)->scratch->least;
+        load_point(*own, point, registers);
+        if (!plan_refusal((*own)->guards, registers, NULL)) return true;
+    }
+    return false;
+}
+
+/* ---- Neighbours ---- */
+
+void compute_registers(const Plan *plan, int64_t *registers) {
+    for (int i = plan->symbol_count; i < plan->registers.count; i++)
+        registers[i] = plan->registers.items[i];
+    EACH(step, plan->instructions)
+        if (step->opcode == OPCODE_COMPUTE &&
+            !size_compute(step->kind, registers[step->left], registers[step->right],
+                          &registers[step->target]))
+            registers[step->target] = INT64_MAX;
+}
+
+typedef struct Walk {
+    Context *context; /* for what the walk alone needs */
+    const Case *own;
+    int64_t *registers;
+    bool *is_moved;   /* by symbol */
+    Range *limits;    /* by symbol: what its register may be */
+    PointList *found; /* by the instruction that refuses them */
+} Walk;
+
+static const Element *read_of(const Case *own, int symbol) {
+    return symbol < given_count(own) ? NULL : &own->reads.items[symbol - given_count(own)];
+}
+
+static Range limits_of(const Case *own, int symbol) {
+    const Element *read = read_of(own, symbol);
+    Range still = {own->example[symbol], own->example[symbol]};
+    if (!read) {
+        Range range = own->owner->ranges[symbol];
+        return (Range){range.least, clamped(ENDLESS, range)};
+    }
+    if (type_is_float(read->type) || find_fed_value(own->owner, read, &(int64_t){0})) return still;
+    if (read->type == OW_BOOL) return (Range){0, 1};
+    int bits = 8 * type_size(read->type);
+    bool is_signed = type_is_signed(read->type);
+    int64_t most = bits >= 32 ? ENDLESS : (INT64_C(1) << (bits - is_signed)) - 1;
+    return (Range){is_signed ? -most : 0, most};
+}
+
+/* How the guard's sides compare if the symbol has that value: -1, 0 or 1. */
+static int compare_at(const Walk *walk, const Instruction *guard, int symbol, int64_t value) {
+    int64_t *registers = walk->registers, before = registers[symbol];
+    registers[symbol] = value;
+    compute_registers(walk->own->guards, registers);
+    int64_t left = registers[guard->left], right = registers[guard->right];
+    registers[symbol] = before;
+    return (left > right) - (left < right);
+}
+
+/* Adds the values of the symbol around the nearest place, on either side of its own, where the
+ * guard's sides change their order. */
+static void add_crossings(const Walk *walk, const Instruction *guard, int symbol, Numbers *values) {
+    Range limits = walk->limits[symbol];
+    int64_t ends[] = {limits.least, limits.most}, start = clamped(walk->registers[symbol], limits);
+    int order = compare_at(walk, guard, symbol, start);
+    for (int i = 0; i < 2; i++) {
+        int64_t near = start, far = ends[i];
+        if (compare_at(walk, guard, symbol, far) == order) continue;
+        for (int64_t middle; (middle = near + (far - near) / 2) != near;)
+            *(compare_at(walk, guard, symbol, middle) == order ? &near : &far) = middle;
+        PUSH(walk->context, *values, far);
+        PUSH(walk->context, *values, clamped(2 * far - near, limits));
+    }
+}
+
+/* Moves one more symbol, so that the guard holds again. */
+static bool mend(const Walk *walk, const Instruction *guard) {
+    for (int symbol = 0; symbol < walk->own->guards->symbol_count; symbol++) {
+        Numbers values = {0};
+        if (!walk->is_moved[symbol]) add_crossings(walk, guard, symbol, &values);
+        EACH(value, values) {
+            if (!relation_holds(compare_at(walk, guard, symbol, *value), guard->relation, 0))
+                continue;
+            walk->registers[symbol] = *value;
+            return walk->is_moved[symbol] = true;
+        }
+    }
+    return false;
+}
+
+static void start_at_example(const Walk *walk) {
+    for (int i = 0; i < walk->own->guards->symbol_count; i++) {
+        walk->registers[i] = walk->own->example[i];
+        walk->is_moved[i] = false;
+    }
+}
+
+/* A later guard may be reached only if other symbols follow: n = m and n <= 512 need both at 513.
+ */
+static void step_to(const Walk *walk, int symbol, int64_t value) {
+    const Plan *guards = walk->own->guards;
+    start_at_example(walk);
+    walk->registers[symbol] = value;
+    walk->is_moved[symbol] = true;
+    for (const Instruction *guard; (guard = plan_refusal(guards, walk->registers, NULL));) {
+        if (guard->opcode != OPCODE_GUARD) return;
+        Point point = point_at(walk->context, walk->own, walk->registers);
+        if (!is_covered(walk->own->owner, &point))
+            PUSH(walk->context, walk->found[guard - guards->instructions.items], point);
+        if (!mend(walk, guard)) return;
+    }
+}
+
+/* Crossing a guard that holds a symbol to one number would lead on to the next number, for ever. */
+static Numbers values_to_try(const Walk *walk, int symbol) {
+    static const int64_t common[] = {ROUND, 1, 2, 3, 4, 5, 6, 7, 8, 0};
+    const Plan *guards = walk->own->guards;
+    Numbers values = {0};
+    start_at_example(walk);
+    for (int other = 0; other < guards->symbol_count; other++)
+        PUSH(walk->context, values, walk->registers[other]);
+    PUSH(walk->context, values, USUAL);
+    PUSH(walk->context, values, -USUAL);
+    for (int i = 0; i < COUNT_OF(common); i++) {
+        PUSH(walk->context, values, common[i]);
+        PUSH(walk->context, values, -common[i]);
+    }
+    EACH(guard, guards->instructions)
+        if (guard->opcode == OPCODE_GUARD &&
+            (guard->relation != IS_EQUAL || (guard->left != symbol && guard->right != symbol)))
+            add_crossings(walk, guard, symbol, &values);
+    return values;
+}
+
+static void vary_symbol(const Walk *walk, int symbol) {
+    static const double reals[] = {2, 0.5, 0};
+    const Element *read = read_of(walk->own, symbol);
+    if (read && find_fed_value(walk->own->owner, read, &(int64_t){0})) return;
+    if (read && type_is_float(read->type)) {
+        for (int i = 0; i < COUNT_OF(reals); i++)
+            step_to(walk, symbol,
+                    (int64_t)scalar_cast(OW_F64, read->type, scalar_load(OW_F64, &reals[i])));
+        return;
+    }
+    Numbers values = values_to_try(walk, symbol);
+    EACH(value, values)
+        if (clamped(*value, walk->limits[symbol]) == *value) step_to(walk, symbol, *value);
+    /* That is how a feed says "to the end", or "with no limit". */
+    if (read && read->type == OW_I64 && walk->own->owner->feeds[read->slot])
+        step_to(walk, symbol, with_sign(read, INT64_MAX));
+}
+
+/* Those of a variant start at its first guard, as empty tensors are common. Those of an error start
+ * at its last, which is its cause. */
+static void find_neighbours(Context *context, Case *own) {
+    const Plan *guards = own->guards;
+    int count = guards->instructions.count;
+    Walk walk = {context,
+                 own,
+                 NEW_ARRAY(context, int64_t, guards->registers.count),
+                 NEW_ARRAY(context, bool, guards->symbol_count),
+                 NEW_ARRAY(context, Range, guards->symbol_count),
+                 NEW_ARRAY(context, PointList, count)};
+    for (int symbol = 0; symbol < guards->symbol_count; symbol++)
+        walk.limits[symbol] = limits_of(own, symbol);
+    for (int symbol = 0; symbol < guards->symbol_count; symbol++) vary_symbol(&walk, symbol);
+    own->neighbours.count = 0;
+    for (int i = 0; i < count; i++) {
+        PointList points = walk.found[own->error ? i : count - 1 - i];
+        while (points.count) PUSH(context, own->neighbours, points.items[--points.count]);
+    }
+    own->has_neighbours = true;
+}
+
+static bool take_neighbour(Context *context, Case *own, Point *point) {
+    if (!own->has_neighbours) find_neighbours(context, own);
+    while (own->neighbours.count) {
+        *point = own->neighbours.items[--own->neighbours.count];
+        if (!is_covered(own->owner, point)) return true;
+    }
+    return false;
+}
+
+/* Until a region has a variant, the search goes on from its latest error, which got the farthest.
+ */
+static bool next_point(Context *context, Explored *explored, Point *point) {
+    while (explored->next_seed < explored->seeds.count) {
+        *point = explored->seeds.items[explored->next_seed++];
+        if (!is_covered(explored, point)) return true;
+    }
+    EACH(own, explored->cases)
+        if (!(*own)->error && take_neighbour(context, *own, point)) return true;
+    for (int i = 0, count = explored->cases.count; i < count; i++) {
+        Case *own = explored->cases.items[explored->variant_count ? i : count - 1 - i];
+        if (take_neighbour(context, own, point)) return true;
+    }
+    return false;
+}
+
+/* ---- Calls ---- */
+
+static bool is_named(const Explored *explored, int count, const char *name) {
+    while (count-- > 0)
+        if (same_text(explored->names[count], name)) return true;
+    return false;
+}
+
+static Explored *add_region(Context *context, Exploration *exploration, Region *region,
+                            const Range *ranges, const ow_tensor **feeds) {
+    int count = region->sizes.count;
+    Explored *explored = NEW(context, Explored);
+    *explored = (Explored){region, exploration->regions.count,
+                           NEW_ARRAY(context, const char *, count),
+                           NEW_ARRAY(context, Range, count), feeds};
+    PUSH(context, exploration->regions, explored);
+    for (int i = 0; i < count; i++) {
+        const char *name = region->sizes.items[i].name;
+        bool is_of_model = !explored->number || is_named(exploration->regions.items[0],
+                                                         exploration->first->sizes.count, name);
+        if (!is_of_model && strchr(name, ' ')) name = format_text(context, "size%d", i);
+        while (is_named(explored, i, name)) name = format_text(context, "%s'", name);
+        explored->names[i] = name;
+        explored->ranges[i] = ranges ? ranges[i] : ANY_SIZE;
+    }
+    return explored;
+}
+
+/* A range that grows loses its end at once, or a loop would widen it one iteration at a time. */
+static bool widen(Explored *explored, const Range *ranges, const ow_tensor **feeds) {
+    bool has_grown = false;
+    for (int i = 0; i < explored->region->sizes.count; i++) {
+        Range *range = &explored->ranges[i];
+        has_grown |= ranges[i].least < range->least || ranges[i].most > range->most;
+        if (ranges[i].least < range->least) range->least = ranges[i].least > 0;
+        if (ranges[i].most > range->most) range->most = INT64_MAX;
+    }
+    for (int slot = 0; slot < explored->region->operand_count; slot++) {
+        if (!explored->feeds[slot] || explored->feeds[slot] == feeds[slot]) continue;
+        explored->feeds[slot] = NULL;
+        has_grown = true;
+    }
+    return has_grown;
+}
+
+static void follow_call(Context *context, Exploration *exploration, Case *own) {
+    const Step *call = own->error ? NULL : plan_last_step(own->guards);
+    if (!call || !call->callee) return;
+    const Range *ranges = ranges_handed_on(context, own, own->owner->ranges);
+    const ow_tensor **feeds = NEW_ARRAY(context, const ow_tensor *, call->buffers.count);
+    for (int i = 0; i < call->buffers.count; i++)
+        if (call->buffers.items[i] < own->owner->region->operand_count)
+            feeds[i] = own->owner->feeds[call->buffers.items[i]];
+    EACH(known, exploration->regions)
+        if ((*known)->region == call->callee) own->callee = *known;
+    if (!own->callee) own->callee = add_region(context, exploration, call->callee, ranges, feeds);
+    int64_t *symbols = NEW_ARRAY(context, int64_t, call->sizes.count);
+    for (int i = 0; i < call->sizes.count; i++) symbols[i] = own->example[call->sizes.items[i]];
+    PUSH(context, own->callee->seeds, (Point){symbols});
+    if (!widen(own->callee, ranges, feeds)) return;
+    EACH(other, own->callee->cases) {
+        (*other)->has_neighbours = false;
+        follow_call(context, exploration, *other);
+    }
+}
+
+/* ---- New cases ---- */
+
+typedef struct Question {
+    Example example; /* first, as its hook gets that address */
+    Exploration *exploration;
+    const Point *point;
+    Case *own;
+} Question;
+
+static bool read_point(Context *context, Example *example, const Reading *reading, Bits *element) {
+    const Question *question = (Question *)example;
+    Element wanted = {reading->operand->slot, reading->offset, .type = reading->operand->type};
+    (void)context;
+    *element = (Bits)value_at(question->own->owner, question->point, &wanted);
+    return true;
+}
+
+static void ask(Context *context, void *state) {
+    Question *question = state;
+    Exploration *exploration = question->exploration;
+    Case *own = question->own;
+    own->made = specialize(context, own->owner->region, &question->example, exploration->target,
+                           exploration->host);
+    if (exploration->adopt) exploration->adopt(context, exploration, own);
+}
+
+static Element element_read(Context *context, const Reading *reading) {
+    const Buffer *operand = reading->operand;
+    bool is_alone = true;
+    EACH(extent, operand->shape) is_alone &= size_is(*extent, 1);
+    const char *name = is_alone ? format_text(context, "%s", operand->name)
+                                : format_text(context, "%s[%" PRId64 "]", operand->name,
+                                              reading->offset / type_size(operand->type));
+    return (Element){operand->slot, reading->offset, 0, operand->type, name, reading->is_negated};
+}
+
+/* They do not point into the program, which an error does not keep. */
+static void keep_guards(Context *context, Case *own, const Program *program, const Point *point) {
+    Program bare = program ? *program : (Program){NEW(context, Ir), given_count(own)};
+    bare.ir->context = context;
+    bare.buffers.count = 0;
+    PlanBuilder builder = plan_start(&bare);
+    if (!own->error) plan_exit(&builder, &bare);
+    own->guards = builder.plan;
+    EACH(reading, bare.readings) PUSH(context, own->reads, element_read(context, reading));
+    own->example = NEW_ARRAY(context, int64_t, own->guards->registers.count);
+    own->scratch = NEW_ARRAY(context, Range, own->guards->registers.count);
+    load_point(own, point, own->example);
+    compute_registers(own->guards, own->example);
+}
+
+static bool is_fault_of_model(ow_status status) {
+    return status != OW_ERR_MEMORY && status != OW_ERR_FILE && status != OW_ERR_DEVICE &&
+           status != OW_ERR_COMPILER;
+}
+
+static void keep_case(Context *context, void *state) {
+    Question *question = state;
+    Case *own = question->own;
+    keep_guards(context, own, own->error ? question->example.program : own->made.compiled.program,
+                question->point);
+}
+
+static Case *resolve(Context *context, Exploration *exploration, Explored *explored,
+                     const Point *point) {
+    Case *own = NEW(context, Case);
+    ow_error *error = NEW(context, ow_error);
+    own->owner = explored;
+    Question question = {{point->symbols, read_point}, exploration, point, own};
+    Arena arena = {0};
+    ow_status status = context_run(&arena, error, ask, &question);
+    if (status != OW_OK) own->error = error;
+    if (status == OW_OK || is_fault_of_model(status))
+        status = context_run(context->arena, context->error, keep_case, &question);
+    else
+        *context->error = *error;
+    if (own->error) {
+        own->made = (Specialized){0};
+        own->culprit = question.example.culprit;
+        arena_free(&arena);
+    } else {
+        arena_adopt(context->arena, &arena);
+        own->made.compiled.program->ir->context = context;
+    }
+    raise_unless_ok(context, status);
+    return own;
+}
+
+static int64_t usual_size(int symbol) {
+    return USUAL + (int64_t)SPACING * symbol;
+}
+
+/* No model is written for the usual values, so a variant for one of them alone is one of many. */
+static void note_pins(Context *context, Exploration *exploration, const Case *own) {
+    Explored *explored = own->owner;
+    const Range *ranges = ranges_of_case(context, own, explored->ranges);
+    for (int symbol = 0; ranges && symbol < own->guards->symbol_count; symbol++) {
+        const Element *read = read_of(own, symbol);
+        if (ranges[symbol].least != ranges[symbol].most) continue;
+        if (read) {
+            explored->is_partial |= read->type != OW_BOOL &&
+                                    ranges[symbol].least == usual_value(read) &&
+                                    !find_fed_value(explored, read, &(int64_t){0});
+        } else if (ranges[symbol].least == usual_size(symbol) &&
+                   explored->ranges[symbol].least < explored->ranges[symbol].most) {
+            explored->is_partial = true;
+            if (explored->number) continue;
+            exploration->pinned = explored->names[symbol];
+            explored->ranges[symbol] = ranges[symbol];
+        }
+    }
+}
+
+/* False if the region has no more to find. */
+static bool add_case(Context *context, Exploration *exploration, Explored *explored) {
+    Point point;
+    raise_unless_ok(context, check_interruption(context->error));
+    if (!next_point(context, explored, &point)) return false;
+    if (explored->variant_count == MOST_VARIANTS || exploration->variant_count == MOST_IN_ALL ||
+        explored->cases.count - explored->variant_count == MOST_ERRORS) {
+        explored->is_partial = true;
+        return false;
+    }
+    Case *own = resolve(context, exploration, explored, &point);
+    PUSH(context, explored->cases, own);
+    if (own->error) return true;
+    if (!exploration->variant_count++) explored->next_seed = explored->seeds.count;
+    if (exploration->variant_count == 1 && exploration->keeps_sizes) {
+        for (int i = 0; i < given_count(own); i++)
+            explored->ranges[i] = (Range){point.symbols[i], point.symbols[i]};
+        EACH(other, explored->cases) (*other)->has_neighbours = true, (*other)->neighbours.count = 0;
+        own->has_neighbours = false;
+    }
+    explored->variant_count++;
+    note_pins(context, exploration, own);
+    follow_call(context, exploration, own);
+    return true;
+}
+
+/* ---- The whole ---- */
+
+/* If the usual sizes fail, the model most likely wants some of them equal, or round. */
+static void add_first_seeds(Context *context, Explored *explored) {
+    for (int kind = 0; kind < 3; kind++) {
+        int64_t *symbols = NEW_ARRAY(context, int64_t, explored->region->sizes.count);
+        for (int i = 0; i < explored->region->sizes.count; i++)
+            symbols[i] = clamped(kind == 2 ? ROUND : usual_size(kind ? 0 : i), explored->ranges[i]);
+        PUSH(context, explored->seeds, (Point){symbols});
+    }
+}
+
+/* The first case, if all end in errors. */
+static const Case *failure_of(const Explored *explored) {
+    EACH(own, explored->cases)
+        if (!(*own)->error) return NULL;
+    return explored->cases.count ? explored->cases.items[0] : NULL;
+}
+
+static void spread_errors(const Exploration *exploration) {
+    for (bool has_spread = true; has_spread;) {
+        has_spread = false;
+        EACH(explored, exploration->regions) {
+            EACH(own, (*explored)->cases) {
+                const Case *failure = (*own)->callee ? failure_of((*own)->callee) : NULL;
+                if (!failure || (*own)->error) continue;
+                (*own)->error = failure->error;
+                (*own)->culprit = failure->culprit;
+                has_spread = true;
+            }
+        }
+    }
+}
+
+void explore(Context *context, Exploration *exploration) {
+    Explored *first = add_region(context, exploration, exploration->first, exploration->ranges,
+                                 exploration->feeds);
+    add_first_seeds(context, first);
+    for (bool has_found = true; has_found;) {
+        has_found = false;
+        for (int i = 0; i < exploration->regions.count; i++)
+            has_found |= add_case(context, exploration, exploration->regions.items[i]);
+    }
+    spread_errors(exploration);
+    const Case *failure = failure_of(first);
+    if (!failure) return;
+    exploration->culprit = failure->culprit;
+    raise_error(context, failure->error->status, "%s", failure->error->message);
+}
+
+void require_free_sizes(Context *context, const Exploration *exploration) {
+    if (exploration->pinned)
+        raise_error(context, OW_ERR_UNSUPPORTED,
+                    "%s cannot stay free, as the code depends on its value; give %s=NUMBER",
+                    exploration->pinned, exploration->pinned);
+}

@@ -1,0 +1,117 @@
+/* The regions of a network and their variants, found ahead of time and with no run. `opweld build`
+ * prints them as C, `opweld warm` compiles them, and explain describes them. */
+#ifndef OW_COMPILE_EXPLORE_H
+#define OW_COMPILE_EXPLORE_H
+
+#include "compile/region.h"
+
+typedef struct Range {
+    int64_t least, most;
+} Range;
+
+/* No guard is looked for beyond this, and a range that gets here is said to have no end. */
+enum { ENDLESS = 1 << 30 };
+
+#define ANY_SIZE ((Range){0, INT64_MAX})
+#define ANY_NUMBER ((Range){INT64_MIN, INT64_MAX})
+
+/* An element of an operand that a plan reads. */
+typedef struct Element {
+    int slot;
+    int64_t offset, value;
+    ow_type type;
+    const char *name; /* such as shape[1] */
+    bool is_negated;  /* in its register */
+} Element;
+
+typedef LIST(Element) ElementList;
+
+/* A call of a region. Elements that it does not list have usual values. */
+typedef struct Point {
+    const int64_t *symbols;
+    ElementList elements;
+} Point;
+
+typedef LIST(Point) PointList;
+typedef struct Explored Explored;
+
+/* The calls of a region that pass the same guards. They have one variant, or end in one error. */
+typedef struct Case {
+    Explored *owner;
+    const Plan *guards; /* a plan with no other step than a variant's last */
+    ElementList reads;  /* the last symbols of that */
+    int64_t *example;   /* its registers, for one call */
+    Range *scratch;     /* as many */
+
+    Specialized made; /* without a plan if it is an error */
+    Explored *callee;
+    ow_error *error; /* its own, or that in which all its calls end; else NULL */
+    const void *culprit;
+    void *adopted; /* for Exploration.adopt */
+
+    PointList neighbours; /* still to be tried, the next one last */
+    bool has_neighbours;
+} Case;
+
+struct Explored {
+    Region *region;
+    int number;
+    const char **names;      /* of its symbols, each different */
+    Range *ranges;           /* that hold all the symbols that it can be called with */
+    const ow_tensor **feeds; /* by slot: the operand of the first region that it is, or NULL */
+    LIST(Case *) cases;
+    int variant_count;
+    bool is_partial; /* it has more variants than these */
+    PointList seeds;
+    int next_seed;
+    bool is_entered; /* by a search through the calls */
+};
+
+typedef struct Exploration {
+    Region *first;
+    const Range *ranges;     /* of its symbols; NULL for any sizes */
+    const ow_tensor **feeds; /* its operands. Those with data on the host have only that value */
+    const Target *target, *host;
+    bool keeps_sizes; /* of the first variant that is found, and tries no others */
+    /* NULL, or called with each variant. If it finds fault with the model, that is an error. */
+    void (*adopt)(Context *, struct Exploration *, Case *);
+
+    LIST(Explored *) regions;
+    int variant_count;
+    const char *pinned;  /* a size of which each value needs a variant of its own, or NULL */
+    const void *culprit; /* after a failure, as in Example */
+} Exploration;
+
+/* ---- explore.c ---- */
+
+/* Fails if all calls do, with the error of the most usual one. */
+void explore(Context *context, Exploration *exploration);
+/* Fails if a size was pinned. */
+void require_free_sizes(Context *context, const Exploration *exploration);
+
+/* Whether the element is that of a feed with data. */
+bool find_fed_value(const Explored *explored, const Element *element, int64_t *value);
+
+/* Fills the registers after the symbols, whatever the guards say. */
+void compute_registers(const Plan *plan, int64_t *registers);
+
+/* ---- conditions.c ---- */
+
+/* Ranges that hold the symbols of all the case's calls, with those that it reads, if the others are
+ * within `given`. NULL if there is no such call. */
+Range *ranges_of_case(Context *context, const Case *own, const Range *given);
+/* Likewise, of the symbols that it hands to its callee. */
+Range *ranges_handed_on(Context *context, const Case *own, const Range *given);
+/* Of the first region's symbols: beyond these, every call ends in an error. */
+Range *served_ranges(Context *context, const Exploration *exploration);
+
+/* "from 1 to 512" */
+const char *describe_range(Context *context, Range range);
+/* "n from 1 on, (n - 1) / 2 < m"; empty if it takes every call. */
+const char *describe_case(Context *context, const Case *own);
+/* "region 2 with n = n + 1" */
+const char *describe_callee(Context *context, const Case *own);
+/* A line for each range, and where those do not say it all, the conditions of the variants. */
+const char *describe_served(Context *context, const Exploration *exploration, const Range *served);
+
+#endif
