@@ -300,7 +300,10 @@ static const ow_tensor *as_operand(const Feeding *feeding, const ow_tensor *tens
                     (uintptr_t)tensor->data % WIDEST_ACCESS == 0);
     if (is_in_place && is_row_major(tensor)) return tensor;
     ow_tensor *copy = new_copy(feeding, location, tensor->type, tensor);
-    raise_unless_ok(feeding->context, ow_assign(copy, tensor, feeding->context->error));
+    if (device)
+        raise_unless_ok(feeding->context, ow_assign(copy, tensor, feeding->context->error));
+    else
+        copy_elements(copy, tensor); /* a kernel for each layout could not be compiled ahead */
     return copy;
 }
 
