@@ -30,9 +30,16 @@ static void check_in_range(Lowering *lowering, const Node *node, Access *access,
         access->in_range ? expr_apply(ir, OP_AND, access->in_range, in_range) : in_range;
 }
 
+/* Dividing by a number keeps the order. */
+static bool reaches_its_bounds(Ir *ir, const Size *size) {
+    bool is_quotient =
+        size->kind == SIZE_DIV && size_is_constant(size->right) && size->right->hint > 0;
+    return size_is_affine(ir, is_quotient ? size->left : size);
+}
+
 static void check_limit(Lowering *lowering, const Node *node, Access *access, Limit limit) {
     Ir *ir = lowering->ir;
-    if (!lowering->path && size_is_affine(ir, limit.subscript)) {
+    if (!lowering->path && reaches_its_bounds(ir, limit.subscript)) {
         const Size *worst = (limit.is_upper ? size_highest : size_lowest)(ir, limit.subscript);
         Failure failure = failure_of(lowering, node, limit.dimension);
         if (worst)
