@@ -202,27 +202,11 @@ def test_explain_keeps_free_sizes_and_runs_no_compiler(monkeypatch):
     ]
 
 
-def test_explain_gives_each_node_its_kernels_without_fusion(monkeypatch):
+def test_explain_gives_each_stage_a_kernel_without_fusion(monkeypatch):
     monkeypatch.setenv("OPWELD_FUSE", "off")
     printed = succeed("explain model.onnx --device cpu")
-    assert [line for line in printed.splitlines() if not line.startswith(" " * 12)] == [
-        "model.onnx: opset 21, 2 kernels, shown with each free size at 8",
-        "",
-        "input x: f32[batch, 3]",
-        "sum: f32[batch, 3] = Add(x, w: f32[3])",
-        "    add:",
-        "        kernel 0: y",
-        "y: f32[batch, 3] = Relu(sum)",
-        "    relu:",
-        "        kernel 1: y",
-        "shape: i64[1] = Constant()",
-        "    holds [-1]",
-        "    no kernel",
-        "flat: f32[3 * batch] = Reshape(sum, shape)",
-        "    a free view",
-        "output y: f32[batch, 3]",
-        "output flat: f32[3 * batch]",
-    ]
+    assert printed.startswith("model.onnx: opset 21, 4 kernels\n")
+    assert re.findall(r"^kernel (\d+)", printed, re.MULTILINE) == ["0", "1", "2", "3"]
 
 
 @pytest.mark.parametrize("feed", ["x=x.npy", "x=f32[2,3]", "batch=2", "x=[[1,2,3],[4,5,6]]"])
@@ -235,16 +219,34 @@ def test_explain_follows_the_values_of_a_feed_but_not_made_up_ones():
     save("g (float[6] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
     assert "y: f32[3, 2] = Reshape" in succeed("explain model.onnx shape=[3,-1]")
     printed = succeed("explain model.onnx shape=i64[2]")
-    assert "y: f32[?, ?] = Reshape" in printed and "stopped at the Reshape node" in printed
+    assert "y: f32[?, ?] = Reshape" in printed
+    assert "serves shape[0] from 1 on, shape[1] up to -1" in printed or "shape[1] at -1" in printed
 
 
-def test_explain_shows_a_body_once_and_ends():
+def find_tree(printed):
+    return re.findall(r"^(Region .*?\.|It [cr].*)(?: It is shown.*)?$", printed, re.MULTILINE)
+
+
+def test_explain_shows_a_loop_as_a_region_that_calls_itself():
     save(LOOP)
     printed = succeed("explain model.onnx turns=3")
     assert "    body:\n        input i: i64[]\n" in printed
-    assert re.findall(r"kernel (\d+)", printed) == ["0", "1"]
-    assert "not reached" in succeed("explain model.onnx turns=0")
-    assert "steps" in succeed(f"explain model.onnx turns={2**62}")
+    assert find_tree(printed) == []
+    assert find_tree(succeed("explain model.onnx turns=0")) == []
+    assert find_tree(succeed(f"explain model.onnx turns={2**62}"))
+
+
+def test_explain_shows_the_branches_that_the_feeds_leave_open():
+    branches = "then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Abs(x) }"
+    save(f"g (float[n] x, bool flag) => (y) {{ y = If(flag) <{branches}> }}")
+    assert find_tree(succeed("explain model.onnx")) == [
+        "Region 0: a plan serves n from 1 on, flag true.",
+        "It returns.",
+        "Region 0: a plan serves n from 1 on, flag false.",
+        "It returns.",
+    ]
+    assert "One plan serves n from 1 on, flag false." in succeed("explain model.onnx flag=false")
+    assert "One plan serves n at 0, flag true." in succeed("explain model.onnx flag=true n=0")
 
 
 def test_explain_takes_no_memory_for_made_up_tensors():
@@ -270,17 +272,18 @@ def test_explain_shows_the_schedule_of_a_gpu_that_is_not_there():
 
 
 @pytest.mark.parametrize("form", ["stages", "groups", "loops", "plan"])
-def test_explain_emits_each_call(form):
-    headings = re.findall(
-        "^# (.* node .*)", succeed(f"explain model.onnx --emit {form} --device cuda"), re.MULTILINE
-    )
-    assert headings == ["the Add node that gives 'sum': add", "the Relu node that gives 'y': relu"]
+def test_explain_emits_each_region(form):
+    save("g (float[n] x) => (y) { y = NonZero(x) }")
+    printed = succeed(f"explain model.onnx --emit {form} --device cuda")
+    assert re.findall(r"^Region (\d)", printed, re.MULTILINE) == ["0", "1", "1"]
 
 
 @pytest.mark.parametrize("form", ["c", "cuda", "opencl"])
 def test_explain_emits_one_file(form):
+    save(LOOP)
     source = succeed(f"explain model.onnx --emit {form}")
-    assert re.findall(r"\bkernel_(\d+)\(", source) == (["0"] if form == "c" else ["0", "1"])
+    numbers = re.findall(r"\bkernel_(\d+)\(", source)
+    assert len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
     if form == "c":
         flags = re.findall(r" (-[mf]\S+)", source.splitlines()[0])
         subprocess.run(
@@ -298,10 +301,7 @@ def test_bench_times_each_kernel(device):
     printed = succeed(f"bench model.onnx batch=100000 --device {device}")
     assert printed.startswith(f"model.onnx on {device}")
     table = read_table(printed)
-    titles, kilobytes = {
-        "cpu": (["y, flat"], 3600),
-        "opencl": (["sum = Add, by add: y", "y = Relu, by relu: y"], 2400),
-    }[device]
+    titles, kilobytes = ["y, flat"], 3600
     *kernels, total, run = table
     assert (total, run) == ("total", "run")
     assert [table[label][3] for label in kernels] == titles

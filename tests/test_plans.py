@@ -245,9 +245,29 @@ def test_a_decoder_s_first_step_has_a_plan_for_its_empty_cache(rng):
     assert compiled[1] == compiled[-1]
 
 
-def test_explain_says_why_there_is_no_plan(explain):
-    model = parse("g (float[n] x) => (y) { y = NonZero(x) }")
-    assert "It runs node by node: the NonZero node" in explain(model)
+def test_explain_gives_the_plans_for_some_feeds():
+    model = ow.load(parse("g (float[n] x) => (y) { y = NonZero(x) }").SerializeToString())
+    before, printed = compilations(), ow.explain(model, {"x": np.ones(4, "f")})
+    assert re.findall(r"^(Region .*?\.|It [cr].*)", printed, re.MULTILINE) == [
+        "Region 0: a plan serves n from 1 on.",
+        "It calls region 1.",
+        "Region 1: a plan serves n from 1 on, y from 1 on.",
+        "It returns.",
+        "Region 1: a plan serves n from 1 on, y at 0.",
+        "It returns.",
+    ]
+    assert compilations() == before
+    with pytest.raises(TypeError, match="the input 'x' is f64"):
+        ow.explain(model, {"x": np.ones(4)})
+
+
+def test_a_profile_has_a_row_for_each_kernel_that_runs(rng):
+    text = "g (float[n, 64] x) => (y) { t = MatMul(x, w)  s = Transpose(t)  y = Softmax(s) }"
+    model = ow.load(parse(text, w=rng.random((64, 8), "f")).SerializeToString())
+    feed = {"x": rng.random((300, 64), "f")}
+    rows = model.profile(feed)
+    print(rows)
+    assert 0
 
 
 def test_feeds_may_lie_in_any_way(rng):

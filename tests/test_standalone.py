@@ -44,7 +44,7 @@ static size_t count(const int64_t *shape, size_t bytes) {
     return bytes ? (size_t)*shape * count(shape + 1, bytes - sizeof *shape) : 1;
 }
 
-#define CHECK(call) if ((status = call)) return printf("%d %s", status, why), 1
+#define CHECK(call) if ((status = (call))) return printf("%d %s", status, why), 1
 
 int main(int words, char **word) {
     m_status status; m_weights weights; m_sizes sizes; m_shapes shapes; m_inputs in; m_outputs out;
@@ -52,16 +52,30 @@ int main(int words, char **word) {
     size_t bytes, length[32];
     for (int i = 2; i < words; i++) ((int64_t *)&sizes)[i - 2] = atoll(word[i]);
     CHECK(m_load(&weights, "m.weights", &why));
+    INPUTS
+#if HAS_RUN
     CHECK(m_measure(&sizes, &shapes, &bytes, &why));
     bytes /= (size_t)atoi(word[1]);
     char *workspace = malloc(bytes + 1);
-    BEFORE
+    OUTPUTS
     CHECK(m_run(&weights, &sizes, &in, &out, workspace + 1, bytes, &why));
-    AFTER
+#else
+    m_results results = {.workspace_bytes = 0};
+    do {
+        bytes = results.workspace_bytes;
+        status = m_compute(&weights, &sizes, &in, &results, (char *)malloc(bytes + 1) + 1, bytes, &why);
+    } while (status == M_BAD_WORKSPACE && results.workspace_bytes > bytes);
+    CHECK(status);
+    out = results.outputs;
+    shapes = results.shapes;
+#endif
+    SAVE
+    printf("%zu", bytes);
     m_close(&weights);
     return 0;
 }
 """
+SEED = 7
 TYPES = {"f32": np.float32, "i64": np.int64, "i32": np.int32, "f16": np.float16, "u8": np.uint8}
 
 
@@ -79,19 +93,23 @@ class Program:
             self.command.insert(0, tools.require(shutil.which("qemu-aarch64"), "qemu-user"))
             flags = [*flags, "-static"]
         files = ["main.c", "m.c", "-o", "main", "-lm"]
+        flags = [*flags, f"-DHAS_RUN={int('m_run(' in Path('m.h').read_text())}"]
         subprocess.run([compiler, *WARNINGS, *flags, *files], check=True)
 
     def source(self):
-        before, after = [], ["(void)contents, (void)count, (void)length;"]
+        inputs, outputs, after = [], [], ["(void)contents, (void)count, (void)length;"]
+        if "uint64_t seed;" in Path("m.h").read_text():
+            inputs.append(f"in.seed = {SEED};")
         for i, (_, name, _) in enumerate(self.inputs):
-            before.append(f'in.{name} = contents("{name}", &length[{i}]);')
+            inputs.append(f'in.{name} = contents("{name}", &length[{i}]);')
             after.append(f'save("{name}", in.{name}, length[{i}]);')
         for kind, name, _ in self.outputs:
             size = f"sizeof({kind}) * count(shapes.{name}, sizeof shapes.{name})"
-            before.append(f"out.{name} = malloc({size});")
+            outputs.append(f"out.{name} = malloc({size});")
             after.append(f'save("{name}", out.{name}, {size});')
             after.append(f'save("{name}.shape", shapes.{name}, sizeof shapes.{name});')
-        return PROGRAM.replace("BEFORE", "\n".join(before)).replace("AFTER", "\n".join(after))
+        parts = {"INPUTS": inputs, "OUTPUTS": outputs, "SAVE": after}
+        return re.sub("|".join(parts), lambda word: "\n".join(parts[word[0]]), PROGRAM)
 
     def attempt(self, sizes, feed, workspace_divisor=1):
         for (_, name, _), array in zip(self.inputs, feed, strict=True):
@@ -103,7 +121,9 @@ class Program:
         )
 
     def run(self, sizes, *feed):
-        assert self.attempt(sizes, feed).returncode == 0
+        result = self.attempt(sizes, feed)
+        assert result.returncode == 0, result.stdout
+        self.workspace_bytes = int(result.stdout)
         return [
             np.fromfile(name, TYPES[kind]).reshape(np.fromfile(f"{name}.shape", np.int64))
             for _, name, kind in self.outputs
@@ -220,10 +240,178 @@ def test_an_operator_takes_its_inputs_from_its_signature(rng):
             y[i, j] = rate * sum(k: x[i + 2, k] * w[k, j])
         }""")
     program = Program("ops.ow K=9", compiler=backends.COMPILERS[-1])
-    assert program.printed.endswith("N: from 3 on\n")
-    for count in (3, 4, 200):
+    assert program.printed.endswith("N: from 2 on\n")
+    for count in (2, 3, 4, 200):
         x, w = (rng.integers(5, size=shape).astype("f") for shape in [(count, 9), (9, 20)])
         np.testing.assert_array_equal(program.run([count], x, w, np.float32(2))[0], 2 * x[2:] @ w)
+
+
+def build(text, words="", **weights):
+    model = parse(text, **weights)
+    onnx.save(model, "model.onnx")
+    return Program(f"model.onnx {words}", flags=["-O0", "-fsanitize=address"]), model
+
+
+def compare(program, model, sizes, fixed=(), **feed):
+    """With ONNX Runtime. The header has no scalars."""
+    expected = run_on_peer(model, {**feed, **dict(fixed)})
+    for result, wanted in zip(program.run(sizes, *feed.values()), expected, strict=True):
+        np.testing.assert_allclose(result, np.atleast_1d(wanted), atol=1e-5, strict=True)
+
+
+BRANCH = """g (float[n, 3] x, int64 rate) => (y) {
+    high = Equal(rate, usual)
+    y = If(high) <then_branch = a () => (p) { p = MatMul(x, w) },
+                  else_branch = b () => (q) { r = MatMul(x, w)  q = Concat<axis = 0>(r, r) }>
+}"""
+
+
+def test_branches_share_their_weights_and_a_fixed_input_chooses_one(rng):
+    weights = {"usual": np.int64(16000), "w": rng.standard_normal((3, 2048), "f")}
+    program, model = build(BRANCH, **weights)
+    for n, rate in [(2, 16000), (5, 8000), (0, 16000), (1, -1), (0, 0)]:
+        compare(program, model, [n], x=rng.standard_normal((n, 3), "f"), rate=np.array(rate))
+    assert Path("m.weights").stat().st_size < 1.1 * weights["w"].nbytes
+    program, model = build(BRANCH, "rate=8000", **weights)
+    compare(program, model, [4], {"rate": np.array(8000)}, x=rng.standard_normal((4, 3), "f"))
+    assert "m_measure(" in Path("m.h").read_text()
+
+
+def test_a_list_fixes_an_input(rng):
+    text = "g (float[n, 6] x, int64[2] shape) => (y) { y = Reshape(x, shape) }"
+    program, model = build(text, "shape=[-1,2]")
+    compare(program, model, [5], {"shape": np.int64([-1, 2])}, x=rng.standard_normal((5, 6), "f"))
+
+
+def test_a_shape_that_depends_on_data(rng):
+    program, model = build("g (float[n, 4] x) => (at, y) { y = Neg(x)  at = NonZero(x) }")
+    assert program.printed.endswith("n: from 0 on\n")
+    for n, chance in [(3, 0.5), (300, 0.5), (2, 0), (0, 1)]:
+        compare(program, model, [n], x=np.float32(rng.random((n, 4)) < chance))
+
+
+def test_a_loop_runs_in_the_same_workspace_however_long(rng):
+    body = "b (int64 i, bool on, float[n] a) => (bool on, c) { t = Sin(a)  c = Add(t, x) }"
+    program, model = build(f"g (float[n] x, int64 m) => (y) {{ y = Loop(m, , x) <body = {body}> }}")
+    needs = []
+    for trips in (0, 1, -2, 10, 100_000):
+        compare(program, model, [50], x=np.full(50, 2, "f"), m=np.array(trips))
+        needs.append(program.workspace_bytes)
+    assert needs[-1] == needs[-2]
+
+
+def test_a_loop_that_data_ends_gathers_its_rows():
+    body = """b (int64 i, bool on, float a) => (bool more, float c, float row) {
+        c = Add(a, one)  more = Less(c, end)  row = Mul(c, c) }"""
+    nodes = f"last, rows = Loop(, yes, x) <body = {body}>"
+    text = f"g (float x, float end) => (last, rows) {{ {nodes} }}"
+    program, model = build(text, one=np.float32(1), yes=np.array(True))
+    for end in (1, 16, 17, 100):
+        compare(program, model, [], x=np.array(0, "f"), end=np.array(end, "f"))
+
+
+def test_a_scan_is_measured_from_its_sizes(rng):
+    body = (
+        "b (float[2] a, float[2] row) => (float[2] c, float[2] d) { c = Add(a, row)  d = Neg(c) }"
+    )
+    nodes = f"last, y = Scan(start, x) <num_scan_inputs = 1, body = {body}>"
+    program, model = build(f"g (float[2] start, float[n, 2] x) => (last, y) {{ {nodes} }}")
+    assert "m_measure(" in Path("m.h").read_text()
+    for n in (1, 2, 40):
+        compare(program, model, [n], start=np.ones(2, "f"), x=rng.standard_normal((n, 2), "f"))
+
+
+def test_a_seed_gives_the_numbers_of_the_library():
+    program, _ = build("g (float[n] x) => (y) { y = RandomNormalLike(x) }")
+    x = np.zeros(9, "f")
+    expected = ow.load("model.onnx", seed=SEED).run({"x": x})["y"]
+    np.testing.assert_array_equal(program.run([9], x)[0], expected)
+
+
+def test_variants_may_differ_in_rank():
+    program, _ = build("g (float[n, 2] x) => (y) { y = Squeeze(x) }")
+    assert "int y_rank;" in Path("m.h").read_text()
+    assert [program.run([n], np.ones((n, 2), "f"))[0].shape for n in (3, 1)] == [(3, 2), (2, 1)]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        'y = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w)',
+        in_full(
+            """t = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(x)
+            y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(t)"""
+        ),
+        """s = Shape(x)  r = Neg(s)  m = Mod(r, multiples)  p = Concat<axis = 0>(zeros, m)
+        y = Pad(x, p)""",
+    ],
+)
+def test_every_size_that_is_printed_is_served(nodes, rng):
+    weights = {"w": rng.random((2, 1, 3, 3), "f"), "multiples": [1, 1, 8, 8], "zeros": [0] * 4}
+    program, model = build(f"g (float[1, 1, h, v] x) => (y) {{ {nodes} }}", **weights)
+    printed = re.search(r"\nh: from (\d+) on\nv: from \1 on\n$", program.printed)
+    least = max(int(printed[1]), 1)
+    for sizes in [(224, 224), *((least + i, least + 3 * i % 10) for i in range(10))]:
+        compare(program, model, sizes, x=rng.random((1, 1, *sizes), "f"))
+
+
+def test_stencils_in_a_row_keep_their_sizes_free(rng):
+    Path("ops.ow").write_text("""
+        op twice(x: f32[H, W]) -> (y: f32[H - 4, W - 4]) {
+            t[i in 0..H - 2, j in 0..W - 2] = sum(a in 0..3, b in 0..3: x[i + a, j + b])
+            y[i, j] = sum(a in 0..3, b in 0..3: t[i + a, j + b])
+        }""")
+    program = Program("ops.ow")
+    assert program.printed.endswith("H: from 4 on\nW: from 4 on\n")
+    for shape in [(5, 5), (300, 7), (6, 140)]:
+        y = x = rng.integers(5, size=shape).astype("f")
+        for _ in range(2):
+            y = np.lib.stride_tricks.sliding_window_view(y, (3, 3)).sum((2, 3))
+        np.testing.assert_array_equal(program.run(shape, x)[0], y)
+
+
+def test_a_relation_between_sizes_is_printed(rng):
+    Path("ops.ow").write_text(
+        "op f(q: f32[Q], x: f32[K]) -> (y: f32[K]) { y[k] = q[k / 2] * x[k] }"
+    )
+    program = Program("ops.ow")
+    assert "Q from 1 on, K from 1 on, 0 <= Q - (K - 1) / 2 - 1\n" in program.printed
+    q, x = rng.random(500, "f"), rng.random(1000, "f")
+    np.testing.assert_array_equal(program.run((500, 1000), q, x)[0], q.repeat(2) * x)
+    assert program.refusal((499, 1000), q, x)[0] == "BAD_SIZE"
+
+
+def test_equal_sizes_may_have_different_names(rng):
+    text = "g (float[a, b] x, float[c, d] z) => (y) { t = Transpose(z)  y = MatMul(x, t) }"
+    program, model = build(text)
+    assert re.search("b == d|d == b", program.printed)
+    compare(program, model, (3, 200, 4, 200), x=np.ones((3, 200), "f"), z=np.ones((4, 200), "f"))
+    assert program.refusal((1, 2, 1, 3), np.ones(2, "f"), np.ones(3, "f"))[0] == "BAD_SIZE"
+
+
+def test_a_heavy_loop_of_an_operator(rng):
+    Path("ops.ow").write_text("""
+        op recur(x: f32[T, 64], w: f32[64, 64]) -> (y: f32[T, 64]) {
+            h[j in 0..64] = f32(0)
+            for t in 0..T {
+                h[j] = tanh(x[t, j] + sum(k: h[k] * w[k, j]))
+                y[t, j] = h[j]
+            }
+        }""")
+    program = Program("ops.ow")
+    x, w = rng.standard_normal((9, 64), "f"), rng.standard_normal((64, 64), "f") / 8
+    rows = [np.zeros(64)]
+    for row in x:
+        rows.append(np.tanh(row + rows[-1] @ w))
+    np.testing.assert_allclose(program.run([9], x, w)[0], rows[1:], atol=1e-5)
+    assert "for (r[" in Path("m.c").read_text()
+
+
+@pytest.mark.parametrize("subject", ["softmax x=f32[N,9]", "one_hot indices=i64[N] on_value=2.5"])
+def test_an_operator_needs_no_weights_file(subject):
+    succeed(f"build {subject} -o . --name m")
+    assert Path("m.weights").stat().st_size == 64
+    assert "#define NEEDS_WEIGHTS 0" in Path("m.c").read_text()
 
 
 def test_an_output_may_touch_an_input_but_not_overlap_it():
@@ -265,8 +453,9 @@ def test_names_reach_the_code_only_as_inert_text():
 @pytest.mark.parametrize(
     ("nodes", "words", "status", "message"),
     [
-        ("y = NonZero(x)", "", 1, "the NonZero node .*depend on the elements"),
-        ("y = Squeeze(x)", "", 1, "n cannot stay free.*give n=NUMBER"),
+        ("y = Relu(x)", "x=[[1]]", 1, "for 'x' are not those that the model declares"),
+        ("y = Relu(x)", "--target avx2,neon", 2, "build takes one --target"),
+        ("t = Transpose<perm = [1]>(x)  y = Relu(t)", "", 1, "the Transpose node"),
         ("y = Relu(x)", "m=3", 1, "no input or free size 'm'"),
         ("y = Relu(x)", "n=-1", 1, "n is a size"),
         ("y = Relu(x)", "x=f32[", 1, "x takes a type and a shape"),

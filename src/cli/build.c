@@ -1,6 +1,7 @@
 /* opweld build: writes a model or an operator as C, a header and weights. */
 #include "api/model.h"
 #include "base/file.h"
+#include "base/layout.h"
 #include "cli/build_subject.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -40,28 +41,42 @@ static void save_files(Context *context, const Job *job) {
                                           &job->invocation, context->error));
 }
 
+/* An input with a value becomes a weight, so that whatever follows from it is folded. */
+static void fix_inputs(Context *context, Subject subject) {
+    for (int i = 0; i < subject.count; i++) {
+        const ow_tensor *value = &subject.values[i];
+        if (!value->data) continue;
+        SharedTensor *stored = NEW(context, SharedTensor);
+        *stored = (SharedTensor){1, NULL, *value, value->type, .is_weight = true};
+        Weight *weight = NEW(context, Weight);
+        *weight = (Weight){subject.inputs[i].name, .type = value->type,  value->rank,
+                           value->shape,           span_of(value).count, .stored = stored};
+        subject.network->flat.graph->inputs.items[i].value->weight = weight;
+        subject.inputs[i].type = OW_AUTO;
+    }
+}
+
 static void list_inputs(Context *context, Standalone *build, Subject subject) {
     for (int i = 0; i < subject.count; i++) {
         const Shaped *shaped = &subject.inputs[i];
         if (!shaped->type) continue;
-        StandaloneInput input = {shaped->name, subject.values[i],
+        StandaloneInput input = {shaped->name, shaped->type, shaped->rank,
                                  .is_written = is_written(subject.network->op, shaped->name)};
-        input.tensor.type = shaped->type;
-        input.tensor.rank = shaped->rank;
         for (int d = 0; d < shaped->rank; d++) {
-            input.tensor.shape[d] = shaped->shape[d].extent;
+            input.shape[d] = shaped->shape[d].extent;
             input.symbols[d] = symbol_named(build->region, shaped->shape[d].name);
         }
         PUSH(context, build->inputs, input);
     }
     if (subject.network->flat.seed)
-        PUSH(context, build->inputs, (StandaloneInput){"seed", {.type = OW_U64}, .is_seed = true});
+        PUSH(context, build->inputs, (StandaloneInput){"seed", OW_U64, .is_seed = true});
 }
 
 static void list_outputs(Context *context, Standalone *build, const Invocation *invocation) {
     const ow_operator *op = invocation->op;
     for (int i = 0; i < ow_model_output_count(invocation->model); i++)
-        PUSH(context, build->outputs, (StandaloneOutput){ow_model_output(invocation->model, i).name});
+        PUSH(context, build->outputs,
+             (StandaloneOutput){ow_model_output(invocation->model, i).name});
     for (int i = 0; op && i < ow_result_count(op); i++)
         PUSH(context, build->outputs,
              (StandaloneOutput){ow_operand_name(op, ow_parameter_count(op) + i)});
@@ -74,6 +89,7 @@ static void build_and_save(Context *context, void *state) {
     build->name = options->name ? options->name : default_name(context, &job->invocation);
     job->network.generated = &job->generated;
     Subject subject = read_subject(context, &job->invocation, options, &job->network);
+    fix_inputs(context, subject);
     build->region = first_region(context, subject.network, subject.inputs, subject.count);
     list_inputs(context, build, subject);
     list_outputs(context, build, &job->invocation);

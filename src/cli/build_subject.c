@@ -199,7 +199,8 @@ Subject read_subject(Context *context, const Invocation *invocation, const Optio
     ow_tensor *values = NEW_ARRAY(context, ow_tensor, count);
     for (int i = 0; i < count; i++) {
         if (model)
-            PUSH(context, reader.inputs, model_input(&reader, ow_model_input(model, i), &values[i]));
+            PUSH(context, reader.inputs,
+                 model_input(&reader, ow_model_input(model, i), &values[i]));
         else
             read_parameter(&reader, &invocation->op->definition->operands.items[i]);
     }

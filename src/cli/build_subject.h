@@ -7,7 +7,7 @@
 
 typedef struct Subject {
     Network *network;
-    const Shaped *inputs;
+    Shaped *inputs;
     ow_tensor *values; /* of each: without data, unless the input is fixed to it */
     int count;
 } Subject;

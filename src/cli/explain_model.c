@@ -67,7 +67,8 @@ static ow_status accept_made_up_feeds(Explainer *explainer, int64_t example, ow_
     return accept_feeds(feeds, false, error);
 }
 
-/* The sizes that differ between two made-up sets of feeds are free, and made-up elements unknown. */
+/* The sizes that differ between two made-up sets of feeds are free, and made-up elements unknown.
+ */
 static void explain(Context *context, void *state) {
     Explainer *explainer = state;
     const Invocation *invocation = explainer->invocation;
@@ -80,7 +81,8 @@ static void explain(Context *context, void *state) {
         if ((is_free[i] = feeds->symbols[i] != others[i])) explainer->explanation.is_free = is_free;
     for (int slot = 0; slot < feeds->region->operand_count; slot++)
         for (int i = 0; i < invocation->count; i++)
-            if (invocation->is_drawn[i] && feeds->operands[slot].data == invocation->tensors[i].data)
+            if (invocation->is_drawn[i] &&
+                feeds->operands[slot].data == invocation->tensors[i].data)
                 feeds->operands[slot].data = NULL;
     ow_error cause;
     ow_status status = explain_feeds(feeds, &explainer->explanation, &cause);

@@ -15,8 +15,8 @@
 
 #define misuse(error, ...) fail(error, OW_ERR_ARGUMENT, __VA_ARGS__)
 
-static const char *const command_names[] = {"run",       "explain", "bench", "fold", "build", "warm",
-                                            "operators", "info",    "cache", "help"};
+static const char *const command_names[] = {"run",  "explain",   "bench", "fold",  "build",
+                                            "warm", "operators", "info",  "cache", "help"};
 static const char *const form_names[] = {"summary", "stages", "groups", "loops",
                                          "plan",    "c",      "cuda",   "opencl"};
 
@@ -178,7 +178,8 @@ static ow_status take_topic(int count, char **words, Options *options) {
 }
 
 static ow_status take_command(int count, char **words, Options *options, ow_error *error) {
-    static const char commands[] = "run, explain, bench, fold, build, warm, operators, info or cache";
+    static const char commands[] =
+        "run, explain, bench, fold, build, warm, operators, info or cache";
     if (count == 0) return misuse(error, "expected a command: %s", commands);
     int command = find_word(command_names, COUNT_OF(command_names), words[0]);
     if (command < 0) return misuse(error, "unknown command '%s'; expected %s", words[0], commands);

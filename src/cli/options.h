@@ -41,7 +41,7 @@ typedef struct Options {
     const char *output, *expected, *device, *form, *name;
     const Isa *targets[MOST_TARGETS]; /* NULL if not given */
     int target_count;
-    int threads;       /* 0 if not given */
+    int threads; /* 0 if not given */
     Tolerance tolerance;
     int64_t growth_limit; /* -1 if not given */
     bool says_why, is_json, clears;

@@ -65,7 +65,12 @@ static void warm(Context *context, void *state) {
         for (int i = 0, slot = 0; i < subject.count; i++)
             if (subject.inputs[i].type) feeds[slot++] = &subject.values[i];
         Exploration *exploration = &warming->exploration;
-        *exploration = (Exploration){region, ranges, feeds, &settings->target, &settings->target,
+        *exploration = (Exploration){region,
+                                     ranges,
+                                     feeds,
+                                     &settings->target,
+                                     &settings->target,
+                                     .follows_routes = true,
                                      .adopt = fill_cache};
         explore(context, exploration);
         require_free_sizes(context, exploration);

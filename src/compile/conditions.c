@@ -170,7 +170,16 @@ Range *served_ranges(Context *context, const Exploration *exploration) {
         search.handed[(*explored)->number] =
             NEW_ARRAY(context, Range, (*explored)->region->sizes.count);
     int count = exploration->first->sizes.count;
-    Range *ranges = duplicate(context, search.first->ranges, sizeof(Range) * (size_t)count);
+    Range *ranges = NEW_ARRAY(context, Range, count);
+    for (int i = 0; i < count; i++) ranges[i] = (Range){INT64_MAX, 0};
+    EACH(own, search.first->cases) {
+        const Range *own_ranges =
+            (*own)->error ? NULL : ranges_of_case(context, *own, search.first->ranges);
+        for (int i = 0; own_ranges && i < count; i++) {
+            if (ranges[i].least > own_ranges[i].least) ranges[i].least = own_ranges[i].least;
+            if (ranges[i].most < own_ranges[i].most) ranges[i].most = own_ranges[i].most;
+        }
+    }
     narrow(ranges, count, may_serve, &search);
     return ranges;
 }
@@ -211,6 +220,7 @@ static bool *find_telling_guards(Context *context, const Case *own, const Range 
     may_take(own, ranges);
     EACH(step, plan->instructions)
         if (step->opcode == OPCODE_GUARD && step->relation == IS_NOT_EQUAL &&
+            (step->left < plan->symbol_count || step->right < plan->symbol_count) &&
             may_hold(own->scratch[step->left], IS_EQUAL, own->scratch[step->right]))
             tells[step - plan->instructions.items] = true;
     return tells;
@@ -334,32 +344,66 @@ static const char *describe_symbol(Context *context, const Case *own, int symbol
     return format_text(context, "%s %s", read->name, describe_range(context, range));
 }
 
-/* What the case asks beyond `given`. NULL if it has no call there. */
-static const char *describe_within(Context *context, const Case *own, const Range *given) {
-    static const char *const relations[] = {"==", "!=", "<", "<="};
+/* What a case asks beyond some given ranges. */
+typedef struct Conditions {
+    const Case *own;
+    const Range *ranges; /* NULL if it has no call there */
+    const char *relations, *text;
+} Conditions;
+
+static Conditions conditions_of(Context *context, const Case *own, const Range *given) {
+    static const char *const signs[] = {"==", "!=", "<", "<="};
     const Plan *plan = own->guards;
     Range *ranges = ranges_of_case(context, own, given);
-    if (!ranges) return NULL;
+    if (!ranges) return (Conditions){own, .text = ""};
     Range *open = NEW_ARRAY(context, Range, plan->symbol_count);
     open_ranges(own, given, open);
-    Text text = text_new(context);
+    Text text = text_new(context), relations = text_new(context);
     for (int i = 0; i < plan->symbol_count; i++)
         if (ranges[i].least > open[i].least ||
             (ranges[i].most < open[i].most && ranges[i].most < ENDLESS))
-            text_add(&text, "%s%s", text.length ? ", " : "",
-                     describe_symbol(context, own, i, ranges[i]));
+            text_add(&text, ", %s", describe_symbol(context, own, i, ranges[i]));
     const bool *tells = find_telling_guards(context, own, ranges);
     EACH(step, plan->instructions)
         if (tells[step - plan->instructions.items])
-            text_add(&text, "%s%s %s %s", text.length ? ", " : "",
-                     formula_of_register(context, own, step->left), relations[step->relation],
-                     formula_of_register(context, own, step->right));
-    return text.bytes;
+            text_add(&relations, ", %s %s %s", formula_of_register(context, own, step->left),
+                     signs[step->relation], formula_of_register(context, own, step->right));
+    text_add(&text, "%s", relations.bytes);
+    return (Conditions){own, ranges, relations.bytes, text.bytes + (text.length ? 2 : 0)};
 }
 
 const char *describe_case(Context *context, const Case *own) {
-    const char *text = describe_within(context, own, NULL);
-    return text ? text : "";
+    return conditions_of(context, own, NULL).text;
+}
+
+static bool implies(const Conditions *one, const Conditions *other) {
+    ElementList reads = one->own->reads, other_reads = other->own->reads;
+    bool holds = reads.count == other_reads.count &&
+                 (!*other->relations || same_text(one->relations, other->relations));
+    for (int i = 0; holds && i < reads.count; i++)
+        holds = same_text(reads.items[i].name, other_reads.items[i].name) &&
+                reads.items[i].is_negated == other_reads.items[i].is_negated;
+    for (int i = 0; holds && i < one->own->guards->symbol_count; i++)
+        holds = one->ranges[i].least >= other->ranges[i].least &&
+                one->ranges[i].most <= other->ranges[i].most;
+    return holds;
+}
+
+/* A line for each variant that adds something to the others. */
+static const char *list_conditions(Context *context, const Explored *explored, const Range *given) {
+    LIST(Conditions) all = {0};
+    EACH(own, explored->cases) {
+        Conditions conditions =
+            (*own)->error ? (Conditions){0} : conditions_of(context, *own, given);
+        if (conditions.ranges) PUSH(context, all, conditions);
+    }
+    Text lines = text_new(context);
+    EACH(one, all) {
+        bool is_new = true;
+        EACH(other, all) is_new &= !implies(one, other) || (one <= other && implies(other, one));
+        if (is_new) text_add(&lines, "    %s\n", *one->text ? one->text : "any");
+    }
+    return lines.bytes;
 }
 
 const char *describe_callee(Context *context, const Case *own) {
@@ -399,15 +443,11 @@ const char *describe_served(Context *context, const Exploration *exploration, co
         const Explored *explored = *item;
         const Range *ranges = ranges_in(context, explored, first, served);
         if (!ranges || (!explored->is_partial && !has_gap(context, explored, ranges))) continue;
-        Text lines = text_new(context);
-        EACH(own, explored->cases) {
-            const char *line = (*own)->error ? NULL : describe_within(context, *own, ranges);
-            if (line) text_add(&lines, "    %s\n", *line ? line : "any");
-        }
-        if (!lines.length && !explored->is_partial) continue;
+        const char *lines = list_conditions(context, explored, ranges);
+        if (!*lines && !explored->is_partial) continue;
         if (explored->number) text_add(&text, "in region %d, ", explored->number);
         text_add(&text, "only where one of these holds%s:\n%s",
-                 explored->is_partial ? ", though the model may take more" : "", lines.bytes);
+                 explored->is_partial ? ", though the model may take more" : "", lines);
     }
     return text.bytes;
 }

@@ -19,7 +19,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MOST_VARIANTS = 48, MOST_ERRORS = 192, MOST_IN_ALL = 1024 }; /* the first two for a region */
+/* For a region: its variants, and its errors and further routes. Then all variants. */
+enum { MOST_VARIANTS = 64, MOST_OTHERS = 256, MOST_IN_ALL = 1024 };
 
 /* Odd and different, so that no guard for a special size holds by chance. */
 enum { USUAL = 131, SPACING = 6, ROUND = 256 };
@@ -79,11 +80,17 @@ static Point point_at(Context *context, const Case *own, const int64_t *register
     return point;
 }
 
+static bool is_like_example(const Case *own, const Point *point) {
+    int64_t *registers = &own->scratch->least;
+    load_point(own, point, registers);
+    return plan_refusal(own->guards, registers, NULL) == own->refusal;
+}
+
 static bool is_covered(const Explored *explored, const Point *point) {
-    EACH(own, explored->cases) {
-        int64_t *registers = &(*own)->scratch->least;
-        load_point(*own, point, registers);
-        if (!plan_refusal((*own)->guards, registers, NULL)) return true;
+    EACH(route, explored->routes) {
+        bool is_taken = is_like_example(route->end, point);
+        EACH(trial, route->trials) is_taken = is_taken && is_like_example(*trial, point);
+        if (is_taken) return true;
     }
     return false;
 }
@@ -101,12 +108,13 @@ void compute_registers(const Plan *plan, int64_t *registers) {
 }
 
 typedef struct Walk {
-    Context *context; /* for what the walk alone needs */
+    Context *context;
     const Case *own;
+    const Range *ranges; /* of the case's symbols, or NULL */
     int64_t *registers;
     bool *is_moved;   /* by symbol */
     Range *limits;    /* by symbol: what its register may be */
-    PointList *found; /* by the instruction that refuses them */
+    PointList *found; /* by the instruction that refuses them, and then those that pass */
 } Walk;
 
 static const Element *read_of(const Case *own, int symbol) {
@@ -176,6 +184,11 @@ static void start_at_example(const Walk *walk) {
     }
 }
 
+/* No machine has tensors with so many elements, so a guard on that is not crossed. */
+static bool is_vast(int64_t value) {
+    return value > INT64_C(1) << 36;
+}
+
 /* A later guard may be reached only if other symbols follow: n = m and n <= 512 need both at 513.
  */
 static void step_to(const Walk *walk, int symbol, int64_t value) {
@@ -183,32 +196,36 @@ static void step_to(const Walk *walk, int symbol, int64_t value) {
     start_at_example(walk);
     walk->registers[symbol] = value;
     walk->is_moved[symbol] = true;
-    for (const Instruction *guard; (guard = plan_refusal(guards, walk->registers, NULL));) {
-        if (guard->opcode != OPCODE_GUARD) return;
+    for (;;) {
+        const Instruction *guard = plan_refusal(guards, walk->registers, NULL);
+        if (guard && guard->opcode != OPCODE_GUARD) return;
+        if (guard && is_vast(walk->registers[guard->left]) &&
+            is_vast(walk->registers[guard->right]))
+            return;
         Point point = point_at(walk->context, walk->own, walk->registers);
+        int position =
+            guard ? (int)(guard - guards->instructions.items) : guards->instructions.count;
         if (!is_covered(walk->own->owner, &point))
-            PUSH(walk->context, walk->found[guard - guards->instructions.items], point);
-        if (!mend(walk, guard)) return;
+            PUSH(walk->context, walk->found[position], point);
+        if (!guard || !mend(walk, guard)) return;
     }
 }
 
-/* Crossing a guard that holds a symbol to one number would lead on to the next number, for ever. */
+/* From a case that holds a symbol to one number, the next number would lead on for ever. */
 static Numbers values_to_try(const Walk *walk, int symbol) {
-    static const int64_t common[] = {ROUND, 1, 2, 3, 4, 5, 6, 7, 8, 0};
+    static const int64_t common[] = {USUAL, ROUND, 1, 2, 3, 4, 5, 6, 7, 8, 0};
     const Plan *guards = walk->own->guards;
+    bool is_pinned = walk->ranges && walk->ranges[symbol].least == walk->ranges[symbol].most;
     Numbers values = {0};
     start_at_example(walk);
-    for (int other = 0; other < guards->symbol_count; other++)
+    for (int other = 0; !is_pinned && other < guards->symbol_count; other++)
         PUSH(walk->context, values, walk->registers[other]);
-    PUSH(walk->context, values, USUAL);
-    PUSH(walk->context, values, -USUAL);
     for (int i = 0; i < COUNT_OF(common); i++) {
         PUSH(walk->context, values, common[i]);
         PUSH(walk->context, values, -common[i]);
     }
     EACH(guard, guards->instructions)
-        if (guard->opcode == OPCODE_GUARD &&
-            (guard->relation != IS_EQUAL || (guard->left != symbol && guard->right != symbol)))
+        if (guard->opcode == OPCODE_GUARD && !(is_pinned && guard->relation == IS_EQUAL))
             add_crossings(walk, guard, symbol, &values);
     return values;
 }
@@ -218,7 +235,8 @@ static void vary_symbol(const Walk *walk, int symbol) {
     const Element *read = read_of(walk->own, symbol);
     if (read && find_fed_value(walk->own->owner, read, &(int64_t){0})) return;
     if (read && type_is_float(read->type)) {
-        for (int i = 0; i < COUNT_OF(reals); i++)
+        /* What the model computes is hardly ever one of these. */
+        for (int i = 0; walk->own->owner->feeds[read->slot] && i < COUNT_OF(reals); i++)
             step_to(walk, symbol,
                     (int64_t)scalar_cast(OW_F64, read->type, scalar_load(OW_F64, &reals[i])));
         return;
@@ -235,9 +253,10 @@ static void vary_symbol(const Walk *walk, int symbol) {
  * at its last, which is its cause. */
 static void find_neighbours(Context *context, Case *own) {
     const Plan *guards = own->guards;
-    int count = guards->instructions.count;
+    int count = guards->instructions.count + 1;
     Walk walk = {context,
                  own,
+                 ranges_of_case(context, own, own->owner->ranges),
                  NEW_ARRAY(context, int64_t, guards->registers.count),
                  NEW_ARRAY(context, bool, guards->symbol_count),
                  NEW_ARRAY(context, Range, guards->symbol_count),
@@ -275,6 +294,9 @@ static bool next_point(Context *context, Explored *explored, Point *point) {
         Case *own = explored->cases.items[explored->variant_count ? i : count - 1 - i];
         if (take_neighbour(context, own, point)) return true;
     }
+    EACH(route, explored->routes)
+        EACH(trial, route->trials)
+            if (take_neighbour(context, *trial, point)) return true;
     return false;
 }
 
@@ -290,9 +312,9 @@ static Explored *add_region(Context *context, Exploration *exploration, Region *
                             const Range *ranges, const ow_tensor **feeds) {
     int count = region->sizes.count;
     Explored *explored = NEW(context, Explored);
-    *explored = (Explored){region, exploration->regions.count,
-                           NEW_ARRAY(context, const char *, count),
-                           NEW_ARRAY(context, Range, count), feeds};
+    *explored =
+        (Explored){region, exploration->regions.count, NEW_ARRAY(context, const char *, count),
+                   NEW_ARRAY(context, Range, count), feeds};
     PUSH(context, exploration->regions, explored);
     for (int i = 0; i < count; i++) {
         const char *name = region->sizes.items[i].name;
@@ -338,6 +360,8 @@ static void follow_call(Context *context, Exploration *exploration, Case *own) {
     for (int i = 0; i < call->sizes.count; i++) symbols[i] = own->example[call->sizes.items[i]];
     PUSH(context, own->callee->seeds, (Point){symbols});
     if (!widen(own->callee, ranges, feeds)) return;
+    EACH(route, own->callee->routes)
+        EACH(trial, route->trials) (*trial)->has_neighbours = false;
     EACH(other, own->callee->cases) {
         (*other)->has_neighbours = false;
         follow_call(context, exploration, *other);
@@ -351,6 +375,8 @@ typedef struct Question {
     Exploration *exploration;
     const Point *point;
     Case *own;
+    Arena *lasting;
+    CaseList trials;
 } Question;
 
 static bool read_point(Context *context, Example *example, const Reading *reading, Bits *element) {
@@ -383,16 +409,32 @@ static Element element_read(Context *context, const Reading *reading) {
 /* They do not point into the program, which an error does not keep. */
 static void keep_guards(Context *context, Case *own, const Program *program, const Point *point) {
     Program bare = program ? *program : (Program){NEW(context, Ir), given_count(own)};
+    Context *before = bare.ir->context;
     bare.ir->context = context;
     bare.buffers.count = 0;
     PlanBuilder builder = plan_start(&bare);
-    if (!own->error) plan_exit(&builder, &bare);
+    if (own->made.compiled.plan && !own->error) plan_exit(&builder, &bare);
+    bare.ir->context = before;
     own->guards = builder.plan;
     EACH(reading, bare.readings) PUSH(context, own->reads, element_read(context, reading));
     own->example = NEW_ARRAY(context, int64_t, own->guards->registers.count);
     own->scratch = NEW_ARRAY(context, Range, own->guards->registers.count);
     load_point(own, point, own->example);
     compute_registers(own->guards, own->example);
+}
+
+static void keep_trial(Context *context, void *state) {
+    Question *question = state;
+    Case *trial = NEW(context, Case);
+    trial->owner = question->own->owner;
+    keep_guards(context, trial, question->example.program, question->point);
+    trial->refusal = plan_refusal(trial->guards, trial->example, NULL);
+    PUSH(context, question->trials, trial);
+}
+
+static void note_trial(Context *context, Example *example) {
+    Question *question = (Question *)example;
+    raise_unless_ok(context, context_run(question->lasting, context->error, keep_trial, question));
 }
 
 static bool is_fault_of_model(ow_status status) {
@@ -407,12 +449,18 @@ static void keep_case(Context *context, void *state) {
                 question->point);
 }
 
-static Case *resolve(Context *context, Exploration *exploration, Explored *explored,
+/* Which route leads to an error does not matter. */
+static Route resolve(Context *context, Exploration *exploration, Explored *explored,
                      const Point *point) {
     Case *own = NEW(context, Case);
     ow_error *error = NEW(context, ow_error);
     own->owner = explored;
-    Question question = {{point->symbols, read_point}, exploration, point, own};
+    Question question = {
+        {point->symbols, read_point, exploration->follows_routes ? note_trial : NULL},
+        exploration,
+        point,
+        own,
+        context->arena};
     Arena arena = {0};
     ow_status status = context_run(&arena, error, ask, &question);
     if (status != OW_OK) own->error = error;
@@ -422,6 +470,7 @@ static Case *resolve(Context *context, Exploration *exploration, Explored *explo
         *context->error = *error;
     if (own->error) {
         own->made = (Specialized){0};
+        question.trials.count = 0;
         own->culprit = question.example.culprit;
         arena_free(&arena);
     } else {
@@ -429,7 +478,25 @@ static Case *resolve(Context *context, Exploration *exploration, Explored *explo
         own->made.compiled.program->ir->context = context;
     }
     raise_unless_ok(context, status);
-    return own;
+    return (Route){question.trials, own};
+}
+
+static bool have_same_items(const void *left, int left_count, const void *right, int right_count,
+                            size_t bytes) {
+    return left_count == right_count &&
+           (!left_count || memcmp(left, right, bytes * (size_t)left_count) == 0);
+}
+
+static bool are_same_variant(const Case *one, const Case *other) {
+    const Plan *left = one->guards, *right = other->guards;
+    return !one->error && !other->error &&
+           have_same_items(one->made.hints, given_count(one), other->made.hints, given_count(other),
+                           sizeof(int64_t)) &&
+           have_same_items(left->registers.items, left->registers.count, right->registers.items,
+                           right->registers.count, sizeof(int64_t)) &&
+           have_same_items(left->instructions.items, left->instructions.count,
+                           right->instructions.items, right->instructions.count,
+                           sizeof(Instruction));
 }
 
 static int64_t usual_size(int symbol) {
@@ -463,18 +530,23 @@ static bool add_case(Context *context, Exploration *exploration, Explored *explo
     raise_unless_ok(context, check_interruption(context->error));
     if (!next_point(context, explored, &point)) return false;
     if (explored->variant_count == MOST_VARIANTS || exploration->variant_count == MOST_IN_ALL ||
-        explored->cases.count - explored->variant_count == MOST_ERRORS) {
+        explored->routes.count - explored->variant_count == MOST_OTHERS) {
         explored->is_partial = true;
         return false;
     }
-    Case *own = resolve(context, exploration, explored, &point);
+    Route route = resolve(context, exploration, explored, &point);
+    Case *own = route.end;
+    PUSH(context, explored->routes, route);
+    EACH(other, explored->cases)
+        if (are_same_variant(own, *other)) return true;
     PUSH(context, explored->cases, own);
     if (own->error) return true;
     if (!exploration->variant_count++) explored->next_seed = explored->seeds.count;
     if (exploration->variant_count == 1 && exploration->keeps_sizes) {
         for (int i = 0; i < given_count(own); i++)
             explored->ranges[i] = (Range){point.symbols[i], point.symbols[i]};
-        EACH(other, explored->cases) (*other)->has_neighbours = true, (*other)->neighbours.count = 0;
+        EACH(other, explored->cases)
+            (*other)->has_neighbours = true, (*other)->neighbours.count = 0;
         own->has_neighbours = false;
     }
     explored->variant_count++;

@@ -49,9 +49,18 @@ typedef struct Case {
     const void *culprit;
     void *adopted; /* for Exploration.adopt */
 
-    PointList neighbours; /* still to be tried, the next one last */
+    const Instruction *refusal; /* of its example, if it is a dropped trial */
+    PointList neighbours;       /* still to be tried, the next one last */
     bool has_neighbours;
 } Case;
+
+typedef LIST(Case *) CaseList;
+
+/* How specialize() comes to a case. Calls take the same route if the same guards refuse them. */
+typedef struct Route {
+    CaseList trials; /* that were dropped; only their guards and examples are set */
+    Case *end;
+} Route;
 
 struct Explored {
     Region *region;
@@ -59,7 +68,8 @@ struct Explored {
     const char **names;      /* of its symbols, each different */
     Range *ranges;           /* that hold all the symbols that it can be called with */
     const ow_tensor **feeds; /* by slot: the operand of the first region that it is, or NULL */
-    LIST(Case *) cases;
+    CaseList cases;
+    LIST(Route) routes;
     int variant_count;
     bool is_partial; /* it has more variants than these */
     PointList seeds;
@@ -73,6 +83,9 @@ typedef struct Exploration {
     const ow_tensor **feeds; /* its operands. Those with data on the host have only that value */
     const Target *target, *host;
     bool keeps_sizes; /* of the first variant that is found, and tries no others */
+    /* Variants may overlap. With this it finds each that a first run would ask for, not only enough
+     * of them to take all calls. */
+    bool follows_routes;
     /* NULL, or called with each variant. If it finds fault with the model, that is an error. */
     void (*adopt)(Context *, struct Exploration *, Case *);
 

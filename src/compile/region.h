@@ -38,6 +38,8 @@ typedef struct Example {
     const int64_t *symbols;
     /* False if the operand has no such element, or if that is not known. */
     bool (*read)(Context *, struct Example *, const Reading *, Bits *element);
+    /* NULL, or called before `program` is dropped for another trial. */
+    void (*note_trial)(Context *, struct Example *);
     const void *culprit; /* after a failure, as the region's trial left it */
     Program *program;    /* of the last trial, or NULL. After a failure it has the guards so far */
 } Example;

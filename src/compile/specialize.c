@@ -234,11 +234,18 @@ static bool is_about_sizes(ow_status status) {
     return status != OW_ERR_MEMORY && status != OW_ERR_FILE && status != OW_ERR_DEVICE;
 }
 
+static void note_trial(Context *context, void *state) {
+    const Trial *trial = state;
+    Example *example = trial->hints->example;
+    if (example->note_trial && trial->program) example->note_trial(context, example);
+}
+
 /* After an attempt that failed or refused the example. */
 static ow_status choose_again(Arena *arena, ow_error *error, Attempt *attempt, bool has_failed,
                               bool is_last) {
     Hints *hints = attempt->trial.hints;
     if (has_failed && attempt->trial.program) TRY(context_run(arena, error, test_guards, attempt));
+    TRY(context_run(arena, error, note_trial, &attempt->trial));
     if (!is_last && attempt->refusal && attempt->refusal->opcode == OPCODE_GUARD)
         return context_run(arena, error, move_hints, attempt);
     hints->are_exact = true;

@@ -1,6 +1,6 @@
 /* The header of a standalone build. */
-#include "ir/print.h"
 #include "compile/standalone/standalone.h"
+#include "ir/print.h"
 
 #include <inttypes.h>
 
@@ -23,10 +23,10 @@ static const char *c_type(ow_type type) {
 
 static const char *describe_input(const Standalone *build, const StandaloneInput *input) {
     Text text = text_new(build->context);
-    for (int d = 0; d < input->tensor.rank; d++) {
+    for (int d = 0; d < input->rank; d++) {
         text_add(&text, "%s", d ? ", " : "");
         if (input->symbols[d] < 0)
-            text_add(&text, "%" PRId64, input->tensor.shape[d]);
+            text_add(&text, "%" PRId64, input->shape[d]);
         else
             text_add(&text, "%s", build->region->sizes.items[input->symbols[d]].name);
     }
@@ -87,19 +87,17 @@ static void print_sizes(Text *text, const Standalone *build) {
 }
 
 static void print_inputs(Text *text, const Standalone *build) {
-    int count = 0;
     text_line(text, "typedef struct {");
     EACH(input, build->inputs) {
-        count += !input->tensor.data;
         if (input->is_seed)
             text_line(text, "uint64_t %s; /* the random numbers of a run follow from it */",
                       input->member);
-        else if (!input->tensor.data)
+        else
             text_line(text, "%s%s *%s; /* %s[%s] */", input->is_written ? "" : "const ",
-                      c_type(input->tensor.type), input->member, ow_type_name(input->tensor.type),
+                      c_type(input->type), input->member, ow_type_name(input->type),
                       describe_input(build, input));
     }
-    close_structure(text, build, count, "inputs");
+    close_structure(text, build, build->inputs.count, "inputs");
 }
 
 static void print_outputs(Text *text, const Standalone *build) {

@@ -12,8 +12,6 @@
  *     } */
 #include "compile/standalone/standalone.h"
 
-#include "base/layout.h"
-
 #include <inttypes.h>
 
 typedef struct Printer {
@@ -50,12 +48,13 @@ static const char *list_of_values(Printer *printer, IntList positions) {
 /* An operand that may not exist is read only if nothing before has overflowed. */
 static const char *read_text(Printer *printer, const Instruction *read) {
     ow_type type = printer->plan->buffers.items[read->left].type;
-    return format_text(printer->context,
-                       "if (run->overflows) return DECLINED;\n"
-                       "    %s = (int64_t)(0 %c (uint64_t)%selement_at(t[%d].address + %s, %d, %d));",
-                       value_of(printer, read->target), read->opcode == OPCODE_READ ? '+' : '-',
-                       type == OW_BOOL ? "!!" : "", read->left, value_of(printer, read->right),
-                       type_size(type), type_is_signed(type));
+    return format_text(
+        printer->context,
+        "if (run->overflows) return DECLINED;\n"
+        "    %s = (int64_t)(0 %c (uint64_t)%selement_at(t[%d].address + %s, %d, %d));",
+        value_of(printer, read->target), read->opcode == OPCODE_READ ? '+' : '-',
+        type == OW_BOOL ? "!!" : "", read->left, value_of(printer, read->right), type_size(type),
+        type_is_signed(type));
 }
 
 static const char *instruction_text(Printer *printer, const Instruction *step) {
@@ -252,8 +251,7 @@ static void print_last_resort(Text *text, const Standalone *build, const Explore
     Context *context = build->context;
     const Element *read = NULL;
     EACH(own, explored->cases)
-        EACH(element, (*own)->reads)
-            if (!read && !find_fed_value(explored, element, &(int64_t){0})) read = element;
+        if (!read && (*own)->reads.count) read = (*own)->reads.items;
     const char *message =
         read ? format_text(context, "the build does not take these sizes with this value of %s",
                            read->name)
@@ -307,27 +305,21 @@ static void print_take_sizes(Text *text, const Standalone *build) {
 
 static void print_take_inputs(Text *text, const Standalone *build) {
     Context *context = build->context;
-    EACH(input, build->inputs) {
-        Piece value = {input->tensor.data};
-        if (!value.start) continue;
-        value.length = (size_t)span_of(&input->tensor).high;
-        print_bytes(text, format_text(context, "fixed_%s", input->member), ONE(Pieces, &value));
-    }
     text_line(text, "static void take_inputs(Run *run, const %s_inputs *inputs) {", build->name);
     EACH(input, build->inputs) {
         Text shape = text_new(context);
-        for (int d = 0; d < input->tensor.rank; d++) {
+        for (int d = 0; d < input->rank; d++) {
             if (input->symbols[d] < 0)
-                text_add(&shape, "%" PRId64 ", ", input->tensor.shape[d]);
+                text_add(&shape, "%" PRId64 ", ", input->shape[d]);
             else
                 text_add(&shape, "run->sizes[%d], ", input->symbols[d]);
         }
-        const char *place = input->tensor.data ? "fixed_" : input->is_seed ? "&inputs->" : "inputs->";
+        const char *place = input->is_seed ? "&inputs->" : "inputs->";
         text_line(text,
                   "add_input(run, %s%s, %d, \"the input %s is NULL\", %d, %d, "
                   "(const int64_t[]){%s0});",
-                  place, input->member, input->is_written, input->member,
-                  type_size(input->tensor.type), input->tensor.rank, shape.bytes);
+                  place, input->member, input->is_written, input->member, type_size(input->type),
+                  input->rank, shape.bytes);
     }
     text_line(text, "}\n");
 }
@@ -357,7 +349,7 @@ static void print_outputs(Text *text, const Standalone *build) {
 const char *print_limits(const Standalone *build) {
     int sizes = build->region->sizes.count, tensors = build->inputs.count, rank = 1;
     EACH(input, build->inputs)
-        if (input->tensor.rank > rank) rank = input->tensor.rank;
+        if (input->rank > rank) rank = input->rank;
     EACH(output, build->outputs)
         if (output->rank > rank) rank = output->rank;
     EACH(variant, build->variants) {
@@ -371,14 +363,13 @@ const char *print_limits(const Standalone *build) {
     return format_text(build->context,
                        "#define INPUT_COUNT %d\n#define OUTPUT_COUNT %d\n#define MOST_SIZES %d\n"
                        "#define MOST_TENSORS %d\n#define MOST_RANK %d\n",
-                       build->inputs.count, build->outputs.count, sizes + 1, tensors + 1,
-                       rank);
+                       build->inputs.count, build->outputs.count, sizes + 1, tensors + 1, rank);
 }
 
 const char *print_regions(const Standalone *build, Table *numbers) {
     Text text = text_new(build->context);
     text_line(&text, "/* ---- The regions ---- */\n");
-    print_bytes(&text, "constants", build->embeds_constants ? build->constants : (Pieces){0});
+    print_embedded(&text, build);
     for (int i = 0; i < build->variants.count; i++) print_variant(&text, build, numbers, i);
     print_dispatch(&text, build);
     print_take_sizes(&text, build);

@@ -32,11 +32,11 @@ static void explore_regions(Context *context, Standalone *build) {
         settings->target.isa = isa;
     Target *target = duplicate(context, &settings->target, sizeof *target);
     target->isa = build->isa;
+    /* They have no data, and only tell which operands are feeds. */
     const ow_tensor **feeds = NEW_ARRAY(context, const ow_tensor *, build->inputs.count);
-    for (int i = 0; i < build->inputs.count; i++) feeds[i] = &build->inputs.items[i].tensor;
-    build->exploration = (Exploration){build->region, NULL,
-                                       feeds,         target,
-                                       &settings->target, .adopt = prepare_variant};
+    for (int i = 0; i < build->inputs.count; i++) feeds[i] = NEW(context, ow_tensor);
+    build->exploration = (Exploration){
+        build->region, NULL, feeds, target, &settings->target, .adopt = prepare_variant};
     explore(context, &build->exploration);
     require_free_sizes(context, &build->exploration);
 }
@@ -70,8 +70,7 @@ static void list_variants(Standalone *build) {
             Case *own = *item;
             if (own->error) continue;
             PUSH(context, build->variants, own);
-            EACH(read, own->reads)
-                build->reads_data |= !find_fed_value(own->owner, read, &(int64_t){0});
+            build->reads_data |= own->reads.count > 0;
             if (!own->callee) note_outputs(build, own);
             if (!own->callee || is_reached[own->callee->number]) continue;
             is_reached[own->callee->number] = true;
@@ -79,7 +78,8 @@ static void list_variants(Standalone *build) {
         }
     }
     EACH(output, build->outputs)
-        if (!output->type) raise_error(context, OW_ERR_MODEL, "no run of the model comes to an end");
+        if (!output->type)
+            raise_error(context, OW_ERR_MODEL, "no run of the model comes to an end");
 }
 
 static const char *print_source(Standalone *build) {

@@ -8,8 +8,10 @@
 /* An operand of the first region. */
 typedef struct StandaloneInput {
     const char *name;
-    ow_tensor tensor;         /* with data if it is fixed to that value */
-    int symbols[OW_MAX_RANK]; /* of its extents; -1 for the one in `tensor` */
+    ow_type type;
+    int rank;
+    int64_t shape[OW_MAX_RANK];
+    int symbols[OW_MAX_RANK]; /* of its extents; -1 for the one in `shape` */
     bool is_written, is_seed;
     const char *member; /* its name in C, once that is chosen */
 } StandaloneInput;
@@ -69,8 +71,7 @@ const char *in_capitals(Context *context, const char *name);
 const char *inert_text(Context *context, const char *text);
 void lay_out_weights(Standalone *build);
 void sign_weights(Standalone *build, const char *code);
-/* The definition of an array with these bytes. */
-void print_bytes(Text *text, const char *name, Pieces pieces);
+void print_embedded(Text *text, const Standalone *build);
 /* A file of the folder `templates`, with the name in place of $name and $NAME. */
 const char *filled_template(const Standalone *build, const char *file);
 /* The buffer that a variant returns at that position. */

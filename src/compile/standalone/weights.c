@@ -72,13 +72,15 @@ void lay_out_weights(Standalone *build) {
     build->embeds_constants =
         !layout.bytes || (!layout.has_weight && layout.bytes <= MOST_EMBEDDED_BYTES);
     PUSH(context, build->file, (Piece){zeros, sizeof(Header)});
-    if (!build->embeds_constants) EACH(piece, build->constants) PUSH(context, build->file, *piece);
+    if (!build->embeds_constants)
+        EACH(piece, build->constants) PUSH(context, build->file, *piece);
     EACH(piece, build->file) build->bytes += (int64_t)piece->length;
 }
 
-void print_bytes(Text *text, const char *name, Pieces pieces) {
+void print_embedded(Text *text, const Standalone *build) {
+    Pieces pieces = build->embeds_constants ? build->constants : (Pieces){0};
     int count = 0;
-    text_add(text, "static const unsigned char %s[] __attribute__((aligned(64))) = {", name);
+    text_add(text, "static const unsigned char constants[] __attribute__((aligned(64))) = {");
     EACH(piece, pieces)
         for (size_t i = 0; i < piece->length; i++)
             text_add(text, "%s%d,", count++ % 24 ? "" : "\n    ", (uint8_t)piece->start[i]);
