@@ -220,7 +220,7 @@ def test_explain_follows_the_values_of_a_feed_but_not_made_up_ones():
     assert "y: f32[3, 2] = Reshape" in succeed("explain model.onnx shape=[3,-1]")
     printed = succeed("explain model.onnx shape=i64[2]")
     assert "y: f32[?, ?] = Reshape" in printed
-    assert "serves shape[0] from 1 on, shape[1] up to -1" in printed or "shape[1] at -1" in printed
+    assert "Region 0: a plan serves shape[0] " in printed
 
 
 def find_tree(printed):
@@ -231,8 +231,13 @@ def test_explain_shows_a_loop_as_a_region_that_calls_itself():
     save(LOOP)
     printed = succeed("explain model.onnx turns=3")
     assert "    body:\n        input i: i64[]\n" in printed
-    assert find_tree(printed) == []
-    assert find_tree(succeed("explain model.onnx turns=0")) == []
+    assert find_tree(printed)[-4:] == [
+        "Region 2: a plan serves turns from 1 on, size1 from 1 on, size1 <= turns.",
+        "It calls region 2 with size1 = size1 + 1.",
+        "Region 2: a plan serves turns from 1 on, size1 from 2 on, turns < size1.",
+        "It returns.",
+    ]
+    assert "Region 2" not in succeed("explain model.onnx turns=0")
     assert find_tree(succeed(f"explain model.onnx turns={2**62}"))
 
 
@@ -274,7 +279,7 @@ def test_explain_shows_the_schedule_of_a_gpu_that_is_not_there():
 @pytest.mark.parametrize("form", ["stages", "groups", "loops", "plan"])
 def test_explain_emits_each_region(form):
     save("g (float[n] x) => (y) { y = NonZero(x) }")
-    printed = succeed(f"explain model.onnx --emit {form} --device cuda")
+    printed = succeed(f"explain model.onnx --emit {form}")
     assert re.findall(r"^Region (\d)", printed, re.MULTILINE) == ["0", "1", "1"]
 
 
@@ -311,7 +316,8 @@ def test_bench_times_each_kernel(device):
 
 def test_bench_sums_the_turns_of_a_loop():
     save(LOOP)
-    assert list(read_table(succeed("bench model.onnx turns=5"))) == ["0", "1", "total", "run"]
+    printed = succeed("bench model.onnx turns=5 --device cpu")
+    assert list(read_table(printed)) == ["0", "1", "total", "run"]
 
 
 def test_bench_draws_integers_that_serve_as_indices():

@@ -266,8 +266,8 @@ def test_a_profile_has_a_row_for_each_kernel_that_runs(rng):
     model = ow.load(parse(text, w=rng.random((64, 8), "f")).SerializeToString())
     feed = {"x": rng.random((300, 64), "f")}
     rows = model.profile(feed)
-    print(rows)
-    assert 0
+    assert [row.title for row in rows] == ["t", "y"]
+    assert rows[0].operations == 2 * 300 * 64 * 8 and all(row.seconds > 0 for row in rows)
 
 
 def test_feeds_may_lie_in_any_way(rng):

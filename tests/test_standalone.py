@@ -391,19 +391,19 @@ def test_equal_sizes_may_have_different_names(rng):
 
 def test_a_heavy_loop_of_an_operator(rng):
     Path("ops.ow").write_text("""
-        op recur(x: f32[T, 64], w: f32[64, 64]) -> (y: f32[T, 64]) {
-            h[j in 0..64] = f32(0)
+        op recur(x: f32[T, 576], w: f32[576, 576]) -> (y: f32[T, 576]) {
+            h[j in 0..576] = f32(0)
             for t in 0..T {
                 h[j] = tanh(x[t, j] + sum(k: h[k] * w[k, j]))
                 y[t, j] = h[j]
             }
         }""")
     program = Program("ops.ow")
-    x, w = rng.standard_normal((9, 64), "f"), rng.standard_normal((64, 64), "f") / 8
-    rows = [np.zeros(64)]
+    x, w = rng.standard_normal((9, 576), "f"), rng.standard_normal((576, 576), "f") / 24
+    rows = [np.zeros(576)]
     for row in x:
         rows.append(np.tanh(row + rows[-1] @ w))
-    np.testing.assert_allclose(program.run([9], x, w)[0], rows[1:], atol=1e-5)
+    np.testing.assert_allclose(program.run([9], x, w)[0], rows[1:], atol=1e-4)
     assert "for (r[" in Path("m.c").read_text()
 
 

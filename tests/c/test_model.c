@@ -3,6 +3,7 @@
 #include "support.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 static float x_values[] = {0, 1, 2, 3, 4, 5};
@@ -55,6 +56,37 @@ TEST(feeds_go_by_name_or_position_and_outputs_outlive_the_model) {
     run_with(model, ow_arg_literal("x", &numbers), outputs[2]);
     ow_model_free(model);
     for (int i = 0; i < 3; i++) check_and_release(outputs[i]);
+}
+
+TEST(explain_needs_only_shapes) {
+    ow_model *model = load_sample();
+    ow_tensor x = VIEW(NULL, OW_F32, 2, 3);
+    ow_argument feed = ow_arg_tensor("x", &x);
+    char *text;
+    assert_ok(ow_model_explain(model, &feed, 1, "summary", &text, &last_error));
+    assert_non_null(strstr(text, "One plan serves batch from 1 on."));
+    free(text);
+    assert_int_equal(ow_model_explain(model, &feed, 1, "cobol", &text, NULL), OW_ERR_ARGUMENT);
+    assert_null(text);
+    assert_int_equal(ow_model_explain(model, NULL, 0, "c", &text, NULL), OW_ERR_ARGUMENT);
+    assert_int_equal(ow_model_explain(NULL, &feed, 1, "c", &text, NULL), OW_ERR_ARGUMENT);
+    ow_model_free(model);
+}
+
+TEST(a_profile_comes_with_the_outputs) {
+    ow_model *model = load_sample();
+    ow_tensor x = VIEW(x_values, OW_F32, 2, 3), outputs[2];
+    ow_argument feed = ow_arg_tensor("x", &x);
+    ow_profile_row *rows;
+    int count;
+    assert_ok(ow_model_profile(model, &feed, 1, outputs, &rows, &count, &last_error));
+    assert_true(count > 0 && rows[count - 1].seconds > 0);
+    free(rows);
+    check_and_release(outputs);
+    assert_int_equal(ow_model_profile(model, NULL, 0, outputs, &rows, &count, NULL),
+                     OW_ERR_ARGUMENT);
+    assert_true(!rows && !count);
+    ow_model_free(model);
 }
 
 static ow_status run_refused(ow_model *model, const ow_argument *feeds, int count) {
@@ -214,6 +246,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ports_are_as_declared),
         cmocka_unit_test(feeds_go_by_name_or_position_and_outputs_outlive_the_model),
+        cmocka_unit_test(explain_needs_only_shapes),
+        cmocka_unit_test(a_profile_comes_with_the_outputs),
         cmocka_unit_test(wrong_feeds_are_refused),
         cmocka_unit_test(null_is_refused),
         cmocka_unit_test(a_cut_model_is_refused),

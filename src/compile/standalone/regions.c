@@ -285,7 +285,7 @@ static void print_dispatch(Text *text, const Standalone *build) {
 /* ---- The caller's structures ---- */
 
 static void print_take_sizes(Text *text, const Standalone *build) {
-    text_line(text, "static const char *take_sizes(Run *run, const %s_sizes *sizes) {",
+    text_line(text, "static const char *sizes_into_call(Run *run, const %s_sizes *sizes) {",
               build->name);
     for (int i = 0; i < build->region->sizes.count; i++) {
         const char *size = build->size_names[i],
@@ -305,7 +305,8 @@ static void print_take_sizes(Text *text, const Standalone *build) {
 
 static void print_take_inputs(Text *text, const Standalone *build) {
     Context *context = build->context;
-    text_line(text, "static void take_inputs(Run *run, const %s_inputs *inputs) {", build->name);
+    text_line(text, "static void inputs_into_call(Run *run, const %s_inputs *inputs) {",
+              build->name);
     EACH(input, build->inputs) {
         Text shape = text_new(context);
         for (int d = 0; d < input->rank; d++) {
@@ -326,17 +327,20 @@ static void print_take_inputs(Text *text, const Standalone *build) {
 
 static void print_outputs(Text *text, const Standalone *build) {
     const StandaloneOutput *outputs = build->outputs.items;
-    text_line(text, "static void take_outputs(Run *run, const %s_outputs *outputs) {", build->name);
+    text_line(text, "static void outputs_into_call(Run *run, const %s_outputs *outputs) {",
+              build->name);
     for (int i = 0; i < build->outputs.count; i++)
         text_line(text, "take_output(&run->outputs[%d], outputs->%s, \"the output %s is NULL\");",
                   i, outputs[i].member, outputs[i].member);
     text_line(text, "}\n");
-    text_line(text, "static void give_outputs(const Run *run, %s_outputs *outputs) {", build->name);
+    text_line(text, "static void outputs_from_call(const Run *run, %s_outputs *outputs) {",
+              build->name);
     for (int i = 0; i < build->outputs.count; i++)
         text_line(text, "outputs->%s = (void *)(intptr_t)run->outputs[%d].address;",
                   outputs[i].member, i);
     text_line(text, "}\n");
-    text_line(text, "static void give_shapes(const Run *run, %s_shapes *shapes) {", build->name);
+    text_line(text, "static void shapes_from_call(const Run *run, %s_shapes *shapes) {",
+              build->name);
     for (int i = 0; i < build->outputs.count; i++) {
         text_line(text, "memcpy(shapes->%s, run->outputs[%d].shape, sizeof shapes->%s);",
                   outputs[i].member, i, outputs[i].member);
