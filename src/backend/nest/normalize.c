@@ -66,10 +66,11 @@ static void sort_dims(Nest *nest) {
     }
 }
 
-/* The order of such a factor along what is summed does not matter. */
-static bool is_packed_once(const Nest *nest, const Expr *node, int dimension) {
-    return nest->product && dimension > nest->kept && node == nest_factor(nest, 1) &&
-           node->buffer->phase == ONCE;
+/* It does not matter how such a factor lies along two dimensions that it has. */
+static bool is_packed_once(const Nest *nest, const Expr *node, const Size *outer,
+                           const Size *inner) {
+    return nest->product && node == nest_factor(nest, 1) && node->buffer->phase == ONCE &&
+           expr_uses(node, outer) && expr_uses(node, inner);
 }
 
 static void merge_contiguous_dims(Nest *nest) {
@@ -80,7 +81,7 @@ static void merge_contiguous_dims(Nest *nest) {
         bool merges = d != nest->kept && !outer->rule && !inner->rule;
         ExprList nodes = nest_nodes(nest);
         EACH(node, nodes)
-            merges = merges && (is_packed_once(nest, *node, d) ||
+            merges = merges && (is_packed_once(nest, *node, outer, inner) ||
                                 walks_as_one(nest->ir, *node, outer, inner));
         if (merges) nest_join(nest, outer, inner);
     }
