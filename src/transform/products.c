@@ -7,6 +7,7 @@ enum {
     FEWEST_COLUMNS = 8,
     FEWEST_STEPS = 8,
     FEWEST_CONSTANT_COLUMNS = 4,
+    MANY_CHANNELS = 16,
     MANY_COLUMNS = 128,
     LONG_JUMP_BYTES = 256,
     LARGE_PATTERN = 1 << 18,
@@ -102,17 +103,27 @@ static Choice choose_lanes(Ir *ir, const Expr *sum, const Expr *left, const Expr
     return (Choice){0};
 }
 
+/* It sums over windows alone, of many channels. Those make better lanes than the few results that
+ * each has at a point, such as the phases of a transposed convolution. */
+static bool is_depthwise(Ir *ir, const Expr *sum, Choice choice) {
+    return choice.kind &&
+           list_without(ir->context, sum->sizes, choice.left->sizes).count == sum->sizes.count &&
+           likely_at_least(ir, index_extent(choice.left->sizes.items[choice.lane_dimension]),
+                           MANY_CHANNELS);
+}
+
 static Choice choose(const Finder *finder, const Expr *sum) {
     Ir *ir = finder->program->ir;
     const Expr *first = sum->operands[0]->operands[0], *second = sum->operands[0]->operands[1];
+    Choice by_lanes = finder->is_for_processor ? choose_lanes(ir, sum, first, second) : (Choice){0};
+    if (is_depthwise(ir, sum, by_lanes)) return by_lanes;
     bool as_written = has_columns(ir, sum, first, second);
     if (has_columns(ir, sum, second, first) &&
         (!as_written || is_better_right(finder, sum, first, second)))
         return (Choice){PRODUCT_BY_COLUMNS, second, first};
     if (as_written) return (Choice){PRODUCT_BY_COLUMNS, first, second};
     if (!finder->is_for_processor) return (Choice){0};
-    Choice choice = choose_lanes(ir, sum, first, second);
-    return choice.kind ? choice : choose_lanes(ir, sum, second, first);
+    return by_lanes.kind ? by_lanes : choose_lanes(ir, sum, second, first);
 }
 
 static bool is_sum_of_products(Ir *ir, const Expr *node, const Stage *stage) {
