@@ -1,0 +1,107 @@
+"""The forms that convolutions take: phases, and taps as channels. ONNX Runtime is the reference."""
+
+import numpy as np
+import pytest
+
+import opweld as ow
+from onnx_models import assert_close, check_against_peer, parse, run, run_on_peer
+
+
+def whole(rng, *shape):
+    """Whole numbers make every order of summing exact."""
+    return rng.integers(-3, 4, shape).astype(np.float32)
+
+
+def groups_of(model, x):
+    return ow.explain(ow.load(model.SerializeToString()), {"x": x}, emit="groups")
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("channels", [(1, 1), (2, 3), (8, 1), (8, 3), (8, 9)], ids=str)
+def test_transposed_convolutions_in_every_form(rng, rank, channels):
+    ow.configure(device="eval")
+    for _ in range(12 // rank**2):
+        strides, taps = rng.integers(1, 4, rank), rng.integers(1, 7 - rank, rank)
+        dilations = np.where(rng.random(rank) < 0.3, 2, 1)
+        groups = int(rng.integers(1, 3))
+        x = whole(rng, 2, groups * channels[0], *rng.integers(taps, 9 - rank))
+        w = whole(rng, groups * channels[0], channels[1], *taps)
+        check_against_peer(
+            "ConvTranspose",
+            x,
+            w,
+            whole(rng, groups * channels[1]),
+            group=groups,
+            strides=strides.tolist(),
+            dilations=dilations.tolist(),
+            pads=rng.integers(0, np.tile(taps, 2)).tolist(),
+            output_padding=rng.integers(0, strides).tolist(),
+        )
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_convolutions_to_few_channels(rng, rank):
+    ow.configure(device="eval")
+    for outs, groups in [(1, 1), (3, 2), (7, 1)]:
+        taps = rng.integers(2, 7 - rank, rank)
+        check_against_peer(
+            "Conv",
+            whole(rng, 2, groups * 8, *(2 * taps)),
+            whole(rng, groups * outs, 8, *taps),
+            whole(rng, groups * outs),
+            group=groups,
+            dilations=rng.integers(1, 3, rank).tolist(),
+            pads=rng.integers(0, 4, 2 * rank).tolist(),
+        )
+
+
+FORMS = {
+    "phases": ("ConvTranspose<strides = [4], pads = [2, 2]>", (8, 16, 8)),
+    "uneven phases": ("ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>", (8, 16, 3, 4)),
+    "depthwise phases": ("ConvTranspose<strides = [2, 2], group = 17>", (17, 1, 4, 4)),
+    "phases of few channels": (
+        "ConvTranspose<strides = [2, 2], pads = [1, 0, 1, 0]>",
+        (8, 3, 4, 3),
+    ),
+    "few channels": ("Conv<pads = [1, 1, 1, 1]>", (3, 8, 3, 3)),
+}
+
+
+def network(rng, form, batch, extents):
+    """The node reads a temporary, and has constant weights and free sizes. Returns an input too."""
+    node, weights = FORMS[form]
+    channels, rank = weights[0 if "Transpose" in node else 1], len(weights) - 2
+    ports = f"float[n, {channels}, {', '.join('hw'[:rank])}] x"
+    graph = f"g ({ports}) => (y) {{ a = Relu(x) b = {node}(a, weights) y = Relu(b) }}"
+    return parse(graph, weights=whole(rng, *weights)), whole(rng, batch, channels, *extents[:rank])
+
+
+def check_at_free_sizes(rng, form):
+    for batch, extents in [(1, (9, 21)), (2, (2, 3)), (1, (1, 1))]:
+        model, x = network(rng, form, batch, extents)
+        assert_close(*run(model, {"x": x}), *run_on_peer(model, {"x": x}))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_at_free_sizes(rng, form):
+    check_at_free_sizes(rng, form)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", ["phases", "depthwise phases", "few channels"])
+def test_forms_on_a_gpu(gpu, rng, form):
+    check_at_free_sizes(rng, form)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_are_products_without_gathers(rng, form):
+    groups = groups_of(*network(rng, form, 1, (20, 20)))
+    assert groups.count("product()") == (2 if form == "uneven phases" else 1)
+    assert "pick" not in groups
+
+
+def test_a_tiny_image_is_not_padded_for_phases(rng):
+    model = parse(
+        "g (float[n, 256, 1, 1] x) => (y) { y = ConvTranspose(x, w) }", w=whole(rng, 256, 16, 4, 4)
+    )
+    assert "reduce(k4 in 0..256)" in groups_of(model, whole(rng, 1, 256, 1, 1))
