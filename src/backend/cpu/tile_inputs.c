@@ -44,9 +44,18 @@ static const Expr *stage_shared(Builder *builder, Block *block, const Tiling *ti
     return place;
 }
 
-static bool is_worth_sharing(Ir *ir, const Tiling *tiling, const Expr *node) {
+/* Each row would copy such a read, as its vector reaches past the end of the tensor. */
+static bool is_part_of_a_vector(const Builder *builder, const Tiling *tiling, const Expr *read) {
+    return read->buffer->kind < BUFFER_LOCAL &&
+           proved_at_most(builder->ir, index_extent(tiling->lane.dim),
+                          builder->target->isa->vector_bytes / type_size(read->type) - 1);
+}
+
+static bool is_worth_sharing(const Builder *builder, const Tiling *tiling, const Expr *node) {
+    Ir *ir = builder->ir;
     if (expr_uses(node, tiling->row.local) || !expr_uses(node, tiling->lane.local)) return false;
-    if (node->kind == EXPR_READ) return crosses(ir, node, tiling->lane.local);
+    if (node->kind == EXPR_READ)
+        return crosses(ir, node, tiling->lane.local) || is_part_of_a_vector(builder, tiling, node);
     return node->kind != EXPR_SIZE && node->type != OW_BOOL; /* bytes would widen every step */
 }
 
@@ -72,7 +81,7 @@ void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, cons
         if (!*needed_mark(ir, &needed, node) || expr_is_picked(node)) continue;
         if (is_worth_transposing(ir, tiling, node))
             nest_replace(&users, node, stage_transposed(builder, block, tiling, node));
-        else if (is_worth_sharing(ir, tiling, node))
+        else if (is_worth_sharing(builder, tiling, node))
             nest_replace(&users, node, stage_shared(builder, block, tiling, node));
         else
             for (int k = 0; k < 3 && node->operands[k]; k++)
