@@ -55,7 +55,8 @@ static void explain_regions(Context *context, void *state) {
         const void **slot = table_slot(context, &seen, (const void *)&region, sizeof(Region *));
         if (*slot) break;
         *slot = region;
-        Specialized made = specialize(context, region, &explainer->example, &target, &target);
+        Specialized made =
+            specialize_for_class(context, region, &explainer->example, &target, &target);
         region = follow_call(context, explainer, region, made);
         if (!is_source && (region || number))
             text_add(&text, "%sregion %d\n", number ? "\n" : "", number);

@@ -246,6 +246,23 @@ static ow_status pass_arguments(Caller *caller, const Frame *frame, const Step *
     return OW_OK;
 }
 
+/* Changes from a general variant to that of the call's class of sizes, if it has one. */
+static ow_status prefer_class(Caller *caller, Frame *frame) {
+    SizeClass size_class;
+    if (!find_class(frame->executable->plan, frame->registers, &size_class)) return OW_OK;
+    Lookup general = caller->lookup;
+    caller->lookup.purpose.is_optional = true;
+    caller->lookup.signature = caller->example.size_class = &size_class;
+    caller->lookup.signature_bytes = sizeof size_class;
+    close_frame(frame);
+    ow_status status = open_frame(frame, &caller->lookup, caller->run->error);
+    caller->lookup = general;
+    caller->example.size_class = NULL;
+    if (status != OW_OK || !variant_of(frame)->lacks_kernels) return status;
+    close_frame(frame);
+    return open_frame(frame, &caller->lookup, caller->run->error);
+}
+
 static ow_status call_region(Caller *caller, ow_tensor *outputs) {
     RegionRun *run = caller->run;
     Region *region = caller->region;
@@ -263,6 +280,7 @@ static ow_status call_region(Caller *caller, ow_tensor *outputs) {
     caller->example = (Example){now->symbols, read_operand};
     Frame frame;
     ow_status status = open_frame(&frame, &caller->lookup, run->error);
+    if (status == OW_OK) status = prefer_class(caller, &frame);
     run->culprit = caller->example.culprit;
     if (status == OW_OK) status = take_steps(caller, &frame);
     if (status == OW_OK) {

@@ -12,6 +12,7 @@
 #ifndef OW_COMPILE_REGION_H
 #define OW_COMPILE_REGION_H
 
+#include "compile/classes.h"
 #include "compile/variants.h"
 #include "runtime/profile.h"
 
@@ -38,7 +39,8 @@ typedef struct Example {
     const int64_t *symbols;
     /* False if the operand has no such element, or if that is not known. */
     bool (*read)(Context *, struct Example *, const Reading *, Bits *element);
-    const void *culprit; /* after a failure, as the region's trial left it */
+    const SizeClass *size_class; /* that the plan is to be tuned for; NULL for a general one */
+    const void *culprit;         /* after a failure, as the region's trial left it */
 } Example;
 
 /* One attempt at a plan, with some hints. */
@@ -65,6 +67,10 @@ typedef struct Specialized {
  * example's own sizes. The targets are those of compile_program(). */
 Specialized specialize(Context *context, Region *region, Example *example, const Target *target,
                        const Target *host);
+
+/* The plan that a run would take: that one, or else the one for the example's class of sizes. */
+Specialized specialize_for_class(Context *context, Region *region, Example *example,
+                                 const Target *target, const Target *host);
 
 /* ---- region.c ---- */
 

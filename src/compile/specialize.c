@@ -50,7 +50,8 @@ SizeList start_trial(Trial *trial, Program *program) {
     SizeList symbols = {0};
     EACH(size, trial->region->sizes) {
         int64_t hint = trial->hints->symbols[symbols.count];
-        PUSH(ir->context, symbols, guarded(ir, add_symbol(program, size->name, hint, hint > 0)));
+        bool is_free = hint > 0 && !is_pinned(trial->hints->example->size_class, symbols.count);
+        PUSH(ir->context, symbols, guarded(ir, add_symbol(program, size->name, hint, is_free)));
     }
     return symbols;
 }
@@ -254,7 +255,7 @@ static Hints usual_hints(Context *context, const Region *region, Example *exampl
     for (int i = 0; i < region->sizes.count; i++) {
         int64_t *next =
             region->sizes.items[i].is_batch && batch < USUAL_SIZE ? &batch : &hints.next;
-        hints.symbols[i] = example->symbols[i] ? *next : 0;
+        hints.symbols[i] = example->symbols[i] ? hint_in_class(example->size_class, i, *next) : 0;
         *next += SPACING;
     }
     return hints;
@@ -281,4 +282,15 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         raise_unless_ok(context, status);
         if (is_final) raise_error(context, OW_ERR_SHAPE, "the sizes overflow 64 bits");
     }
+}
+
+Specialized specialize_for_class(Context *context, Region *region, Example *example,
+                                 const Target *target, const Target *host) {
+    Specialized made = specialize(context, region, example, target, host);
+    SizeClass *size_class = NEW(context, SizeClass);
+    if (!find_class(made.compiled.plan, made.registers, size_class)) return made;
+    example->size_class = size_class;
+    made = specialize(context, region, example, target, host);
+    example->size_class = NULL;
+    return made;
 }

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/emit.h"
 #include "base/memory.h"
+#include "compile/classes.h"
 #include "compile/gpu_step.h"
 #include "compile/sharing.h"
 #include "eval/eval.h"
@@ -97,5 +98,6 @@ Plan *plan_launches(const Program *program, KernelList kernels, const Target *ta
     share_kernels(&builder, target->isa, host->isa);
     plan_exit(&builder, program);
     plan_memory(&builder, program, is_gpu(target) ? GPU_ALIGNMENT : CACHE_LINE);
+    if (program->ir->is_general) plan_risks(&builder, kernels);
     return builder.plan;
 }

@@ -115,7 +115,8 @@ static ow_status run_build(Build *build, ow_error *error) {
     if (build->evaluates) arena_adopt(&build->variant->arena, &build->workspace); /* its stages */
     TRY(context_run(&build->variant->arena, error, keep_plan, build));
     TRY(context_run(&build->workspace, error, load_kernels, build));
-    if (!build->lacks_compiler) return OW_OK;
+    build->variant->lacks_kernels = build->lacks_compiler && build->variant->purpose.is_optional;
+    if (!build->lacks_compiler || build->variant->lacks_kernels) return OW_OK;
     leave_warning("the C compiler '%.200s' was not found, so opweld uses its slow evaluator; "
                   "install gcc or clang, or set OPWELD_CC to a program, without arguments",
                   build->settings.compiler);
@@ -163,6 +164,7 @@ static bool is_candidate(const Variant *variant, const Lookup *lookup, unsigned 
            variant->purpose.device == lookup->purpose.device &&
            variant->purpose.is_survey == lookup->purpose.is_survey &&
            variant->purpose.evaluates == lookup->purpose.evaluates &&
+           variant->purpose.is_optional == lookup->purpose.is_optional &&
            memcmp(variant->signature, lookup->signature, lookup->signature_bytes) == 0;
 }
 
@@ -234,6 +236,7 @@ static ow_status complete_variant(Frame *frame, Build *build, ow_error *error) {
         return fail(error, OW_ERR_SHAPE, "the sizes of this call overflow 64 bits");
     if (!lookup->family) return OW_OK;
     variant->executable.region = lookup->variants;
+    if (variant->lacks_kernels) return OW_OK;
     return prepare_constants(&lookup->family->constants, &variant->executable, build->plan,
                              frame->registers, &variant->batches, error);
 }

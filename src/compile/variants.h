@@ -10,9 +10,10 @@
 #include <stdatomic.h>
 
 typedef struct Purpose {
-    Device *device; /* NULL for the host */
-    bool is_survey; /* the variant has no steps, and only tells its usage */
-    bool evaluates; /* whatever the settings say */
+    Device *device;   /* NULL for the host */
+    bool is_survey;   /* the variant has no steps, and only tells its usage */
+    bool evaluates;   /* whatever the settings say */
+    bool is_optional; /* it is for a class of sizes, which a general variant can serve too */
 } Purpose;
 
 typedef struct Variant {
@@ -21,7 +22,8 @@ typedef struct Variant {
     atomic_int users; /* calls under way, and the list */
     unsigned settings_version;
     Purpose purpose;
-    Usage usage; /* of a survey */
+    bool lacks_kernels; /* it is optional, and cannot be compiled here */
+    Usage usage;        /* of a survey */
     Arena arena;
     LoadedKernel *kernels; /* by step */
     BatchList batches;     /* that hold its constants */

@@ -152,6 +152,12 @@ typedef struct LibraryProduct {
     LibraryMatrix matrices[PRODUCT_MATRICES]; /* left, right and result */
 } LibraryProduct;
 
+/* What a kernel of a general plan loses at sizes that it was not made for. */
+typedef struct Risk {
+    const Size *small; /* the extent whose being small is the cause, or NULL */
+    const Size *loss;  /* as long as moving about this many bytes; 0 at usual sizes */
+} Risk;
+
 typedef struct Kernel {
     Block body;
     LIST(KernelBuffer) buffers;
@@ -175,6 +181,7 @@ typedef struct Kernel {
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */
     const Size *traffic, *operations;
     LIST(TileNote) tiles;
+    LIST(Risk) risks;
 } Kernel;
 
 typedef LIST(const Kernel *) KernelList;

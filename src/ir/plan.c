@@ -155,6 +155,8 @@ Plan *plan_copy(Context *context, const Plan *plan) {
     COPY_ITEMS(context, copy->instructions);
     COPY_ITEMS(context, copy->buffers);
     COPY_ITEMS(context, copy->steps);
+    COPY_ITEMS(context, copy->estimates);
+    COPY_ITEMS(context, copy->risks);
     EACH(buffer, copy->buffers) {
         buffer->name = copy_string(context, buffer->name);
         COPY_ITEMS(context, buffer->shape);

@@ -88,6 +88,12 @@ typedef struct Step {
     int added_sizes;
 } Step;
 
+/* The sum of the kernels' risks that are about the same symbols. */
+typedef struct PlanRisk {
+    uint64_t small; /* those symbols, as bits */
+    int loss;       /* a register that the estimates compute */
+} PlanRisk;
+
 typedef struct Plan {
     int symbol_count, read_count; /* the last symbols are read, and the call gives the others */
     int operand_count, result_count;
@@ -98,6 +104,8 @@ typedef struct Plan {
     LIST(Step) steps;                 /* those of ONCE first, and those of EACH_CALL last */
     int space_bytes[IN_SCAFFOLD + 1]; /* registers; both include the outcomes */
     int64_t outcome_bytes;
+    LIST(Instruction) estimates; /* further instructions, which only find_class() needs */
+    LIST(PlanRisk) risks;
 } Plan;
 
 static inline int first_result(const Plan *plan) {

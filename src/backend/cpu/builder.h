@@ -90,6 +90,10 @@ void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, cons
  * the next task. Otherwise reading and writing would alternate, each at its own full speed. */
 void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling, Block tile);
 
+/* risks.c: adds those of a normalised nest to the kernel, in a general plan. The nest lacks the
+ * `shared` indices of its group. */
+void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target *target);
+
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);
 

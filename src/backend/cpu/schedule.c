@@ -38,11 +38,13 @@ static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
     return nest;
 }
 
-static const Kernel *schedule_sweeps(Ir *ir, const Kernel *model, const Group *group,
+static const Kernel *schedule_sweeps(Ir *ir, Kernel *model, const Group *group,
                                      const Target *target) {
     Rows rows = {.all = {ir, group->shared, group->shared.count}, .locals = group->locals};
     rows.locals.capacity = 0;
     rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all, prepare_nest);
+    EACH(part, rows.parts)
+        if (part->kind == PART_SWEEP) note_risks(model, &part->nest, group->shared, target);
     normalize_nest(&rows.all);
     Builder builder = start_kernel(model, &rows.all, target);
     rows.builder = &builder;
@@ -66,6 +68,7 @@ KernelList schedule_group(Program *program, const Group *group, const Target *ta
         return kernels;
     }
     Nest nest = prepare_nest(ir, first, (SizeList){0});
+    note_risks(&model, &nest, (SizeList){0}, target);
     if (nest.product) return schedule_product(program, &model, nest, target, host);
     if (!is_plain_map(&nest)) return schedule_reduction(program, &model, nest, target);
     Builder builder = start_kernel(&model, &nest, target);

@@ -1,0 +1,195 @@
+/* Tells which calls of a region get a variant for their class of sizes.
+ *
+ * A general plan is right at all sizes and tuned for usual ones. Its kernels carry risks: formulas
+ * for the time that they lose at others. If a call would lose much, both outright and as a share of
+ * its time, it is planned again with hints that are like its own sizes:
+ *
+ *     softmax of f32[n, m] at [1000, 5]     loses microseconds, and keeps the general plan
+ *                          at [400000, 5]   gets a plan for a huge n, with m the constant 5
+ *
+ * The class and its hints follow from the sizes alone, so results and kernels do not depend on the
+ * order of runs. Times are in bytes that could be moved meanwhile. */
+#include "compile/classes.h"
+
+#include <string.h>
+
+enum {
+    LEAST_LOSS = 4 << 20, /* some 200 microseconds */
+    SHARE = 8,            /* a smaller loss than one part in so many is borne */
+    OPERATIONS_A_BYTE = 4
+};
+
+enum { LEAST_LONG = 1 << 8, LEAST_HUGE = 1 << 16 };
+enum { MOST_LENGTHENED = 2 }; /* the product of more such hints could overflow */
+
+/* ---- Planning ---- */
+
+/* For each register, the symbols that it depends on. Any that has no scale sets the top bit. */
+static uint64_t *find_dependences(Context *context, const Plan *plan) {
+    uint64_t *symbols = NEW_ARRAY(context, uint64_t, plan->registers.count);
+    int given = plan->symbol_count - plan->read_count;
+    for (int i = 0; i < plan->symbol_count; i++)
+        symbols[i] = UINT64_C(1) << (i < given && i < MOST_CLASSED ? i : 63);
+    EACH(step, plan->instructions)
+        if (step->opcode == OPCODE_COMPUTE)
+            symbols[step->target] = symbols[step->left] | symbols[step->right];
+    return symbols;
+}
+
+/* Risks that are about the same symbols add up. */
+static void add_loss(PlanBuilder *builder, SizeList *losses, uint64_t small, const Size *loss) {
+    Ir *ir = builder->ir;
+    Plan *plan = builder->plan;
+    int i = 0;
+    while (i < losses->count && plan->risks.items[i].small != small) i++;
+    if (i == losses->count) {
+        PUSH(ir->context, plan->risks, (PlanRisk){.small = small});
+        PUSH(ir->context, *losses, size_constant(ir, 0));
+    }
+    losses->items[i] = size_add(ir, losses->items[i], loss);
+}
+
+void plan_risks(PlanBuilder *builder, KernelList kernels) {
+    Context *context = builder->ir->context;
+    Plan *plan = builder->plan;
+    int first = plan->instructions.count;
+    EACH(kernel, kernels)
+        EACH(risk, (*kernel)->risks)
+            if (risk->small) plan_register(builder, risk->small);
+    const uint64_t *symbols = find_dependences(context, plan);
+    SizeList losses = {0};
+    EACH(kernel, kernels) {
+        EACH(risk, (*kernel)->risks) {
+            uint64_t small = risk->small ? symbols[plan_register(builder, risk->small)] : 0;
+            if (!(small >> MOST_CLASSED)) add_loss(builder, &losses, small, risk->loss);
+        }
+    }
+    for (int i = 0; i < losses.count; i++)
+        plan->risks.items[i].loss = plan_register(builder, losses.items[i]);
+    for (int i = first; i < plan->instructions.count; i++)
+        PUSH(context, plan->estimates, plan->instructions.items[i]);
+    plan->instructions.count = first;
+}
+
+/* ---- The class of a call ---- */
+
+static double estimate_time(const Plan *plan, const int64_t *registers) {
+    double time = 0;
+    EACH(step, plan->steps)
+        if (step->kind == STEP_LAUNCH && step->phase == EACH_CALL)
+            time += (double)registers[step->traffic] +
+                    (double)registers[step->operations] / OPERATIONS_A_BYTE;
+    return time;
+}
+
+/* An extent such as n / 32 may be small though n is not. Its classes would be too many. */
+static bool are_narrow(uint64_t symbols, const int64_t *registers) {
+    for (; symbols; symbols &= symbols - 1)
+        if (registers[__builtin_ctzll(symbols)] > MOST_PINNED) return false;
+    return true;
+}
+
+bool find_class(const Plan *plan, int64_t *registers, SizeClass *found) {
+    EACH(step, plan->estimates)
+        if (!size_compute(step->kind, registers[step->left], registers[step->right],
+                          &registers[step->target]))
+            return false;
+    uint64_t small = 0;
+    bool loses = false;
+    EACH(risk, plan->risks) {
+        int64_t loss = registers[risk->loss];
+        if (loss < LEAST_LOSS || !are_narrow(risk->small, registers) ||
+            (double)loss * SHARE < estimate_time(plan, registers))
+            continue;
+        small |= risk->small;
+        loses = true;
+    }
+    if (!loses) return false;
+    *found = (SizeClass){0};
+    int lengthened = 0;
+    for (int i = 0; i < plan->symbol_count - plan->read_count && i < MOST_CLASSED; i++) {
+        int64_t value = registers[i];
+        if (small >> i & 1)
+            found->scales[i] = (uint8_t)value;
+        else if (value >= LEAST_LONG && lengthened++ < MOST_LENGTHENED)
+            found->scales[i] = value < LEAST_HUGE ? SCALE_LONG : SCALE_HUGE;
+    }
+    return small || lengthened;
+}
+
+static int scale_of(const SizeClass *size_class, int symbol) {
+    return size_class && symbol < MOST_CLASSED ? size_class->scales[symbol] : SCALE_USUAL;
+}
+
+bool is_pinned(const SizeClass *size_class, int symbol) {
+    int scale = scale_of(size_class, symbol);
+    return scale != SCALE_USUAL && scale <= MOST_PINNED;
+}
+
+/* Symbols of one scale get different hints, so that they are not taken for equal. */
+int64_t hint_in_class(const SizeClass *size_class, int symbol, int64_t usual) {
+    int scale = scale_of(size_class, symbol);
+    int64_t earlier = 0;
+    for (int i = 0; i < symbol; i++) earlier += scale_of(size_class, i) == scale;
+    switch (scale) {
+    case SCALE_USUAL: return usual;
+    case SCALE_LONG: return 4099 + 12 * earlier;
+    case SCALE_HUGE: return 524309 + 32 * earlier;
+    default: return scale;
+    }
+}
+
+/* ---- Listing the classes ---- */
+
+/* Losses grow with the other sizes, so the largest of each scale stands for it. */
+static const int64_t probes[] = {MOST_PINNED + 1, LEAST_LONG - 1, LEAST_HUGE - 1, 1 << 22};
+
+enum { MOST_PROBED = 4 };                /* symbols; the others keep the example's values */
+static const double LONGEST_TIME = 1e11; /* a call of seconds can afford to compile */
+
+typedef struct Search {
+    Context *context;
+    const Plan *plan;
+    const int64_t *least, *most;
+    int64_t *registers;
+    ClassList classes;
+} Search;
+
+static void note_class(Search *search) {
+    const Plan *plan = search->plan;
+    SizeClass found;
+    if (plan_refusal(plan, search->registers, NULL) ||
+        estimate_time(plan, search->registers) > LONGEST_TIME ||
+        !find_class(plan, search->registers, &found))
+        return;
+    EACH(known, search->classes)
+        if (memcmp(&known->size_class, &found, sizeof found) == 0) return;
+    size_t bytes = sizeof *search->registers * (size_t)plan->symbol_count;
+    PUSH(search->context, search->classes,
+         (ClassExample){found, duplicate(search->context, search->registers, bytes)});
+}
+
+static void probe_from(Search *search, int symbol) {
+    if (symbol == search->plan->symbol_count - search->plan->read_count || symbol == MOST_PROBED) {
+        note_class(search);
+        return;
+    }
+    int64_t least = search->least[symbol], most = search->most[symbol], last = -1;
+    bool is_empty = search->registers[symbol] == 0; /* in all calls of this plan */
+    for (int i = 0; i < MOST_PINNED + COUNT_OF(probes); i++) {
+        int64_t value = i < MOST_PINNED ? i + 1 : probes[i - MOST_PINNED];
+        value = is_empty ? 0 : value < least ? least : value > most ? most : value;
+        if (value == last) continue;
+        search->registers[symbol] = last = value;
+        probe_from(search, symbol + 1);
+    }
+}
+
+ClassList list_classes(Context *context, const Plan *plan, const int64_t *registers,
+                       const int64_t *least, const int64_t *most) {
+    Search search = {
+        context, plan, least, most,
+        duplicate(context, registers, sizeof *registers * (size_t)plan->registers.count)};
+    if (plan->risks.count) probe_from(&search, 0);
+    return search.classes;
+}

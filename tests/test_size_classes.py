@@ -1,0 +1,153 @@
+"""Variants for classes of sizes: which calls get one, and that they change nothing but the time."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+import child
+import opweld as ow
+from onnx_models import assert_close, parse, run_on_peer
+
+SOFTMAX = parse("g (float[n, m] x) => (y) { y = Softmax(x) }")
+RELU = parse("g (float[n, m] x) => (y) { y = Relu(x) }")
+ATTENTION = parse("""g (float[b, 8, s, 64] q, float[b, 8, t, 64] k, float[b, 8, t, 64] v) => (y) {
+    keys = Transpose<perm = [0, 1, 3, 2]>(k)
+    scores = MatMul(q, keys)
+    weights = Softmax(scores)
+    y = MatMul(weights, v)
+}""")
+LAYER = parse(
+    "g (float[n, m] x, float[n, 1024] h) => (y, z) { y = Softmax(x) z = MatMul(h, w) }",
+    w=np.zeros((1024, 256), np.float32),
+)
+BRANCH = parse("""g (float[n, m] x, bool c) => (y) {
+    p = Softmax(x)
+    y = If(c) <then_branch = a () => (t) { t = Neg(p) }, else_branch = b () => (e) { e = Exp(p) }>
+}""")
+
+
+def load(model):
+    return ow.load(model.SerializeToString())
+
+
+def shaped(*shape):
+    return np.broadcast_to(np.float32(0), shape)
+
+
+def rows(n, m, make=shaped):
+    return {"x": make(n, m)}
+
+
+def tokens(b, s, t, make=shaped):
+    return {"q": make(b, 8, s, 64), "k": make(b, 8, t, 64), "v": make(b, 8, t, 64)}
+
+
+def loops(model, feeds):
+    return ow.explain(load(model), feeds, emit="loops")
+
+
+@pytest.fixture
+def normal(rng):
+    return lambda *shape: rng.standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("model", "feeds"),
+    [
+        (SOFTMAX, rows(1000, 5)),
+        (SOFTMAX, rows(20000, 100)),
+        (SOFTMAX, rows(1, 50000)),
+        (RELU, rows(100000, 5)),
+        (ATTENTION, tokens(1, 1, 100)),
+        (ATTENTION, tokens(32, 512, 512)),
+        (ATTENTION, tokens(1, 2048, 2048)),
+    ],
+)
+def test_little_at_stake_keeps_the_general_plan(model, feeds):
+    assert loops(model, feeds) == loops(model, tokens(3, 50, 70) if "q" in feeds else rows(50, 70))
+
+
+def test_a_small_share_of_the_time_keeps_the_general_plan():
+    many, few = ({**rows(n, 5), "h": shaped(n, 1024)} for n in (40000, 50))
+    assert loops(LAYER, many) == loops(LAYER, few)
+    assert loops(SOFTMAX, rows(40000, 5)) != loops(SOFTMAX, rows(50, 5))
+
+
+def test_many_narrow_rows_lie_across_the_lanes():
+    assert "transpose" in loops(SOFTMAX, rows(400000, 20))
+    assert "transpose" not in loops(SOFTMAX, rows(400, 20))
+
+
+def test_one_long_row_is_shared_among_threads():
+    assert "combines the chunks" in ow.explain(load(SOFTMAX), rows(1, 2000000))
+
+
+def test_one_token_does_not_pack_a_long_past():
+    assert "product" not in loops(ATTENTION, tokens(1, 1, 4096))
+    assert "product" in loops(ATTENTION, tokens(1, 1, 100))
+
+
+def test_bands_of_rows_do_not_pack_a_long_past_again():
+    assert "too large to read again" in ow.explain(load(ATTENTION), tokens(1, 100, 16384))
+
+
+def test_what_outgrows_the_cache_is_streamed():
+    ow.configure(cache_bytes=16 << 20)
+    assert re.search(r"\bstream", loops(RELU, rows(4000, 4000)))
+    assert not re.search(r"\bstream", loops(RELU, rows(400, 400)))
+
+
+def test_a_class_has_one_plan():
+    assert loops(ATTENTION, tokens(1, 1, 4096)) == loops(ATTENTION, tokens(16, 1, 300))
+    assert loops(SOFTMAX, rows(400000, 5)) == loops(SOFTMAX, rows(70000, 5))
+
+
+def test_a_gpu_has_no_classes():
+    many, few = (ow.explain(load(SOFTMAX), rows(n, 5), emit="opencl") for n in (400000, 50))
+    assert many == few
+
+
+def test_results_do_not_depend_on_the_order_of_runs(normal):
+    calls = [rows(*shape, normal) for shape in [(70000, 5), (90, 5), (30000, 7), (30, 70)]]
+    forwards, backwards = load(SOFTMAX), load(SOFTMAX)
+    results = [backwards.run(feeds)["y"] for feeds in reversed(calls)][::-1]
+    compilations = ow.info()["compilations"]
+    for feeds, result in zip(calls, results, strict=True):
+        np.testing.assert_array_equal(forwards.run(feeds)["y"], result)
+        assert_close(result, *run_on_peer(SOFTMAX, feeds))
+    assert ow.info()["compilations"] == compilations
+
+
+def test_one_token_after_a_long_past(normal):
+    model = load(ATTENTION)
+    for feeds in (tokens(1, 1, 2000, normal), tokens(2, 1, 999, normal), tokens(1, 5, 9, normal)):
+        assert_close(model.run(feeds)["y"], *run_on_peer(ATTENTION, feeds), 1e-4, 1e-4)
+
+
+def test_a_class_goes_on_into_later_regions(normal):
+    model = load(BRANCH)
+    for n, c in [(70000, True), (70000, False), (9, False)]:
+        feeds = {**rows(n, 5, normal), "c": np.array(c)}
+        assert_close(model.run(feeds)["y"], *run_on_peer(BRANCH, feeds))
+
+
+def test_without_a_compiler_the_general_plan_serves(tmp_path):
+    onnx.save(SOFTMAX, tmp_path / "model.onnx")
+    program = f"""
+import warnings
+warnings.simplefilter("error")
+model = ow.load({str(tmp_path / "model.onnx")!r})
+feeds = {{"x": np.ones((int(os.environ["ROWS"]), 5), np.float32)}}
+assert np.allclose(model.run(feeds)["y"], 0.2)
+print([kernel.operations > 0 for kernel in model.profile(feeds)], ow.info()["compilations"])"""
+    cache = tmp_path / "cache"
+    assert child.run(program, OPWELD_CACHE=cache, ROWS="9") == "[True] 1"
+    assert child.run(program, OPWELD_CACHE=cache, ROWS="70000", OPWELD_CC="none") == "[True] 0"
+    assert child.run(program, OPWELD_CACHE=cache, ROWS="70000") != "[True] 0"
+
+
+def test_a_narrow_bias_is_read_once_for_a_tile():
+    model = parse("g (float[n, 5] x, float[5] b) => (y) { y = Add(x, b) }")
+    assert "shared" in loops(model, {**rows(1000, 5), "b": shaped(5)})
