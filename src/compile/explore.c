@@ -456,7 +456,7 @@ static Route resolve(Context *context, Exploration *exploration, Explored *explo
     ow_error *error = NEW(context, ow_error);
     own->owner = explored;
     Question question = {
-        {point->symbols, read_point, exploration->follows_routes ? note_trial : NULL},
+        {point->symbols, read_point, .note_trial = exploration->follows_routes ? note_trial : NULL},
         exploration,
         point,
         own,

@@ -6,6 +6,7 @@ enum {
     FEWEST_COLUMNS = 8,
     FEWEST_STEPS = 8,
     FEWEST_CONSTANT_COLUMNS = 4,
+    MANY_CHANNELS = 16,
     MANY_COLUMNS = 128,
     LONG_JUMP_BYTES = 256,
     LARGE_PATTERN = 1 << 18,
@@ -139,16 +140,26 @@ static Choice choose_lanes(const Finder *finder, const Expr *sum, const Expr *le
     return (Choice){0};
 }
 
+/* It sums over windows alone, of many channels. Those make better lanes than the few results that
+ * each has at a point, such as the phases of a transposed convolution. */
+static bool is_depthwise(Ir *ir, const Expr *sum, Choice choice) {
+    return choice.kind &&
+           list_without(ir->context, sum->sizes, choice.left->sizes).count == sum->sizes.count &&
+           likely_at_least(ir, index_extent(choice.left->sizes.items[choice.lane_dimension]),
+                           MANY_CHANNELS);
+}
+
 static Choice choose(const Finder *finder, const Expr *sum) {
     const Expr *first = sum->operands[0]->operands[0], *second = sum->operands[0]->operands[1];
+    Choice by_lanes = finder->is_for_processor ? choose_lanes(finder, sum, first, second) : (Choice){0};
+    if (is_depthwise(finder->program->ir, sum, by_lanes)) return by_lanes;
     bool as_written = has_columns(finder, sum, first, second);
     if (has_columns(finder, sum, second, first) &&
         (!as_written || is_better_right(finder, sum, first, second)))
         return (Choice){PRODUCT_BY_COLUMNS, second, first};
     if (as_written) return (Choice){PRODUCT_BY_COLUMNS, first, second};
     if (!finder->is_for_processor) return (Choice){0};
-    Choice choice = choose_lanes(finder, sum, first, second);
-    return choice.kind ? choice : choose_lanes(finder, sum, second, first);
+    return by_lanes.kind ? by_lanes : choose_lanes(finder, sum, second, first);
 }
 
 static bool is_sum_of_products(const Finder *finder, const Expr *node) {
