@@ -65,8 +65,16 @@ def test_a_read_only_copy_serves_every_run(graph, feeds, monkeypatch):
     monkeypatch.setenv("OPWELD_CACHE", str(Path("copy").resolve()))
     monkeypatch.setenv("OPWELD_CC", "none")
     feeds = " ".join(feeds.split())
-    assert child.run(RUN.format(path=str(Path("model.onnx").resolve()), feeds=feeds)).strip() == "0"
+    assert child.run(RUN.format(path=str(Path("model.onnx").resolve()), feeds=feeds)) == "0"
     subprocess.run(["chmod", "-R", "u+w", "copy"], check=True)
+
+
+@pytest.mark.full
+def test_the_faster_variants_for_classes_of_sizes_are_there_too():
+    onnx.save(parse("g (float[n, m] x) => (y) { y = Softmax(x) }"), "model.onnx")
+    succeed("warm model.onnx m=5")
+    feeds = '[{"x": rng.random((n, 5), "f")} for n in (3, 400_000)]'
+    assert child.run(RUN.format(path=str(Path("model.onnx").resolve()), feeds=feeds)) == "0"
 
 
 def test_it_takes_sizes_and_several_targets(monkeypatch):

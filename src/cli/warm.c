@@ -74,6 +74,7 @@ static void warm(Context *context, void *state) {
                                      .adopt = fill_cache};
         explore(context, exploration);
         require_free_sizes(context, exploration);
+        adopt_classes(context, exploration);
         printf("target: %s\n%s", settings->target.isa->name,
                describe_served(context, exploration, served_ranges(context, exploration)));
     }

@@ -391,8 +391,11 @@ static void ask(Context *context, void *state) {
     Question *question = state;
     Exploration *exploration = question->exploration;
     Case *own = question->own;
-    own->made = specialize(context, own->owner->region, &question->example, exploration->target,
-                           exploration->host);
+    bool has_one_size = exploration->keeps_sizes;
+    for (int i = 0; i < given_count(own); i++)
+        has_one_size &= own->owner->ranges[i].least == own->owner->ranges[i].most;
+    own->made = (has_one_size ? specialize_for_class : specialize)(
+        context, own->owner->region, &question->example, exploration->target, exploration->host);
     if (exploration->adopt) exploration->adopt(context, exploration, own);
 }
 
@@ -603,6 +606,36 @@ void explore(Context *context, Exploration *exploration) {
     if (!failure) return;
     exploration->culprit = failure->culprit;
     raise_error(context, failure->error->status, "%s", failure->error->message);
+}
+
+static void adopt_classes_of(Context *context, Exploration *exploration, const Case *general) {
+    const Range *ranges = ranges_of_case(context, general, general->owner->ranges);
+    if (!ranges) return;
+    int64_t *least = NEW_ARRAY(context, int64_t, given_count(general)),
+            *most = NEW_ARRAY(context, int64_t, given_count(general));
+    for (int i = 0; i < given_count(general); i++) {
+        least[i] = ranges[i].least;
+        most[i] = ranges[i].most;
+    }
+    ClassList classes =
+        list_classes(context, general->made.compiled.plan, general->made.registers, least, most);
+    EACH(item, classes) {
+        Point point = point_at(context, general, item->symbols);
+        Question question = {{point.symbols, read_point, &item->size_class},
+                             exploration,
+                             &point,
+                             &(Case){general->owner}};
+        Arena arena = {0};
+        ow_status status = context_run(&arena, context->error, ask, &question);
+        arena_free(&arena);
+        if (!is_fault_of_model(status)) pass_on(context, status);
+    }
+}
+
+void adopt_classes(Context *context, Exploration *exploration) {
+    EACH(explored, exploration->regions)
+        EACH(own, (*explored)->cases)
+            if (!(*own)->error) adopt_classes_of(context, exploration, *own);
 }
 
 void require_free_sizes(Context *context, const Exploration *exploration) {

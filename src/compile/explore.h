@@ -82,7 +82,9 @@ typedef struct Exploration {
     const Range *ranges;     /* of its symbols; NULL for any sizes */
     const ow_tensor **feeds; /* its operands. Those with data on the host have only that value */
     const Target *target, *host;
-    bool keeps_sizes; /* of the first variant that is found, and tries no others */
+    /* It tries no other sizes than those of the first variant that it finds. A region whose sizes
+     * are given gets the variants for their class. */
+    bool keeps_sizes;
     /* Variants may overlap. With this it finds each that a first run would ask for, not only enough
      * of them to take all calls. */
     bool follows_routes;
@@ -99,6 +101,8 @@ typedef struct Exploration {
 
 /* Fails if all calls do, with the error of the most usual one. */
 void explore(Context *context, Exploration *exploration);
+/* Afterwards: calls `adopt` with the faster variants for classes of sizes, which are not kept. */
+void adopt_classes(Context *context, Exploration *exploration);
 /* Fails if a size was pinned. */
 void require_free_sizes(Context *context, const Exploration *exploration);
 

@@ -151,7 +151,8 @@ static bool is_depthwise(Ir *ir, const Expr *sum, Choice choice) {
 
 static Choice choose(const Finder *finder, const Expr *sum) {
     const Expr *first = sum->operands[0]->operands[0], *second = sum->operands[0]->operands[1];
-    Choice by_lanes = finder->is_for_processor ? choose_lanes(finder, sum, first, second) : (Choice){0};
+    Choice by_lanes =
+        finder->is_for_processor ? choose_lanes(finder, sum, first, second) : (Choice){0};
     if (is_depthwise(finder->program->ir, sum, by_lanes)) return by_lanes;
     bool as_written = has_columns(finder, sum, first, second);
     if (has_columns(finder, sum, second, first) &&
