@@ -63,7 +63,8 @@ int main(int words, char **word) {
     m_results results = {.workspace_bytes = 0};
     do {
         bytes = results.workspace_bytes;
-        status = m_compute(&weights, &sizes, &in, &results, (char *)malloc(bytes + 1) + 1, bytes, &why);
+        char *workspace = malloc(bytes + 1);
+        status = m_compute(&weights, &sizes, &in, &results, workspace + 1, bytes, &why);
     } while (status == M_BAD_WORKSPACE && results.workspace_bytes > bytes);
     CHECK(status);
     out = results.outputs;
@@ -281,6 +282,19 @@ def test_a_list_fixes_an_input(rng):
     text = "g (float[n, 6] x, int64[2] shape) => (y) { y = Reshape(x, shape) }"
     program, model = build(text, "shape=[-1,2]")
     compare(program, model, [5], {"shape": np.int64([-1, 2])}, x=rng.standard_normal((5, 6), "f"))
+
+
+@pytest.mark.full
+def test_fed_axes_and_bounds(rng):
+    nodes = "t = Slice(x, start, end)  y = ReduceSum(t, axes)"
+    text = f"g (float[9, 3] x, int64[1] start, int64[1] end, int64[1] axes) => (y) {{ {nodes} }}"
+    program, model = build(text, "start=[2]")
+    assert "may take more" not in program.printed
+    x = rng.standard_normal((9, 3), "f")
+    for end, axis in [(5, 0), (-2, 1), (2**63 - 1, -1), (0, -2), (900, 0)]:
+        fixed = {"start": np.int64([2])}
+        compare(program, model, [], fixed, x=x, end=np.int64([end]), axes=np.int64([axis]))
+    assert program.refusal([], x, np.int64([5]), np.int64([2]))[0] == "BAD_INPUT"
 
 
 def test_a_shape_that_depends_on_data(rng):
