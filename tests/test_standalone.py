@@ -483,3 +483,12 @@ def test_what_cannot_be_built_writes_nothing(nodes, words, status, message):
     result = launch(f"build model.onnx -o built {words}")
     assert result.returncode == status and re.search(message, result.stderr)
     assert not Path("built").exists()
+
+
+def test_a_size_that_the_code_depends_on_must_be_fixed():
+    Path("ops.ow").write_text(
+        "op f(x: f32[N]) -> (y: f32[N]) {\n tile y[0] (max = N)\n y[i] = x[i] }"
+    )
+    assert "N cannot stay free" in launch("build ops.ow -o built").stderr
+    assert not Path("built").exists()
+    succeed("build ops.ow N=64 -o built")

@@ -527,6 +527,19 @@ static void note_pins(Context *context, Exploration *exploration, const Case *ow
     }
 }
 
+/* With its first variant it needs no more seeds, and its sizes may be settled. */
+static void settle_first_region(const Exploration *exploration, const Case *own) {
+    Explored *explored = own->owner;
+    explored->next_seed = explored->seeds.count;
+    if (!exploration->keeps_sizes) return;
+    for (int i = 0; i < given_count(own); i++)
+        explored->ranges[i] = (Range){own->example[i], own->example[i]};
+    EACH(other, explored->cases) {
+        (*other)->has_neighbours = *other != own;
+        (*other)->neighbours.count = 0;
+    }
+}
+
 /* False if the region has no more to find. */
 static bool add_case(Context *context, Exploration *exploration, Explored *explored) {
     Point point;
@@ -544,14 +557,7 @@ static bool add_case(Context *context, Exploration *exploration, Explored *explo
         if (are_same_variant(own, *other)) return true;
     PUSH(context, explored->cases, own);
     if (own->error) return true;
-    if (!exploration->variant_count++) explored->next_seed = explored->seeds.count;
-    if (exploration->variant_count == 1 && exploration->keeps_sizes) {
-        for (int i = 0; i < given_count(own); i++)
-            explored->ranges[i] = (Range){point.symbols[i], point.symbols[i]};
-        EACH(other, explored->cases)
-            (*other)->has_neighbours = true, (*other)->neighbours.count = 0;
-        own->has_neighbours = false;
-    }
+    if (!exploration->variant_count++) settle_first_region(exploration, own);
     explored->variant_count++;
     note_pins(context, exploration, own);
     follow_call(context, exploration, own);
