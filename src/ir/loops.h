@@ -72,7 +72,7 @@ typedef enum StmtKind {
     STMT_LET,
     /* Waits for all threads of the block, and then sees what they have stored. */
     STMT_BARRIER,
-    /* Gives the threads of a team the same total of their accumulators `place`. First, `size`
+    /* Gives the threads of a group the same total of their accumulators `place`. First, `size`
      * neighbours combine, a power of two up to WARP. Then `to` threads do, which are `pitch` apart
      * and start at `from`. Either part may be NULL. All threads of the block take part. */
     STMT_COMBINE,

@@ -1,3 +1,6 @@
+/* Distributes the points of a box over threads, and unrolls the stages over each thread's tile.
+ * Neighbouring threads get neighbouring vectors, so that a warp's accesses coalesce. With 2
+ * threads, 2 lanes and 2 copies, points 0 to 7 go to the threads 0 0 1 1 0 0 1 1. */
 #include "backend/gpu/grid.h"
 
 ThreadSet single_thread(Ir *ir) {
@@ -219,7 +222,7 @@ static const Expr *combine_pairwise(Ir *ir, Operation op, const Expr **values, i
                       combine_pairwise(ir, op, values + count / 2, count - count / 2));
 }
 
-/* A hand's count fits 32 bits, which add faster. */
+/* A thread tile's count fits 32 bits, which add faster. */
 static const Expr *narrow_count(Ir *ir, const Expr *accumulator, const Expr *value) {
     bool counts = accumulator->op == OP_ADD && value->type == OW_I64 && value->kind == EXPR_CAST &&
                   value->operands[0]->type == OW_BOOL;

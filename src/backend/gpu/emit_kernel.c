@@ -1,4 +1,4 @@
-/* A GPU kernel's parameters, and the file around it. */
+/* A GPU kernel's parameters and statements, and the file around it. */
 #include "backend/gpu/printer.h"
 
 const char *emit_gpu_file(Context *context, const char *functions, const Gpu *gpu) {
@@ -196,7 +196,7 @@ static void print_point(GpuPrinter *printer, const Stmt *point) {
 static void print_range(GpuPrinter *printer, const Stmt *range) {
     MemorySet stored = stored_by(printer, range->body);
     forget_named(printer, printer->named.count, stored);
-    /* A loop that threads share has been written out already, and mostly goes round once. */
+    /* A loop that threads share is unrolled already, and mostly goes round once. */
     bool is_shared = size_varies(range->from);
     EACH(stmt, range->body) {
         if (is_shared || (*stmt)->kind != STMT_POINT) continue;
@@ -225,9 +225,7 @@ static void print_range(GpuPrinter *printer, const Stmt *range) {
 }
 
 static void open_accumulator(GpuPrinter *printer, const Stmt *reduce);
-
 static void close_accumulator(GpuPrinter *printer, const Stmt *reduce);
-
 static void print_combine(GpuPrinter *printer, const Stmt *stmt);
 
 static void print_statement(GpuPrinter *printer, const Stmt *stmt) {
@@ -247,7 +245,6 @@ static void print_statement(GpuPrinter *printer, const Stmt *stmt) {
     }
 }
 
-/* emit_kernel.c */
 static void print_statements(GpuPrinter *printer, Block block) {
     EACH(stmt, block) print_statement(printer, *stmt);
 }
@@ -298,7 +295,8 @@ static void print_accumulate(GpuPrinter *printer, const Stmt *stmt) {
 static void combine_neighbours(GpuPrinter *printer, const Stmt *stmt, const char *bits,
                                const char *unit) {
     ow_type type = stmt->place->type;
-    /* Even a team of one goes round once, as PoCL copies all that follows a barrier it may skip. */
+    /* Even a group of one goes round once, as PoCL copies all that follows a barrier it may skip.
+     */
     WRITE(printer, "for (u32 distance = (u32)(%s) / 2;; distance /= 2) {",
           name_size(&printer->namer, stmt->size));
     WRITE(printer, "const %s other = %s;", scalar_type(type),
@@ -333,7 +331,6 @@ static void combine_apart(GpuPrinter *printer, const Stmt *stmt, const char *bit
     WRITE(printer, "BARRIER;");
 }
 
-/* emit_kernel.c */
 static void print_combine(GpuPrinter *printer, const Stmt *stmt) {
     const char *bits = bits_text(printer, stmt->place->type, register_name(printer, stmt->place));
     const char *unit = type_size(stmt->place->type) == 8 ? "u64" : "u32";

@@ -9,7 +9,7 @@
 enum {
     BLOCK_THREADS = 256,
     MOST_BLOCKS = 1 << 22, /* every device can launch these; each then takes several tasks */
-    MOST_UNROLLED = 2048   /* nodes, over all the points that a thread has in hand */
+    MOST_UNROLLED = 2048   /* nodes, over all the points of a thread tile */
 };
 
 /* A kernel in the making. */
@@ -18,11 +18,12 @@ typedef struct Grid {
     Program *program;
     const Gpu *gpu;
     Kernel *kernel;
-    const Size *blocks; /* hidden */
+    const Size *blocks; /* a parameter */
     Table aliases, pins, variables;
 } Grid;
 
-/* grid.c */
+/* ---- grid.c: the launch and its statements ---- */
+
 Grid start_grid(Program *program, const Gpu *gpu, const Kernel *model);
 /* BLOCK_THREADS, or as many as the device has. */
 int block_threads(const Gpu *gpu);
@@ -37,23 +38,25 @@ Block *add_range(Grid *grid, Block *block, const Size *index, const Size *from, 
 /* A loop over all values of each dimension. */
 Block *add_serial(Grid *grid, Block *block, SizeList dims);
 
-/* The position in a box, whose extents are hidden, of a point's row-major number. */
+/* The position in a box, whose extents are parameters, of a point's row-major number. */
 SizeList unflatten(Grid *grid, Block *block, const Size *number, SizeList extents);
 
-/* parameters.c: a size as an argument of the kernel, so that its text serves a whole class of
- * calls. */
+/* ---- parameters.c: the sizes that a kernel takes ---- */
+
+/* A size as an argument of the kernel, so that its text serves a whole class of calls. */
 const Size *as_parameter(Grid *grid, const Size *size);
 /* For a size that is at least 1, which can then be divided by with a multiplication. */
 const Size *count_parameter(Grid *grid, const Size *size);
 SizeList extent_parameters(Grid *grid, SizeList dims);
-/* Hides all in the stages but steps of one element along the `near` dimensions, or up to
- * `most_step` elements. Other strides show whether they keep `lanes` elements aligned. */
+/* Makes parameters of the stages' sizes, but for steps of one element along the `near` dimensions,
+ * or of up to `most_step`. Other strides still show whether they keep `lanes` elements aligned. */
 void parameterize_stages(Grid *grid, Nest *nest, SizeList near, int most_step, int lanes);
-
-/* parameters.c: these give the kernel 64-bit sizes, unless 32 bits are enough. */
+/* Gives the kernel 64-bit sizes, unless 32 bits are enough for this one. */
 void make_room_for(Grid *grid, const Size *size);
 
-/* distribute.c: how many neighbours along `lane` make one widest access of the largest operands. 1
+/* ---- distribute.c: points over threads ---- */
+
+/* How many neighbours along `lane` make one widest access of the largest operands. 1
  * if none of those steps by one element, or up to `most_step`. */
 int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step);
 /* The most, up to `lanes`, that divide the extent. */
@@ -63,14 +66,12 @@ int lanes_aligning(Ir *ir, const Expr *access, SizeList near, int lanes);
 /* The most copies of the stages, up to `copies`, that keep the kernel small. */
 int affordable_copies(Ir *ir, StagePointers stages, int lanes, int copies);
 
-/* distribute.c */
-
 /* The threads that share a box: `groups` of `size` members. Neighbouring members get neighbouring
  * vectors of `lanes` points, and each gets `copies` of those at a time. */
 typedef struct ThreadSet {
     const Size *group, *groups, *member, *size;
     int copies, lanes;
-    bool loops; /* else the box is small enough for one deal */
+    bool loops; /* else the box is small enough for one round */
 } ThreadSet;
 
 typedef struct Point {
@@ -81,7 +82,7 @@ typedef struct Point {
 
 typedef LIST(Point) PointList;
 
-/* What one thread has at a time, and the block in which it does. */
+/* The points that one thread takes at a time, and the block in which it does. */
 typedef struct ThreadTile {
     Block *block;
     PointList points;
@@ -91,11 +92,12 @@ ThreadSet single_thread(Ir *ir);
 /* `edge`, which may be NULL, is negative at the points that do not exist. */
 ThreadTile distribute(Grid *grid, Block *block, SizeList dims, ThreadSet thread_set,
                       const Size *edge);
-/* Deals out and adds the stages. If `has_rest`, the one dimension need not be whole vectors. */
+/* Distributes the box and adds the stages. If `has_rest`, the one dimension need not be whole
+ * vectors. */
 void distribute_stages(Grid *grid, Block *block, SizeList dims, ThreadSet thread_set,
                        StagePointers stages, const Size *edge, bool has_rest);
 
-/* distribute.c: copies of the stages for one point. */
+/* Copies of the stages for one point. */
 StagePointers at_point(Ir *ir, StagePointers stages, Point point);
 /* The stages at all the points, as one statement. */
 Stmt *add_points(Grid *grid, ThreadTile thread_tile, StagePointers stages);
@@ -104,7 +106,8 @@ Stmt *add_point(Grid *grid, Block *block, StagePointers stages);
 /* The lower of two sizes, either of which may be NULL. */
 const Size *both_exist(Ir *ir, const Size *left, const Size *right);
 
-/* tiles.c */
+/* ---- tiles.c: tiles over blocks ---- */
+
 typedef struct Tiles {
     SizeList outer, inner; /* indices through the tiles, and within one */
     const Size *edge;      /* see distribute() */
@@ -112,16 +115,19 @@ typedef struct Tiles {
 
 /* Tiles of about `points`, as long as can be along the last dimension. */
 AxisList fill_tiles(Ir *ir, SizeList dims, const Size *points);
-/* Rewrites hidden stages over the axes' tiles, after those have met their constraints. */
+/* Rewrites parameterized stages over the axes' tiles, after those have met their constraints. */
 Tiles cut_tiles(Grid *grid, Nest *nest, AxisList axes);
 /* The loop in which a block takes one tile after another. */
 Block *add_tiles(Grid *grid, SizeList outer);
 /* Tells the summary how far so many points of the box reach. */
 void note_points(Grid *grid, SizeList dims, const Size *points);
 
-/* map.c: for a nest with no reduction. */
-void schedule_gpu_map(Grid *grid, Nest nest);
-/* tiles.c: a block for each tile. `row` is NULL, or the dimension that a read runs along. */
+/* A map with a block for each tile. `row` is NULL, or the dimension that a read runs along. */
 void schedule_tiles(Grid *grid, Nest nest, const Size *row);
+
+/* ---- map.c ---- */
+
+/* For a nest with no reduction. */
+void schedule_gpu_map(Grid *grid, Nest nest);
 
 #endif

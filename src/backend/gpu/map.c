@@ -2,7 +2,7 @@
 #include "backend/gpu/grid.h"
 
 enum {
-    COPIES = 4,            /* loads on their way at once hide the latency of memory */
+    COPIES = 4,            /* loads on their way at once cover the latency of memory */
     FEW_POINTS = 1 << 16,  /* these are better spread over more blocks */
     MANY_POINTS = 1 << 18, /* enough for every thread of a large device */
     LEAST_TILE_SIDE = 12   /* along a shorter one, the first cache does as well as a tile */
@@ -45,7 +45,7 @@ static StagePointers for_each_channel(const Nest *nest, const Size *channels, in
 
 /* How a map's dimensions are used. */
 typedef struct Flat {
-    SizeList dims; /* those that are dealt out, with the lanes last */
+    SizeList dims; /* those that are distributed, with the lanes last */
     SizeList near; /* the lanes, and the channels if there are any */
     const Size *serial;
     int channels, lanes;

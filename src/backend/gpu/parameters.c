@@ -1,3 +1,7 @@
+/* Turns a kernel's sizes into its parameters. The plan computes them once for each launch, and the
+ * text keeps only what the printer needs to join accesses: the steps between lanes, and alignment.
+ *
+ *     x[4 * n * m * i + 4 * j]      x[16 * s0 * i + 4 * j]   where s0 = n * m / 4 */
 #include "backend/gpu/grid.h"
 #include <stdlib.h>
 

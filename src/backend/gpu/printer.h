@@ -40,7 +40,8 @@ typedef struct GpuPrinter {
 #define WRITE(printer, ...) text_line((printer)->text, __VA_ARGS__)
 #define SPELL(printer, ...) format_text((printer)->context, __VA_ARGS__)
 
-/* emit_expression.c */
+/* ---- emit_expression.c: names and values ---- */
+
 const char *spell_size_operation(SizeNamer *namer, const Size *atom);
 const char *signed_size(GpuPrinter *printer, const Size *size);
 const char *scalar_type(ow_type type);
@@ -55,7 +56,6 @@ const Named *define_named(GpuPrinter *printer, const Expr *expr, const char *tex
 void forget_named(GpuPrinter *printer, int first, MemorySet stale);
 const char *register_name(GpuPrinter *printer, const Expr *place);
 
-/* emit_expression.c */
 const char *print_value(GpuPrinter *printer, const Expr *expr);
 const char *operation_text(GpuPrinter *printer, Operation op, ow_type type, const char *left,
                            const char *right);
@@ -64,7 +64,8 @@ const char *constant_text(GpuPrinter *printer, ow_type type, Bits bits);
 const char *bits_text(GpuPrinter *printer, ow_type type, const char *value);
 const char *element_text(GpuPrinter *printer, ow_type type, const char *bits);
 
-/* emit_memory.c: these join neighbours into one access. */
+/* ---- emit_memory.c: reads and stores, with neighbours joined ---- */
+
 const Named *print_read(GpuPrinter *printer, const Expr *read);
 /* The stores and checks of a STMT_POINT, whose values have names. */
 void print_stores(GpuPrinter *printer, Block block);

@@ -31,40 +31,23 @@ typedef struct Walk {
     const Size *first; /* the step at which the panels start */
 } Walk;
 
-static inline const Size *last_of(SizeList dims) {
+static const Size *last_of(SizeList dims) {
     return dims.items[dims.count - 1];
 }
 
-static inline int lanes_within(ow_type type, int count) {
+static int lanes_within(ow_type type, int count) {
     int lanes = WIDEST_ACCESS / type_size(type);
     return lanes < count ? lanes : count;
 }
 
-static inline int length_of(const Side *side) {
+static int length_of(const Side *side) {
     return side->threads * side->thread_tile;
 }
 
 /* The padding spreads a copy along the steps over the banks, and keeps vectors aligned. */
-static inline int panel_pitch(ow_type type, int length) {
+static int panel_pitch(ow_type type, int length) {
     return length * type_size(type) + WIDEST_ACCESS;
 }
-
-/* product.c */
-const Size *count_side_tiles(Ir *ir, const Matrices *matrices, ProductTile tile, int side);
-
-/* product.c */
-/* The point in both boxes, `lane` places on along the second. */
-Point join_points(Ir *ir, Point outer, Point inner, int lane);
-/* `place` is within the block's tile, and a multiple of `lanes`. */
-Point locate_on_side(Grid *grid, Block *block, const Side *side, const Size *place, int lanes);
-const Expr *panel_element(Ir *ir, const Side *side, const Size *step, const Size *place);
-/* A thread's line, and its place in that, if lines have `length` threads. */
-SizeList split_thread(Grid *grid, Block *block, int length);
-void push_store(Ir *ir, StagePointers *stages, const Expr *target, const Expr *value);
-const Expr *factor_of(const Multiplier *multiplier, const Side *side);
-/* Neighbouring threads are to read neighbouring memory. */
-void plan_copy_of(const Multiplier *multiplier, Side *side);
-void copy_panel(const Multiplier *multiplier, const Side *side, Walk walk, StagePointers *copies);
 
 /* ---- Which dimensions are rows, columns and batches ---- */
 
@@ -139,7 +122,7 @@ bool choose_product_tile(const Grid *grid, const Nest *nest, const Matrices *mat
     return true;
 }
 
-const Size *count_side_tiles(Ir *ir, const Matrices *matrices, ProductTile tile, int side) {
+static const Size *count_side_tiles(Ir *ir, const Matrices *matrices, ProductTile tile, int side) {
     return size_ceil_div(ir, count_points(ir, matrices->sides[side]),
                          size_constant(ir, (int64_t)tile.threads[side] * tile.thread_tile[side]));
 }
@@ -168,43 +151,48 @@ static Point locate(Grid *grid, Block *block, SizeList dims, const Size *number,
     return (Point){{dims, position}, size_offset(ir, size_sub(ir, count, number), -1)};
 }
 
-Point join_points(Ir *ir, Point outer, Point inner, int lane) {
+/* The point in both boxes, `lane` places on along the second. */
+static Point join_points(Ir *ir, Point outer, Point inner, int lane) {
     SizeList to = list_join(ir->context, outer.position.to, inner.position.to);
     to.items[to.count - 1] = size_offset(ir, last_of(to), lane);
     return (Point){{list_join(ir->context, outer.position.from, inner.position.from), to},
                    both_exist(ir, outer.exists, inner.exists)};
 }
 
-Point locate_on_side(Grid *grid, Block *block, const Side *side, const Size *place, int lanes) {
+/* `place` is within the block's tile, and a multiple of `lanes`. */
+static Point locate_on_side(Grid *grid, Block *block, const Side *side, const Size *place,
+                            int lanes) {
     Ir *ir = grid->ir;
     const Size *number = size_add(ir, size_scale(ir, side->tile, length_of(side)), place);
     return locate(grid, block, side->dims, size_div(ir, number, size_constant(ir, lanes)), lanes);
 }
 
-const Expr *panel_element(Ir *ir, const Side *side, const Size *step, const Size *place) {
+static const Expr *panel_element(Ir *ir, const Side *side, const Size *step, const Size *place) {
     ow_type type = side->panel->type;
     const Size *line = size_scale(ir, step, panel_pitch(type, length_of(side)));
     return expr_read(ir, side->panel, size_add(ir, line, size_scale(ir, place, type_size(type))),
                      NULL);
 }
 
-SizeList split_thread(Grid *grid, Block *block, int length) {
+/* A thread's line, and its place in that, if lines have `length` threads. */
+static SizeList split_thread(Grid *grid, Block *block, int length) {
     Ir *ir = grid->ir;
     const Size *extents[] = {size_constant(ir, block_threads(grid->gpu) / length),
                              size_constant(ir, length)};
     return unflatten(grid, block, grid->kernel->thread, (SizeList){extents, 2, 0});
 }
 
-void push_store(Ir *ir, StagePointers *stages, const Expr *target, const Expr *value) {
+static void push_store(Ir *ir, StagePointers *stages, const Expr *target, const Expr *value) {
     Stage stage = {.target = target, .value = value};
     PUSH(ir->context, *stages, duplicate(ir->context, &stage, sizeof stage));
 }
 
-const Expr *factor_of(const Multiplier *multiplier, const Side *side) {
+static const Expr *factor_of(const Multiplier *multiplier, const Side *side) {
     return nest_factor(&multiplier->nest, multiplier->matrices->factors[side - multiplier->sides]);
 }
 
-void plan_copy_of(const Multiplier *multiplier, Side *side) {
+/* Neighbouring threads are to read neighbouring memory. */
+static void plan_copy_of(const Multiplier *multiplier, Side *side) {
     Ir *ir = multiplier->grid->ir;
     const Expr *factor = factor_of(multiplier, side);
     const Size *lane = last_of(side->dims), *step = last_of(multiplier->matrices->steps);
@@ -244,7 +232,8 @@ static void copy_vector(const Multiplier *multiplier, const Side *side, Walk wal
     }
 }
 
-void copy_panel(const Multiplier *multiplier, const Side *side, Walk walk, StagePointers *copies) {
+static void copy_panel(const Multiplier *multiplier, const Side *side, Walk walk,
+                       StagePointers *copies) {
     Ir *ir = multiplier->grid->ir;
     bool along_steps = side->copies_along_steps;
     int vectors = (along_steps ? DEPTH : length_of(side)) / side->copy_lanes;
@@ -257,8 +246,6 @@ void copy_panel(const Multiplier *multiplier, const Side *side, Walk walk, Stage
                     copies);
     }
 }
-
-/* ---- The kernel ---- */
 
 /* ---- The sums ---- */
 

@@ -13,15 +13,10 @@ typedef struct Matrices {
     int factors[2]; /* for each side, the nest_factor() that moves with it */
 } Matrices;
 
-/* product.c */
 Matrices find_matrices(const Nest *nest);
 /* Whether each factor is used often enough. If not, a reduction does as well. */
 bool has_reuse(Ir *ir, const Matrices *matrices);
 
-/* product_library.c: false, and no kernel, unless the device's library can take the factors. */
-bool schedule_library_product(Grid grid, Nest nest, const Matrices *matrices, KernelList *kernels);
-
-/* product.c */
 typedef struct ProductTile {
     int threads[2], thread_tile[2]; /* along each side: a block's threads, and the sums of each */
 } ProductTile;
@@ -32,8 +27,11 @@ bool choose_product_tile(const Grid *grid, const Nest *nest, const Matrices *mat
 /* Into how many chunks, each for blocks of its own, the sum is best cut. */
 const Size *product_chunks(Ir *ir, const Matrices *matrices, ProductTile tile);
 
-/* product.c: `chunk` is NULL, or the dimension that goes through those. */
+/* `chunk` is NULL, or the dimension that goes through those. */
 void schedule_product_tiles(Grid *grid, Nest nest, const Matrices *matrices, ProductTile tile,
                             const Size *chunk);
+
+/* product_library.c: false, and no kernel, unless the device's library can take the factors. */
+bool schedule_library_product(Grid grid, Nest nest, const Matrices *matrices, KernelList *kernels);
 
 #endif

@@ -1,8 +1,11 @@
 /* From a group to the loops of its kernels on a GPU, by its access patterns alone.
  *
- * Every schedule deals the points of a box out to threads, several neighbours to each, and writes
- * the stages out once for each point that a thread has in hand. The kernel is then scalar code.
- * Its printer joins accesses that are neighbours, where their offsets show them to be aligned. */
+ * Every schedule distributes the points of a box over threads. A thread takes several at a time,
+ * its thread tile, and the stages are unrolled over those. The kernel is then scalar code. Its
+ * printer joins accesses that are neighbours, where their offsets show them to be aligned.
+ *
+ *     for i: y[i] = x[i] + 1      i = 4 * (256 * block + thread)
+ *                                 y[i] = x[i] + 1; ... y[i + 3] = x[i + 3] + 1 */
 #ifndef OW_BACKEND_GPU_SCHEDULE_H
 #define OW_BACKEND_GPU_SCHEDULE_H
 

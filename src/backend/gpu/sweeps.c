@@ -1,4 +1,4 @@
-/* A team's way through the sweeps and loops of one row. */
+/* A thread group's way through the sweeps and loops of one row. */
 #include "backend/gpu/thread_group.h"
 
 static AccessList shared_accesses(Ir *ir, StagePointers stages) {

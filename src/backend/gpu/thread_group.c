@@ -1,4 +1,8 @@
-/* The size of a team. It depends on sizes and strides alone, and so do the bits of a sum. */
+/* Lays threads out over rows: how many share one, where its local buffers live, and which rows a
+ * block takes. All that depends on sizes and strides alone, and so do the bits of a sum.
+ *
+ *     softmax of f32[n, 512]:   32 threads for each row, 4 rows in a block, and each thread keeps
+ *                               4 vectors of 4 elements in registers */
 #include "backend/gpu/thread_group.h"
 
 enum {
@@ -14,6 +18,8 @@ enum {
     CHUNKED_BLOCKS = 4096,
     ROUNDS_IN_A_CHUNK = 2 /* at least */
 };
+
+/* ---- The size of a thread group ---- */
 
 static void find_sweeps(Context *context, PartList parts, PartList *sweeps) {
     EACH(part, parts) {
@@ -45,7 +51,7 @@ static void lay_out_alone(ThreadGroups *groups) {
     groups->rows = clamp(ir, round_up(ir, rows, WARP), WARP, block_threads(groups->grid->gpu));
 }
 
-/* With nothing for a team to share, each thread follows the loops of a row. */
+/* With nothing for a thread group to share, each thread follows the loops of a row. */
 static void lay_out_loops(ThreadGroups *groups) {
     Ir *ir = groups->grid->ir;
     lay_out_alone(groups);
@@ -123,7 +129,7 @@ static int most_copies(const ThreadGroups *groups) {
     return affordable_copies(ir, nest_stages(&groups->all), groups->thread_set.lanes, copies);
 }
 
-/* A team takes its whole row in one deal if it can, as the row then stays in registers. */
+/* A thread group takes its whole row in one round if it can, as the row then stays in registers. */
 static void lay_out_along(ThreadGroups *groups, PartList sweeps, const Size *points) {
     Ir *ir = groups->grid->ir;
     const Gpu *gpu = groups->grid->gpu;
@@ -194,7 +200,7 @@ const Size *chunks_for(const ThreadGroups *groups) {
 enum { SPILLED_BLOCKS = 1024, SPILLED_BYTES = 256 << 20 };
 
 /* Whether each element is only ever touched by one thread, at a point that is known in advance: a
- * single one by all threads alike, or a row by sweeps that deal it out alike. `row` is that row's
+ * single one by all threads alike, or a row by sweeps that distribute it alike. `row` is that row's
  * extent, once it is known. */
 static bool stays_with_threads(const ThreadGroups *groups, PartList parts, const Buffer *local,
                                const Size **row) {
@@ -313,7 +319,7 @@ static void place_threads(ThreadGroups *groups) {
                    .to = as_parameter(grid, size_div(ir, groups->size, warp)), .pitch = warp};
 }
 
-/* Gives the stages their row. ThreadGroups past the last row do nothing, but come to every barrier.
+/* Gives the stages their row. Groups past the last row do nothing, but come to every barrier.
  */
 static void take_row(ThreadGroups *groups, Block *block, Tiles tiles, const Size *number) {
     Grid *grid = groups->grid;
@@ -321,7 +327,7 @@ static void take_row(ThreadGroups *groups, Block *block, Tiles tiles, const Size
     const Size *count = count_parameter(grid, count_points(ir, tiles.inner));
     Point row = {
         {tiles.inner, unflatten(grid, block, number, extent_parameters(grid, tiles.inner))}};
-    row.guards_all = true; /* another team may be writing what they would read */
+    row.guards_all = true; /* another group may be writing what they would read */
     if (number->kind != SIZE_INDEX) row.exists = size_offset(ir, size_sub(ir, count, number), -1);
     if (tiles.edge)
         row.exists = both_exist(ir, row.exists, size_rename(ir, tiles.edge, row.position));
@@ -331,7 +337,7 @@ static void take_row(ThreadGroups *groups, Block *block, Tiles tiles, const Size
     for (int i = 0; i < stages.count; i++) *stages.items[i] = *copies.items[i];
 }
 
-/* A block goes through the rows of its tile, as many at a time as it has teams. With no
+/* A block goes through the rows of its tile, as many at a time as it has groups. With no
  * constraints there is one tile, which all blocks share. */
 static void add_rows(ThreadGroups *groups, AxisList axes, bool loops) {
     Grid *grid = groups->grid;

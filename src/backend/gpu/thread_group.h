@@ -1,5 +1,5 @@
-/* Groups and reductions. A team of threads takes each row, that is, each point of the shared
- * dimensions, through all sweeps. A block is several teams, and a team may be one thread. */
+/* Groups and reductions. A thread group takes each row, that is, each point of the shared
+ * dimensions, through all sweeps. A block is several thread groups, and one may be one thread. */
 #ifndef OW_BACKEND_GPU_THREAD_GROUP_H
 #define OW_BACKEND_GPU_THREAD_GROUP_H
 
@@ -12,13 +12,13 @@ typedef struct ThreadGroups {
     PartList parts;
     BufferList locals;
 
-    /* Neighbouring threads belong to neighbouring rows, not to one team. */
+    /* Neighbouring threads belong to neighbouring rows, not to one thread group. */
     bool is_across;
     bool has_rest;           /* see distribute_stages() */
-    const Size *size, *rows; /* threads in a team, and teams in a block */
+    const Size *size, *rows; /* threads in a group, and groups in a block */
     SizeList near;           /* the dimensions that neighbouring points lie along */
     ThreadSet thread_set;
-    const Size *slot;     /* the team's number in its block */
+    const Size *slot;     /* the thread group's number in its block */
     Stmt combination;     /* all but its accumulator */
     AccessList unsettled; /* since the last barrier */
 } ThreadGroups;
@@ -27,15 +27,14 @@ static inline bool is_alone(const ThreadGroups *groups) {
     return size_is(groups->size, 1);
 }
 
-/* thread_group.c: chooses the teams' size and how many points each thread takes. Leaves guards. */
+/* Chooses the size of the groups, and the thread tile. Leaves guards. */
 void lay_out_thread_groups(ThreadGroups *groups);
-/* Into how many chunks, each for a team of its own, a lone reduction is best cut. */
+/* Into how many chunks, each for a thread group of its own, a lone reduction is best cut. */
 const Size *chunks_for(const ThreadGroups *groups);
-
-/* thread_group.c: if `has_chunks`, the first shared dimension goes through chunks. */
+/* If `has_chunks`, the first shared dimension goes through chunks. */
 void schedule_thread_groups(ThreadGroups *groups, bool has_chunks);
 
-/* sweeps.c */
+/* sweeps.c: the statements for one row. */
 void add_group_parts(ThreadGroups *groups, Block *block, PartList parts);
 
 #endif
