@@ -18,14 +18,14 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (is_welded) split_dimensions(program);
     verify_stages(program);
     check_tile_rules(program);
-    if (is_welded) find_phases(program);
+    if (is_welded) find_phases(program, target);
     bool has_products = fuses && find_products(program, target);
     if (fuses) reshape_reductions(program);
     isolate_reductions(program);
     protect_old_values(program);
     if (fuses) distribute_loops(program, may_widen);
     if (signature) protect_inputs(program, signature);
-    if (is_welded) find_phases(program); /* of the temporaries since */
+    if (is_welded) find_phases(program, target); /* of the temporaries since */
     if (has_products || is_welded) order_stages(program);
     if (has_products) choose_layouts(program);
     verify_stages(program);

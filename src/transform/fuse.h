@@ -11,8 +11,9 @@
 void split_dimensions(Program *program);
 
 /* Gives each temporary and check the phase of what it is made of. Maths that is not done for each
- * call is rounded correctly, as its results are often cast to integers. */
-void find_phases(Program *program);
+ * call is rounded correctly, as its results are often cast to integers; by way of f64, if the
+ * target has that. The target is NULL for the evaluator. */
+void find_phases(Program *program, const Target *target);
 /* Of the expression's values at all its points. */
 Phase expr_phase(Ir *ir, const Expr *expr);
 

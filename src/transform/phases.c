@@ -1,4 +1,5 @@
 /* What needs computing only once, or once for each size. */
+#include "ir/bounds.h"
 #include "transform/fuse.h"
 
 static Phase earlier(Phase left, Phase right) {
@@ -79,15 +80,44 @@ static const Expr *round_correctly(Ir *ir, const Expr *node, void *state) {
                      expr_apply(ir, node->op, expr_cast(ir, OW_F64, node->operands[0]), right));
 }
 
-void find_phases(Program *program) {
+static void settle_phases(Program *program) {
+    while (lower_phases(program) || demote_rewritten(program)) continue;
+}
+
+/* Whether the stage makes a large tensor from as many narrower elements, as a cast of weights. */
+static bool widens(Ir *ir, const Stage *stage) {
+    enum { LARGE_COUNT = 1 << 14 };
+    const Buffer *buffer = stage_buffer(stage);
+    if (!likely_at_least(ir, size_product(ir, buffer->shape), LARGE_COUNT)) return false;
+    ExprList loads = stage_loads(ir, stage);
+    EACH(load, loads)
+        if (type_size((*load)->type) < type_size(buffer->type) &&
+            !list_without(ir->context, stage->domain, (*load)->indices).count)
+            return true;
+    return false;
+}
+
+/* A device's memory is short. It keeps nothing for one size, and no weight wider than it is stored.
+ */
+static void demote_for_device(Program *program, StagePointers leaves) {
+    EACH(leaf, leaves) {
+        Buffer *buffer = program->buffers.items[stage_buffer(*leaf)->slot];
+        if (buffer->phase != ONCE || widens(program->ir, *leaf)) buffer->phase = EACH_CALL;
+    }
+    settle_phases(program);
+}
+
+void find_phases(Program *program, const Target *target) {
     for (int slot = program->operand_count; slot < program->buffers.count; slot++) {
         Buffer *buffer = program->buffers.items[slot];
         buffer->phase = ONCE;
         EACH(extent, buffer->shape) buffer->phase = earlier(buffer->phase, size_phase(*extent));
     }
-    while (lower_phases(program) || demote_rewritten(program)) continue;
+    settle_phases(program);
+    bool is_on_device = target && is_gpu(target);
     StagePointers leaves = stage_leaves(program->ir->context, program->stages);
     EACH(leaf, leaves)
-        if (stage_buffer(*leaf)->phase != EACH_CALL)
+        if (stage_buffer(*leaf)->phase != EACH_CALL && (!is_on_device || target->gpu.has_f64))
             stage_rewrite(program->ir, *leaf, round_correctly, NULL);
+    if (is_on_device) demote_for_device(program, leaves);
 }
