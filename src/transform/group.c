@@ -78,7 +78,7 @@ static bool keeps_threads_busy(const Trial *trial, const Size *rows, const Size 
     Ir *ir = trial->ir;
     if (is_gpu(trial->target))
         return likely_at_least(ir, rows, ENOUGH_ROWS_FOR_A_GPU) ||
-               likely_at_most(ir, points, POINTS_FOR_ONE_THREAD);
+               proved_at_most(ir, points, POINTS_FOR_ONE_THREAD);
     return likely_at_least(ir, rows, ENOUGH_ROWS) ||
            likely_holds(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD));
 }

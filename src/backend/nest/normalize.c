@@ -31,6 +31,8 @@ static const Size *prune_offset(Ir *ir, const Size *size, const Expr *user, void
 static void drop_single_dims(Nest *nest) {
     SizeList dims = nest->dims;
     EACH(dim, dims) {
+        /* An alias, such as a count of chunks, is 1 at the hints only by chance. */
+        if (nest->ir->is_general && index_extent(*dim)->kind == SIZE_ALIAS) continue;
         if (!guard_equals(nest->ir, index_extent(*dim), 1)) continue;
         nest_substitute(nest, *dim, size_constant(nest->ir, 0));
         nest_remove(nest, *dim);
