@@ -102,8 +102,12 @@ int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step) 
     return WIDEST_ACCESS / widest;
 }
 
+bool proved_multiple(Ir *ir, const Size *size, int factor) {
+    return proved_equal(ir, size_mod(ir, size, size_constant(ir, factor)), size_constant(ir, 0));
+}
+
 int lanes_dividing(Ir *ir, const Size *extent, int lanes) {
-    while (lanes > 1 && !is_multiple(ir, extent, size_constant(ir, lanes))) lanes /= 2;
+    while (lanes > 1 && !proved_multiple(ir, extent, lanes)) lanes /= 2;
     return lanes;
 }
 
@@ -115,7 +119,7 @@ int lanes_aligning(Ir *ir, const Expr *access, SizeList near, int lanes) {
     SizeParts parts = size_parts(ir, read_offset(access));
     EACH(part, parts)
         while (lanes > 1 && !list_contains(near, part->variable) &&
-               !is_multiple(ir, part->coefficient, size_constant(ir, (int64_t)lanes * bytes)))
+               !proved_multiple(ir, part->coefficient, lanes * bytes))
             lanes /= 2;
     return lanes;
 }

@@ -11,7 +11,7 @@ Grid start_grid(Program *program, const Gpu *gpu, const Kernel *model) {
     kernel->grain = kernel->work = size_constant(ir, 1);
     kernel->scratch_bytes = size_constant(ir, 0);
     kernel->most_threads = block_threads(gpu);
-    return (Grid){ir, program, gpu, kernel};
+    return (Grid){ir, program, gpu, kernel, size_constant(ir, MOST_BLOCKS)};
 }
 
 int block_threads(const Gpu *gpu) {
@@ -20,11 +20,18 @@ int block_threads(const Gpu *gpu) {
     return threads;
 }
 
-void launch_blocks(Grid *grid, const Size *tasks, int64_t most_blocks, const Size *threads) {
+/* A free extent may be long whatever its hint is, and few blocks must not be left with all of it.
+ */
+const Size *count_chunks(Ir *ir, const Size *pieces, const Size *room) {
+    if (proved_at_most(ir, pieces, 1) || likely_at_most(ir, room, 1)) return NULL;
+    return size_max(ir, size_min(ir, pieces, room), size_constant(ir, 1));
+}
+
+void launch_blocks(Grid *grid, const Size *tasks, const Size *threads) {
     Ir *ir = grid->ir;
     Kernel *kernel = grid->kernel;
     make_room_for(grid, tasks);
-    kernel->task_count = size_min(ir, tasks, size_constant(ir, most_blocks));
+    kernel->task_count = size_min(ir, tasks, grid->most_blocks);
     kernel->thread_count = threads;
     grid->blocks = count_parameter(grid, kernel->task_count);
     kernel->block = size_index(ir, "block", grid->blocks);

@@ -18,6 +18,7 @@ typedef struct Grid {
     Program *program;
     const Gpu *gpu;
     Kernel *kernel;
+    const Size *most_blocks;
     const Size *blocks; /* a parameter */
     Table aliases, pins, variables;
 } Grid;
@@ -27,8 +28,11 @@ typedef struct Grid {
 Grid start_grid(Program *program, const Gpu *gpu, const Kernel *model);
 /* BLOCK_THREADS, or as many as the device has. */
 int block_threads(const Gpu *gpu);
+/* Into how many chunks to cut a sum, or NULL to leave it whole. It is long enough for `pieces`, and
+ * the device has `room` for so many times its blocks. */
+const Size *count_chunks(Ir *ir, const Size *pieces, const Size *room);
 /* The kernel must go through its tasks in steps of grid->blocks. */
-void launch_blocks(Grid *grid, const Size *tasks, int64_t most_blocks, const Size *threads);
+void launch_blocks(Grid *grid, const Size *tasks, const Size *threads);
 /* Lists the buffers, and refuses a type that the device lacks. */
 const Kernel *finish_grid(Grid *grid);
 /* Returns where in shared memory the bytes start. */
@@ -45,7 +49,7 @@ SizeList unflatten(Grid *grid, Block *block, const Size *number, SizeList extent
 
 /* A size as an argument of the kernel, so that its text serves a whole class of calls. */
 const Size *as_parameter(Grid *grid, const Size *size);
-/* For a size that is at least 1, which can then be divided by with a multiplication. */
+/* For a size that is not negative. If it is at least 1, a multiplication can divide by it. */
 const Size *count_parameter(Grid *grid, const Size *size);
 SizeList extent_parameters(Grid *grid, SizeList dims);
 /* Makes parameters of the stages' sizes, but for steps of one element along the `near` dimensions,
@@ -59,6 +63,8 @@ void make_room_for(Grid *grid, const Size *size);
 /* How many neighbours along `lane` make one widest access of the largest operands. 1
  * if none of those steps by one element, or up to `most_step`. */
 int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step);
+/* In a general plan, false without a proof, so that chance makes no class of calls. */
+bool proved_multiple(Ir *ir, const Size *size, int factor);
 /* The most, up to `lanes`, that divide the extent. */
 int lanes_dividing(Ir *ir, const Size *extent, int lanes);
 /* Likewise, for an access to be aligned along all but the `near` dimensions. */

@@ -26,7 +26,7 @@ static const Size *find_reuse(const Nest *nest, const Size *lane) {
         if ((*read)->kind != EXPR_READ || !expr_uses(*read, lane) || expr_is_picked(*read))
             continue;
         SizeList unused = list_without(ir->context, nest->dims, (*read)->indices);
-        if (unused.count && guard_at_least(ir, count_points(ir, (*read)->indices), MANY_POINTS))
+        if (unused.count && proved_at_least(ir, count_points(ir, (*read)->indices), MANY_POINTS))
             return unused.items[unused.count - 1];
     }
     return NULL;
@@ -71,7 +71,7 @@ static Flat lay_flat(const Nest *nest, const Size *lane, const Size *channels) {
     flat.lanes = affordable_copies(ir, nest->outer, flat.channels, flat.lanes);
     if (leader) flat.lanes = lanes_aligning(ir, leader, flat.near, flat.lanes);
     flat.has_rest = flat.dims.count == 1 && !flat.serial &&
-                    guard_at_least(ir, index_extent(lane), WIDEST_ACCESS);
+                    likely_at_least(ir, index_extent(lane), WIDEST_ACCESS);
     if (!flat.has_rest) flat.lanes = lanes_dividing(ir, index_extent(lane), flat.lanes);
     return flat;
 }
@@ -80,11 +80,11 @@ static void schedule_flat(Grid *grid, Nest nest, const Size *lane, const Size *c
     Ir *ir = grid->ir;
     Flat flat = lay_flat(&nest, lane, channels);
     const Size *points = count_points(ir, flat.dims);
-    int copies = channels || flat.serial || guard_at_most(ir, points, FEW_POINTS) ? 1 : COPIES;
+    int copies = channels || flat.serial || likely_at_most(ir, points, FEW_POINTS) ? 1 : COPIES;
     copies = affordable_copies(ir, nest.outer, flat.lanes, copies);
     const Size *threads = size_constant(ir, block_threads(grid->gpu));
     const Size *share = size_scale(ir, threads, (int64_t)copies * flat.lanes);
-    launch_blocks(grid, size_ceil_div(ir, points, share), MOST_BLOCKS, threads);
+    launch_blocks(grid, size_ceil_div(ir, points, share), threads);
     note_points(grid, flat.dims, share);
     parameterize_stages(grid, &nest, flat.near, flat.channels, flat.lanes);
 
@@ -103,8 +103,8 @@ static void schedule_flat(Grid *grid, Nest nest, const Size *lane, const Size *c
 
 static bool is_worth_tiles(const Nest *nest, const Tiling *tiling) {
     return tiling->pattern == PATTERN_TRANSPOSED && transposed_read(nest, tiling) &&
-           guard_at_least(nest->ir, index_extent(tiling->row.dim), LEAST_TILE_SIDE) &&
-           guard_at_least(nest->ir, index_extent(tiling->lane.dim), LEAST_TILE_SIDE);
+           likely_at_least(nest->ir, index_extent(tiling->row.dim), LEAST_TILE_SIDE) &&
+           likely_at_least(nest->ir, index_extent(tiling->lane.dim), LEAST_TILE_SIDE);
 }
 
 void schedule_gpu_map(Grid *grid, Nest nest) {

@@ -81,7 +81,7 @@ static const Size *parameterize_stride(Parameterizer *parameterizer, const Size 
     stride = apply_pins(parameterizer, stride);
     if (size_is_constant(stride)) return stride;
     int unit = parameterizer->lanes * element_bytes;
-    while (unit > WIDEST_ACCESS || (unit > 1 && !is_multiple(ir, stride, size_constant(ir, unit))))
+    while (unit > WIDEST_ACCESS || (unit > 1 && !proved_multiple(ir, stride, unit)))
         unit = unit > element_bytes ? unit / 2 : 1;
     return size_scale(
         ir, as_parameter(parameterizer->grid, size_div(ir, stride, size_constant(ir, unit))), unit);

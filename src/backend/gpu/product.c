@@ -132,8 +132,8 @@ const Size *product_chunks(Ir *ir, const Matrices *matrices, ProductTile tile) {
     for (int side = ROWS; side <= COLUMNS; side++)
         blocks = size_mul(ir, blocks, count_side_tiles(ir, matrices, tile, side));
     const Size *steps = count_points(ir, matrices->steps);
-    return size_min(ir, size_div(ir, size_constant(ir, MANY_BLOCKS), blocks),
-                    size_div(ir, steps, size_constant(ir, STEPS_IN_A_CHUNK)));
+    return count_chunks(ir, size_div(ir, steps, size_constant(ir, STEPS_IN_A_CHUNK)),
+                        size_div(ir, size_constant(ir, MANY_BLOCKS), blocks));
 }
 
 /* ---- From the factors into the panels ---- */
@@ -370,8 +370,7 @@ static Block *add_tile_loop(Multiplier *multiplier, const Size *chunk) {
     SizeList tasks =
         list_join(ir->context, (SizeList){&chunk, chunk != NULL, 0}, multiplier->matrices->batches);
     for (int side = ROWS; side <= COLUMNS; side++) PUSH(ir->context, tasks, sides[side].tile);
-    launch_blocks(grid, count_points(ir, tasks), MOST_BLOCKS,
-                  size_constant(ir, block_threads(grid->gpu)));
+    launch_blocks(grid, count_points(ir, tasks), size_constant(ir, block_threads(grid->gpu)));
     Block *block = add_tiles(grid, tasks);
     SizeList members = split_thread(grid, block, sides[COLUMNS].threads);
     for (int side = ROWS; side <= COLUMNS; side++) sides[side].member = members.items[side];

@@ -24,7 +24,7 @@ typedef struct ProductTile {
 /* False if shared memory is too small for any. */
 bool choose_product_tile(const Grid *grid, const Nest *nest, const Matrices *matrices,
                          ProductTile *tile);
-/* Into how many chunks, each for blocks of its own, the sum is best cut. */
+/* Into how many chunks, each for blocks of its own, the sum is best cut; or NULL. */
 const Size *product_chunks(Ir *ir, const Matrices *matrices, ProductTile tile);
 
 /* `chunk` is NULL, or the dimension that goes through those. */

@@ -11,7 +11,7 @@ static bool has_library(const Grid *grid) {
 }
 
 static bool fits_int(Ir *ir, const Size *size) {
-    return proved_at_most(ir, size, INT32_MAX);
+    return guard_at_most(ir, size, INT32_MAX);
 }
 
 /* NULL unless the bytes are whole elements. */
@@ -25,7 +25,7 @@ static const Size *axis_stride(Ir *ir, const Expr *access, SizeList dims) {
     for (int d = 1; d < dims.count; d++)
         if (!walks_as_one(ir, access, dims.items[d - 1], dims.items[d])) return NULL;
     const Size *bytes = stride_of(ir, access, dims.items[dims.count - 1]);
-    return proved_at_least(ir, bytes, 1) ? in_elements(ir, bytes, access->type) : NULL;
+    return guard_at_least(ir, bytes, 1) ? in_elements(ir, bytes, access->type) : NULL;
 }
 
 static bool is_addressable(Ir *ir, const Expr *access) {
@@ -51,7 +51,7 @@ static bool describe_matrix(Ir *ir, const Expr *access, SizeList down, SizeList 
     int along = !guard_equals(ir, strides[0], 1);
     const Size *pitch = strides[!along];
     if (!guard_equals(ir, strides[along], 1) || !fits_int(ir, pitch) ||
-        !proved_holds(ir, count_points(ir, axes[along]), IS_AT_MOST, pitch))
+        !guard_holds(ir, count_points(ir, axes[along]), IS_AT_MOST, pitch))
         return false;
     const Size *stride = batches.count ? axis_stride(ir, access, batches)
                                        : size_mul(ir, pitch, count_points(ir, axes[!along]));
@@ -124,7 +124,7 @@ bool schedule_library_product(Grid grid, Nest nest, const Matrices *matrices, Ke
         !has_library(&grid))
         return false;
     grid.kernel->library = call;
-    launch_blocks(&grid, size_constant(ir, 1), 1, size_constant(ir, 1));
+    launch_blocks(&grid, size_constant(ir, 1), size_constant(ir, 1));
     PUSH(ir->context, *kernels, grid.kernel);
     if (only_stores_sum(&nest) && describe_result(ir, nest.outer.items[0]->target, matrices, call))
         return true;

@@ -40,14 +40,12 @@ static void schedule_nest(Grid grid, Nest nest, KernelList *kernels) {
     Part part;
     set_rows(&groups, &part, nest);
     lay_out_thread_groups(&groups);
-    const Size *chunks = grid.kernel->combines ? size_constant(ir, 1) : chunks_for(&groups);
-    bool has_chunks = guard_at_least(ir, chunks, 2);
-    Nest second =
-        has_chunks ? split_into_chunks(grid.program, &nest, size_alias(ir, chunks)) : nest;
+    const Size *chunks = grid.kernel->combines ? NULL : chunks_for(&groups);
+    Nest second = chunks ? split_into_chunks(grid.program, &nest, size_alias(ir, chunks)) : nest;
     set_rows(&groups, &part, nest);
-    schedule_thread_groups(&groups, has_chunks);
+    schedule_thread_groups(&groups, chunks != NULL);
     PUSH(ir->context, *kernels, finish_grid(&grid));
-    if (has_chunks) combine_chunks(&grid, second, kernels);
+    if (chunks) combine_chunks(&grid, second, kernels);
 }
 
 /* False if it is better left a reduction. */
@@ -59,18 +57,18 @@ static bool schedule_matrices(Grid grid, Nest nest, KernelList *kernels) {
     ProductTile tile;
     if (!choose_product_tile(&grid, &nest, &matrices, &tile)) return false;
     const Size *chunks = product_chunks(ir, &matrices, tile);
-    bool has_chunks = proved_at_least(ir, chunks, 2);
     Nest second =
-        has_chunks ? split_into_chunks(grid.program, &nest, size_count_alias(ir, chunks)) : nest;
-    schedule_product_tiles(&grid, nest, &matrices, tile, has_chunks ? nest.dims.items[0] : NULL);
+        chunks ? split_into_chunks(grid.program, &nest, size_count_alias(ir, chunks)) : nest;
+    schedule_product_tiles(&grid, nest, &matrices, tile, chunks ? nest.dims.items[0] : NULL);
     PUSH(ir->context, *kernels, finish_grid(&grid));
-    if (has_chunks) combine_chunks(&grid, second, kernels);
+    if (chunks) combine_chunks(&grid, second, kernels);
     return true;
 }
 
 KernelList schedule_group_on_gpu(Program *program, const Group *group, const Gpu *gpu) {
     Ir *ir = program->ir;
-    Kernel model = {.group = group,
+    Kernel model = {.phase = sweep_phase(group->sweeps.items),
+                    .group = group,
                     .traffic = group_traffic(ir, group),
                     .operations = group_operations(ir, group)};
     Grid grid = start_grid(program, gpu, &model);

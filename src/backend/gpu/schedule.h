@@ -5,7 +5,10 @@
  * printer joins accesses that are neighbours, where their offsets show them to be aligned.
  *
  *     for i: y[i] = x[i] + 1      i = 4 * (256 * block + thread)
- *                                 y[i] = x[i] + 1; ... y[i + 3] = x[i + 3] + 1 */
+ *                                 y[i] = x[i] + 1; ... y[i + 3] = x[i + 3] + 1
+ *
+ * In a general plan a schedule is right at every size: its loops cover any extent, and the plan
+ * computes the launch. Only the device's limits are guarded, such as 32-bit offsets. */
 #ifndef OW_BACKEND_GPU_SCHEDULE_H
 #define OW_BACKEND_GPU_SCHEDULE_H
 

@@ -161,7 +161,7 @@ static bool is_scan(const ThreadGroups *groups, const Part *loop) {
             !is_apart(ir, loop, *stage))
             return false;
     return is_alone(groups) &&
-           guard_at_least(ir, index_extent(loop->nest.dims.items[0]), LEAST_STEPS);
+           likely_at_least(ir, index_extent(loop->nest.dims.items[0]), LEAST_STEPS);
 }
 
 static const Expr *forward_variable(Ir *ir, const Expr *node, void *latest) {

@@ -12,6 +12,7 @@ enum {
     SHORT_COPIES = 2,           /* for rows that a warp holds with those */
     LARGEST_THREAD_GROUP = 512, /* leaves each thread 128 registers */
     SMALL_BLOCK = 128,          /* fewer rows wait for each other at a barrier */
+    FREE_COPIES = 4,            /* for rows of any length */
     SHORT_COLUMN = 32,
     MANY_ROWS = 1 << 18,
     ENOUGH_BLOCKS = 512, /* for a large device */
@@ -42,13 +43,21 @@ static const Size *clamp(Ir *ir, const Size *size, int64_t least, int64_t most) 
     return size_min(ir, size_max(ir, size, size_constant(ir, least)), size_constant(ir, most));
 }
 
+/* How many rows a block takes. With locals a general plan fixes that, to know that they fit. */
+static const Size *rows_or_usual(const ThreadGroups *groups, const Size *rows, int usual) {
+    Ir *ir = groups->grid->ir;
+    if (!ir->is_general || !groups->locals.count || size_is_constant(rows)) return rows;
+    return clamp(ir, size_constant(ir, usual), WARP, block_threads(groups->grid->gpu));
+}
+
 /* Few rows are spread over more blocks. */
 static void lay_out_alone(ThreadGroups *groups) {
     Ir *ir = groups->grid->ir;
     const Size *rows =
         size_div(ir, count_points(ir, groups->all.dims), size_constant(ir, ENOUGH_BLOCKS));
     groups->size = size_constant(ir, 1);
-    groups->rows = clamp(ir, round_up(ir, rows, WARP), WARP, block_threads(groups->grid->gpu));
+    rows = clamp(ir, round_up(ir, rows, WARP), WARP, block_threads(groups->grid->gpu));
+    groups->rows = rows_or_usual(groups, rows, 2 * WARP);
 }
 
 /* With nothing for a thread group to share, each thread follows the loops of a row. */
@@ -68,22 +77,22 @@ static void lay_out_across(ThreadGroups *groups, const Size *points) {
     groups->near = list_slice(groups->all.dims, groups->all.dims.count - 1, 1);
     const Size *rows = count_points(ir, groups->all.dims);
     int threads = block_threads(groups->grid->gpu);
-    bool is_short = guard_at_most(ir, points, SHORT_COLUMN);
+    bool is_short = proved_at_most(ir, points, SHORT_COLUMN);
     groups->thread_set.copies =
         affordable_copies(ir, nest_stages(&groups->all), 1, is_short ? SHORT_COPIES : MOST_COPIES);
-    if (is_short || threads == WARP || guard_at_least(ir, rows, MANY_ROWS)) {
+    if (is_short || threads == WARP || likely_at_least(ir, rows, MANY_ROWS)) {
         lay_out_alone(groups);
         return;
     }
-    groups->rows = size_min(ir, rows, size_constant(ir, WARP));
+    groups->rows = rows_or_usual(groups, size_min(ir, rows, size_constant(ir, WARP)), WARP);
     groups->size = size_div(ir, size_constant(ir, threads), groups->rows);
 }
 
-/* The least power of two that is not below a size of at most WARP. */
-static const Size *power_of_two_above(Ir *ir, const Size *size) {
+/* The least power of two that is not below the size, or else `most`. */
+static const Size *power_of_two_above(Ir *ir, const Size *size, int most) {
     const Size *power = size_constant(ir, 1);
     const Size *one = power;
-    for (int bit = 1; bit < WARP; bit *= 2) {
+    for (int bit = 1; bit < most; bit *= 2) {
         const Size *above = size_div(ir, size_offset(ir, size, -1), size_constant(ir, bit));
         power = size_add(ir, power, size_scale(ir, size_min(ir, above, one), bit));
     }
@@ -101,7 +110,7 @@ static void choose_lanes(ThreadGroups *groups, PartList sweeps) {
     lanes = affordable_copies(ir, nest_stages(&groups->all), 1, lanes > WIDEST_ACCESS ? 1 : lanes);
     groups->has_rest = !groups->all.dims.count && groups->parts.count == 1 && sweeps.count == 1 &&
                        !groups->parts.items[0].body.count && sweeps.items[0].nest.dims.count == 1 &&
-                       guard_at_least(ir, index_extent(groups->near.items[0]), WIDEST_ACCESS);
+                       likely_at_least(ir, index_extent(groups->near.items[0]), WIDEST_ACCESS);
     EACH(lane, groups->near) {
         if ((*lane)->rule) lanes = 1;
         if (!groups->has_rest) lanes = lanes_dividing(ir, index_extent(*lane), lanes);
@@ -143,18 +152,24 @@ static void lay_out_along(ThreadGroups *groups, PartList sweeps, const Size *poi
                       ? LARGEST_THREAD_GROUP
                       : threads;
     groups->grid->kernel->most_threads = largest;
-    thread_set->loops = !guard_at_most(ir, vectors, (int64_t)largest * thread_set->copies);
-    if (thread_set->loops) {
+    int64_t one_round = (int64_t)largest * thread_set->copies;
+    thread_set->loops = !proved_at_most(ir, vectors, one_round);
+    if (thread_set->loops && proved_at_least(ir, vectors, one_round)) {
         groups->size = size_constant(ir, largest);
-    } else if (guard_at_most(ir, vectors, (int64_t)few * WARP)) {
+    } else if (thread_set->loops) { /* the length is free, and the group grows with it */
+        if (thread_set->copies > FREE_COPIES) thread_set->copies = FREE_COPIES;
+        const Size *wanted = size_ceil_div(ir, vectors, size_constant(ir, thread_set->copies));
+        groups->size = size_count_alias(ir, power_of_two_above(ir, wanted, largest));
+    } else if (proved_at_most(ir, vectors, (int64_t)few * WARP)) {
         thread_set->copies = few;
-        groups->size = power_of_two_above(ir, size_ceil_div(ir, vectors, size_constant(ir, few)));
+        groups->size =
+            power_of_two_above(ir, size_ceil_div(ir, vectors, size_constant(ir, few)), WARP);
     } else {
         groups->size =
             round_up(ir, size_ceil_div(ir, vectors, size_constant(ir, thread_set->copies)), WARP);
         if (thread_set->copies > 2 &&
-            guard_holds(ir, vectors, IS_AT_MOST,
-                        size_scale(ir, groups->size, thread_set->copies * 3 / 4)))
+            proved_holds(ir, vectors, IS_AT_MOST,
+                         size_scale(ir, groups->size, thread_set->copies * 3 / 4)))
             thread_set->copies = thread_set->copies * 3 / 4;
     }
     const Size *block = size_constant(ir, threads < SMALL_BLOCK ? threads : SMALL_BLOCK);
@@ -186,13 +201,13 @@ const Size *chunks_for(const ThreadGroups *groups) {
     SizeList reduced = groups->parts.items[0].nest.dims;
     const Size *blocks = size_ceil_div(ir, count_points(ir, groups->all.dims), groups->rows);
     if (!groups->thread_set.loops || has_rules(reduced) || has_rules(groups->all.dims) ||
-        guard_at_least(ir, blocks, CHUNKED_BLOCKS / 4))
-        return size_constant(ir, 1);
+        likely_at_least(ir, blocks, CHUNKED_BLOCKS / 4))
+        return NULL;
     int64_t points =
         (int64_t)groups->thread_set.copies * groups->thread_set.lanes * ROUNDS_IN_A_CHUNK;
-    return size_min(ir,
-                    size_div(ir, count_points(ir, reduced), size_scale(ir, groups->size, points)),
-                    size_div(ir, size_constant(ir, CHUNKED_BLOCKS), blocks));
+    return count_chunks(
+        ir, size_div(ir, count_points(ir, reduced), size_scale(ir, groups->size, points)),
+        size_div(ir, size_constant(ir, CHUNKED_BLOCKS), blocks));
 }
 
 /* ---- Where local buffers live ---- */
@@ -229,27 +244,24 @@ static const Size *row_bytes(Ir *ir, const Buffer *local) {
                     WIDEST_ACCESS);
 }
 
-/* Puts each local in registers, in shared memory or, if that is full, in a
- * temporary. Returns how many blocks there is room for. */
-static int64_t choose_homes(ThreadGroups *groups) {
+/* Puts each local in registers, in shared memory or, unless it is sure to fit there, in a
+ * temporary. Each block has its own part of that, so there are then few blocks. */
+static void choose_homes(ThreadGroups *groups) {
     Grid *grid = groups->grid;
     Ir *ir = grid->ir;
-    int64_t most_blocks = MOST_BLOCKS;
     EACH(item, groups->locals) {
         Buffer *local = *item;
         const Size *bytes = size_mul(ir, row_bytes(ir, local), groups->rows);
         if (stays_with_threads(groups, groups->parts, local, &(const Size *){NULL})) {
             local->kind = BUFFER_VARIABLE;
-        } else if (guard_at_most(ir, size_add(ir, grid->kernel->scratch_bytes, bytes),
-                                 grid->gpu->shared_bytes)) {
+        } else if (proved_at_most(ir, size_add(ir, grid->kernel->scratch_bytes, bytes),
+                                  grid->gpu->shared_bytes)) {
             local->start = reserve_shared(grid, bytes);
         } else {
-            if (most_blocks > SPILLED_BLOCKS) most_blocks = SPILLED_BLOCKS;
-            while (most_blocks > 1 && !guard_at_most(ir, bytes, SPILLED_BYTES / most_blocks))
-                most_blocks /= 4;
+            const Size *room = size_div(ir, size_constant(ir, SPILLED_BYTES), bytes);
+            grid->most_blocks = size_min(ir, grid->most_blocks, clamp(ir, room, 1, SPILLED_BLOCKS));
         }
     }
-    return most_blocks;
 }
 
 /* Elements lie `scale` times as far apart as in the local itself. */
@@ -278,6 +290,7 @@ static void address_local(ThreadGroups *groups, const Buffer *local) {
         const Size *shape[] = {grid->kernel->task_count, size_div(ir, bytes, element)};
         move.to = add_temporary(grid->program, buffer_title(ir->context, local), local->type,
                                 list_join(ir->context, (SizeList){0}, (SizeList){shape, 2, 0}));
+        grid->program->buffers.items[move.to->slot]->phase = grid->kernel->phase;
         move.start = size_add(ir, move.start, size_mul(ir, grid->kernel->block, bytes));
     }
     nest_rewrite(&groups->all, move_read, &move);
@@ -311,12 +324,16 @@ static void place_threads(ThreadGroups *groups) {
     const Size *warp = size_constant(ir, WARP);
     if (groups->is_across)
         *combination = (Stmt){STMT_COMBINE, .from = groups->slot, .to = size, .pitch = rows};
-    else if (guard_at_most(ir, groups->size, WARP))
+    else if (proved_at_most(ir, groups->size, WARP))
         *combination = (Stmt){STMT_COMBINE, .size = size};
     else
         *combination =
-            (Stmt){STMT_COMBINE, .size = warp, .from = size_mul(ir, groups->slot, size),
-                   .to = as_parameter(grid, size_div(ir, groups->size, warp)), .pitch = warp};
+            (Stmt){STMT_COMBINE,
+                   .size = proved_at_least(ir, groups->size, WARP)
+                               ? warp
+                               : as_parameter(grid, size_min(ir, groups->size, warp)),
+                   .from = size_mul(ir, groups->slot, size),
+                   .to = as_parameter(grid, size_ceil_div(ir, groups->size, warp)), .pitch = warp};
 }
 
 /* Gives the stages their row. Groups past the last row do nothing, but come to every barrier.
@@ -377,6 +394,14 @@ static const Size *count_tiles(Ir *ir, AxisList axes) {
     return count;
 }
 
+/* A loop that goes round once would still hold its invariants in dozens of registers. So the
+ * device's limit is worth a guard, unlike the low one of a temporary. */
+static bool has_block_for_each(const Grid *grid, const Size *tasks) {
+    return size_is(grid->most_blocks, MOST_BLOCKS)
+               ? guard_at_most(grid->ir, tasks, MOST_BLOCKS)
+               : proved_holds(grid->ir, tasks, IS_AT_MOST, grid->most_blocks);
+}
+
 void schedule_thread_groups(ThreadGroups *groups, bool has_chunks) {
     Grid *grid = groups->grid;
     Ir *ir = grid->ir;
@@ -387,8 +412,8 @@ void schedule_thread_groups(ThreadGroups *groups, bool has_chunks) {
     obey_rules(ir, axes);
     const Size *tasks = axes.count ? count_tiles(ir, axes)
                                    : size_ceil_div(ir, count_points(ir, shared), groups->rows);
-    int64_t most_blocks = choose_homes(groups);
-    launch_blocks(grid, tasks, most_blocks, threads);
+    choose_homes(groups);
+    launch_blocks(grid, tasks, threads);
     place_threads(groups);
     address_locals(groups);
     if (has_chunks) {
@@ -396,7 +421,5 @@ void schedule_thread_groups(ThreadGroups *groups, bool has_chunks) {
         groups->thread_set.groups = count_parameter(grid, index_extent(shared.items[0]));
     }
     parameterize_stages(grid, &groups->all, groups->near, 1, groups->thread_set.lanes);
-    /* A loop that goes round once would still hold its invariants in dozens of registers. */
-    add_rows(groups, axes,
-             axes.count || is_alone(groups) || !guard_at_most(ir, tasks, most_blocks));
+    add_rows(groups, axes, axes.count || is_alone(groups) || !has_block_for_each(grid, tasks));
 }

@@ -29,7 +29,8 @@ static inline bool is_alone(const ThreadGroups *groups) {
 
 /* Chooses the size of the groups, and the thread tile. Leaves guards. */
 void lay_out_thread_groups(ThreadGroups *groups);
-/* Into how many chunks, each for a thread group of its own, a lone reduction is best cut. */
+/* Into how many chunks, each for a thread group of its own, a lone reduction is best cut; or NULL.
+ */
 const Size *chunks_for(const ThreadGroups *groups);
 /* If `has_chunks`, the first shared dimension goes through chunks. */
 void schedule_thread_groups(ThreadGroups *groups, bool has_chunks);

@@ -20,7 +20,7 @@ typedef struct Tiler {
 
 static int side_for(Ir *ir, const Size *dim) {
     int side = SHORTEST_SIDE;
-    while (side < SIDE && !guard_at_most(ir, index_extent(dim), side)) side *= 2;
+    while (side < SIDE && !likely_at_most(ir, index_extent(dim), side)) side *= 2;
     return side;
 }
 
@@ -37,7 +37,7 @@ static AxisList transposing_axes(Tiler *tiler, const Size *row) {
     if (widest_element(&tiler->nest, lane) == 8) points /= 2;
     int lanes = side_for(ir, lane);
     int rows = lanes < SIDE ? points / lanes : side_for(ir, row);
-    while (rows > SHORTEST_SIDE && guard_at_most(ir, index_extent(row), rows / 2)) rows /= 2;
+    while (rows > SHORTEST_SIDE && likely_at_most(ir, index_extent(row), rows / 2)) rows /= 2;
     if (lanes == SIDE) lanes = points / rows < SHORTEST_SIDE ? SHORTEST_SIDE : points / rows;
     tiler->lane = new_axis(ir, lane, lanes);
     tiler->row = new_axis(ir, row, rows);
@@ -112,13 +112,17 @@ static void add_pass(Tiler *tiler, Block *block, SizeList dims, StagePointers st
     distribute_stages(tiler->grid, block, dims, thread_set, stages, tiler->edge, false);
 }
 
+static const Size *tile_length(Ir *ir, const Axis *axis) {
+    return size_is_constant(axis->tile) ? axis->tile
+                                        : size_min(ir, axis->tile, index_extent(axis->dim));
+}
+
 static int choose_lanes(const Tiler *tiler, Axis *axis) {
     Ir *ir = tiler->grid->ir;
     int lanes = affordable_copies(ir, tiler->nest.outer, 1,
                                   widest_lanes(ir, tiler->nest.outer, axis->dim, 1));
-    const Size *tile = size_min(ir, axis->tile, index_extent(axis->dim));
-    return axis->lanes =
-               lanes_dividing(ir, tile, lanes_dividing(ir, index_extent(axis->dim), lanes));
+    lanes = lanes_dividing(ir, index_extent(axis->dim), lanes);
+    return axis->lanes = lanes_dividing(ir, tile_length(ir, axis), lanes);
 }
 
 static void add_transposition(Tiler *tiler, Block *block, SizeList inner) {
@@ -150,7 +154,7 @@ void schedule_tiles(Grid *grid, Nest nest, const Size *row) {
     Tiles tiles = cut_tiles(grid, &tiler.nest, axes);
     tiler.edge = tiles.edge;
 
-    launch_blocks(grid, count_points(ir, tiles.outer), MOST_BLOCKS, threads);
+    launch_blocks(grid, count_points(ir, tiles.outer), threads);
     Block *block = add_tiles(grid, tiles.outer);
     if (row && last->local && tiler.row->local)
         add_transposition(&tiler, block, tiles.inner);
@@ -180,7 +184,7 @@ void note_points(Grid *grid, SizeList dims, const Size *points) {
 static void cut_axis(Grid *grid, Nest *nest, Axis *axis, Tiles *tiles) {
     Ir *ir = grid->ir;
     const Size *extent = index_extent(axis->dim);
-    const Size *tile = size_is_constant(axis->tile) ? axis->tile : size_min(ir, axis->tile, extent);
+    const Size *tile = tile_length(ir, axis);
     const Size *outer = size_index(ir, "", count_parameter(grid, size_ceil_div(ir, extent, tile)));
     make_room_for(grid, size_add(ir, extent, tile));
     const Size *lanes = size_constant(ir, axis->lanes > 1 ? axis->lanes : 1);
