@@ -18,8 +18,10 @@ typedef struct Key {
 
 typedef struct Item {
     Key key;
-    int64_t offset;
+    int64_t offset, end; /* in its batch */
     Batch *batch;
+    DeviceAddress address;
+    DeviceBlock *block; /* on a device, if one starts with it */
 } Item;
 
 struct Batch {
@@ -27,8 +29,7 @@ struct Batch {
     ConstantStore *store;
     int users; /* under the library's lock */
     Device *device;
-    DeviceAddress start;
-    DeviceBlock *block; /* on a device */
+    char *on_host;
     int count;
     Item items[];
 };
@@ -163,10 +164,8 @@ static void release_batch(Batch *batch) {
     if (is_last && *link) *link = batch->next;
     unlock_library();
     if (!is_last) return;
-    if (batch->device)
-        free_block(batch->block);
-    else
-        memory_release(pointer_at(NULL, batch->start.offset));
+    for (int i = 0; i < batch->count; i++) free_block(batch->items[i].block);
+    memory_release(batch->on_host);
     free(batch);
 }
 
@@ -222,9 +221,8 @@ static int64_t aligned(const Preparation *job, int64_t bytes) {
     return bytes > INT64_MAX / 2 ? bytes : bytes + (-bytes & (alignment - 1));
 }
 
-/* A recipe is followed as a whole, so all that it makes goes into the new batch. Returns the size
- * of that. */
-static int64_t find_items(Preparation *job) {
+/* A recipe is followed as a whole, so all that it makes goes into the new batch. */
+static void find_items(Preparation *job) {
     const Plan *plan = job->plan;
     Table items = list_items(job);
     for (int slot = first_constant(plan); slot < plan->buffers.count; slot++) {
@@ -246,25 +244,36 @@ static int64_t find_items(Preparation *job) {
         Tensor *tensor = &job->tensors[slot];
         bool is_made = tensor->maker ? recipe_of(job, tensor->maker - 1)->is_needed : !tensor->item;
         if (stored_bytes(job, slot) < 0 || !is_made) continue;
-        own->items[own->count] = (Item){tensor->key, end, own};
-        tensor->item = &own->items[own->count++];
+        int64_t offset = end;
         if (__builtin_add_overflow(end, aligned(job, stored_bytes(job, slot)), &end) ||
             end > INT64_MAX / 2)
             pass_on(job->context, fail_to_allocate(job->context->error, SIZE_MAX));
+        own->items[own->count] = (Item){tensor->key, offset, end, own};
+        tensor->item = &own->items[own->count++];
     }
-    return end + OVERHANG_BYTES;
 }
 
-static ow_status allocate_batch(Batch *batch, Location location, int64_t bytes, ow_error *error) {
-    if (location.device) {
-        TRY(acquire_block(location, bytes, &batch->block, error));
-        batch->start = batch->block->address;
-        return OW_OK;
+static ow_status allocate_on_host(Batch *batch, ow_error *error) {
+    size_t bytes = (size_t)batch->items[batch->count - 1].end + OVERHANG_BYTES;
+    if (!(batch->on_host = memory_acquire(bytes))) return fail_to_allocate(error, bytes);
+    memory_clear(batch->on_host, bytes); /* its gaps may be written to a file */
+    for (int i = 0; i < batch->count; i++)
+        batch->items[i].address.offset = (intptr_t)batch->on_host + batch->items[i].offset;
+    return OW_OK;
+}
+
+/* In several blocks, as an OpenCL device may limit each to a quarter of its memory. */
+static ow_status allocate_on_device(Batch *batch, Location location, ow_error *error) {
+    enum { BLOCK_BYTES = 128 << 20 };
+    for (Item *item = batch->items, *end = item + batch->count; item < end;) {
+        Item *first = item, *last = item;
+        while (last + 1 < end && last[1].end - first->offset <= BLOCK_BYTES) last++;
+        TRY(acquire_block(location, last->end - first->offset, &first->block, error));
+        DeviceAddress start = first->block->address;
+        for (; item <= last; item++)
+            item->address =
+                (DeviceAddress){start.memory, start.offset + item->offset - first->offset};
     }
-    char *memory = memory_acquire((size_t)bytes);
-    if (!memory) return fail_to_allocate(error, (size_t)bytes);
-    memory_clear(memory, (size_t)bytes); /* its gaps may be written to a file */
-    batch->start.offset = (intptr_t)memory;
     return OW_OK;
 }
 
@@ -296,8 +305,7 @@ static void place_tensors(Preparation *job) {
             slot < first_result(plan) ? constant_at(plan, slot) : NULL;
         DeviceAddress address = {NULL, constant ? (intptr_t)constant->data : 0};
         if (item) {
-            address = (DeviceAddress){item->batch->start.memory,
-                                      item->batch->start.offset + item->offset};
+            address = item->address;
             if (constant && item->batch == job->own) upload_constant(job, constant, address);
             if (constant) address.offset -= constant->low;
         }
@@ -323,11 +331,18 @@ static void upload_sources(Preparation *job, IntList slots) {
     }
 }
 
+static bool has_slot(IntList slots, int slot) {
+    EACH(known, slots)
+        if (*known == slot) return true;
+    return false;
+}
+
 static void follow_recipe(Preparation *job, const Recipe *recipe) {
     IntList sources = {0};
     EACH(number, recipe->steps)
         EACH(slot, job->steps[*number].buffers)
-            if (constant_at(job->plan, *slot)) PUSH(job->context, sources, *slot);
+            if (constant_at(job->plan, *slot) && !has_slot(sources, *slot))
+                PUSH(job->context, sources, *slot);
     if (job->location.device) upload_sources(job, sources);
     raise_unless_ok(job->context, run_preparation(&job->frame, job->location, &recipe->steps,
                                                   job->context->error));
@@ -347,10 +362,11 @@ static void prepare(Context *context, void *state) {
     job->tensors = NEW_ARRAY(context, Tensor, job->plan->buffers.count);
     find_keys(job);
     borrow_batches(job);
-    int64_t bytes = find_items(job);
+    find_items(job);
     Batch *own = job->own;
     if (own->count)
-        raise_unless_ok(context, allocate_batch(own, job->location, bytes, context->error));
+        raise_unless_ok(context, device ? allocate_on_device(own, job->location, context->error)
+                                        : allocate_on_host(own, context->error));
     place_tensors(job);
     for (int step = 0; step < job->step_count; step++)
         if (job->recipes[step].is_needed || job->recipes[step].has_check)

@@ -5,7 +5,7 @@
 
 #include "runtime/executor.h"
 
-/* One block of memory, with what a plan was the first to need. */
+/* The memory of what a plan was the first to need. */
 typedef struct Batch Batch;
 
 typedef struct ConstantStore {

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "runtime/owned.h"
+#include "runtime/transfer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -77,8 +78,7 @@ static ow_status download_operand(Lookup *lookup, int slot, ow_error *error) {
     int64_t bytes = span_of(&value->tensor).high;
     if (!value->downloaded && !(value->downloaded = memory_acquire((size_t)bytes)))
         return fail_to_allocate(error, (size_t)bytes);
-    TRY(begin_use(&value->tensor, location, 0, error));
-    TRY(download(location, value->downloaded, address_in(&value->tensor, 0), bytes, error));
+    TRY(read_bytes(value->downloaded, (Spot){location, &value->tensor}, bytes, error));
     lookup->operands[slot] = value->on_host = value->downloaded;
     return OW_OK;
 }

@@ -54,27 +54,41 @@ static bool was_last_on(const DeviceBlock *block, Location location) {
             pthread_equal(block->thread, pthread_self()));
 }
 
-static DeviceBlock *reuse(Location location, uint64_t capture, int64_t bytes) {
+/* A block serves a request that leaves at most this much of it spare. */
+static int64_t slack_of(int64_t bytes) {
+    return bytes / 4;
+}
+
+/* If there is none, `is_growing` says whether one was a little too small. */
+static DeviceBlock *reuse(Location location, uint64_t capture, int64_t bytes, bool *is_growing) {
     DeviceBlock **link = &kept;
     DeviceBlock *block;
     lock_library();
-    for (; (block = *link); link = &block->next)
-        if (block->capture == capture && was_last_on(block, location) && block->capacity >= bytes &&
-            block->capacity - bytes <= bytes / 4)
-            break;
+    for (; (block = *link); link = &block->next) {
+        int64_t spare = block->capacity - bytes;
+        if (block->capture != capture || !was_last_on(block, location) ||
+            llabs(spare) > slack_of(bytes))
+            continue;
+        if (spare >= 0) break;
+        *is_growing = true;
+    }
     if (block) *link = block->next;
     unlock_library();
     return block;
 }
 
-static ow_status acquire_fresh(Location location, int64_t bytes, DeviceBlock **block,
+/* With `spare` bytes more, unless memory is short. */
+static ow_status acquire_fresh(Location location, int64_t bytes, int64_t spare, DeviceBlock **block,
                                ow_error *error) {
     const Driver *driver = location.device->driver;
     DeviceBlock *fresh = malloc(sizeof *fresh);
     if (!fresh) return fail_to_allocate(error, sizeof *fresh);
-    *fresh = (DeviceBlock){.capacity = bytes, .location = location, .thread = pthread_self()};
-    ow_status status = driver->allocate(location.device, (size_t)bytes, &fresh->address, error);
+    *fresh =
+        (DeviceBlock){.capacity = bytes + spare, .location = location, .thread = pthread_self()};
+    ow_status status =
+        driver->allocate(location.device, (size_t)fresh->capacity, &fresh->address, error);
     if (status == OW_ERR_MEMORY) {
+        fresh->capacity = bytes;
         trim_to(location.device, 0, 0);
         status = driver->allocate(location.device, (size_t)bytes, &fresh->address, error);
     }
@@ -100,11 +114,13 @@ ow_status acquire_block(Location location, int64_t bytes, DeviceBlock **block, o
     if (bytes == 0) bytes = 1;
     uint64_t capture = location_capture(location);
     ow_status status = OW_OK;
-    if ((*block = reuse(location, capture, bytes))) {
+    bool is_growing = false;
+    if ((*block = reuse(location, capture, bytes, &is_growing))) {
         /* The handle may by now be that of a new stream, and the old one may still be at work. */
         status = await_block(*block, location, error);
     } else {
-        TRY(acquire_fresh(location, bytes, block, error));
+        /* A sequence that grows by a token would otherwise allocate in every call. */
+        TRY(acquire_fresh(location, bytes, is_growing ? slack_of(bytes) : 0, block, error));
         if (capture) status = attach_block(*block, capture, error);
     }
     if (status == OW_OK) return OW_OK;
