@@ -111,8 +111,9 @@ static const char *judge_columns(Trial *trial) {
     if (has_rows &&
         !likely_at_most(ir, points_within(ir, group->sweeps, (SizeList){0}), POINTS_FOR_ONE_THREAD))
         return "the rows of one are the columns of the other";
-    if (likely_at_most(ir, points_within(ir, group->sweeps, group->shared),
-                       trial->target->second_cache_bytes / COLUMN_BYTES))
+    if ((is_gpu(trial->target) ? proved_at_most : likely_at_most)(
+            ir, points_within(ir, group->sweeps, group->shared),
+            trial->target->second_cache_bytes / COLUMN_BYTES))
         return NULL;
     return "the columns that they have in common are too long to stay in the cache";
 }
