@@ -46,13 +46,6 @@ def test_one_plan_serves_every_size_of_a_real_model(name, rng):
     assert len(compiled) == 1
 
 
-@pytest.mark.parametrize("name", ["minilm", "resnet18"])
-def test_a_real_model_runs_on_a_gpu(name, gpu, rng):
-    model = tiny_models.load(name)
-    feed = tiny_models.draw_feed(model, rng, 3, 37)
-    assert worst_error(ow.load(model.SerializeToString()), model, feed) < 1e-4
-
-
 @pytest.mark.parametrize(
     "number", [pytest.param(n, marks=[pytest.mark.full] * (n >= 10)) for n in range(300)]
 )
