@@ -16,6 +16,15 @@ from onnx_folding import fold
 from onnx_models import assert_close, run
 
 COMPILED_SHARE, FOLDED_SHARE = 0.04, 0.2
+# OpenCL gets one case of each of these kinds, or with --full, a dozen.
+OPENCL_KINDS = [
+    "^(if|loop|scan|range.*expanded|nonzero|compress)",
+    "empty|zero_size|zero_dim|out_of_bounds",
+    "lstm|gru|rnn",
+    "dft|stft|window|melweight",
+    "bernoulli|training_dropout",
+    "",
+]
 BFLOAT16_RTOL = 2**-6  # as in ONNX's own runner
 UNREACHABLE = pytest.mark.xfail(reason="the sum rounds to 1", raises=AssertionError, strict=True)
 NOISY = pytest.mark.xfail(reason="it expects a rounding error", raises=AssertionError)
@@ -48,6 +57,15 @@ def devices_for(config, case):
     return ["eval", config.getoption("--device") or "cpu"][: 1 + is_compiled]
 
 
+def drawn_for_opencl(config, cases):
+    chance, drawn = random.Random(config.getoption("--seed")), {}
+    for kind in OPENCL_KINDS:
+        alike = [case for case in cases if re.search(kind, case.name)]
+        chance.shuffle(alike)
+        drawn |= {case.name: case for case in alike[: 12 if config.getoption("--full") else 1]}
+    return drawn.values()
+
+
 def pytest_generate_tests(metafunc):
     config = metafunc.config
     ours = [case for case in all_cases() if case.is_in_scope]
@@ -58,6 +76,8 @@ def pytest_generate_tests(metafunc):
         drawn = [case for case in ours if is_drawn(config, case, FOLDED_SHARE)]
         cases = [parameter(case) for case in drawn if not case.is_random]
         metafunc.parametrize("folded_case", cases)
+    elif "opencl_case" in metafunc.fixturenames:
+        metafunc.parametrize("opencl_case", list(map(parameter, drawn_for_opencl(config, ours))))
     elif "case" in metafunc.fixturenames:
         runs = [parameter(case, device) for case in ours for device in devices_for(config, case)]
         metafunc.parametrize("case, device", runs)
@@ -78,6 +98,10 @@ def test_in_scope(case, device):
     prepared = opweld.backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
         check_outputs(case, prepared.run(inputs), outputs)
+
+
+def test_on_opencl(opencl_case, gpu):
+    test_in_scope(opencl_case, gpu)
 
 
 def test_where_the_answer_is_lost_onnx_itself_agrees(backend):
