@@ -1,4 +1,4 @@
-"""The core and fused cases on a GPU, beside PyTorch and a device-to-device copy."""
+"""The core and fused cases and two models on a GPU, beside PyTorch and a device-to-device copy."""
 
 import gc
 import sys
@@ -15,6 +15,7 @@ from bench.sections import load_libraries
 
 SECTIONS = {"core": CORE_CASES, "fused": FUSED_CASES}
 LIBRARIES = (SUBJECT, "torch", "torch.compile")
+MODELS = ("encoder", "resnet")
 TARGET_SHARE, TARGET_RATIO = 0.85, 0.95
 
 
@@ -83,10 +84,12 @@ def run_cases(
 
 def run(options: Namespace) -> None:
     cases = chosen_cases(options)
-    if not cases:
-        sys.exit(f"bench: no core or fused case has any of {options.cases} in its name")
+    networks = [name for name in MODELS if any(text in name for text in options.cases)]
+    networks = networks if "models" in options.sections else []
+    if not cases and not networks:
+        sys.exit(f"bench: no case or model has any of {options.cases} in its name")
     if options.list:
-        sys.stdout.writelines(f"{case.name}\n" for case in cases)
+        print(*(case.name for case in cases), *networks, sep="\n")
         return
     name, peer_device = find_devices(options.device)
     ours, theirs = opweld_side(options.device), torch_side(peer_device)
@@ -98,8 +101,15 @@ def run(options: Namespace) -> None:
     report.print_row("Device", f"{options.device}: {name}")
     report.print_row("Device of the peers and the copy", peer_device)
     report.print_row("Copy, GB/s read and written", f"{bandwidth / 1e9:.1f}")
-    measurements = run_cases(cases, contenders, bandwidth, options.rounds)
-    if len(measurements) < len(cases):
-        sys.exit(f"bench: {len(cases) - len(measurements)} of {len(cases)} cases failed")
-    report.print_summary({options.device: measurements})
-    print_targets(measurements, bandwidth)
+    measurements = run_cases(cases, contenders, bandwidth, options.rounds) if cases else []
+    failures = len(cases) - len(measurements)
+    if networks:
+        from bench import gpu_models  # Late, as it needs PyTorch.
+
+        peers = [library for library in libraries if library != SUBJECT]
+        failures += gpu_models.run(networks, ours, theirs, peers, options.rounds)
+    if failures:
+        sys.exit(f"bench: {failures} of {len(cases) + len(networks)} cases failed")
+    if measurements:
+        report.print_summary({options.device: measurements})
+        print_targets(measurements, bandwidth)

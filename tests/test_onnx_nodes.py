@@ -21,7 +21,7 @@ OPENCL_KINDS = [
     "^(if|loop|scan|range.*expanded|nonzero|compress)",
     "empty|zero_size|zero_dim|out_of_bounds",
     "lstm|gru|rnn",
-    "dft|stft|window|melweight",
+    "^(dft|stft|hann|hamming|blackman|mel)",
     "bernoulli|training_dropout",
     "",
 ]
