@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import opweld as ow
+import tiny_models
+from bench import models
 from cuda_libraries import cuda, new_stream
 from onnx_models import assert_close, parse, run_on_peer
 
@@ -48,6 +50,17 @@ def count_waits(graph, on_host=(), **arrays):
     for actual, expected in zip(outputs.values(), run_on_peer(model, feed), strict=True):
         assert_close(actual.numpy(), expected, 1e-4, 1e-4)
     return waits
+
+
+def run_on_a_stream(name):
+    model = tiny_models.load(name)
+    loaded = load(model)
+    for sizes in [(2, 37), (1, 1)]:
+        feed = tiny_models.draw_feed(model, rng, *sizes)
+        placed = on_device(feed)
+        with ow.stream(new_stream()):
+            outputs = loaded.run(placed).values()
+        assert models.worst_error([y.numpy() for y in outputs], run_on_peer(model, feed)) < 1e-4
 
 
 def check_the_host_waits_only_for_what_steers_and_once_for_the_checks():

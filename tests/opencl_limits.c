@@ -1,5 +1,6 @@
 /* Preloaded before OpenCL's loader, this gives it the limits that other devices have: the first
- * device has no compiler, and each kernel allows blocks of only KERNEL_THREADS threads. */
+ * device has no compiler, each kernel allows blocks of only KERNEL_THREADS threads, and with
+ * WITHOUT_F64 no device has that type. */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <dlfcn.h>
@@ -20,6 +21,8 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name, size_t pa
     clGetDeviceIDs(NULL, CL_DEVICE_TYPE_ALL, 1, &first, NULL);
     if (param_name == CL_DEVICE_COMPILER_AVAILABLE && device == first)
         *(cl_bool *)param_value = CL_FALSE;
+    if (param_name == CL_DEVICE_DOUBLE_FP_CONFIG && getenv("WITHOUT_F64"))
+        *(cl_device_fp_config *)param_value = 0;
     return code;
 }
 

@@ -151,3 +151,11 @@ def test_on_the_stand_in(name):
     tools.require(stand_in.nvidia_files("include/cuda.h"), "cuda.h")
     program = f"import model_scenarios; model_scenarios.check_{name}(); model_scenarios.finish()"
     child.run(program, **stand_in.environment(memory=(64 if "full" in name else 1024) << 20))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["minilm", "resnet18"])
+def test_a_real_model_on_the_stand_in(name):
+    tools.require(stand_in.nvidia_files("include/cuda.h"), "cuda.h")
+    program = f"import model_scenarios as s; s.run_on_a_stream({name!r}); s.finish()"
+    child.run(program, **stand_in.environment())

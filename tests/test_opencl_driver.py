@@ -62,6 +62,19 @@ def test_a_refused_device_does_not_hide_the_next(limited):
     assert [device["index"] for device in json.loads(info("--json"))["opencl"]][0] == 1
 
 
+def test_a_model_in_f32_needs_no_f64(limited):
+    """Elsewhere, maths that does not depend on the feeds is rounded by way of f64."""
+    program = """
+        from onnx_models import assert_close, parse, run
+        ow.configure(device="opencl:1")
+        graph = "g (float[n] x) => (y) { count = Size(x) end = Cast<to = 1>(count) "
+        graph += "at = Range(zero, end, one) wave = Sin(at) y = Add(x, wave) }"
+        model = parse(graph, zero=np.float32(0), one=np.float32(1))
+        assert_close(run(model, {"x": np.zeros(9, "f")})[0], np.sin(np.arange(9, dtype="f")))
+    """
+    child.run(program, WITHOUT_F64=1, **limited)
+
+
 @pytest.mark.parametrize(
     ("threads", "names"),
     [
