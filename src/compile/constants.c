@@ -181,7 +181,7 @@ static void borrow_batches(Preparation *job) {
     size_t count = 1;
     lock_library();
     for (const Batch *batch = job->store->first; batch; batch = batch->next) count++;
-    held->items = (Batch **)malloc(count * sizeof(Batch *));
+    *held = (BatchList){(Batch **)malloc(count * sizeof(Batch *))};
     for (Batch *batch = job->store->first; batch && held->items; batch = batch->next)
         if (batch->device == job->location.device) (held->items[held->count++] = batch)->users++;
     unlock_library();

@@ -97,8 +97,7 @@ static bool widens(Ir *ir, const Stage *stage) {
     return false;
 }
 
-/* A device's memory is short. It keeps nothing for one size, and no weight wider than it is stored.
- */
+/* A device's memory is short, so it keeps nothing for one size, and no widened weights. */
 static void demote_for_device(Program *program, StagePointers leaves) {
     EACH(leaf, leaves) {
         Buffer *buffer = program->buffers.items[stage_buffer(*leaf)->slot];

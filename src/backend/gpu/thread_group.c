@@ -336,8 +336,7 @@ static void place_threads(ThreadGroups *groups) {
                    .to = as_parameter(grid, size_ceil_div(ir, groups->size, warp)), .pitch = warp};
 }
 
-/* Gives the stages their row. Groups past the last row do nothing, but come to every barrier.
- */
+/* Gives the stages their row. Groups past the last row do nothing, but come to every barrier. */
 static void take_row(ThreadGroups *groups, Block *block, Tiles tiles, const Size *number) {
     Grid *grid = groups->grid;
     Ir *ir = grid->ir;
