@@ -20,6 +20,8 @@ from .text import text_of
 HANG_SECONDS = 60
 # Small caches make small tensors stream, and shrink the tiles.
 CACHE_BYTES = [LARGER_THAN_ANY_TENSOR, None, None, 0, 0, 1 << 16]
+# Cheap launches make small loops those of the plan.
+LAUNCH_COSTS = [None, None, 0, 0, 32]
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,12 @@ def ways_of(seed, compilers, gpu):
         return {"device": "cpu", "isa": backend.isa, "cc": compiler, "cache_bytes": cache_bytes}
 
     threads = tuple(draw.sample(THREAD_COUNTS, 2))
+    loops = {"launch_cost": random.Random(f"loops {seed}").choice(LAUNCH_COSTS)}
     return [
         Way("eval", {"device": "eval"}, threads[:1]),
         Way("unfused", {**target(0.75, lambda choices: choices[-1]), "fuse": False}, threads[:1]),
-        Way("fused", target(0.5, draw.choice), threads),
-        Way("gpu", {"device": gpu, "fuse": draw.random() < 0.9}, threads, gpu * (seed % 3 > 0)),
+        Way("fused", target(0.5, draw.choice) | loops, threads),
+        Way("gpu", {"device": gpu, "fuse": draw.random() < 0.9} | loops, threads, gpu * (seed % 3 > 0)),
     ]
 
 
