@@ -86,7 +86,8 @@ static ow_status take_steps(const Platform *platform, Run *run, const Step *firs
 
 static ow_status repeat_body(const Platform *platform, Run *run, const Step *loop) {
     int64_t *registers = run->frame->registers;
-    run->loop_depth++;
+    const Step *outer = run->loop;
+    run->loop = loop;
     for (int64_t index = 0; index < registers[loop->trips]; index++) {
         registers[loop->index] = index;
         /* These are offsets within tensors, so they do not overflow. */
@@ -95,7 +96,7 @@ static ow_status repeat_body(const Platform *platform, Run *run, const Step *loo
                          &registers[step->target]);
         TRY(take_steps(platform, run, loop + 1, loop->body_count));
     }
-    run->loop_depth--;
+    run->loop = outer;
     return OW_OK;
 }
 

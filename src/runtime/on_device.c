@@ -139,7 +139,7 @@ static ow_status read_checks(Run *run) {
  * One in a loop waits for its end, since such a loop writes no output. */
 static ow_status take_on_device(Run *run, const Step *step) {
     if (step->kind != STEP_CHECK) {
-        if (run->device.is_urgent && !run->loop_depth) TRY(read_checks(run));
+        if (run->device.is_urgent && !run->loop) TRY(read_checks(run));
         return step->kind == STEP_LOOP ? OW_OK : launch(run, step);
     }
     if (!run->device.unread) run->device.unread = step;

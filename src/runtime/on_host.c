@@ -60,6 +60,16 @@ static ow_status open_on_host(Run *run) {
     return OW_OK;
 }
 
+/* Data a little larger than a cache would all be evicted before the next iteration comes back to
+ * it. So every other iteration goes backwards, and starts with what is still there. */
+static bool goes_backwards(const Run *run, const Step *step) {
+    enum { FEWEST_BYTES = 256 << 10, MOST_OPERATIONS_PER_BYTE = 4 };
+    const int64_t *registers = run->frame->registers;
+    return run->loop && registers[run->loop->index] % 2 &&
+           registers[step->traffic] >= FEWEST_BYTES &&
+           registers[step->operations] / MOST_OPERATIONS_PER_BYTE <= registers[step->traffic];
+}
+
 static void launch(const Run *run, const Step *step) {
     const Frame *frame = run->frame;
     int64_t *argument = frame->arguments;
@@ -71,7 +81,8 @@ static void launch(const Run *run, const Step *step) {
                    frame->registers[step->grain],
                    run->host.scratch,
                    (int64_t)run->host.scratch_bytes,
-                   frame->registers[step->work]};
+                   frame->registers[step->work],
+                   goes_backwards(run, step)};
     int threads = run->host.threads > 1 ? threads_of(frame, step) : 1;
     parallel_for(&work, threads < run->host.threads ? threads : run->host.threads);
 }

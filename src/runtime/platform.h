@@ -15,7 +15,7 @@ typedef struct Run {
     Space space;
     DeviceAddress start; /* of that space */
     bool has_sizes;      /* it still holds what the steps of the phase EACH_SIZE make */
-    int loop_depth;      /* of the present step */
+    const Step *loop;    /* the innermost around the present step, or NULL */
     struct {
         Workspace *kept; /* or NULL */
         char *scratch;

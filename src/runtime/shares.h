@@ -18,6 +18,7 @@ typedef struct Launch {
     char *scratch;
     int64_t scratch_bytes; /* for each thread */
     int64_t work;          /* in bytes */
+    int is_reversed;       /* each share goes from its last piece to its first */
 } Launch;
 
 /* It has a cache line to itself. */
@@ -59,13 +60,19 @@ static inline int tail_of(const Launch *launch, int threads) {
     return launch->work / threads >= BYTES_WORTH_A_TAIL ? TAIL_PIECES : 0;
 }
 
-static inline void run_ticket(const Launch *launch, int threads, int share, int ticket, int seat) {
-    int head = SHARE_PIECES - tail_of(launch, threads);
-    int end_piece = share * SHARE_PIECES + head + ticket;
-    int64_t begin = first_task(launch, threads, end_piece - (ticket ? 1 : head));
-    int64_t end = first_task(launch, threads, end_piece);
+static inline void run_pieces(const Launch *launch, int threads, int first, int count, int seat) {
+    int64_t begin = first_task(launch, threads, first);
+    int64_t end = first_task(launch, threads, first + count);
     char *scratch = launch->scratch ? launch->scratch + seat * launch->scratch_bytes : 0;
     if (begin < end) launch->function(launch->arguments, begin, end, scratch);
+}
+
+static inline void run_ticket(const Launch *launch, int threads, int share, int ticket, int seat) {
+    int head = SHARE_PIECES - tail_of(launch, threads), start = share * SHARE_PIECES;
+    int first = ticket ? head + ticket - 1 : 0, count = ticket ? 1 : head;
+    if (!launch->is_reversed) run_pieces(launch, threads, start + first, count, seat);
+    for (int i = 0; launch->is_reversed && i < count; i++)
+        run_pieces(launch, threads, start + SHARE_PIECES - 1 - first - i, 1, seat);
 }
 
 /* The part of the thread that holds ticket 0 of the share `seat`, and with it that share's scratch.

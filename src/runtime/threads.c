@@ -217,7 +217,10 @@ void parallel_for(const Launch *launch, int threads) {
     if (pool.workers < threads - 1) threads = pool.workers + 1;
     Job *job = threads > 1 ? take_place() : NULL;
     if (!job) {
-        launch->function(launch->arguments, 0, launch->task_count, launch->scratch);
+        if (!launch->is_reversed)
+            launch->function(launch->arguments, 0, launch->task_count, launch->scratch);
+        for (int piece = SHARE_PIECES - 1; launch->is_reversed && piece >= 0; piece--)
+            run_pieces(launch, 1, piece, 1, 0);
         return;
     }
     Share shares[threads];
