@@ -96,6 +96,7 @@ typedef struct ProductBlock {
     ListedRows results; /* where the sums will go, to be asked for meanwhile; it may be all NULL */
     const Expr *sums;   /* the first, in `local` */
     int height, last_height; /* the rows that are in registers at a time, and towards the end */
+    bool has_all_heights;    /* every even one and 1, so that a few rows are one strip that fits */
 } ProductBlock;
 
 typedef struct Stmt Stmt;

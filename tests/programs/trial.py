@@ -47,7 +47,12 @@ def ways_of(seed, compilers, gpu):
         Way("eval", {"device": "eval"}, threads[:1]),
         Way("unfused", {**target(0.75, lambda choices: choices[-1]), "fuse": False}, threads[:1]),
         Way("fused", target(0.5, draw.choice) | loops, threads),
-        Way("gpu", {"device": gpu, "fuse": draw.random() < 0.9} | loops, threads, gpu * (seed % 3 > 0)),
+        Way(
+            "gpu",
+            {"device": gpu, "fuse": draw.random() < 0.9} | loops,
+            threads,
+            gpu * (seed % 3 > 0),
+        ),
     ]
 
 

@@ -149,6 +149,22 @@ static void emit_strips(MicroKernel *micro, int height, int spare) {
     text_line(text, "}");
 }
 
+/* The tallest go first. Each takes the rows that are too many for the next. */
+static void emit_all_strips(MicroKernel *micro) {
+    const ProductBlock *product = micro->stmt->product;
+    int height = product->height;
+    if (product->has_all_heights) {
+        for (int next; height > 1; height = next) {
+            next = height > 2 ? (height - 1) / 2 * 2 : 1;
+            emit_strips(micro, height, next);
+        }
+    } else if (height > product->last_height) {
+        emit_strips(micro, height, height - product->last_height);
+        height = product->last_height;
+    }
+    emit_strips(micro, height, 0);
+}
+
 /* The next block follows in memory. The strips share the work of prefetching it. */
 static void start_prefetching(MicroKernel *micro) {
     const Stmt *stmt = micro->stmt;
@@ -177,9 +193,7 @@ void emit_product(Emitter *emitter, const Stmt *stmt) {
     text_line(&micro.body, "(%s) {", micro.parameters.bytes);
     text_line(&micro.body, "i64 row = 0;");
     if (stmt->prefetches) start_prefetching(&micro);
-    if (product->height > product->last_height)
-        emit_strips(&micro, product->height, product->height - product->last_height);
-    emit_strips(&micro, product->last_height, 0);
+    emit_all_strips(&micro);
     text_line(&micro.body, "}");
 
     const char *name =

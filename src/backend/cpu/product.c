@@ -4,8 +4,9 @@
 #include "ir/bounds.h"
 
 enum {
-    MOST_HEIGHT = 8, /* each row needs a register for its address */
-    BUSY_SUMS = 8,   /* fewer would wait for each other */
+    MOST_HEIGHT = 8,         /* each row needs a register for its address */
+    BUSY_SUMS = 8,           /* fewer would wait for each other */
+    VECTORS_FOR_ONE_ROW = 3, /* likewise, where a strip has one row */
     FEW_ROWS = 32,
     LONG_LINE_BYTES = 2048
 };
@@ -43,10 +44,17 @@ static int count_vectors(Ir *ir, const Size *columns, int lanes, int most) {
     return best;
 }
 
+/* Such a product is a recurrence's: its rows are the batch, and may well be one. */
+static bool is_in_loop(const Product *product) {
+    return product->builder->kernel->group->loops.count > 0;
+}
+
 static void choose_tile(Product *product, const Size *columns) {
     const Isa *isa = product->builder->target->isa;
     int lanes = isa->vector_bytes / type_size(nest_factor(product->nest, 0)->type);
-    int vectors = count_vectors(product->nest->ir, columns, lanes, isa->registers / 8);
+    int most = isa->registers / 8;
+    if (is_in_loop(product) && most < VECTORS_FOR_ONE_ROW) most = VECTORS_FOR_ONE_ROW;
+    int vectors = count_vectors(product->nest->ir, columns, lanes, most);
     if (vectors < 1) vectors = 1;
     int height = (isa->registers - vectors - 1) / vectors;
     product->lanes = vectors * lanes;
@@ -268,6 +276,15 @@ static void add_epilogue(const Product *product, Block *block, RowRange range, c
     add_stages(builder, add_row_loop(product, &loop->body, range), after.outer);
 }
 
+/* A loop finds a factor that fits still in the cache, and prefetches would only delay its loads. */
+static bool is_worth_prefetching(const Product *product) {
+    Ir *ir = product->nest->ir;
+    const Buffer *packed = product->packed;
+    return packed && !(is_in_loop(product) && likely_at_most(ir, packed->shape.items[0],
+                                                             product->builder->target->cache_bytes /
+                                                                 type_size(packed->type)));
+}
+
 /* The first sum of the present panel. */
 static const Expr *add_tile(const Product *product, RowRange range) {
     Ir *ir = product->nest->ir;
@@ -289,16 +306,19 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
     ProductKind kind = product->nest->product;
     Block *point =
         &add_stmt(builder, add_row_loop(product, block, range), (Stmt){STMT_POINT})->body;
-    ProductBlock parts = {kind, list_rows(product, point, range, nest_factor(product->nest, 0)),
-                          .sums = add_tile(product, range), .height = product->height,
-                          .last_height = product->last_height};
+    ProductBlock parts = {kind,
+                          list_rows(product, point, range, nest_factor(product->nest, 0)),
+                          .sums = add_tile(product, range),
+                          .height = product->height,
+                          .last_height = product->last_height,
+                          .has_all_heights = is_in_loop(product)};
     const Expr *result = main_result(product);
     if (result) parts.results = list_rows(product, point, range, result);
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
     add_sums(product, block,
              (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
                     .local = parts.sums->buffer, .lanes = product->lanes,
-                    .prefetches = product->packed && kind == PRODUCT_BY_COLUMNS},
+                    .prefetches = kind == PRODUCT_BY_COLUMNS && is_worth_prefetching(product)},
              parts);
     add_epilogue(product, add_loop(builder, block, product->member, NULL), range, parts.sums);
 }
