@@ -299,3 +299,12 @@ def test_softmax_at_a_thousand_lengths_takes_a_handful_of_compiles(tmp_path, sha
             assert (y == np.float32(1) / np.float32(y.shape[1])).all(), n
         print(ow.info()["compilations"])"""
     assert 1 <= int(child.run(program, OPWELD_CACHE=tmp_path)) <= 8
+
+
+def test_a_product_reads_its_input_before_an_overlapping_output_is_written(backend):
+    f = operator("""op f(x: f32[N, N], w: f32[N, N], a: mut f32[N, N]) -> (y: f32[N, N]) {
+        t[i, j] = sum(k: x[i, k] * w[k, j])
+        a[i, j] = 7
+        y[i, j] = t[i, j] }""")
+    rows = np.ones((17, 16), np.float32)
+    assert (f(rows[1:], np.ones((16, 16), np.float32), rows[:-1]) == 16).all()

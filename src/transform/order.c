@@ -50,7 +50,7 @@ static AccessList accesses_in_order(Ir *ir, const Stage *stage, const History *h
 }
 
 static Needs find_needs(Ir *ir, const Stage *stage, int position, History *histories) {
-    Needs needs = {.is_root = !stage->target || stage->failure};
+    Needs needs = {.is_root = !stage->target || stage->failure || stage_barrier(ir, stage)};
     AccessList accesses = accesses_in_order(ir, stage, histories);
     bool has_product = stage_product(ir, stage);
     EACH(access, accesses) {
