@@ -2,6 +2,7 @@
 
 #include "allocator.h"
 #include "arguments.h"
+#include "interruption.h"
 #include "result.h"
 #include "streams.h"
 #include "torch.h"
@@ -76,7 +77,8 @@ static bool check_writes(const Arguments *arguments) {
 }
 
 static bool report_writes(const Arguments *arguments, ow_status status) {
-    bool may_have_written = status == OW_OK || status == OW_ERR_INDEX || status == OW_ERR_DEVICE;
+    bool may_have_written = status == OW_OK || status == OW_ERR_INDEX || status == OW_ERR_DEVICE ||
+                            status == OW_ERR_FILE; /* interrupted */
     for (int i = 0; may_have_written && i < arguments->count; i++) {
         const Source *source = &arguments->sources[i];
         if (is_torch_output(arguments, source) && !torch_report_write(source->value)) return false;
@@ -89,15 +91,16 @@ static PyObject *run(const Arguments *arguments) {
     ow_tensor results[OW_MAX_OPERANDS];
     ow_error error;
     /* Small arguments are no sign of short work: the call may compile, or fill a huge result. */
-    PyThreadState *thread = PyEval_SaveThread();
+    begin_long_work();
     ow_status status = call(arguments, results, &error);
-    PyEval_RestoreThread(thread);
+    end_long_work();
     int count = status == OW_OK ? ow_result_count(arguments->op) : 0;
     PyObject *answer = NULL;
     /* A call that failed may have queued work too. */
     bool has_left = arguments->is_plain ||
                     streams_leave(arguments->sources, arguments->count, arguments->stream);
-    if (has_left && report_writes(arguments, status) && succeeded(status, &error))
+    bool has_reported = has_left && report_writes(arguments, status);
+    if (!was_interrupted() && has_reported && succeeded(status, &error))
         answer = count ? wrap_results(arguments, results, count) : mutated_arguments(arguments);
     for (int i = 0; i < count; i++) ow_tensor_release(&results[i]);
     return answer;
