@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import child
 import opweld as ow
+from backends import each_thread_count
 from checks import check_formula, operator
 from guarded import holding
 from oracle import DTYPES, assert_same
@@ -302,3 +304,171 @@ def test_a_require_counts_only_where_it_is_reached(backend):
         checked(np.int32([7, 2, 3]), out=result)
     assert result.tolist() == [-1] * 3
     assert checked(np.int32([8, -20, 3])).tolist() == [8, -20, 3]
+
+
+# ---- Loops of the plan ----
+
+LSTM = """op f(x: f32[L, B, G], w: f32[G, H]) -> (y: f32[L, B, H]) {
+    h[b in 0..B, j in 0..H] = f32(0)
+    c[b in 0..B, j in 0..H] = f32(0)
+    for t in 0..L {
+        z[b, g] = x[t, b, g] + sum(j: h[b, j] * w[g, j])
+        c[b, j] = sigmoid(z[b, H + j]) * c[b, j] + sigmoid(z[b, j + 0]) * tanh(z[b, 2 * H + j])
+        h[b, j] = sigmoid(z[b, 3 * H + j]) * tanh(c[b, j])
+        y[t, b, j] = h[b, j] } }"""
+JACOBI = """op f(x: f32[N, M], sweeps: size) -> (y: f32[N, M]) {
+    y[i, j] = x[i, j]
+    for t in 0..sweeps {
+        y[i in 1..N - 1, j in 1..M - 1] = (y[i - 1, j] + y[i + 1, j] + y[i, j - 1] + y[i, j + 1]) / 4
+    } }"""
+POWERS = "op f(x: f32[L, N, N]) -> (y: f32[N, N]) { y[i, j] = x[0, i, j]; %s }"
+
+
+def loop_depths(op, *arguments):
+    """For each kernel's title, the loops of the plan around it."""
+    kernels = ow.explain(op, *arguments).split("\nkernel ")
+    return {text.split("\n")[0].split(": ")[1]: text.count("in the loop over") for text in kernels}
+
+
+def lstm_in_numpy(x, w):
+    def sigmoid(z):
+        return 1 / (1 + np.exp(-z))
+
+    h = c = np.zeros((x.shape[1], w.shape[1]))
+    for inputs in x:
+        entry, forget, candidate, output = np.split(inputs + h @ w.T, 4, axis=1)
+        c = sigmoid(forget) * c + sigmoid(entry) * np.tanh(candidate)
+        yield (h := sigmoid(output) * np.tanh(c))
+
+
+@pytest.mark.backends(0.3, full=3)
+@pytest.mark.parametrize("name", ON_MATRICES)
+def test_any_loop_can_be_one_of_the_plan(backend, rng, name):
+    ow.configure(launch_cost=0)
+    body, program = ON_MATRICES[name]
+    x = small_numbers(rng, "f32", (21, 37))
+    check_formula(rng, MATRIX % body, [x], run_in_python(program, x))
+
+
+@pytest.mark.backends(0.5, full=3)
+@pytest.mark.parametrize("batch", [1, 4, 9])
+def test_an_lstm_has_the_same_bits_on_any_threads(backend, rng, batch):
+    x = np.float32(rng.normal(size=(17, batch, 4 * 135)))
+    w = np.float32(rng.normal(size=(4 * 135, 135)) / 12)
+    first, *others = (operator(LSTM)(x, w) for _ in each_thread_count())
+    np.testing.assert_allclose(first, list(lstm_in_numpy(x, w)), atol=1e-5)
+    for other in others:
+        assert_same(other, first)
+
+
+@pytest.mark.backends(0.5, full=3)
+def test_jacobi_sweeps(backend, rng):
+    x = small_numbers(rng, "f32", (400, 300))
+    expected = x.copy()
+    for _ in range(3):
+        above, below = expected[:-2, 1:-1], expected[2:, 1:-1]
+        expected[1:-1, 1:-1] = (above + below + expected[1:-1, :-2] + expected[1:-1, 2:]) / 4
+    for _ in each_thread_count():
+        assert_same(operator(JACOBI)(x, 3), expected)
+
+
+# Each is a loop, the same in Python, and the depth of the kernel that packs a factor.
+PRODUCTS_IN_LOOPS = {
+    "invariant": (
+        "for t in 0..L { y[i, j] = sum(k: y[i, k] * x[1, k, j]) }",
+        "for t in range(3): y = y @ x[1]",
+        0,
+    ),
+    "computed_alike_in_each_iteration": (
+        "for t in 0..L { y[i, j] = sum(k: y[i, k] * (x[1, k, j] - x[2, j, k])) }",
+        "for t in range(3): y = y @ (x[1] - x[2].T)",
+        0,
+    ),
+    "moves_with_the_index": (
+        "for t in 0..L { y[i, j] = sum(k: y[i, k] * x[L - 1 - t, k, j]) }",
+        "for t in range(3): y = y @ x[2 - t]",
+        None,
+    ),
+    "written_by_the_loop": (
+        "for t in 0..L { y[i, j] = sum(k: y[i, k] * y[k, j]) }",
+        "for t in range(3): y = y @ y",
+        None,
+    ),
+    "written_by_the_outer_loop": (
+        """for s in 0..2 { w[k, j] = y[k, j] * x[s, k, j]
+                           for t in 0..2 { y[i, j] = sum(k: y[i, k] * w[k, j]) + x[t, i, j] } }""",
+        "for s in range(2): w = y * x[s]; y = (y @ w + x[0]) @ w + x[1]",
+        1,
+    ),
+}
+
+
+@pytest.mark.backends(0.5, full=3)
+@pytest.mark.parametrize("name", PRODUCTS_IN_LOOPS)
+def test_a_product_in_a_loop(backend, rng, name):
+    ow.configure(launch_cost=1000)
+    body, program, _ = PRODUCTS_IN_LOOPS[name]
+    x = np.float32([np.eye(40)[rng.permutation(40)] + np.eye(40) for _ in range(3)])
+    names = {"x": x, "y": x[0]}
+    exec(program, names)
+    assert_same(operator(POWERS % body)(x), names["y"])
+
+
+@pytest.mark.parametrize("name", PRODUCTS_IN_LOOPS)
+def test_a_factor_is_packed_before_the_loops_that_leave_it_alone(name):
+    body, _, depth = PRODUCTS_IN_LOOPS[name]
+    depths = loop_depths(operator(POWERS % body), np.zeros((3, 64, 64), np.float32))
+    assert depths.get("y (packs a factor)") == depth
+    assert max(depths.values()) == body.count("for ")
+
+
+def test_work_decides_which_loops_are_the_plans():
+    def zeros(*shape):
+        return np.zeros(shape, np.float32)
+
+    def depth(text, *arguments):
+        return max(loop_depths(operator(text), *arguments).values())
+
+    assert depth(JACOBI, zeros(1000, 1000), 50) == 1
+    assert depth(JACOBI, zeros(30, 30), 50) == 0
+    assert depth(LSTM, zeros(50, 1, 1024), zeros(1024, 256)) == 1
+    assert depth(LSTM, zeros(50, 1, 32), zeros(32, 8)) == 0
+    scan = "for i in 0..N { y[i, j] = where(i > 0, y[i - 1, j], 0) + x[i, j] }"
+    assert depth(MATRIX % scan, zeros(4, 1 << 20)) == 0  # its columns are independent
+
+
+def test_what_is_costly_and_invariant_stays_outside_a_loop():
+    body = """for t in 0..9 { w[i, j] = exp(x[i, j])
+                              y[i, j] = w[i, j] + y[N - 1 - i, M - 1 - j] }"""
+    depths = loop_depths(operator(MATRIX % body), np.zeros((1000, 1000), np.float32))
+    assert {depth for title, depth in depths.items() if "w" in title} == {0}
+
+
+def test_checks_in_a_loop_of_the_plan(backend):
+    ow.configure(launch_cost=0)
+    checked = operator("""op f(k: i32[N]) -> (y: i32[N]) {
+        total = i32(0)
+        for n in 0..N { total += k[k[n]]; require total < 5, "too high" }
+        y[n] = k[n] + total }""")
+    result = np.full(3, -1, np.int32)
+    with pytest.raises(ow.RequireError, match="too high"):
+        checked(np.int32([2, 2, 2]), out=result)
+    assert result.tolist() == [-1] * 3
+    with pytest.raises(ow.SubscriptError):
+        checked(np.int32([0, 7, 0]))
+    assert checked(np.int32([1, 0, 2])).tolist() == [4, 3, 5]
+
+
+def test_ctrl_c_stops_a_loop_of_the_plan():
+    program = f"""
+        import signal
+        jacobi, x = ow.compile({JACOBI!r}).f, np.ones((500, 500), np.float32)
+        jacobi(x, 2)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        try:
+            jacobi(x, 10**9)
+        except KeyboardInterrupt:
+            print(jacobi(x, 2).mean())
+    """
+    assert child.run(program) == "1.0"

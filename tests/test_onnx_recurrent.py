@@ -177,3 +177,21 @@ def test_refusals(evaluator, rng, attributes, changes, message):
 def test_inference(tmp_path, nodes, shape):
     ports = "float[n, m, 2] x, float[1, 12, 2] w, float[1, 12, 3] r"
     check_inference(tmp_path, ports, nodes, "f4", shape)
+
+
+@pytest.mark.backends(0.3, full=1)
+@pytest.mark.parametrize("op", GATES)
+def test_a_wide_layer_is_a_loop_of_the_plan(backend, rng, op):
+    def draw(steps, batch):
+        inputs = draw_inputs(rng, op, BOTH, "B", steps, batch, 150)
+        inputs[2] /= 8
+        return layer(op, inputs, **BOTH)
+
+    model, feeds = draw(3, 2)
+    for axis, name in enumerate(["steps", "b"]):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    loaded = ow.load(model.SerializeToString())
+    assert "in the loop over" in ow.explain(loaded, feeds)
+    for steps, batch in [(20, 1), (1, 3), (6, 11)]:
+        _, feeds = draw(steps, batch)
+        assert_all_close(loaded.run(feeds).values(), run_on_peer(model, feeds), 2e-4)

@@ -27,7 +27,8 @@ typedef struct Inliner {
     const bool *is_large;
     Life *lives; /* by slot */
     int position;
-    LIST(int) loop_ends; /* of the loops around, outermost first */
+    SizeList loops;      /* the indices of those around, outermost first */
+    LIST(int) loop_ends; /* and the last position in each */
 } Inliner;
 
 static bool is_affine(Ir *ir, const Expr *node) {
@@ -36,9 +37,14 @@ static bool is_affine(Ir *ir, const Expr *node) {
     return true;
 }
 
-/* Whether the stage reads each of the load's elements more than once. */
-static bool repeats(Ir *ir, const Stage *stage, const Expr *load, const Expr *reduction) {
+/* Whether the stage reads each of the load's elements more than once, in itself or in the
+ * loops that the definition stands outside of. */
+static bool repeats(const Inliner *inliner, const Stage *stage, const Expr *load,
+                    const Expr *reduction) {
+    Ir *ir = inliner->ir;
     SizeList scope = stage->domain;
+    for (int i = inliner->lives[load->buffer->slot].depth; i < inliner->loops.count; i++)
+        if (!expr_uses(load, inliner->loops.items[i])) return true;
     if (reduction &&
         list_without(ir->context, load->indices, reduction->sizes).count < load->indices.count)
         scope = list_join(ir->context, scope, reduction->sizes);
@@ -57,7 +63,7 @@ static void note_uses(Inliner *inliner, const Stage *stage) {
              inliner->loop_ends) /* a loop that the definition stands outside of comes back to it */
             if (end - inliner->loop_ends.items == life->depth) until = *end;
         if (until > life->last_use) life->last_use = until;
-        life->evaluations += repeats(inliner->ir, stage, *load, reduction) ? REPEATS : 1;
+        life->evaluations += repeats(inliner, stage, *load, reduction) ? REPEATS : 1;
         life->is_reshaped |= !is_affine(inliner->ir, *load);
         if (reduction && reduction->bits)
             life->is_factor |= *load == reduction->operands[0]->operands[0] ||
@@ -71,7 +77,9 @@ static void survey(Inliner *inliner, StageList stages) {
         if (!stage->target) {
             PUSH(context, inliner->loop_ends,
                  inliner->position + stage_leaves(context, stage->body).count);
+            PUSH(context, inliner->loops, stage->domain.items[0]);
             survey(inliner, stage->body);
+            inliner->loops.count--;
             inliner->loop_ends.count--;
             continue;
         }

@@ -122,6 +122,7 @@ static bool is_better_right(const Finder *finder, const Expr *sum, const Expr *o
 static Choice choose_lanes(const Finder *finder, const Expr *sum, const Expr *left,
                            const Expr *right) {
     Ir *ir = finder->program->ir;
+    if (finder->loop && !is_plain(ir, right)) return (Choice){0}; /* its copy is no constant */
     if (!is_plain(ir, left) || left->buffer->kind != BUFFER_TEMPORARY ||
         is_constant_factor(finder, left) || !is_constant_factor(finder, right) ||
         !only_in(finder, left, right).count)
@@ -182,7 +183,7 @@ static const Expr *stored_factor(Finder *finder, const Expr *factor, const Size 
     SizeList domain = own_indices(finder, factor);
     Stage store = temporary_stage(finder->program, "factor", domain, factor);
     Buffer *buffer = finder->program->buffers.items[store.target->buffer->slot];
-    buffer->phase = phase;
+    buffer->phase = finder->loop ? stage_buffer(finder->stage)->phase : phase;
     buffer->lane_dimension = list_position(domain, along) + 1;
     PUSH(ir->context, finder->stages, store);
     return store.target;
