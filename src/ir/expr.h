@@ -26,7 +26,7 @@ typedef struct Buffer {
     const struct Buffer *same_as; /* the output that an input is the very view of, or NULL */
     Phase phase;
     int lane_dimension;   /* if not 0: one more than the dimension that must lie innermost */
-    int loop_rank;        /* a temporary's leading dimensions that stand for dissolved loops */
+    int loop_rank;        /* a temporary's leading dimensions that stand for distributed loops */
     bool outlasts_loops;  /* a temporary that is read after the loop that first stores to it */
     bool overlaps_output; /* in another way */
     int alignment;        /* on a GPU: what divides an operand's address */

@@ -50,7 +50,7 @@ typedef enum StmtKind {
     /* For each `index`, of which there are 2 to 8, `size` neighbouring elements from `place` on
      * become a channel of the elements from `target` on. */
     STMT_INTERLEAVE,
-    /* Asks for the `size` bytes from `place` on, or in a vector loop for its lanes. They need not
+    /* Prefetches the `size` bytes from `place` on, or in a vector loop for its lanes. They need not
      * exist. */
     STMT_PREFETCH,
     /* Starts the accumulator `place`, which the body feeds. Afterwards it has one value for each
@@ -72,9 +72,9 @@ typedef enum StmtKind {
     STMT_RANGE,
     /* Waits for all threads of the block, and then sees what they have stored. */
     STMT_BARRIER,
-    /* Gives the threads of a team the same total of their accumulators `place`. First, `size`
-     * neighbours combine, a power of two up to WARP. Then `to` threads do, which are `pitch` apart
-     * and start at `from`. Either part may be NULL. All threads of the block take part. */
+    /* Gives the threads of a thread group the same total of their accumulators `place`. First,
+     * `size` neighbours combine, a power of two up to WARP. Then `to` threads do, which are `pitch`
+     * apart and start at `from`. Either part may be NULL. All threads of the block take part. */
     STMT_COMBINE,
     /* In a STMT_POINT: adds the product `value` to the variable `place`, and rounds only once. */
     STMT_MULTIPLY_ADD
@@ -92,9 +92,9 @@ typedef struct ListedRows {
 typedef struct ProductBlock {
     ProductKind kind;
     ListedRows left;
-    const Expr *right;  /* in the first column; the others follow in memory */
-    ListedRows results; /* where the sums will go, to be asked for meanwhile; it may be all NULL */
-    const Expr *sums;   /* the first, in `local` */
+    const Expr *right;       /* in the first column; the others follow in memory */
+    ListedRows results;      /* where the sums will go, to be prefetched; it may be all NULL */
+    const Expr *sums;        /* the first, in `local` */
     int height, last_height; /* the rows that are in registers at a time, and towards the end */
     bool has_all_heights;    /* every even one and 1, so that a few rows are one strip that fits */
 } ProductBlock;
@@ -114,7 +114,7 @@ struct Stmt {
     const ProductBlock *product;
     int lanes, least_lanes;
     bool streams;    /* what it writes bypasses the cache */
-    bool prefetches; /* what it reads is asked for ahead of time */
+    bool prefetches; /* what it reads is prefetched */
     bool aligns;
     bool overlaps;  /* a vector loop is at least one vector long, and may repeat lanes */
     bool runs_over; /* a store may write whole vectors past its last lane */
@@ -130,7 +130,7 @@ typedef struct KernelBuffer {
                                 read all between */
 } KernelBuffer;
 
-/* How a dimension is cut, for people. */
+/* How a dimension is tiled, for people. */
 typedef struct TileNote {
     const char *name;
     const Size *tile, *extent;

@@ -16,7 +16,7 @@ typedef enum SizeKind {
     SIZE_POLYNOMIAL,
     SIZE_SYMBOL,
     SIZE_INDEX, /* from 0 up to, but not including, `left` */
-    SIZE_ALIAS, /* stands for `left`, and hides it from the simplifier: a kernel's argument */
+    SIZE_ALIAS, /* a kernel's argument: it stands for `left`, but is opaque to the simplifier */
     SIZE_DIV,
     SIZE_MOD,
     SIZE_MINIMUM,

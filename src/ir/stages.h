@@ -67,7 +67,7 @@ typedef struct ConstantOperand {
 
 typedef LIST(ConstantOperand) ConstantList;
 
-/* How the program of a region ends: it hands sizes and operands on. See compile/region.h. */
+/* How the program of a region ends: it passes sizes and operands on. See compile/region.h. */
 typedef struct Exit {
     struct Region *callee; /* NULL if the operands are the outputs */
     SizeList sizes;

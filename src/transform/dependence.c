@@ -1,3 +1,7 @@
+/* Dependence tests, which the passes share. They compare subscripts by their form, and have no
+ * distances: an index is either independent, or carries a dependence.
+ *
+ *     y[b, t] = y[b, t - 1] + x[b, t]       b is independent, and y carries t */
 #include "transform/dependence.h"
 
 void add_accesses(Ir *ir, const Stage *stage, AccessList *accesses) {
@@ -147,7 +151,7 @@ static const Expr *largest_operand(Ir *ir, const Sweep *sweep) {
     AccessList accesses = sweep_accesses(ir, ONE(SweepList, sweep));
     EACH(access, accesses) {
         const Expr *place = access->place;
-        /* A welded program has laid its temporaries out already. */
+        /* A model's temporaries have their layouts already. */
         bool has_layout = place->buffer->kind == BUFFER_OPERAND || ir->is_general;
         if (has_layout && (!largest || place->indices.count > largest->indices.count))
             largest = place;

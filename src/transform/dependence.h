@@ -39,7 +39,7 @@ bool is_invariant(Ir *ir, const Expr *expr, const Stage *loop);
  * the same dimension and have the same extent. Leaves guards. */
 Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList later, SizeList own);
 
-/* Whether all dimensions that dissolved loops gave the temporary have shared subscripts. */
+/* Whether all dimensions that distributed loops gave the temporary have shared subscripts. */
 bool shares_its_loops(const Expr *access, SizeList shared);
 
 /* Why the stage must be finished before any later one starts, or NULL. */

@@ -1,3 +1,11 @@
+/* Loop distribution. A loop with independent iterations is split over its stages, and its index
+ * joins their domains, so that fusion and tiling see plain formulas. A temporary that lasted one
+ * iteration gains a dimension (array expansion), which it loses again if fusion makes it local.
+ *
+ *     for r in 0..R {
+ *         m = max(i: x[r, i])           m[r] = max(i: x[r, i])
+ *         y[r, i] = x[r, i] - m    ->   y[r, i] = x[r, i] - m[r]
+ *     } */
 #include "transform/dependence.h"
 
 typedef struct Distributor {

@@ -1,10 +1,15 @@
-/* Fusion's passes, and where the temporaries live afterwards. */
+/* Runs fusion's passes, and then gives each temporary its home. One that only one group touches
+ * shrinks to what one point of the shared indices needs (array contraction), and so stays in the
+ * cache. One that nothing stores any more is dropped.
+ *
+ *     e[n, c] = exp(x[n, c])                     group(n) { local e[c]
+ *     y[n, c] = e[n, c] / sum(k: e[n, k])   ->       e[c] = exp(x[n, c]); ... } */
 #include "transform/dependence.h"
 
 enum {
     UNUSED = 0,
     SEVERAL_GROUPS = -1,
-    ROW_IN_CACHES = 2 /* a local may be this many second caches */
+    ROW_IN_CACHES = 2 /* a local may be this many times the L2 cache */
 };
 
 typedef struct Home {

@@ -29,7 +29,7 @@ void order_stages(Program *program);
 /* Chooses the order in memory of each temporary's dimensions. */
 void choose_layouts(Program *program);
 
-/* Writes out the reductions over a few literal points, such as windows, so that they are maps. A
+/* Unrolls the reductions over a few literal points, such as windows, so that they are maps. A
  * whole-tensor one with another inside goes row by row, so that the two have rows to share. */
 void reshape_reductions(Program *program);
 
@@ -41,7 +41,7 @@ void isolate_reductions(Program *program);
  * than at the element being written goes by way of a temporary. */
 void protect_old_values(Program *program);
 
-/* Dissolves each loop whose iterations are independent: its index joins the domains of the stores
+/* Distributes each loop whose iterations are independent: its index joins the domains of the stores
  * inside, and the shapes of the temporaries that lasted one iteration. Unless it `may_widen`
  * those, a loop that has any stays. */
 void distribute_loops(Program *program, bool may_widen);
@@ -69,12 +69,13 @@ bool is_pattern(Ir *ir, const Stage *stage);
  * before a scan or another formula. A scan then carries its last slice in a temporary. */
 StageList merge_overwrites(Program *program, StageList stages);
 
-/* A sweep for each store and loop. A check rides in a later sweep that has its indices. */
+/* A sweep for each store and loop. A check is fused into a later sweep that has its indices. */
 SweepList make_sweeps(Ir *ir, StageList stages);
 
 /* Joins sweeps over the same points. */
 SweepList merge_sweeps(const Program *program, SweepList sweeps);
 
+/* Joins sweeps over their outer indices, and chooses which loops are the plan's. */
 GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);
 
 #endif

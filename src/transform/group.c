@@ -1,5 +1,15 @@
-/* A sweep joins a group over the indices that they can share, if enough tasks are left and a task's
- * data stays in the cache. Only sizes decide that, never the number of threads. */
+/* Fuses the outer loops of sweeps, and so decides what a kernel is. A sweep joins a group over the
+ * indices that they can share, if enough tasks are left and a task's data stays in the cache. Only
+ * sizes decide that, never the number of threads.
+ *
+ *     sweep(n) { m[n] = max(c: x[n, c]) }          group(n) { sweep() { m[n] = max(c: x[n, c]) }
+ *     sweep(n, c) { y[n, c] = x[n, c] - m[n] }  ->            sweep(c) { y[n, c] = ... } }
+ *
+ * A light sequential loop is one more sweep of a group. A heavy one becomes a loop of the plan, and
+ * its body is grouped like any other list of sweeps:
+ *
+ *     loop(t) { product(b, g) { z[b, g] = ... }       group(b, g) for each t { z[b, g] = ... }
+ *               sweep(b, j) { h[b, j] = ... } }  ->   group(b, j) for each t { h[b, j] = ... } */
 #include "base/text.h"
 #include "transform/dependence.h"
 

@@ -1,3 +1,9 @@
+/* Removes write-after-read hazards. A formula reads the values from before its statement, but a
+ * kernel stores its points in any order. So what a store could overwrite before it is read is first
+ * computed into a temporary. An input that overlaps an output is copied for the same reason.
+ *
+ *     y[i] = y[N - 1 - i]   ->   t[i] = y[N - 1 - i]
+ *                                y[i] = t[i] */
 #include "transform/fuse.h"
 
 typedef enum Use { UNUSED, READ_IN_PLACE, READ_ELSEWHERE } Use;

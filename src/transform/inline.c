@@ -1,4 +1,8 @@
-/* Costs are in vector operations at each point. */
+/* Inlining. The loads of a temporary become its formula, where computing that again costs less than
+ * storing and loading it. Costs are in vector operations at each point.
+ *
+ *     t[i] = 2 * x[i]
+ *     y[i] = t[i] + 1   ->   y[i] = 2 * x[i] + 1 */
 #include "transform/dependence.h"
 
 enum {

@@ -1,5 +1,9 @@
-/* A product lays its result out with the lanes innermost, and any other stage follows its largest
- * input. So the layout that the first convolution chooses passes through the whole graph. */
+/* Chooses the order in memory of each temporary's dimensions, so that vectors run along it. A
+ * product lays its result out with the lanes innermost, and any other stage follows its largest
+ * input. So the layout that the first convolution chooses passes through the whole graph.
+ *
+ *     t[k, i, j] = sum(c: w[k, c] * x[c, i, j])        t[i, j, k] = sum(c: w[k, c] * x[c, i, j])
+ *     u[k, i, j] = max(t[k, i, j], 0)             ->   u[i, j, k] = max(t[i, j, k], 0) */
 #include "ir/bounds.h"
 #include "transform/fuse.h"
 

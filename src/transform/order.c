@@ -1,5 +1,10 @@
-/* Fusion joins neighbours. In a depth-first order, a stage follows the last input that it visits,
- * so it visits last the one that it is best fused with: the largest, or a product's left factor. */
+/* Sorts the stages depth first, as fusion joins only near neighbours. A stage then follows the last
+ * input that it visits, so it visits last the one that it is best fused with: the largest, or a
+ * product's left factor. Stages that nothing needs are dropped.
+ *
+ *     p = softmax(s)        v = x * w
+ *     v = x * w        ->   p = softmax(s)
+ *     y = p * v             y = p * v */
 #include "transform/dependence.h"
 #include "transform/fuse.h"
 

@@ -1,5 +1,9 @@
-/* A formula for a whole tensor, such as the zeros of a result, and the stage that writes over it.
- */
+/* Removes stores that a later stage overwrites, such as the zeros that a result starts as, so that
+ * each element is written once. A fill before a formula or a scan is dropped, and the scan carries
+ * its last slice in a temporary. A fill before a scatter becomes part of it:
+ *
+ *     y[n, d] = 0
+ *     y[n, at[n]] = 1   ->   y[n, d] = where(at[n] == d, 1, 0) */
 #include "transform/dependence.h"
 
 enum { MOST_STAGES = 32 }; /* that are searched */

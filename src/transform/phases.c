@@ -1,4 +1,9 @@
-/* What needs computing only once, or once for each size. */
+/* Binding-time analysis. Each temporary gets the phase of what it is made of, so that a model
+ * computes it only as often as that changes.
+ *
+ *     w[k] = f32(q[k]) * scale      ONCE, as q and scale are constants
+ *     mask[i, j] = j <= i           EACH_SIZE, as its extents are the call's
+ *     y[i] = sum(k: x[i, k] * w[k]) EACH_CALL */
 #include "transform/fuse.h"
 
 static Phase earlier(Phase left, Phase right) {

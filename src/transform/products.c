@@ -1,4 +1,9 @@
-/* Which sums are products, and which factor is the right one: see ProductKind. */
+/* Finds the sums that are matrix products, by their access pattern, as those get a schedule of
+ * their own (see ProductKind). It chooses the right factor, which is the one that is packed, and
+ * stores each factor that is more than a plain load.
+ *
+ *     y[m, n] = sum(k: f32(w[n, k]) * x[m, k])   ->   f[n, k] = f32(w[n, k])
+ *                                                     y[m, n] = product(k: x[m, k] * f[n, k]) */
 #include "transform/dependence.h"
 
 enum {

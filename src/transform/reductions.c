@@ -1,3 +1,12 @@
+/* Two passes over reductions. The first unrolls those over a few literal points, such as windows,
+ * so that they are maps and can be inlined:
+ *
+ *     y[i] = sum(k in 0..2: x[i + k])   ->   y[i] = x[i] + x[i + 1]
+ *
+ * The second leaves at most one reduction in each stage, as a sweep has one nest of loops:
+ *
+ *     y[n, c] = x[n, c] / sum(k: x[n, k])   ->   s[n] = sum(k: x[n, k])
+ *                                                y[n, c] = x[n, c] / s[n] */
 #include "base/text.h"
 #include "transform/fuse.h"
 

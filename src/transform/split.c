@@ -1,5 +1,9 @@
-/* t[b * S + s, n] becomes t[b, s, n], and then the index m of whoever else has t[m, n] becomes
- * (b, s). A split spreads from stage to tensor to stage until all agree. */
+/* Splits dimensions into the factors that reshapes pair up. A tensor is then read with the
+ * subscripts that it is written with, which fusion needs, and with no division. A split spreads
+ * from stage to tensor to stage until all agree.
+ *
+ *     t[m, n] = ...                        t[b, s, n] = ...
+ *     y[b, s, n] = t[b * S + s, n]    ->   y[b, s, n] = t[b, s, n] */
 #include "transform/dependence.h"
 #include "transform/fuse.h"
 

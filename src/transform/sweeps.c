@@ -1,3 +1,9 @@
+/* Makes a sweep of each stage, and fuses sweeps over the same points, so that they read their
+ * inputs once and pass values in registers.
+ *
+ *     s[n] = sum(c: x[n, c])                  sweep(n) { reduce(c) { a += x[n, c]
+ *     q[n] = sum(c: x[n, c] * x[n, c])   ->                          b += x[n, c] * x[n, c] }
+ *                                                        s[n] = a; q[n] = b } */
 #include "transform/dependence.h"
 
 static bool stays_in_range(Ir *ir, const Expr *place) {
@@ -56,7 +62,8 @@ static bool take_check(Ir *ir, Sweep *sweep, AccessList accesses, Stage check) {
     return true;
 }
 
-/* Returns the checks that can wait longer. Those that can neither wait nor ride get own sweeps. */
+/* Returns the checks that can wait longer. The others join `next`, or else get sweeps of their own.
+ */
 static StageList place_checks(Ir *ir, StageList checks, Sweep *next, SweepList *sweeps) {
     StageList waiting = {0};
     AccessList accesses = sweep_accesses(ir, ONE(SweepList, next));

@@ -96,8 +96,8 @@ static void cut_columns(Product *product, const Size *dim) {
     nest_substitute(product->nest, dim, size_add(ir, start, product->lane));
 }
 
-/* Sorts out the dimensions of an abstract nest, and cuts its columns into panels. `row` is NULL, or
- * an index from outside the nest that is to be its first kind of row. */
+/* Sorts out the dimensions of an abstract nest, and splits its columns into panels. `row` is NULL,
+ * or an index from outside the nest that is to be its first kind of row. */
 static Product shape_product(Builder *builder, Nest *nest, const Size *row) {
     Context *context = nest->ir->context;
     Product product = {builder, nest};
@@ -131,11 +131,11 @@ typedef struct RowRange {
 enum { STEPS = 256, SHALLOW_STEPS = 16 }; /* in a block */
 enum { LIGHT_COST = 24 };
 
-/* How the sum is cut. */
+/* How the sum is tiled. */
 typedef struct Blocks {
     SizeList loops;    /* go through the blocks */
     SizeList steps;    /* within one */
-    Renaming renaming; /* of the dimension that is cut, if any */
+    Renaming renaming; /* of the dimension that is split, if any */
     const Size *most;  /* steps in a block */
 } Blocks;
 
@@ -156,7 +156,7 @@ static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *m
     PUSH(ir->context, blocks->renaming.to, size_add(ir, start, step));
 }
 
-/* The innermost dimensions that fit are whole in each block. The next is cut. */
+/* The innermost dimensions that fit are whole in each block. The next is split. */
 static Blocks cut_sum(const Product *product) {
     Ir *ir = product->nest->ir;
     SizeList dims = nest_reduced(product->nest);
@@ -339,7 +339,7 @@ static const Size *even_band(Ir *ir, const Size *rows, const Size *most, int mul
     return round_up(ir, size_ceil_div(ir, rows, bands), multiple);
 }
 
-/* As many as take half of the second cache, within limits. */
+/* As many as take half of the L2 cache, within limits. */
 static const Size *rows_in_cache(const Builder *builder, const Size *row_bytes, int least,
                                  int most) {
     Ir *ir = builder->ir;
@@ -425,7 +425,7 @@ bool lead_with_rows(Rows *rows) {
     return true;
 }
 
-/* Each tile packs the right factors again, so it is as tall as the second cache allows. */
+/* Each tile packs the right factors again, so it is as tall as the L2 cache allows. */
 const Size *tile_for_products(const Rows *rows) {
     Ir *ir = rows->all.ir;
     const Size *bytes = size_constant(ir, 1);

@@ -1,7 +1,7 @@
 /* Schedules for products: see ProductKind.
  *
- * The columns are cut into panels of a few vectors, and the sum into blocks. A block of a panel of
- * the right factor is packed, so that it lies in the first cache in the order of its use. All rows
+ * The columns are split into panels of a few vectors, and the sum into blocks. A block of a panel
+ * of the right factor is packed, so that it lies in the L1 cache in the order of its use. All rows
  * then go past it, and add to a local tile. What follows the sum is a map over that tile. */
 #ifndef OW_BACKEND_CPU_PRODUCT_H
 #define OW_BACKEND_CPU_PRODUCT_H
@@ -13,7 +13,7 @@ typedef struct Product {
     Nest *nest;
     SizeList rows;    /* kept dimensions that the right factor lacks */
     SizeList batches; /* the others, but for the columns */
-    /* The column is (panel * panels_abreast + member) * lanes + lane. The panels that go abreast
+    /* The column is (panel * panels_abreast + member) * lanes + lane. So many neighbouring panels
      * take each block of the sum together; if that is only one, `member` is NULL. */
     const Size *panel, *member, *lane;
     int panels_abreast;

@@ -1,5 +1,5 @@
 /* A lone sweep that is no plain map. With many results it is scheduled by rows. A large reduction
- * with few is cut into chunks, whose results a second kernel combines. The chunks depend on the
+ * with few is split into chunks, whose results a second kernel combines. The chunks depend on the
  * sizes alone, so a sum has the same bits for any number of threads. */
 #include "backend/cpu/builder.h"
 #include "backend/cpu/rows.h"

@@ -51,7 +51,7 @@ static const Size *tile_of_columns(const Rows *rows, Survey found) {
     return even_tile(ir, dim, size_max(ir, most, size_constant(ir, least)), LANE_MULTIPLE);
 }
 
-/* As many as stay in the first cache from one sweep to the next. */
+/* As many as stay in the L1 cache from one sweep to the next. */
 static const Size *tile_of_rows(const Rows *rows, Survey found) {
     Ir *ir = rows->all.ir;
     const Size *dim = rows->row.dim;
@@ -244,11 +244,11 @@ static const Nest *choose_prefetcher(const Rows *rows) {
 typedef struct Fetcher {
     const Rows *rows;
     Block *body;
-    const Size *column; /* of the sweep that fetches */
+    const Size *column; /* of the sweep that prefetches */
     LIST(const Buffer *) done;
 } Fetcher;
 
-/* Lanes that go across the rows walk a tile column by column, so they fetch it as one block. */
+/* Lanes that go across the rows walk a tile column by column, so they prefetch it as one block. */
 static void fetch(Fetcher *prefetcher, const Expr *place, const Size *column) {
     const Rows *rows = prefetcher->rows;
     Ir *ir = rows->all.ir;

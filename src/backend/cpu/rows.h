@@ -16,7 +16,7 @@ typedef struct Rows {
     bool is_across;        /* vectors run along the row index: each lane has a row of its own */
     Axis row;
     const Size *points;     /* of the largest sweep, for each row */
-    const Nest *prefetcher; /* the sweep that fetches the next tile, or NULL */
+    const Nest *prefetcher; /* the sweep that prefetches the next tile, or NULL */
 } Rows;
 
 /* The nests are normalised. */
@@ -28,7 +28,7 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 /* Whether a store is the only access to memory that is too large for the cache. */
 bool is_worth_streaming(const Rows *rows, const Stage *store);
 
-/* Has the `prefetcher` ask for what the next tile will need. */
+/* Adds prefetches of the next tile to the loop of the `prefetcher`. */
 void prefetch_next_rows(const Rows *rows, Block *body);
 
 /* transposed_rows.c: puts the narrow rows that lanes cross into local buffers. False if there are
@@ -36,7 +36,7 @@ void prefetch_next_rows(const Rows *rows, Block *body);
 bool add_transposes(Rows *rows);
 /* Whether the parts are loops along the rows, such as scans, with little else. */
 bool can_transpose_loops(const Rows *rows);
-/* Turns a stretch of the rows at a time, so that each lane follows a row through the loop. */
+/* Transposes a segment of the rows at a time, so that each lane follows a row through the loop. */
 void add_transposed_loop(Rows *rows, Block *block, Part *loop);
 void add_transpose_in(Rows *rows, Block *block, const Nest *copy);
 void add_transpose_out(Rows *rows, Block *block, const Nest *copy);

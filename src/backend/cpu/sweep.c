@@ -42,7 +42,7 @@ static const Size *choose_lane(const Rows *rows, const Nest *nest) {
     return nest->dims.items[nest->dims.count - 1];
 }
 
-/* The loops over some of the sweep's own dimensions. Only a constraint cuts one into tiles. */
+/* The loops over some of the sweep's own dimensions. Only a constraint splits one into tiles. */
 static SizeList own_loops(Sweeper *sweeper, SizeList dims) {
     Ir *ir = sweeper->nest->ir;
     SizeList tiles = {0};
@@ -257,7 +257,8 @@ static int block_rows(const Sweeper *sweeper) {
 }
 
 /* A block is read column by column, which the processor cannot foresee. Where its rows are
- * adjacent, each step asks for the next lines of a later block instead, in the order of memory. */
+ * adjacent, each step prefetches the next lines of a later block instead, in the order of memory.
+ */
 static void prefetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid, const Expr *read) {
     Ir *ir = sweeper->nest->ir;
     const Size *row = grid->indices.items[0];

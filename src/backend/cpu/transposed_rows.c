@@ -210,7 +210,7 @@ typedef struct Stretch {
     const Size *start, *column;
 } Stretch;
 
-/* Asks for the next stretch of the place, and returns its stand-in for this one. */
+/* Prefetches the next segment of the place, and returns the local copy of this one. */
 static const Expr *stand_in(const Stretch *stretch, const Expr *place) {
     Builder *builder = stretch->rows->builder;
     Ir *ir = builder->ir;
