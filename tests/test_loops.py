@@ -319,8 +319,8 @@ LSTM = """op f(x: f32[L, B, G], w: f32[G, H]) -> (y: f32[L, B, H]) {
 JACOBI = """op f(x: f32[N, M], sweeps: size) -> (y: f32[N, M]) {
     y[i, j] = x[i, j]
     for t in 0..sweeps {
-        y[i in 1..N - 1, j in 1..M - 1] = (y[i - 1, j] + y[i + 1, j] + y[i, j - 1] + y[i, j + 1]) / 4
-    } }"""
+        y[i in 1..N - 1, j in 1..M - 1] = (y[i - 1, j] + y[i + 1, j]
+                                           + y[i, j - 1] + y[i, j + 1]) / 4 } }"""
 POWERS = "op f(x: f32[L, N, N]) -> (y: f32[N, N]) { y[i, j] = x[0, i, j]; %s }"
 
 
@@ -353,7 +353,7 @@ def test_any_loop_can_be_one_of_the_plan(backend, rng, name):
 @pytest.mark.backends(0.5, full=3)
 @pytest.mark.parametrize("batch", [1, 4, 9])
 def test_an_lstm_has_the_same_bits_on_any_threads(backend, rng, batch):
-    x = np.float32(rng.normal(size=(17, batch, 4 * 135)))
+    x = np.float32(rng.normal(size=(35, batch, 4 * 135)))
     w = np.float32(rng.normal(size=(4 * 135, 135)) / 12)
     first, *others = (operator(LSTM)(x, w) for _ in each_thread_count())
     np.testing.assert_allclose(first, list(lstm_in_numpy(x, w)), atol=1e-5)

@@ -17,7 +17,8 @@ enum {
     SCATTER_COST = 4, /* of a result that is stored lane by lane, beside packing an element */
     MANY_BATCHES = 8,
     FEWEST_ITERATIONS = 16, /* that repay packing a factor for few rows */
-    GAIN_OF_A_TERM = 16     /* over a plain sum on a CPU, in the unit of a launch's cost */
+    STEPS_PER_ITERATION = 8,
+    GAIN_OF_A_TERM = 16 /* over a plain sum on a CPU, in the unit of a launch's cost */
 };
 
 typedef struct Finder {
@@ -68,7 +69,13 @@ static bool is_reused_by_loop(const Finder *finder, const Expr *sum, const Expr 
     SizeList own = own_indices(finder, right);
     SizeList batches = list_without(ir->context, list_without(ir->context, own, sum->sizes),
                                     only_in(finder, right, left));
-    return likely_at_least(ir, count_points(ir, finder->loop->domain), FEWEST_ITERATIONS) &&
+    const Size *needed = size_constant(ir, FEWEST_ITERATIONS);
+    /* For one row, packing only spares the end of each sum, so long sums repay it slowly. */
+    if (likely_at_most(ir, count_points(ir, only_in(finder, left, right)), 1))
+        needed = size_add(
+            ir, needed,
+            size_div(ir, count_points(ir, sum->sizes), size_constant(ir, STEPS_PER_ITERATION)));
+    return likely_holds(ir, needed, IS_AT_MOST, count_points(ir, finder->loop->domain)) &&
            !likely_at_least(ir, count_points(ir, batches), MANY_BATCHES) &&
            likely_at_most(ir, count_points(ir, own),
                           finder->target->cache_bytes / type_size(right->type));

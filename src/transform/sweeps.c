@@ -62,8 +62,7 @@ static bool take_check(Ir *ir, Sweep *sweep, AccessList accesses, Stage check) {
     return true;
 }
 
-/* Returns the checks that can wait longer. The others join `next`, or else get sweeps of their own.
- */
+/* Returns the checks that can wait longer. The others join `next`, or get their own sweeps. */
 static StageList place_checks(Ir *ir, StageList checks, Sweep *next, SweepList *sweeps) {
     StageList waiting = {0};
     AccessList accesses = sweep_accesses(ir, ONE(SweepList, next));
