@@ -154,7 +154,9 @@ void print_group(Text *text, const Group *group) {
 
 static void print_head(Printer *printer, const Stmt *stmt) {
     Text *text = printer->text;
-    const char *range = stmt->index ? range_text(printer, stmt->index) : "";
+    const char *range = !stmt->index             ? ""
+                        : stmt->kind == STMT_LET ? size_text(printer, stmt->index)
+                                                 : range_text(printer, stmt->index);
     const char *ranges = sizes_text(printer, stmt->indices, true);
     const char *place = stmt->place ? expr_text(printer, stmt->place) : "";
     const char *value = stmt->value ? expr_text(printer, stmt->value) : "";
@@ -201,6 +203,7 @@ static void print_head(Printer *printer, const Stmt *stmt) {
                   expr_text(printer, stmt->product->left.place),
                   expr_text(printer, stmt->product->right), stmt->local->name);
         break;
+    case STMT_LET: text_line(text, "let %s = %s", range, stmt->value ? value : size); break;
     case STMT_REDUCE: text_line(text, "reduce %s {", place); break;
     case STMT_ACCUMULATE: text_line(text, "accumulate %s into %s", value, place); break;
     default: break;
@@ -215,9 +218,6 @@ static void print_gpu_head(Printer *printer, const Stmt *stmt) {
         names[i] = sizes[i] ? size_text(printer, sizes[i]) : "1";
     if (stmt->kind == STMT_RANGE)
         text_line(text, "for %s in %s..%s step %s {", names[0], names[1], names[2], names[3]);
-    if (stmt->kind == STMT_LET)
-        text_line(text, "let %s = %s", names[0],
-                  stmt->value ? expr_text(printer, stmt->value) : names[3]);
     if (stmt->kind == STMT_BARRIER) text_line(text, "barrier");
     if (stmt->kind == STMT_MULTIPLY_ADD) {
         const char *place = expr_text(printer, stmt->place);
