@@ -10,9 +10,8 @@
  * stays, as its values would otherwise go through memory instead of registers. */
 #include "transform/dependence.h"
 
-enum {
-    SHARE_OF_A_LAUNCH = 64
-}; /* a small stage has fewer points than a launch costs, by so much */
+/* A stage is small if its points are fewer than the cost of a launch divided by this. */
+enum { SHARE_OF_A_LAUNCH = 64 };
 
 typedef struct Hoister {
     Ir *ir;

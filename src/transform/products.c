@@ -16,9 +16,9 @@ enum {
     LARGE_PATTERN = 1 << 18,
     SCATTER_COST = 4, /* of a result that is stored lane by lane, beside packing an element */
     MANY_BATCHES = 8,
-    FEWEST_ITERATIONS = 16, /* that repay packing a factor for few rows */
-    STEPS_PER_ITERATION = 8,
-    GAIN_OF_A_TERM = 16 /* over a plain sum on a CPU, in the unit of a launch's cost */
+    FEWEST_ITERATIONS = 16,  /* that repay packing a factor for few rows */
+    STEPS_PER_ITERATION = 8, /* for one row, so many steps of the sum need one iteration more */
+    GAIN_OF_A_TERM = 16      /* over a plain sum on a CPU, in the unit of a launch's cost */
 };
 
 typedef struct Finder {
