@@ -50,7 +50,7 @@ typedef enum StmtKind {
     /* For each `index`, of which there are 2 to 8, `size` neighbouring elements from `place` on
      * become a channel of the elements from `target` on. */
     STMT_INTERLEAVE,
-    /* Asks for the `size` bytes from `place` on, or in a vector loop for its lanes. They need not
+    /* Prefetches the `size` bytes from `place` on, or in a vector loop for its lanes. They need not
      * exist. */
     STMT_PREFETCH,
     /* Starts the accumulator `place`, which the body feeds. Afterwards it has one value for each
@@ -61,20 +61,20 @@ typedef enum StmtKind {
     STMT_CARRY,
     /* A block of a product, with a tile of sums in registers: see ProductBlock. */
     STMT_PRODUCT,
+    /* For the rest of the block, `index` is `size`, or on a GPU the i64 `value`. */
+    STMT_LET,
 
-    /* On a GPU, every thread runs the whole body, which has STMT_REDUCE, the kinds from here on,
-     * and STMT_POINT. Only that holds stores, checks and accumulations, all of whose values it
-     * computes first. There are no picks. */
+    /* On a GPU, every thread runs the whole body, which has STMT_REDUCE, STMT_LET, the kinds from
+     * here on, and STMT_POINT. Only that holds stores, checks and accumulations, all of whose
+     * values it computes first. There are no picks. */
 
     /* `index` goes from `from` in steps of `size`, while it is below `to`. */
     STMT_RANGE,
-    /* For the rest of the block, `index` is `size`, or the i64 `value`. */
-    STMT_LET,
     /* Waits for all threads of the block, and then sees what they have stored. */
     STMT_BARRIER,
-    /* Gives the threads of a group the same total of their accumulators `place`. First, `size`
-     * neighbours combine, a power of two up to WARP. Then `to` threads do, which are `pitch` apart
-     * and start at `from`. Either part may be NULL. All threads of the block take part. */
+    /* Gives the threads of a thread group the same total of their accumulators `place`. First,
+     * `size` neighbours combine, a power of two up to WARP. Then `to` threads do, which are `pitch`
+     * apart and start at `from`. Either part may be NULL. All threads of the block take part. */
     STMT_COMBINE,
     /* In a STMT_POINT: adds the product `value` to the variable `place`, and rounds only once. */
     STMT_MULTIPLY_ADD
@@ -92,10 +92,11 @@ typedef struct ListedRows {
 typedef struct ProductBlock {
     ProductKind kind;
     ListedRows left;
-    const Expr *right;  /* in the first column; the others follow in memory */
-    ListedRows results; /* where the sums will go, to be asked for meanwhile; it may be all NULL */
-    const Expr *sums;   /* the first, in `local` */
+    const Expr *right;       /* in the first column; the others follow in memory */
+    ListedRows results;      /* where the sums will go, to be prefetched; it may be all NULL */
+    const Expr *sums;        /* the first, in `local` */
     int height, last_height; /* the rows that are in registers at a time, and towards the end */
+    bool has_all_heights;    /* every even one and 1, so that a few rows are one strip that fits */
 } ProductBlock;
 
 typedef struct Stmt Stmt;
@@ -113,7 +114,7 @@ struct Stmt {
     const ProductBlock *product;
     int lanes, least_lanes;
     bool streams;    /* what it writes bypasses the cache */
-    bool prefetches; /* what it reads is asked for ahead of time */
+    bool prefetches; /* what it reads is prefetched */
     bool aligns;
     bool overlaps;  /* a vector loop is at least one vector long, and may repeat lanes */
     bool runs_over; /* a store may write whole vectors past its last lane */
@@ -129,7 +130,7 @@ typedef struct KernelBuffer {
                                 read all between */
 } KernelBuffer;
 
-/* How a dimension is cut, for people. */
+/* How a dimension is tiled, for people. */
 typedef struct TileNote {
     const char *name;
     const Size *tile, *extent;
@@ -170,7 +171,8 @@ typedef struct Kernel {
     const LibraryProduct *library; /* if not NULL, this call takes the place of the body */
 
     Phase phase;
-    bool packs; /* a constant factor of the group's product, for a later kernel */
+    SizeList loops; /* the indices of the plan's loops around it, outermost first */
+    bool packs;     /* a factor of the group's product, for a later kernel */
     const Group *group;
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */
     const Size *traffic, *operations;

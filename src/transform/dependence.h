@@ -32,11 +32,14 @@ const Access *find_conflict(AccessList earlier, AccessList later);
  * accesses have one subscript in one position, which moves with `index` and the `fixed` alone. */
 const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeList fixed);
 
+/* Whether the expression, which may be NULL, has the same value in every iteration of the loop. */
+bool is_invariant(Ir *ir, const Expr *expr, const Stage *loop);
+
 /* Pairs `own` indices of the later accesses with `wanted` ones of the earlier, where they subscript
  * the same dimension and have the same extent. Leaves guards. */
 Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList later, SizeList own);
 
-/* Whether all dimensions that dissolved loops gave the temporary have shared subscripts. */
+/* Whether all dimensions that distributed loops gave the temporary have shared subscripts. */
 bool shares_its_loops(const Expr *access, SizeList shared);
 
 /* Why the stage must be finished before any later one starts, or NULL. */

@@ -1,5 +1,9 @@
-/* A formula for a whole tensor, such as the zeros of a result, and the stage that writes over it.
- */
+/* Removes stores that a later stage overwrites, such as the zeros that a result starts as, so that
+ * each element is written once. A fill before a formula or a scan is dropped, and the scan carries
+ * its last slice in a temporary. A fill before a scatter becomes part of it:
+ *
+ *     y[n, d] = 0
+ *     y[n, at[n]] = 1   ->   y[n, d] = where(at[n] == d, 1, 0) */
 #include "transform/dependence.h"
 
 enum { MOST_STAGES = 32 }; /* that are searched */
@@ -65,11 +69,6 @@ static Stage merge(Ir *ir, const Stage *formula, const Stage *scatter) {
     return merged;
 }
 
-static void remove_stage(StageList *stages, int position) {
-    for (stages->count--; position < stages->count; position++)
-        stages->items[position] = stages->items[position + 1];
-}
-
 static void absorb_formula(Ir *ir, StageList *earlier, Stage *scatter) {
     const Buffer *buffer = stage_buffer(scatter);
     int position = find_formula(ir, *earlier, buffer);
@@ -124,6 +123,7 @@ static void carry_slice(Program *program, StageList *earlier, Stage *loop, Stage
     if (!read || stage_reduction(ir, &store)) return;
     Stage carry =
         temporary_stage(program, "carried", store.domain, expr_constant(ir, read->type, 0));
+    program->buffers.items[carry.target->buffer->slot]->phase = read->buffer->phase;
     PUSH(ir->context, *earlier, carry);
     carry.value = expr_replace(ir, store.value, read, carry.target);
     store.value = carry.target;
