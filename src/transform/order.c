@@ -1,5 +1,10 @@
-/* Fusion joins neighbours. In a depth-first order, a stage follows the last input that it visits,
- * so it visits last the one that it is best fused with: the largest, or a product's left factor. */
+/* Sorts the stages depth first, as fusion joins only near neighbours. A stage then follows the last
+ * input that it visits, so it visits last the one that it is best fused with: the largest, or a
+ * product's left factor. Stages that nothing needs are dropped.
+ *
+ *     p = softmax(s)        v = x * w
+ *     v = x * w        ->   p = softmax(s)
+ *     y = p * v             y = p * v */
 #include "transform/dependence.h"
 #include "transform/fuse.h"
 
@@ -50,7 +55,7 @@ static AccessList accesses_in_order(Ir *ir, const Stage *stage, const History *h
 }
 
 static Needs find_needs(Ir *ir, const Stage *stage, int position, History *histories) {
-    Needs needs = {.is_root = !stage->target || stage->failure};
+    Needs needs = {.is_root = !stage->target || stage->failure || stage_barrier(ir, stage)};
     AccessList accesses = accesses_in_order(ir, stage, histories);
     bool has_product = stage_product(ir, stage);
     EACH(access, accesses) {

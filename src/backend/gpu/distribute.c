@@ -1,3 +1,6 @@
+/* Distributes the points of a box over threads, and unrolls the stages over each thread's tile.
+ * Neighbouring threads get neighbouring vectors, so that a warp's accesses coalesce. With 2
+ * threads, 2 lanes and 2 copies, points 0 to 7 go to the threads 0 0 1 1 0 0 1 1. */
 #include "backend/gpu/grid.h"
 
 ThreadSet single_thread(Ir *ir) {
@@ -99,8 +102,12 @@ int widest_lanes(Ir *ir, StagePointers stages, const Size *lane, int most_step) 
     return WIDEST_ACCESS / widest;
 }
 
+bool proved_multiple(Ir *ir, const Size *size, int factor) {
+    return proved_equal(ir, size_mod(ir, size, size_constant(ir, factor)), size_constant(ir, 0));
+}
+
 int lanes_dividing(Ir *ir, const Size *extent, int lanes) {
-    while (lanes > 1 && !is_multiple(ir, extent, size_constant(ir, lanes))) lanes /= 2;
+    while (lanes > 1 && !proved_multiple(ir, extent, lanes)) lanes /= 2;
     return lanes;
 }
 
@@ -112,7 +119,7 @@ int lanes_aligning(Ir *ir, const Expr *access, SizeList near, int lanes) {
     SizeParts parts = size_parts(ir, read_offset(access));
     EACH(part, parts)
         while (lanes > 1 && !list_contains(near, part->variable) &&
-               !is_multiple(ir, part->coefficient, size_constant(ir, (int64_t)lanes * bytes)))
+               !proved_multiple(ir, part->coefficient, lanes * bytes))
             lanes /= 2;
     return lanes;
 }
@@ -219,7 +226,7 @@ static const Expr *combine_pairwise(Ir *ir, Operation op, const Expr **values, i
                       combine_pairwise(ir, op, values + count / 2, count - count / 2));
 }
 
-/* A hand's count fits 32 bits, which add faster. */
+/* A thread tile's count fits 32 bits, which add faster. */
 static const Expr *narrow_count(Ir *ir, const Expr *accumulator, const Expr *value) {
     bool counts = accumulator->op == OP_ADD && value->type == OW_I64 && value->kind == EXPR_CAST &&
                   value->operands[0]->type == OW_BOOL;
