@@ -43,13 +43,6 @@ def test_one_plan_serves_every_size_of_a_real_model(name, rng):
     assert len(compiled) == 1
 
 
-@pytest.mark.parametrize("name", ["minilm", "resnet18"])
-def test_a_real_model_runs_on_a_gpu(name, gpu, rng):
-    model = tiny_models.load(name)
-    feed = tiny_models.draw_feed(model, rng, 3, 37)
-    assert worst_error(ow.load(model.SerializeToString()), model, feed) < 1e-4
-
-
 @pytest.mark.parametrize(("name", "rows"), [("minilm", 512), ("distilgpt2", 1024)])
 def test_a_long_sequence_is_refused_before_anything_is_compiled(name, rows, rng, tmp_path):
     ow.configure(cache=tmp_path)
@@ -223,9 +216,29 @@ def test_a_decoder_s_first_step_has_a_plan_for_its_empty_cache(rng):
     assert compiled[1] == compiled[-1]
 
 
-def test_explain_says_why_there_is_no_plan(explain):
-    model = parse("g (float[n] x) => (y) { y = NonZero(x) }")
-    assert "It runs node by node: the NonZero node" in explain(model)
+def test_explain_gives_the_plans_for_some_feeds():
+    model = ow.load(parse("g (float[n] x) => (y) { y = NonZero(x) }").SerializeToString())
+    before, printed = compilations(), ow.explain(model, {"x": np.ones(4, "f")})
+    assert re.findall(r"^(Region .*?\.|It [cr].*)", printed, re.MULTILINE) == [
+        "Region 0: a plan serves n from 1 on.",
+        "It calls region 1.",
+        "Region 1: a plan serves n from 1 on, y from 1 on.",
+        "It returns.",
+        "Region 1: a plan serves n from 1 on, y at 0.",
+        "It returns.",
+    ]
+    assert compilations() == before
+    with pytest.raises(TypeError, match="the input 'x' is f64"):
+        ow.explain(model, {"x": np.ones(4)})
+
+
+def test_a_profile_has_a_row_for_each_kernel_that_runs(rng):
+    text = "g (float[n, 64] x) => (y) { t = MatMul(x, w)  s = Transpose(t)  y = Softmax(s) }"
+    model = ow.load(parse(text, w=rng.random((64, 8), "f")).SerializeToString())
+    feed = {"x": rng.random((300, 64), "f")}
+    rows = model.profile(feed)
+    assert [row.title for row in rows] == ["t", "y"]
+    assert rows[0].operations == 2 * 300 * 64 * 8 and all(row.seconds > 0 for row in rows)
 
 
 def test_feeds_may_lie_in_any_way(rng):

@@ -50,7 +50,8 @@ SizeList start_trial(Trial *trial, Program *program) {
     SizeList symbols = {0};
     EACH(size, trial->region->sizes) {
         int64_t hint = trial->hints->symbols[symbols.count];
-        PUSH(ir->context, symbols, guarded(ir, add_symbol(program, size->name, hint, hint > 0)));
+        bool is_free = hint > 0 && !is_pinned(trial->hints->example->size_class, symbols.count);
+        PUSH(ir->context, symbols, guarded(ir, add_symbol(program, size->name, hint, is_free)));
     }
     return symbols;
 }
@@ -234,11 +235,18 @@ static bool is_about_sizes(ow_status status) {
     return status != OW_ERR_MEMORY && status != OW_ERR_FILE && status != OW_ERR_DEVICE;
 }
 
+static void note_trial(Context *context, void *state) {
+    const Trial *trial = state;
+    Example *example = trial->hints->example;
+    if (example->note_trial && trial->program) example->note_trial(context, example);
+}
+
 /* After an attempt that failed or refused the example. */
 static ow_status choose_again(Arena *arena, ow_error *error, Attempt *attempt, bool has_failed,
                               bool is_last) {
     Hints *hints = attempt->trial.hints;
     if (has_failed && attempt->trial.program) TRY(context_run(arena, error, test_guards, attempt));
+    TRY(context_run(arena, error, note_trial, &attempt->trial));
     if (!is_last && attempt->refusal && attempt->refusal->opcode == OPCODE_GUARD)
         return context_run(arena, error, move_hints, attempt);
     hints->are_exact = true;
@@ -254,7 +262,7 @@ static Hints usual_hints(Context *context, const Region *region, Example *exampl
     for (int i = 0; i < region->sizes.count; i++) {
         int64_t *next =
             region->sizes.items[i].is_batch && batch < USUAL_SIZE ? &batch : &hints.next;
-        hints.symbols[i] = example->symbols[i] ? *next : 0;
+        hints.symbols[i] = example->symbols[i] ? hint_in_class(example->size_class, i, *next) : 0;
         *next += SPACING;
     }
     return hints;
@@ -267,7 +275,9 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         Arena arena = {0};
         Attempt attempt = {{region, &hints}, target, host};
         ow_status status = context_run(&arena, context->error, make_attempt, &attempt);
+        example->program = attempt.trial.program;
         if (status == OW_OK && !attempt.refusal) {
+            attempt.result.hints = hints.symbols;
             arena_adopt(context->arena, &arena);
             attempt.trial.program->ir->context = context;
             return attempt.result;
@@ -276,9 +286,24 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         if (!is_final)
             status = choose_again(&arena, context->error, &attempt, status != OW_OK,
                                   trials == MOST_TRIALS);
-        arena_free(&arena);
-        if (is_final) example->culprit = attempt.trial.culprit;
+        if (is_final) {
+            example->culprit = attempt.trial.culprit;
+            arena_adopt(context->arena, &arena);
+        } else {
+            arena_free(&arena);
+        }
         raise_unless_ok(context, status);
         if (is_final) raise_error(context, OW_ERR_SHAPE, "the sizes overflow 64 bits");
     }
+}
+
+Specialized specialize_for_class(Context *context, Region *region, Example *example,
+                                 const Target *target, const Target *host) {
+    Specialized made = specialize(context, region, example, target, host);
+    SizeClass *size_class = NEW(context, SizeClass);
+    if (!find_class(made.compiled.plan, made.registers, size_class)) return made;
+    example->size_class = size_class;
+    made = specialize(context, region, example, target, host);
+    example->size_class = NULL;
+    return made;
 }

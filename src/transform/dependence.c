@@ -1,3 +1,7 @@
+/* Dependence tests, which the passes share. They compare subscripts by their form, and have no
+ * distances: an index is either independent, or carries a dependence.
+ *
+ *     y[b, t] = y[b, t - 1] + x[b, t]       b is independent, and y carries t */
 #include "transform/dependence.h"
 
 void add_accesses(Ir *ir, const Stage *stage, AccessList *accesses) {
@@ -68,6 +72,17 @@ const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeL
     return NULL;
 }
 
+bool is_invariant(Ir *ir, const Expr *expr, const Stage *loop) {
+    if (expr && expr_uses(expr, loop->domain.items[0])) return false;
+    ExprList nodes = expr_nodes(ir, expr);
+    StagePointers leaves = stage_leaves(ir->context, loop->body);
+    EACH(node, nodes)
+        EACH(leaf, leaves)
+            if ((*node)->buffer && memory_of((*node)->buffer) == memory_of(stage_buffer(*leaf)))
+                return false;
+    return true;
+}
+
 typedef struct Matcher {
     Ir *ir;
     SizeList wanted, own;
@@ -136,7 +151,7 @@ static const Expr *largest_operand(Ir *ir, const Sweep *sweep) {
     AccessList accesses = sweep_accesses(ir, ONE(SweepList, sweep));
     EACH(access, accesses) {
         const Expr *place = access->place;
-        /* A welded program has laid its temporaries out already. */
+        /* A model's temporaries have their layouts already. */
         bool has_layout = place->buffer->kind == BUFFER_OPERAND || ir->is_general;
         if (has_layout && (!largest || place->indices.count > largest->indices.count))
             largest = place;

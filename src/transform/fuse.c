@@ -1,10 +1,15 @@
-/* Fusion's passes, and where the temporaries live afterwards. */
+/* Runs fusion's passes, and then gives each temporary its home. One that only one group touches
+ * shrinks to what one point of the shared indices needs (array contraction), and so stays in the
+ * cache. One that nothing stores any more is dropped.
+ *
+ *     e[n, c] = exp(x[n, c])                     group(n) { local e[c]
+ *     y[n, c] = e[n, c] / sum(k: e[n, k])   ->       e[c] = exp(x[n, c]); ... } */
 #include "transform/dependence.h"
 
 enum {
     UNUSED = 0,
     SEVERAL_GROUPS = -1,
-    ROW_IN_CACHES = 2 /* a local may be this many second caches */
+    ROW_IN_CACHES = 2 /* a local may be this many times the L2 cache */
 };
 
 typedef struct Home {
@@ -50,6 +55,8 @@ static bool can_be_local(Ir *ir, Home home, GroupList groups, const Target *targ
     const Group *group = &groups.items[home.group - 1];
     if (group->sweeps.count == 1 && !group->sweeps.items[0].body.count) return false;
     if (list_without(ir->context, group->shared, home.access->sizes).count) return false;
+    EACH(index, group->loops) /* a later iteration reads such a slice, in another launch */
+        if (expr_uses(home.access, *index)) return false;
     if (home.access->buffer->loop_rank && shares_its_loops(home.access, group->shared)) return true;
     return fits_in(ir, home.access->buffer, local_shape(ir, home.access, group->shared),
                    ROW_IN_CACHES * target->second_cache_bytes);

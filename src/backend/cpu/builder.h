@@ -18,8 +18,9 @@ typedef struct Builder {
     int local_count;
 } Builder;
 
-/* How long the nest takes, as the bytes that could be moved meanwhile. */
-const Size *nest_work(const Nest *nest);
+/* How long the nest takes, as the bytes that could be moved meanwhile, in one iteration of the
+ * plan's `loops`. */
+const Size *nest_work(const Nest *nest, SizeList loops);
 /* Whether much of the kernel's data is not in the cache. */
 bool is_large(Ir *ir, const Kernel *kernel, const Target *target);
 /* Starts a kernel like `model` that has the buffers of the stages, and as yet no work. */
@@ -89,6 +90,10 @@ void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, cons
 /* In the loop over a tile's rows, prefetches a share of what the transposes in `tile` will read for
  * the next task. Otherwise reading and writing would alternate, each at its own full speed. */
 void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling, Block tile);
+
+/* risks.c: adds those of a normalised nest to the kernel, in a general plan. The nest lacks the
+ * `shared` indices of its group. */
+void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target *target);
 
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);

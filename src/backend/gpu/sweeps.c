@@ -1,4 +1,4 @@
-/* A team's way through the sweeps and loops of one row. */
+/* A thread group's way through the sweeps and loops of one row. */
 #include "backend/gpu/thread_group.h"
 
 static AccessList shared_accesses(Ir *ir, StagePointers stages) {
@@ -161,7 +161,7 @@ static bool is_scan(const ThreadGroups *groups, const Part *loop) {
             !is_apart(ir, loop, *stage))
             return false;
     return is_alone(groups) &&
-           guard_at_least(ir, index_extent(loop->nest.dims.items[0]), LEAST_STEPS);
+           likely_at_least(ir, index_extent(loop->nest.dims.items[0]), LEAST_STEPS);
 }
 
 static const Expr *forward_variable(Ir *ir, const Expr *node, void *latest) {

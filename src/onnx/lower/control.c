@@ -100,7 +100,7 @@ static Array *counter_at(Trace *trace, const Size *value) {
 
 /* The extents that are not those of `before` are handed on as symbols. */
 static void widen(Weld *weld, Array *array, SizeList before) {
-    SizeList shape = {0};
+    SizeList shape = {NEW_ARRAY(weld->context, const Size *, rank_of(array)), rank_of(array)};
     for (int d = 0; d < rank_of(array); d++) {
         const Size *extent = array->shape.items[d];
         if (d >= before.count || before.items[d] != extent) {
@@ -108,7 +108,7 @@ static void widen(Weld *weld, Array *array, SizeList before) {
             bool is_shared = earlier >= 0 && shape.items[earlier] != extent;
             extent = is_shared ? shape.items[earlier] : size_alias(weld->trace.ir, extent);
         }
-        PUSH(weld->context, shape, extent);
+        shape.items[d] = extent;
     }
     *table_slot(weld->context, &weld->widened, (const void *)&array, sizeof(Array *)) =
         duplicate(weld->context, &shape, sizeof shape);

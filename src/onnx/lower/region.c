@@ -212,6 +212,7 @@ static const Size *take_polynomial(Reader *reader) {
 
 static const Size *take_size(Reader *reader) {
     int64_t kind = *reader->next++;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it has been seen, so there are some. */
     if (kind == SEEN_BEFORE) return reader->sizes.items[*reader->next++];
     const Size *size;
     if (kind == SIZE_SYMBOL) {
