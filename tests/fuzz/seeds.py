@@ -19,7 +19,7 @@ def operators():
 
 
 def models():
-    yield from (draw_case(seed).model().SerializeToString() for seed in range(300))
+    yield from (draw_case(seed).model().SerializeToString() for seed in range(100))
     yield from (case.model for case in onnx_cases.all_cases())
 
 

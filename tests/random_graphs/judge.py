@@ -76,20 +76,6 @@ def is_settled_for(case, feed, name, got):
         return False
 
 
-def only_this_is_invalid(case, feed):
-    """Whether ONNX's reference refuses this feed, though it can run the graph on another."""
-
-    def is_refused(feed):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                ReferenceEvaluator(case.model()).run(None, feed)
-        except Exception:
-            return True
-        return False
-
-    return is_refused(feed) and not all(map(is_refused, case.feeds))
-
-
 def is_ill_conditioned(case, feed, name, got, right):
     """Whether a change in the last bits of the feeds moves ONNX Runtime's result about as much."""
     if case.grades[name] == EXACT or got.shape != right.shape or got.dtype.kind != "f":
@@ -113,9 +99,6 @@ def compare(case, expected, run):
             outputs = run(feed)
         except Exception as error:
             if right is None and not isinstance(error, ow.InternalError):
-                continue
-            if isinstance(error, ow.ShapeError) and only_this_is_invalid(case, feed):
-                excuses[DISPUTED] += 1
                 continue
             return Verdict("refusal", number, f"{type(error).__name__}: {str(error)[:400]}")
         for name, got, value in zip(case.outputs, outputs, right or [], strict=False):
