@@ -39,8 +39,11 @@ typedef struct Example {
     const int64_t *symbols;
     /* False if the operand has no such element, or if that is not known. */
     bool (*read)(Context *, struct Example *, const Reading *, Bits *element);
+    /* NULL, or called before `program` is dropped for another trial. */
+    void (*note_trial)(Context *, struct Example *);
+    const void *culprit; /* after a failure, as the region's trial left it */
+    Program *program;    /* of the last trial, or NULL. After a failure it has the guards so far */
     const SizeClass *size_class; /* that the plan is to be tuned for; NULL for a general one */
-    const void *culprit;         /* after a failure, as the region's trial left it */
 } Example;
 
 /* One attempt at a plan, with some hints. */
@@ -60,7 +63,8 @@ const Size *read_element(Trial *trial, const Buffer *operand, int64_t offset);
 
 typedef struct Specialized {
     Compiled compiled;
-    int64_t *registers; /* of the example */
+    int64_t *registers;   /* of the example */
+    const int64_t *hints; /* of the region's symbols */
 } Specialized;
 
 /* The most general plan that accepts the example. If there is none, the error is about the

@@ -235,11 +235,18 @@ static bool is_about_sizes(ow_status status) {
     return status != OW_ERR_MEMORY && status != OW_ERR_FILE && status != OW_ERR_DEVICE;
 }
 
+static void note_trial(Context *context, void *state) {
+    const Trial *trial = state;
+    Example *example = trial->hints->example;
+    if (example->note_trial && trial->program) example->note_trial(context, example);
+}
+
 /* After an attempt that failed or refused the example. */
 static ow_status choose_again(Arena *arena, ow_error *error, Attempt *attempt, bool has_failed,
                               bool is_last) {
     Hints *hints = attempt->trial.hints;
     if (has_failed && attempt->trial.program) TRY(context_run(arena, error, test_guards, attempt));
+    TRY(context_run(arena, error, note_trial, &attempt->trial));
     if (!is_last && attempt->refusal && attempt->refusal->opcode == OPCODE_GUARD)
         return context_run(arena, error, move_hints, attempt);
     hints->are_exact = true;
@@ -268,7 +275,9 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         Arena arena = {0};
         Attempt attempt = {{region, &hints}, target, host};
         ow_status status = context_run(&arena, context->error, make_attempt, &attempt);
+        example->program = attempt.trial.program;
         if (status == OW_OK && !attempt.refusal) {
+            attempt.result.hints = hints.symbols;
             arena_adopt(context->arena, &arena);
             attempt.trial.program->ir->context = context;
             return attempt.result;
@@ -277,8 +286,12 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         if (!is_final)
             status = choose_again(&arena, context->error, &attempt, status != OW_OK,
                                   trials == MOST_TRIALS);
-        arena_free(&arena);
-        if (is_final) example->culprit = attempt.trial.culprit;
+        if (is_final) {
+            example->culprit = attempt.trial.culprit;
+            arena_adopt(context->arena, &arena);
+        } else {
+            arena_free(&arena);
+        }
         raise_unless_ok(context, status);
         if (is_final) raise_error(context, OW_ERR_SHAPE, "the sizes overflow 64 bits");
     }

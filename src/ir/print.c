@@ -58,6 +58,10 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
     case EXPR_LOAD: text_add(&text, "%s[%s]", expr->buffer->name, sizes); break;
     case EXPR_READ: text_add(&text, "%s@(%s)", expr->buffer->name, sizes); break;
     case EXPR_CAST: add_operands(printer, &text, ow_type_name(expr->type), expr); break;
+    case EXPR_BITCAST:
+        add_operands(printer, &text,
+                     format_text(text.context, "bitcast_%s", ow_type_name(expr->type)), expr);
+        break;
     case EXPR_APPLY: add_application(printer, &text, expr); break;
     case EXPR_SELECT: add_operands(printer, &text, "where", expr); break;
     case EXPR_PICK:
@@ -142,7 +146,9 @@ static void print_sweep(Printer *printer, const Sweep *sweep, SizeList shared) {
 
 void print_group(Text *text, const Group *group) {
     Printer printer = {text, {.context = text->context}};
-    text_line(text, "group(%s) {", sizes_text(&printer, group->shared, true));
+    const char *loops = sizes_text(&printer, group->loops, true);
+    text_line(text, "group(%s)%s%s {", sizes_text(&printer, group->shared, true),
+              *loops ? " for each " : "", loops);
     EACH(local, group->locals)
         text_line(text, "local %s: %s[%s]", (*local)->name, ow_type_name((*local)->type),
                   sizes_text(&printer, (*local)->shape, false));
