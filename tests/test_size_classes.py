@@ -1,6 +1,8 @@
 """Variants for classes of sizes: which calls get one, and that they change nothing but the time."""
 
+import os
 import re
+import subprocess
 
 import numpy as np
 import onnx
@@ -126,26 +128,52 @@ def test_one_token_after_a_long_past(normal):
         assert_close(model.run(feeds)["y"], *run_on_peer(ATTENTION, feeds), 1e-4, 1e-4)
 
 
-def test_a_class_goes_on_into_later_regions(normal):
+def test_each_branch_has_its_own_variant_for_a_class(normal):
     model = load(BRANCH)
     for n, c in [(70000, True), (70000, False), (9, False)]:
         feeds = {**rows(n, 5, normal), "c": np.array(c)}
         assert_close(model.run(feeds)["y"], *run_on_peer(BRANCH, feeds))
 
 
-def test_without_a_compiler_the_general_plan_serves(tmp_path):
+def test_a_class_makes_no_new_regions():
+    model = parse("g (float[n, m] x) => (y) { p = Softmax(x) y = NonZero(p) }")
+    many, few = (ow.explain(load(model), rows(n, 5)).split("Region 1")[0] for n in (400000, 50))
+    assert many == few
+
+
+@pytest.fixture
+def compilations(tmp_path):
+    """Of a process that runs SOFTMAX on so many rows of 5, with no warning about the evaluator."""
     onnx.save(SOFTMAX, tmp_path / "model.onnx")
     program = f"""
 import warnings
 warnings.simplefilter("error")
 model = ow.load({str(tmp_path / "model.onnx")!r})
-feeds = {{"x": np.ones((int(os.environ["ROWS"]), 5), np.float32)}}
-assert np.allclose(model.run(feeds)["y"], 0.2)
-print([kernel.operations > 0 for kernel in model.profile(feeds)], ow.info()["compilations"])"""
-    cache = tmp_path / "cache"
-    assert child.run(program, OPWELD_CACHE=cache, ROWS="9") == "[True] 1"
-    assert child.run(program, OPWELD_CACHE=cache, ROWS="70000", OPWELD_CC="none") == "[True] 0"
-    assert child.run(program, OPWELD_CACHE=cache, ROWS="70000") != "[True] 0"
+assert np.allclose(model.run({{"x": np.ones((int(os.environ["N"]), 5), np.float32)}})["y"], 0.2)
+print(ow.info()["compilations"])"""
+    return lambda n, **settings: int(
+        child.run(program, OPWELD_CACHE=tmp_path / "cache", N=str(n), **settings)
+    )
+
+
+def test_without_a_compiler_the_general_plan_serves(compilations):
+    assert compilations(9) == 1
+    assert compilations(70000, OPWELD_CC="none") == 0
+    assert compilations(70000) > 0
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root writes anywhere")
+def test_with_a_cache_that_is_only_read_the_general_plan_serves(compilations, tmp_path):
+    compilations(9)
+    (tmp_path / "cache").chmod(0o500)
+    assert compilations(70000) == 0
+    (tmp_path / "cache").chmod(0o700)
+
+
+def test_warm_compiles_the_classes_too(compilations, tmp_path):
+    command = ["opweld", "warm", tmp_path / "model.onnx", "x=f32[n, 5]"]
+    subprocess.run(command, env={**os.environ, "OPWELD_CACHE": str(tmp_path / "cache")}, check=True)
+    assert [compilations(n) for n in (40000, 400000)] == [0, 0]
 
 
 def test_a_narrow_bias_is_read_once_for_a_tile():

@@ -40,6 +40,7 @@ static void print_variant(Context *context, Explainer *explainer, const Case *ow
             text_add(text, "One plan");
         else
             text_add(text, "%sRegion %d: a plan", text->length ? "\n" : "", own->owner->number);
+        if (own->made.is_for_class) conditions = "this class of sizes, faster than the general one";
         text_add(text, " serves %s.%s\n\n", *conditions ? conditions : "every run",
                  is_summary ? describe_hints(context, own) : "");
     }

@@ -71,6 +71,7 @@ static void warm(Context *context, void *state) {
                                      &settings->target,
                                      &settings->target,
                                      .follows_routes = true,
+                                     .adopts_classes = true,
                                      .adopt = fill_cache};
         explore(context, exploration);
         require_free_sizes(context, exploration);

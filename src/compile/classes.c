@@ -11,6 +11,7 @@
  * order of runs. Times are in bytes that could be moved meanwhile. */
 #include "compile/classes.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -57,11 +58,14 @@ void plan_risks(PlanBuilder *builder, KernelList kernels) {
         EACH(risk, (*kernel)->risks)
             if (risk->small) plan_register(builder, risk->small);
     const uint64_t *symbols = find_dependences(context, plan);
+    /* A callee would get the constant too. It would be another region, with kernels of its own. */
+    bool may_pin = !plan_last_step(plan)->callee;
     SizeList losses = {0};
     EACH(kernel, kernels) {
         EACH(risk, (*kernel)->risks) {
             uint64_t small = risk->small ? symbols[plan_register(builder, risk->small)] : 0;
-            if (!(small >> MOST_CLASSED)) add_loss(builder, &losses, small, risk->loss);
+            if (!(small >> MOST_CLASSED) && (!small || may_pin))
+                add_loss(builder, &losses, small, risk->loss);
         }
     }
     for (int i = 0; i < losses.count; i++)
@@ -141,55 +145,93 @@ int64_t hint_in_class(const SizeClass *size_class, int symbol, int64_t usual) {
 
 /* ---- Listing the classes ---- */
 
-/* Losses grow with the other sizes, so the largest of each scale stands for it. */
-static const int64_t probes[] = {MOST_PINNED + 1, LEAST_LONG - 1, LEAST_HUGE - 1, 1 << 22};
+/* After the values that can be pinned. Losses grow with the sizes, so these end their scales. */
+static const int64_t probes[] = {LEAST_LONG - 1, LEAST_HUGE - 1, 1 << 22};
 
-enum { MOST_PROBED = 4 };                /* symbols; the others keep the example's values */
-static const double LONGEST_TIME = 1e11; /* a call of seconds can afford to compile */
+enum { MOST_PROBED = 4 /* symbols; the others keep the example's values */, MOST_LISTED = 32 };
+static const double LONGEST_TIME = 1e11; /* seconds, as no call is likely to take */
 
 typedef struct Search {
     Context *context;
     const Plan *plan;
     const int64_t *least, *most;
-    int64_t *registers;
+    int64_t *symbols, *registers;
     ClassList classes;
 } Search;
 
-static void note_class(Search *search) {
+/* A model may want one size to be another, or their sum. A symbol that is at its first probe
+ * follows such a guard. */
+static bool accepts_probe(const Search *search) {
     const Plan *plan = search->plan;
-    SizeClass found;
-    if (plan_refusal(plan, search->registers, NULL) ||
-        estimate_time(plan, search->registers) > LONGEST_TIME ||
-        !find_class(plan, search->registers, &found))
-        return;
-    EACH(known, search->classes)
-        if (memcmp(&known->size_class, &found, sizeof found) == 0) return;
-    size_t bytes = sizeof *search->registers * (size_t)plan->symbol_count;
-    PUSH(search->context, search->classes,
-         (ClassExample){found, duplicate(search->context, search->registers, bytes)});
+    int64_t *registers = search->registers;
+    int given = plan->symbol_count - plan->read_count;
+    memcpy(registers, search->symbols, sizeof *registers * (size_t)plan->symbol_count);
+    for (int tries = 0; tries <= given; tries++) {
+        const Instruction *guard = plan_refusal(plan, registers, NULL);
+        if (!guard) return true;
+        if (guard->opcode != OPCODE_GUARD || guard->relation != IS_EQUAL) return false;
+        int symbol = guard->right < given ? guard->right : guard->left;
+        int64_t value = registers[guard->left + guard->right - symbol];
+        if (symbol >= given || (symbol < MOST_PROBED && search->symbols[symbol] > 1) ||
+            value < search->least[symbol] || value > search->most[symbol])
+            return false;
+        registers[symbol] = value;
+    }
+    return false;
 }
 
+static void note_class(Search *search) {
+    const Plan *plan = search->plan;
+    ClassExample found = {0};
+    if (!accepts_probe(search) || !find_class(plan, search->registers, &found.size_class)) return;
+    found.time = estimate_time(plan, search->registers);
+    if (found.time > LONGEST_TIME) return;
+    EACH(known, search->classes) {
+        if (memcmp(&known->size_class, &found.size_class, sizeof(SizeClass)) != 0) continue;
+        if (found.time < known->time) known->time = found.time;
+        return;
+    }
+    found.symbols =
+        duplicate(search->context, search->registers, sizeof(int64_t) * (size_t)plan->symbol_count);
+    PUSH(search->context, search->classes, found);
+}
+
+/* A symbol that is 0 is so in all calls of the plan. */
 static void probe_from(Search *search, int symbol) {
     if (symbol == search->plan->symbol_count - search->plan->read_count || symbol == MOST_PROBED) {
         note_class(search);
         return;
     }
-    int64_t least = search->least[symbol], most = search->most[symbol], last = -1;
-    bool is_empty = search->registers[symbol] == 0; /* in all calls of this plan */
+    int64_t least = search->least[symbol], last = -1;
+    int64_t most = search->symbols[symbol] ? search->most[symbol] : 0;
     for (int i = 0; i < MOST_PINNED + COUNT_OF(probes); i++) {
         int64_t value = i < MOST_PINNED ? i + 1 : probes[i - MOST_PINNED];
-        value = is_empty ? 0 : value < least ? least : value > most ? most : value;
+        value = value > most ? most : value < least ? least : value;
         if (value == last) continue;
-        search->registers[symbol] = last = value;
+        search->symbols[symbol] = last = value;
         probe_from(search, symbol + 1);
     }
 }
 
+static int compare_times(const void *left, const void *right) {
+    const ClassExample *one = left, *other = right;
+    if (one->time != other->time) return one->time < other->time ? -1 : 1;
+    return memcmp(&one->size_class, &other->size_class, sizeof(SizeClass));
+}
+
 ClassList list_classes(Context *context, const Plan *plan, const int64_t *registers,
                        const int64_t *least, const int64_t *most) {
-    Search search = {
-        context, plan, least, most,
-        duplicate(context, registers, sizeof *registers * (size_t)plan->registers.count)};
+    size_t bytes = sizeof *registers * (size_t)plan->registers.count;
+    Search search = {context,
+                     plan,
+                     least,
+                     most,
+                     duplicate(context, registers, bytes),
+                     duplicate(context, registers, bytes)};
     if (plan->risks.count) probe_from(&search, 0);
-    return search.classes;
+    ClassList classes = search.classes;
+    if (classes.count)
+        qsort(classes.items, (size_t)classes.count, sizeof(ClassExample), compare_times);
+    if (classes.count > MOST_LISTED) classes.count = MOST_LISTED;
+    return classes;
 }

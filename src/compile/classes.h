@@ -28,12 +28,14 @@ int64_t hint_in_class(const SizeClass *size_class, int symbol, int64_t usual);
 typedef struct ClassExample {
     SizeClass size_class;
     const int64_t *symbols; /* of one call in it, and then the elements that the plan reads */
+    double time;            /* of the shortest that was tried */
 } ClassExample;
 
 typedef LIST(ClassExample) ClassList;
 
 /* The classes that calls of a general plan fall into, to compile them ahead of time. `registers`
- * are those of any call that it accepts. Each symbol is tried from its `least` to its `most`. */
+ * are those of any call that it accepts. Each symbol is tried from its `least` to its `most`. Where
+ * there are many, these are the few dozen with the shortest calls. */
 ClassList list_classes(Context *context, const Plan *plan, const int64_t *registers,
                        const int64_t *least, const int64_t *most);
 

@@ -387,13 +387,42 @@ static bool read_point(Context *context, Example *example, const Reading *readin
     return true;
 }
 
+static void adopt_class(Context *context, void *state) {
+    Question *question = state;
+    Exploration *exploration = question->exploration;
+    Case bare = {question->own->owner};
+    bare.made = specialize(context, bare.owner->region, &question->example, exploration->target,
+                           exploration->host);
+    exploration->adopt(context, exploration, &bare);
+}
+
+static void adopt_classes(Context *context, Question question) {
+    const Case *own = question.own;
+    int64_t *least = NEW_ARRAY(context, int64_t, given_count(own));
+    int64_t *most = NEW_ARRAY(context, int64_t, given_count(own));
+    for (int i = 0; i < given_count(own); i++) {
+        least[i] = own->owner->ranges[i].least;
+        most[i] = own->owner->ranges[i].most;
+    }
+    ClassList classes =
+        list_classes(context, own->made.compiled.plan, own->made.registers, least, most);
+    EACH(found, classes) {
+        Arena arena = {0};
+        question.example = (Example){found->symbols, read_point, .size_class = &found->size_class};
+        ow_status status = context_run(&arena, context->error, adopt_class, &question);
+        arena_free(&arena);
+        raise_unless_ok(context, status);
+    }
+}
+
 static void ask(Context *context, void *state) {
     Question *question = state;
     Exploration *exploration = question->exploration;
     Case *own = question->own;
-    own->made = specialize(context, own->owner->region, &question->example, exploration->target,
-                           exploration->host);
+    own->made = (exploration->keeps_sizes ? specialize_for_class : specialize)(
+        context, own->owner->region, &question->example, exploration->target, exploration->host);
     if (exploration->adopt) exploration->adopt(context, exploration, own);
+    if (exploration->adopts_classes) adopt_classes(context, *question);
 }
 
 static Element element_read(Context *context, const Reading *reading) {

@@ -86,6 +86,7 @@ typedef struct Exploration {
     /* Variants may overlap. With this it finds each that a first run would ask for, not only enough
      * of them to take all calls. */
     bool follows_routes;
+    bool adopts_classes; /* `adopt` also gets the variants for classes of sizes, in bare cases */
     /* NULL, or called with each variant. If it finds fault with the model, that is an error. */
     void (*adopt)(Context *, struct Exploration *, Case *);
 

@@ -65,6 +65,7 @@ typedef struct Specialized {
     Compiled compiled;
     int64_t *registers;   /* of the example */
     const int64_t *hints; /* of the region's symbols */
+    bool is_for_class;    /* by specialize_for_class() */
 } Specialized;
 
 /* The most general plan that accepts the example. If there is none, the error is about the

@@ -304,6 +304,7 @@ Specialized specialize_for_class(Context *context, Region *region, Example *exam
     if (!find_class(made.compiled.plan, made.registers, size_class)) return made;
     example->size_class = size_class;
     made = specialize(context, region, example, target, host);
+    made.is_for_class = true;
     example->size_class = NULL;
     return made;
 }

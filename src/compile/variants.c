@@ -110,13 +110,22 @@ void adopt_plan(Context *context, const Plan *plan, const int64_t *registers, Lo
                                                registers, &(*variant)->batches, context->error));
 }
 
+/* A cache that has the general variant need not be writable, nor have a compiler beside it. */
+static ow_status load_if_possible(Build *build, ow_error *error) {
+    ow_error own;
+    ow_status status = context_run(&build->workspace, &own, load_kernels, build);
+    build->variant->lacks_kernels = build->lacks_compiler || status == OW_ERR_FILE;
+    if (status == OW_OK || status == OW_ERR_FILE) return OW_OK;
+    return fail(error, status, "%s", own.message);
+}
+
 static ow_status run_build(Build *build, ow_error *error) {
     TRY(context_run(&build->workspace, error, make_plan, build));
     if (build->evaluates) arena_adopt(&build->variant->arena, &build->workspace); /* its stages */
     TRY(context_run(&build->variant->arena, error, keep_plan, build));
+    if (build->variant->purpose.is_optional) return load_if_possible(build, error);
     TRY(context_run(&build->workspace, error, load_kernels, build));
-    build->variant->lacks_kernels = build->lacks_compiler && build->variant->purpose.is_optional;
-    if (!build->lacks_compiler || build->variant->lacks_kernels) return OW_OK;
+    if (!build->lacks_compiler) return OW_OK;
     leave_warning("the C compiler '%.200s' was not found, so opweld uses its slow evaluator; "
                   "install gcc or clang, or set OPWELD_CC to a program, without arguments",
                   build->settings.compiler);
