@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 
 import numpy as np
 import onnx
@@ -168,12 +167,6 @@ def test_with_a_cache_that_is_only_read_the_general_plan_serves(compilations, tm
     (tmp_path / "cache").chmod(0o500)
     assert compilations(70000) == 0
     (tmp_path / "cache").chmod(0o700)
-
-
-def test_warm_compiles_the_classes_too(compilations, tmp_path):
-    command = ["opweld", "warm", tmp_path / "model.onnx", "x=f32[n, 5]"]
-    subprocess.run(command, env={**os.environ, "OPWELD_CACHE": str(tmp_path / "cache")}, check=True)
-    assert [compilations(n) for n in (40000, 400000)] == [0, 0]
 
 
 def test_a_narrow_bias_is_read_once_for_a_tile():

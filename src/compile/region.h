@@ -39,11 +39,11 @@ typedef struct Example {
     const int64_t *symbols;
     /* False if the operand has no such element, or if that is not known. */
     bool (*read)(Context *, struct Example *, const Reading *, Bits *element);
+    const SizeClass *size_class; /* that the plan is to be tuned for; NULL for a general one */
     /* NULL, or called before `program` is dropped for another trial. */
     void (*note_trial)(Context *, struct Example *);
     const void *culprit; /* after a failure, as the region's trial left it */
     Program *program;    /* of the last trial, or NULL. After a failure it has the guards so far */
-    const SizeClass *size_class; /* that the plan is to be tuned for; NULL for a general one */
 } Example;
 
 /* One attempt at a plan, with some hints. */
