@@ -1,4 +1,9 @@
-/* Which sums are products, and which factor is the right one: see ProductKind. */
+/* Finds the sums that are matrix products, by their access pattern, as those get a schedule of
+ * their own (see ProductKind). It chooses the right factor, which is the one that is packed, and
+ * stores each factor that is more than a plain load.
+ *
+ *     y[m, n] = sum(k: f32(w[n, k]) * x[m, k])   ->   f[n, k] = f32(w[n, k])
+ *                                                     y[m, n] = product(k: x[m, k] * f[n, k]) */
 #include "transform/dependence.h"
 
 enum {
@@ -12,8 +17,9 @@ enum {
     LARGE_PATTERN = 1 << 18,
     SCATTER_COST = 4, /* of a result that is stored lane by lane, beside packing an element */
     MANY_BATCHES = 8,
-    FEWEST_ITERATIONS = 16, /* that repay packing a factor for few rows */
-    GAIN_OF_A_TERM = 16     /* over a plain sum on a CPU, in the unit of a launch's cost */
+    FEWEST_ITERATIONS = 16,  /* that repay packing a factor for few rows */
+    STEPS_PER_ITERATION = 8, /* for one row, so many steps of the sum need one iteration more */
+    GAIN_OF_A_TERM = 16      /* over a plain sum on a CPU, in the unit of a launch's cost */
 };
 
 typedef struct Finder {
@@ -64,7 +70,13 @@ static bool is_reused_by_loop(const Finder *finder, const Expr *sum, const Expr 
     SizeList own = own_indices(finder, right);
     SizeList batches = list_without(ir->context, list_without(ir->context, own, sum->sizes),
                                     only_in(finder, right, left));
-    return likely_at_least(ir, count_points(ir, finder->loop->domain), FEWEST_ITERATIONS) &&
+    const Size *needed = size_constant(ir, FEWEST_ITERATIONS);
+    /* For one row, packing only spares the end of each sum, so long sums repay it slowly. */
+    if (likely_at_most(ir, count_points(ir, only_in(finder, left, right)), 1))
+        needed = size_add(
+            ir, needed,
+            size_div(ir, count_points(ir, sum->sizes), size_constant(ir, STEPS_PER_ITERATION)));
+    return likely_holds(ir, needed, IS_AT_MOST, count_points(ir, finder->loop->domain)) &&
            !likely_at_least(ir, count_points(ir, batches), MANY_BATCHES) &&
            likely_at_most(ir, count_points(ir, own),
                           finder->target->cache_bytes / type_size(right->type));
@@ -123,6 +135,7 @@ static bool is_better_right(const Finder *finder, const Expr *sum, const Expr *o
 static Choice choose_lanes(const Finder *finder, const Expr *sum, const Expr *left,
                            const Expr *right) {
     Ir *ir = finder->program->ir;
+    if (finder->loop && !is_plain(ir, right)) return (Choice){0}; /* its copy is no constant */
     if (!is_plain(ir, left) || left->buffer->kind != BUFFER_TEMPORARY ||
         is_constant_factor(finder, left) || !is_constant_factor(finder, right) ||
         !only_in(finder, left, right).count)
@@ -194,7 +207,7 @@ static const Expr *stored_factor(Finder *finder, const Expr *factor, const Size 
     SizeList domain = own_indices(finder, factor);
     Stage store = temporary_stage(finder->program, "factor", domain, factor);
     Buffer *buffer = finder->program->buffers.items[store.target->buffer->slot];
-    buffer->phase = phase;
+    buffer->phase = finder->loop ? stage_buffer(finder->stage)->phase : phase;
     buffer->lane_dimension = list_position(domain, along) + 1;
     PUSH(ir->context, finder->stages, store);
     return store.target;
