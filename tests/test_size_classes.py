@@ -161,12 +161,14 @@ def test_without_a_compiler_the_general_plan_serves(compilations):
     assert compilations(70000) > 0
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root writes anywhere")
-def test_with_a_cache_that_is_only_read_the_general_plan_serves(compilations, tmp_path):
+def test_with_no_folder_to_write_the_general_plan_serves(compilations, tmp_path):
+    cache, blocked = tmp_path / "cache", tmp_path / "model.onnx"
     compilations(9)
-    (tmp_path / "cache").chmod(0o500)
-    assert compilations(70000) == 0
-    (tmp_path / "cache").chmod(0o700)
+    cache.chmod(0o500)
+    if os.access(cache, os.W_OK):
+        pytest.skip("root writes anywhere")
+    assert compilations(70000, HOME=blocked, XDG_CACHE_HOME=blocked, TMPDIR=blocked) == 0
+    cache.chmod(0o700)
 
 
 def test_a_narrow_bias_is_read_once_for_a_tile():
