@@ -105,3 +105,10 @@ def test_a_tiny_image_is_not_padded_for_phases(rng):
         "g (float[n, 256, 1, 1] x) => (y) { y = ConvTranspose(x, w) }", w=whole(rng, 256, 16, 4, 4)
     )
     assert "reduce(k4 in 0..256)" in groups_of(model, whole(rng, 1, 256, 1, 1))
+
+
+def test_a_large_image_is_transposed_after_the_product(rng):
+    model = parse("g (float[n, 8, h, w] x) => (y) { y = Conv(x, f) }", f=whole(rng, 16, 8, 1, 1))
+    feeds = {"x": whole(rng, 2, 8, 9, 21)}
+    assert "transpose" in ow.explain(ow.load(model.SerializeToString()), feeds, emit="loops")
+    assert_close(*run(model, feeds), *run_on_peer(model, feeds))

@@ -73,7 +73,7 @@ StageList merge_overwrites(Program *program, StageList stages);
 SweepList make_sweeps(Ir *ir, StageList stages);
 
 /* Joins sweeps over the same points. */
-SweepList merge_sweeps(const Program *program, SweepList sweeps);
+SweepList merge_sweeps(const Program *program, SweepList sweeps, const Target *target);
 
 /* Joins sweeps over their outer indices, and chooses which loops are the plan's. */
 GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);

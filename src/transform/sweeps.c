@@ -174,7 +174,32 @@ static StageList join_levels(Ir *ir, StageList earlier, StageList later) {
     return joined;
 }
 
-static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer) {
+/* On a processor, a product's vectors run along its columns. If a model's result has the rows
+ * innermost, as an image has after a convolution, a map that transposes stores it much faster. */
+static bool would_scatter(Ir *ir, const Sweep *product, const Sweep *map) {
+    enum { MANY_COLUMNS = 8, MANY_ROWS = 64 };
+    const Expr *left = sweep_factor(product, 0), *right = sweep_factor(product, 1);
+    SizeList rows = list_without(ir->context, product->kept, right->indices);
+    SizeList columns = list_without(ir->context, product->kept, rows);
+    if (product->product == PRODUCT_BY_COLUMNS)
+        columns = list_without(ir->context, columns, left->indices);
+    if (!ir->is_general || !likely_at_least(ir, count_points(ir, columns), MANY_COLUMNS) ||
+        !likely_at_least(ir, count_points(ir, rows), MANY_ROWS))
+        return false;
+    EACH(stage, map->outer) {
+        const Expr *place = stage->target;
+        if (place->kind != EXPR_LOAD || place->buffer->kind != BUFFER_OPERAND) continue;
+        EACH(row, rows) {
+            const Size *stride = size_stride(ir, load_offset(ir, place), *row);
+            if (stride && size_is(stride, type_size(place->type)) &&
+                likely_at_least(ir, index_extent(*row), MANY_COLUMNS))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer, bool is_for_processor) {
     SweepList both[] = {ONE(SweepList, target), ONE(SweepList, newcomer)};
     if (target->body.count || newcomer->body.count || newcomer->product ||
         sweep_phase(target) != sweep_phase(newcomer) ||
@@ -192,6 +217,7 @@ static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer) {
     sweep_rename(ir, &second, renaming);
     if (first.product && (second.reduced.count || !same_set(ir, first.kept, second.kept)))
         return false;
+    if (first.product && is_for_processor && would_scatter(ir, &first, &second)) return false;
     if (!align(ir, &first, &second) || !may_merge(ir, &first, &second) ||
         !lie_alike(ir, &first, &second))
         return false;
@@ -200,22 +226,24 @@ static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer) {
     return true;
 }
 
-static bool merge_into_earlier(Ir *ir, SweepList earlier, const Sweep *sweep) {
+static bool merge_into_earlier(Ir *ir, SweepList earlier, const Sweep *sweep,
+                               bool is_for_processor) {
     AccessList accesses = sweep_accesses(ir, ONE(SweepList, sweep));
     for (int i = earlier.count - 1; i >= 0 && i >= earlier.count - MOST_SKIPPED; i--) {
         SweepList partner = ONE(SweepList, &earlier.items[i]);
         if (sweep_barrier(ir, partner)) break;
-        if (merge_into(ir, partner.items, sweep)) return true;
+        if (merge_into(ir, partner.items, sweep, is_for_processor)) return true;
         if (find_conflict(sweep_accesses(ir, partner), accesses)) break;
     }
     return false;
 }
 
-static SweepList merge_all(Ir *ir, SweepList sweeps) {
+static SweepList merge_all(Ir *ir, SweepList sweeps, bool is_for_processor) {
     SweepList merged = {0};
     EACH(sweep, sweeps) {
-        sweep->body = merge_all(ir, sweep->body);
-        if (!merge_into_earlier(ir, merged, sweep)) PUSH(ir->context, merged, *sweep);
+        sweep->body = merge_all(ir, sweep->body, is_for_processor);
+        if (!merge_into_earlier(ir, merged, sweep, is_for_processor))
+            PUSH(ir->context, merged, *sweep);
     }
     return merged;
 }
@@ -232,9 +260,9 @@ static void drop_unread_stores(StageList *level, const bool *is_needed, int leas
     level->count = count;
 }
 
-SweepList merge_sweeps(const Program *program, SweepList sweeps) {
+SweepList merge_sweeps(const Program *program, SweepList sweeps, const Target *target) {
     Ir *ir = program->ir;
-    sweeps = merge_all(ir, sweeps);
+    sweeps = merge_all(ir, sweeps, !is_gpu(target));
     bool *is_needed = NEW_ARRAY(ir->context, bool, program->buffers.count);
     AccessList accesses = sweep_accesses(ir, sweeps);
     EACH(access, accesses) {
