@@ -81,6 +81,11 @@ def test_many_narrow_rows_lie_across_the_lanes():
     assert "transpose" not in loops(SOFTMAX, rows(400, 20))
 
 
+def test_explain_tells_that_a_plan_is_for_a_class():
+    assert "serves this class of sizes" in ow.explain(load(SOFTMAX), rows(400000, 5))
+    assert "class" not in ow.explain(load(SOFTMAX), rows(400, 5))
+
+
 def test_one_long_row_is_shared_among_threads():
     assert "combines the chunks" in ow.explain(load(SOFTMAX), rows(1, 2000000))
 

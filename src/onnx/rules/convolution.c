@@ -246,7 +246,8 @@ static Array *by_phases(Trace *trace, const Window *window, Array *x, Array *wei
     const Size *groups = weights->shape.items[0];
     Window longest = window_of_phases(trace, window);
     SizeList shape = spliced(trace, x->shape, 1, 1, bias->shape);
-    for (int d = 0; d < window->rank; d++)
+    int kinds = 1;
+    for (int d = 0; d < window->rank; d++, kinds *= 2)
         shape.items[FIRST_SPATIAL + d] =
             size_scale(trace->ir, longest.extents.items[d], window->slides[d].stride);
     Array *y = new_array(trace, x->type, shape);
@@ -254,7 +255,7 @@ static Array *by_phases(Trace *trace, const Window *window, Array *x, Array *wei
     Array *all = has_products ? windows_of_products(trace, &longest, x, weights)
                               : windows_of(trace, &longest, x, 0);
     bias = in_groups(trace, bias, 0, groups);
-    for (int kind = 0; kind < 1 << window->rank; kind++) {
+    for (int kind = 0; kind < kinds; kind++) {
         Phases phases[MOST_SPATIAL];
         if (!choose_phases(trace, window, kind, phases)) continue;
         Array *windows = window_ends(trace, window, phases, all);
