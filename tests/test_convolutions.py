@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import opweld as ow
-from onnx_models import assert_close, check_against_peer, parse, run, run_on_peer
+from onnx_models import (
+    assert_close,
+    check_against_peer,
+    parse,
+    run,
+    run_node,
+    run_on_peer,
+    single_node,
+)
 
 
 def whole(rng, *shape):
@@ -53,6 +61,21 @@ def test_convolutions_to_few_channels(rng, rank):
             dilations=rng.integers(1, 3, rank).tolist(),
             pads=rng.integers(0, 4, 2 * rank).tolist(),
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("batch", [0, 1])
+def test_other_types_and_empty_batches(rng, dtype, batch):
+    ow.configure(device="eval")
+    for op, weights, options in [
+        ("Conv", (2, 8, 3), {"pads": [1, 1]}),
+        ("ConvTranspose", (8, 2, 3), {"strides": [2], "auto_pad": "SAME_LOWER"}),
+        ("ConvTranspose", (8, 9, 4), {"strides": [2], "output_shape": [19]}),
+    ]:
+        x, w = whole(rng, 1, 8, 9), whole(rng, *weights)
+        (expected,) = run_on_peer(*single_node(op, (x, w), **options))
+        y = run_node(op, x[:batch].astype(dtype), w.astype(dtype), **options)
+        assert_close(y, expected[:batch].astype(dtype))
 
 
 FORMS = {

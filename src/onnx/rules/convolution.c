@@ -41,6 +41,9 @@ static Array *in_groups(Trace *trace, Array *array, int axis, const Size *groups
 /* The axis after [batch, groups, channels of a group], or after the weights' three. */
 enum { FIRST_IN_GROUPS = FIRST_SPATIAL + 1 };
 
+/* For phases and for taps as channels, which take a third dimension for each spatial axis. */
+enum { MOST_RANK = 3 };
+
 /* ---- Taps as channels ---- */
 
 /* `weights` are [groups, input channels, result channels, taps...] here and below. */
@@ -49,7 +52,8 @@ static bool has_few_channels(Trace *trace, const Array *weights) {
     Ir *ir = trace->ir;
     const Size *channels = weights->shape.items[2];
     const Size *columns = size_product(ir, list_slice(weights->shape, 2, rank_of(weights) - 2));
-    return is_running(trace) && size_is_constant(columns) && columns != channels &&
+    return is_running(trace) && rank_of(weights) <= FIRST_IN_GROUPS + MOST_RANK &&
+           size_is_constant(columns) && columns != channels &&
            likely_at_least(ir, columns, FEWEST_COLUMNS) &&
            !likely_at_least(ir, channels, ENOUGH_CHANNELS) &&
            likely_at_least(ir, weights->shape.items[1], FEWEST_STEPS);
@@ -169,7 +173,7 @@ static Window window_of_phases(Trace *trace, const Window *window) {
 
 /* Phases multiply the zeros around the image too, which is dear if the image is tiny. */
 static bool suits_phases(Trace *trace, const Window *window, const Array *x, const Array *weights) {
-    enum { MOST_RANK = 3, MOST_DILATION = 1 << 16, OVERLAP_COST = 64 /* multiplications a tap */ };
+    enum { MOST_DILATION = 1 << 16, OVERLAP_COST = 64 /* multiplications a tap */ };
     Ir *ir = trace->ir;
     if (!is_running(trace) || window->rank > MOST_RANK) return false;
     for (int d = 0; d < window->rank; d++) {
