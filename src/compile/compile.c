@@ -24,7 +24,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (is_welded) split_dimensions(program);
     verify_stages(program);
     check_tile_rules(program);
-    if (is_welded) find_phases(program);
+    if (is_welded) find_phases(program, target);
     bool has_products = fuses && find_products(program, target, false);
     if (fuses) reshape_reductions(program);
     isolate_reductions(program);
@@ -34,11 +34,11 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (signature) protect_inputs(program, signature);
     if (fuses_loops) {
         hoist_stages(program, target);
-        if (is_welded) find_phases(program);
+        if (is_welded) find_phases(program, target);
         has_products |= find_products(program, target, true);
         hoist_stages(program, target); /* the factors that are now stored */
     }
-    if (is_welded) find_phases(program); /* of the temporaries since */
+    if (is_welded) find_phases(program, target); /* of the temporaries since */
     if (has_products || is_welded) order_stages(program);
     if (has_products) choose_layouts(program);
     verify_stages(program);

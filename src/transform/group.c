@@ -88,7 +88,7 @@ static bool keeps_threads_busy(const Trial *trial, const Size *rows, const Size 
     Ir *ir = trial->ir;
     if (is_gpu(trial->target))
         return likely_at_least(ir, rows, ENOUGH_ROWS_FOR_A_GPU) ||
-               likely_at_most(ir, points, POINTS_FOR_ONE_THREAD);
+               proved_at_most(ir, points, POINTS_FOR_ONE_THREAD);
     return likely_at_least(ir, rows, ENOUGH_ROWS) ||
            likely_holds(ir, points, IS_AT_MOST, size_scale(ir, rows, POINTS_FOR_ONE_THREAD));
 }
@@ -121,8 +121,9 @@ static const char *judge_columns(Trial *trial) {
     if (has_rows &&
         !likely_at_most(ir, points_within(ir, group->sweeps, (SizeList){0}), POINTS_FOR_ONE_THREAD))
         return "the rows of one are the columns of the other";
-    if (likely_at_most(ir, points_within(ir, group->sweeps, group->shared),
-                       trial->target->second_cache_bytes / COLUMN_BYTES))
+    if ((is_gpu(trial->target) ? proved_at_most : likely_at_most)(
+            ir, points_within(ir, group->sweeps, group->shared),
+            trial->target->second_cache_bytes / COLUMN_BYTES))
         return NULL;
     return "the columns that they have in common are too long to stay in the cache";
 }
