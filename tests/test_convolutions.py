@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import opweld as ow
-from onnx_models import assert_close, check_against_peer, parse, run, run_on_peer
+from onnx_models import (
+    assert_close,
+    check_against_peer,
+    parse,
+    run,
+    run_node,
+    run_on_peer,
+    single_node,
+)
 
 
 def whole(rng, *shape):
@@ -53,6 +61,21 @@ def test_convolutions_to_few_channels(rng, rank):
             dilations=rng.integers(1, 3, rank).tolist(),
             pads=rng.integers(0, 4, 2 * rank).tolist(),
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("batch", [0, 1])
+def test_other_types_and_empty_batches(rng, dtype, batch):
+    ow.configure(device="eval")
+    for op, weights, options in [
+        ("Conv", (2, 8, 3), {"pads": [1, 1]}),
+        ("ConvTranspose", (8, 2, 3), {"strides": [2], "auto_pad": "SAME_LOWER"}),
+        ("ConvTranspose", (8, 9, 4), {"strides": [2], "output_shape": [19]}),
+    ]:
+        x, w = whole(rng, 1, 8, 9), whole(rng, *weights)
+        (expected,) = run_on_peer(*single_node(op, (x, w), **options))
+        y = run_node(op, x[:batch].astype(dtype), w.astype(dtype), **options)
+        assert_close(y, expected[:batch].astype(dtype))
 
 
 FORMS = {
@@ -105,3 +128,10 @@ def test_a_tiny_image_is_not_padded_for_phases(rng):
         "g (float[n, 256, 1, 1] x) => (y) { y = ConvTranspose(x, w) }", w=whole(rng, 256, 16, 4, 4)
     )
     assert "reduce(k4 in 0..256)" in groups_of(model, whole(rng, 1, 256, 1, 1))
+
+
+def test_a_large_image_is_transposed_after_the_product(rng):
+    model = parse("g (float[n, 8, h, w] x) => (y) { y = Conv(x, f) }", f=whole(rng, 16, 8, 1, 1))
+    feeds = {"x": whole(rng, 2, 8, 9, 21)}
+    assert "transpose" in ow.explain(ow.load(model.SerializeToString()), feeds, emit="loops")
+    assert_close(*run(model, feeds), *run_on_peer(model, feeds))

@@ -1,5 +1,6 @@
 """Variants for classes of sizes: which calls get one, and that they change nothing but the time."""
 
+import os
 import re
 
 import numpy as np
@@ -80,6 +81,11 @@ def test_many_narrow_rows_lie_across_the_lanes():
     assert "transpose" not in loops(SOFTMAX, rows(400, 20))
 
 
+def test_explain_tells_that_a_plan_is_for_a_class():
+    assert "serves this class of sizes" in ow.explain(load(SOFTMAX), rows(400000, 5))
+    assert "class" not in ow.explain(load(SOFTMAX), rows(400, 5))
+
+
 def test_one_long_row_is_shared_among_threads():
     assert "combines the chunks" in ow.explain(load(SOFTMAX), rows(1, 2000000))
 
@@ -126,26 +132,48 @@ def test_one_token_after_a_long_past(normal):
         assert_close(model.run(feeds)["y"], *run_on_peer(ATTENTION, feeds), 1e-4, 1e-4)
 
 
-def test_a_class_goes_on_into_later_regions(normal):
+def test_each_branch_has_its_own_variant_for_a_class(normal):
     model = load(BRANCH)
     for n, c in [(70000, True), (70000, False), (9, False)]:
         feeds = {**rows(n, 5, normal), "c": np.array(c)}
         assert_close(model.run(feeds)["y"], *run_on_peer(BRANCH, feeds))
 
 
-def test_without_a_compiler_the_general_plan_serves(tmp_path):
+def test_a_class_makes_no_new_regions():
+    model = parse("g (float[n, m] x) => (y) { p = Softmax(x) y = NonZero(p) }")
+    many, few = (ow.explain(load(model), rows(n, 5)).split("Region 1")[0] for n in (400000, 50))
+    assert many == few
+
+
+@pytest.fixture
+def compilations(tmp_path):
+    """Of a process that runs SOFTMAX on so many rows of 5, with no warning about the evaluator."""
     onnx.save(SOFTMAX, tmp_path / "model.onnx")
     program = f"""
 import warnings
 warnings.simplefilter("error")
 model = ow.load({str(tmp_path / "model.onnx")!r})
-feeds = {{"x": np.ones((int(os.environ["ROWS"]), 5), np.float32)}}
-assert np.allclose(model.run(feeds)["y"], 0.2)
-print([kernel.operations > 0 for kernel in model.profile(feeds)], ow.info()["compilations"])"""
-    cache = tmp_path / "cache"
-    assert child.run(program, OPWELD_CACHE=cache, ROWS="9") == "[True] 1"
-    assert child.run(program, OPWELD_CACHE=cache, ROWS="70000", OPWELD_CC="none") == "[True] 0"
-    assert child.run(program, OPWELD_CACHE=cache, ROWS="70000") != "[True] 0"
+assert np.allclose(model.run({{"x": np.ones((int(os.environ["N"]), 5), np.float32)}})["y"], 0.2)
+print(ow.info()["compilations"])"""
+    return lambda n, **settings: int(
+        child.run(program, OPWELD_CACHE=tmp_path / "cache", N=str(n), **settings)
+    )
+
+
+def test_without_a_compiler_the_general_plan_serves(compilations):
+    assert compilations(9) == 1
+    assert compilations(70000, OPWELD_CC="none") == 0
+    assert compilations(70000) > 0
+
+
+def test_with_no_folder_to_write_the_general_plan_serves(compilations, tmp_path):
+    cache, blocked = tmp_path / "cache", tmp_path / "model.onnx"
+    compilations(9)
+    cache.chmod(0o500)
+    if os.access(cache, os.W_OK):
+        pytest.skip("root writes anywhere")
+    assert compilations(70000, HOME=blocked, XDG_CACHE_HOME=blocked, TMPDIR=blocked) == 0
+    cache.chmod(0o700)
 
 
 def test_a_narrow_bias_is_read_once_for_a_tile():
