@@ -163,3 +163,21 @@ def test_refusals(evaluator, op, inputs, attributes, message):
 def test_inference(tmp_path, nodes, shape):
     ports = "float[n, m, 1] x, int64 fed, float edge"
     check_inference(tmp_path, ports, nodes, "f4", shape, eight=np.int64(8))
+
+
+@pytest.mark.parametrize("frame", [16, 20, 521])
+def test_an_exported_phase_is_numpy_s_in_the_first_bin(backend, frame, rng):
+    """PyTorch's exporter writes atan2 like this."""
+    nodes = """z = STFT(x, step, , frame)
+        re = Gather<axis = 3>(z, zero)  im = Gather<axis = 3>(z, one)
+        slope = Div(im, re)  acute = Atan(slope)  above = Add(acute, pi)  below = Sub(acute, pi)
+        is_up = Greater(im, nought)  obtuse = Where(is_up, above, below)
+        is_left = Less(re, nought)  y = Where(is_left, obtuse, acute)"""
+    integers = {"step": frame, "frame": frame, "zero": 0, "one": 1}
+    weights = {name: np.int64(value) for name, value in integers.items()}
+    weights |= {"pi": np.float32(np.pi), "nought": np.float32(0)}
+    model = parse(f"g (float[1, n, 1] x) => (y) {{ {nodes} }}", **weights)
+    x = rng.standard_normal((1, 12 * frame, 1), np.float32)
+    spectrum = np.fft.rfft(x.reshape(12, frame).astype("f8"))
+    phases = ow.load(model.SerializeToString()).run({"x": x})["y"][0]
+    np.testing.assert_allclose(phases[:, 0], np.pi * (spectrum[:, 0].real < 0), atol=1e-6)

@@ -73,8 +73,7 @@ static const Size *integer_range_length(Trace *trace) {
                          size_scale(ir, delta, rises ? 1 : -1));
 }
 
-/* By a kernel, so that one plan serves all bounds. NULL if they are constants, or give no length.
- */
+/* By a kernel, so that one plan serves all bounds. NULL if they are constants. */
 static const Size *measured_range_length(Trace *trace) {
     ArrayList bounds = {0};
     bool are_constant = true;
@@ -83,7 +82,9 @@ static const Size *measured_range_length(Trace *trace) {
     EACH(bound, trace->inputs) PUSH(trace->context, bounds, as_scalar(trace, *bound, "a bound"));
     const Size *length = size_in(
         trace, measured(trace, compute_with(trace, OW_I64, SCALAR, "range_length", bounds)));
-    return surely_less(trace, length, fixed_size(trace, 0)) ? NULL : length;
+    if (surely_less(trace, length, fixed_size(trace, 0)))
+        refuse(trace, OW_ERR_SHAPE, "the range is too long, or has no length; delta must not be 0");
+    return length;
 }
 
 static const Size *real_range_length(Trace *trace) {

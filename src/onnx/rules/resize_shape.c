@@ -110,9 +110,11 @@ static void measure_extents(Trace *trace, Resizing *resizing, Array *scales) {
             continue;
         }
         stretch->to = size_in(trace, element_at(trace, found, i));
-        if (!surely_less(trace, stretch->to, fixed_size(trace, 0))) continue;
-        apply_constant_scales(trace, resizing, reals_in(trace, scales));
-        refuse(trace, OW_ERR_SHAPE, "the extent along axis %d is too large", stretch->axis);
+        if (surely_less(trace, stretch->to, fixed_size(trace, 0)))
+            refuse(
+                trace, OW_ERR_SHAPE,
+                "a scale must be positive and finite, and that of axis %d is not, or is too large",
+                stretch->axis);
     }
 }
 

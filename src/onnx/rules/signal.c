@@ -211,7 +211,9 @@ static Array *stft(Trace *trace) {
                             window ? window : repeated_number(trace, x->type, SHAPE(n), 1),
                             size_number(trace, step), size_number(trace, count));
     Spectrum wanted = {is_onesided ? onesided_bins(trace, n) : n, 2, -1, fixed_size(trace, 1)};
-    return transformed(trace, frames, wanted);
+    Array *y = transformed(trace, frames, wanted);
+    if (!is_running(trace) || fixed_value(trace, x->shape.items[2]) != 1) return y;
+    return COMPUTE(trace, y->type, y->shape, "with_upper_phase", y);
 }
 
 /* a0 - a1 cos(t) + a2 cos(2 t), over one turn of t. */
