@@ -12,6 +12,7 @@
 #ifndef OW_COMPILE_REGION_H
 #define OW_COMPILE_REGION_H
 
+#include "compile/classes.h"
 #include "compile/variants.h"
 #include "runtime/profile.h"
 
@@ -38,7 +39,11 @@ typedef struct Example {
     const int64_t *symbols;
     /* False if the operand has no such element, or if that is not known. */
     bool (*read)(Context *, struct Example *, const Reading *, Bits *element);
+    const SizeClass *size_class; /* that the plan is to be tuned for; NULL for a general one */
+    /* NULL, or called before `program` is dropped for another trial. */
+    void (*note_trial)(Context *, struct Example *);
     const void *culprit; /* after a failure, as the region's trial left it */
+    Program *program;    /* of the last trial, or NULL. After a failure it has the guards so far */
 } Example;
 
 /* One attempt at a plan, with some hints. */
@@ -58,13 +63,18 @@ const Size *read_element(Trial *trial, const Buffer *operand, int64_t offset);
 
 typedef struct Specialized {
     Compiled compiled;
-    int64_t *registers; /* of the example */
+    int64_t *registers;   /* of the example */
+    const int64_t *hints; /* of the region's symbols */
 } Specialized;
 
 /* The most general plan that accepts the example. If there is none, the error is about the
  * example's own sizes. The targets are those of compile_program(). */
 Specialized specialize(Context *context, Region *region, Example *example, const Target *target,
                        const Target *host);
+
+/* The plan that a run would take: that one, or else the one for the example's class of sizes. */
+Specialized specialize_for_class(Context *context, Region *region, Example *example,
+                                 const Target *target, const Target *host);
 
 /* ---- region.c ---- */
 

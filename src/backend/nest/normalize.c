@@ -31,6 +31,8 @@ static const Size *prune_offset(Ir *ir, const Size *size, const Expr *user, void
 static void drop_single_dims(Nest *nest) {
     SizeList dims = nest->dims;
     EACH(dim, dims) {
+        /* An alias, such as a count of chunks, is 1 at the hints only by chance. */
+        if (nest->ir->is_general && index_extent(*dim)->kind == SIZE_ALIAS) continue;
         if (!guard_equals(nest->ir, index_extent(*dim), 1)) continue;
         nest_substitute(nest, *dim, size_constant(nest->ir, 0));
         nest_remove(nest, *dim);
@@ -66,10 +68,11 @@ static void sort_dims(Nest *nest) {
     }
 }
 
-/* The order of such a factor along what is summed does not matter. */
-static bool is_packed_once(const Nest *nest, const Expr *node, int dimension) {
-    return nest->product && dimension > nest->kept && node == nest_factor(nest, 1) &&
-           node->buffer->phase == ONCE;
+/* It does not matter how such a factor lies along two dimensions that it has. */
+static bool is_packed_once(const Nest *nest, const Expr *node, const Size *outer,
+                           const Size *inner) {
+    return nest->product && node == nest_factor(nest, 1) && node->buffer->phase == ONCE &&
+           expr_uses(node, outer) && expr_uses(node, inner);
 }
 
 static void merge_contiguous_dims(Nest *nest) {
@@ -80,7 +83,7 @@ static void merge_contiguous_dims(Nest *nest) {
         bool merges = d != nest->kept && !outer->rule && !inner->rule;
         ExprList nodes = nest_nodes(nest);
         EACH(node, nodes)
-            merges = merges && (is_packed_once(nest, *node, d) ||
+            merges = merges && (is_packed_once(nest, *node, outer, inner) ||
                                 walks_as_one(nest->ir, *node, outer, inner));
         if (merges) nest_join(nest, outer, inner);
     }

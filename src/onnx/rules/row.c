@@ -55,27 +55,42 @@ static Array *log_cumulative_sum_exp(Trace *trace) {
     return COMPUTE(trace, x->type, x->shape, "log_cumsum_exp", x, integer_argument(trace, axis));
 }
 
+/* Integers that rise in the order that is wanted, and one more after each row, which comes last. */
+static Array *sort_keys(Trace *trace, Array *rows) {
+    if (type_is_float(rows->type))
+        rows = COMPUTE(trace, rows->type == OW_F64 ? OW_I64 : OW_I32, rows->shape, "float_ordinals",
+                       rows);
+    SizeList shape = SHAPE(rows->shape.items[0], size_offset(trace->ir, rows->shape.items[1], 1));
+    return COMPUTE(trace, rows->type, shape, "sort_keys", rows,
+                   integer_argument(trace, integer_attribute(trace, "largest", 1) != 0));
+}
+
+/* A plan has a fixed number of passes. For a free extent that is a multiple of this, so one plan
+ * serves rows of 17 to 256 elements, one up to 4,096, and so on. A spare pass only copies. */
+enum { PASSES_IN_CLASS = 4 };
+
 /* The positions of the first `count` elements of each sorted row, by a merge sort whose runs are
- * cut to that length: N log(count) steps for a row of N. The passes take turns at two buffers. */
-static Array *sorted_positions(Trace *trace, Array *rows, int64_t count) {
-    const Size *row_count = rows->shape.items[0], *zero = fixed_size(trace, 0);
-    int64_t runs = fixed_value(trace, rows->shape.items[1]), width = 1;
-    SizeList room = SHAPE(row_count, fixed_size(trace, runs + count));
-    Array *buffers[] = {new_array(trace, OW_I64, room), new_array(trace, OW_I64, room)};
-    Array *descends = integer_argument(trace, integer_attribute(trace, "largest", 1) != 0),
-          *order = NULL;
-    for (int pass = 0;; pass++) {
-        Array *next = sliced(trace, buffers[pass % 2], 1, zero, fixed_size(trace, runs * width), 1);
-        next = split_axis(trace, next, 1, fixed_size(trace, runs), "runs");
-        if (order)
-            CALL(trace, "merge_runs", rows, order, descends, next);
-        else
-            CALL(trace, "start_runs", next);
-        order = next;
-        if (runs == 1) return reshaped(trace, order, SHAPE(row_count, fixed_size(trace, count)));
-        runs = (runs + 1) / 2;
-        width = 2 * width < count ? 2 * width : count;
+ * cut to that length: N log(count) steps for a row of N. */
+static Array *sorted_positions(Trace *trace, Array *rows, const Size *count) {
+    Ir *ir = trace->ir;
+    const Size *row_count = rows->shape.items[0], *extent = rows->shape.items[1];
+    const Size *one = fixed_size(trace, 1), *two = fixed_size(trace, 2);
+    bool is_free = !size_is_constant(extent);
+    Array *keys = sort_keys(trace, rows);
+    Array *order = new_array(trace, OW_I64, SHAPE(row_count, extent, one));
+    CALL(trace, "start_runs", order);
+    for (int pass = 1; order->shape.items[1] != one; pass++) {
+        const Size *span = fixed_size(trace, (int64_t)1 << pass);
+        bool is_last =
+            (!is_free || pass % PASSES_IN_CLASS == 0) && surely_at_most(trace, extent, span);
+        /* A plan that saw one run would hold only for that. */
+        const Size *runs = is_last ? one : size_max(ir, size_ceil_div(ir, extent, span), two);
+        Array *merged = new_array(
+            trace, OW_I64, SHAPE(row_count, runs, is_last ? count : size_min(ir, span, count)));
+        CALL(trace, "merge_runs", keys, order, merged);
+        order = merged;
     }
+    return order;
 }
 
 static const Size *top_count(Trace *trace, Array *x, int axis) {
@@ -100,7 +115,7 @@ static Array *top_k(Trace *trace) {
     int last = rank_of(x) - 1;
     Array *rows =
         reshaped(trace, moved_axis(trace, x, axis, last), SHAPE(row_count, x->shape.items[axis]));
-    Array *order = sorted_positions(trace, rows, fixed_value(trace, count));
+    Array *order = sorted_positions(trace, rows, count);
     CALL(trace, "assign", moved_axis(trace, positions, axis, last),
          reshaped(trace, order, moved_axis(trace, positions, axis, last)->shape));
     CALL(trace, "values_at", x, positions, integer_argument(trace, axis), values);
