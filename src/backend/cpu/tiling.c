@@ -95,8 +95,7 @@ static void size_plain(const Builder *builder, const Nest *nest, Tiling *tiling,
             is_scattered |= !walks_as_one(ir, *read, tiling->row.dim, tiling->lane.dim);
     is_scattered = is_scattered && likely_at_most(ir, row_bytes, PATCH_BYTES / 4);
     int bytes = is_scattered ? PATCH_BYTES : task_bytes(builder);
-    /* An iteration of the plan's loop has few rows, and the threads are still awake from the last.
-     */
+    /* In a loop of the plan the rows are few, and the threads are awake to share them. */
     if (builder->kernel->group->loops.count && !is_scattered) bytes /= 16;
     fill_axis(ir, &tiling->row, bytes, row_bytes, shares ? ROWS_SHARING_A_READ : 1);
 }
