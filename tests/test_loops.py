@@ -363,7 +363,7 @@ def test_an_lstm_has_the_same_bits_on_any_threads(backend, rng, batch):
 
 @pytest.mark.backends(0.5, full=3)
 def test_jacobi_sweeps(backend, rng):
-    x = small_numbers(rng, "f32", (400, 300))
+    x = small_numbers(rng, "f32", (500, 400))
     expected = x.copy()
     for _ in range(3):
         above, below = expected[:-2, 1:-1], expected[2:, 1:-1]

@@ -62,11 +62,11 @@ static ow_status open_on_host(Run *run) {
 
 /* Data a little larger than a cache would all be evicted before the next iteration comes back to
  * it. So every other iteration goes backwards, and starts with what is still there. */
-static bool goes_backwards(const Run *run, const Step *step) {
-    enum { FEWEST_BYTES = 256 << 10, MOST_OPERATIONS_PER_BYTE = 4 };
+static bool goes_backwards(const Run *run, const Step *step, int threads) {
+    enum { FEWEST_BYTES_PER_THREAD = 768 << 10, MOST_OPERATIONS_PER_BYTE = 4 };
     const int64_t *registers = run->frame->registers;
     return run->loop && registers[run->loop->index] % 2 &&
-           registers[step->traffic] >= FEWEST_BYTES &&
+           registers[step->traffic] >= (int64_t)threads * FEWEST_BYTES_PER_THREAD &&
            registers[step->operations] / MOST_OPERATIONS_PER_BYTE <= registers[step->traffic];
 }
 
@@ -75,6 +75,8 @@ static void launch(const Run *run, const Step *step) {
     int64_t *argument = frame->arguments;
     EACH(slot, step->buffers) *argument++ = (intptr_t)frame->buffers[*slot];
     EACH(position, step->sizes) *argument++ = frame->registers[*position];
+    int threads = run->host.threads > 1 ? threads_of(frame, step) : 1;
+    if (threads > run->host.threads) threads = run->host.threads;
     Launch work = {frame->executable->code[step - run->plan->steps.items].on_host,
                    (const long long *)frame->arguments,
                    frame->registers[step->task_count],
@@ -82,9 +84,8 @@ static void launch(const Run *run, const Step *step) {
                    run->host.scratch,
                    (int64_t)run->host.scratch_bytes,
                    frame->registers[step->work],
-                   goes_backwards(run, step)};
-    int threads = run->host.threads > 1 ? threads_of(frame, step) : 1;
-    parallel_for(&work, threads < run->host.threads ? threads : run->host.threads);
+                   goes_backwards(run, step, threads)};
+    parallel_for(&work, threads);
 }
 
 static ow_status take_on_host(Run *run, const Step *step) {

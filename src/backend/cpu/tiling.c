@@ -81,6 +81,8 @@ static bool rows_share_a_read(const Nest *nest, const Tiling *tiling) {
     return false;
 }
 
+enum { COSTLY_MAP = 24 }; /* vector operations, as in a recurrence's gates */
+
 static void size_plain(const Builder *builder, const Nest *nest, Tiling *tiling, int width) {
     Ir *ir = nest->ir;
     bool shares = tiling->row.dim && rows_share_a_read(nest, tiling);
@@ -96,7 +98,8 @@ static void size_plain(const Builder *builder, const Nest *nest, Tiling *tiling,
     is_scattered = is_scattered && likely_at_most(ir, row_bytes, PATCH_BYTES / 4);
     int bytes = is_scattered ? PATCH_BYTES : task_bytes(builder);
     /* In a loop of the plan the rows are few, and the threads are awake to share them. */
-    if (builder->kernel->group->loops.count && !is_scattered) bytes /= 16;
+    if (builder->kernel->group->loops.count && stages_cost(ir, nest->outer) > COSTLY_MAP)
+        bytes = task_bytes(builder) / 16;
     fill_axis(ir, &tiling->row, bytes, row_bytes, shares ? ROWS_SHARING_A_READ : 1);
 }
 
