@@ -49,7 +49,9 @@ typedef struct Explanation {
 /* explain_model.c: the feeds have been accepted. */
 ow_status explain_feeds(Feeds *feeds, Explanation *explanation, ow_error *error);
 
-/* size_limits.c: after a failed run, it puts "n must be at most 512" before the error, if that is
+/* size_limits.c: fails if a node that is sure to run cannot take the sizes of these Feeds. */
+ow_status check_sizes(const void *feeds, ow_error *error);
+/* After a failed run, it puts "n must be at most 512" before the error, if that is
  * the cause. `culprit` is the node that refused the sizes, or NULL. */
 void blame_sizes(const Feeds *feeds, const GraphNode *culprit, ow_error *error);
 

@@ -65,6 +65,7 @@ typedef struct Specialized {
     Compiled compiled;
     int64_t *registers;   /* of the example */
     const int64_t *hints; /* of the region's symbols */
+    bool is_for_class;    /* by specialize_for_class() */
 } Specialized;
 
 /* The most general plan that accepts the example. If there is none, the error is about the
@@ -92,6 +93,10 @@ typedef struct RegionRun {
     Limits limits;
     ow_error *error;
     const void *culprit; /* as in Example */
+    /* If not NULL, it is called once, before the first plan that calls another region is compiled.
+     * It refuses sizes that only a later region would. */
+    ow_status (*look_ahead)(const void *state, ow_error *error);
+    const void *state;
 } RegionRun;
 
 /* Runs the region and those that it calls. The operands are row-major. Each is on the host, or at

@@ -19,7 +19,7 @@
  * each scanned output, with a row for each iteration and perhaps more to spare. */
 enum { COUNTER, CONDITION, FIRST_CARRIED };
 
-enum { FIRST_CAPACITY = 16 };
+enum { FIRST_CAPACITY = 16, MOST_SIZE_COMPARISONS = 4 };
 
 typedef struct Loop {
     Weld *weld;
@@ -51,13 +51,15 @@ static void define(Weld *weld, const GraphValue *value, Array *array, bool is_co
 
 /* ---- If ---- */
 
-/* A region decides only one after another, as n of them would make 2^n variants. */
+/* n decisions in a region would make 2^n variants. So it takes only one on data, and few on sizes,
+ * which mostly go the same way in every call. */
 static void weld_if(Weld *weld, const GraphNode *node) {
     Trace *trace = trace_node(weld, node);
     Array *condition = optional_input(trace, 0);
     if (!condition) refuse(trace, OW_ERR_MODEL, "the condition is missing");
     bool is_data = !condition->stored && !condition->elements;
     if (is_data && weld->has_branched) cut_region(weld);
+    bool varies = is_data || weld->size_comparisons > 0;
     const Graph *branch = subgraph_of(
         node, is_true(trace, condition, "the condition") ? "then_branch" : "else_branch");
     weld_graph(weld, branch);
@@ -67,8 +69,12 @@ static void weld_if(Weld *weld, const GraphNode *node) {
         define(weld, node->outputs.items[i], array,
                weld->facts[result->id].is_constant &&
                    weld->facts[node_input(node, 0)->id].is_constant);
+        if (node_output(node, i) && array->stored)
+            weld->facts[node_output(node, i)->id].is_chosen =
+                varies || weld->facts[result->id].is_chosen;
     }
     weld->has_branched |= is_data;
+    weld->is_full |= weld->size_comparisons >= MOST_SIZE_COMPARISONS;
 }
 
 /* ---- The state of a loop ---- */
@@ -94,7 +100,7 @@ static Array *counter_at(Trace *trace, const Size *value) {
 
 /* The extents that are not those of `before` are handed on as symbols. */
 static void widen(Weld *weld, Array *array, SizeList before) {
-    SizeList shape = {0};
+    SizeList shape = {NEW_ARRAY(weld->context, const Size *, rank_of(array)), rank_of(array)};
     for (int d = 0; d < rank_of(array); d++) {
         const Size *extent = array->shape.items[d];
         if (d >= before.count || before.items[d] != extent) {
@@ -102,20 +108,10 @@ static void widen(Weld *weld, Array *array, SizeList before) {
             bool is_shared = earlier >= 0 && shape.items[earlier] != extent;
             extent = is_shared ? shape.items[earlier] : size_alias(weld->trace.ir, extent);
         }
-        PUSH(weld->context, shape, extent);
+        shape.items[d] = extent;
     }
     *table_slot(weld->context, &weld->widened, (const void *)&array, sizeof(Array *)) =
         duplicate(weld->context, &shape, sizeof shape);
-}
-
-/* Its elements go in memory even if they are known, or each value would have its own region. */
-static Array *as_carried(const Loop *loop, Array *array) {
-    Array *copy = duplicate(loop->weld->context, array, sizeof *array);
-    copy->formula = formula_of(loop->trace, array);
-    copy->stored = NULL;
-    copy->elements = NULL;
-    copy->is_number = false;
-    return copy;
 }
 
 static void start_loop(const Loop *loop) {
@@ -126,7 +122,7 @@ static void start_loop(const Loop *loop) {
     PUSH(trace->context, *loop->state, condition);
     for (int i = 0; i < loop->carried_count; i++)
         PUSH(trace->context, *loop->state,
-             as_carried(loop, required_input(trace, (loop->is_scan ? 0 : 2) + i)));
+             as_data(trace, required_input(trace, (loop->is_scan ? 0 : 2) + i)));
 }
 
 /* ---- Scanned inputs and outputs ---- */
@@ -190,8 +186,9 @@ static bool runs_to_its_limit(const Loop *loop) {
 static Array *new_stack(const Loop *loop, int number, const Array *row, const Size *capacity) {
     Array like = {row->type, type_is_half(row->type),
                   spliced(loop->trace, row->shape, 0, 0, SHAPE(capacity))};
-    Array *stack =
-        new_result(loop->weld, body_output(loop, loop->carried_count + number).value->name, &like);
+    const GraphValue *output = node_output(loop->node, loop->carried_count + number);
+    if (!output) output = body_output(loop, loop->carried_count + number).value;
+    Array *stack = new_result(loop->weld, output->name, &like);
     if (capacity != loop->limit)
         widen(loop->weld, stack, spliced(loop->trace, like.shape, 0, 1, SHAPE(NULL)));
     return stack;
@@ -236,19 +233,69 @@ static void push_rows(const Loop *loop) {
     }
 }
 
-/* What the iterations would have given, as far as the file says; a free extent counts as 0. */
+/* The body of a loop that has no iteration is only inferred, to learn the shapes of its rows. */
+typedef struct DryRun {
+    Inference inference;
+    SizeList outside, inside; /* the region's sizes, and a symbol for each */
+} DryRun;
+
+static void show_shape(DryRun *run, const GraphValue *value, ow_type type, SizeList shape) {
+    Trace trace = inference_trace(&run->inference);
+    SizeList inside = {0};
+    EACH(extent, shape) {
+        if (!list_contains(run->outside, *extent)) {
+            PUSH(trace.context, run->outside, *extent);
+            PUSH(trace.context, run->inside,
+                 size_is_constant(*extent) ? fixed_size(&trace, (*extent)->hint)
+                                           : unknown_extent(&trace));
+        }
+        PUSH(trace.context, inside, run->inside.items[list_position(run->outside, *extent)]);
+    }
+    set_inferred(&run->inference, value, bare_array(&trace, type, inside));
+}
+
+static void infer_body(const Loop *loop, DryRun *run) {
+    Trace trace = inference_trace(&run->inference);
+    EACH(value, loop->node->captured) {
+        const Array *array = array_of(loop->weld, *value);
+        if (array->stored)
+            set_inferred(&run->inference, *value, array_of_stored(&trace, array->stored));
+        else
+            show_shape(run, *value, array->type, array->shape);
+    }
+    const Port *port = loop->body->inputs.items;
+    for (int i = loop->is_scan ? FIRST_CARRIED : 0; i < FIRST_CARRIED + loop->carried_count; i++)
+        show_shape(run, (port++)->value, loop->state->items[i]->type, loop->state->items[i]->shape);
+    for (int i = 0; loop->is_scan && i < scanned_input_count(loop->node); i++) {
+        const Array *rows = scanned_input(loop, i);
+        show_shape(run, (port++)->value, rows->type, list_slice(rows->shape, 1, rank_of(rows) - 1));
+    }
+    EACH(node, loop->body->nodes) infer_node(&run->inference, *node);
+}
+
+/* An extent that is not known counts as 0. In ONNX Runtime, so do all the free ones of a Loop. */
 static Array *empty_stack(const Loop *loop, int number) {
     Trace *trace = loop->trace;
     Port port = body_output(loop, loop->carried_count + number);
-    if (!port.declared || !port.declared->type)
+    const Declared *declared = port.declared && port.declared->type ? port.declared : NULL;
+    DryRun run = {{trace->context}};
+    if (loop->is_scan || !declared || !declared->has_shape) infer_body(loop, &run);
+    const Array *row = inferred(&run.inference, port.value);
+    if (!row && !declared)
         refuse(trace, OW_ERR_MODEL,
                "it has no iteration, and the type of the body's output '%s' is not declared",
                port.value->name);
-    SizeList shape = SHAPE(fixed_size(trace, 0));
-    EACH(dimension, port.declared->shape)
-        shape = spliced(trace, shape, shape.count, 0,
-                        SHAPE(fixed_size(trace, dimension->extent < 0 ? 0 : dimension->extent)));
-    return bare_array(trace, port.declared->type, shape);
+    SizeList shape = {0};
+    PUSH(trace->context, shape, fixed_size(trace, 0));
+    for (int d = 0; d < (row ? rank_of(row) : declared->shape.count); d++) {
+        int64_t extent =
+            declared && d < declared->shape.count ? declared->shape.items[d].extent : 0;
+        if (row && size_is_constant(row->shape.items[d])) extent = row->shape.items[d]->hint;
+        int known = row && loop->is_scan ? list_position(run.inside, row->shape.items[d]) : -1;
+        PUSH(trace->context, shape,
+             known >= 0 ? run.outside.items[known] : fixed_size(trace, extent < 0 ? 0 : extent));
+    }
+    return bare_array(trace, row ? row->type : declared->type, shape);
 }
 
 static Array *scanned_output(const Loop *loop, int number, const Size *length) {
@@ -300,7 +347,7 @@ static void iterate(const Loop *loop) {
     state[COUNTER] = counter_at(trace, size_offset(trace->ir, counter_of(loop), 1));
     if (!loop->is_scan) state[CONDITION] = array_of(weld, loop->body->outputs.items[0].value);
     for (int i = 0; i < loop->carried_count; i++) {
-        Array *next = as_carried(loop, array_of(weld, body_output(loop, i).value));
+        Array *next = as_data(trace, array_of(weld, body_output(loop, i).value));
         widen(weld, next, state[FIRST_CARRIED + i]->shape);
         state[FIRST_CARRIED + i] = next;
     }

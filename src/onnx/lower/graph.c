@@ -7,8 +7,6 @@
 #include "onnx/infer/apply.h"
 #include "onnx/lower/weld.h"
 
-#include <inttypes.h>
-
 enum {
     MOST_EVALUATED_BYTES = 4096,
     MOST_STAGES = 8192 /* in one region, which bounds the memory that planning takes */
@@ -21,8 +19,7 @@ static ValueFacts *facts_of(const Weld *weld, const GraphValue *value) {
 }
 
 static Array *array_so_far(const Weld *weld, const GraphValue *value) {
-    ArrayList arrays = weld->inference.arrays;
-    return value && value->id < arrays.count ? arrays.items[value->id] : NULL;
+    return value ? weld->inference.arrays.items[value->id] : NULL;
 }
 
 Array *array_of(Weld *weld, const GraphValue *value) {
@@ -33,6 +30,15 @@ Array *array_of(Weld *weld, const GraphValue *value) {
     facts_of(weld, value)->is_constant = true;
     set_inferred(&weld->inference, value, array);
     return array;
+}
+
+Array *as_data(Trace *trace, Array *array) {
+    Array *copy = duplicate(trace->context, array, sizeof *array);
+    copy->formula = formula_of(trace, array);
+    copy->stored = NULL;
+    copy->elements = NULL;
+    copy->is_number = false;
+    return copy;
 }
 
 /* A node that is needed has one. */
@@ -79,13 +85,13 @@ static void note_needs(Weld *weld, const Graph *graph) {
     for (int n = graph->nodes.count - 1; n >= 0; n--) {
         const GraphNode *node = graph->nodes.items[n];
         if (!is_needed(weld, node)) continue;
-        Need need = node_is(node, "Shape") || node_is(node, "Size") ? NEEDS_SHAPE : NEEDS_ELEMENTS;
-        bool is_under_way = is_control(node) && state_of(weld, node)->count;
+        Need need = node->reads_only_shape ? NEEDS_SHAPE : NEEDS_ELEMENTS;
+        bool is_under_way = node->is_control && state_of(weld, node)->count;
         for (int i = 0; i < node->inputs.count; i++)
             if (!is_under_way || loop_needs_input(node, i))
                 note_need(weld, node_input(node, i), need);
-        if (is_random(node->op)) note_need(weld, weld->network->flat.seed, NEEDS_ELEMENTS);
-        if (!is_control(node)) continue;
+        if (node->is_random) note_need(weld, weld->network->flat.seed, NEEDS_ELEMENTS);
+        if (!node->is_control) continue;
         /* Whatever is left of this iteration, the next one is whole. */
         if (!node_is(node, "If"))
             EACH(value, node->captured) note_need(weld, *value, NEEDS_ELEMENTS);
@@ -108,7 +114,7 @@ static bool has_small_constants(Weld *weld, const GraphNode *node) {
             (!array->stored || count_of(array) * type_size(array->type) > MOST_EVALUATED_BYTES))
             return false;
     }
-    return !is_random(node->op);
+    return !node->is_random;
 }
 
 /* If it fails, welding the node tells why, or finds that its result is only too large. */
@@ -130,30 +136,21 @@ static bool evaluate_node(Weld *weld, const GraphNode *node) {
     return status == OW_OK;
 }
 
-/* Nothing else says that a table of positions limits the length of a sequence. */
-static void require_enough_rows(Weld *weld, const GraphNode *node) {
-    Trace *trace = &weld->trace;
-    const Size *count = count_of_positions(&weld->inference, node_input(node, 1));
-    const Size *rows =
-        extent_of(trace, required_input(trace, 0), integer_attribute(trace, "axis", 0));
-    if (count && !guard_holds(trace->ir, count, IS_AT_MOST, rows))
-        refuse(trace, OW_ERR_INDEX,
-               "the position %" PRId64 " is outside the %" PRId64 " rows of %s", count->hint - 1,
-               rows->hint, spell_array(trace, required_input(trace, 0)));
-}
-
-/* "node 'a' (If): node 'b' (Gather): ", with the calls of functions that each was inlined from. */
-static void describe_path(Text *text, const GraphNode *node, const GraphNode *around) {
+static void describe_calls(Text *text, const GraphNode *node, const GraphNode *around) {
     if (node->caller && node->caller != (around ? around->caller : NULL))
-        describe_path(text, node->caller, around);
+        describe_calls(text, node->caller, around);
     text_add(text, "%s: ", describe_node(node).text);
 }
 
-static const char *path_text(const Weld *weld) {
-    Text text = text_new(weld->context);
-    for (int i = 0; i < weld->path.count; i++)
-        describe_path(&text, weld->path.items[i], i ? weld->path.items[i - 1] : NULL);
+const char *describe_path(Context *context, NodePath path) {
+    Text text = text_new(context);
+    for (int i = 0; i < path.count; i++)
+        describe_calls(&text, path.items[i], i ? path.items[i - 1] : NULL);
     return text.bytes;
+}
+
+static const char *path_text(const Weld *weld) {
+    return describe_path(weld->context, weld->path);
 }
 
 /* So that messages and listings speak of the model. */
@@ -191,8 +188,11 @@ static void weld_rule(Weld *weld, const GraphNode *node) {
     trace->measured_count = 0;
     weld->first_stage = stages->count;
     apply_rule(trace);
-    if (node_is(node, "Gather")) require_enough_rows(weld, node);
+    if (node_is(node, "Gather")) require_enough_rows(&weld->inference, trace);
+    int guard_count = trace->ir->guards.count;
     follow_elements(trace);
+    weld->size_comparisons +=
+        trace->ir->guards.count > guard_count && trace->outputs.items[0]->type == OW_BOOL;
     for (int i = 0; i < node->outputs.count; i++) {
         Array *array = trace->outputs.items[i];
         if (array && array->elements && !array->stored) {
@@ -209,14 +209,22 @@ static void weld_rule(Weld *weld, const GraphNode *node) {
 static void weld_node(Weld *weld, const GraphNode *node) {
     PUSH(weld->context, weld->path, node);
     raise_unless_ok(weld->context, check_form(node, weld->context->error));
-    if (is_control(node)) {
+    if (node->is_control) {
         weld_control(weld, node);
     } else {
         if (!has_small_constants(weld, node) || !evaluate_node(weld, node)) weld_rule(weld, node);
-        bool is_constant = !is_random(node->op) && !state_of(weld, node)->count;
-        EACH(value, node->inputs) is_constant &= !*value || facts_of(weld, *value)->is_constant;
-        EACH(value, node->outputs)
-            if (*value) facts_of(weld, *value)->is_constant = is_constant;
+        bool is_constant = !node->is_random && !state_of(weld, node)->count;
+        bool is_chosen = false;
+        EACH(value, node->inputs) {
+            is_constant &= !*value || facts_of(weld, *value)->is_constant;
+            is_chosen |= *value && facts_of(weld, *value)->is_chosen;
+        }
+        EACH(value, node->outputs) {
+            if (!*value) continue;
+            facts_of(weld, *value)->is_constant = is_constant;
+            facts_of(weld, *value)->is_chosen =
+                is_chosen && !node->reads_only_shape && array_so_far(weld, *value)->stored;
+        }
     }
     *state_of(weld, node) = (ArrayList){0};
     weld->path.count--;
@@ -225,7 +233,7 @@ static void weld_node(Weld *weld, const GraphNode *node) {
 void weld_graph(Weld *weld, const Graph *graph) {
     EACH(node, graph->nodes) {
         if (!is_needed(weld, *node)) continue;
-        if (weld->welding.program->stages.count > MOST_STAGES) cut_region(weld);
+        if (weld->is_full || weld->welding.program->stages.count > MOST_STAGES) cut_region(weld);
         weld_node(weld, *node);
     }
 }
@@ -270,6 +278,8 @@ static void bind_if_needed(Weld *weld, BindingList *bindings, const GraphValue *
     Array *array = array_so_far(weld, value);
     Need need = array ? facts_of(weld, value)->need : NOT_NEEDED;
     if (need == NEEDS_SHAPE) array = bare_array(&weld->trace, array->type, array->shape);
+    if (need && array->elements && facts_of(weld, value)->is_chosen)
+        array = as_data(&weld->trace, array);
     if (need) bind(weld, bindings, value, 0, array);
 }
 
@@ -282,7 +292,7 @@ static void find_bindings(Weld *weld, const Graph *graph, BindingList *bindings)
         ArrayList state = *state_of(weld, node);
         for (int i = 0; i < state.count; i++)
             bind(weld, bindings, first_output(node), i + 1, state.items[i]);
-        if (!is_control(node)) continue;
+        if (!node->is_control) continue;
         EACH(attribute, node->attributes)
             EACH(inner, attribute->graphs) find_bindings(weld, *inner, bindings);
     }
@@ -304,9 +314,17 @@ static void hand_on(Weld *weld) {
 
 /* ---- The whole ---- */
 
+static void make_tables(Context *context, void *state) {
+    Weld *weld = state;
+    int count = weld->network->flat.value_count;
+    weld->facts = NEW_ARRAY(context, ValueFacts, count);
+    weld->inference.arrays = (ArrayList){NEW_ARRAY(context, Array *, count), count};
+}
+
 static void take_bindings(Weld *weld) {
     const GraphValue *seed = weld->network->flat.seed;
-    weld->facts = NEW_ARRAY(weld->context, ValueFacts, weld->network->flat.value_count);
+    raise_unless_ok(weld->context,
+                    context_run(&weld->tables, weld->context->error, make_tables, weld));
     EACH(binding, weld->given) {
         if (binding->role)
             PUSH(weld->context, weld->facts[binding->value].state, binding->array);

@@ -212,6 +212,7 @@ static const Size *take_polynomial(Reader *reader) {
 
 static const Size *take_size(Reader *reader) {
     int64_t kind = *reader->next++;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it has been seen, so there are some. */
     if (kind == SEEN_BEFORE) return reader->sizes.items[*reader->next++];
     const Size *size;
     if (kind == SIZE_SYMBOL) {
@@ -388,6 +389,7 @@ static void lower_region(Context *context, Trial *trial) {
     *weld = (Weld){.network = ((NetworkRegion *)trial->region)->network, .trial = trial};
     ow_status status = context_run(context->arena, context->error, weld_region, weld);
     release_made(&weld->trace);
+    arena_free(&weld->tables);
     weld->inference.symbols.ir.context = context;
     raise_unless_ok(context, status);
 }
