@@ -230,6 +230,9 @@ def test_explain_gives_the_plans_for_some_feeds():
     assert compilations() == before
     with pytest.raises(TypeError, match="the input 'x' is f64"):
         ow.explain(model, {"x": np.ones(4)})
+    for args, keywords in [((), {"x": [1]}), (([1], [2]), {}), (({},), {"feeds": {}})]:
+        with pytest.raises(ow.ArgumentError, match="feeds as one dict"):
+            ow.explain(model, *args, **keywords)
 
 
 def test_a_profile_has_a_row_for_each_kernel_that_runs(rng):

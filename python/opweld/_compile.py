@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from . import _core
+from ._errors import ArgumentError
 from ._model import Model
 
 
@@ -46,5 +47,7 @@ def explain(
     The forms are "summary", "stages", "groups", "loops", "plan", "c", "cuda" and "opencl".
     """
     if isinstance(op, Model):
+        if len(args) + len(kwargs) > 1 or kwargs.keys() - {"feeds"}:
+            raise ArgumentError("a model takes its feeds as one dict: explain(model, {name: value})")
         return op._explain(*args, emit=emit, **kwargs)
     return _core.explain(op, emit, *args, **kwargs)
