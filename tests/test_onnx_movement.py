@@ -301,6 +301,7 @@ def test_indices_out_of_range(backend, op, inputs, options, message):
 @pytest.mark.parametrize(
     "op, inputs, options, message",
     [
+        ("Reshape", [X, i64(1, 6, 0)], {}, r"to \[1, 6, 0\]: without allowzero, a 0 copies"),
         ("Slice", [X, i64(0), i64(1), i64(1), i64(0)], {}, "the step along axis 1 is 0"),
         ("Slice", [X, i64(0, 0), i64(1)], {}, "there are 2 starts, but 1 ends"),
         ("Slice", [X, i64(0, 0), i64(1, 1), i64(1, -1)], {}, "axis -1 is given twice"),

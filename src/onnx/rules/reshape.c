@@ -47,6 +47,15 @@ static bool stands_for_itself(Trace *trace, const Size *extent, const Array *x, 
            own == size_mul(trace->ir, size_div_by_nonzero(trace->ir, own, extent), extent);
 }
 
+/* What a 0 in the target stands for. A computed shape mostly has one because a feed is empty. */
+static const Size *copied_extent(Trace *trace, Array *x, SizeList given, int d) {
+    if (d >= rank_of(x))
+        refuse(trace, OW_ERR_SHAPE,
+               "cannot reshape %s to %s: without allowzero, a 0 copies the extent in its place",
+               spell_array(trace, x), spell_shape(trace, given));
+    return x->shape.items[d];
+}
+
 static Array *reshape(Trace *trace) {
     Array *x = required_input(trace, 0);
     require_rank(trace, required_input(trace, 1), 1, 1, "the shape");
@@ -59,7 +68,7 @@ static Array *reshape(Trace *trace) {
         if (trace->welding && !guard_at_least(trace->ir, *extent, 1))
             *extent = given.items[d] = fixed_size(trace, fixed_value(trace, *extent));
         if (size_is(*extent, 0) && copies_zeros)
-            *extent = extent_of(trace, x, d);
+            *extent = copied_extent(trace, x, given, d);
         else if (size_is(*extent, -1) && open < 0)
             open = d;
         else if (surely_less(trace, *extent, fixed_size(trace, 0)))
