@@ -188,6 +188,13 @@ def test_whole_models(backend, graph):
     assert graph == TRANSFORMER or count_plans(model, calls) == 1  # explain measures nothing
 
 
+def test_the_passes_of_top_k_are_short():
+    """A build holds many plans with up to 32 passes each, and ran out of memory with longer ones."""
+    graph = "g (float[n] x, int64[1] k) => (y, z) { y, z = TopK(x, k) }"
+    model = ow.load(parse(graph).SerializeToString())
+    assert len(ow.explain(model, {"x": normal(200), "k": [5]}, emit="c")) < 300_000
+
+
 @pytest.mark.parametrize("largest", [0, 1])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, np.uint64])
 def test_top_k_of_a_free_axis_is_a_stable_sort(evaluator, rng, dtype, largest):
