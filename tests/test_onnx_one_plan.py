@@ -127,7 +127,7 @@ BY_VALUE = {
     "range": ("y = Range(a, b, c)", [i64(n, 9 * n, n // 2) for n in (2, 3, 5, 8, 13)]),
     "float_range": ("y = Range(a, b, c)", [f32(-n, n, n / 8 / n**0.5) for n in (1, 4, 16, 64)]),
     "depth": ("y = OneHot(eight, a, grid)", [[i64(n)] for n in (2, 9, 14, 30)]),
-    "top_k": ("y, z = TopK(x, a)", [[i64(n)] for n in (3, 2, 12, 7, 25, 16)]),
+    "top_k": ("y, z = TopK(x, a)", [[i64(n)] for n in (3, 2, 12, 7, 25, 16, 1)]),
     "slice": (
         "y = Slice(x, a, b, axis)",
         [[i64(start), i64(end)] for start, end in [(1, 9), (3, 99), (2, 5), (7, 12), (4, 16)]],
@@ -188,11 +188,13 @@ def test_whole_models(backend, graph):
     assert graph == TRANSFORMER or count_plans(model, calls) == 1  # explain measures nothing
 
 
-def test_the_passes_of_top_k_are_short():
+def test_top_k_has_few_and_short_plans():
     """A build holds many plans with up to 32 passes each, and ran out of memory with longer ones."""
     graph = "g (float[n] x, int64[1] k) => (y, z) { y, z = TopK(x, k) }"
     model = ow.load(parse(graph).SerializeToString())
     assert len(ow.explain(model, {"x": normal(200), "k": [5]}, emit="c")) < 300_000
+    calls = [{"x": normal(200), "k": np.int64([k])} for k in (1, 2, 5, 200)]
+    assert count_plans(parse(graph), calls) == 1
 
 
 @pytest.mark.parametrize("largest", [0, 1])

@@ -85,8 +85,9 @@ static Array *sorted_positions(Trace *trace, Array *rows, const Size *count) {
             (!is_free || pass % PASSES_IN_CLASS == 0) && surely_at_most(trace, extent, span);
         /* A plan that saw one run would hold only for that. */
         const Size *runs = is_last ? one : size_max(ir, size_ceil_div(ir, extent, span), two);
-        Array *merged = new_array(
-            trace, OW_I64, SHAPE(row_count, runs, is_last ? count : size_min(ir, span, count)));
+        /* A kernel interleaves pairs, so cutting those to a free count would double the plans. */
+        const Size *kept = pass == 1 && !size_is_constant(count) ? span : size_min(ir, span, count);
+        Array *merged = new_array(trace, OW_I64, SHAPE(row_count, runs, is_last ? count : kept));
         CALL(trace, "merge_runs", keys, order, merged);
         order = merged;
     }
