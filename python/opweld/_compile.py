@@ -48,6 +48,8 @@ def explain(
     """
     if isinstance(op, Model):
         if len(args) + len(kwargs) > 1 or kwargs.keys() - {"feeds"}:
-            raise ArgumentError("a model takes its feeds as one dict: explain(model, {name: value})")
+            raise ArgumentError(
+                "a model takes its feeds as one dict: explain(model, {name: value})"
+            )
         return op._explain(*args, emit=emit, **kwargs)
     return _core.explain(op, emit, *args, **kwargs)
