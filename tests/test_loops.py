@@ -472,3 +472,20 @@ def test_ctrl_c_stops_a_loop_of_the_plan():
             print(jacobi(x, 2).mean())
     """
     assert child.run(program) == "1.0"
+
+
+def test_ctrl_c_leaves_no_array_of_the_caller_half_changed():
+    program = f"""
+        import signal
+        jacobi, x = ow.compile({JACOBI!r}).f, np.random.rand(500, 500).astype("f")
+        whole, result = jacobi(x, 8000), np.zeros_like(x)
+        jacobi(x, 2, out=result)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        try:
+            jacobi(x, 8000, out=result)
+            signal.pause()
+        except KeyboardInterrupt:
+            print((result == whole).all())
+    """
+    assert child.run(program) == "True"

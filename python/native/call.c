@@ -77,8 +77,7 @@ static bool check_writes(const Arguments *arguments) {
 }
 
 static bool report_writes(const Arguments *arguments, ow_status status) {
-    bool may_have_written = status == OW_OK || status == OW_ERR_INDEX || status == OW_ERR_DEVICE ||
-                            status == OW_ERR_FILE; /* interrupted */
+    bool may_have_written = status == OW_OK || status == OW_ERR_INDEX || status == OW_ERR_DEVICE;
     for (int i = 0; may_have_written && i < arguments->count; i++) {
         const Source *source = &arguments->sources[i];
         if (is_torch_output(arguments, source) && !torch_report_write(source->value)) return false;

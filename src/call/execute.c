@@ -102,6 +102,13 @@ ow_status open_call(const Execution *execution, Purpose purpose, Frame *frame) {
     return open_frame(frame, &own.lookup, call->error);
 }
 
+static bool writes_arguments(const Call *call) {
+    for (int i = 0; i < call->definition->operands.count; i++)
+        if (call->slots[i].tensor && operand_is_written(&call->definition->operands.items[i]))
+            return true;
+    return false;
+}
+
 ow_status execute(Execution *execution) {
     Call *call = execution->call;
     if (execution->location.device) set_alignments(call);
@@ -110,6 +117,7 @@ ow_status execute(Execution *execution) {
         open_call(execution,
                   (Purpose){execution->location.device, .evaluates = execution->evaluates}, &frame);
     frame.budget = execution->budget;
+    frame.must_finish = writes_arguments(call);
     if (status == OW_OK && execution->profile)
         status = profile_frame(execution->profile, &frame, call->error);
     if (status == OW_OK) status = run_frame(execution, &frame);

@@ -77,7 +77,8 @@ static ow_status take_timed(const Platform *platform, Run *run, const Step *step
 }
 
 static ow_status take_step(const Platform *platform, Run *run, const Step *step) {
-    if (step != run->plan->steps.items) TRY(check_interruption(run->error));
+    if (!run->frame->must_finish && step != run->plan->steps.items)
+        TRY(check_interruption(run->error));
     if (run->frame->rows && step_computes(step)) return take_timed(platform, run, step);
     return platform->take(run, step);
 }

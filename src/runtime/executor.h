@@ -34,6 +34,7 @@ typedef struct Frame {
     int64_t *arguments;   /* room for any one kernel's */
     ow_profile_row *rows; /* NULL, or one for each step, which adds its time and work to it */
     int64_t *budget;      /* NULL, or the operations that the evaluator may still take */
+    bool must_finish; /* it writes its caller's tensors, which Ctrl-C would leave half changed */
     size_t capacity;
     int64_t small[512]; /* so that most calls allocate nothing */
 } Frame;
@@ -48,6 +49,7 @@ static inline void start_frame(Frame *frame) {
     frame->capacity = sizeof frame->small;
     frame->rows = NULL;
     frame->budget = NULL;
+    frame->must_finish = false;
 }
 
 bool reserve_frame(Frame *frame, size_t bytes);
