@@ -94,3 +94,20 @@ def test_a_library_that_does_not_load_is_not_kept(tmp_path):
     process = child.start("ow.one_hot([1], 2)", OPWELD_CC=compiler, **settings)
     assert "cannot load what" in process.communicate()[1]
     assert not os.listdir(tmp_path / "cache")
+
+
+def test_a_large_transposed_feed_takes_a_kernel_only_where_one_can_be_had(tmp_path):
+    program = f"""
+        warnings.simplefilter("error")
+        model, x = ow.load("{MODEL}"), np.random.default_rng(0).random((3, 5000), "f").T
+        expected = model.run({{"x": x.copy()}})["y"]
+        before = ow.info()["compilations"]
+        if "TRANSPOSED" in os.environ:
+            for _ in range(2):
+                assert (model.run({{"x": x}})["y"] == expected).all()
+        print(ow.info()["compilations"] - before)
+    """
+    child.run(program, OPWELD_CACHE=tmp_path)
+    settings = {"OPWELD_CACHE": tmp_path, "TRANSPOSED": 1}
+    assert child.run(program, OPWELD_CC=tmp_path / "missing", **settings) == "0"
+    assert child.run(program, **settings) == "1"

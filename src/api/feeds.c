@@ -3,6 +3,7 @@
 
 #include "base/layout.h"
 #include "base/scalar.h"
+#include "call/module.h"
 #include "lang/advice.h"
 #include "runtime/owned.h"
 
@@ -291,6 +292,23 @@ static ow_status find_location(Feeds *feeds, ow_error *error) {
     return OW_OK;
 }
 
+/* A kernel is faster, but no cache can be filled ahead with one for each layout. So the plain copy
+ * stands in where there is none, and takes what is too small to be worth compiling for. */
+static ow_status copy_on_host(const ow_tensor *target, const ow_tensor *source, ow_error *error) {
+    enum { FEWEST_FOR_A_KERNEL = 4096 }; /* elements */
+    bool lacks_kernels = true;
+    if (span_of(source).count >= FEWEST_FOR_A_KERNEL) {
+        ow_module *module;
+        ow_operator *assign;
+        TRY(ow_standard_module(&module, error));
+        TRY(ow_operator_find(module, "assign", &assign, error));
+        ow_argument arguments[] = {ow_arg_tensor(NULL, target), ow_arg_tensor(NULL, source)};
+        TRY(call_if_compiled(assign, arguments, COUNT_OF(arguments), &lacks_kernels, error));
+    }
+    if (lacks_kernels) copy_elements(target, source);
+    return OW_OK;
+}
+
 /* As run_region() takes it. */
 static const ow_tensor *as_operand(const Feeding *feeding, const ow_tensor *tensor) {
     Location location = tensor->device == OW_CPU ? (Location){0} : feeding->feeds->location;
@@ -300,10 +318,8 @@ static const ow_tensor *as_operand(const Feeding *feeding, const ow_tensor *tens
                     (uintptr_t)tensor->data % WIDEST_ACCESS == 0);
     if (is_in_place && is_row_major(tensor)) return tensor;
     ow_tensor *copy = new_copy(feeding, location, tensor->type, tensor);
-    if (device)
-        raise_unless_ok(feeding->context, ow_assign(copy, tensor, feeding->context->error));
-    else
-        copy_elements(copy, tensor); /* a kernel for each layout could not be compiled ahead */
+    raise_unless_ok(feeding->context,
+                    (device ? ow_assign : copy_on_host)(copy, tensor, feeding->context->error));
     return copy;
 }
 

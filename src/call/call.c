@@ -67,11 +67,13 @@ typedef struct CallOptions {
     bool evaluates;
     int64_t *budget;
     Allocator *allocator;
+    bool *lacks_kernels;
 } CallOptions;
 
 static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, CallOptions options) {
     Device *chosen = NULL;
-    if (!call->on_devices && !options.evaluates) TRY(device_for_host_tensors(&chosen, call->error));
+    bool stays_on_host = options.evaluates || options.lacks_kernels;
+    if (!call->on_devices && !stays_on_host) TRY(device_for_host_tensors(&chosen, call->error));
     Execution execution; /* large, like the call */
     execution.call = call;
     execution.variants = &op->variants;
@@ -79,6 +81,7 @@ static ow_status run_call(Call *call, ow_operator *op, ow_tensor *results, CallO
     execution.evaluates = options.evaluates;
     execution.budget = options.budget;
     execution.allocator = options.allocator;
+    execution.lacks_kernels = options.lacks_kernels;
     execution.may_create = results != NULL;
     execution.location = (Location){0};
     for (int i = call->definition->parameter_count; i < call->definition->operands.count; i++)
@@ -116,6 +119,13 @@ ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argum
     CallOptions options = {.evaluates = true};
     options.budget = budget;
     return call_operator(op, arguments, argument_count, NULL, options, error);
+}
+
+ow_status call_if_compiled(ow_operator *op, const ow_argument *arguments, int argument_count,
+                           bool *lacks_kernels, ow_error *error) {
+    *lacks_kernels = false;
+    return call_operator(op, arguments, argument_count, NULL,
+                         (CallOptions){.lacks_kernels = lacks_kernels}, error);
 }
 
 ow_status ow_profile(ow_operator *op, const ow_argument *arguments, int argument_count,

@@ -106,13 +106,16 @@ ow_status execute(Execution *execution) {
     Call *call = execution->call;
     if (execution->location.device) set_alignments(call);
     Frame frame;
-    ow_status status =
-        open_call(execution,
-                  (Purpose){execution->location.device, .evaluates = execution->evaluates}, &frame);
+    Purpose purpose = {execution->location.device, .evaluates = execution->evaluates,
+                       .is_optional = execution->lacks_kernels != NULL};
+    ow_status status = open_call(execution, purpose, &frame);
     frame.budget = execution->budget;
     if (status == OW_OK && execution->profile)
         status = profile_frame(execution->profile, &frame, call->error);
-    if (status == OW_OK) status = run_frame(execution, &frame);
+    if (status == OW_OK && purpose.is_optional && variant_of(&frame)->lacks_kernels)
+        *execution->lacks_kernels = true;
+    else if (status == OW_OK)
+        status = run_frame(execution, &frame);
     close_frame(&frame);
     return status;
 }

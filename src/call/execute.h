@@ -15,6 +15,7 @@ typedef struct Execution {
     bool evaluates;       /* on the host, whatever the settings say */
     int64_t *budget;      /* as in Frame */
     Allocator *allocator; /* or NULL */
+    bool *lacks_kernels;  /* or NULL; as in call_if_compiled() */
     Location location;
     Usage usage;                        /* on a device */
     ow_tensor created[OW_MAX_OPERANDS]; /* by result; the caller's to release, whatever happens */

@@ -33,6 +33,11 @@ ow_status open_embedded_module(const EmbeddedFile *files, ow_module *_Atomic *pl
 ow_status evaluate_call(ow_operator *op, const ow_argument *arguments, int argument_count,
                         int64_t *budget, ow_error *error);
 
+/* call.c: ow_call() on the host, with every result given. Where that would need the evaluator, or a
+ * cache that it cannot write, this sets `lacks_kernels` and does nothing else. */
+ow_status call_if_compiled(ow_operator *op, const ow_argument *arguments, int argument_count,
+                           bool *lacks_kernels, ow_error *error);
+
 /* call.c: the types of a call whose tensors need have no data. */
 ow_status choose_signature(const ow_operator *op, const ow_argument *arguments, int argument_count,
                            Signature *signature, ow_error *error);

@@ -114,7 +114,8 @@ void adopt_plan(Context *context, const Plan *plan, const int64_t *registers, Lo
 static ow_status load_if_possible(Build *build, ow_error *error) {
     ow_error own;
     ow_status status = context_run(&build->workspace, &own, load_kernels, build);
-    build->variant->lacks_kernels = build->lacks_compiler || status == OW_ERR_FILE;
+    build->variant->lacks_kernels =
+        build->evaluates || build->lacks_compiler || status == OW_ERR_FILE;
     if (status == OW_OK || status == OW_ERR_FILE) return OW_OK;
     return fail(error, status, "%s", own.message);
 }

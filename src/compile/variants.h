@@ -13,7 +13,7 @@ typedef struct Purpose {
     Device *device;   /* NULL for the host */
     bool is_survey;   /* the variant has no steps, and only tells its usage */
     bool evaluates;   /* whatever the settings say */
-    bool is_optional; /* it is for a class of sizes, which a general variant can serve too */
+    bool is_optional; /* its caller has another way, such as the general variant for a class */
 } Purpose;
 
 typedef struct Variant {
