@@ -7,10 +7,10 @@
 #include "onnx/infer/apply.h"
 #include "onnx/lower/weld.h"
 
-enum {
-    MOST_EVALUATED_BYTES = 4096,
-    MOST_STAGES = 8192 /* in one region, which bounds the memory that planning takes */
-};
+enum { MOST_EVALUATED_BYTES = 4096 };
+
+/* In one region. Planning takes up to 0.26 MB for each, and an arena holds 1 GiB. */
+enum { MOST_STAGES = 3072 };
 
 /* ---- Values ---- */
 
@@ -206,7 +206,23 @@ static void weld_rule(Weld *weld, const GraphNode *node) {
     weld->first_stage = -1;
 }
 
+/* A constant's stages count only once something else uses it. Until then they are dead, and the
+ * next region would start with them again. */
+static void count_stages(Weld *weld, const GraphNode *node, int count, bool is_constant) {
+    EACH(value, node->inputs) {
+        if (!*value) continue;
+        count += facts_of(weld, *value)->uncounted_stages;
+        facts_of(weld, *value)->uncounted_stages = 0;
+    }
+    if (is_constant)
+        facts_of(weld, first_output(node))->uncounted_stages = count;
+    else
+        weld->is_full |= (weld->stage_count += count) > MOST_STAGES;
+}
+
 static void weld_node(Weld *weld, const GraphNode *node) {
+    const StageList *stages = &weld->welding.program->stages;
+    int stages_before = stages->count;
     PUSH(weld->context, weld->path, node);
     raise_unless_ok(weld->context, check_form(node, weld->context->error));
     if (node->is_control) {
@@ -225,6 +241,7 @@ static void weld_node(Weld *weld, const GraphNode *node) {
             facts_of(weld, *value)->is_chosen =
                 is_chosen && !node->reads_only_shape && array_so_far(weld, *value)->stored;
         }
+        count_stages(weld, node, stages->count - stages_before, is_constant);
     }
     *state_of(weld, node) = (ArrayList){0};
     weld->path.count--;
@@ -233,7 +250,7 @@ static void weld_node(Weld *weld, const GraphNode *node) {
 void weld_graph(Weld *weld, const Graph *graph) {
     EACH(node, graph->nodes) {
         if (!is_needed(weld, *node)) continue;
-        if (weld->is_full || weld->welding.program->stages.count > MOST_STAGES) cut_region(weld);
+        if (weld->is_full) cut_region(weld);
         weld_node(weld, *node);
     }
 }

@@ -23,9 +23,10 @@ typedef enum Need { NOT_NEEDED, NEEDS_SHAPE, NEEDS_ELEMENTS } Need;
 
 typedef struct ValueFacts {
     Need need;
-    bool is_constant; /* it follows from weights alone, so any region can make it again */
-    bool is_chosen;   /* its elements are known, but would be others after another branch */
-    ArrayList state;  /* of the node that it is the first output of, while that is unfinished */
+    bool is_constant;     /* it follows from weights alone, so any region can make it again */
+    bool is_chosen;       /* its elements are known, but would be others after another branch */
+    ArrayList state;      /* of the node that it is the first output of, while that is unfinished */
+    int uncounted_stages; /* that make it, if it is a constant that nothing has used yet */
 } ValueFacts;
 
 typedef struct Weld {
@@ -46,6 +47,7 @@ typedef struct Weld {
     bool has_branched; /* a whole If has been decided by an element of an operand */
     bool has_iterated;
     int size_comparisons; /* nodes that have compared sizes, and so have added guards */
+    int stage_count;      /* but for the uncounted ones */
     bool is_full;         /* the region ends before the next node */
 } Weld;
 
