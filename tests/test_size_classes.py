@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pytest
 import child
 import opweld as ow
 from onnx_models import assert_close, parse, run_on_peer
+from test_compiling import REAL_COMPILER, write_compiler
 
 SOFTMAX = parse("g (float[n, m] x) => (y) { y = Softmax(x) }")
 RELU = parse("g (float[n, m] x) => (y) { y = Relu(x) }")
@@ -179,3 +181,27 @@ def test_with_no_folder_to_write_the_general_plan_serves(compilations, tmp_path)
 def test_a_narrow_bias_is_read_once_for_a_tile():
     model = parse("g (float[n, 5] x, float[5] b) => (y) { y = Add(x, b) }")
     assert "shared" in loops(model, {**rows(1000, 5), "b": shaped(5)})
+
+
+def test_ctrl_c_while_a_class_compiles_does_not_give_the_class_up(tmp_path):
+    onnx.save(SOFTMAX, tmp_path / "m.onnx")
+    stop = shlex.quote(str(tmp_path / "stop"))
+    script = f"""if rm {stop}; then kill -INT "$CALLER"; sleep 0.3; exit; fi
+        exec {REAL_COMPILER} "$@" """
+    program = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.environ["CALLER"] = str(os.getpid())
+        os.chdir(os.environ["FOLDER"])
+        model, x = ow.load("m.onnx"), np.zeros((400_000, 5), "f")
+        model.run({"x": x[:9]})
+        open("stop", "w").close()
+        try:
+            model.run({"x": x})
+        except KeyboardInterrupt:
+            before = ow.info()["compilations"]
+            model.run({"x": x})
+            print(ow.info()["compilations"] > before)"""
+    compiler = write_compiler(tmp_path / "cc", script)
+    settings = {"OPWELD_CC": compiler, "OPWELD_CACHE": tmp_path / "cache"}
+    assert child.run(program, FOLDER=tmp_path, **settings) == "True"

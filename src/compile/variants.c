@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "base/memory.h"
+#include "base/progress.h"
 #include "base/warning.h"
 #include "runtime/processor.h"
 #include "runtime/workspace.h"
@@ -114,6 +115,7 @@ void adopt_plan(Context *context, const Plan *plan, const int64_t *registers, Lo
 static ow_status load_if_possible(Build *build, ow_error *error) {
     ow_error own;
     ow_status status = context_run(&build->workspace, &own, load_kernels, build);
+    if (status == OW_ERR_FILE) TRY(check_interruption(error)); /* which has that status too */
     build->variant->lacks_kernels =
         build->evaluates || build->lacks_compiler || status == OW_ERR_FILE;
     if (status == OW_OK || status == OW_ERR_FILE) return OW_OK;
@@ -274,7 +276,8 @@ __attribute__((noinline)) static ow_status compile_variant(Frame *frame, Lookup 
  * process's number marks it, since the child of a fork has nobody to wait for. */
 static ow_status compile_in_turn(Frame *frame, Lookup *lookup, ow_error *error) {
     atomic_int *planner = &lookup->family->planner;
-    for (int own = getpid(); atomic_exchange(planner, own) == own;) usleep(1000);
+    for (int own = getpid(); atomic_exchange(planner, own) == own; usleep(1000))
+        TRY(check_interruption(error));
     ow_status status = look_up_variant(frame, lookup, error);
     if (status == OW_OK && !frame->executable) status = compile_variant(frame, lookup, error);
     *planner = 0;
