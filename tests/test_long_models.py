@@ -34,3 +34,13 @@ def test_a_loop_whose_body_is_longer_than_a_region(rng):
         {{ d = Identity(c) {products(3101)} }}> }}"""
     model, x = ow.load(parse(graph, w=SHIFT).SerializeToString()), rng.random((3, 40), "f")
     assert (model.run({"x": x, "m": 3})["y"] == np.roll(x, 3 * 3101, 1)).all()
+
+
+@pytest.mark.full
+def test_a_region_whose_stages_are_dear_to_plan_is_cut_shorter(rng):
+    layer = "v{} = ConvTranspose<pads = [1, 1, 1, 1, 1, 1]>(v{}, w)"
+    nodes = " ".join(layer.format(i + 1, i) for i in range(341))
+    w, x = np.zeros((16, 16, 3, 3, 3), "f"), rng.random((1, 16, 4, 5, 6), "f")
+    w[:, :, 1, 1, 1] = np.roll(np.eye(16), 1, 1)
+    model = parse(f"g (float[n, 16, a, b, c] v0) => (v341) {{ {nodes} }}", w=w)
+    assert (run(model, {"v0": x})[0] == np.roll(x, 341, 1)).all()

@@ -51,8 +51,9 @@ struct Trial {
     Region *region;
     struct Hints *hints;
     Program *program;
-    Table elements;      /* the size that each read has given */
-    const void *culprit; /* what is being lowered, for messages */
+    Table elements;               /* the size that each read has given */
+    const void *culprit;          /* what is being lowered, for messages */
+    int stage_count, most_stages; /* lowering counts them, and ends the region past the most */
 };
 
 /* Returns the region's symbols, or for those that are 0 in this trial, that constant. */

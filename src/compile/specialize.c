@@ -14,6 +14,10 @@
 
 enum { USUAL_BATCH = 5, USUAL_SIZE = 131, SPACING = 6, MOST_TRIALS = 12 };
 
+/* In one region. Planning takes some 0.2 MB for each stage, but more for a few kinds, and
+ * an arena holds 1 GiB. A region that takes too much is tried again with half as many. */
+enum { MOST_STAGES = 3072, FEWEST_STAGES = 32, MOST_TRIAL_BYTES = 768 << 20 };
+
 /* A number that is read is a constant beyond this. Arithmetic on symbols is taken not to overflow,
  * and models say "to the end" with INT32_MAX. */
 enum { MOST_FREE = INT32_MAX - 1 };
@@ -271,10 +275,17 @@ static Hints usual_hints(Context *context, const Region *region, Example *exampl
 Specialized specialize(Context *context, Region *region, Example *example, const Target *target,
                        const Target *host) {
     Hints hints = usual_hints(context, region, example);
-    for (int trials = 1;; trials++) {
+    for (int trials = 1, most_stages = MOST_STAGES;; trials++) {
         Arena arena = {0};
-        Attempt attempt = {{region, &hints}, target, host};
+        Attempt attempt = {{region, &hints, .most_stages = most_stages}, target, host};
         ow_status status = context_run(&arena, context->error, make_attempt, &attempt);
+        int stages =
+            attempt.trial.stage_count < most_stages ? attempt.trial.stage_count : most_stages;
+        if (arena.total > MOST_TRIAL_BYTES && stages > FEWEST_STAGES) {
+            most_stages = stages / 2;
+            arena_free(&arena);
+            continue;
+        }
         example->program = attempt.trial.program;
         if (status == OW_OK && !attempt.refusal) {
             attempt.result.hints = hints.symbols;
@@ -285,7 +296,7 @@ Specialized specialize(Context *context, Region *region, Example *example, const
         bool is_final = hints.are_exact || !is_about_sizes(status);
         if (!is_final)
             status = choose_again(&arena, context->error, &attempt, status != OW_OK,
-                                  trials == MOST_TRIALS);
+                                  trials >= MOST_TRIALS);
         if (is_final) {
             example->culprit = attempt.trial.culprit;
             arena_adopt(context->arena, &arena);

@@ -9,9 +9,6 @@
 
 enum { MOST_EVALUATED_BYTES = 4096 };
 
-/* In one region. Planning takes up to 0.26 MB for each, and an arena holds 1 GiB. */
-enum { MOST_STAGES = 3072 };
-
 /* ---- Values ---- */
 
 static ValueFacts *facts_of(const Weld *weld, const GraphValue *value) {
@@ -217,7 +214,7 @@ static void count_stages(Weld *weld, const GraphNode *node, int count, bool is_c
     if (is_constant)
         facts_of(weld, first_output(node))->uncounted_stages = count;
     else
-        weld->is_full |= (weld->stage_count += count) > MOST_STAGES;
+        weld->is_full |= (weld->trial->stage_count += count) > weld->trial->most_stages;
 }
 
 static void weld_node(Weld *weld, const GraphNode *node) {

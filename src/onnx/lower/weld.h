@@ -47,7 +47,6 @@ typedef struct Weld {
     bool has_branched; /* a whole If has been decided by an element of an operand */
     bool has_iterated;
     int size_comparisons; /* nodes that have compared sizes, and so have added guards */
-    int stage_count;      /* but for the uncounted ones */
     bool is_full;         /* the region ends before the next node */
 } Weld;
 
