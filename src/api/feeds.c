@@ -157,8 +157,7 @@ static void match_feeds(const Feeding *feeding) {
 
 /* ---- The first region ---- */
 
-/* A kind of feeds: for each its type and rank, and for each free extent the number of its symbol.
- */
+/* A kind of feeds: their types and ranks, and for each free extent the number of its symbol. */
 typedef struct Entrance {
     struct Entrance *next;
     Region *region;

@@ -18,7 +18,7 @@ typedef struct Mirrors {
 uint32_t operands_elsewhere(const Call *call, Location location);
 
 /* Binds copies in the place of the operands, and fills the `needed` ones. Allocates all that
- * write_back() takes. End the staging, whatever this returns. */
+ * write_back() takes. Call end_mirrors(), whatever this returns. */
 ow_status mirror_operands(Mirrors *mirrors, uint32_t needed);
 ow_status write_back(const Mirrors *mirrors, uint32_t written);
 /* Gives the call its own tensors back. */

@@ -27,8 +27,7 @@ static bool is_trusted_owner(const struct stat *facts) {
     return facts->st_uid == geteuid() || facts->st_uid == 0;
 }
 
-/* Why kernels cannot be loaded from the folder, or NULL. Others could plant code in a shared one.
- */
+/* Why kernels cannot be loaded from the folder, or NULL. Others may plant code in a shared one. */
 static const char *obstacle(const char *folder, char *resolved) {
     struct stat facts;
     struct statvfs volume;
@@ -155,14 +154,14 @@ static bool is_intact(const char *bytes, size_t length, Trailer *trailer) {
 }
 
 /* A file's bytes while the arena, which may jump away, takes a copy of its keys. */
-typedef struct Reading {
+typedef struct KeysInFile {
     Library *library;
     const char *keys;
-} Reading;
+} KeysInFile;
 
 static void copy_keys(Context *context, void *state) {
-    Reading *reading = state;
-    reading->library->keys = copy_text(context, reading->keys, reading->library->key_bytes);
+    KeysInFile *found = state;
+    found->library->keys = copy_text(context, found->keys, found->library->key_bytes);
 }
 
 static const Library *read_library(Context *context, CacheView *view, const char *path) {
@@ -177,7 +176,7 @@ static const Library *read_library(Context *context, CacheView *view, const char
     if (is_intact(bytes, length, &library->trailer)) {
         library->key_bytes = length - sizeof(Trailer) - library->trailer.length;
         status = context_run(context->arena, context->error, copy_keys,
-                             &(Reading){library, bytes + library->trailer.length});
+                             &(KeysInFile){library, bytes + library->trailer.length});
     }
     free(bytes);
     raise_unless_ok(context, status);

@@ -18,14 +18,14 @@ typedef struct Key {
 
 typedef struct Item {
     Key key;
-    int64_t offset, end; /* in its batch */
-    Batch *batch;
+    int64_t offset, end; /* in its bundle */
+    Bundle *bundle;
     DeviceAddress address;
     DeviceBlock *block; /* on a device, if one starts with it */
 } Item;
 
-struct Batch {
-    Batch *next;
+struct Bundle {
+    Bundle *next;
     ConstantStore *store;
     int users; /* under the library's lock */
     Device *device;
@@ -61,8 +61,8 @@ typedef struct Preparation {
     Frame frame;
     Recipe *recipes; /* by step */
     Tensor *tensors; /* by slot */
-    BatchList *batches;
-    Batch *own;
+    BundleList *bundles;
+    Bundle *own;
     DeviceBlock *sources; /* on a device: constants that only one recipe needs there */
 } Preparation;
 
@@ -156,37 +156,37 @@ static void find_keys(Preparation *job) {
 
 /* ---- The store ---- */
 
-static void release_batch(Batch *batch) {
+static void release_bundle(Bundle *bundle) {
     lock_library();
-    bool is_last = --batch->users == 0;
-    Batch **link = &batch->store->first;
-    while (is_last && *link && *link != batch) link = &(*link)->next;
-    if (is_last && *link) *link = batch->next;
+    bool is_last = --bundle->users == 0;
+    Bundle **link = &bundle->store->first;
+    while (is_last && *link && *link != bundle) link = &(*link)->next;
+    if (is_last && *link) *link = bundle->next;
     unlock_library();
     if (!is_last) return;
-    for (int i = 0; i < batch->count; i++) free_block(batch->items[i].block);
-    memory_release(batch->on_host);
-    free(batch);
+    for (int i = 0; i < bundle->count; i++) free_block(bundle->items[i].block);
+    memory_release(bundle->on_host);
+    free(bundle);
 }
 
-void release_batches(BatchList *batches) {
-    for (int i = 0; i < batches->count; i++) release_batch(batches->items[i]);
-    free((void *)batches->items);
-    *batches = (BatchList){0};
+void release_bundles(BundleList *bundles) {
+    for (int i = 0; i < bundles->count; i++) release_bundle(bundles->items[i]);
+    free((void *)bundles->items);
+    *bundles = (BundleList){0};
 }
 
 /* Takes hold of all that the device has, and leaves room for one more. */
-static void borrow_batches(Preparation *job) {
-    BatchList *held = job->batches;
+static void borrow_bundles(Preparation *job) {
+    BundleList *held = job->bundles;
     size_t count = 1;
     lock_library();
-    for (const Batch *batch = job->store->first; batch; batch = batch->next) count++;
-    *held = (BatchList){(Batch **)malloc(count * sizeof(Batch *))};
-    for (Batch *batch = job->store->first; batch && held->items; batch = batch->next)
-        if (batch->device == job->location.device) (held->items[held->count++] = batch)->users++;
+    for (const Bundle *bundle = job->store->first; bundle; bundle = bundle->next) count++;
+    *held = (BundleList){(Bundle **)malloc(count * sizeof(Bundle *))};
+    for (Bundle *bundle = job->store->first; bundle && held->items; bundle = bundle->next)
+        if (bundle->device == job->location.device) (held->items[held->count++] = bundle)->users++;
     unlock_library();
     if (!held->items)
-        pass_on(job->context, fail_to_allocate(job->context->error, count * sizeof(Batch *)));
+        pass_on(job->context, fail_to_allocate(job->context->error, count * sizeof(Bundle *)));
 }
 
 static const void **item_slot(Preparation *job, Table *items, const Key *key) {
@@ -195,24 +195,24 @@ static const void **item_slot(Preparation *job, Table *items, const Key *key) {
 
 static Table list_items(Preparation *job) {
     Table items = {0};
-    for (int b = 0; b < job->batches->count; b++) {
-        const Batch *batch = job->batches->items[b];
-        for (int i = 0; i < batch->count; i++)
-            *item_slot(job, &items, &batch->items[i].key) = &batch->items[i];
+    for (int b = 0; b < job->bundles->count; b++) {
+        const Bundle *bundle = job->bundles->items[b];
+        for (int i = 0; i < bundle->count; i++)
+            *item_slot(job, &items, &bundle->items[i].key) = &bundle->items[i];
     }
     return items;
 }
 
-static void return_unused_batches(Preparation *job) {
-    BatchList *held = job->batches;
+static void return_unused_bundles(Preparation *job) {
+    BundleList *held = job->bundles;
     for (int b = held->count - 1; b >= 0; b--) {
-        Batch *batch = held->items[b];
+        Bundle *bundle = held->items[b];
         bool is_used = false;
         for (int slot = 0; slot < job->plan->buffers.count && !is_used; slot++)
-            is_used = job->tensors[slot].item && job->tensors[slot].item->batch == batch;
+            is_used = job->tensors[slot].item && job->tensors[slot].item->bundle == bundle;
         if (is_used) continue;
         held->items[b] = held->items[--held->count];
-        release_batch(batch);
+        release_bundle(bundle);
     }
 }
 
@@ -221,7 +221,7 @@ static int64_t aligned(const Preparation *job, int64_t bytes) {
     return bytes > INT64_MAX / 2 ? bytes : bytes + (-bytes & (alignment - 1));
 }
 
-/* A recipe is followed as a whole, so all that it makes goes into the new batch. */
+/* A recipe is followed as a whole, so all that it makes goes into the new bundle. */
 static void find_items(Preparation *job) {
     const Plan *plan = job->plan;
     Table items = list_items(job);
@@ -234,11 +234,11 @@ static void find_items(Preparation *job) {
         recipe->is_needed |= !tensor->item;
         recipe->has_check = false; /* it is passed if the store has the result */
     }
-    size_t room = sizeof(Batch) + sizeof(Item) * (size_t)plan->buffers.count;
-    Batch *own = job->own = calloc(1, room);
+    size_t room = sizeof(Bundle) + sizeof(Item) * (size_t)plan->buffers.count;
+    Bundle *own = job->own = calloc(1, room);
     if (!own) pass_on(job->context, fail_to_allocate(job->context->error, room));
-    *own = (Batch){NULL, job->store, 1, job->location.device};
-    job->batches->items[job->batches->count++] = own;
+    *own = (Bundle){NULL, job->store, 1, job->location.device};
+    job->bundles->items[job->bundles->count++] = own;
     int64_t end = 0;
     for (int slot = first_constant(plan); slot < plan->buffers.count; slot++) {
         Tensor *tensor = &job->tensors[slot];
@@ -253,19 +253,19 @@ static void find_items(Preparation *job) {
     }
 }
 
-static ow_status allocate_on_host(Batch *batch, ow_error *error) {
-    size_t bytes = (size_t)batch->items[batch->count - 1].end + OVERHANG_BYTES;
-    if (!(batch->on_host = memory_acquire(bytes))) return fail_to_allocate(error, bytes);
-    memory_clear(batch->on_host, bytes); /* its gaps may be written to a file */
-    for (int i = 0; i < batch->count; i++)
-        batch->items[i].address.offset = (intptr_t)batch->on_host + batch->items[i].offset;
+static ow_status allocate_on_host(Bundle *bundle, ow_error *error) {
+    size_t bytes = (size_t)bundle->items[bundle->count - 1].end + OVERHANG_BYTES;
+    if (!(bundle->on_host = memory_acquire(bytes))) return fail_to_allocate(error, bytes);
+    memory_clear(bundle->on_host, bytes); /* its gaps may be written to a file */
+    for (int i = 0; i < bundle->count; i++)
+        bundle->items[i].address.offset = (intptr_t)bundle->on_host + bundle->items[i].offset;
     return OW_OK;
 }
 
 /* In several blocks, as an OpenCL device may limit each to a quarter of its memory. */
-static ow_status allocate_on_device(Batch *batch, Location location, ow_error *error) {
+static ow_status allocate_on_device(Bundle *bundle, Location location, ow_error *error) {
     enum { BLOCK_BYTES = 128 << 20 };
-    for (Item *item = batch->items, *end = item + batch->count; item < end;) {
+    for (Item *item = bundle->items, *end = item + bundle->count; item < end;) {
         Item *first = item, *last = item;
         while (last + 1 < end && last[1].end - first->offset <= BLOCK_BYTES) last++;
         TRY(acquire_block(location, last->end - first->offset, &first->block, error));
@@ -277,7 +277,7 @@ static ow_status allocate_on_device(Batch *batch, Location location, ow_error *e
     return OW_OK;
 }
 
-/* ---- Filling a batch ---- */
+/* ---- Filling a bundle ---- */
 
 /* Otherwise each weight would be in memory twice. The file still has the pages. */
 static void drop_pages(const ConstantOperand *constant) {
@@ -306,7 +306,7 @@ static void place_tensors(Preparation *job) {
         DeviceAddress address = {NULL, constant ? (intptr_t)constant->data : 0};
         if (item) {
             address = item->address;
-            if (constant && item->batch == job->own) upload_constant(job, constant, address);
+            if (constant && item->bundle == job->own) upload_constant(job, constant, address);
             if (constant) address.offset -= constant->low;
         }
         set_address(&job->frame, slot, job->executable->resident[slot] = address);
@@ -361,9 +361,9 @@ static void prepare(Context *context, void *state) {
     job->recipes = NEW_ARRAY(context, Recipe, job->step_count);
     job->tensors = NEW_ARRAY(context, Tensor, job->plan->buffers.count);
     find_keys(job);
-    borrow_batches(job);
+    borrow_bundles(job);
     find_items(job);
-    Batch *own = job->own;
+    Bundle *own = job->own;
     if (own->count)
         raise_unless_ok(context, device ? allocate_on_device(own, job->location, context->error)
                                         : allocate_on_host(own, context->error));
@@ -378,11 +378,11 @@ static void prepare(Context *context, void *state) {
     own->next = job->store->first;
     job->store->first = own;
     unlock_library();
-    return_unused_batches(job);
+    return_unused_bundles(job);
 }
 
 ow_status prepare_constants(ConstantStore *store, Executable *executable, const Plan *with_text,
-                            const int64_t *registers, BatchList *batches, ow_error *error) {
+                            const int64_t *registers, BundleList *bundles, ow_error *error) {
     if (!executable->resident) return OW_OK;
     const Plan *plan = executable->plan;
     Preparation job = {NULL,
@@ -391,7 +391,7 @@ ow_status prepare_constants(ConstantStore *store, Executable *executable, const 
                        plan,
                        with_text->steps.items,
                        .location = location_on(executable->device),
-                       .batches = batches};
+                       .bundles = bundles};
     start_frame(&job.frame);
     if (!reserve_frame(&job.frame, executable->frame_bytes))
         return fail_to_allocate(error, executable->frame_bytes);

@@ -6,22 +6,22 @@
 #include "runtime/executor.h"
 
 /* The memory of what a plan was the first to need. */
-typedef struct Batch Batch;
+typedef struct Bundle Bundle;
 
 typedef struct ConstantStore {
-    Batch *first; /* those that any plan uses */
+    Bundle *first; /* those that any plan uses */
 } ConstantStore;
 
-typedef struct BatchList {
-    Batch **items;
+typedef struct BundleList {
+    Bundle **items;
     int count;
-} BatchList;
+} BundleList;
 
 /* Fills in the executable's resident addresses. `with_text` is its plan with the kernels' text, and
- * `registers` are those of any call. One thread at a time may do this for a store. The batches are
+ * `registers` are those of any call. One thread at a time may do this for a store. The bundles are
  * to be released, also after a failure. */
 ow_status prepare_constants(ConstantStore *store, Executable *executable, const Plan *with_text,
-                            const int64_t *registers, BatchList *batches, ow_error *error);
-void release_batches(BatchList *batches);
+                            const int64_t *registers, BundleList *bundles, ow_error *error);
+void release_bundles(BundleList *bundles);
 
 #endif

@@ -19,65 +19,65 @@ typedef struct Member {
 } Member;
 
 /* The steps whose templates are equal but for the constants. */
-typedef struct Family {
+typedef struct Form {
     const Isa *isa;
     LIST(Member) members;
-} Family;
+} Form;
 
 /* Returns the template without its constants, which go to the member. */
 static Text split_template(Context *context, Member *member) {
-    Text form = text_new(context);
+    Text bare = text_new(context);
     const char *at = member->step->function;
     for (const char *mark; (mark = strchr(at, CONSTANT_MARK));) {
         char *end;
         PUSH(context, member->constants, (int64_t)strtoull(mark + 1, &end, 0));
-        text_add(&form, "%.*s", (int)(mark + 1 - at), at);
+        text_add(&bare, "%.*s", (int)(mark + 1 - at), at);
         at = end + 1;
     }
-    text_add(&form, "%s", at);
-    return form;
+    text_add(&bare, "%s", at);
+    return bare;
 }
 
-static bool differs(const Family *family, int position) {
-    EACH(member, family->members)
-        if (member->constants.items[position] != family->members.items->constants.items[position])
+static bool differs(const Form *form, int position) {
+    EACH(member, form->members)
+        if (member->constants.items[position] != form->members.items->constants.items[position])
             return true;
     return false;
 }
 
 /* For each constant, its number among the new arguments, or -1. Constants that are equal to each
  * other in every member share an argument. */
-static const int *add_arguments(PlanBuilder *builder, const Family *family) {
+static const int *add_arguments(PlanBuilder *builder, const Form *form) {
     Context *context = builder->ir->context;
-    int constants = family->members.items->constants.count, count = 0;
+    int constants = form->members.items->constants.count, count = 0;
     int *numbers = NEW_ARRAY(context, int, constants);
-    int64_t *values = NEW_ARRAY(context, int64_t, family->members.count);
+    int64_t *values = NEW_ARRAY(context, int64_t, form->members.count);
     Table known = {0};
     for (int i = 0; i < constants; i++) {
         numbers[i] = -1;
-        if (!differs(family, i)) continue;
-        for (int m = 0; m < family->members.count; m++)
-            values[m] = family->members.items[m].constants.items[i];
+        if (!differs(form, i)) continue;
+        for (int m = 0; m < form->members.count; m++)
+            values[m] = form->members.items[m].constants.items[i];
         const void **first =
-            table_slot(context, &known, values, sizeof *values * (size_t)family->members.count);
+            table_slot(context, &known, values, sizeof *values * (size_t)form->members.count);
         numbers[i] = *first ? *(const int *)*first : count++;
         if (*first) continue;
         *first = &numbers[i];
-        EACH(member, family->members)
+        EACH(member, form->members)
             PUSH(context, member->step->sizes,
                  plan_register(builder, size_constant(builder->ir, member->constants.items[i])));
     }
     return numbers;
 }
 
-static void share_kernel(PlanBuilder *builder, const Family *family) {
+static void share_kernel(PlanBuilder *builder, const Form *form) {
     Context *context = builder->ir->context;
-    const Step *model = family->members.items->step;
+    const Step *model = form->members.items->step;
     int first = model->buffers.count + model->sizes.count;
     const char *function =
-        fill_template(context, model->function, add_arguments(builder, family), first);
-    const char *source = emit_file(context, function, family->isa);
-    EACH(member, family->members) {
+        fill_template(context, model->function, add_arguments(builder, form), first);
+    const char *source = emit_file(context, function, form->isa);
+    EACH(member, form->members) {
         member->step->own_text = member->step->function;
         member->step->added_sizes = member->step->buffers.count + member->step->sizes.count - first;
         member->step->function = function;
@@ -87,20 +87,20 @@ static void share_kernel(PlanBuilder *builder, const Family *family) {
 
 void share_kernels(PlanBuilder *builder, const Isa *isa, const Isa *host) {
     Context *context = builder->ir->context;
-    LIST(Family *) families = {0};
+    LIST(Form *) forms = {0};
     Table known = {0};
     EACH(step, builder->plan->steps) {
         if (!step->function || step->source) continue;
-        Family fresh = {step->phase == ONCE ? host : isa};
+        Form fresh = {step->phase == ONCE ? host : isa};
         Member member = {step};
         Text key = split_template(context, &member);
         text_add(&key, "%s", fresh.isa->name);
-        const void **family = table_slot(context, &known, key.bytes, key.length);
-        if (!*family) {
-            *family = duplicate(context, &fresh, sizeof fresh);
-            PUSH(context, families, (Family *)*family);
+        const void **form = table_slot(context, &known, key.bytes, key.length);
+        if (!*form) {
+            *form = duplicate(context, &fresh, sizeof fresh);
+            PUSH(context, forms, (Form *)*form);
         }
-        PUSH(context, ((Family *)*family)->members, member);
+        PUSH(context, ((Form *)*form)->members, member);
     }
-    EACH(family, families) share_kernel(builder, *family);
+    EACH(form, forms) share_kernel(builder, *form);
 }

@@ -30,7 +30,7 @@ static void drop_plan(Variant *variant) {
     for (int i = 0; variant->kernels && i < variant->executable.plan->steps.count; i++)
         unload_kernel(&variant->kernels[i]);
     variant->kernels = NULL;
-    release_batches(&variant->batches);
+    release_bundles(&variant->bundles);
     arena_free(&variant->arena);
 }
 
@@ -108,7 +108,7 @@ void adopt_plan(Context *context, const Plan *plan, const int64_t *registers, Lo
                     "there is no C compiler '%s'; OPWELD_CC chooses another",
                     loader.settings->compiler);
     raise_unless_ok(context, prepare_constants(&family->constants, &(*variant)->executable, plan,
-                                               registers, &(*variant)->batches, context->error));
+                                               registers, &(*variant)->bundles, context->error));
 }
 
 /* A cache that has the general variant need not be writable, nor have a compiler beside it. */
@@ -215,8 +215,7 @@ static void release_list(Variant *first) {
     for (Variant *variant; (variant = first); release_variant(variant)) first = variant->next;
 }
 
-/* The least recently used one makes way. So do a model's for earlier settings, which hold weights.
- */
+/* The least recently used makes way. So do a model's for earlier settings, which hold weights. */
 static void add_variant(const Lookup *lookup, Variant *added) {
     Variant *unwanted = NULL;
     int count = 0;
@@ -250,7 +249,7 @@ static ow_status complete_variant(Frame *frame, Build *build, ow_error *error) {
     variant->executable.region = lookup->variants;
     if (variant->lacks_kernels) return OW_OK;
     return prepare_constants(&lookup->family->constants, &variant->executable, build->plan,
-                             frame->registers, &variant->batches, error);
+                             frame->registers, &variant->bundles, error);
 }
 
 /* Apart, so that a repeated call does not pay for its large stack frame. */
@@ -274,7 +273,7 @@ __attribute__((noinline)) static ow_status compile_variant(Frame *frame, Lookup 
 
 /* One thread plans for a model while the others wait, as they most likely want the same plan. The
  * process's number marks it, since the child of a fork has nobody to wait for. */
-static ow_status compile_in_turn(Frame *frame, Lookup *lookup, ow_error *error) {
+static ow_status compile_exclusively(Frame *frame, Lookup *lookup, ow_error *error) {
     atomic_int *planner = &lookup->family->planner;
     for (int own = getpid(); atomic_exchange(planner, own) == own; usleep(1000))
         TRY(check_interruption(error));
@@ -288,7 +287,7 @@ ow_status open_frame(Frame *frame, Lookup *lookup, ow_error *error) {
     start_frame(frame);
     TRY(look_up_variant(frame, lookup, error));
     if (frame->executable) return OW_OK;
-    return lookup->family ? compile_in_turn(frame, lookup, error)
+    return lookup->family ? compile_exclusively(frame, lookup, error)
                           : compile_variant(frame, lookup, error);
 }
 

@@ -26,7 +26,7 @@ typedef struct Variant {
     Usage usage;        /* of a survey */
     Arena arena;
     LoadedKernel *kernels; /* by step */
-    BatchList batches;     /* that hold its constants */
+    BundleList bundles;    /* that hold its constants */
     char signature[];
 } Variant;
 

@@ -11,8 +11,8 @@ typedef enum Opcode {
     OPCODE_COMPUTE, /* registers[target] = registers[left] `kind` registers[right] */
     OPCODE_GUARD,   /* the plan is not for this call unless registers[left] `relation`
                        registers[right] */
-    OPCODE_READ, /* registers[target] = the element registers[right] bytes into the operand `left`
-                  */
+    OPCODE_READ,    /* registers[target] = the element at the offset registers[right], in bytes, of
+                       the operand `left` */
     OPCODE_READ_NEGATED
 } Opcode;
 
@@ -89,8 +89,8 @@ typedef struct Step {
     struct Region *callee; /* STEP_CALL */
 
     Phase phase;
-    const char
-        *function; /* on a CPU: `source` without its primitives. Equal ones are one pointer */
+    /* On a CPU: `source` without its primitives. Equal ones are one pointer. */
+    const char *function;
     /* On a CPU: its text before it came to share a kernel, and how many `sizes` that has added.
      * They tell that steps of different plans do the same. */
     const char *own_text;

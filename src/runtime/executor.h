@@ -63,8 +63,8 @@ static inline void set_address(Frame *frame, int slot, DeviceAddress address) {
  * of the inputs and results. All memory is allocated before the first step. */
 ow_status run_plan(Frame *frame, Location location, ow_error *error);
 
-/* Takes the steps with these numbers, which are of the phase ONCE. The frame has the
- * addresses of the constants and of the prepared temporaries. */
+/* Takes the steps with these numbers, which are of the phase ONCE and so in no loop. The frame has
+ * the addresses of the constants and of the prepared temporaries. */
 ow_status run_preparation(Frame *frame, Location location, const IntList *steps, ow_error *error);
 
 #endif

@@ -109,8 +109,7 @@ static ow_status launch(const Run *run, const Step *step) {
     return device->driver->launch(device, run->location.stream, kernel, &work, run->error);
 }
 
-/* Reports the first failure among the unread checks. Those that have not run yet are still zeros.
- */
+/* Reports the first failure among the unread checks. Those that have not run are still zeros. */
 static ow_status read_checks(Run *run) {
     Device *device = run->location.device;
     const Plan *plan = run->plan;

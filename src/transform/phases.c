@@ -35,7 +35,7 @@ Phase expr_phase(Ir *ir, const Expr *expr) {
     return phase;
 }
 
-/* A loop is one kernel, so all that it writes has one phase. */
+/* A loop runs as a whole, so all that it writes has one phase. */
 static Phase stage_phase(Ir *ir, const Stage *stage) {
     Phase phase = earlier(expr_phase(ir, stage->target),
                           earlier(expr_phase(ir, stage->value), expr_phase(ir, stage->condition)));

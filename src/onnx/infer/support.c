@@ -31,7 +31,8 @@ bool can_run(const GraphNode *node) {
     return rule_for(node) != NULL;
 }
 
-ow_status blame_node(const GraphNode *node, ow_status status, ow_error *error) {
+/* Puts the node's description before the message of a failure. */
+static ow_status blame_node(const GraphNode *node, ow_status status, ow_error *error) {
     if (status == OW_OK || !error) return status;
     ow_error cause = *error;
     return fail(error, status, "%s: %s", describe_node(node).text, cause.message);

@@ -19,9 +19,6 @@ bool can_run(const GraphNode *node);
 ow_status check_support(const Model *model, ow_error *error);
 ow_status check_form(const GraphNode *node, ow_error *error);
 
-/* Puts the node's description before the message of a failure. */
-ow_status blame_node(const GraphNode *node, ow_status status, ow_error *error);
-
 /* If, Loop or Scan. */
 bool is_control(const GraphNode *node);
 /* The Scan of opset 8, whose inputs start with sequence_lens and have a batch. */

@@ -58,7 +58,7 @@ static GraphValue *copy_of(Flattener *flattener, const GraphValue *value) {
 }
 
 /* NULL if the node cannot be merged with another. */
-static const void **twin_slot(Flattener *flattener, const Graph *graph, const GraphNode *node) {
+static const void **slot_of_equal(Flattener *flattener, const Graph *graph, const GraphNode *node) {
     if (node->attributes.count || is_random(node->op) || node->outputs.count != 1 ||
         !node_output(node, 0))
         return NULL;
@@ -157,12 +157,12 @@ static void add_node(Flattener *flattener, Graph *into, const GraphNode *node,
         inline_call(flattener, into, copy);
         return;
     }
-    const void **twin = twin_slot(flattener, into, copy);
-    if (twin && *twin) {
-        set_copy(flattener, node_output(node, 0), node_output(*twin, 0));
+    const void **equal = slot_of_equal(flattener, into, copy);
+    if (equal && *equal) {
+        set_copy(flattener, node_output(node, 0), node_output(*equal, 0));
         return;
     }
-    if (twin) *twin = copy;
+    if (equal) *equal = copy;
     copy->is_control = is_control(copy);
     copy->is_random = is_random(copy->op);
     copy->reads_only_shape = node_is(copy, "Shape") || node_is(copy, "Size");

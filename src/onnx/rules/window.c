@@ -157,7 +157,7 @@ void spread_window(Trace *trace, Window *window, const Array *image, SizeList wa
     }
 }
 
-SizeList window_taps(Trace *trace, const Window *window) {
+static SizeList window_taps(Trace *trace, const Window *window) {
     SizeList taps = {0};
     for (int d = 0; d < window->rank; d++) PUSH(trace->context, taps, window->slides[d].taps);
     return taps;

@@ -45,7 +45,6 @@ void spread_window(Trace *trace, Window *window, const Array *image, SizeList wa
  * unread. A convolution starts at the first point. */
 void centre_window(Trace *trace, Window *window, const Array *image);
 
-SizeList window_taps(Trace *trace, const Window *window);
 /* The image's shape, with the window's extents. */
 SizeList shape_after(Trace *trace, const Window *window, const Array *image);
 /* [batch, channels, extents..., taps...], with `fill` wherever the image is not. */
