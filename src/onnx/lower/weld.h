@@ -23,9 +23,10 @@ typedef enum Need { NOT_NEEDED, NEEDS_SHAPE, NEEDS_ELEMENTS } Need;
 
 typedef struct ValueFacts {
     Need need;
-    bool is_constant; /* it follows from weights alone, so any region can make it again */
-    bool is_chosen;   /* its elements are known, but would be others after another branch */
-    ArrayList state;  /* of the node that it is the first output of, while that is unfinished */
+    bool is_constant;     /* it follows from weights alone, so any region can make it again */
+    bool is_chosen;       /* its elements are known, but would be others after another branch */
+    ArrayList state;      /* of the node that it is the first output of, while that is unfinished */
+    int uncounted_stages; /* that make it, if it is a constant that nothing has used yet */
 } ValueFacts;
 
 typedef struct Weld {
