@@ -55,6 +55,7 @@ typedef struct Reading {
     int64_t offset;  /* in bytes */
     bool is_negated; /* the symbol is minus the element */
     int guard_count; /* so many of the guards make sure that the element exists */
+    bool steers;     /* it decides a branch or a loop */
 } Reading;
 
 /* An operand that is the same in every call. Its bytes are [data + low, data + high). */

@@ -37,7 +37,11 @@ static const Size *steering_number(Trace *trace, Array *array, const char *what)
         surely_differ(trace, size_product(trace->ir, array->shape), fixed_size(trace, 1)))
         refuse(trace, OW_ERR_SHAPE, "%s must be one bool or integer, but is %s", what,
                spell_array(trace, array));
-    return size_in(trace, array);
+    Program *program = trace->welding->program;
+    int known = program->readings.count;
+    const Size *number = size_in(trace, array);
+    if (program->readings.count > known) program->readings.items[known].steers = true;
+    return number;
 }
 
 static bool is_true(Trace *trace, Array *condition, const char *what) {
