@@ -270,8 +270,11 @@ static void bind(Weld *weld, BindingList *bindings, const GraphValue *value, int
                  Array *array) {
     const SizeList *widened =
         *table_slot(weld->context, &weld->widened, (const void *)&array, sizeof(Array *));
+    const char *name = role && array->label
+                           ? format_text(weld->context, "%s.%s", value->name, array->label)
+                           : value->name;
     PUSH(weld->context, *bindings,
-         (Binding){value->id, role, value->name, array, widened ? *widened : array->shape});
+         (Binding){value->id, role, name, array, widened ? *widened : array->shape});
 }
 
 static void bind_if_needed(Weld *weld, BindingList *bindings, const GraphValue *value) {

@@ -80,11 +80,14 @@ static const Size *measured_range_length(Trace *trace) {
     EACH(bound, trace->inputs) are_constant &= (*bound)->stored != NULL;
     if (!trace->welding || are_constant) return NULL;
     EACH(bound, trace->inputs) PUSH(trace->context, bounds, as_scalar(trace, *bound, "a bound"));
-    const Size *length = size_in(
-        trace, measured(trace, compute_with(trace, OW_I64, SCALAR, "range_length", bounds)));
-    if (surely_less(trace, length, fixed_size(trace, 0)))
+    Array *length = new_array(trace, OW_U64, SCALAR), *valid = new_array(trace, OW_BOOL, SCALAR);
+    PUSH(trace->context, bounds, length);
+    PUSH(trace->context, bounds, valid);
+    call_with(trace, "range_length", bounds);
+    length = measured_with_next(trace, "length", length);
+    if (size_is(size_in(trace, measured(trace, "valid", valid)), 0))
         refuse(trace, OW_ERR_SHAPE, "the range is too long, or has no length; delta must not be 0");
-    return length;
+    return size_in(trace, length);
 }
 
 static const Size *real_range_length(Trace *trace) {

@@ -84,8 +84,8 @@ static const Size *depth_in(Trace *trace, Array *depth) {
     if (!type_is_float(depth->type)) return size_in(trace, as_scalar(trace, depth, "depth"));
     if (!depth->stored && !is_running(trace)) return unknown_extent(trace);
     if (!depth->stored)
-        return size_in(trace,
-                       measured(trace, cast_to(trace, as_scalar(trace, depth, "depth"), OW_I64)));
+        return size_in(trace, measured(trace, "depth",
+                                       cast_to(trace, as_scalar(trace, depth, "depth"), OW_I64)));
     Bits bits = scalar_from_double(OW_F64, real_in(trace, depth));
     return fixed_size(trace, (int64_t)scalar_cast(OW_F64, OW_I64, bits));
 }

@@ -82,9 +82,9 @@ static const Size *scaled_extent(Trace *trace, const Size *extent, double scale)
     return fixed_size(trace, (int64_t)(product < EXACT_IN_F32 ? (float)product : product));
 }
 
+/* To the first axes. */
 static void apply_constant_scales(Trace *trace, Resizing *resizing, RealList scales) {
-    require_count(trace, "scales", scales.count, resizing->stretches.count);
-    for (int i = 0; i < scales.count; i++) {
+    for (int i = 0; i < scales.count && i < resizing->stretches.count; i++) {
         Stretch *stretch = &resizing->stretches.items[i];
         if (!(scales.items[i] > 0) || isinf(scales.items[i]))
             refuse(trace, OW_ERR_SHAPE, "a scale must be positive and finite, but is %g",
@@ -94,33 +94,65 @@ static void apply_constant_scales(Trace *trace, Resizing *resizing, RealList sca
     }
 }
 
-/* A kernel finds the extents that no formula gives. */
+static bool flag_at(Trace *trace, Array *flags, int position) {
+    return !size_is(size_in(trace, element_at(trace, flags, position)), 0);
+}
+
+/* A kernel finds the extents that no formula gives. Each flag that is read doubles the variants, so
+ * none is for an empty result, or once the batch has changed. */
 static void measure_extents(Trace *trace, Resizing *resizing, Array *scales) {
+    Stretch *stretches = resizing->stretches.items;
     int count = resizing->stretches.count;
-    SizeList shape = SHAPE(fixed_size(trace, 2), fixed_size(trace, count));
-    Array *found = measured(trace, COMPUTE(trace, OW_I64, shape, "scaled_extents",
-                                           extents_before(trace, resizing),
-                                           reshaped(trace, scales, list_slice(shape, 1, 1))));
+    SizeList shape = SHAPE(fixed_size(trace, count));
+    Array *extents = new_array(trace, OW_U64, shape), *stays = new_array(trace, OW_BOOL, shape);
+    Array *valid = new_array(trace, OW_BOOL, SCALAR);
+    CALL(trace, "scaled_extents", extents_before(trace, resizing), reshaped(trace, scales, shape),
+         extents, stays, valid);
+    stays = measured_with_next(trace, "stays", stays);
+    extents = measured_with_next(trace, "extents", extents);
+    if (!flag_at(trace, measured(trace, "valid", valid), 0))
+        refuse(trace, OW_ERR_SHAPE,
+               "a scale must be positive and finite, but one is not, or is too large");
+    bool asks = true;
     for (int i = 0; i < count; i++) {
-        Stretch *stretch = &resizing->stretches.items[i];
-        if (stretch->to) continue;
-        if (!stretch->scale && is_likely_to_stay(resizing, stretch) &&
-            size_is(size_in(trace, element_at(trace, found, count + i)), 0)) {
-            keep_extent(trace, stretch);
-            continue;
-        }
-        stretch->to = size_in(trace, element_at(trace, found, i));
-        if (surely_less(trace, stretch->to, fixed_size(trace, 0)))
-            refuse(
-                trace, OW_ERR_SHAPE,
-                "a scale must be positive and finite, and that of axis %d is not, or is too large",
-                stretch->axis);
+        if (size_is(stretches[i].from, 0)) stretches[i].to = stretches[i].from;
+        if (!stretches[i].to) stretches[i].to = size_in(trace, element_at(trace, extents, i));
+        asks &= !size_is(stretches[i].to, 0);
     }
+    for (int i = 0; asks && i < count; i++) {
+        if (stretches[i].scale || !is_likely_to_stay(resizing, &stretches[i])) continue;
+        if (flag_at(trace, stays, i))
+            keep_extent(trace, &stretches[i]);
+        else
+            asks = stretches[i].axis > 0;
+    }
+}
+
+static int scales_position(Trace *trace) {
+    return is_early_resize(trace) ? 1 : 2;
+}
+
+/* Exporters join constant scales for the batch and the channels to the computed ones. Knowing them
+ * spares the rest of the model its variants for other batches and channels. */
+static RealList leading_scales(Trace *trace) {
+    const GraphNode *node = trace->node, *join = node_input(node, scales_position(trace))->producer;
+    const GraphValue *first = node_is(join, "Concat") ? node_input(join, 0) : NULL;
+    Array *constant = NULL;
+    if (first && first->weight && !first->is_input) {
+        constant = array_of_weight(trace, first->weight);
+    } else if (first && node_is(first->producer, "Constant")) {
+        trace->node = first->producer;
+        constant = tensor_attribute(trace, "value");
+        trace->node = node;
+    }
+    return constant ? reals_in(trace, constant) : (RealList){0};
 }
 
 static void apply_scales(Trace *trace, Resizing *resizing, Array *scales) {
     if (!trace->welding || scales->stored) {
-        apply_constant_scales(trace, resizing, reals_in(trace, scales));
+        RealList values = reals_in(trace, scales);
+        require_count(trace, "scales", values.count, resizing->stretches.count);
+        apply_constant_scales(trace, resizing, values);
     } else {
         int64_t count = fixed_value(trace, size_product(trace->ir, scales->shape));
         require_count(trace, "scales", count, resizing->stretches.count);
@@ -129,6 +161,7 @@ static void apply_scales(Trace *trace, Resizing *resizing, Array *scales) {
             stretch->gain = cast_to(trace, element_at(trace, scales, i), OW_F64);
             stretch->loss = real_argument(trace, 1);
         }
+        if (rank_of(scales) == 1) apply_constant_scales(trace, resizing, leading_scales(trace));
     }
     EACH(stretch, resizing->stretches)
         if (!stretch->to) measure_extents(trace, resizing, scales);
@@ -194,19 +227,20 @@ static void apply_region(Trace *trace, Resizing *resizing, Array *region) {
     RealList values = region->stored ? reals_in(trace, region) : (RealList){0};
     EACH(value, values)
         if (!isfinite(*value)) refuse(trace, OW_ERR_SHAPE, "roi has the value %g", *value);
-    Array *crops = NULL;
+    Array *whole = NULL;
     if (!region->stored) {
         SizeList shape = SHAPE(fixed_size(trace, 2), fixed_size(trace, count));
-        crops = measured(trace, COMPUTE(trace, OW_I64, list_slice(shape, 1, 1), "cropped_axes",
-                                        reshaped(trace, region, shape)));
+        whole = measured(trace, "whole",
+                         COMPUTE(trace, OW_BOOL, list_slice(shape, 1, 1), "uncropped_axes",
+                                 reshaped(trace, region, shape)));
     }
     for (int i = 0; i < count; i++) {
         Stretch *stretch = &resizing->stretches.items[i];
         stretch->start = cast_to(trace, element_at(trace, region, i), OW_F64);
         stretch->end = cast_to(trace, element_at(trace, region, count + i), OW_F64);
-        stretch->is_cropped = crops ? !is_likely_to_stay(resizing, stretch) ||
-                                          !size_is(size_in(trace, element_at(trace, crops, i)), 0)
-                                    : values.items[i] != 0 || values.items[count + i] != 1;
+        stretch->is_cropped =
+            whole ? !is_likely_to_stay(resizing, stretch) || !flag_at(trace, whole, i)
+                  : values.items[i] != 0 || values.items[count + i] != 1;
     }
 }
 
@@ -230,7 +264,7 @@ static Resizing chosen_axes(Trace *trace, const Array *x) {
 Resizing read_resizing(Trace *trace, const Array *x, bool crops) {
     Resizing resizing = chosen_axes(trace, x);
     if (!is_running(trace)) set_output(trace, 0, bare_array(trace, x->type, resizing.shape));
-    Array *scales = given_input(trace, is_early_resize(trace) ? 1 : 2);
+    Array *scales = given_input(trace, scales_position(trace));
     Array *sizes = given_input(trace, 3), *region = given_input(trace, 1);
     if (scales && sizes && fixed_value(trace, size_product(trace->ir, scales->shape)) &&
         fixed_value(trace, size_product(trace->ir, sizes->shape)))

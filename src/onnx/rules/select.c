@@ -19,7 +19,8 @@ static Array *flattened(Trace *trace, Array *x) {
 static Array *nonzero_positions(Trace *trace, Array *row) {
     const Size *count =
         is_running(trace)
-            ? size_in(trace, measured(trace, COMPUTE(trace, OW_I64, SCALAR, "count_nonzero", row)))
+            ? size_in(trace, measured(trace, "count",
+                                      COMPUTE(trace, OW_U64, SCALAR, "count_nonzero", row)))
             : unknown_extent(trace);
     return COMPUTE(trace, OW_I64, SHAPE(count), "nonzero_positions", row,
                    size_number(trace, count));

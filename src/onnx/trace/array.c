@@ -167,12 +167,20 @@ Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList eleme
     return array;
 }
 
-Array *measured(Trace *trace, Array *computed) {
+Array *measured_with_next(Trace *trace, const char *label, Array *computed) {
     if (!trace->welding) return computed;
-    if (trace->measured_count < trace->measurements.count)
-        return trace->measurements.items[trace->measured_count++];
-    PUSH(trace->context, trace->measurements, computed);
-    give_up(trace);
+    if (trace->measured_count == trace->measurements.count)
+        PUSH(trace->context, trace->measurements, computed);
+    Array *array = trace->measurements.items[trace->measured_count++];
+    array->label = label;
+    return array;
+}
+
+Array *measured(Trace *trace, const char *label, Array *computed) {
+    bool is_new = trace->welding && trace->measured_count == trace->measurements.count;
+    Array *array = measured_with_next(trace, label, computed);
+    if (is_new) give_up(trace);
+    return array;
 }
 
 static int readable_count(Trace *trace, const Array *array) {

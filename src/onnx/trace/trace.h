@@ -34,6 +34,7 @@ typedef struct Array {
     const Size **elements;
     bool is_number;       /* as an argument, it takes the type of its parameter */
     const char *variable; /* it only gives this type variable its `type` */
+    const char *label;    /* if it is measured: "count" makes its name y.count, for an output y */
 } Array;
 
 typedef LIST(Array *) ArrayList;
@@ -211,8 +212,11 @@ int64_t count_of(const Array *array);
 SharedTensor **place_for_stored(Trace *trace);
 
 /* The elements that a rule reads are those of its inputs and their views, or of an array that it
- * has computed and passed through here. */
-Array *measured(Trace *trace, Array *computed);
+ * has computed and passed through here. Its type tells which values need a plan: a count is
+ * unsigned, and a flag is a bool that is usually true. */
+Array *measured(Trace *trace, const char *label, Array *computed);
+/* Likewise, in the same region as the next one. It must not be read before that. */
+Array *measured_with_next(Trace *trace, const char *label, Array *computed);
 
 /* The elements of an integer or bool array that holds sizes, axes and the like. When inferring,
  * those that are not known become symbols of either sign. */
