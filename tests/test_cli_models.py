@@ -215,12 +215,16 @@ def test_explain_takes_sizes_from_feeds(feed):
     assert "output y: f32[2, 3]\noutput flat: f32[6]\n" in printed
 
 
+OTHER_PLANS = "\nOther values, such as those that make a tensor empty, may have other plans.\n"
+
+
 def test_explain_follows_the_values_of_a_feed_but_not_made_up_ones():
     save("g (float[6] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
     assert "y: f32[3, 2] = Reshape" in succeed("explain model.onnx shape=[3,-1]")
     printed = succeed("explain model.onnx shape=i64[2]")
     assert "y: f32[?, ?] = Reshape" in printed
-    assert "Region 0: a plan serves shape[0] " in printed
+    assert "One plan serves shape[0] " in printed
+    assert printed.endswith(OTHER_PLANS)
 
 
 def find_tree(printed):
@@ -254,6 +258,18 @@ def test_explain_shows_the_branches_that_the_feeds_leave_open():
     assert "One plan serves n at 0, flag true." in succeed("explain model.onnx flag=true n=0")
 
 
+def test_explain_shows_the_body_and_the_exit_of_a_loop_that_data_ends():
+    body = """body = b (int64 i, bool c, float[] a) => (bool more, float[] half) {
+        half = Mul(a, k) top = ReduceMax<keepdims = 0>(half) more = Greater(top, k) }"""
+    save(f"g (float[n] x) => (y) {{ y = Loop(, , x) <{body}> }}", k=np.float32(0.5))
+    printed = succeed("explain model.onnx")
+    assert [line for line in find_tree(printed)[-4:] if line.startswith("It")] == [
+        "It calls region 2 with size0 = size0 + 1.",
+        "It returns.",
+    ]
+    assert not printed.endswith(OTHER_PLANS)
+
+
 def test_explain_takes_no_memory_for_made_up_tensors():
     save("g (float[268435456] x) => (y) { y = Relu(x) }")
     program = f"""
@@ -280,7 +296,8 @@ def test_explain_shows_the_schedule_of_a_gpu_that_is_not_there():
 def test_explain_emits_each_region(form):
     save("g (float[n] x) => (y) { y = NonZero(x) }")
     printed = succeed(f"explain model.onnx --emit {form}")
-    assert re.findall(r"^Region (\d)", printed, re.MULTILINE) == ["0", "1", "1"]
+    assert re.findall(r"^Region (\d)", printed, re.MULTILINE) == ["0", "1"]
+    assert "y.count from 1 on" in printed and printed.endswith(OTHER_PLANS)
 
 
 @pytest.mark.parametrize("form", ["c", "cuda", "opencl"])

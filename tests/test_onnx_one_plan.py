@@ -186,6 +186,9 @@ def test_whole_models(backend, graph):
     calls = [{"x": normal(1, 3, *size) / 4} for size in IMAGES]
     check_runs(backend, model, calls, atol=2e-4)
     assert graph == TRANSFORMER or count_plans(model, calls) == 1  # explain measures nothing
+    summary = ow.explain(ow.load(model.SerializeToString()), calls[0])
+    assert summary.count(" serves ") == (2 if graph == TRANSFORMER else 1)
+    assert graph == DETECTOR or "== positions.extents[2] * positions.extents[3]" in summary
 
 
 @pytest.mark.parametrize("largest", [0, 1])

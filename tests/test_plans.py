@@ -219,14 +219,13 @@ def test_a_decoder_s_first_step_has_a_plan_for_its_empty_cache(rng):
 def test_explain_gives_the_plans_for_some_feeds():
     model = ow.load(parse("g (float[n] x) => (y) { y = NonZero(x) }").SerializeToString())
     before, printed = compilations(), ow.explain(model, {"x": np.ones(4, "f")})
-    assert re.findall(r"^(Region .*?\.|It [cr].*)", printed, re.MULTILINE) == [
+    assert re.findall(r"^(Region .*?\.(?= It)|It [cr].*)", printed, re.MULTILINE) == [
         "Region 0: a plan serves n from 1 on.",
         "It calls region 1.",
-        "Region 1: a plan serves n from 1 on, y from 1 on.",
-        "It returns.",
-        "Region 1: a plan serves n from 1 on, y at 0.",
+        "Region 1: a plan serves n from 1 on, y.count from 1 on.",
         "It returns.",
     ]
+    assert printed.endswith("may have other plans.\n")
     assert compilations() == before
     with pytest.raises(TypeError, match="the input 'x' is f64"):
         ow.explain(model, {"x": np.ones(4)})

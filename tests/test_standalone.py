@@ -304,6 +304,28 @@ def test_a_shape_that_depends_on_data(rng):
         compare(program, model, [n], x=np.float32(rng.random((n, 4)) < chance))
 
 
+def test_fed_scales(rng):
+    program, model = build("g (float[1, 2, 4] x, float[3] a) => (y) { y = Resize(x, , a) }")
+    assert "may take more" not in program.printed
+    x = rng.standard_normal((1, 2, 4), "f")
+    for scales in [(1, 1, 2), (1, 2, 1), (2, 1, 0.5), (1, 3, 2), (1, 1, 0.125)]:
+        compare(program, model, [], x=x, a=np.float32(scales))
+    assert program.refusal([], x, np.float32([1, 1, -2]))[0] == "BAD_INPUT"
+
+
+def test_measured_extents_whose_product_must_match(rng):
+    """As for DINO's position embeddings. The constant scales leave one variant after the Resize."""
+    text = """g (float[1, 1, h, w] x) => (y) {
+        size = Shape<start = 2>(x)  real = Cast<to = 1>(size)  part = Div(real, four)
+        scales = Concat<axis = 0>(ones, part)  grown = Resize<mode = "linear">(table, , scales)
+        flat = Flatten(x)  positions = Flatten(grown)  y = Add(flat, positions) }"""
+    table = rng.standard_normal((1, 1, 4, 4), "f")
+    program, model = build(text, table=table, four=np.float32(4), ones=np.float32([1, 1]))
+    assert "stays" not in program.printed and "may take more" not in program.printed
+    for size in [(6, 9), (12, 5), (1, 7)]:
+        compare(program, model, size, x=rng.standard_normal((1, 1, *size), "f"))
+
+
 def test_a_loop_runs_in_the_same_workspace_however_long(rng):
     body = "b (int64 i, bool on, float[n] a) => (bool on, c) { t = Sin(a)  c = Add(t, x) }"
     program, model = build(f"g (float[n] x, int64 m) => (y) {{ y = Loop(m, , x) <body = {body}> }}")

@@ -55,6 +55,16 @@ static void print_variant(Context *context, Explainer *explainer, const Case *ow
         text_add(text, "It returns.\n");
 }
 
+static bool has_other_plans(const Exploration *exploration) {
+    EACH(explored, exploration->regions) {
+        if ((*explored)->is_partial) return true;
+        EACH(own, (*explored)->cases)
+            EACH(read, (*own)->reads)
+                if (is_guessed(*explored, read)) return true;
+    }
+    return false;
+}
+
 static void explain_regions(Context *context, void *state) {
     Explainer *explainer = state;
     Explanation *result = explainer->result;
@@ -75,17 +85,17 @@ static void explain_regions(Context *context, void *state) {
                         : (Range){feeds->symbols[i], feeds->symbols[i]};
     Target target = explained_target(result->form, device, settings->target);
     explainer->exploration =
-        (Exploration){region, ranges, operands, &target, &target, .keeps_sizes = true};
+        (Exploration){region, ranges, operands, &target, &target, .follows_one_run = true};
     explore(context, &explainer->exploration);
     Text *text = &explainer->text;
     *text = text_new(context);
     bool is_source = is_source_form(result->form);
-    EACH(explored, explainer->exploration.regions) {
+    EACH(explored, explainer->exploration.regions)
         EACH(own, (*explored)->cases)
             if (!(*own)->error) print_variant(context, explainer, *own);
-        if ((*explored)->is_partial && !is_source)
-            text_add(text, "\nRegion %d has other plans for other values.\n", (*explored)->number);
-    }
+    if (!is_source && has_other_plans(&explainer->exploration))
+        text_add(text,
+                 "\nOther values, such as those that make a tensor empty, may have other plans.\n");
     hand_over_text(context, is_source ? source_file(context, text->bytes, &target) : text->bytes,
                    &result->text);
 }

@@ -46,6 +46,10 @@ bool find_fed_value(const Explored *explored, const Element *element, int64_t *v
     return true;
 }
 
+bool is_guessed(const Explored *explored, const Element *element) {
+    return !element->steers && !find_fed_value(explored, element, &(int64_t){0});
+}
+
 static int64_t usual_value(const Element *element) {
     if (!type_is_integer(element->type)) return (int64_t)scalar_cast(OW_I64, element->type, 1);
     int64_t number = (element->slot * INT64_C(5) + element->offset / type_size(element->type)) % 16;
@@ -115,17 +119,21 @@ typedef struct Walk {
     bool *is_moved;   /* by symbol */
     Range *limits;    /* by symbol: what its register may be */
     PointList *found; /* by the instruction that refuses them, and then those that pass */
+    bool only_steers; /* it moves only what decides a branch or a loop */
 } Walk;
 
 static const Element *read_of(const Case *own, int symbol) {
     return symbol < given_count(own) ? NULL : &own->reads.items[symbol - given_count(own)];
 }
 
-static Range limits_of(const Case *own, int symbol) {
+static Range limits_of(const Walk *walk, int symbol) {
+    const Case *own = walk->own;
     const Element *read = read_of(own, symbol);
     Range still = {own->example[symbol], own->example[symbol]};
+    if (walk->only_steers && !(read ? read->steers : own->owner->is_changing[symbol])) return still;
     if (!read) {
         Range range = own->owner->ranges[symbol];
+        if (walk->only_steers && still.least) range.least = clamped(1, range);
         return (Range){range.least, clamped(ENDLESS, range)};
     }
     if (type_is_float(read->type) || find_fed_value(own->owner, read, &(int64_t){0})) return still;
@@ -133,7 +141,7 @@ static Range limits_of(const Case *own, int symbol) {
     int bits = 8 * type_size(read->type);
     bool is_signed = type_is_signed(read->type);
     int64_t most = bits >= 32 ? ENDLESS : (INT64_C(1) << (bits - is_signed)) - 1;
-    return (Range){is_signed ? -most : 0, most};
+    return (Range){is_signed && !walk->only_steers ? -most : 0, most};
 }
 
 /* How the guard's sides compare if the symbol has that value: -1, 0 or 1. */
@@ -234,6 +242,7 @@ static void vary_symbol(const Walk *walk, int symbol) {
     static const double reals[] = {2, 0.5, 0};
     const Element *read = read_of(walk->own, symbol);
     if (read && find_fed_value(walk->own->owner, read, &(int64_t){0})) return;
+    if (walk->only_steers && walk->limits[symbol].least == walk->limits[symbol].most) return;
     if (read && type_is_float(read->type)) {
         /* What the model computes is hardly ever one of these. */
         for (int i = 0; walk->own->owner->feeds[read->slot] && i < COUNT_OF(reals); i++)
@@ -245,13 +254,61 @@ static void vary_symbol(const Walk *walk, int symbol) {
     EACH(value, values)
         if (clamped(*value, walk->limits[symbol]) == *value) step_to(walk, symbol, *value);
     /* That is how a feed says "to the end", or "with no limit". */
-    if (read && read->type == OW_I64 && walk->own->owner->feeds[read->slot])
+    if (read && !walk->only_steers && read->type == OW_I64 && walk->own->owner->feeds[read->slot])
         step_to(walk, symbol, with_sign(read, INT64_MAX));
+}
+
+static bool equate_with(const Walk *walk, const Instruction *guard, int symbol, int64_t value) {
+    Instruction equality = *guard;
+    equality.relation = IS_EQUAL;
+    if (value < 1 || clamped(value, walk->limits[symbol]) != value) return false;
+    start_at_example(walk);
+    walk->registers[symbol] = value;
+    walk->is_moved[symbol] = true;
+    if (!mend(walk, &equality)) return false;
+    for (int i = 0; value > 1 && i < walk->own->guards->symbol_count; i++)
+        if (walk->is_moved[i] && walk->registers[i] == 1) return false; /* no usual size */
+    return plan_refusal(walk->own->guards, walk->registers, NULL) == guard;
+}
+
+/* An error may come from a * b != h / 3 * (w / 3), which no one symbol can mend. So one takes the
+ * value of some formula, here w / 3, or else 1, and another follows. */
+static bool equate(const Walk *walk, const Instruction *guard) {
+    enum { MOST_FORMULAS = 16 }; /* those just before the guard */
+    const Plan *guards = walk->own->guards;
+    Numbers values = {0};
+    for (int i = (int)(guard - guards->instructions.items); i-- && values.count < MOST_FORMULAS;)
+        if (guards->instructions.items[i].opcode == OPCODE_COMPUTE)
+            PUSH(walk->context, values, walk->own->example[guards->instructions.items[i].target]);
+    PUSH(walk->context, values, 1);
+    EACH(value, values)
+        for (int symbol = guards->symbol_count - 1; symbol >= 0; symbol--)
+            if (equate_with(walk, guard, symbol, *value)) return true;
+    return false;
+}
+
+/* If two sizes differ at an error, they are more likely meant to be equal than to broadcast. */
+static void add_equal_sizes(const Walk *walk, PointList *points) {
+    const Case *own = walk->own;
+    const int64_t *constants = own->guards->registers.items;
+    for (int i = own->guards->instructions.count - 1; i >= 0; i--) {
+        const Instruction *guard = &own->guards->instructions.items[i];
+        /* The last guard that tells two sizes apart, of which neither is a constant. */
+        if (guard->opcode != OPCODE_GUARD || guard->relation != IS_NOT_EQUAL ||
+            own->example[guard->left] == constants[guard->left] ||
+            own->example[guard->right] == constants[guard->right])
+            continue;
+        if (walk->found[i].count)
+            PUSH(walk->context, *points, walk->found[i].items[0]);
+        else if (equate(walk, guard))
+            PUSH(walk->context, *points, point_at(walk->context, own, walk->registers));
+        return;
+    }
 }
 
 /* Those of a variant start at its first guard, as empty tensors are common. Those of an error start
  * at its last, which is its cause. */
-static void find_neighbours(Context *context, Case *own) {
+static void find_neighbours(Context *context, Case *own, bool only_steers) {
     const Plan *guards = own->guards;
     int count = guards->instructions.count + 1;
     Walk walk = {context,
@@ -260,20 +317,24 @@ static void find_neighbours(Context *context, Case *own) {
                  NEW_ARRAY(context, int64_t, guards->registers.count),
                  NEW_ARRAY(context, bool, guards->symbol_count),
                  NEW_ARRAY(context, Range, guards->symbol_count),
-                 NEW_ARRAY(context, PointList, count)};
+                 NEW_ARRAY(context, PointList, count),
+                 only_steers};
     for (int symbol = 0; symbol < guards->symbol_count; symbol++)
-        walk.limits[symbol] = limits_of(own, symbol);
+        walk.limits[symbol] = limits_of(&walk, symbol);
     for (int symbol = 0; symbol < guards->symbol_count; symbol++) vary_symbol(&walk, symbol);
     own->neighbours.count = 0;
     for (int i = 0; i < count; i++) {
         PointList points = walk.found[own->error ? i : count - 1 - i];
         while (points.count) PUSH(context, own->neighbours, points.items[--points.count]);
     }
+    if (!own->owner->variant_count) add_equal_sizes(&walk, &own->neighbours);
     own->has_neighbours = true;
 }
 
-static bool take_neighbour(Context *context, Case *own, Point *point) {
-    if (!own->has_neighbours) find_neighbours(context, own);
+static bool take_neighbour(Context *context, const Exploration *exploration, Case *own,
+                           Point *point) {
+    bool only_steers = exploration->follows_one_run && own->owner->variant_count;
+    if (!own->has_neighbours) find_neighbours(context, own, only_steers);
     while (own->neighbours.count) {
         *point = own->neighbours.items[--own->neighbours.count];
         if (!is_covered(own->owner, point)) return true;
@@ -283,20 +344,21 @@ static bool take_neighbour(Context *context, Case *own, Point *point) {
 
 /* Until a region has a variant, the search goes on from its latest error, which got the farthest.
  */
-static bool next_point(Context *context, Explored *explored, Point *point) {
+static bool next_point(Context *context, const Exploration *exploration, Explored *explored,
+                       Point *point) {
     while (explored->next_seed < explored->seeds.count) {
         *point = explored->seeds.items[explored->next_seed++];
         if (!is_covered(explored, point)) return true;
     }
     EACH(own, explored->cases)
-        if (!(*own)->error && take_neighbour(context, *own, point)) return true;
+        if (!(*own)->error && take_neighbour(context, exploration, *own, point)) return true;
     for (int i = 0, count = explored->cases.count; i < count; i++) {
         Case *own = explored->cases.items[explored->variant_count ? i : count - 1 - i];
-        if (take_neighbour(context, own, point)) return true;
+        if (take_neighbour(context, exploration, own, point)) return true;
     }
     EACH(route, explored->routes)
         EACH(trial, route->trials)
-            if (take_neighbour(context, *trial, point)) return true;
+            if (take_neighbour(context, exploration, *trial, point)) return true;
     return false;
 }
 
@@ -312,9 +374,12 @@ static Explored *add_region(Context *context, Exploration *exploration, Region *
                             const Range *ranges, const ow_tensor **feeds) {
     int count = region->sizes.count;
     Explored *explored = NEW(context, Explored);
-    *explored =
-        (Explored){region, exploration->regions.count, NEW_ARRAY(context, const char *, count),
-                   NEW_ARRAY(context, Range, count), feeds};
+    *explored = (Explored){region,
+                           exploration->regions.count,
+                           NEW_ARRAY(context, const char *, count),
+                           NEW_ARRAY(context, Range, count),
+                           feeds,
+                           NEW_ARRAY(context, bool, count)};
     PUSH(context, exploration->regions, explored);
     for (int i = 0; i < count; i++) {
         const char *name = region->sizes.items[i].name;
@@ -345,6 +410,16 @@ static bool widen(Explored *explored, const Range *ranges, const ow_tensor **fee
     return has_grown;
 }
 
+/* True if it shows that one more symbol changes. */
+static bool add_seed(Context *context, Explored *explored, const int64_t *symbols) {
+    bool is_news = false;
+    PUSH(context, explored->seeds, (Point){symbols});
+    for (int i = 0; i < explored->region->sizes.count; i++)
+        if (!explored->is_changing[i] && symbols[i] != explored->seeds.items[0].symbols[i])
+            is_news = explored->is_changing[i] = true;
+    return is_news;
+}
+
 static void follow_call(Context *context, Exploration *exploration, Case *own) {
     const Step *call = own->error ? NULL : plan_last_step(own->guards);
     if (!call || !call->callee) return;
@@ -358,8 +433,8 @@ static void follow_call(Context *context, Exploration *exploration, Case *own) {
     if (!own->callee) own->callee = add_region(context, exploration, call->callee, ranges, feeds);
     int64_t *symbols = NEW_ARRAY(context, int64_t, call->sizes.count);
     for (int i = 0; i < call->sizes.count; i++) symbols[i] = own->example[call->sizes.items[i]];
-    PUSH(context, own->callee->seeds, (Point){symbols});
-    if (!widen(own->callee, ranges, feeds)) return;
+    bool is_news = add_seed(context, own->callee, symbols) && exploration->follows_one_run;
+    if (!widen(own->callee, ranges, feeds) && !is_news) return;
     EACH(route, own->callee->routes)
         EACH(trial, route->trials) (*trial)->has_neighbours = false;
     EACH(other, own->callee->cases) {
@@ -387,18 +462,6 @@ static bool read_point(Context *context, Example *example, const Reading *readin
     return true;
 }
 
-static void ask(Context *context, void *state) {
-    Question *question = state;
-    Exploration *exploration = question->exploration;
-    Case *own = question->own;
-    bool has_one_size = exploration->keeps_sizes;
-    for (int i = 0; i < given_count(own); i++)
-        has_one_size &= own->owner->ranges[i].least == own->owner->ranges[i].most;
-    own->made = (has_one_size ? specialize_for_class : specialize)(
-        context, own->owner->region, &question->example, exploration->target, exploration->host);
-    if (exploration->adopt) exploration->adopt(context, exploration, own);
-}
-
 static Element element_read(Context *context, const Reading *reading) {
     const Buffer *operand = reading->operand;
     bool is_alone = true;
@@ -406,7 +469,31 @@ static Element element_read(Context *context, const Reading *reading) {
     const char *name = is_alone ? format_text(context, "%s", operand->name)
                                 : format_text(context, "%s[%" PRId64 "]", operand->name,
                                               reading->offset / type_size(operand->type));
-    return (Element){operand->slot, reading->offset, 0, operand->type, name, reading->is_negated};
+    return (Element){operand->slot,       reading->offset, 0, operand->type, name,
+                     reading->is_negated, reading->steers};
+}
+
+static bool is_known_in_full(Context *context, const Case *own) {
+    for (int i = 0; i < given_count(own); i++)
+        if (own->owner->ranges[i].least != own->owner->ranges[i].most) return false;
+    EACH(reading, own->made.compiled.program->readings) {
+        Element read = element_read(context, reading);
+        if (is_guessed(own->owner, &read)) return false;
+    }
+    return true;
+}
+
+static void ask(Context *context, void *state) {
+    Question *question = state;
+    Exploration *exploration = question->exploration;
+    Case *own = question->own;
+    Region *region = own->owner->region;
+    const Target *target = exploration->target, *host = exploration->host;
+    own->made = specialize(context, region, &question->example, target, host);
+    if (exploration->follows_one_run && is_known_in_full(context, own))
+        own->made =
+            specialize_for_class(context, region, &question->example, own->made, target, host);
+    if (exploration->adopt) exploration->adopt(context, exploration, own);
 }
 
 /* They do not point into the program, which an error does not keep. */
@@ -527,12 +614,13 @@ static void note_pins(Context *context, Exploration *exploration, const Case *ow
     }
 }
 
-/* With its first variant it needs no more seeds, and its sizes may be settled. */
-static void settle_first_region(const Exploration *exploration, const Case *own) {
+/* With its first variant, the first region needs no more seeds. For one run, that settles its
+ * sizes, and any region gives up the wider search from its errors. */
+static void settle_region(const Exploration *exploration, const Case *own) {
     Explored *explored = own->owner;
-    explored->next_seed = explored->seeds.count;
-    if (!exploration->keeps_sizes) return;
-    for (int i = 0; i < given_count(own); i++)
+    if (!explored->number) explored->next_seed = explored->seeds.count;
+    if (!exploration->follows_one_run) return;
+    for (int i = 0; !explored->number && i < given_count(own); i++)
         explored->ranges[i] = (Range){own->example[i], own->example[i]};
     EACH(other, explored->cases) {
         (*other)->has_neighbours = *other != own;
@@ -544,7 +632,7 @@ static void settle_first_region(const Exploration *exploration, const Case *own)
 static bool add_case(Context *context, Exploration *exploration, Explored *explored) {
     Point point;
     raise_unless_ok(context, check_interruption(context->error));
-    if (!next_point(context, explored, &point)) return false;
+    if (!next_point(context, exploration, explored, &point)) return false;
     if (explored->variant_count == MOST_VARIANTS || exploration->variant_count == MOST_IN_ALL ||
         explored->routes.count - explored->variant_count == MOST_OTHERS) {
         explored->is_partial = true;
@@ -557,8 +645,8 @@ static bool add_case(Context *context, Exploration *exploration, Explored *explo
         if (are_same_variant(own, *other)) return true;
     PUSH(context, explored->cases, own);
     if (own->error) return true;
-    if (!exploration->variant_count++) settle_first_region(exploration, own);
-    explored->variant_count++;
+    if (!explored->variant_count++) settle_region(exploration, own);
+    exploration->variant_count++;
     note_pins(context, exploration, own);
     follow_call(context, exploration, own);
     return true;

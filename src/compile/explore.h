@@ -22,6 +22,7 @@ typedef struct Element {
     ow_type type;
     const char *name; /* such as shape[1] */
     bool is_negated;  /* in its register */
+    bool steers;      /* as in Reading */
 } Element;
 
 typedef LIST(Element) ElementList;
@@ -68,6 +69,7 @@ struct Explored {
     const char **names;      /* of its symbols, each different */
     Range *ranges;           /* that hold all the symbols that it can be called with */
     const ow_tensor **feeds; /* by slot: the operand of the first region that it is, or NULL */
+    bool *is_changing;       /* by symbol: it differs between the seeds, as a loop's counter does */
     CaseList cases;
     LIST(Route) routes;
     int variant_count;
@@ -82,9 +84,10 @@ typedef struct Exploration {
     const Range *ranges;     /* of its symbols; NULL for any sizes */
     const ow_tensor **feeds; /* its operands. Those with data on the host have only that value */
     const Target *target, *host;
-    /* It tries no other sizes than those of the first variant that it finds. A region whose sizes
-     * are given gets the variants for their class. */
-    bool keeps_sizes;
+    /* It finds only what one run may go through: it keeps the sizes of the first variant, and the
+     * first values that serve of what is read, but takes each branch and leaves each loop. A call
+     * that is known in full gets the variant for its class of sizes. */
+    bool follows_one_run;
     /* Variants may overlap. With this it finds each that a first run would ask for, not only enough
      * of them to take all calls. */
     bool follows_routes;
@@ -108,6 +111,9 @@ void require_free_sizes(Context *context, const Exploration *exploration);
 
 /* Whether the element is that of a feed with data. */
 bool find_fed_value(const Explored *explored, const Element *element, int64_t *value);
+
+/* Whether it is not fed and does not steer, so that following one run tries one value of it. */
+bool is_guessed(const Explored *explored, const Element *element);
 
 /* Fills the registers after the symbols, whatever the guards say. */
 void compute_registers(const Plan *plan, int64_t *registers);

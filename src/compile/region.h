@@ -73,9 +73,10 @@ typedef struct Specialized {
 Specialized specialize(Context *context, Region *region, Example *example, const Target *target,
                        const Target *host);
 
-/* The plan that a run would take: that one, or else the one for the example's class of sizes. */
+/* The plan that a run would take: that one, `made`, or else the one for the example's class of
+ * sizes. */
 Specialized specialize_for_class(Context *context, Region *region, Example *example,
-                                 const Target *target, const Target *host);
+                                 Specialized made, const Target *target, const Target *host);
 
 /* ---- region.c ---- */
 

@@ -298,8 +298,7 @@ Specialized specialize(Context *context, Region *region, Example *example, const
 }
 
 Specialized specialize_for_class(Context *context, Region *region, Example *example,
-                                 const Target *target, const Target *host) {
-    Specialized made = specialize(context, region, example, target, host);
+                                 Specialized made, const Target *target, const Target *host) {
     SizeClass *size_class = NEW(context, SizeClass);
     if (!find_class(made.compiled.plan, made.registers, size_class)) return made;
     example->size_class = size_class;
