@@ -5,8 +5,9 @@
 #include <string.h>
 
 const Instruction *plan_refusal(const Plan *plan, int64_t *registers, const char *const *operands) {
-    memcpy(registers + plan->symbol_count, plan->registers.items + plan->symbol_count,
-           sizeof *registers * (size_t)(plan->registers.count - plan->symbol_count));
+    if (plan->registers.count)
+        memcpy(registers + plan->symbol_count, plan->registers.items + plan->symbol_count,
+               sizeof *registers * (size_t)(plan->registers.count - plan->symbol_count));
     EACH(step, plan->instructions) {
         int64_t right = registers[step->right];
         if (step->opcode == OPCODE_GUARD) {
