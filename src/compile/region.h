@@ -51,8 +51,9 @@ struct Trial {
     Region *region;
     struct Hints *hints;
     Program *program;
-    Table elements;      /* the size that each read has given */
-    const void *culprit; /* what is being lowered, for messages */
+    Table elements;               /* the size that each read has given */
+    const void *culprit;          /* what is being lowered, for messages */
+    int stage_count, most_stages; /* lowering counts them, and ends the region past the most */
 };
 
 /* Returns the region's symbols, or for those that are 0 in this trial, that constant. */
@@ -73,9 +74,10 @@ typedef struct Specialized {
 Specialized specialize(Context *context, Region *region, Example *example, const Target *target,
                        const Target *host);
 
-/* The plan that a run would take: that one, or else the one for the example's class of sizes. */
+/* The plan that a run would take: that one, `made`, or else the one for the example's class of
+ * sizes. */
 Specialized specialize_for_class(Context *context, Region *region, Example *example,
-                                 const Target *target, const Target *host);
+                                 Specialized made, const Target *target, const Target *host);
 
 /* ---- region.c ---- */
 

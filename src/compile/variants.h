@@ -13,7 +13,7 @@ typedef struct Purpose {
     Device *device;   /* NULL for the host */
     bool is_survey;   /* the variant has no steps, and only tells its usage */
     bool evaluates;   /* whatever the settings say */
-    bool is_optional; /* it is for a class of sizes, which a general variant can serve too */
+    bool is_optional; /* its caller has another way, such as the general variant for a class */
 } Purpose;
 
 typedef struct Variant {
@@ -26,7 +26,7 @@ typedef struct Variant {
     Usage usage;        /* of a survey */
     Arena arena;
     LoadedKernel *kernels; /* by step */
-    BatchList batches;     /* that hold its constants */
+    BundleList bundles;    /* that hold its constants */
     char signature[];
 } Variant;
 

@@ -34,6 +34,7 @@ typedef struct Frame {
     int64_t *arguments;   /* room for any one kernel's */
     ow_profile_row *rows; /* NULL, or one for each step, which adds its time and work to it */
     int64_t *budget;      /* NULL, or the operations that the evaluator may still take */
+    bool must_finish; /* it writes its caller's tensors, which Ctrl-C would leave half changed */
     size_t capacity;
     int64_t small[512]; /* so that most calls allocate nothing */
 } Frame;
@@ -48,6 +49,7 @@ static inline void start_frame(Frame *frame) {
     frame->capacity = sizeof frame->small;
     frame->rows = NULL;
     frame->budget = NULL;
+    frame->must_finish = false;
 }
 
 bool reserve_frame(Frame *frame, size_t bytes);
@@ -63,8 +65,8 @@ static inline void set_address(Frame *frame, int slot, DeviceAddress address) {
  * of the inputs and results. All memory is allocated before the first step. */
 ow_status run_plan(Frame *frame, Location location, ow_error *error);
 
-/* Takes the steps with these numbers, which are of the phase ONCE. The frame has the
- * addresses of the constants and of the prepared temporaries. */
+/* Takes the steps with these numbers, which are of the phase ONCE and so in no loop. The frame has
+ * the addresses of the constants and of the prepared temporaries. */
 ow_status run_preparation(Frame *frame, Location location, const IntList *steps, ow_error *error);
 
 #endif
