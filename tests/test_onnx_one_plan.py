@@ -192,7 +192,7 @@ def test_whole_models(backend, graph):
 
 
 def test_top_k_has_few_and_short_plans():
-    """A build holds many plans with up to 32 passes each, and ran out of memory with longer ones."""
+    """A build holds all of them in memory at once, with up to 32 passes each."""
     graph = "g (float[n] x, int64[1] k) => (y, z) { y, z = TopK(x, k) }"
     model = ow.load(parse(graph).SerializeToString())
     assert len(ow.explain(model, {"x": normal(200), "k": [5]}, emit="c")) < 300_000
