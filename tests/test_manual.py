@@ -17,6 +17,7 @@ NOT_RUN = {
     "scripts/bench": "times the peers, for minutes",
     "scripts/demo": "installs packages",
     "scripts/fuzz ": "runs for minutes; test_random_programs.py draws a sample",
+    "scripts/fuzz-graphs": "runs for minutes; test_random_graphs.py draws a sample",
     "scripts/gpu": "needs a real GPU",
     "scripts/test": "runs these tests",
     "GPU=opencl scripts/gpu": "builds opweld, and times it",

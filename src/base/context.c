@@ -39,21 +39,21 @@ void arena_free(Arena *arena) {
         free(arena->blocks);
         arena->blocks = next;
     }
-    arena->total = 0;
+    arena->total = arena->adopted = 0;
 }
 
 void arena_adopt(Arena *arena, Arena *other) {
     ArenaBlock **end = &arena->blocks;
     while (*end) end = &(*end)->next;
     *end = other->blocks;
-    arena->total += other->total;
+    arena->adopted += other->total + other->adopted;
     *other = (Arena){0};
 }
 
 static void add_block(Context *context, size_t bytes) {
     Arena *arena = context->arena;
     size_t capacity = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
-    if (arena->total > ARENA_LIMIT || capacity > ARENA_LIMIT - arena->total)
+    if (capacity > ARENA_LIMIT - arena->total)
         raise_error(context, OW_ERR_MEMORY, "compiling this takes more than %d bytes", ARENA_LIMIT);
     ArenaBlock *block = malloc(sizeof *block + capacity);
     if (!block) pass_on(context, fail_to_allocate(context->error, capacity));

@@ -11,7 +11,8 @@
 
 typedef struct Arena {
     struct ArenaBlock *blocks;
-    size_t total;
+    size_t total;   /* what it has allocated, which has a limit */
+    size_t adopted; /* what other compilations have left to it */
 } Arena;
 
 typedef struct Context {

@@ -70,9 +70,13 @@ static Shaped checked_input(Context *context, ow_port port, Shaped input) {
         agrees =
             port.shape[d] < 0 || (!input.shape[d].name && input.shape[d].extent == port.shape[d]);
     if (agrees) return input;
-    raise_error(context, OW_ERR_SHAPE,
-                "the type and shape that are given for '%s' are not those that the model declares",
-                port.name);
+    bool has_free = false;
+    for (int d = 0; d < port.rank; d++) has_free |= port.shape[d] < 0;
+    raise_error(
+        context, OW_ERR_SHAPE,
+        "the type and shape that are given for '%s' are not those that the model declares: %s%s",
+        port.name, describe_shape(port.type, port.rank < 0 ? 0 : port.rank, port.shape).text,
+        has_free ? ", where -1 is free" : "");
 }
 
 /* In the arena. Where the model does not declare a type, it is as `run` would choose it. */

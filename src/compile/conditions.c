@@ -85,9 +85,10 @@ static void open_ranges(const Case *own, const Range *given, Range *ranges) {
 typedef bool Possible(const void *subject, const Range *ranges);
 
 static void narrow(Range *ranges, int count, Possible *is_possible, const void *subject) {
-    for (int turn = 0; turn < 4 * count; turn++) { /* each end twice, as one may tell on another */
-        Range *range = &ranges[turn / 2 % count], whole = *range;
-        bool is_top = turn % 2;
+    for (int round = 0; round < 4 * count;
+         round++) { /* each end twice, as one may tell on another */
+        Range *range = &ranges[round / 2 % count], whole = *range;
+        bool is_top = round % 2;
         int64_t *moving = is_top ? &range->least : &range->most;
         int64_t outer = is_top ? whole.most : whole.least, inner = *moving;
         for (*moving = outer; outer != inner;) {

@@ -21,6 +21,8 @@
 
 /* For a region: its variants, and its errors and further routes. Then all variants. */
 enum { MOST_VARIANTS = 64, MOST_OTHERS = 256, MOST_IN_ALL = 1024 };
+/* Of the programs that it keeps. Past this, a region gets only its first variant. */
+static const size_t most_bytes = (size_t)3 << 30;
 
 /* Odd and different, so that no guard for a special size holds by chance. */
 enum { USUAL = 131, SPACING = 6, ROUND = 256 };
@@ -564,6 +566,7 @@ static Route resolve(Context *context, Exploration *exploration, Explored *explo
         own->culprit = question.example.culprit;
         arena_free(&arena);
     } else {
+        exploration->kept_bytes += arena.total + arena.adopted;
         arena_adopt(context->arena, &arena);
         own->made.compiled.program->ir->context = context;
     }
@@ -634,6 +637,7 @@ static bool add_case(Context *context, Exploration *exploration, Explored *explo
     raise_unless_ok(context, check_interruption(context->error));
     if (!next_point(context, exploration, explored, &point)) return false;
     if (explored->variant_count == MOST_VARIANTS || exploration->variant_count == MOST_IN_ALL ||
+        (explored->variant_count && exploration->kept_bytes > most_bytes) ||
         explored->routes.count - explored->variant_count == MOST_OTHERS) {
         explored->is_partial = true;
         return false;

@@ -96,6 +96,7 @@ typedef struct Exploration {
 
     LIST(Explored *) regions;
     int variant_count;
+    size_t kept_bytes;
     const char *pinned;  /* a size of which each value needs a variant of its own, or NULL */
     const void *culprit; /* after a failure, as in Example */
 } Exploration;

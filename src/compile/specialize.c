@@ -277,7 +277,11 @@ Specialized specialize(Context *context, Region *region, Example *example, const
     Hints hints = usual_hints(context, region, example);
     for (int trials = 1, most_stages = MOST_STAGES;; trials++) {
         Arena arena = {0};
-        Attempt attempt = {{region, &hints, .most_stages = most_stages}, target, host};
+        Attempt attempt = {{region, &hints,
+                            .has_f64 = !target || !is_gpu(target) || target->gpu.has_f64,
+                            .most_stages = most_stages},
+                           target,
+                           host};
         ow_status status = context_run(&arena, context->error, make_attempt, &attempt);
         int stages =
             attempt.trial.stage_count < most_stages ? attempt.trial.stage_count : most_stages;

@@ -259,7 +259,7 @@ __attribute__((noinline)) static ow_status compile_variant(Frame *frame, Lookup 
     if (!build.variant) return fail_to_allocate(error, sizeof *build.variant);
     memcpy(build.variant->signature, lookup->signature, lookup->signature_bytes);
     ow_status status = complete_variant(frame, &build, error);
-    bool was_large = build.workspace.total > (size_t)4 << 20;
+    bool was_large = build.workspace.total + build.workspace.adopted > (size_t)4 << 20;
     arena_free(&build.workspace);
     if (was_large) return_free_pages();
     if (status != OW_OK) {

@@ -73,12 +73,13 @@ static const Size *integer_range_length(Trace *trace) {
                          size_scale(ir, delta, rises ? 1 : -1));
 }
 
-/* By a kernel, so that one plan serves all bounds. NULL if they are constants. */
+/* By a kernel, so that one plan serves all bounds. NULL if they are constants, or the kernel
+ * would lack f64. */
 static const Size *measured_range_length(Trace *trace) {
     ArrayList bounds = {0};
     bool are_constant = true;
     EACH(bound, trace->inputs) are_constant &= (*bound)->stored != NULL;
-    if (!trace->welding || are_constant) return NULL;
+    if (!trace->welding || !trace->welding->has_f64 || are_constant) return NULL;
     EACH(bound, trace->inputs) PUSH(trace->context, bounds, as_scalar(trace, *bound, "a bound"));
     Array *length = new_array(trace, OW_U64, SCALAR), *valid = new_array(trace, OW_BOOL, SCALAR);
     PUSH(trace->context, bounds, length);

@@ -66,7 +66,8 @@ typedef struct Welding {
     bool is_of_operator;
     struct Trial *trial; /* which reads the region's operands, the first buffers */
     int operand_count;
-    Array *seed; /* NULL if nothing may draw random numbers, as in a fold */
+    bool has_f64; /* the target does */
+    Array *seed;  /* NULL if nothing may draw random numbers, as in a fold */
 } Welding;
 
 /* The sizes of one inference, or of one node's run. */
