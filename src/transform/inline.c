@@ -47,8 +47,9 @@ static bool repeats(const Inliner *inliner, const Stage *stage, const Expr *load
                     const Expr *reduction) {
     Ir *ir = inliner->ir;
     SizeList scope = stage->domain;
-    for (int i = inliner->lives[load->buffer->slot].depth; i < inliner->loops.count; i++)
-        if (!expr_uses(load, inliner->loops.items[i])) return true;
+    int depth = inliner->lives[load->buffer->slot].depth;
+    EACH(loop, inliner->loops)
+        if (loop - inliner->loops.items >= depth && !expr_uses(load, *loop)) return true;
     if (reduction &&
         list_without(ir->context, load->indices, reduction->sizes).count < load->indices.count)
         scope = list_join(ir->context, scope, reduction->sizes);
