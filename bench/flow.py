@@ -18,7 +18,8 @@ NAMES = (*MODELS, *BATCHES)
 OPENERS = runners.OPENERS | {"openvino": runners.on_openvino}
 ROUND_SECONDS = 0.2
 TOLERANCE = 1e-3
-SPECTRUM_TOLERANCE, FRAME = 0.1, 1024
+# With frames of 1,024, two of ONNX Runtime's own levels of optimisation differ by 0.29 on Kokoro.
+SPECTRUM_TOLERANCE, FRAME = 0.1, 512
 STEPS, WIDTH = 128, 256
 logger = logging.getLogger(__name__)
 
