@@ -20,17 +20,21 @@ static double now(void) {
 }
 
 static bool wants_to_stop(void) {
-    if (!work.thread || work.raised[0] || now() < work.next_check) return work.raised[0];
+    if (!work.thread || work.raised[0]) return work.raised[0];
+    double time = now();
+    if (work.next_check == 0) work.next_check = time + seconds_between_checks;
+    if (time < work.next_check) return false;
     end_long_work();
     (void)PyErr_CheckSignals();
     PyErr_Fetch(&work.raised[0], &work.raised[1], &work.raised[2]);
     begin_long_work();
+    work.next_check = time + seconds_between_checks;
     return work.raised[0];
 }
 
 void begin_long_work(void) {
     work.thread = PyEval_SaveThread();
-    work.next_check = now() + seconds_between_checks;
+    work.next_check = 0; /* a short call never reads the clock */
 }
 
 void end_long_work(void) {

@@ -117,7 +117,8 @@ ow_status execute(Execution *execution) {
                        .is_optional = execution->lacks_kernels != NULL};
     ow_status status = open_call(execution, purpose, &frame);
     frame.budget = execution->budget;
-    frame.must_finish = writes_arguments(call);
+    frame.must_finish =
+        status == OW_OK && frame.executable->plan->steps.count > 1 && writes_arguments(call);
     if (status == OW_OK && execution->profile)
         status = profile_frame(execution->profile, &frame, call->error);
     if (status == OW_OK && purpose.is_optional && variant_of(&frame)->lacks_kernels)

@@ -102,7 +102,11 @@ static void add_guard(PlanBuilder *builder, Guard guard) {
     Instruction check = {OPCODE_GUARD, .relation = guard.relation};
     check.left = plan_register(builder, guard.left);
     check.right = plan_register(builder, guard.right);
-    /* An alias has the register of what it stands for. */
+    /* An alias has the register of what it stands for, so guards on several may be the same. */
+    int key[] = {check.left, (int)check.relation, check.right};
+    const void **known = table_slot(builder->ir->context, &builder->registers, key, sizeof key);
+    if (*known) return;
+    *known = builder;
     if (check.left != check.right || check.relation == IS_LESS || check.relation == IS_NOT_EQUAL)
         PUSH(builder->ir->context, builder->plan->instructions, check);
 }

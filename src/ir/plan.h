@@ -147,9 +147,9 @@ const Instruction *plan_refusal(const Plan *plan, int64_t *registers, const char
 typedef struct PlanBuilder {
     Ir *ir;
     Plan *plan;
-    Table registers;
-    IntList loops;  /* the steps that are open, outermost first */
-    IntList depths; /* by register: how many of those it takes to know its value */
+    Table registers; /* by the id of a size; and by three numbers, the guards so far */
+    IntList loops;   /* the steps that are open, outermost first */
+    IntList depths;  /* by register: how many of those it takes to know its value */
 } PlanBuilder;
 
 /* Starts a plan with the program's buffers and all guards so far; later guards would be lost. */

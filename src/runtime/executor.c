@@ -120,7 +120,15 @@ static ow_status take_listed_steps(const Platform *platform, Run *run, IntList n
 /* Without a list of steps, those of a call. */
 static ow_status walk(Frame *frame, Location location, const IntList *steps, ow_error *error) {
     const Platform *platform = location.device ? &device_platform : &host_platform;
-    Run run = {frame, frame->executable->plan, location, error, steps ? IN_SCAFFOLD : IN_WORKSPACE};
+    Run run; /* clearing all of it would slow a small call */
+    run.frame = frame;
+    run.plan = frame->executable->plan;
+    run.location = location;
+    run.error = error;
+    run.space = steps ? IN_SCAFFOLD : IN_WORKSPACE;
+    run.start = (DeviceAddress){0};
+    run.has_sizes = false;
+    run.loop = NULL;
     ow_status status = platform->open(&run);
     if (status == OW_OK) {
         place_temporaries(&run);

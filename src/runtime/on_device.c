@@ -36,6 +36,7 @@ static ow_status acquire_if_needed(const Run *run, int64_t bytes, DeviceBlock **
 }
 
 static ow_status open_on_device(Run *run) {
+    run->device = (DeviceRun){0};
     TRY(check_capture(run));
     int64_t words = 0, scratch_bytes = 0;
     EACH(step, run->plan->steps) {

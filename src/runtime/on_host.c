@@ -49,6 +49,7 @@ static Outcome *outcome_of(const Run *run, const Step *check) {
 }
 
 static ow_status open_on_host(Run *run) {
+    run->host = (HostRun){0};
     size_t bytes = measure_scratch(run);
     if (!bytes) return OW_OK;
     char *memory = take_memory(run, bytes);

@@ -6,6 +6,21 @@
 #include "runtime/pool.h"
 #include "runtime/workspace.h"
 
+typedef struct HostRun {
+    Workspace *kept; /* or NULL */
+    char *scratch;
+    size_t scratch_bytes; /* for each thread */
+    int threads;
+} HostRun;
+
+typedef struct DeviceRun {
+    DeviceBlock *workspace;
+    DeviceBlock *words;   /* of launches that have too many to pass */
+    DeviceBlock *scratch; /* of the library for products */
+    const Step *unread;   /* the first check whose outcome has not been read, or NULL */
+    bool is_urgent;       /* one of those must be read before the next launch */
+} DeviceRun;
+
 /* One walk through a plan. */
 typedef struct Run {
     Frame *frame;
@@ -16,19 +31,10 @@ typedef struct Run {
     DeviceAddress start; /* of that space */
     bool has_sizes;      /* it still holds what the steps of the phase EACH_SIZE make */
     const Step *loop;    /* the innermost around the present step, or NULL */
-    struct {
-        Workspace *kept; /* or NULL */
-        char *scratch;
-        size_t scratch_bytes; /* for each thread */
-        int threads;
-    } host;
-    struct {
-        DeviceBlock *workspace;
-        DeviceBlock *words;   /* of launches that have too many to pass */
-        DeviceBlock *scratch; /* of the library for products */
-        const Step *unread;   /* the first check whose outcome has not been read, or NULL */
-        bool is_urgent;       /* one of those must be read before the next launch */
-    } device;
+    union {              /* the platform's own, which its `open` starts */
+        HostRun host;
+        DeviceRun device;
+    };
 } Run;
 
 typedef struct Platform {
