@@ -56,7 +56,9 @@ def test_the_least_and_the_largest_feeds_have_one_plan(name, device, rng):
     ow.configure(device=device)
     plan = explain_tiny(name, rng, 1, 1, "plan")
     assert plan == explain_tiny(name, rng, 64, 512, "plan")
-    assert (plan.count("\nmultiply(") >= 3) == (device == "cuda")
+    # ResNet's convolutions all have windows or strides, so only its classifier suits cuBLAS.
+    least = 1 if name == "resnet18" else 3
+    assert (plan.count("\nmultiply(") >= least) == (device == "cuda")
 
 
 def drawn_graphs(request, count):
