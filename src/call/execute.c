@@ -16,10 +16,9 @@ static ow_status create_results(Execution *execution, const Frame *frame) {
                           operand_name(call, i));
         const PlanBuffer *buffer = &frame->executable->plan->buffers.items[i];
         int64_t shape[OW_MAX_RANK];
-        for (int d = 0; d < buffer->shape.count; d++)
-            shape[d] = frame->registers[buffer->shape.items[d]];
-        TRY(create_result(execution->location, execution->allocator, buffer->type,
-                          buffer->shape.count, shape, &execution->created[i - first], call->error));
+        int rank = result_shape_in(frame, i, shape);
+        TRY(create_result(execution->location, execution->allocator, buffer->type, rank, shape,
+                          &execution->created[i - first], call->error));
     }
     return OW_OK;
 }

@@ -127,12 +127,6 @@ static const Plan *plan_region(Context *context, Lookup *lookup, const Target *t
 
 /* ---- One call ---- */
 
-static int shape_of(const Frame *frame, int slot, int64_t *shape) {
-    IntList registers = frame->executable->plan->buffers.items[slot].shape;
-    for (int d = 0; d < registers.count; d++) shape[d] = frame->registers[registers.items[d]];
-    return registers.count;
-}
-
 /* Of a result or a temporary. */
 static double bytes_of(const Frame *frame, int slot) {
     const Plan *plan = frame->executable->plan;
@@ -193,7 +187,7 @@ static ow_status create_results(Caller *caller, Frame *frame) {
     TRY(reserve_arguments(&caller->now, plan->operand_count, run->error));
     for (int slot = first_result(plan); slot < plan->operand_count; slot++) {
         int64_t shape[OW_MAX_RANK];
-        int rank = shape_of(frame, slot, shape);
+        int rank = result_shape_in(frame, slot, shape);
         TRY(new_value(&caller->now.values[slot], run->error));
         Value *value = caller->now.values[slot];
         TRY(create_at(run->location, plan->buffers.items[slot].type, rank, shape, &value->tensor,

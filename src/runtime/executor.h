@@ -61,6 +61,13 @@ static inline void set_address(Frame *frame, int slot, DeviceAddress address) {
     if (frame->executable->device) frame->memories[slot] = address.memory;
 }
 
+/* Returns the rank. */
+static inline int result_shape_in(const Frame *frame, int slot, int64_t *shape) {
+    IntList registers = frame->executable->plan->buffers.items[slot].shape;
+    for (int d = 0; d < registers.count; d++) shape[d] = frame->registers[registers.items[d]];
+    return registers.count;
+}
+
 /* Takes the steps of a call, but for a last one that calls or returns. The frame has the addresses
  * of the inputs and results. All memory is allocated before the first step. */
 ow_status run_plan(Frame *frame, Location location, ow_error *error);
