@@ -18,12 +18,9 @@ static Array *with_past(Trace *trace, Array *present, int position) {
     Array *past = input_like(trace, position, present);
     require_rank(trace, past, 4, 4, "the past");
     const Size *before = past->shape.items[TOKEN], *added = present->shape.items[TOKEN];
-    SizeList shape =
-        agreed_shape(trace, past->shape, spliced(trace, present->shape, TOKEN, 1, SHAPE(before)),
-                     "the shapes that the past has and needs");
-    shape.items[TOKEN] = size_add(trace->ir, before, added);
-    Array *all = new_array(trace, past->type, shape);
-    CALL(trace, "assign", sliced(trace, all, TOKEN, fixed_size(trace, 0), before, 1), past);
+    agreed_shape(trace, past->shape, spliced(trace, present->shape, TOKEN, 1, SHAPE(before)),
+                 "the shapes that the past has and needs");
+    Array *all = extended(trace, past, TOKEN, size_add(trace->ir, before, added));
     CALL(trace, "assign", sliced(trace, all, TOKEN, before, added, 1), present);
     return all;
 }

@@ -147,6 +147,14 @@ Array *copied(Trace *trace, Array *source, ow_type type) {
     return copy;
 }
 
+Array *extended(Trace *trace, Array *past, int axis, const Size *extent) {
+    Array *all = new_array(trace, past->type, spliced(trace, past->shape, axis, 1, SHAPE(extent)));
+    const Size *before = past->shape.items[axis];
+    if (is_running(trace) && !size_is(before, 0))
+        CALL(trace, "assign", sliced(trace, all, axis, fixed_size(trace, 0), before, 1), past);
+    return all;
+}
+
 Array *cast_to(Trace *trace, Array *source, ow_type type) {
     return source->type == type ? source : copied(trace, source, type);
 }
