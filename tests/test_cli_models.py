@@ -378,7 +378,7 @@ def test_the_page_of_operators_is_current():
 
 def test_every_operator_of_onnx_is_supported_or_excluded():
     supported, excluded = succeed("operators").split("## Not supported")
-    listed = re.findall(r"^\| (\w+) \| \d", supported, re.MULTILINE)
+    listed = re.findall(r"^\| (\w+) \| \d+ \| \d", supported, re.MULTILINE)
     for names in re.findall(r"^\| [a-z].* \| (.*) \|$", excluded, re.MULTILINE):
         listed += names.split(", ")
     schemas = onnx.defs.get_all_schemas_with_history()

@@ -42,8 +42,9 @@ def test_fold():
 
 
 def test_operators_and_info():
-    rows = {row.pop("operator"): row for row in table("operators")}
-    assert rows["Concat"] == {"from_opset": 4, "least_inputs": 1, "most_inputs": None}
+    rows = {(row.pop("domain"), row.pop("operator")): row for row in table("operators")}
+    assert rows["com.microsoft", "Gelu"] == {"from_opset": 1, "least_inputs": 1, "most_inputs": 1}
+    assert rows["", "Concat"] == {"from_opset": 4, "least_inputs": 1, "most_inputs": None}
     info = table("info")
     assert (info["isa"], info["version"]) == (ow.info()["isa"], ow.__version__)
 

@@ -7,22 +7,26 @@
 #include <string.h>
 
 /* The first in alphabetical order after `op`, or NULL. */
-static const Rule *rule_after(const char *op) {
+static const Rule *rule_after(const char *domain, const char *op) {
     const Rule *next = NULL;
-    for (int i = 0; rule_at(i); i++) {
-        const Rule *rule = rule_at(i);
+    for (int i = 0; rule_at(domain, i); i++) {
+        const Rule *rule = rule_at(domain, i);
         if (strcmp(rule->op, op) > 0 && (!next || strcmp(rule->op, next->op) < 0)) next = rule;
     }
     return next;
 }
 
-static void print_rule(const Rule *rule) {
-    printf("| %s | %d | %d", rule->op, rule->since, rule->least_inputs);
-    if (rule->most_inputs == ANY_NUMBER)
-        printf(" or more");
-    else if (rule->most_inputs > rule->least_inputs)
-        printf(" to %d", rule->most_inputs);
-    puts(" |");
+static void print_rules(const char *domain) {
+    for (const Rule *rule = rule_after(domain, ""); rule; rule = rule_after(domain, rule->op)) {
+        printf("| %s | ", rule->op);
+        if (!*domain) printf("%d | ", rule->since);
+        printf("%d", rule->least_inputs);
+        if (rule->most_inputs == ANY_NUMBER)
+            printf(" or more");
+        else if (rule->most_inputs > rule->least_inputs)
+            printf(" to %d", rule->most_inputs);
+        puts(" |");
+    }
 }
 
 static void print_exclusion(const Exclusion *exclusion) {
@@ -34,11 +38,11 @@ static void print_exclusion(const Exclusion *exclusion) {
     puts("|");
 }
 
-static void print_as_json(void) {
-    json_open(NULL, '[');
-    for (const Rule *rule = rule_after(""); rule; rule = rule_after(rule->op)) {
+static void print_as_json(const char *domain) {
+    for (const Rule *rule = rule_after(domain, ""); rule; rule = rule_after(domain, rule->op)) {
         json_open(NULL, '{');
         json_text("operator", rule->op);
+        json_text("domain", domain);
         json_integer("from_opset", rule->since);
         json_integer("least_inputs", rule->least_inputs);
         if (rule->most_inputs == ANY_NUMBER)
@@ -47,16 +51,18 @@ static void print_as_json(void) {
             json_integer("most_inputs", rule->most_inputs);
         json_close('}');
     }
-    json_close(']');
 }
 
 void command_operators(bool is_json) {
     if (is_json) {
-        print_as_json();
+        json_open(NULL, '[');
+        print_as_json("");
+        print_as_json(MICROSOFT);
+        json_close(']');
         return;
     }
     int count = 0;
-    while (rule_at(count)) count++;
+    while (rule_at("", count)) count++;
     printf(
         "# ONNX operators\n\n"
         "`opweld operators` prints this page from the table of rules.\n\n"
@@ -65,7 +71,12 @@ void command_operators(bool is_json) {
         "the opset shown up to opset %d.\n\n"
         "| Operator | From opset | Inputs |\n|---|---|---|\n",
         count, NEWEST_OPSET);
-    for (const Rule *rule = rule_after(""); rule; rule = rule_after(rule->op)) print_rule(rule);
+    print_rules("");
+    printf("\n## ONNX Runtime's operators\n\n"
+           "ONNX Runtime's optimisers, quantisers and model builder write these, in the domain\n"
+           "`" MICROSOFT "`. Any other operator of that domain is refused.\n\n"
+           "| Operator | Inputs |\n|---|---|\n");
+    print_rules(MICROSOFT);
     printf("\n## Not supported\n\n"
            "A model with one of these is refused when it is loaded. `fold` leaves them as they "
            "are.\n\n"

@@ -4,7 +4,8 @@
 #include <string.h>
 
 const Rule *rule_for(const GraphNode *node) {
-    const Rule *rule = *node->domain || node->function ? NULL : find_rule(node->op);
+    const Rule *rule = node->function ? NULL : find_rule(node->domain, node->op);
+    if (*node->domain) return rule;
     return rule && node->opset >= rule->since && node->opset <= NEWEST_OPSET ? rule : NULL;
 }
 
@@ -138,7 +139,7 @@ static const char *describe_lack(Context *context, const GraphNode *node) {
     if (*node->domain) return format_text(context, "%.80s of domain %.80s", node->op, node->domain);
     if (node->opset > NEWEST_OPSET)
         return format_text(context, "opset %d (the newest is %d)", node->opset, NEWEST_OPSET);
-    const Rule *rule = find_rule(node->op);
+    const Rule *rule = find_rule("", node->op);
     if (rule)
         return format_text(context, "%s of opset %d (it runs from opset %d on)", node->op,
                            node->opset, rule->since);

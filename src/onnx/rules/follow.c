@@ -265,7 +265,7 @@ void follow_elements(Trace *trace) {
     int count = y && !y->elements ? followed_count(y) : 0;
     if (count <= 0 || !has_followed_inputs(trace)) return;
     const Follower *follower = followers, *end = followers + COUNT_OF(followers);
-    while (follower < end && !same_text(follower->op, trace->node->op)) follower++;
+    while (follower < end && !node_is(trace->node, follower->op)) follower++;
     if (follower == end) return;
     SizeList result = {NEW_ARRAY(trace->context, const Size *, count), count};
     follower->follow(trace, follower->operation, result);

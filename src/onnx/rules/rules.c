@@ -3,13 +3,40 @@
 static const Rule control_rules[] = {
     {"If", 1, 1, 1}, {"Loop", 1, 2, ANY_NUMBER}, {"Scan", 8, 1, ANY_NUMBER}, {NULL}};
 
-static const Rule *const families[] = {
-    reshape_rules,   elementwise_rules,      cast_rules,   constant_rules,    slice_rules,
-    index_rules,     product_rules,          norm_rules,   reduce_rules,      row_rules,
-    einsum_rules,    linear_attention_rules, loss_rules,   convolution_rules, pool_rules,
-    select_rules,    attention_rules,        resize_rules, logic_rules,       maths_rules,
-    bit_rules,       control_rules,          pad_rules,    rearrange_rules,   scatter_rules,
-    recurrent_rules, signal_rules,           random_rules};
+static const Rule *const onnx_families[] = {reshape_rules,
+                                            elementwise_rules,
+                                            cast_rules,
+                                            constant_rules,
+                                            slice_rules,
+                                            index_rules,
+                                            product_rules,
+                                            norm_rules,
+                                            reduce_rules,
+                                            row_rules,
+                                            einsum_rules,
+                                            linear_attention_rules,
+                                            loss_rules,
+                                            convolution_rules,
+                                            pool_rules,
+                                            select_rules,
+                                            attention_rules,
+                                            resize_rules,
+                                            logic_rules,
+                                            maths_rules,
+                                            bit_rules,
+                                            control_rules,
+                                            pad_rules,
+                                            rearrange_rules,
+                                            scatter_rules,
+                                            recurrent_rules,
+                                            signal_rules,
+                                            random_rules,
+                                            NULL};
+
+static const Rule *const microsoft_families[] = {
+    microsoft_elementwise_rules,
+    NULL,
+};
 
 const Exclusion exclusions[] = {
     {"sequences", " ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
@@ -30,16 +57,21 @@ const char *exclusion_of(const char *op) {
     return NULL;
 }
 
-const Rule *find_rule(const char *op) {
-    for (int i = 0; i < COUNT_OF(families); i++)
-        for (const Rule *rule = families[i]; rule->op; rule++)
+static const Rule *const *families_of(const char *domain) {
+    static const Rule *const none[] = {NULL};
+    return !*domain ? onnx_families : same_text(domain, MICROSOFT) ? microsoft_families : none;
+}
+
+const Rule *find_rule(const char *domain, const char *op) {
+    for (const Rule *const *family = families_of(domain); *family; family++)
+        for (const Rule *rule = *family; rule->op; rule++)
             if (*rule->op == *op && same_text(rule->op, op)) return rule;
     return NULL;
 }
 
-const Rule *rule_at(int position) {
-    for (int i = 0; i < COUNT_OF(families); i++)
-        for (const Rule *rule = families[i]; rule->op; rule++)
+const Rule *rule_at(const char *domain, int position) {
+    for (const Rule *const *family = families_of(domain); *family; family++)
+        for (const Rule *rule = *family; rule->op; rule++)
             if (position-- == 0) return rule;
     return NULL;
 }

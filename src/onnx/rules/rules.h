@@ -1,8 +1,11 @@
-/* The operators of ONNX's default domain. */
+/* The operators of ONNX's default domain, and those of ONNX Runtime's own. */
 #ifndef OW_ONNX_RULES_RULES_H
 #define OW_ONNX_RULES_RULES_H
 
 #include "onnx/trace/trace.h"
+
+/* ONNX Runtime's domain. Its operators have one version, so its opset does not matter. */
+#define MICROSOFT "com.microsoft"
 
 enum { ANY_NUMBER = INT32_MAX };
 
@@ -25,9 +28,11 @@ extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
 
 extern const Rule recurrent_rules[], signal_rules[], random_rules[];
 
-/* These go by name alone, and give NULL if there is none. */
-const Rule *find_rule(const char *op);
-const Rule *rule_at(int position);
+extern const Rule microsoft_elementwise_rules[];
+
+/* These ignore the opset, and give NULL if there is none. The default domain is "". */
+const Rule *find_rule(const char *domain, const char *op);
+const Rule *rule_at(const char *domain, int position);
 /* Whether two nodes of this operator may give different results from the same inputs. */
 bool is_random(const char *op);
 

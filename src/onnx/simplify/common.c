@@ -112,6 +112,7 @@ static bool is_repeatable(const GraphNode *node) {
 
 static bool spell_node(Pass *pass, const GraphNode *node) {
     start_key(pass, KEY_NODE);
+    add_text(pass, node->domain);
     add_text(pass, node->op);
     add_number(pass, node->inputs.count);
     EACH(value, node->inputs) add_number(pass, *value ? (*value)->id : -1);

@@ -152,7 +152,8 @@ static bool reshape_plainly(Pass *pass, GraphNode *node, GraphValue *source) {
         become_with_axes(pass, node, "Squeeze", source, inserted_ones(pass, to, from)))
         return true;
     IntegerList target = {0};
-    if (node->opset < find_rule("Reshape")->since || !spell_target(pass, node, from, to, &target))
+    if (node->opset < find_rule("", "Reshape")->since ||
+        !spell_target(pass, node, from, to, &target))
         return false;
     become(pass, node, "Reshape", VALUES(source, new_list(pass, node, "shape", target)));
     return true;
