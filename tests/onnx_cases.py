@@ -22,9 +22,7 @@ LEFT_OUT = set(
     ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
     SequenceLength SequenceMap SplitToSequence Optional OptionalGetElement OptionalHasElement
     RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer ImageDecoder
-    ConvInteger DequantizeLinear DequantizePacked DynamicQuantizeLinear MatMulInteger QLinearConv
-    QLinearMatMul QuantizeLinear GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv
-    Col2Im Det Unique
+    DequantizePacked GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv Col2Im Det Unique
     """.split()
 )
 # What is stored depends on this file too.

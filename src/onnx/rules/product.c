@@ -1,4 +1,6 @@
 /* Matrix products. */
+#include "onnx/rules/product.h"
+
 #include "onnx/rules/axes.h"
 
 #include <math.h>
@@ -16,23 +18,34 @@ static SizeList batch_of(const Array *array) {
     return list_slice(array->shape, 0, rank_of(array) - 2);
 }
 
-/* A vector is a row on the left and a column on the right, and the result lacks that axis. */
-static Array *matrix_product(Trace *trace) {
-    Array *a = input_holding(trace, 0, HOLDS_NUMBERS), *b = input_like(trace, 1, a);
+Array *product_by(Trace *trace, ow_type type, const char *op, ArrayList left, ArrayList right) {
+    Array *a = left.items[0], *b = right.items[0];
     require_rank(trace, a, 1, OW_MAX_RANK, "A");
     require_rank(trace, b, 1, OW_MAX_RANK, "B");
     const Size *one = fixed_size(trace, 1);
     bool is_row = rank_of(a) == 1, is_column = rank_of(b) == 1;
-    if (is_row) a = reshaped(trace, a, SHAPE(one, a->shape.items[0]));
-    if (is_column) b = reshaped(trace, b, SHAPE(b->shape.items[0], one));
+    ArrayList factors = {0};
+    EACH(array, left)
+        PUSH(trace->context, factors,
+             is_row ? reshaped(trace, *array, SHAPE(one, a->shape.items[0])) : *array);
+    EACH(array, right)
+        PUSH(trace->context, factors,
+             is_column ? reshaped(trace, *array, SHAPE(b->shape.items[0], one)) : *array);
+    a = factors.items[0];
+    b = factors.items[left.count];
     require_inner_extents(trace, a, b);
     SizeList batch = broadcast_shapes(trace, batch_of(a), batch_of(b));
     SizeList shape =
         list_join(trace->context, batch, SHAPE(extent_of(trace, a, -2), extent_of(trace, b, -1)));
-    Array *y = COMPUTE(trace, a->type, shape, "matrix_product", a, b);
+    Array *y = compute_with(trace, type, shape, op, factors);
     if (is_column) shape = spliced(trace, shape, batch.count + 1, 1, SCALAR);
     if (is_row) shape = spliced(trace, shape, batch.count, 1, SCALAR);
     return reshaped(trace, y, shape);
+}
+
+static Array *matrix_product(Trace *trace) {
+    Array *a = input_holding(trace, 0, HOLDS_NUMBERS), *b = input_like(trace, 1, a);
+    return product_by(trace, a->type, "matrix_product", ARRAYS(a), ARRAYS(b));
 }
 
 static bool is_whole(double factor) {

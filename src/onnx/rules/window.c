@@ -172,7 +172,7 @@ Array *uniform_array(Trace *trace, ow_type type, SizeList shape, double value) {
 }
 
 /* The image itself, if no window reaches outside it. */
-static Array *padded(Trace *trace, const Window *window, Array *image, double fill) {
+static Array *padded(Trace *trace, const Window *window, Array *image, Array *fill) {
     Ir *ir = trace->ir;
     SizeList shape = spliced(trace, image->shape, 0, 0, SCALAR);
     SizeList before = fixed_sizes(trace, INTEGERS(0, 0));
@@ -187,10 +187,10 @@ static Array *padded(Trace *trace, const Window *window, Array *image, double fi
                       : greater_size(trace, given, covered);
         PUSH(trace->context, before, slide->before);
     }
-    return framed(trace, image, before, shape, uniform_array(trace, image->type, SCALAR, fill));
+    return framed(trace, image, before, shape, fill);
 }
 
-Array *windows_of(Trace *trace, const Window *window, Array *image, double fill) {
+Array *windows_filled(Trace *trace, const Window *window, Array *image, Array *fill) {
     Course courses[OW_MAX_RANK] = {{0, 1}, {1, 1}};
     for (int d = 0; d < window->rank; d++) {
         int axis = FIRST_SPATIAL + d;
@@ -204,4 +204,8 @@ Array *windows_of(Trace *trace, const Window *window, Array *image, double fill)
     SizeList shape =
         list_join(trace->context, shape_after(trace, window, image), window_taps(trace, window));
     return strided(trace, padded(trace, window, image, fill), shape, courses);
+}
+
+Array *windows_of(Trace *trace, const Window *window, Array *image, double fill) {
+    return windows_filled(trace, window, image, uniform_array(trace, image->type, SCALAR, fill));
 }

@@ -49,6 +49,7 @@ void centre_window(Trace *trace, Window *window, const Array *image);
 SizeList shape_after(Trace *trace, const Window *window, const Array *image);
 /* [batch, channels, extents..., taps...], with `fill` wherever the image is not. */
 Array *windows_of(Trace *trace, const Window *window, Array *image, double fill);
+Array *windows_filled(Trace *trace, const Window *window, Array *image, Array *fill);
 /* A view that repeats the value. */
 Array *uniform_array(Trace *trace, ow_type type, SizeList shape, double value);
 

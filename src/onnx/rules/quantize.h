@@ -1,0 +1,35 @@
+/* What the rules of quantised operators are written with. */
+#ifndef OW_ONNX_RULES_QUANTIZE_H
+#define OW_ONNX_RULES_QUANTIZE_H
+
+#include "onnx/trace/trace.h"
+
+/* It stands for (codes - zero) * scale. The zero point has the codes' type, and both it and the
+ * scale broadcast to the codes. */
+typedef struct Quantized {
+    Array *codes, *scale, *zero;
+} Quantized;
+
+enum { NO_AXIS = INT32_MAX };
+
+/* Checks a scale and a zero point, which are one element each, or one for each position along
+ * `axis`, or with the codes' rank, 1 long where they are shared. NULL stands for 1 and for 0. */
+Quantized with_parameters(Trace *trace, Array *codes, Array *scale, Array *zero, int64_t axis);
+/* The same, of the input at that position and the two after it. */
+Quantized quantized_input(Trace *trace, int position, int64_t axis);
+
+Array *dequantized(Trace *trace, Quantized x, ow_type type);
+/* As QuantizeLinear does it. The result has the zero point's type. */
+Array *quantized(Trace *trace, Array *x, Array *scale, Array *zero);
+/* The same for a whole tensor, by the scale at that position and the zero point after it. If that
+ * is left out, it is a 0 of `type`. */
+Array *quantized_by_inputs(Trace *trace, Array *x, int position, ow_type type);
+/* As DynamicQuantizeLinear does it. */
+Quantized dynamically_quantized(Trace *trace, Array *x);
+
+/* MatMulInteger of 8-bit codes: `a` may be quantised by rows, and `b` by columns. */
+Array *integer_product(Trace *trace, Quantized a, Quantized b);
+/* Those sums times both scales, in f32. */
+Array *scaled_product(Trace *trace, Quantized a, Quantized b);
+
+#endif
