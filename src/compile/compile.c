@@ -21,7 +21,11 @@ static void prepare_stages(Program *program, const Signature *signature, const T
                            bool may_widen) {
     bool fuses = target && target->fuses;
     bool is_welded = !signature;
+    if (is_welded && fuses) keep_constants_narrow(program);
     if (is_welded) split_dimensions(program);
+    for (int slot = 0; signature && slot < program->operand_count; slot++)
+        program->has_overlaps |=
+            signature->operands[slot].same_as || signature->operands[slot].overlaps;
     verify_stages(program);
     check_tile_rules(program);
     if (is_welded) find_phases(program, target);

@@ -7,7 +7,8 @@ static SizeList free_indices(Context *context, const Expr *expr) {
     SizeList all = expr->inside ? expr->inside->indices : (SizeList){0};
     for (int i = 0; i < 3 && expr->operands[i]; i++)
         all = list_union(context, all, expr->operands[i]->indices);
-    if (expr->kind == EXPR_REDUCE) return list_without(context, all, expr->sizes);
+    if (expr->kind == EXPR_REDUCE || expr->kind == EXPR_BLOCK_SUM)
+        return list_without(context, all, expr->sizes);
     EACH(size, expr->sizes) all = list_union(context, all, (*size)->indices);
     return all;
 }
@@ -168,6 +169,31 @@ int expr_cost(const Expr *node) {
 
 bool expr_uses(const Expr *expr, const Size *index) {
     return list_contains(expr->indices, index);
+}
+
+static const Expr *block_under(const Expr *node) {
+    const Expr *block = node->kind == EXPR_BLOCK_SUM ? node : NULL;
+    for (int i = 0; i < 3 && node->operands[i] && !block; i++)
+        block = block_under(node->operands[i]);
+    return block;
+}
+
+const Expr *term_core(const Expr *term) {
+    const Expr *block = block_under(term);
+    return block ? block->operands[0] : term;
+}
+
+static const Expr *largest_load(const Expr *node) {
+    const Expr *largest = node->buffer ? node : NULL;
+    for (int i = 0; i < 3 && node->operands[i]; i++) {
+        const Expr *own = largest_load(node->operands[i]);
+        if (own && (!largest || own->indices.count > largest->indices.count)) largest = own;
+    }
+    return largest;
+}
+
+const Expr *term_factor(const Expr *term, int side) {
+    return largest_load(term_core(term)->operands[side]);
 }
 
 static void collect(Ir *ir, const Expr *expr, ExprList *list) {

@@ -50,13 +50,19 @@ typedef enum ExprKind {
     /* operands[1], where the picked index sizes[0] stands for the i64 operands[0], which is within
      * its extent. This is how a subscript depends on data. */
     EXPR_PICK,
-    EXPR_REDUCE,     /* in stages: operands[0] over the indices `sizes`; `bits` is a ProductKind */
+    EXPR_REDUCE, /* in stages: operands[0] over the indices `sizes`; `bits` is a ProductKind */
+    /* The i32 sum of the products of the small integers in two words, by the vector set's Dot
+     * number `bits`. In a product, the left word is the one that starts at a narrower element. */
+    EXPR_DOT,
+    /* Only in a product: operands[1], and the sum of operands[0] over the indices `sizes`. */
+    EXPR_BLOCK_SUM,
     EXPR_ACCUMULATOR /* after fusion: the result of a reduction by `op`, which varies with `sizes`
                       */
 } ExprKind;
 
-/* A sum of `left * right` that gets a schedule of its own. Both are plain affine loads, and both
- * move with every index that is summed over. Indices that only `left` has are rows. */
+/* A sum of `left * right` that gets a schedule of its own. Both are made of plain affine loads, and
+ * both move with every index that is summed over. Indices that only `left` has are rows.
+ * transform/products.h shows the forms of a term. */
 typedef enum ProductKind {
     NO_PRODUCT,
     PRODUCT_BY_COLUMNS, /* vectors run along an index that only `right` has */
@@ -104,6 +110,11 @@ bool expr_is_picked(const Expr *expr);
 /* Roughly the vector operations of the node alone. */
 int expr_cost(const Expr *node);
 bool expr_uses(const Expr *expr, const Size *index);
+
+/* The load that moves with the most indices in a product's left (0) or right (1) factor. */
+const Expr *term_factor(const Expr *term, int side);
+/* The node in the term that multiplies the two factors. */
+const Expr *term_core(const Expr *term);
 
 static inline const Size *read_offset(const Expr *read) {
     return read->sizes.items[0];

@@ -46,7 +46,7 @@ static inline bool stage_stores(const Stage *stage) {
 
 /* 0 is the left one. */
 static inline const Expr *sweep_factor(const Sweep *product, int side) {
-    return product->inner.items[0].value->operands[side];
+    return term_factor(product->inner.items[0].value, side);
 }
 
 Phase sweep_phase(const Sweep *sweep);

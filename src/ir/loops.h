@@ -80,20 +80,22 @@ typedef enum StmtKind {
     STMT_MULTIPLY_ADD
 } StmtKind;
 
-/* An access in the first row and column, and a list of i64 with what each row adds to its offset.
- */
-typedef struct ListedRows {
-    const Expr *place, *offsets;
-} ListedRows;
+/* An access of a product. */
+typedef struct TileAccess {
+    const Expr *read;    /* as the term has it */
+    const Expr *place;   /* in the first row and column */
+    const Expr *offsets; /* a list of i64 with what each row adds to that, or NULL */
+    bool has_lanes;      /* the other columns follow in memory */
+} TileAccess;
 
-/* For `size` rows and `lanes` columns, the statement sums `left * right` over its `indices`. The
- * sums go to `local`, row after row; it is block `from` of `to`, and all but the first add to what
- * is there. It may write `height` rows past the last. */
+/* For `size` rows and `lanes` columns, the statement sums the term over its `indices`. The sums go
+ * to `local`, row after row; it is block `from` of `to`, and all but the first add to what is
+ * there. It may write `height` rows past the last. */
 typedef struct ProductBlock {
-    ProductKind kind;
-    ListedRows left;
-    const Expr *right;       /* in the first column; the others follow in memory */
-    ListedRows results;      /* where the sums will go, to be prefetched; it may be all NULL */
+    const Expr *term;
+    LIST(TileAccess) reads;
+    SizeList unrolled;       /* the planes of words, and the steps of the term's own sum */
+    TileAccess results;      /* where the sums will go, to be prefetched; it may be all NULL */
     const Expr *sums;        /* the first, in `local` */
     int height, last_height; /* the rows that are in registers at a time, and towards the end */
     bool has_all_heights;    /* every even one and 1, so that a few rows are one strip that fits */

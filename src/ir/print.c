@@ -49,7 +49,8 @@ static void add_application(Printer *printer, Text *text, const Expr *expr) {
 
 static const char *spell_out(Printer *printer, const Expr *expr) {
     Text text = text_new(printer->text->context);
-    const char *sizes = sizes_text(printer, expr->sizes, expr->kind == EXPR_REDUCE);
+    const char *sizes =
+        sizes_text(printer, expr->sizes, expr->kind == EXPR_REDUCE || expr->kind == EXPR_BLOCK_SUM);
     switch (expr->kind) {
     case EXPR_CONSTANT:
         text_add(&text, "%s", describe_number((Number){expr->type, expr->bits}).text);
@@ -70,6 +71,10 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
     case EXPR_REDUCE:
         text_add(&text, "reduce(%s over %s: %s)", operation_name(expr->op), sizes,
                  expr_text(printer, expr->operands[0]));
+        break;
+    case EXPR_DOT: add_operands(printer, &text, "dot", expr); break;
+    case EXPR_BLOCK_SUM:
+        add_operands(printer, &text, format_text(text.context, "block over %s", sizes), expr);
         break;
     case EXPR_ACCUMULATOR:
         text_add(&text, "accumulator%d(%s)", (int)expr->bits, operation_name(expr->op));
@@ -202,10 +207,9 @@ static void print_head(Printer *printer, const Stmt *stmt) {
         text_line(text, "prefetch %s%s%s", size, stmt->size ? " bytes from " : "", place);
         break;
     case STMT_PRODUCT:
-        text_line(text, "product(%d x %d) of %s rows over (%s): %s * %s into %s",
-                  stmt->product->height, stmt->lanes, size, ranges,
-                  expr_text(printer, stmt->product->left.place),
-                  expr_text(printer, stmt->product->right), stmt->local->name);
+        text_line(text, "product(%d x %d) of %s rows over (%s): %s into %s", stmt->product->height,
+                  stmt->lanes, size, ranges, expr_text(printer, stmt->product->term),
+                  stmt->local->name);
         break;
     case STMT_LET: text_line(text, "let %s = %s", range, stmt->value ? value : size); break;
     case STMT_REDUCE: text_line(text, "reduce %s {", place); break;

@@ -84,6 +84,7 @@ typedef struct Program {
     const Exit *exit;       /* NULL for a call of an operator */
     LIST(Buffer *) buffers; /* by slot; NULL for operands that are only sizes */
     StageList stages;
+    bool has_overlaps;         /* an input shares memory with an output */
     Table packed;              /* the constants that have been packed, by how they were read */
     LIST(TileRule) tile_rules; /* at most one for each dimension */
 } Program;

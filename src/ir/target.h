@@ -4,11 +4,20 @@
 
 #include "opweld.h"
 
+/* An instruction that adds to each i32 lane the products of the small integers in two words. */
+typedef struct Dot {
+    const char *primitive; /* NULL ends a list */
+    ow_type left, right;
+    int right_bits; /* it is exact for right factors of at most so many */
+} Dot;
+
 typedef struct Isa {
     const char *name;
+    const char *base; /* the set that it adds dot instructions to, or its own name */
     int vector_bytes, registers;
     const char *tables[16]; /* of primitives, the most particular first; NULL ends them */
     const char *flags[8];   /* for the C compiler; NULL ends them */
+    const Dot *dots;        /* the fastest first */
 } Isa;
 
 enum { GPU_ALIGNMENT = 256 }; /* of temporaries, as cuBLAS likes its matrices */

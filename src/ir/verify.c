@@ -203,8 +203,11 @@ static void verify_stmt(Surroundings around, const Stmt *stmt) {
     verify_kernel_expr(&around, stmt->value);
     verify_kernel_expr(&around, stmt->target);
     verify_kernel_expr(&around, stmt->condition);
-    verify_kernel_expr(&around, stmt->product ? stmt->product->left.place : NULL);
-    verify_kernel_expr(&around, stmt->product ? stmt->product->right : NULL);
+    for (int i = 0; stmt->product && i < stmt->product->reads.count; i++) {
+        Surroundings inside = around;
+        EACH(index, stmt->product->unrolled) enter_index(&inside, *index);
+        verify_kernel_expr(&inside, stmt->product->reads.items[i].place);
+    }
     around.in_point |= stmt->kind == STMT_POINT;
     around.in_vector |= stmt->kind == STMT_VECTOR;
     around.in_window |= stmt->kind == STMT_WINDOW;

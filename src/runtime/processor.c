@@ -5,41 +5,78 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { AVX512, AVX2, SSE2, NEON, PORTABLE, PORTABLE_512 };
+#ifdef __x86_64__
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
+enum { AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE2, NEON_DOT, NEON, PORTABLE, PORTABLE_512 };
+
+/* Bytes are multiplied in pairs of 16 bits, where no instruction sums four of them exactly. Codes
+ * of 4 bits are too small to saturate the one that AVX2 has. */
+static const Dot by_pairs[] = {{"dot_pairs", OW_I16, OW_I16, 8}, {NULL}};
+static const Dot by_avx[] = {
+    {"dot_nibbles", OW_I8, OW_U8, 4}, {"dot_pairs", OW_I16, OW_I16, 8}, {NULL}};
+static const Dot by_vnni[] = {
+    {"dot_i8_u8", OW_I8, OW_U8, 8}, {"dot_u8_i8", OW_U8, OW_I8, 8}, {NULL}};
+static const Dot by_neon[] = {
+    {"dot_i8_i8", OW_I8, OW_I8, 8}, {"dot_u8_u8", OW_U8, OW_U8, 8}, {NULL}};
 
 #define PORTABLE_TABLES                                                                            \
     "lanes", "memory", "maths", "maths_exp", "maths_log", "maths_sin", "maths_series", "bits"
+#define LIKE_AVX512                                                                                \
+    "avx512", 64, 32, {"avx512", "avx", "x86", "maths_avx512", "maths_fma", PORTABLE_TABLES}, {    \
+        "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"                   \
+    }
+#define LIKE_AVX2                                                                                  \
+    "avx2", 32, 16, {"avx2", "avx", "x86", "maths_avx2", "maths_fma", PORTABLE_TABLES}, {          \
+        "-mavx2", "-mfma", "-mf16c"                                                                \
+    }
+#define LIKE_NEON                                                                                  \
+    "neon", 16, 32, {"neon", "maths_fma", PORTABLE_TABLES}, {                                      \
+        0                                                                                          \
+    }
 
 const Isa isas[] = {
-    [AVX512] = {"avx512",
-                64,
-                32,
-                {"avx512", "avx", "x86", "maths_avx512", "maths_fma", PORTABLE_TABLES},
-                {"-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"}},
-    [AVX2] = {"avx2",
-              32,
+    [AVX512_VNNI] = {"avx512vnni", LIKE_AVX512, by_vnni},
+    [AVX512] = {"avx512", LIKE_AVX512, by_avx},
+    [AVX2_VNNI] = {"avx2vnni", LIKE_AVX2, by_vnni},
+    [AVX2] = {"avx2", LIKE_AVX2, by_avx},
+    [SSE2] = {"sse2",
+              "sse2",
               16,
-              {"avx2", "avx", "x86", "maths_avx2", "maths_fma", PORTABLE_TABLES},
-              {"-mavx2", "-mfma", "-mf16c"}},
-    [SSE2] = {"sse2", 16, 16, {"sse2", "x86", "maths_sse2", PORTABLE_TABLES}, {"-msse2"}},
-    [NEON] = {"neon", 16, 32, {"neon", "maths_fma", PORTABLE_TABLES}, {0}},
-    [PORTABLE] = {"portable", 16, 16, {PORTABLE_TABLES}, {0}},
+              16,
+              {"sse2", "x86", "maths_sse2", PORTABLE_TABLES},
+              {"-msse2"},
+              by_pairs},
+    [NEON_DOT] = {"neondot", LIKE_NEON, by_neon},
+    [NEON] = {"neon", LIKE_NEON, by_pairs},
+    [PORTABLE] = {"portable", "portable", 16, 16, {PORTABLE_TABLES}, {0}, by_pairs},
     /* Slow, but it lets any machine test the schedules of AVX-512. */
-    [PORTABLE_512] = {"portable512", 64, 32, {PORTABLE_TABLES}, {0}},
+    [PORTABLE_512] = {"portable512", "portable512", 64, 32, {PORTABLE_TABLES}, {0}, by_vnni},
     {0}};
 
 bool processor_runs(const Isa *isa) {
+    switch (isa - isas) {
 #ifdef __x86_64__
-    if (isa == &isas[AVX512])
+    case AVX512_VNNI: return processor_runs(&isas[AVX512]) && __builtin_cpu_supports("avx512vnni");
+    case AVX512:
         return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl");
-    if (isa == &isas[AVX2]) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    return isa != &isas[NEON];
+    case AVX2_VNNI: { /* older compilers do not know its name */
+        unsigned features = 0, unused;
+        __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+        return processor_runs(&isas[AVX2]) && features & 1 << 4;
+    }
+    case AVX2: return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    case SSE2: return true;
 #elif defined(__aarch64__)
-    return isa >= &isas[NEON];
-#else
-    return isa >= &isas[PORTABLE];
+    case NEON_DOT: return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    case NEON: return true;
 #endif
+    default: return isa >= &isas[PORTABLE];
+    }
 }
 
 /* sysconf() would give all caches of the socket together on AMD's processors. */

@@ -6,6 +6,10 @@
 #include "ir/target.h"
 #include "lang/lower.h"
 
+/* Decodes a large constant where it is read, if it is cheaply made of narrower ones, as a weight is
+ * of half floats or of integers and scales. */
+void keep_constants_narrow(Program *program);
+
 /* Splits dimensions and indices into the factors that reshapes pair up, so that a tensor is read
  * with the same bare subscripts that it is written with. */
 void split_dimensions(Program *program);

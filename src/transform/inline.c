@@ -70,10 +70,11 @@ static void note_uses(Inliner *inliner, const Stage *stage) {
         if (until > life->last_use) life->last_use = until;
         life->evaluations += repeats(inliner, stage, *load, reduction) ? REPEATS : 1;
         life->is_reshaped |= !is_affine(inliner->ir, *load);
-        if (reduction && reduction->bits)
-            life->is_factor |= *load == reduction->operands[0]->operands[0] ||
-                               *load == reduction->operands[0]->operands[1];
     }
+    ExprList factors =
+        reduction && reduction->bits ? expr_nodes(inliner->ir, reduction) : (ExprList){0};
+    EACH(node, factors)
+        if ((*node)->buffer) inliner->lives[(*node)->buffer->slot].is_factor = true;
 }
 
 static void survey(Inliner *inliner, StageList stages) {

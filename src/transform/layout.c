@@ -72,8 +72,8 @@ static void move_last(int *order, int rank, int dimension) {
 /* Rows, then the batches but for a leading one, then the lanes. Heads and groups of channels so end
  * up beside their columns, where the next product sums over both. */
 static void lay_out_product(Ir *ir, const Expr *product, SizeList subscripts, int *order) {
-    const Expr *left = product->operands[0]->operands[0],
-               *right = product->operands[0]->operands[1];
+    const Expr *left = term_factor(product->operands[0], 0);
+    const Expr *right = term_factor(product->operands[0], 1);
     const Size *lane =
         product->bits == PRODUCT_BY_LANES ? left->sizes.items[left->sizes.count - 1] : NULL;
     follow(ir, left, subscripts, order);

@@ -22,7 +22,7 @@ typedef struct History {
 } History;
 
 static int rank_of_need(const Expr *product, Access access) {
-    if (product && access.place == product->operands[0]->operands[0]) return OW_MAX_RANK * 2;
+    if (product && access.place == term_factor(product->operands[0], 0)) return OW_MAX_RANK * 2;
     return access.place->indices.count;
 }
 

@@ -111,13 +111,66 @@ static void demote_for_device(Program *program, StagePointers leaves) {
     settle_phases(program);
 }
 
-void find_phases(Program *program, const Target *target) {
+static void start_phases(Program *program) {
     for (int slot = program->operand_count; slot < program->buffers.count; slot++) {
         Buffer *buffer = program->buffers.items[slot];
         buffer->phase = ONCE;
         EACH(extent, buffer->shape) buffer->phase = earlier(buffer->phase, size_phase(*extent));
     }
     settle_phases(program);
+}
+
+static bool is_cheap_decoding(Ir *ir, const Stage *stage) {
+    enum { MOST_COST = 64 };
+    int cost = 0;
+    ExprList nodes = expr_nodes(ir, stage->value);
+    EACH(node, nodes) {
+        if ((*node)->kind == EXPR_REDUCE || (*node)->kind == EXPR_PICK) return false;
+        cost += (*node)->kind == EXPR_APPLY && !type_is_float((*node)->type) ? 1 : expr_cost(*node);
+    }
+    return cost <= MOST_COST && !stage->condition &&
+           list_equals(stage->target->sizes, stage->domain) && widens(ir, stage);
+}
+
+static const Expr *decode_at_load(Ir *ir, const Expr *node, void *decodings) {
+    const Stage *stage =
+        node->buffer && !node->inside ? ((const Stage **)decodings)[node->buffer->slot] : NULL;
+    return stage ? expr_rename(ir, stage->value, (Renaming){stage->domain, node->sizes}) : node;
+}
+
+void keep_constants_narrow(Program *program) {
+    Ir *ir = program->ir;
+    start_phases(program);
+    const Stage **decodings = NEW_ARRAY(ir->context, const Stage *, program->buffers.count);
+    int *writes = NEW_ARRAY(ir->context, int, program->buffers.count);
+    StagePointers leaves = stage_leaves(ir->context, program->stages);
+    EACH(leaf, leaves) writes[stage_buffer(*leaf)->slot]++;
+    EACH(leaf, leaves) {
+        stage_rewrite(ir, *leaf, decode_at_load, (void *)decodings);
+        const Buffer *buffer = stage_buffer(*leaf);
+        bool is_settled =
+            buffer->phase == ONCE && writes[buffer->slot] == 1 &&
+            !list_without(ir->context, (*leaf)->value->indices, (*leaf)->domain).count;
+        ExprList loads = is_settled ? stage_loads(ir, *leaf) : (ExprList){0};
+        EACH(load, loads) is_settled &= writes[(*load)->buffer->slot] <= 1;
+        if (is_settled && is_cheap_decoding(ir, *leaf)) decodings[buffer->slot] = *leaf;
+    }
+    bool *is_read = NEW_ARRAY(ir->context, bool, program->buffers.count);
+    EACH(leaf, leaves) {
+        ExprList loads = stage_loads(ir, *leaf);
+        EACH(load, loads) is_read[(*load)->buffer->slot] = true;
+    }
+    int count = 0;
+    EACH(stage, program->stages) {
+        int slot = stage->target ? stage_buffer(stage)->slot : 0;
+        if (!stage->target || !decodings[slot] || is_read[slot])
+            program->stages.items[count++] = *stage;
+    }
+    program->stages.count = count;
+}
+
+void find_phases(Program *program, const Target *target) {
+    start_phases(program);
     bool is_on_device = target && is_gpu(target);
     StagePointers leaves = stage_leaves(program->ir->context, program->stages);
     EACH(leaf, leaves)

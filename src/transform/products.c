@@ -1,10 +1,10 @@
 /* Finds the sums that are matrix products, by their access pattern, as those get a schedule of
  * their own (see ProductKind). It chooses the right factor, which is the one that is packed, and
- * stores each factor that is more than a plain load.
+ * stores each factor that is more than a plain load or a narrow code (see products.h).
  *
- *     y[m, n] = sum(k: f32(w[n, k]) * x[m, k])   ->   f[n, k] = f32(w[n, k])
+ *     y[m, n] = sum(k: exp(w[n, k]) * x[m, k])   ->   f[n, k] = exp(w[n, k])
  *                                                     y[m, n] = product(k: x[m, k] * f[n, k]) */
-#include "transform/dependence.h"
+#include "transform/products.h"
 
 enum {
     FEWEST_ROWS = 4, /* with fewer, packing a factor at each call costs more than it saves */
@@ -22,92 +22,79 @@ enum {
     GAIN_OF_A_TERM = 16      /* over a plain sum on a CPU, in the unit of a launch's cost */
 };
 
-typedef struct Finder {
-    Program *program;
-    const Target *target;
-    bool is_for_processor, enters_loops;
-    const Stage *loop; /* the innermost around the stage, or NULL */
-    SizeList loops;    /* the indices of all those */
-    const Stage *stage;
-    StageList stages;
-    bool has_any;
-} Finder;
-
 typedef struct Choice {
     ProductKind kind;
     const Expr *left, *right;
     int lane_dimension; /* of the left factor's buffer */
 } Choice;
 
-static bool is_plain(Ir *ir, const Expr *factor) {
+bool is_plain_load(Ir *ir, const Expr *factor) {
     if (factor->kind != EXPR_LOAD || factor->inside) return false;
     EACH(subscript, factor->sizes)
         if (!size_is_affine(ir, *subscript)) return false;
     return true;
 }
 
-/* Those that move within one iteration of the loops around. */
-static SizeList own_indices(const Finder *finder, const Expr *factor) {
+SizeList own_indices(const Finder *finder, const Expr *factor) {
     return list_without(finder->program->ir->context, factor->indices, finder->loops);
 }
 
-static SizeList only_in(const Finder *finder, const Expr *factor, const Expr *other) {
+SizeList only_in(const Finder *finder, const Expr *factor, const Expr *other) {
     return list_without(finder->program->ir->context, own_indices(finder, factor), other->indices);
 }
 
-static bool is_constant_factor(const Finder *finder, const Expr *factor) {
+bool is_constant_factor(const Finder *finder, const Expr *factor) {
     return expr_phase(finder->program->ir, factor) == ONCE &&
            own_indices(finder, factor).count == factor->indices.count;
 }
 
 /* Whether the factor can be packed once for many iterations, and is then read from the cache. With
  * many batches, it is better that each goes through the whole loop alone, in a kernel. */
-static bool is_reused_by_loop(const Finder *finder, const Expr *sum, const Expr *left,
+static bool is_reused_by_loop(const Finder *finder, SizeList steps, const Expr *left,
                               const Expr *right) {
     Ir *ir = finder->program->ir;
     if (!finder->loop || !finder->is_for_processor || !is_invariant(ir, right, finder->loop))
         return false;
     SizeList own = own_indices(finder, right);
-    SizeList batches = list_without(ir->context, list_without(ir->context, own, sum->sizes),
+    SizeList batches = list_without(ir->context, list_without(ir->context, own, steps),
                                     only_in(finder, right, left));
     const Size *needed = size_constant(ir, FEWEST_ITERATIONS);
     /* For one row, packing only spares the end of each sum, so long sums repay it slowly. */
     if (likely_at_most(ir, count_points(ir, only_in(finder, left, right)), 1))
-        needed = size_add(
-            ir, needed,
-            size_div(ir, count_points(ir, sum->sizes), size_constant(ir, STEPS_PER_ITERATION)));
+        needed =
+            size_add(ir, needed,
+                     size_div(ir, count_points(ir, steps), size_constant(ir, STEPS_PER_ITERATION)));
     return likely_holds(ir, needed, IS_AT_MOST, count_points(ir, finder->loop->domain)) &&
            !likely_at_least(ir, count_points(ir, batches), MANY_BATCHES) &&
            likely_at_most(ir, count_points(ir, own),
                           finder->target->cache_bytes / type_size(right->type));
 }
 
-static bool has_columns(const Finder *finder, const Expr *sum, const Expr *left,
-                        const Expr *right) {
+static bool has_columns(const Finder *finder, SizeList steps, const Expr *left, const Expr *right) {
     Ir *ir = finder->program->ir;
     const Size *columns = count_points(ir, only_in(finder, right, left));
     if (is_constant_factor(finder, right))
         return likely_at_least(ir, columns, FEWEST_CONSTANT_COLUMNS);
     return likely_at_least(ir, columns, FEWEST_COLUMNS) &&
-           (is_reused_by_loop(finder, sum, left, right) ||
+           (is_reused_by_loop(finder, steps, left, right) || is_packed(finder, right) ||
             likely_at_least(ir, count_points(ir, only_in(finder, left, right)), FEWEST_ROWS)) &&
-           likely_at_least(ir, count_points(ir, sum->sizes), FEWEST_STEPS);
+           likely_at_least(ir, count_points(ir, steps), FEWEST_STEPS);
 }
 
 /* Whether each step of the sum takes a left factor to another cache line. */
-static bool jumps(Ir *ir, const Expr *sum, const Expr *factor) {
-    if (sum->sizes.count > 1 || !is_plain(ir, factor) || factor->buffer->kind != BUFFER_OPERAND)
+static bool jumps(Ir *ir, SizeList steps, const Expr *factor) {
+    if (steps.count > 1 || !is_plain_load(ir, factor) || factor->buffer->kind != BUFFER_OPERAND)
         return false;
-    const Size *stride = size_stride(ir, load_offset(ir, factor), sum->sizes.items[0]);
+    const Size *stride = size_stride(ir, load_offset(ir, factor), steps.items[0]);
     return likely_at_least(ir, guard_magnitude(ir, stride), LONG_JUMP_BYTES);
 }
 
 /* A temporary is taken to lie as it was written, though it may yet be laid out otherwise. */
-static const Size *cost_as_right(const Finder *finder, const Expr *sum, const Expr *left,
+static const Size *cost_as_right(const Finder *finder, SizeList steps, const Expr *left,
                                  const Expr *right) {
     Ir *ir = finder->program->ir;
     const Size *cost = count_points(ir, own_indices(finder, right));
-    if (jumps(ir, sum, left))
+    if (jumps(ir, steps, left))
         cost = size_add(ir, cost,
                         size_scale(ir, count_points(ir, own_indices(finder, left)), SCATTER_COST));
     const Size *offset = load_offset(ir, without_picks(finder->stage->target));
@@ -120,23 +107,36 @@ static const Size *cost_as_right(const Finder *finder, const Expr *sum, const Ex
                     size_scale(ir, count_points(ir, finder->stage->domain), SCATTER_COST));
 }
 
-static bool is_better_right(const Finder *finder, const Expr *sum, const Expr *one,
+static bool is_better_right(const Finder *finder, SizeList steps, const Expr *one,
                             const Expr *other) {
     Ir *ir = finder->program->ir;
     if (is_constant_factor(finder, one) != is_constant_factor(finder, other))
         return is_constant_factor(finder, one);
-    if (is_reused_by_loop(finder, sum, other, one) != is_reused_by_loop(finder, sum, one, other))
-        return is_reused_by_loop(finder, sum, other, one);
-    return likely_holds(ir, cost_as_right(finder, sum, other, one), IS_LESS,
-                        cost_as_right(finder, sum, one, other));
+    if (is_packed(finder, one) != is_packed(finder, other)) return is_packed(finder, one);
+    if (is_reused_by_loop(finder, steps, other, one) !=
+        is_reused_by_loop(finder, steps, one, other))
+        return is_reused_by_loop(finder, steps, other, one);
+    return likely_holds(ir, cost_as_right(finder, steps, other, one), IS_LESS,
+                        cost_as_right(finder, steps, one, other));
+}
+
+bool orient_factors(const Finder *finder, Factors *factors) {
+    SizeList steps = factors->steps;
+    const Expr *first = factors->left, *second = factors->right;
+    bool as_written = has_columns(finder, steps, first, second);
+    if (!has_columns(finder, steps, second, first) ||
+        (as_written && !is_better_right(finder, steps, first, second)))
+        return as_written;
+    *factors = (Factors){steps, second, first};
+    return true;
 }
 
 /* Vectors read on past the last lane, which only a temporary has room for. */
 static Choice choose_lanes(const Finder *finder, const Expr *sum, const Expr *left,
                            const Expr *right) {
     Ir *ir = finder->program->ir;
-    if (finder->loop && !is_plain(ir, right)) return (Choice){0}; /* its copy is no constant */
-    if (!is_plain(ir, left) || left->buffer->kind != BUFFER_TEMPORARY ||
+    if (finder->loop && !is_plain_load(ir, right)) return (Choice){0}; /* its copy is no constant */
+    if (!is_plain_load(ir, left) || left->buffer->kind != BUFFER_TEMPORARY ||
         is_constant_factor(finder, left) || !is_constant_factor(finder, right) ||
         !only_in(finder, left, right).count)
         return (Choice){0};
@@ -167,11 +167,9 @@ static Choice choose(const Finder *finder, const Expr *sum) {
     Choice by_lanes =
         finder->is_for_processor ? choose_lanes(finder, sum, first, second) : (Choice){0};
     if (is_depthwise(finder->program->ir, sum, by_lanes)) return by_lanes;
-    bool as_written = has_columns(finder, sum, first, second);
-    if (has_columns(finder, sum, second, first) &&
-        (!as_written || is_better_right(finder, sum, first, second)))
-        return (Choice){PRODUCT_BY_COLUMNS, second, first};
-    if (as_written) return (Choice){PRODUCT_BY_COLUMNS, first, second};
+    Factors factors = {sum->sizes, first, second};
+    if (orient_factors(finder, &factors))
+        return (Choice){PRODUCT_BY_COLUMNS, factors.left, factors.right};
     if (!finder->is_for_processor) return (Choice){0};
     return by_lanes.kind ? by_lanes : choose_lanes(finder, sum, second, first);
 }
@@ -198,25 +196,33 @@ static bool repays_launches(const Finder *finder, const Expr *sum) {
                                                 (finder->is_for_processor ? GAIN_OF_A_TERM : 1));
 }
 
-/* `along`, if not NULL, is an index that is to lie innermost in a copy. */
-static const Expr *stored_factor(Finder *finder, const Expr *factor, const Size *along) {
+const Expr *store_ahead(Finder *finder, const char *name, const Expr *value, const Size *along) {
     Ir *ir = finder->program->ir;
-    Phase phase = expr_phase(ir, factor);
-    if (!along && is_plain(ir, factor) && (factor->buffer->phase == ONCE) == (phase == ONCE))
-        return factor;
-    SizeList domain = own_indices(finder, factor);
-    Stage store = temporary_stage(finder->program, "factor", domain, factor);
+    SizeList domain = own_indices(finder, value);
+    Stage store = temporary_stage(finder->program, name, domain, value);
     Buffer *buffer = finder->program->buffers.items[store.target->buffer->slot];
-    buffer->phase = finder->loop ? stage_buffer(finder->stage)->phase : phase;
+    buffer->phase = finder->loop ? stage_buffer(finder->stage)->phase : expr_phase(ir, value);
     buffer->lane_dimension = list_position(domain, along) + 1;
     PUSH(ir->context, finder->stages, store);
     return store.target;
 }
 
+const Expr *stored_factor(Finder *finder, const Expr *factor) {
+    Ir *ir = finder->program->ir;
+    bool is_ready = is_plain_load(ir, factor) &&
+                    (factor->buffer->phase == ONCE) == (expr_phase(ir, factor) == ONCE);
+    return is_ready ? factor : store_ahead(finder, "factor", factor, NULL);
+}
+
+const Expr *marked_sum(Ir *ir, ProductKind kind, SizeList steps, const Expr *term) {
+    return expr_make(
+        ir, (Expr){EXPR_REDUCE, term->type, OP_ADD, kind, .sizes = steps, .operands = {term}});
+}
+
 /* A processor reads the left factor once for each panel of columns. */
 static bool is_worth_transposing(const Finder *finder, const Expr *sum, Choice choice) {
     Ir *ir = finder->program->ir;
-    return finder->is_for_processor && jumps(ir, sum, choice.left) &&
+    return finder->is_for_processor && jumps(ir, sum->sizes, choice.left) &&
            likely_at_least(ir, count_points(ir, only_in(finder, choice.right, choice.left)),
                            MANY_COLUMNS);
 }
@@ -242,22 +248,38 @@ static bool would_store_pattern(const Finder *finder, const Expr *sum, Choice ch
             list_contains(sum->sizes, choice.left->sizes.items[0]));
 }
 
-static const Expr *mark(Ir *ir, const Expr *node, void *state) {
-    Finder *finder = state;
-    Choice choice = is_sum_of_products(finder, node) && repays_launches(finder, node)
-                        ? choose(finder, node)
-                        : (Choice){0};
-    if (!choice.kind || would_store_pattern(finder, node, choice)) return node;
+static const Expr *float_product(Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    Choice choice = is_sum_of_products(finder, sum) ? choose(finder, sum) : (Choice){0};
+    if (!choice.kind || would_store_pattern(finder, sum, choice)) return NULL;
     if (choice.kind == PRODUCT_BY_LANES)
         finder->program->buffers.items[choice.left->buffer->slot]->lane_dimension =
             choice.lane_dimension + 1;
-    Expr model = *node;
-    const Expr *left =
-        stored_factor(finder, choice.left,
-                      is_worth_transposing(finder, node, choice) ? node->sizes.items[0] : NULL);
-    model.operands[0] = expr_apply(ir, OP_MUL, left, stored_factor(finder, choice.right, NULL));
-    model.bits = choice.kind;
-    return expr_make(ir, model);
+    Factors factors = {sum->sizes, choice.left, choice.right};
+    if (is_worth_transposing(finder, sum, choice))
+        factors.left = store_ahead(finder, "factor", factors.left, sum->sizes.items[0]);
+    else if (!is_plain_load(ir, factors.left))
+        factors.left = stored_factor(finder, factors.left);
+    if (choice.kind == PRODUCT_BY_LANES || !keep_codes(finder, &factors))
+        factors.right = stored_factor(finder, factors.right);
+    return marked_sum(ir, choice.kind, factors.steps,
+                      expr_apply(ir, OP_MUL, stored_factor(finder, factors.left), factors.right));
+}
+
+/* The outermost first, as a sum of blocks holds what would be a product of its own. */
+static const Expr *mark_products(Finder *finder, const Expr *value) {
+    Ir *ir = finder->program->ir;
+    ExprList nodes = expr_nodes(ir, value);
+    for (int i = nodes.count - 1; i >= 0; i--) {
+        const Expr *node = nodes.items[i];
+        const Expr *sum = node->kind == EXPR_CAST ? node->operands[0] : node;
+        if (sum->kind != EXPR_REDUCE || sum->bits || !repays_launches(finder, sum)) continue;
+        const Expr *marked = product_in_blocks(finder, node);
+        if (!marked) marked = product_by_dots(finder, node);
+        if (!marked && node == sum) marked = float_product(finder, sum);
+        if (marked) return mark_products(finder, expr_replace(ir, value, node, marked));
+    }
+    return value;
 }
 
 static StageList mark_stages(Finder *finder, StageList stages) {
@@ -274,8 +296,7 @@ static StageList mark_stages(Finder *finder, StageList stages) {
             finder->has_any |= inner.has_any;
         }
         /* Under a condition, a load may be out of range. */
-        if (stage.target && !stage.condition)
-            stage.value = expr_rewrite(ir, stage.value, mark, finder);
+        if (stage.target && !stage.condition) stage.value = mark_products(finder, stage.value);
         finder->has_any |= stage.value != original->value;
         PUSH(ir->context, finder->stages, stage);
     }

@@ -125,11 +125,17 @@ static bool split_under(Ir *ir, Stage *stage, const Size *atom) {
     return false;
 }
 
+/* Its divisions pick packed codes and their scales, which says nothing of the other tensors. */
+static bool is_weight(const Buffer *buffer) {
+    return buffer->kind == BUFFER_OPERAND && buffer->phase == ONCE;
+}
+
 static bool split_an_index(Ir *ir, Stage *stage) {
     AccessList accesses = level_accesses(ir, ONE(StageList, stage));
     SizeList operations = {0};
     EACH(access, accesses)
-        EACH(subscript, access->place->sizes) size_find_operations(ir, *subscript, &operations);
+        if (!is_weight(access->place->buffer))
+            EACH(subscript, access->place->sizes) size_find_operations(ir, *subscript, &operations);
     EACH(atom, operations)
         if (split_under(ir, stage, *atom)) return true;
     return false;

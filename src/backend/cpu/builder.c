@@ -24,9 +24,8 @@ const Size *nest_work(const Nest *nest, SizeList loops) {
     ExprList nodes = nest_nodes(nest);
     EACH(item, nodes) {
         const Expr *node = *item;
-        int bytes = node->buffer               ? type_size(node->type)
-                    : node->kind == EXPR_APPLY ? expr_cost(node)
-                                               : 0;
+        bool computes = node->kind == EXPR_APPLY || node->kind == EXPR_DOT;
+        int bytes = node->buffer ? type_size(node->type) : computes ? expr_cost(node) : 0;
         SizeList own = list_without(ir->context, node->indices, loops);
         if (own.count) work = size_add(ir, work, size_scale(ir, count_points(ir, own), bytes));
     }

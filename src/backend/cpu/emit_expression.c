@@ -28,6 +28,10 @@ Value emit_operation(Emitter *emitter, Operation op, Value left, Value right) {
                    operation_form(emitter, op, left), left, right, (Value){0});
 }
 
+const char *dot_form(Emitter *emitter, const Expr *dot) {
+    return FORMAT(emitter, "%s((vi32)#0, (vi32)#1, #2)", emitter->dots[dot->bits].primitive);
+}
+
 static bool has_lane_pick(const Emitter *emitter, const Expr *expr) {
     EACH(pick, emitter->lane_picks)
         if (expr_uses(expr, pick->index)) return true;
@@ -146,6 +150,9 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
     case EXPR_BITCAST: return compute1(emitter, expr->type, "#0", operands[0]);
     case EXPR_APPLY: return emit_application(emitter, expr, operands[0], operands[1]);
     case EXPR_SELECT: return select_lanes(emitter, operands[0], operands[1], operands[2]);
+    case EXPR_DOT:
+        return compute(emitter, OW_I32, dot_form(emitter, expr), operands[0], operands[1],
+                       constant(emitter, OW_I32, 0));
     default: raise_error(emitter->context, OW_ERR_INTERNAL, "internal error: an early accumulator");
     }
 }
@@ -171,8 +178,7 @@ Value emit_expr(Emitter *emitter, const Expr *expr) {
 
 /* Whether that needs no vector. */
 static bool has_scalar_form(const Expr *expr) {
-    if (type_is_float(expr->type) || expr->kind == EXPR_ACCUMULATOR || expr->kind == EXPR_PICK)
-        return false;
+    if (type_is_float(expr->type) || expr->kind >= EXPR_PICK) return false;
     if (expr->kind == EXPR_APPLY && operation_is_bitwise(expr->op)) return false;
     return !expr->operands[0] || !type_is_float(expr->operands[0]->type);
 }

@@ -1,22 +1,36 @@
 /* The innermost loops of a product. A strip of rows keeps its sums in registers, and each step
- * loads one row of the right factor for all of them.
+ * loads and decodes one row of the right factor for all of them.
  *
  * These loops are most of a product's text, and the same for many kernels. So they are a function
- * of their own, a micro-kernel, which takes all extents and strides as parameters. It is named by
+ * of their own, a micro-kernel, which takes most extents and strides as parameters. It is named by
  * its text, so a file of many kernels has it once. */
 #include "backend/cpu/emitter.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
 
+enum { ALL_ROWS = -1, MOST_UNROLLED = 16, LONGEST_LITERAL_STRIDE = 256, STREAM_AHEAD_BYTES = 2048 };
+
+typedef struct Computed {
+    const Expr *node;
+    int row;
+    Value value;
+} Computed;
+
 typedef struct MicroKernel {
-    Emitter *emitter;
+    Emitter *caller;
+    Emitter own; /* writes the body */
     const Stmt *stmt;
-    const char *type;
-    int vectors;
-    Text parameters, arguments, body;
-    Text left_offset, right_offset; /* of the present step */
+    const ProductBlock *product;
+    SizeList steps; /* the statement's, and then those of a block */
+    Text parameters, arguments;
+    const char **offsets; /* of the present step, for each read */
+    int pitch;            /* the bytes of the right factor in each step, if that is prefetched */
+    int height;           /* of the present strip */
+    LIST(Computed) computed;
 } MicroKernel;
+
+/* ---- Parameters ---- */
 
 static void add_parameter(MicroKernel *micro, const char *type, const char *name,
                           const char *argument) {
@@ -25,133 +39,273 @@ static void add_parameter(MicroKernel *micro, const char *type, const char *name
     text_add(&micro->arguments, "%s%s", comma, argument);
 }
 
-/* Passes the address of a factor's first step as `name`, and adds the offset of each step to
- * `offset`. Steps that are `dense` bytes apart in the innermost loop need no parameter. */
-static void pass_factor(MicroKernel *micro, const char *name, const Expr *place, int dense,
-                        Text *offset) {
-    Emitter *emitter = micro->emitter;
-    Ir *ir = emitter->ir;
-    SizeList steps = micro->stmt->indices;
-    text_add(offset, "0");
-    for (int d = 0; d < steps.count; d++) {
-        const Size *stride = size_stride(ir, read_offset(place), steps.items[d]);
+static bool is_unrolled(const MicroKernel *micro, int step) {
+    return list_contains(micro->product->unrolled, micro->steps.items[step]);
+}
+
+/* The steps before this one are loops. */
+static int first_unrolled(const MicroKernel *micro) {
+    int step = 0;
+    while (step < micro->steps.count && !is_unrolled(micro, step)) step++;
+    return step;
+}
+
+/* Passes the address of a read's first step, and returns the offset of each. The short strides of
+ * the innermost loop are literals. */
+static const char *pass_read(MicroKernel *micro, int number) {
+    Emitter *caller = micro->caller;
+    Ir *ir = caller->ir;
+    TileAccess access = micro->product->reads.items[number];
+    Text offset = text_new(caller->context);
+    text_add(&offset, "0");
+    for (int d = 0; d < micro->steps.count; d++) {
+        const Size *step = micro->steps.items[d];
+        const Size *stride = size_stride(ir, read_offset(access.place), step);
         if (!stride || size_varies(stride))
             raise_error(ir->context, OW_ERR_INTERNAL, "internal error: a factor with no stride");
-        place = expr_substitute(ir, place, steps.items[d], size_constant(ir, 0));
-        if (d == steps.count - 1 && size_is(stride, dense)) {
-            text_add(offset, " + k%d * %d", d, dense);
+        access.place = expr_substitute(ir, access.place, step, size_constant(ir, 0));
+        if (size_is(stride, 0)) continue;
+        if (d >= first_unrolled(micro) - 1 && size_is_constant(stride) &&
+            (!access.offsets || (uint64_t)stride->hint <= LONGEST_LITERAL_STRIDE)) {
+            text_add(&offset, " + k%d * %" PRId64, d, stride->hint);
             continue;
         }
-        const char *parameter = FORMAT(emitter, "%s_stride%d", name, d);
-        add_parameter(micro, "i64 ", parameter, size_text(emitter, stride));
-        text_add(offset, " + k%d * %s", d, parameter);
+        const char *parameter = FORMAT(caller, "stride%d_%d", number, d);
+        add_parameter(micro, "i64 ", parameter, size_text(caller, stride));
+        text_add(&offset, " + k%d * %s", d, parameter);
     }
-    add_parameter(micro, "const char *", name, address_text(emitter, place));
+    add_parameter(micro, "const char *", FORMAT(caller, "from%d", number),
+                  address_text(caller, access.place));
+    if (access.offsets)
+        add_parameter(micro, "const char *", FORMAT(caller, "offsets%d", number),
+                      address_text(caller, access.offsets));
+    return offset.bytes;
 }
 
 static void pass_arguments(MicroKernel *micro) {
-    Emitter *emitter = micro->emitter;
+    Emitter *caller = micro->caller;
     const Stmt *stmt = micro->stmt;
-    const ProductBlock *product = stmt->product;
-    int size = type_size(product->right->type);
-    add_parameter(micro, "i64 ", "rows", size_text(emitter, stmt->size));
-    for (int d = 0; d < stmt->indices.count; d++)
-        add_parameter(micro, "i64 ", FORMAT(emitter, "extent%d", d),
-                      size_text(emitter, index_extent(stmt->indices.items[d])));
-    pass_factor(micro, "left", product->left.place, size, &micro->left_offset);
-    pass_factor(micro, "right", product->right, stmt->lanes * size, &micro->right_offset);
-    add_parameter(micro, "const char *", "offsets", address_text(emitter, product->left.offsets));
-    add_parameter(micro, "char *", "sums", address_text(emitter, product->sums));
-    add_parameter(micro, "i64 ", "block", size_text(emitter, stmt->from));
+    const ProductBlock *product = micro->product;
+    add_parameter(micro, "i64 ", "rows", size_text(caller, stmt->size));
+    for (int d = 0; d < first_unrolled(micro); d++)
+        add_parameter(micro, "i64 ", FORMAT(caller, "extent%d", d),
+                      size_text(caller, index_extent(micro->steps.items[d])));
+    micro->offsets = NEW_ARRAY(caller->context, const char *, product->reads.count);
+    for (int i = 0; i < product->reads.count; i++) micro->offsets[i] = pass_read(micro, i);
+    add_parameter(micro, "char *", "sums", address_text(caller, product->sums));
+    add_parameter(micro, "i64 ", "block", size_text(caller, stmt->from));
     if (!product->results.place) return;
-    add_parameter(micro, "i64 ", "blocks", size_text(emitter, stmt->to));
-    add_parameter(micro, "const char *", "results", address_text(emitter, product->results.place));
+    add_parameter(micro, "i64 ", "blocks", size_text(caller, stmt->to));
+    add_parameter(micro, "const char *", "results", address_text(caller, product->results.place));
     add_parameter(micro, "const char *", "result_offsets",
-                  address_text(emitter, product->results.offsets));
+                  address_text(caller, product->results.offsets));
 }
+
+/* ---- The term ---- */
+
+static int number_of(const MicroKernel *micro, const Expr *read) {
+    int number = 0;
+    while (micro->product->reads.items[number].read != read) number++;
+    return number;
+}
+
+static bool differs_by_row(const MicroKernel *micro, const Expr *node) {
+    if (node->kind == EXPR_READ) return micro->product->reads.items[number_of(micro, node)].offsets;
+    for (int i = 0; i < 3 && node->operands[i]; i++)
+        if (differs_by_row(micro, node->operands[i])) return true;
+    return false;
+}
+
+/* As `type`: a narrower read is widened to it, or else is a word of its elements. */
+static Value load(MicroKernel *micro, const Expr *read, int row, ow_type type, bool widens) {
+    Emitter *own = &micro->own;
+    int number = number_of(micro, read), size = type_size(read->type), width = type_size(type);
+    TileAccess access = micro->product->reads.items[number];
+    const char *address =
+        FORMAT(own, "from%d%s + (%s)", number, access.offsets ? FORMAT(own, "_%d", row) : "",
+               micro->offsets[number]);
+    if (!access.has_lanes) {
+        const char *bits = FORMAT(own, "load_u%d(%s)", 8 * (widens ? size : width), address);
+        return emit_cast(own, splat(own, widens ? read->type : type, bits), type);
+    }
+    const char *primitive =
+        widens ? FORMAT(own, "load_%d_times_%s", width / size, ow_type_name(read->type))
+               : "load_vector";
+    Value value =
+        new_value(own, widens && type_is_integer(read->type) ? OW_I32 : type, width, false);
+    for (int part = 0; part < value.parts; part++)
+        define_part(own, value, part,
+                    FORMAT(own, "%s(%s + %d)", primitive, address,
+                           part * own->vector_bytes / width * size));
+    return emit_cast(own, value, type);
+}
+
+static Value value_of(MicroKernel *micro, const Expr *node, int row);
+
+/* A shift by a plane's position, which unrolling makes a constant. */
+static Value step_value(MicroKernel *micro, const Expr *node) {
+    Emitter *own = &micro->own;
+    const Size *step = node->indices.items[0];
+    return splat(own, node->type,
+                 FORMAT(own, "k%d * %d", list_position(micro->steps, step),
+                        (int)size_stride(own->ir, node->sizes.items[0], step)->hint));
+}
+
+static Value compute_node(MicroKernel *micro, const Expr *node, int row) {
+    Emitter *own = &micro->own;
+    const Expr *first = node->operands[0];
+    if (node->kind == EXPR_CONSTANT) return constant(own, node->type, node->bits);
+    if (node->kind == EXPR_SIZE) return step_value(micro, node);
+    if (node->kind == EXPR_READ)
+        return load(micro, node, row, type_size(node->type) < 4 ? OW_I32 : node->type, false);
+    if (node->kind == EXPR_CAST && first->kind == EXPR_READ && type_size(first->type) < 4)
+        return load(micro, first, row, node->type, true);
+    Value operands[3] = {0};
+    for (int i = 0; i < 3 && node->operands[i]; i++)
+        operands[i] = value_of(micro, node->operands[i], row);
+    switch (node->kind) {
+    case EXPR_CAST: return emit_cast(own, operands[0], node->type);
+    case EXPR_BITCAST: return compute1(own, node->type, "#0", operands[0]);
+    case EXPR_SELECT: return select_lanes(own, operands[0], operands[1], operands[2]);
+    default: return emit_operation(own, node->op, operands[0], operands[1]);
+    }
+}
+
+static Value value_of(MicroKernel *micro, const Expr *node, int row) {
+    if (!differs_by_row(micro, node)) row = ALL_ROWS;
+    EACH(known, micro->computed)
+        if (known->node == node && known->row == row) return known->value;
+    Value value = compute_node(micro, node, row);
+    PUSH(micro->own.context, micro->computed, (Computed){node, row, value});
+    return value;
+}
+
+/* For each row. They start as the node's value, or as 0 if it is NULL. */
+static Value *start_sums(MicroKernel *micro, ow_type type, const Expr *start) {
+    Emitter *own = &micro->own;
+    Value *sums = NEW_ARRAY(own->context, Value, micro->height);
+    for (int row = 0; row < micro->height; row++) {
+        Value first = start ? value_of(micro, start, row) : (Value){0};
+        sums[row] = new_value(own, type, type_size(type), false);
+        for (int part = 0; part < sums[row].parts; part++)
+            define_part(own, sums[row], part, start ? part_name(own, first, part) : "(vu8){0}");
+    }
+    return sums;
+}
+
+static void add_steps(MicroKernel *micro, const Value *sums, const Expr *term, SizeList steps);
+
+static void add_term(MicroKernel *micro, const Value *sums, const Expr *term) {
+    Emitter *own = &micro->own;
+    const Expr *block = expr_find(own->ir, term, EXPR_BLOCK_SUM);
+    if (block) {
+        const Value *inner = start_sums(micro, block->type, block->operands[1]);
+        add_steps(micro, inner, block->operands[0], block->sizes);
+        for (int row = 0; row < micro->height; row++)
+            PUSH(own->context, micro->computed, (Computed){block, row, inner[row]});
+    }
+    bool multiplies = term->kind == EXPR_DOT || (term->kind == EXPR_APPLY && term->op == OP_MUL);
+    const char *form = term->kind == EXPR_DOT ? dot_form(own, term)
+                       : multiplies ? FORMAT(own, "multiply_add_%s(#0, #1, #2)", lane_type(*sums))
+                                    : "#0 + #2";
+    for (int row = 0; row < micro->height; row++) {
+        Value right = value_of(micro, multiplies ? term->operands[1] : term, row);
+        Value left = multiplies ? value_of(micro, term->operands[0], row) : right;
+        Value sum = compute(own, term->type, form, left, right, sums[row]);
+        for (int part = 0; part < sum.parts; part++)
+            LINE(own, "%s = %s;", part_name(own, sums[row], part), part_name(own, sum, part));
+    }
+}
+
+/* A lone row goes through the factor as fast as memory can bring it. Taller strips share the work
+ * of prefetching the next block, which follows in memory. */
+static void prefetch_step(MicroKernel *micro) {
+    Emitter *own = &micro->own;
+    if (micro->product->height > 1) {
+        LINE(own, "ahead += pace;");
+        for (int at = 0; at < micro->pitch; at += 4 * CACHE_LINE)
+            LINE(own, "__builtin_prefetch(ahead + %d, 0, 2);", at / 4);
+        return;
+    }
+    for (int at = 0; at < micro->pitch; at += CACHE_LINE)
+        LINE(own, "__builtin_prefetch(ahead + %d);", STREAM_AHEAD_BYTES + at);
+    LINE(own, "ahead += %d;", micro->pitch);
+}
+
+static void add_steps(MicroKernel *micro, const Value *sums, const Expr *term, SizeList steps) {
+    Emitter *own = &micro->own;
+    int computed = micro->computed.count;
+    EACH(step, steps) {
+        int d = list_position(micro->steps, *step);
+        int64_t extent = index_extent(*step)->hint;
+        if (is_unrolled(micro, d)) {
+            LINE(own, "#pragma GCC unroll %d", extent < MOST_UNROLLED ? (int)extent : 4);
+            LINE(own, "for (int k%d = 0; k%d < %d; k%d++) {", d, d, (int)extent, d);
+            continue;
+        }
+        LINE(own, "for (i64 k%d = 0; k%d < extent%d; k%d++) {", d, d, d, d);
+        if (micro->pitch && d == first_unrolled(micro) - 1) prefetch_step(micro);
+    }
+    add_term(micro, sums, term);
+    for (int d = 0; d < steps.count; d++) LINE(own, "}");
+    micro->computed.count = computed;
+}
+
+/* ---- Strips ---- */
 
 /* A row past the last repeats that one. */
-static void start_rows(MicroKernel *micro, int height) {
-    for (int row = 0; row < height; row++) {
-        text_line(&micro->body,
-                  "const char *left%d = left + load_i64(offsets + 8 * min(row + %d, rows - 1));",
-                  row, row);
-        Text sums = text_new(micro->emitter->context);
-        for (int part = 0; part < micro->vectors; part++)
-            text_add(&sums, "%ssum%d_%d = {0}", part ? ", " : "", row, part);
-        text_line(&micro->body, "v%s %s;", micro->type, sums.bytes);
-    }
+static void find_rows(MicroKernel *micro) {
+    for (int i = 0; i < micro->product->reads.count; i++)
+        for (int row = 0; micro->product->reads.items[i].offsets && row < micro->height; row++)
+            LINE(&micro->own,
+                 "const char *from%d_%d = from%d + load_i64(offsets%d + 8 * min(row + %d, rows - "
+                 "1));",
+                 i, row, i, i, row);
 }
 
-static void prefetch_results(MicroKernel *micro, int height) {
-    Text *text = &micro->body;
-    const Stmt *stmt = micro->stmt;
-    text_line(text,
-              "for (i64 next = row; block == blocks - 1 && next < min(row + %d, rows); next++) {",
-              height);
-    text_line(text, "const char *result = results + load_i64(result_offsets + 8 * next);");
-    for (int at = 0; at < stmt->lanes * type_size(stmt->product->results.place->type);
+static void prefetch_results(MicroKernel *micro) {
+    Emitter *own = &micro->own;
+    LINE(own, "for (i64 next = row; block == blocks - 1 && next < min(row + %d, rows); next++) {",
+         micro->height);
+    LINE(own, "const char *result = results + load_i64(result_offsets + 8 * next);");
+    for (int at = 0; at < own->lanes * type_size(micro->product->results.place->type);
          at += CACHE_LINE)
-        text_line(text, "prefetch_to_write(result + %d);", at);
-    text_line(text, "}");
+        LINE(own, "prefetch_to_write(result + %d);", at);
+    LINE(own, "}");
 }
 
-static void multiply_rows(MicroKernel *micro, int height) {
-    Text *text = &micro->body;
-    const ProductBlock *product = micro->stmt->product;
-    const char *type = micro->type;
-    int bits = 8 * type_size(product->right->type), bytes = micro->emitter->vector_bytes;
-    text_line(text, "const i64 step = %s;", micro->left_offset.bytes);
-    text_line(text, "v%s factor;", type);
-    for (int part = 0; part < micro->vectors; part++)
-        text_line(text, "const v%s right%d = (v%s)load_vector(right + (%s) + %d);", type, part,
-                  type, micro->right_offset.bytes, part * bytes);
-    if (micro->stmt->prefetches) text_line(text, "__builtin_prefetch(ahead += pace, 0, 2);");
-    for (int row = 0; row < height; row++) {
-        for (int part = 0; part < micro->vectors; part++) {
-            if (product->kind == PRODUCT_BY_LANES)
-                text_line(text, "factor = (v%s)load_vector(left%d + step + %d);", type, row,
-                          part * bytes);
-            else if (part == 0)
-                text_line(text, "factor = (v%s)splat_u%d(load_u%d(left%d + step));", type, bits,
-                          bits, row);
-            text_line(text, "sum%d_%d = multiply_add_%s(factor, right%d, sum%d_%d);", row, part,
-                      type, part, row, part);
-        }
+static void store_sums(MicroKernel *micro, const Value *sums) {
+    Emitter *own = &micro->own;
+    int vectors = sums->parts, count = micro->height * vectors;
+    const char *type = sums->type == OW_I32 ? "vu32" : vector_type(*sums); /* so that it wraps */
+    LINE(own, "%s *tile = (%s *)sums + row * %d;", type, type, vectors);
+    LINE(own, "if (block) {");
+    for (int i = 0; i < count; i++) {
+        const char *sum = part_name(own, sums[i / vectors], i % vectors);
+        LINE(own, "%s = (%s)((%s)%s + tile[%d]);", sum, vector_type(*sums), type, sum, i);
     }
-}
-
-static void store_sums(MicroKernel *micro, int height) {
-    Text *text = &micro->body;
-    int vectors = micro->vectors, count = height * vectors;
-    text_line(text, "v%s *tile = (v%s *)sums + row * %d;", micro->type, micro->type, vectors);
-    text_line(text, "if (block) {");
+    LINE(own, "}");
     for (int i = 0; i < count; i++)
-        text_line(text, "sum%d_%d += tile[%d];", i / vectors, i % vectors, i);
-    text_line(text, "}");
-    for (int i = 0; i < count; i++)
-        text_line(text, "store_vector((char *)&tile[%d], (vu8)sum%d_%d);", i, i / vectors,
-                  i % vectors);
+        LINE(own, "store_vector((char *)&tile[%d], (vu8)%s);", i,
+             part_name(own, sums[i / vectors], i % vectors));
 }
 
 /* Goes on while more than `spare` rows are left. */
 static void emit_strips(MicroKernel *micro, int height, int spare) {
-    Text *text = &micro->body;
-    const Stmt *stmt = micro->stmt;
-    text_line(text, "for (; row < rows - %d; row += %d) {", spare, height);
-    start_rows(micro, height);
-    if (stmt->product->results.place) prefetch_results(micro, height);
-    for (int d = 0; d < stmt->indices.count; d++)
-        text_line(text, "for (i64 k%d = 0; k%d < extent%d; k%d++) {", d, d, d, d);
-    multiply_rows(micro, height);
-    for (int d = 0; d < stmt->indices.count; d++) text_line(text, "}");
-    store_sums(micro, height);
-    text_line(text, "}");
+    const ProductBlock *product = micro->product;
+    micro->height = height;
+    LINE(&micro->own, "for (; row < rows - %d; row += %d) {", spare, height);
+    find_rows(micro);
+    const Value *sums = start_sums(micro, product->term->type, NULL);
+    if (product->results.place) prefetch_results(micro);
+    add_steps(micro, sums, product->term, micro->stmt->indices);
+    store_sums(micro, sums);
+    LINE(&micro->own, "}");
 }
 
 /* The tallest go first. Each takes the rows that are too many for the next. */
 static void emit_all_strips(MicroKernel *micro) {
-    const ProductBlock *product = micro->stmt->product;
+    const ProductBlock *product = micro->product;
     int height = product->height;
     if (product->has_all_heights) {
         for (int next; height > 1; height = next) {
@@ -165,40 +319,47 @@ static void emit_all_strips(MicroKernel *micro) {
     emit_strips(micro, height, 0);
 }
 
-/* The next block follows in memory. The strips share the work of prefetching it. */
 static void start_prefetching(MicroKernel *micro) {
-    const Stmt *stmt = micro->stmt;
-    int pitch = stmt->lanes * type_size(stmt->product->right->type);
-    Text steps = text_new(micro->emitter->context);
-    for (int d = 0; d < stmt->indices.count; d++) text_add(&steps, " * extent%d", d);
-    text_line(&micro->body, "const char *ahead = right + %d%s;", pitch, steps.bytes);
-    text_line(&micro->body, "const i64 pace = min(%d / (unsigned)rows + 1, %d);",
-              pitch * stmt->product->height, CACHE_LINE);
+    Emitter *own = &micro->own;
+    int loops = first_unrolled(micro);
+    const Expr *right = term_factor(micro->product->term, 1);
+    const Size *pitch =
+        loops ? size_stride(own->ir, read_offset(right), micro->steps.items[loops - 1]) : NULL;
+    if (!pitch || !size_is_constant(pitch)) return;
+    micro->pitch = (int)pitch->hint;
+    LINE(own, "const char *ahead = from%d;", number_of(micro, right));
+    if (micro->product->height == 1) return;
+    Text steps = text_new(own->context);
+    for (int d = 0; d < loops; d++) text_add(&steps, " * extent%d", d);
+    LINE(own, "ahead += %d%s;", micro->pitch, steps.bytes);
+    LINE(own, "const i64 pace = min(%d / (unsigned)rows + 1, %d);",
+         micro->pitch * micro->product->height,
+         (micro->pitch + 4 * CACHE_LINE - 1) / (4 * CACHE_LINE) * CACHE_LINE);
 }
 
 void emit_product(Emitter *emitter, const Stmt *stmt) {
     Context *context = emitter->context;
     const ProductBlock *product = stmt->product;
-    ow_type type = product->left.place->type;
-    MicroKernel micro = {.emitter = emitter,
-                         .stmt = stmt,
-                         .type = ow_type_name(type),
-                         .vectors = stmt->lanes * type_size(type) / emitter->vector_bytes,
-                         .parameters = text_new(context),
-                         .arguments = text_new(context),
-                         .body = text_new(context),
-                         .left_offset = text_new(context),
-                         .right_offset = text_new(context)};
+    Text body = text_new(context);
+    MicroKernel micro = {
+        emitter,
+        {emitter->ir, context, &body, .vector_bytes = emitter->vector_bytes, .lanes = stmt->lanes,
+         .dots = emitter->dots},
+        stmt,
+        product,
+        list_join(context, stmt->indices, list_without(context, product->unrolled, stmt->indices)),
+        text_new(context),
+        text_new(context)};
     pass_arguments(&micro);
-    text_line(&micro.body, "(%s) {", micro.parameters.bytes);
-    text_line(&micro.body, "i64 row = 0;");
+    text_line(&body, "(%s) {", micro.parameters.bytes);
+    text_line(&body, "i64 row = 0;");
     if (stmt->prefetches) start_prefetching(&micro);
     emit_all_strips(&micro);
-    text_line(&micro.body, "}");
+    text_line(&body, "}");
 
     const char *name =
-        FORMAT(emitter, "multiply_%016" PRIx64, hash_bytes(micro.body.bytes, micro.body.length, 1));
+        FORMAT(emitter, "multiply_%016" PRIx64, hash_bytes(body.bytes, body.length, 1));
     text_add(emitter->helpers, "\n#ifndef has_%s\n#define has_%s\nstatic void %s%s#endif\n", name,
-             name, name, micro.body.bytes);
+             name, name, body.bytes);
     LINE(emitter, "%s(%s);", name, micro.arguments.bytes);
 }

@@ -49,6 +49,7 @@ typedef struct Emitter {
     bool has_window;
     bool streams;                                  /* some store has */
     LIST(const struct Accumulator *) accumulators; /* those open */
+    const Dot *dots;                               /* of the vector set */
 } Emitter;
 
 #define LINE(emitter, ...) text_line((emitter)->text, __VA_ARGS__)
@@ -88,6 +89,8 @@ bool varies(const Emitter *emitter, const Expr *expr);
 const Size *lane_stride(Emitter *emitter, const Expr *node);
 Value emit_expr(Emitter *emitter, const Expr *expr);
 Value emit_operation(Emitter *emitter, Operation op, Value left, Value right);
+/* The C text that adds the dot of #0 and #1 to #2. */
+const char *dot_form(Emitter *emitter, const Expr *dot);
 /* From here to close_pick(), the pick's index has its value. */
 void open_pick(Emitter *emitter, const Expr *pick);
 void close_pick(Emitter *emitter, const Expr *pick);

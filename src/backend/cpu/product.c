@@ -8,6 +8,7 @@ enum {
     BUSY_SUMS = 8,           /* fewer would wait for each other */
     VECTORS_FOR_ONE_ROW = 3, /* likewise, where a strip has one row */
     FEW_ROWS = 32,
+    ROWS_TO_DECODE_AHEAD = 16,
     LONG_LINE_BYTES = 2048
 };
 
@@ -49,14 +50,21 @@ static bool is_in_loop(const Product *product) {
     return product->builder->kernel->group->loops.count > 0;
 }
 
+/* Beside the sums and one row of the right factor: a word that holds its codes, or a dot's own. */
+static int spare_registers(const Product *product, int vectors) {
+    const Expr *core = term_core(product_term(product));
+    bool has_words = product->planes.count || core->operands[1]->kind == EXPR_APPLY;
+    return has_words && !product->decodes_ahead ? vectors + 2 : 1;
+}
+
 static void choose_tile(Product *product, const Size *columns) {
     const Isa *isa = product->builder->target->isa;
-    int lanes = isa->vector_bytes / type_size(nest_factor(product->nest, 0)->type);
+    int lanes = isa->vector_bytes / type_size(product_term(product)->type);
     int most = isa->registers / 8;
     if (is_in_loop(product) && most < VECTORS_FOR_ONE_ROW) most = VECTORS_FOR_ONE_ROW;
     int vectors = count_vectors(product->nest->ir, columns, lanes, most);
     if (vectors < 1) vectors = 1;
-    int height = (isa->registers - vectors - 1) / vectors;
+    int height = (isa->registers - vectors - spare_registers(product, vectors)) / vectors;
     product->lanes = vectors * lanes;
     product->height = height < MOST_HEIGHT ? height : MOST_HEIGHT;
     product->last_height = vectors > 2 || height < MOST_HEIGHT ? 2 : BUSY_SUMS / vectors;
@@ -68,7 +76,8 @@ static bool goes_abreast(const Product *product, const Size *dim, const Size *co
     Ir *ir = product->nest->ir;
     const Expr *right = nest_factor(product->nest, 1);
     const Size *rows = count_points(ir, product->rows);
-    return !is_packed_ahead(product) && !size_varies(rows) && likely_at_most(ir, rows, FEW_ROWS) &&
+    return right == product_term(product)->operands[1] && !is_packed_ahead(product) &&
+           !size_varies(rows) && likely_at_most(ir, rows, FEW_ROWS) &&
            has_stride(ir, right, dim, 1) &&
            likely_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
 }
@@ -96,6 +105,40 @@ static void cut_columns(Product *product, const Size *dim) {
     nest_substitute(product->nest, dim, size_add(ir, start, product->lane));
 }
 
+static void find_rights(Product *product, const Size *column) {
+    Ir *ir = product->nest->ir;
+    ExprList nodes = expr_nodes(ir, product_term(product));
+    product->rights.count = 0;
+    EACH(node, nodes)
+        if ((*node)->buffer && expr_uses(*node, column) && *node != nest_factor(product->nest, 0))
+            PUSH(ir->context, product->rights, (Panels){*node});
+}
+
+/* A micro-kernel holds each value in lanes as wide as the sums'. Many rows also repay storing what
+ * takes more than one operation to decode. */
+static void choose_decoding(Product *product) {
+    Ir *ir = product->nest->ir;
+    const Expr *term = product_term(product), *block = expr_find(ir, term, EXPR_BLOCK_SUM);
+    if (block) product->block = block->sizes;
+    ExprList nodes = expr_nodes(ir, term);
+    bool fits_lanes = true;
+    int operations = 0;
+    EACH(item, nodes) {
+        const Expr *node = *item, *first = node->operands[0];
+        if (node->kind == EXPR_SIZE && !block) product->planes = node->indices;
+        operations += node->kind == EXPR_APPLY && node != term;
+        if (first && first->kind == EXPR_READ)
+            fits_lanes &= node->kind == EXPR_CAST || type_size(first->type) >= 4;
+        fits_lanes &= node->kind == EXPR_READ || node->type == OW_BOOL ||
+                      type_size(node->type) == type_size(term->type);
+    }
+    const Size *rows = count_points(ir, product->rows);
+    product->decodes_ahead =
+        term_core(term)->kind != EXPR_DOT &&
+        (!fits_lanes ||
+         (operations && (size_varies(rows) || likely_at_least(ir, rows, ROWS_TO_DECODE_AHEAD))));
+}
+
 /* Sorts out the dimensions of an abstract nest, and splits its columns into panels. `row` is NULL,
  * or an index from outside the nest that is to be its first kind of row. */
 static Product shape_product(Builder *builder, Nest *nest, const Size *row) {
@@ -108,18 +151,20 @@ static Product shape_product(Builder *builder, Nest *nest, const Size *row) {
         if (*dim != columns) PUSH(context, *kind, *dim);
     }
     const Size *extent = index_extent(columns);
+    find_rights(&product, columns);
+    choose_decoding(&product);
     choose_tile(&product, extent);
     int panel_bytes = product.lanes * type_size(nest_factor(nest, 1)->type);
     product.panels_abreast =
         goes_abreast(&product, columns, extent) ? LONG_LINE_BYTES / panel_bytes : 1;
     cut_columns(&product, columns);
+    find_rights(&product, product.lane);
     return product;
 }
 
-const Size *packed_offset(const Product *product, SizeList steps) {
+const Size *packed_offset(const Product *product, SizeList steps, ow_type type) {
     Ir *ir = product->nest->ir;
-    return size_scale(ir, flat_position(ir, steps),
-                      (int64_t)product->lanes * type_size(nest_factor(product->nest, 1)->type));
+    return size_scale(ir, flat_position(ir, steps), (int64_t)product->lanes * type_size(type));
 }
 
 /* ---- The loops over some of the rows ---- */
@@ -160,7 +205,11 @@ static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *m
 static Blocks cut_sum(const Product *product) {
     Ir *ir = product->nest->ir;
     SizeList dims = nest_reduced(product->nest);
-    int depth = product->member ? SHALLOW_STEPS : STEPS;
+    int64_t depth = product->member ? SHALLOW_STEPS : STEPS;
+    if (!product->decodes_ahead) { /* a block has as many words as it would have floats */
+        SizeList within = steps_of(product, nest_factor(product->nest, 1), (SizeList){0});
+        depth = depth * count_points(ir, product->planes)->hint / count_points(ir, within)->hint;
+    }
     Blocks blocks = {.most = size_constant(ir, 1)};
     int first = dims.count;
     for (; first > 0; first--) {
@@ -194,20 +243,29 @@ static const Size *row_in_range(const Product *product, RowRange range) {
                                : size_constant(ir, 0);
 }
 
+static bool has_rows(const Product *product, const Expr *access) {
+    return list_without(product->nest->ir->context, product->rows, access->indices).count <
+           product->rows.count;
+}
+
 /* With a list of where the rows are, a strip may cross from one line of an image to the next. */
-static ListedRows list_rows(const Product *product, Block *point, RowRange range,
+static TileAccess list_rows(const Product *product, Block *point, RowRange range,
                             const Expr *access) {
     Builder *builder = product->builder;
     Ir *ir = builder->ir;
     const Size *first = at_zero(ir, read_offset(access), product->rows);
+    TileAccess listed = {
+        access,
+        expr_read(ir, access->buffer, at_zero(ir, first, ONE(SizeList, &product->lane)), NULL),
+        .has_lanes = expr_uses(access, product->lane)};
+    if (!has_rows(product, access)) return listed;
     const Buffer *list =
         add_local(builder, "rows", OW_I64, size_scale(ir, range.most, sizeof(int64_t)));
     add_stmt(builder, point,
              (Stmt){STMT_STORE, .place = element_of(ir, list, row_in_range(product, range)),
                     .value = expr_size(ir, OW_I64, size_sub(ir, read_offset(access), first))});
-    return (ListedRows){
-        expr_read(ir, access->buffer, at_zero(ir, first, ONE(SizeList, &product->lane)), NULL),
-        element_of(ir, list, size_constant(ir, 0))};
+    listed.offsets = element_of(ir, list, size_constant(ir, 0));
+    return listed;
 }
 
 /* The last store that takes whole vectors to memory, or NULL. */
@@ -223,31 +281,67 @@ static const Expr *main_result(const Product *product) {
     return result;
 }
 
-static const Expr *packed_block(const Product *product, Block *block, Blocks blocks) {
+static const Expr *in_panel(const Product *product, const Buffer *buffer, const Size *offset) {
     Ir *ir = product->nest->ir;
-    const Expr *source = expr_rename(ir, nest_factor(product->nest, 1), blocks.renaming);
-    if (product->packed) {
-        SizeList steps = packed_order(product);
-        return expr_read(ir, product->packed,
-                         size_rename(ir, packed_offset(product, steps), blocks.renaming), NULL);
-    }
-    const Size *bytes =
-        size_scale(ir, blocks.most, (int64_t)product->lanes * type_size(source->type));
-    const Buffer *local = add_local(product->builder, source->buffer->name, source->type, bytes);
-
-    add_packing(product, block, source, blocks.steps, element_of(ir, local, size_constant(ir, 0)));
-    return expr_read(ir, local, packed_offset(product, blocks.steps), NULL);
+    offset = size_add(ir, offset, size_scale(ir, product->lane, type_size(buffer->type)));
+    return expr_read(ir, buffer, offset, NULL);
 }
 
+/* Copies what the value is for the steps of a block into a local buffer. */
+static const Expr *pack_block(const Product *product, Block *block, const Expr *value,
+                              Blocks blocks) {
+    Ir *ir = product->nest->ir;
+    SizeList steps = steps_of(product, value, blocks.steps);
+    const Size *bytes = size_mul(ir, blocks.most, count_points(ir, product->block));
+    bytes = size_scale(ir, bytes, (int64_t)product->lanes * type_size(value->type));
+    const Buffer *local = add_local(
+        product->builder, value->buffer ? value->buffer->name : "decoded", value->type, bytes);
+    add_packing(product, block, value, steps, element_of(ir, local, size_constant(ir, 0)));
+    return in_panel(product, local, packed_offset(product, steps, value->type));
+}
+
+/* The term in a block, with its right factor in panels. */
+static const Expr *packed_term(const Product *product, Block *block, Blocks blocks) {
+    Ir *ir = product->nest->ir;
+    const Expr *term = expr_rename(ir, product_term(product), blocks.renaming);
+    EACH(right, product->rights) {
+        const Expr *source = expr_rename(ir, right->source, blocks.renaming);
+        const Size *offset =
+            packed_offset(product, packed_order(product, right->source), source->type);
+        term = expr_replace(ir, term, source,
+                            right->packed ? in_panel(product, right->packed,
+                                                     size_rename(ir, offset, blocks.renaming))
+                                          : pack_block(product, block, source, blocks));
+    }
+    if (!product->decodes_ahead) return term;
+    return expr_apply(ir, OP_MUL, term->operands[0],
+                      pack_block(product, block, term->operands[1], blocks));
+}
+
+/* `parts` has the reads that move with the rows. */
 static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlock parts) {
     Ir *ir = product->nest->ir;
     Blocks blocks = cut_sum(product);
     block = add_loop(product->builder, add_loops(product->builder, block, blocks.loops),
                      product->member, NULL);
-    parts.left.place = expr_rename(ir, parts.left.place, blocks.renaming);
-    parts.right = packed_block(product, block, blocks);
+    parts.term = packed_term(product, block, blocks);
+    parts.unrolled = list_join(
+        ir->context, product->decodes_ahead ? (SizeList){0} : product->planes, product->block);
+    EACH(left, parts.reads) {
+        left->read = expr_rename(ir, left->read, blocks.renaming);
+        left->place = expr_rename(ir, left->place, blocks.renaming);
+    }
+    ExprList nodes = expr_nodes(ir, parts.term);
+    EACH(node, nodes) {
+        bool is_known = !(*node)->buffer;
+        EACH(left, parts.reads) is_known |= left->read == *node;
+        if (!is_known)
+            PUSH(ir->context, parts.reads, list_rows(product, NULL, (RowRange){0}, *node));
+    }
     sums.product = duplicate(ir->context, &parts, sizeof parts);
-    sums.indices = blocks.steps;
+    sums.indices = list_without(ir->context, blocks.steps, parts.unrolled);
+    if (!product->decodes_ahead)
+        sums.indices = list_join(ir->context, sums.indices, product->planes);
     sums.from = flat_position(ir, blocks.loops);
     sums.to = count_points(ir, blocks.loops);
     add_stmt(product->builder, block, sums);
@@ -279,16 +373,19 @@ static void add_epilogue(const Product *product, Block *block, RowRange range, c
 /* A loop finds a factor that fits still in the cache, and prefetches would only delay its loads. */
 static bool is_worth_prefetching(const Product *product) {
     Ir *ir = product->nest->ir;
-    const Buffer *packed = product->packed;
-    return packed && !(is_in_loop(product) && likely_at_most(ir, packed->shape.items[0],
-                                                             product->builder->target->cache_bytes /
-                                                                 type_size(packed->type)));
+    const Buffer *packed = product->rights.items[0].packed;
+    EACH(right, product->rights)
+        if (right->source == nest_factor(product->nest, 1)) packed = right->packed;
+    return packed && !product->decodes_ahead &&
+           !(is_in_loop(product) &&
+             likely_at_most(ir, packed->shape.items[0],
+                            product->builder->target->cache_bytes / type_size(packed->type)));
 }
 
 /* The first sum of the present panel. */
 static const Expr *add_tile(const Product *product, RowRange range) {
     Ir *ir = product->nest->ir;
-    ow_type type = nest_factor(product->nest, 0)->type;
+    ow_type type = product_term(product)->type;
     const Size *count =
         size_scale(ir, size_offset(ir, range.most, product->height), product->lanes);
     const Buffer *tile =
@@ -306,14 +403,17 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
     ProductKind kind = product->nest->product;
     Block *point =
         &add_stmt(builder, add_row_loop(product, block, range), (Stmt){STMT_POINT})->body;
-    ProductBlock parts = {kind,
-                          list_rows(product, point, range, nest_factor(product->nest, 0)),
-                          .sums = add_tile(product, range),
+    ProductBlock parts = {.sums = add_tile(product, range),
                           .height = product->height,
                           .last_height = product->last_height,
                           .has_all_heights = is_in_loop(product)};
+    ExprList nodes = expr_nodes(builder->ir, product_term(product));
+    EACH(node, nodes)
+        if ((*node)->buffer && has_rows(product, *node))
+            PUSH(builder->ir->context, parts.reads, list_rows(product, point, range, *node));
     const Expr *result = main_result(product);
-    if (result) parts.results = list_rows(product, point, range, result);
+    if (result && has_rows(product, result))
+        parts.results = list_rows(product, point, range, result);
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
     add_sums(product, block,
              (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
@@ -355,7 +455,7 @@ static const Size *rows_in_a_band(const Product *product, const Size *rows) {
     Ir *ir = product->nest->ir;
     const Size *row_bytes = size_scale(ir, count_points(ir, nest_reduced(product->nest)),
                                        type_size(nest_factor(product->nest, 0)->type));
-    const Size *most = product->packed && product->packed->phase == ONCE
+    const Size *most = has_constant_factor(product)
                            ? size_constant(ir, BAND_ROWS)
                            : rows_in_cache(product->builder, row_bytes, BAND_ROWS, MOST_BAND_ROWS);
     return even_band(ir, rows, most, product->height);
@@ -379,9 +479,9 @@ static void add_strips(const Product *product) {
         size_mul(ir, size_add(ir, size_mul(ir, band, index_extent(strip)), strip), height);
     const Size *to =
         size_atom(ir, SIZE_MINIMUM, size_add(ir, from, size_mul(ir, run, height)), rows);
-    const Expr *has_rows =
+    const Expr *is_within =
         expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, from), expr_size(ir, OW_I64, rows));
-    block = &add_stmt(builder, block, (Stmt){STMT_IF, .condition = has_rows})->body;
+    block = &add_stmt(builder, block, (Stmt){STMT_IF, .condition = is_within})->body;
     PUSH(ir->context, builder->kernel->tiles, (TileNote){"rows", size_min(ir, tall, rows), rows});
     add_product_rows(product, block, (RowRange){from, to, tall}, false);
 }
@@ -394,15 +494,18 @@ KernelList schedule_product(Program *program, const Kernel *model, Nest nest, co
     parameterize_extents(&nest, NULL);
     parameterize_strides(&nest);
     Product product = shape_product(&builder, &nest, NULL);
-    const Buffer *right = nest_factor(&nest, 1)->buffer;
     if (is_packed_ahead(&product) ||
         likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS)) {
-        const Kernel *packer = pack_whole(program, model, &product, host);
-        if (packer) PUSH(context, kernels, packer);
-        Stage *left = &(Stage){.target = nest_factor(&nest, 0), .value = nest_factor(&nest, 0)};
+        Stage *rest = &(Stage){.target = nest_factor(&nest, 0), .value = product_term(&product)};
         StagePointers others =
-            nest_stages(&(Nest){nest.ir, .inner = ONE(StagePointers, &left), .outer = nest.outer});
-        replace_buffer(&builder, right, product.packed, others);
+            nest_stages(&(Nest){nest.ir, .inner = ONE(StagePointers, &rest), .outer = nest.outer});
+        EACH(right, product.rights) {
+            const Kernel *packer = pack_whole(program, model, &product, right, host);
+            if (packer) PUSH(context, kernels, packer);
+            rest->value = expr_replace(nest.ir, rest->value, right->source,
+                                       expr_constant(nest.ir, right->source->type, 0));
+            replace_buffer(&builder, right->source->buffer, right->packed, others);
+        }
     }
     add_strips(&product);
     PUSH(context, kernels, builder.kernel);

@@ -8,6 +8,12 @@
 
 #include "backend/cpu/rows.h"
 
+/* A read that moves along the columns: the right factor, or its codes and their scales. */
+typedef struct Panels {
+    const Expr *source;
+    const Buffer *packed; /* if not NULL, it has all of the source, panel after panel */
+} Panels;
+
 typedef struct Product {
     Builder *builder;
     Nest *nest;
@@ -18,14 +24,23 @@ typedef struct Product {
     const Size *panel, *member, *lane;
     int panels_abreast;
     int lanes, height, last_height;
-    const Buffer *packed; /* if not NULL, it has all of the right factor, panel after panel */
+    LIST(Panels) rights;
+    SizeList planes,
+        block; /* the steps that pick a word's codes, and those of the term's own sum */
+    /* The right factor of each block is decoded into a local buffer, and not in registers. */
+    bool decodes_ahead;
 } Product;
+
+static inline const Expr *product_term(const Product *product) {
+    return product->nest->inner.items[0]->value;
+}
 
 /* Whether the right factor is the same in every call, and in every iteration of the plan's loops.
  */
 static inline bool has_constant_factor(const Product *product) {
-    return nest_factor(product->nest, 1)->buffer->phase == ONCE &&
-           !product->builder->kernel->group->factor_depth;
+    EACH(right, product->rights)
+        if (right->source->buffer->phase != ONCE) return false;
+    return !product->builder->kernel->group->factor_depth;
 }
 
 /* Whether it is packed before one of those loops, or once for all calls. */
@@ -36,18 +51,20 @@ static inline bool is_packed_ahead(const Product *product) {
 
 /* product.c */
 const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece);
-/* Where a step of the sum lies in a packed panel, in bytes. */
-const Size *packed_offset(const Product *product, SizeList steps);
+/* Where a step of the sum lies in a packed panel of that type, in bytes. */
+const Size *packed_offset(const Product *product, SizeList steps, ow_type type);
 
 /* product_pack.c: copies the `source` into a panel, for all `steps`. Spare lanes get zeros. */
 void add_packing(const Product *product, Block *block, const Expr *source, SizeList steps,
                  const Expr *panel);
-/* The indices of a packed factor, but for its lanes. */
-SizeList packed_order(const Product *product);
-/* A kernel that packs all of the right factor, and a constant one only once. It sets `packed`.
- * NULL if an earlier kernel has packed the same. */
-const Kernel *pack_whole(Program *program, const Kernel *model, Product *product,
-                         const Target *host);
+/* Those of the indices that the read has, and then those of the term's own sum. */
+SizeList steps_of(const Product *product, const Expr *read, SizeList indices);
+/* The indices of a packed read, but for its lanes. */
+SizeList packed_order(const Product *product, const Expr *source);
+/* A kernel that packs all of a read, and a constant one only once. It sets `packed`. NULL if an
+ * earlier kernel has packed the same. */
+const Kernel *pack_whole(Program *program, const Kernel *model, const Product *product,
+                         Panels *right, const Target *host);
 
 /* product.c: a product that is a kernel of its own. */
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,

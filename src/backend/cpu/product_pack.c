@@ -24,8 +24,8 @@ static void clear_last_panel(const Product *product, Block *block, SizeList step
         expr_cast(ir, OW_BOOL, expr_size(ir, OW_I64, size_offset(ir, width, -product->lanes)));
     block = &add_stmt(product->builder, block, (Stmt){STMT_IF, .condition = is_short})->body;
     const Size *lane = size_index(ir, "lane", size_constant(ir, product->lanes));
-    const Size *offset =
-        size_add(ir, packed_offset(product, steps), size_scale(ir, lane, type_size(panel->type)));
+    const Size *offset = size_add(ir, packed_offset(product, steps, panel->type),
+                                  size_scale(ir, lane, type_size(panel->type)));
     add_copy(
         product->builder, add_loops(product->builder, block, steps), lane,
         (Stage){.target = moved_by(ir, panel, offset), .value = expr_constant(ir, panel->type, 0)});
@@ -33,7 +33,9 @@ static void clear_last_panel(const Product *product, Block *block, SizeList step
 
 static bool lies_crosswise(const Product *product, const Expr *source, SizeList steps) {
     Ir *ir = product->nest->ir;
-    return steps.count == 1 && source->buffer->kind != BUFFER_LOCAL &&
+    int row_bytes = product->lanes * type_size(source->type);
+    return steps.count == 1 && source->kind == EXPR_READ && source->buffer->kind != BUFFER_LOCAL &&
+           row_bytes % product->builder->target->isa->vector_bytes == 0 &&
            has_stride(ir, source, steps.items[0], 1) && !has_stride(ir, source, product->lane, 1);
 }
 
@@ -51,8 +53,8 @@ void add_packing(const Product *product, Block *block, const Expr *source, SizeL
                         .local = panel->buffer, .lanes = PIECE_BYTES / size});
         return;
     }
-    const Size *offset =
-        size_add(ir, packed_offset(product, steps), size_scale(ir, product->lane, size));
+    const Size *offset = size_add(ir, packed_offset(product, steps, source->type),
+                                  size_scale(ir, product->lane, size));
     add_copy(product->builder, add_loops(product->builder, block, steps), product->lane,
              (Stage){.target = moved_by(ir, panel, offset), .value = source});
 }
@@ -78,15 +80,19 @@ static void pack_piece(const Product *product, Block *block, const Expr *source,
 }
 
 /* A task is a few steps of one panel. Neighbouring tasks read neighbouring memory. */
-static void add_pieces(const Product *product, const Expr *source, SizeList order) {
+static void add_pieces(const Product *product, Panels right, SizeList order) {
     Ir *ir = product->nest->ir;
+    const Expr *source = right.source;
+    if (order.items[order.count - 1] == product->panel) /* the same in all steps, as a scale is */
+        PUSH(ir->context, order, size_index(ir, "step", size_constant(ir, 1)));
     const Size *dim = order.items[order.count - 1];
     const Size *piece = index_of_pieces(ir, "piece", index_extent(dim), PIECE_STEPS);
     const Size *start = size_scale(ir, piece, PIECE_STEPS);
     const Size *step = size_index(
         ir, dim->name,
         size_min(ir, size_constant(ir, PIECE_STEPS), size_sub(ir, index_extent(dim), start)));
-    const Size *offset = size_substitute(ir, packed_offset(product, order), dim, start);
+    const Size *offset =
+        size_substitute(ir, packed_offset(product, order, source->type), dim, start);
     SizeList tasks =
         list_join(ir->context, list_slice(order, 0, order.count - 1), ONE(SizeList, &piece));
     SizeList panel = ONE(SizeList, &product->panel);
@@ -95,43 +101,50 @@ static void add_pieces(const Product *product, const Expr *source, SizeList orde
 
     pack_piece(product, add_tasks(product->builder, tasks),
                expr_substitute(ir, source, dim, size_add(ir, start, step)), step,
-               expr_read(ir, product->packed, offset, NULL));
+               expr_read(ir, right.packed, offset, NULL));
 }
 
-SizeList packed_order(const Product *product) {
+SizeList steps_of(const Product *product, const Expr *read, SizeList indices) {
     Context *context = product->nest->ir->context;
-    return list_join(context, list_join(context, product->batches, ONE(SizeList, &product->panel)),
-                     nest_reduced(product->nest));
+    SizeList all = list_join(context, indices, product->block);
+    return list_without(context, all, list_without(context, all, read->indices));
+}
+
+SizeList packed_order(const Product *product, const Expr *source) {
+    Context *context = product->nest->ir->context;
+    SizeList columns = list_join(context, product->batches, ONE(SizeList, &product->panel));
+    return steps_of(product, source, list_join(context, columns, nest_reduced(product->nest)));
 }
 
 /* Layers that share their weights read them alike. */
 static const void **packed_copy_of(Program *program, const Product *product, const Expr *source) {
     Context *context = program->ir->context;
     SizeNamer namer = {context};
-    SizeList order = list_join(context, packed_order(product), ONE(SizeList, &product->lane));
+    SizeList order =
+        list_join(context, packed_order(product, source), ONE(SizeList, &product->lane));
     Text key = text_new(context);
     EACH(index, order) {
         const char *name = name_size(&namer, *index);
         text_add(&key, "%s<%s ", name, name_size(&namer, index_extent(*index)));
     }
-    text_add(&key, "%d %d %s", product->lanes, source->buffer->slot,
+    text_add(&key, "%d %d %d %s", product->lanes, source->buffer->slot, source->type,
              name_size(&namer, read_offset(source)));
     return table_slot(context, &program->packed, key.bytes, key.length);
 }
 
-const Kernel *pack_whole(Program *program, const Kernel *model, Product *product,
-                         const Target *host) {
+const Kernel *pack_whole(Program *program, const Kernel *model, const Product *product,
+                         Panels *right, const Target *host) {
     Ir *ir = program->ir;
-    const Expr *source = nest_factor(product->nest, 1);
+    const Expr *source = right->source;
     const void **known = has_constant_factor(product) ? packed_copy_of(program, product, source)
                                                       : &(const void *){NULL};
-    if ((product->packed = *known)) return NULL;
-    SizeList order = packed_order(product), shape = {0};
+    if ((right->packed = *known)) return NULL;
+    SizeList order = packed_order(product, source), shape = {0};
     PUSH(ir->context, shape, size_scale(ir, count_points(ir, order), product->lanes));
     Buffer *packed =
         add_temporary(program, buffer_title(ir->context, source->buffer), source->type, shape);
     packed->phase = has_constant_factor(product) ? ONCE : model->phase;
-    *known = product->packed = packed;
+    *known = right->packed = packed;
 
     const Size *bytes = size_scale(ir, shape.items[0], (int64_t)2 * type_size(source->type));
     Kernel kernel = {.phase = packed->phase,
@@ -145,6 +158,6 @@ const Kernel *pack_whole(Program *program, const Kernel *model, Product *product
     builder.kernel->work = bytes;
     Product packer = *product;
     packer.builder = &builder;
-    add_pieces(&packer, source, order);
+    add_pieces(&packer, *right, order);
     return builder.kernel;
 }

@@ -27,7 +27,7 @@ static inline SizeList nest_reduced(const Nest *nest) {
 
 /* Of a product; 0 is the left one. */
 static inline const Expr *nest_factor(const Nest *nest, int side) {
-    return nest->inner.items[0]->value->operands[side];
+    return term_factor(nest->inner.items[0]->value, side);
 }
 
 /* The stages of the innermost loops. */

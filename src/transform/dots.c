@@ -1,0 +1,331 @@
+/* Products of small integers, by the processor's dot instructions, which take a few steps of the
+ * sum in each 32-bit lane. Zero points, and the offsets that give each factor the sign that the
+ * instruction wants, are taken out of the sum. That is exact, as i32 arithmetic wraps.
+ *
+ *     sum(k: (a[m, k] - y) * (w[k, n] - z))
+ *  -> sum(j: dot(a[m, 4 * j], words[j, n])) - y * sum(k: w[k, n] - z) - z * sum(k: a[m, k]) */
+#include "transform/products.h"
+
+enum { WORD_BYTES = 4, FEWEST_STEPS = 4, LONGEST_BLOCK = 512, MOST_NODES = 64 };
+
+/* A factor, as code - zero in i32. Only the code moves with the sum. */
+typedef struct Integers {
+    const Expr *code, *zero;
+} Integers;
+
+typedef struct DotSum {
+    SizeList steps;
+    const Expr *dot;
+    const Expr *correction; /* to add to the sum, or NULL */
+} DotSum;
+
+static bool is_apply(const Expr *node, Operation op) {
+    return node->kind == EXPR_APPLY && node->op == op;
+}
+
+static bool is_zero(const Expr *node) {
+    return node->kind == EXPR_CONSTANT && !node->bits;
+}
+
+/* The low 32 bits, computed in as many. */
+static const Expr *in_i32(Ir *ir, const Expr *node) {
+    if (type_size(node->type) < WORD_BYTES || expr_nodes(ir, node).count > MOST_NODES)
+        return expr_cast(ir, OW_I32, node);
+    if (node->kind == EXPR_CAST && type_is_integer(node->operands[0]->type))
+        return in_i32(ir, node->operands[0]);
+    if (node->type == OW_I32 || node->kind != EXPR_APPLY || node->op > OP_MUL)
+        return expr_cast(ir, OW_I32, node);
+    return expr_apply(ir, node->op, in_i32(ir, node->operands[0]), in_i32(ir, node->operands[1]));
+}
+
+static bool moves_with(Ir *ir, const Expr *node, SizeList steps) {
+    return list_without(ir->context, steps, node->indices).count < steps.count;
+}
+
+static Integers take_zero(Ir *ir, const Expr *factor, SizeList steps) {
+    Integers integers = {factor, expr_constant(ir, OW_I32, 0)};
+    while ((is_apply(integers.code, OP_SUB) || is_apply(integers.code, OP_ADD)) &&
+           !moves_with(ir, integers.code->operands[1], steps)) {
+        const Expr *own = integers.code->operands[1];
+        Operation op = integers.code->op == OP_SUB ? OP_ADD : OP_SUB;
+        integers.zero =
+            is_zero(integers.zero) && op == OP_ADD ? own : expr_apply(ir, op, integers.zero, own);
+        integers.code = integers.code->operands[0];
+    }
+    return integers;
+}
+
+/* The same factor, with a code that lies within `room`. */
+static Integers moved_into(Ir *ir, Integers integers, Bounds room) {
+    Bounds own = value_bounds(integers.code);
+    int64_t amount = own.low >= room.low && own.high <= room.high ? 0 : room.low - own.low;
+    return (Integers){expr_plus(ir, integers.code, amount), expr_plus(ir, integers.zero, amount)};
+}
+
+static Bounds room_of(ow_type type, int bits) {
+    return type_is_signed(type) && bits == 8 * type_size(type)
+               ? (Bounds){-(1 << (bits - 1)), (1 << (bits - 1)) - 1}
+               : (Bounds){0, (1 << bits) - 1};
+}
+
+/* The first that is exact for so many bits, and best one that reads the left factor as it is. */
+static const Dot *choose_dot(const Isa *isa, const Expr *left, int right_bits) {
+    const Dot *first = NULL;
+    for (const Dot *dot = isa->dots; dot->primitive; dot++) {
+        if (dot->right_bits < right_bits) continue;
+        if (left->kind == EXPR_CAST && left->operands[0]->type == dot->left) return dot;
+        if (!first) first = dot;
+    }
+    return first;
+}
+
+/* The one dimension that the step moves along, by one element at a time, or -1. */
+static int dimension_along(Ir *ir, const Expr *load, const Size *step) {
+    int found = -1;
+    for (int d = 0; d < load->sizes.count; d++) {
+        if (!size_uses(load->sizes.items[d], step)) continue;
+        if (found >= 0 || !size_is(size_stride(ir, load->sizes.items[d], step), 1)) return -1;
+        found = d;
+    }
+    return found;
+}
+
+/* The step that fills words best. Of equal ones, a tensor's channels come before a window's taps.
+ */
+static const Size *choose_step(Ir *ir, const Expr *load, SizeList steps, int count) {
+    const Size *best = NULL;
+    double most = 0;
+    EACH(step, steps) {
+        const Size *extent = index_extent(*step);
+        double worth = size_is_constant(extent)
+                           ? (double)extent->hint / (double)round_up(ir, extent, count)->hint
+                           : 0.9;
+        if (load && dimension_along(ir, load, *step) < 0) worth /= 2 * count;
+        worth += load && list_contains(load->sizes, *step) ? 0.01 : 0;
+        if (worth < most) continue;
+        most = worth;
+        best = *step;
+    }
+    return best;
+}
+
+/* A dot reads on past the last element, which only a temporary has room for. */
+static bool lay_along(const Finder *finder, const Expr *load, int dimension, int count,
+                      const Size *extent) {
+    Ir *ir = finder->program->ir;
+    Buffer *buffer = finder->program->buffers.items[load->buffer->slot];
+    if (buffer->kind == BUFFER_OPERAND)
+        return !finder->program->has_overlaps &&
+               guard_equals(ir, buffer->strides.items[dimension], type_size(load->type)) &&
+               proved_equal(ir, size_mod(ir, extent, size_constant(ir, count)),
+                            size_constant(ir, 0));
+    if (buffer->lane_dimension && buffer->lane_dimension != dimension + 1) return false;
+    buffer->lane_dimension = dimension + 1;
+    return true;
+}
+
+/* The load that the code is made of, or NULL. */
+static const Expr *load_under(Ir *ir, const Expr *code) {
+    if (is_apply(code, OP_ADD) && code->operands[1]->kind == EXPR_CONSTANT)
+        code = code->operands[0];
+    return code->kind == EXPR_CAST && is_plain_load(ir, code->operands[0]) ? code->operands[0]
+                                                                           : NULL;
+}
+
+/* A load of the code in the dot's type, whose neighbours along the step are those in memory. */
+static const Expr *left_load(Finder *finder, const Expr *code, const Dot *dot, const Size *along,
+                             int count) {
+    Ir *ir = finder->program->ir;
+    const Expr *load = load_under(ir, code);
+    int dimension = load ? dimension_along(ir, load, along) : -1;
+    if (dimension >= 0 && load->type == dot->left && code->kind == EXPR_CAST &&
+        lay_along(finder, load, dimension, count, index_extent(along)))
+        return load;
+    bool has_windows = false;
+    for (int d = 0; dimension >= 0 && d < load->sizes.count; d++)
+        has_windows |= load->sizes.items[d]->indices.count > 1;
+    if (!has_windows) return store_ahead(finder, "factor", expr_cast(ir, dot->left, code), along);
+    /* Windows overlap, so it is the tensor under them that is copied. */
+    SizeList whole = indices_over(ir, load->buffer->shape);
+    const Expr *element = expr_replace(ir, code, load, expr_load(ir, load->buffer, whole, NULL));
+    const Expr *copy =
+        store_ahead(finder, "factor", expr_cast(ir, dot->left, element), whole.items[dimension]);
+    return expr_load(ir, copy->buffer, load->sizes, NULL);
+}
+
+static const Expr *minus_multiple(Finder *finder, const Expr *sum, const Expr *zero, SizeList steps,
+                                  const Expr *summand) {
+    Ir *ir = finder->program->ir;
+    if (is_zero(zero)) return sum;
+    const Expr *total = expr_reduce(ir, OP_ADD, steps, summand);
+    const Expr *negated = expr_apply(ir, OP_NEGATE, zero, NULL);
+    const Expr *term =
+        own_indices(finder, zero).count || expr_phase(ir, zero) < expr_phase(ir, total)
+            ? expr_apply(ir, OP_MUL, negated, store_ahead(finder, "total", total, NULL))
+            : store_ahead(finder, "total", expr_apply(ir, OP_MUL, negated, total), NULL);
+    return sum ? expr_apply(ir, OP_ADD, sum, term) : term;
+}
+
+/* Unless it `is_tiled`, vectors will run along the sum, and so both factors are words. */
+static DotSum sum_by_dots(Finder *finder, Factors factors, bool is_tiled) {
+    Ir *ir = finder->program->ir;
+    const Isa *isa = finder->target->isa;
+    Integers left = take_zero(ir, factors.left, factors.steps);
+    Integers right = take_zero(ir, factors.right, factors.steps);
+    int bits = bits_within(value_bounds(right.code));
+    bits = !is_tiled ? 8 : bits <= 2 ? 2 : bits <= 4 ? 4 : 8;
+    const Dot *dot = choose_dot(isa, left.code, bits);
+    WordFormat format = {WORD_BYTES / type_size(dot->left), 8 * type_size(dot->left) / bits, bits};
+    left = moved_into(ir, left, room_of(dot->left, 8 * type_size(dot->left)));
+    right = moved_into(ir, right, room_of(dot->right, bits));
+    int count = format.fields * format.planes;
+    const Size *along = choose_step(ir, load_under(ir, left.code), factors.steps, count);
+    const Size *word = size_index(ir, along->name,
+                                  size_ceil_div(ir, index_extent(along), size_constant(ir, count)));
+    const Size *plane =
+        format.planes > 1 ? size_index(ir, "plane", size_constant(ir, format.planes)) : NULL;
+    SizeList pieces = {(const Size *[]){word, plane}, plane ? 2 : 1};
+
+    const Expr *words = words_of(finder, right.code, along, word, format), *lefts;
+    if (is_tiled) {
+        lefts = expr_substitute(ir, left_load(finder, left.code, dot, along, count), along,
+                                size_scale(ir, flat_position(ir, pieces), format.fields));
+        words = stored_factor(finder, words);
+    } else {
+        lefts = stored_factor(finder, words_of(finder, left.code, along, word, format));
+    }
+    const Expr *correction = minus_multiple(
+        finder, NULL, left.zero, factors.steps,
+        is_zero(right.zero) ? right.code : expr_apply(ir, OP_SUB, right.code, right.zero));
+    SizeList others = list_without(ir->context, factors.steps, ONE(SizeList, &along));
+    return (DotSum){list_join(ir->context, others, pieces),
+                    expr_make(ir, (Expr){EXPR_DOT, OW_I32, .bits = (Bits)(dot - isa->dots),
+                                         .operands = {lefts, plane_of(ir, words, plane, format)}}),
+                    minus_multiple(finder, correction, right.zero, factors.steps, left.code)};
+}
+
+/* Whether the node is a sum of products of bytes, of which only 32 bits count. */
+static bool find_factors(const Finder *finder, const Expr *node, Factors *factors) {
+    Ir *ir = finder->program->ir;
+    bool is_cut = node->kind == EXPR_CAST && type_is_integer(node->type) &&
+                  type_size(node->type) <= WORD_BYTES;
+    const Expr *sum = is_cut ? node->operands[0] : node;
+    if (sum->kind != EXPR_REDUCE || sum->bits || sum->op != OP_ADD || !type_is_integer(sum->type) ||
+        type_size(sum->type) < WORD_BYTES || expr_find(ir, sum->operands[0], EXPR_REDUCE))
+        return false;
+    const Expr *term = in_i32(ir, sum->operands[0]);
+    if (!is_apply(term, OP_MUL)) return false;
+    for (int side = 0; side < 2; side++) {
+        const Expr *code = take_zero(ir, term->operands[side], sum->sizes).code;
+        if (list_without(ir->context, sum->sizes, code->indices).count ||
+            list_without(ir->context, term->operands[side]->indices, code->indices).count ||
+            bits_within(value_bounds(code)) > 8 || expr_is_picked(code))
+            return false;
+    }
+    if (expr_phase(ir, sum) == ONCE) return false; /* the host computes it, with other dots */
+    *factors = (Factors){sum->sizes, term->operands[0], term->operands[1]};
+    Bounds bounds = value_bounds(sum->operands[0]);
+    int64_t most = bounds.high > -bounds.low ? bounds.high : -bounds.low;
+    const Size *steps = count_points(ir, sum->sizes);
+    return likely_at_least(ir, steps, FEWEST_STEPS) &&
+           (is_cut || sum->type == OW_I32 || (most && proved_at_most(ir, steps, INT32_MAX / most)));
+}
+
+/* Whether vectors could run along the sum in the right factor as it lies. */
+static bool is_along_operand(const Finder *finder, Factors factors) {
+    Ir *ir = finder->program->ir;
+    const Expr *load = load_under(ir, take_zero(ir, factors.right, factors.steps).code);
+    const Size *step = factors.steps.items[0];
+    int dimension = load && factors.steps.count == 1 ? dimension_along(ir, load, step) : -1;
+    return dimension >= 0 && load->buffer->kind == BUFFER_OPERAND &&
+           only_in(finder, factors.right, factors.left).count &&
+           choose_dot(finder->target->isa, factors.left, 8)->right != OW_I16 &&
+           lay_along(finder, load, dimension, WORD_BYTES, index_extent(step));
+}
+
+const Expr *product_by_dots(Finder *finder, const Expr *node) {
+    Ir *ir = finder->program->ir;
+    Factors factors;
+    if (!finder->is_for_processor || !find_factors(finder, node, &factors) ||
+        list_without(ir->context, own_indices(finder, node), finder->stage->domain).count)
+        return NULL;
+    bool is_tiled = orient_factors(finder, &factors);
+    if (!is_tiled &&
+        own_indices(finder, factors.left).count > own_indices(finder, factors.right).count)
+        factors = (Factors){factors.steps, factors.right, factors.left};
+    if (!is_tiled && !is_along_operand(finder, factors)) return NULL;
+    DotSum dots = sum_by_dots(finder, factors, is_tiled);
+    const Expr *sum =
+        marked_sum(ir, is_tiled ? PRODUCT_BY_COLUMNS : NO_PRODUCT, dots.steps, dots.dot);
+    if (dots.correction) sum = expr_apply(ir, OP_ADD, sum, dots.correction);
+    return expr_cast(ir, node->type, sum);
+}
+
+static bool has_constant_extents(SizeList indices) {
+    EACH(index, indices)
+        if (!size_is_constant(index_extent(*index))) return false;
+    return true;
+}
+
+static const Expr *skip_wide_cast(Ir *ir, const Expr *node, void *block) {
+    const Expr *middle = node->operands[0];
+    return node->kind == EXPR_CAST && middle->kind == EXPR_CAST && middle->type == OW_I64 &&
+                   middle->operands[0] == block
+               ? expr_cast(ir, node->type, block)
+               : node;
+}
+
+/* Whether all that stands around the block can be computed from rows and columns in their lanes. */
+static bool suits_tile(const Finder *finder, const Expr *term, const Expr *block, Factors factors) {
+    Ir *ir = finder->program->ir;
+    ExprList nodes = expr_nodes(ir, term);
+    SizeList all = list_union(ir->context, factors.left->indices, factors.right->indices);
+    if (nodes.count > MOST_NODES || list_without(ir->context, term->indices, all).count)
+        return false;
+    EACH(node, nodes) {
+        bool is_inner = only_in(finder, *node, factors.left).count &&
+                        only_in(finder, *node, factors.right).count;
+        if ((*node)->inside || (*node)->kind == EXPR_PICK) return false;
+        if (is_inner && *node != block &&
+            (((*node)->kind != EXPR_APPLY && (*node)->kind != EXPR_CAST) ||
+             type_size((*node)->type) != WORD_BYTES))
+            return false;
+    }
+    return true;
+}
+
+const Expr *product_in_blocks(Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    if (!finder->is_for_processor || sum->kind != EXPR_REDUCE || sum->bits || sum->op != OP_ADD ||
+        sum->type != OW_F32 ||
+        list_without(ir->context, own_indices(finder, sum), finder->stage->domain).count)
+        return NULL;
+    const Expr *term = sum->operands[0], *inner = expr_find(ir, term, EXPR_REDUCE);
+    Factors factors;
+    if (!inner || !find_factors(finder, inner, &factors) || !has_constant_extents(factors.steps) ||
+        count_points(ir, factors.steps)->hint > LONGEST_BLOCK)
+        return NULL;
+    SizeList within = factors.steps;
+    factors.steps = list_join(ir->context, sum->sizes, within);
+    if (list_without(ir->context, sum->sizes, factors.left->indices).count ||
+        list_without(ir->context, sum->sizes, factors.right->indices).count ||
+        !orient_factors(finder, &factors))
+        return NULL;
+    const Expr *block = expr_make(
+        ir, (Expr){EXPR_ACCUMULATOR, OW_I32, .sizes = inner->indices, .bits = UINT64_MAX});
+    term = expr_replace(ir, term, inner, expr_cast(ir, inner->type, block));
+    term = expr_rewrite(ir, term, skip_wide_cast, (void *)block);
+    if (expr_find(ir, term, EXPR_REDUCE) || !suits_tile(finder, term, block, factors)) return NULL;
+
+    SizeList rows = only_in(finder, factors.left, factors.right);
+    SizeList columns = only_in(finder, factors.right, factors.left);
+    factors.steps = within;
+    DotSum dots = sum_by_dots(finder, factors, true);
+    const Expr *start = dots.correction
+                            ? with_plain_sides(finder, dots.correction, NULL, rows, columns)
+                            : expr_constant(ir, OW_I32, 0);
+    term = expr_replace(ir, with_plain_sides(finder, term, block, rows, columns), block,
+                        expr_make(ir, (Expr){EXPR_BLOCK_SUM, OW_I32, .sizes = dots.steps,
+                                             .operands = {dots.dot, start}}));
+    return marked_sum(ir, PRODUCT_BY_COLUMNS, sum->sizes, term);
+}

@@ -1,0 +1,95 @@
+"""Products of small integers, and of weights that stay narrow, against exact arithmetic."""
+
+import numpy as np
+import pytest
+
+import opweld as ow
+
+OPS = """
+op rows<A: int, W: int>(a: A[M, K], w: W[N, K]) -> (y: i32[M, N]) {
+    y[m, n] = i32(sum(k: i32(a[m, k]) * i32(w[n, k])))
+}
+op zero_points<A: int, W: int>(a: A[M, K], za: A[M], w: W[K, N], zw: W[N]) -> (y: i64[M, N]) {
+    y[m, n] = sum(k: (i32(a[m, k]) - i32(za[m])) * (i32(w[k, n]) - i32(zw[n])))
+}
+op convolve(x: u8[C, H, W], w: i8[N, C, 3, 3]) -> (y: i32[H - 2, W - 2, N]) {
+    y[i, j, n] = i32(sum(c, r, s: (i32(x[c, i + r, j + s]) - 7) * i32(w[n, c, r, s])))
+}
+op nibbles(q: u8[N, P], scale: f32[N, G], x: f32[M, K]) -> (y: f32[M, N]) {
+    y[m, n] = sum(k: (f32(bit_and(shift_right(q[n, k / 2], u8(4 * (k % 2))), 15)) - 8) *
+                     scale[n, k / 32] * x[m, k])
+}
+op halves<H: float>(x: f32[M, K], w: H[N, K]) -> (y: f32[M, N]) {
+    y[m, n] = sum(k: x[m, k] * f32(w[n, k]))
+}
+op blocks(a: i8[M, G, 32], step: f32[M, G], q: u8[N, G, 16], zero: u8[N, G], scale: f16[N, G])
+        -> (y: f32[M, N]) {
+    y[m, n] = sum(g: step[m, g] * f32(scale[n, g]) * f32(sum(j: i32(a[m, g, j]) *
+        (i32(bit_and(shift_right(q[n, g, j / 2], u8(4 * (j % 2))), 15)) - i32(zero[n, g])))))
+}
+"""
+ISAS = ow.info()["isas"]
+BYTES = [np.uint8, np.int8]
+
+
+@pytest.fixture(params=ISAS)
+def ops(request):
+    ow.configure(isa=request.param)
+    return ow.compile(OPS)
+
+
+def draw(rng, kind, *shape):
+    return rng.integers(np.iinfo(kind).min, np.iinfo(kind).max, shape, kind, endpoint=True)
+
+
+def unpacked(q):
+    return np.stack([q & 15, q >> 4], -1).reshape(*q.shape[:-1], -1).astype(np.float64)
+
+
+@pytest.mark.parametrize("left, right", [(np.uint8, np.int8), (np.int8, np.int8)])
+@pytest.mark.parametrize("rows", [1, 13])
+def test_sums_never_saturate(ops, rng, left, right, rows):
+    a, w = draw(rng, left, rows, 1100), draw(rng, right, 70, 1100)
+    a[0], w[0], w[1], w[69] = np.iinfo(left).max, 127, -128, 127
+    assert "dot(" in ow.explain(ops.rows, a, w, emit="groups") or rows == 1
+    np.testing.assert_array_equal(ops.rows(a, w), a.astype(np.int64) @ w.astype(np.int64).T)
+
+
+@pytest.mark.parametrize("left, right", [(np.uint8, np.uint8), (np.int8, np.uint8)])
+def test_zero_points_and_a_last_word_that_is_short(ops, rng, left, right):
+    a, za = draw(rng, left, 9, 37), draw(rng, left, 9)
+    w, zw = draw(rng, right, 37, 21), draw(rng, right, 21)
+    want = (a.astype(np.int64) - za[:, None]) @ (w.astype(np.int64) - zw)
+    np.testing.assert_array_equal(ops.zero_points(a, za, w, zw), want)
+
+
+def test_windows_of_integers(ops, rng):
+    x, w = draw(rng, np.uint8, 7, 9, 8), draw(rng, np.int8, 19, 7, 3, 3)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.int64) - 7, (3, 3), (1, 2))
+    np.testing.assert_array_equal(ops.convolve(x, w), np.einsum("cijrs,ncrs->ijn", windows, w))
+
+
+@pytest.mark.parametrize("rows, steps", [(1, 2112), (5, 78), (20, 320)])
+def test_nibbles_in_blocks(ops, rng, rows, steps):
+    q, x = draw(rng, np.uint8, 75, steps // 2), rng.standard_normal((rows, steps), np.float32)
+    scale = rng.random((75, -(-steps // 32)), np.float32)
+    want = x @ ((unpacked(q) - 8) * scale.repeat(32, 1)[:, :steps]).T
+    np.testing.assert_allclose(ops.nibbles(q, scale, x), want, atol=1e-5 * np.abs(want).max())
+
+
+def test_half_floats(ops, rng):
+    x = rng.standard_normal((9, 300), np.float32)
+    w = rng.standard_normal((70, 300)).astype(np.float16)
+    np.testing.assert_allclose(ops.halves(x, w), x.astype(np.float64) @ w.T, atol=1e-4)
+
+
+def test_integers_in_blocks(ops, rng):
+    a, step = draw(rng, np.int8, 7, 70, 32), rng.random((7, 70), np.float32)
+    q, zero = draw(rng, np.uint8, 70, 70, 16), draw(rng, np.uint8, 70, 70) & 15
+    a[0], q[0] = -128, 255
+    scale = rng.random((70, 70)).astype(np.float16)
+    w = (unpacked(q) - zero[..., None]) * scale[..., None]
+    want = np.einsum("mgj,ngj->mn", a * step[..., None].astype(np.float64), w)
+    assert "block over" in ow.explain(ops.blocks, a, step, q, zero, scale, emit="groups")
+    got = ops.blocks(a, step, q, zero, scale)
+    np.testing.assert_allclose(got, want, atol=1e-6 * np.abs(want).max())
