@@ -1,15 +1,13 @@
 """Draws each case's ratio to the fastest peer, from the benchmarks' tables, as SVG."""
 
-import argparse
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 from itertools import groupby
-from pathlib import Path
 from statistics import geometric_mean
 
-from bench.tables import Section, read_sections
+from bench.tables import PEER_RATIO, Table
 
 WIDTH, MARGIN, ROW_HEIGHT = 950, 16, 32
 AXIS_LEFT, AXIS_RIGHT, MEAN_RIGHT, WORST_LEFT = 230, 570, 625, 645
@@ -34,18 +32,17 @@ class Axis:
         return [2.0**exponent for exponent in range(self.low, self.high + 1)]
 
 
-def ratios(section: Section) -> list[tuple[float, str]]:
-    return [(result.ratio, result.name) for result in section.results if result.ratio]
+def ratios(table: Table) -> list[tuple[float, str]]:
+    return [(result.ratio, result.name) for result in table.results if result.ratio]
 
 
-def is_charted(section: Section) -> bool:
+def is_charted(table: Table) -> bool:
     """Folding and standalone C have ratios too, but not to a library that runs the same work."""
-    has_peers = {"Ratio to fastest peer", "onnxruntime, ms"} & set(section.columns)
-    return bool(has_peers and ratios(section))
+    return PEER_RATIO in table.columns and bool(ratios(table))
 
 
-def fitting_axis(sections: list[Section]) -> Axis:
-    exponents = [math.log2(ratio) for section in sections for ratio, _ in ratios(section)]
+def fitting_axis(tables: list[Table]) -> Axis:
+    exponents = [math.log2(ratio) for table in tables for ratio, _ in ratios(table)]
     return Axis(math.floor(min(-1, *exponents)), math.ceil(max(1, *exponents)))
 
 
@@ -58,9 +55,9 @@ def dot(x: float, y: float, colour: str, words: str) -> str:
     return f"{shape}<title>{escape(words)}</title></circle>"
 
 
-def draw_section(section: Section, axis: Axis, y: int) -> Iterator[str]:
-    cases = sorted(ratios(section))
-    yield label(MARGIN, y, f"{section.title} ({len(cases)})")
+def draw_table(table: Table, axis: Axis, y: int) -> Iterator[str]:
+    cases = sorted(ratios(table))
+    yield label(MARGIN, y, f"{table.title} ({len(cases)})")
     for position, (ratio, name) in enumerate(cases):
         height = y + DOT_OFFSETS[position % len(DOT_OFFSETS)]
         yield dot(axis.place(ratio), height, LOSS if ratio < 1 else WIN, f"{name}: {ratio:.2f}")
@@ -77,15 +74,15 @@ def draw_axis(axis: Axis, top: int, bottom: int) -> Iterator[str]:
         yield label(x, bottom + 10, f"{tick:g}", FAINT, ' text-anchor="middle"')
 
 
-def draw_group(sections: list[Section], axis: Axis, top: int) -> Iterator[str]:
-    """The sections of one processor: a row for its name, one for each, and one for the axis."""
-    yield label(MARGIN, top, sections[0].processor, style=' font-weight="bold"')
+def draw_group(tables: list[Table], axis: Axis, top: int) -> Iterator[str]:
+    """The tables of one processor: a row for its name, one for each, and one for the axis."""
+    yield label(MARGIN, top, tables[0].processor, style=' font-weight="bold"')
     yield label(MEAN_RIGHT, top, "Geometric mean", FAINT, ' text-anchor="end"')
     yield label(WORST_LEFT, top, "Worst case", FAINT)
     first_edge = top + ROW_HEIGHT // 2
-    yield from draw_axis(axis, first_edge, first_edge + ROW_HEIGHT * len(sections))
-    for row, section in enumerate(sections, 1):
-        yield from draw_section(section, axis, top + ROW_HEIGHT * row)
+    yield from draw_axis(axis, first_edge, first_edge + ROW_HEIGHT * len(tables))
+    for row, table in enumerate(tables, 1):
+        yield from draw_table(table, axis, top + ROW_HEIGHT * row)
 
 
 def framed(shapes: list[str], height: int) -> str:
@@ -98,29 +95,14 @@ def framed(shapes: list[str], height: int) -> str:
     return "\n".join([opening, ground, *shapes, "</svg>\n"])
 
 
-def draw(text: str) -> str:
-    sections = list(filter(is_charted, read_sections(text)))
-    if not sections:
+def draw(measured: list[Table]) -> str:
+    tables = list(filter(is_charted, measured))
+    if not tables:
         raise ValueError("no table has a ratio to a peer")
-    axis, top = fitting_axis(sections), 2 * ROW_HEIGHT
+    axis, top = fitting_axis(tables), 2 * ROW_HEIGHT
     shapes = [label(MARGIN, 24, CAPTION, style=' font-size="14"')]
-    for _, members in groupby(sections, lambda section: section.processor):
+    for _, members in groupby(tables, lambda table: table.processor):
         group = list(members)
         shapes += draw_group(group, axis, top)
         top += ROW_HEIGHT * (len(group) + 2)
     return framed(shapes, top - ROW_HEIGHT // 2)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.chart", description=__doc__)
-    parser.add_argument("tables", type=Path, help="a saved run, or docs/performance.md")
-    parser.add_argument("chart", type=Path, help="the SVG file to write")
-    options = parser.parse_args()
-    try:
-        options.chart.write_text(draw(options.tables.read_text("utf-8")), "utf-8")
-    except (OSError, ValueError) as error:
-        parser.exit(1, f"bench.chart: {error}\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench.report import DASH, print_row, start_table
-from bench.tables import Result, Section, read_sections
+from bench.report import print_row, start_table
+from bench.tables import DASH, Result, Table, read_tables
 
 CASE_COLUMNS = ("Case", "Before", "After", "Speed-up", "Ratio before", "Ratio after", "Change")
 MEAN_COLUMNS = ("Section", "Cases", "Speed-up", "Change of ratio", "Least speed-up", "Its case")
@@ -42,11 +42,11 @@ def spell(value: float | None, digits: int = 2) -> str:
     return f"{value:.{digits}f}" if value else DASH
 
 
-def by_case(sections: list[Section]) -> dict[tuple[str, str, str], Result]:
+def by_case(tables: list[Table]) -> dict[tuple[str, str, str], Result]:
     return {
-        (section.title, section.unit, result.name): result
-        for section in sections
-        for result in section.results
+        (table.title, table.unit, result.name): result
+        for table in tables
+        for result in table.results
     }
 
 
@@ -64,16 +64,16 @@ def print_means(title: str, pairs: list[Pair]) -> None:
     print_row(title, str(len(pairs)), *map(spell, means), spell(worst.speed_up), worst.after.name)
 
 
-def print_differences(before: list[Section], after: list[Section]) -> None:
+def print_differences(before: list[Table], after: list[Table]) -> None:
     """What makes the two runs less than comparable."""
     if lone := len(by_case(before).keys() ^ by_case(after).keys()):
         print(f"\nCases that only one run has, and that are left out: {lone}.")
-    first, second = (sorted({section.processor for section in run}) for run in (before, after))
+    first, second = (sorted({table.processor for table in run}) for run in (before, after))
     if first != second:
         print(f"\nThe processors differ: {', '.join(first)}, and then {', '.join(second)}.")
 
 
-def compare(before: list[Section], after: list[Section]) -> None:
+def compare(before: list[Table], after: list[Table]) -> None:
     earlier, groups = by_case(before), dict[str, list[Pair]]()
     for (title, unit, name), result in by_case(after).items():
         if match := earlier.get((title, unit, name)):
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("after", type=Path, help="and after it")
     paths = vars(parser.parse_args()).values()
     try:
-        compare(*(read_sections(path.read_text("utf-8")) for path in paths))
+        compare(*(read_tables(path.read_text("utf-8")) for path in paths))
     except (OSError, ValueError) as error:
         parser.exit(1, f"bench.compare: {error}\n")
 

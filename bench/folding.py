@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -155,7 +155,7 @@ def run_scaling(kinds: list[str], scratch: Path, rounds: int) -> None:
         measure_scaling(kind, scratch, rounds)
 
 
-def run(cases: list[str], folder: Path, rounds: int) -> None:
+def run(cases: Sequence[str], folder: Path, rounds: int) -> None:
     with TemporaryDirectory() as scratch:
         if names := [case for case in cases if case in models.NAMES]:
             run_models(names, folder, Path(scratch), rounds)

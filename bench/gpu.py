@@ -97,7 +97,8 @@ def run(options: Namespace) -> None:
     contenders = {x: Contender(libraries[x], ours if x == SUBJECT else theirs) for x in libraries}
     bandwidth = copy_bandwidth(theirs, options.megabytes * 10**6, options.rounds)
 
-    report.print_setup(libraries, options.seed, options.rounds)
+    versions = {key: library.VERSION for key, library in libraries.items()}
+    report.print_setup(versions, options.seed, options.rounds)
     report.print_row("Device", f"{options.device}: {name}")
     report.print_row("Device of the peers and the copy", peer_device)
     report.print_row("Copy, GB/s read and written", f"{bandwidth / 1e9:.1f}")

@@ -20,6 +20,7 @@ from bench import models, report
 from bench.gpu_measure import Side, time_batch
 from bench.libraries import SUBJECT, Idiom
 from bench.measure import WrongResultError
+from bench.tables import DASH
 
 
 class Network(NamedTuple):
@@ -103,7 +104,7 @@ def measure(name: str, ours: Side, theirs: Side, peers: list[str], rounds: int) 
         history = [[time_batch(*call) for call in calls] for _ in range(rounds)]
         own, *others = map(median, zip(*history, strict=True))
         times = (f"{seconds * 1e3:.2f}" for seconds in (own, *others))
-        ratio = f"{min(others) / own:.2f}" if others else report.DASH
+        ratio = f"{min(others) / own:.2f}" if others else DASH
         report.print_row(name, "x".join(map(str, shape)), *times, ratio, report.error_text(error))
 
 

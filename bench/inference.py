@@ -1,54 +1,78 @@
-"""Times whole models: opweld beside ONNX Runtime, and beside its own standalone C."""
+"""Times published models: opweld beside ONNX Runtime and OpenVINO, and beside its standalone C."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import models, report, runners
-from bench.libraries import SUBJECT, Idiom
-from bench.measure import WrongResultError
-from bench.networks import Network
-from bench.runners import Opener, Runner
+import numpy as np
+
+from bench import contest, models, published, runners
+from bench.contest import Check, Contest, Entry, Outputs
+from bench.models import Feed
+from bench.runners import OPENERS, PEER, Opener, Runner
 from bench.standalone import Standalone
-from bench.timing import time_interleaved
 
-STANDALONE_NAMES = ("minilm", "resnet18")
-FEED_TITLES = ("one sequence or image", "three sequences or images")
-ROUND_SECONDS = 0.2
-
-
-def checked_error(name: str, ours: Runner, theirs: Runner, feed: models.Feed) -> float:
-    error = models.worst_error(ours(feed), theirs(feed))
-    if error > models.TOLERANCE:
-        raise WrongResultError(f"the outputs of {name} differ by {error:.1e}")
-    return error
+TOLERANCE = 1e-3
+NARROW_FACTOR = 1.5  # Times ONNX Runtime's distance from the float original.
+# With frames of 1,024, two of ONNX Runtime's own levels of optimisation differ by 0.29 on Kokoro.
+SPECTRUM_TOLERANCE, FRAME = 0.1, 512
+DURATION_TOLERANCE = 0.05  # Narrow weights round a few durations the other way.
+STANDALONE_NAMES = ("minilm", "resnet50")
 
 
-def measure_feed(name: str, ours: Runner, theirs: Runner, feed: models.Feed, rounds: int) -> float:
-    """Prints a row, and returns how many times faster `ours` is."""
-    error = checked_error(name, ours, theirs, feed)
-    calls: dict[str, Idiom] = {SUBJECT: partial(ours, feed), "baseline": partial(theirs, feed)}
-    own, baseline = time_interleaved(calls, rounds, ROUND_SECONDS).values()
-    shape = "x".join(map(str, next(iter(feed.values())).shape))
-    times = map(report.milliseconds, (own, baseline))
-    report.print_row(name, shape, *times, f"{baseline / own:.2f}", report.error_text(error))
-    return baseline / own
+def mean_spectrum(sound: np.ndarray) -> np.ndarray:
+    frames = sound.ravel()[: sound.size // FRAME * FRAME].reshape(-1, FRAME)
+    return np.abs(np.fft.rfft(frames * np.hanning(FRAME))).mean(0)
 
 
-def compare(title: str, openers: dict[str, Opener], networks: list[Network], rounds: int) -> None:
-    """Times the first opener's runners against the second's."""
-    columns = (f"{name}, ms" for name in openers)
-    report.start_table(title, "Model", "Feed", *columns, "Ratio", "Error")
-    ratios: dict[str, list[tuple[float, str]]] = {feed: [] for feed in FEED_TITLES}
-    for name, path, export in networks:
-        ours, theirs = (opener(path) for opener in openers.values())
-        for group, feed in zip(ratios.values(), models.feeds(export), strict=True):
-            group.append((measure_feed(name, ours, theirs, feed, rounds), name))
-    report.print_means(f"{title}: ratio to {list(openers)[1]}", "Feed", ratios)
+def spectrum_error(actual: Outputs, expected: Outputs, duration_tolerance: float = 0) -> float:
+    """Kokoro's phases are chaotic: it takes those of bins that hold only rounding noise."""
+    if abs(actual[0].size / expected[0].size - 1) > duration_tolerance:
+        return np.inf
+    return models.relative_error(mean_spectrum(actual[0]), mean_spectrum(expected[0]))
 
 
-def run_models(networks: list[Network], rounds: int) -> None:
-    compare("Whole models", runners.OPENERS, networks, rounds)
+def float_check(name: str, peer: Outputs) -> Check:
+    if name == "kokoro":
+        return Check(partial(spectrum_error, expected=peer), SPECTRUM_TOLERANCE)
+    return Check(partial(models.worst_error, expected=peer), TOLERANCE)
+
+
+def narrow_check(name: str, peer: Outputs, original: Outputs) -> Check:
+    """Rounding to few bits magnifies small differences, so two right results need not be close.
+
+    Only the first output counts, as tools order a cache's tensors in different ways.
+    """
+
+    def error(outputs: Outputs) -> float:
+        if published.ORIGINALS[name] == "kokoro":
+            return spectrum_error(outputs, original, DURATION_TOLERANCE)
+        return models.relative_error(outputs[0], original[0])
+
+    return Check(error, NARROW_FACTOR * error(peer))
+
+
+def entry(opener: Opener, path: Path, feed: Feed) -> Entry:
+    return lambda: partial(opener(path), feed)
+
+
+def beside_peers(folder: Path, name: str) -> Contest:
+    path, feed = published.fetch(name, folder)
+    peer = partial(runners.on_onnxruntime(path), feed)
+    if name in published.ORIGINALS:
+        original, its_feed = published.fetch(published.ORIGINALS[name], folder)
+        check = narrow_check(name, peer(), runners.on_onnxruntime(original)(its_feed))
+    else:
+        check = float_check(name, peer())
+    entries = {library: entry(opener, path, feed) for library, opener in OPENERS.items()}
+    return Contest(entries | {PEER: lambda: peer}, check)
+
+
+def run_models(names: Sequence[str], folder: Path, rounds: int) -> None:
+    for title, group in published.GROUPS.items():
+        if chosen := [name for name in group if name in names]:
+            contest.print_table(title, list(OPENERS), chosen, partial(beside_peers, folder), rounds)
 
 
 def as_standalone(path: Path) -> Runner:
@@ -57,6 +81,13 @@ def as_standalone(path: Path) -> Runner:
     return lambda feed: list(built.run(feed).values())
 
 
-def run_standalone(networks: list[Network], rounds: int) -> None:
-    openers: dict[str, Opener] = {"standalone": as_standalone, "`model.run`": runners.on_opweld}
-    compare("Standalone C", openers, networks, rounds)
+def beside_the_library(folder: Path, name: str) -> Contest:
+    path, feed = published.fetch(name, folder)
+    library = partial(runners.on_opweld(path), feed)
+    entries = {"standalone": entry(as_standalone, path, feed), "`model.run`": lambda: library}
+    return Contest(entries, Check(partial(models.worst_error, library()), models.TOLERANCE))
+
+
+def run_standalone(names: Sequence[str], folder: Path, rounds: int) -> None:
+    prepare = partial(beside_the_library, folder)
+    contest.print_table("Standalone C", ("standalone", "`model.run`"), names, prepare, rounds)

@@ -1,7 +1,6 @@
 """What opweld costs apart from its kernels: a tiny call, and a first call."""
 
 import subprocess
-import sys
 import time
 from pathlib import Path
 from statistics import median
@@ -9,6 +8,8 @@ from tempfile import TemporaryDirectory
 from timeit import timeit
 
 import numpy as np
+
+from bench.process import THREADS, in_fresh_process
 
 SMALL_ELEMENTS = 32
 SMALL_CALLS = 20_000
@@ -39,10 +40,24 @@ def medians(pairs: list[tuple[float, float]]) -> tuple[float, float]:
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
 
 
+def first_call_seconds() -> float:
+    import opweld as ow
+
+    ow.set_num_threads(THREADS)
+    source = np.random.default_rng(0).random((1000, 1000), np.float32).T
+    target = np.ones(source.shape, source.dtype)  # Touched now, to leave page faults out.
+    start = time.perf_counter()
+    ow.assign(target, source)
+    seconds = time.perf_counter() - start
+    np.testing.assert_array_equal(target, source)
+    if ow.info()["compilations"] == 0:
+        raise RuntimeError("the first call compiled nothing, so it was not cold")
+    return seconds
+
+
 def time_first_call() -> float:
     with TemporaryDirectory() as cache:
-        command = [sys.executable, "-m", "bench.first_call", cache]
-        return float(subprocess.check_output(command, text=True))
+        return in_fresh_process(first_call_seconds, OPWELD_CACHE=cache)
 
 
 def time_empty_compilation() -> float:

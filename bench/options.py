@@ -6,9 +6,11 @@ from pathlib import Path
 
 from bench.libraries import MODULES
 
+MODEL_SECTIONS = ("float", "quantised", "flow")  # What `models` stands for on the CPU.
 SECTIONS = [
-    *"core seeded allocating fused shapes rows loops products small cold fold".split(),
-    *"models startup standalone sharing flow plans".split(),
+    *"core seeded allocating fused shapes rows loops products small cold written".split(),
+    *("models", *MODEL_SECTIONS),
+    *"generation memory startup standalone sharing plans fold".split(),
 ]
 EXAMPLE = "a quick look: python -m bench --sections core --cases transpose --libraries opweld,jax"
 
@@ -54,6 +56,13 @@ def parse_options() -> argparse.Namespace:
         metavar="FOLDER",
         help="keeps downloads (default: build/published)",
     )
+    add("--record", action="store_true", help="rewrite those tables of docs/performance.md")
     add("--list", action="store_true", help="name the chosen cases and time nothing")
     add("--verbose", action="store_true", help="say why a peer cannot do a case")
-    return parser.parse_args()
+    options = parser.parse_args()
+    is_whole = options.cases == [""] and options.libraries == list(MODULES) and not options.device
+    if options.record and not is_whole:
+        parser.error(
+            "--record takes whole sections on the CPU: no --cases, --libraries or --device"
+        )
+    return options

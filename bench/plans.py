@@ -1,12 +1,9 @@
 """What a plan's generality costs. Each case is timed beside opweld itself on an easier twin."""
 
-import json
 import os
 import resource
-import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -15,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from bench import models, published, report, runners
-from bench.flow import ROUND_SECONDS, checked_error
-from bench.libraries import SUBJECT
+from bench import inference, published, report, runners
+from bench.contest import ROUND_SECONDS
+from bench.libraries import SUBJECT, Idiom
+from bench.measure import WrongResultError
 from bench.models import Feed
+from bench.process import in_fresh_process
 from bench.timing import sample, time_interleaved
 
 ATTENTION = """g (float[1, 8, {0}, 64] q, float[1, 8, {0}, 64] k, float[1, 8, {0}, 64] v,
@@ -38,13 +37,19 @@ FIRST_RUN_MODEL = "ppocr_rec"
 Times = tuple[float, float]  # The seconds of a case, and of its twin.
 
 
+def check(name: str, call: Idiom, path: Path, feed: Feed) -> None:
+    wanted = inference.float_check(name, runners.on_onnxruntime(path)(feed))
+    if not wanted.passes(error := wanted.error(call())):
+        raise WrongResultError(f"the outputs of {name} differ by {error:.1e}")
+
+
 def time_twins(name: str, twins: list[Any], feed: Feed, rounds: int) -> Times:
     calls = {}
     with TemporaryDirectory() as folder:
         for key, model in zip((SUBJECT, "twin"), twins, strict=True):
             (path := Path(folder, f"{key}.onnx")).write_bytes(model.SerializeToString())
             calls[key] = partial(runners.on_opweld(path), feed)
-            checked_error(name, calls[key](), runners.on_onnxruntime(path)(feed))
+            check(name, calls[key], path, feed)
     case, twin = time_interleaved(calls, rounds, ROUND_SECONDS).values()
     return case, twin
 
@@ -71,18 +76,33 @@ def with_free_sizes(graph: str, sizes: tuple[int, int], folder: Path, rounds: in
     return time_twins("a graph with free sizes", [free, fixed], feed, rounds)
 
 
-def in_fresh_process(folder: Path, cache: str, **variables: str) -> dict[str, float]:
-    published.fetch(FIRST_RUN_MODEL, folder)
-    command = [sys.executable, "-m", __name__, str(folder.resolve())]
-    environment = os.environ | {"GLIBC_TUNABLES": "", "OPWELD_CACHE": cache} | variables
-    return json.loads(subprocess.check_output(command, cwd=models.ROOT, env=environment))
+def cpu_seconds() -> float:
+    """With those of the compilers."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def costs_of(path: Path, feed: Feed) -> dict[str, float]:
+    """The CPU seconds of loading and the first run, and the seconds of a later one."""
+    import opweld  # noqa: F401  # Its import is not to be timed.
+
+    start = cpu_seconds()
+    call = partial(runners.on_opweld(path), feed)
+    call()
+    costs = {"first": cpu_seconds() - start, "later": median(sample(call, ROUND_SECONDS))}
+    check(FIRST_RUN_MODEL, call, path, feed)
+    return costs
+
+
+def fresh_costs(folder: Path, cache: str, **variables: str) -> dict[str, float]:
+    path, feed = published.fetch(FIRST_RUN_MODEL, folder)
+    return in_fresh_process(costs_of, path, feed, OPWELD_CACHE=cache, **variables)
 
 
 def without_compiler(folder: Path, rounds: int) -> Times:
     with TemporaryDirectory() as cache, TemporaryDirectory() as empty:
         paths = (empty, os.environ["PATH"])
-        in_fresh_process(folder, cache)
-        runs = [[in_fresh_process(folder, cache, PATH=p) for p in paths] for _ in range(rounds)]
+        fresh_costs(folder, cache)
+        runs = [[fresh_costs(folder, cache, PATH=p) for p in paths] for _ in range(rounds)]
     case, twin = (median(costs["later"] for costs in each) for each in zip(*runs, strict=True))
     return case, twin
 
@@ -91,7 +111,7 @@ def from_cold(folder: Path, rounds: int) -> Times:
     runs = []
     for _ in range(rounds):
         with TemporaryDirectory() as cache:
-            runs.append([in_fresh_process(folder, cache)["first"] for _ in ("cold", "warm")])
+            runs.append([fresh_costs(folder, cache)["first"] for _ in ("cold", "warm")])
     case, twin = map(median, zip(*runs, strict=True))
     return case, twin
 
@@ -112,32 +132,10 @@ CASES: dict[str, tuple[str, Callable[[Path, int], Times]]] = {
 NAMES = tuple(CASES)
 
 
-def run(names: list[str], folder: Path, rounds: int) -> None:
+def run(names: Sequence[str], folder: Path, rounds: int) -> None:
     report.start_table("Plans", "Case", "ms", "Twin", "Twin, ms", "Relative time")
     for name in names:
         twin_name, measure = CASES[name]
         case, twin = measure(folder, rounds)
         times = [f"{seconds * 1e3:.2f}" for seconds in (case, twin)]
         report.print_row(name, times[0], twin_name, times[1], f"{case / twin:.2f}")
-
-
-def cpu_seconds() -> float:
-    """With those of the compilers."""
-    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
-def print_costs(folder: Path) -> None:
-    """The CPU seconds of loading and the first run, and the seconds of a later one."""
-    import opweld  # noqa: F401  # Its import is not to be timed.
-
-    path, feed = published.fetch(FIRST_RUN_MODEL, folder)
-    start = cpu_seconds()
-    call = partial(runners.on_opweld(path), feed)
-    outputs = call()
-    costs = {"first": cpu_seconds() - start, "later": median(sample(call, ROUND_SECONDS))}
-    checked_error(FIRST_RUN_MODEL, outputs, runners.on_onnxruntime(path)(feed))
-    print(json.dumps(costs))
-
-
-if __name__ == "__main__":
-    print_costs(Path(sys.argv[1]))

@@ -1,9 +1,14 @@
 """Sets up the process so that every library gets the same processors and the same memory."""
 
 import os
+import pickle
 import re
+import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 THREADS = 2
 INDUCTOR_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opweld-bench")
@@ -33,11 +38,27 @@ ENVIRONMENT = {
     "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR", str(INDUCTOR_CACHE)),
 }
 
+Result = TypeVar("Result")
+
 
 def restart_with_environment() -> None:
     """Starts the interpreter again if need be, as glibc reads its tunables only at start-up."""
     if any(os.environ.get(name) != value for name, value in ENVIRONMENT.items()):
         os.execve(sys.executable, sys.orig_argv, os.environ | ENVIRONMENT)
+
+
+def in_fresh_process(
+    function: Callable[..., Result], *arguments: object, **variables: str | None
+) -> Result:
+    """Calls the function with those environment variables, where None unsets one.
+
+    The process has glibc's usual allocator, as one that never frees would inflate a peak.
+    """
+    wanted = os.environ | {"GLIBC_TUNABLES": None} | variables
+    environment = {name: value for name, value in wanted.items() if value is not None}
+    command, call = [sys.executable, "-m", __name__], pickle.dumps(partial(function, *arguments))
+    root = Path(__file__).resolve().parent.parent
+    return pickle.loads(subprocess.check_output(command, input=call, cwd=root, env=environment))
 
 
 def pin_to_cores() -> None:
@@ -65,3 +86,7 @@ def status_bytes(field: str) -> int:
 def huge_page_mode() -> str:
     setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
     return setting.read_text().partition("[")[2].partition("]")[0] if setting.exists() else "never"
+
+
+if __name__ == "__main__":
+    pickle.dump(pickle.load(sys.stdin.buffer)(), sys.stdout.buffer)

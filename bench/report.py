@@ -5,29 +5,37 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench.libraries import Library
 from bench.measure import Measurement
 from bench.process import THREADS, huge_page_mode
+from bench.tables import DASH, PEER_RATIO, heading_lines, row_line
 
-DASH = "-"
+printed: list[str] = []  # The lines of every table so far.
 
 
 def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.1f}"
+    """With three digits or more."""
+    return f"{seconds * 1e3:.{1 + (seconds < 1e-2) + (seconds < 1e-3)}f}"
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:.0f}"
 
 
 def error_text(error: float) -> str:
-    return f"{error:.0e}" if error else "0"
+    return f"{error:.1e}" if error else "0"
+
+
+def print_lines(*lines: str) -> None:
+    printed.extend(lines)
+    print(*lines, sep="\n", flush=True)
 
 
 def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
+    print_lines(row_line(cells))
 
 
 def start_table(title: str, *columns: str) -> None:
-    print(f"\n## {title}\n")
-    print_row(*columns)
-    print_row("---", *["---:"] * (len(columns) - 1))
+    print_lines("", f"## {title}", "", *heading_lines(columns))
 
 
 def processor_name() -> str:
@@ -38,7 +46,7 @@ def processor_name() -> str:
     return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
 
 
-def print_setup(libraries: dict[str, Library], seed: int, rounds: int) -> None:
+def print_setup(versions: dict[str, str], seed: int, rounds: int) -> None:
     print("# Benchmarks")
     start_table("Setup", "Item", "Value")
     print_row("CPU", processor_name())
@@ -47,12 +55,12 @@ def print_setup(libraries: dict[str, Library], seed: int, rounds: int) -> None:
     print_row("Seed", str(seed))
     print_row("Rounds", str(rounds))
     print_row("Python", platform.python_version())
-    for name, library in libraries.items():
-        print_row(name, library.VERSION)
+    for name, version in versions.items():
+        print_row(name, version)
 
 
 def start_throughput(title: str, names: Iterable[str], *more: str, unit: str = "GB/s") -> None:
-    start_table(f"{title}, {unit}", "Case", "MB", *names, "Ratio to fastest peer", *more)
+    start_table(f"{title}, {unit}", "Case", "MB", *names, PEER_RATIO, *more)
 
 
 def print_throughput(measurement: Measurement, names: Iterable[str], *more: str) -> None:

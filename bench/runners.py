@@ -23,6 +23,7 @@ def open_session(model: Path | bytes) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = THREADS
     options.inter_op_num_threads = 1
+    options.log_severity_level = 3  # Errors only.
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
@@ -34,9 +35,13 @@ def on_onnxruntime(path: Path) -> Runner:
 def on_openvino(path: Path) -> Runner:
     import openvino
 
-    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "INFERENCE_PRECISION_HINT": "f32",  # Else it computes float layers in bf16 where it can.
+    }
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda feed: list(request.infer(feed, share_inputs=True).values())
+    return lambda feed: list(request.infer(feed, share_inputs=True, share_outputs=True).values())
 
 
 def on_opweld(path: Path) -> Runner:
@@ -47,4 +52,4 @@ def on_opweld(path: Path) -> Runner:
     return lambda feed: list(model.run(feed).values())
 
 
-OPENERS: dict[str, Opener] = {SUBJECT: on_opweld, PEER: on_onnxruntime}
+OPENERS: dict[str, Opener] = {SUBJECT: on_opweld, PEER: on_onnxruntime, "openvino": on_openvino}

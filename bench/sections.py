@@ -3,15 +3,18 @@
 import gc
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import distributions
 from pathlib import Path
+from typing import NamedTuple
 
 from bench import (
-    flow,
+    generation,
     inference,
     latency,
     models,
-    networks,
+    operators,
+    page,
     plans,
     published,
     report,
@@ -22,9 +25,10 @@ from bench.cases import CORE_CASES, Assign, Case
 from bench.formulas import FUSED_CASES, LOOP_CASES, PRODUCT_CASES, ROW_CASES
 from bench.libraries import SUBJECT, Library, load
 from bench.measure import Measurement, measure
+from bench.options import MODEL_SECTIONS
 from bench.process import touch_heap
-from bench.runners import PEER
 from bench.seeded import seeded_cases, seeded_formulas
+from bench.tables import read_tables
 
 HEAP_PER_CASE_BYTE = 12  # Operands, JAX's copies, temporaries and the gaps between them.
 TITLES = {
@@ -37,14 +41,33 @@ TITLES = {
     "loops": "Loops and indexing",
     "products": "Matrix products",
 }
-# The sections that run whole models: their models' names, and what measures them.
-NETWORK_SECTIONS = {
-    "models": (networks.NAMES, inference.run_models),
-    "startup": (networks.NAMES, startup.run),
-    "standalone": (inference.STANDALONE_NAMES, inference.run_standalone),
-    "sharing": (sharing.NAMES, sharing.run),
+PEER_PACKAGES = ("onnxruntime", "openvino", "onnxslim", "torch")  # Of the sections below.
+
+
+class Section(NamedTuple):
+    """One that brings its own peers."""
+
+    names: Sequence[str]
+    run: Callable[[Sequence[str], Path, int], None]  # Given names, a folder of models, and rounds.
+
+
+def models_of(*titles: str) -> Section:
+    names = [name for title in titles for name in published.GROUPS[title]]
+    return Section(names, inference.run_models)
+
+
+OTHER_SECTIONS = {
+    "written": Section(list(operators.CASES), operators.run),
+    "float": models_of("Float models", "A text detector"),
+    "quantised": models_of("Quantised models"),
+    "flow": models_of("Models with control flow"),
+    "generation": Section(generation.NAMES, generation.run),
+    "memory": Section(startup.MEMORY_NAMES, startup.run_memory),
+    "startup": Section(startup.NAMES, startup.run),
+    "standalone": Section(inference.STANDALONE_NAMES, inference.run_standalone),
+    "sharing": Section(sharing.NAMES, sharing.run),
+    "plans": Section(plans.NAMES, plans.run),
 }
-PUBLISHED_SECTIONS = {"flow": flow, "plans": plans}
 
 
 def chosen_cases(options: Namespace) -> dict[str, list[Case]]:
@@ -102,56 +125,60 @@ def run_latency(sections: list[str], rounds: int) -> None:
         report.print_latency(title, "cc -c empty.c", "ms", latency.cold_call_seconds(rounds))
 
 
-def chosen_models(options: Namespace) -> dict[str, list[str]]:
-    sections: dict[str, Sequence[str]] = {}
-    if "fold" in options.sections:
+def chosen_others(options: Namespace) -> dict[str, Section]:
+    wanted = {*options.sections, *MODEL_SECTIONS * ("models" in options.sections)}
+    sections = {key: section for key, section in OTHER_SECTIONS.items() if key in wanted}
+    if "fold" in wanted:
         from bench import folding  # Late: the other sections can do without onnx.
 
-        sections["fold"] = folding.CASES
-    sections |= {section: names for section, (names, _) in NETWORK_SECTIONS.items()}
-    sections |= {section: module.NAMES for section, module in PUBLISHED_SECTIONS.items()}
+        sections["fold"] = Section(folding.CASES, folding.run)
     return {
-        section: [name for name in names if any(text in name for text in options.cases)]
-        for section, names in sections.items()
-        if section in options.sections
+        key: Section([name for name in names if any(text in name for text in options.cases)], run)
+        for key, (names, run) in sections.items()
     }
 
 
-def run_networks(names: dict[str, list[str]], folder: Path, rounds: int) -> None:
-    for section, (_, run_section) in NETWORK_SECTIONS.items():
-        if fetched := networks.fetch(names.get(section, []), folder):
-            run_section(fetched, rounds)
+def run_each(
+    options: Namespace, chosen: dict[str, list[Case]], others: dict[str, Section]
+) -> Iterator[None]:
+    """Yields whenever the tables that it has printed are whole."""
+    # The other sections need not wait for these peers to load.
+    libraries = load_libraries([name for name in options.libraries if chosen or name == SUBJECT])
+    installed = {package.name: package.version for package in distributions()}
+    versions = {name: installed[name] for name in PEER_PACKAGES if others and name in installed}
+    versions = {name: library.VERSION for name, library in libraries.items()} | versions
+    report.print_setup(versions, options.seed, options.rounds)
+    results = {}
+    for key, cases in chosen.items():
+        if cases:
+            results[TITLES[key]] = run_throughput(key, cases, libraries, options.rounds)
+            yield
+    report.print_summary(results)
+    if SUBJECT in libraries:
+        run_latency(options.sections, options.rounds)
+        yield
+    exports, downloads = options.models or models.FOLDER, options.published or published.FOLDER
+    for key, section in others.items():
+        if section.names:
+            folder = exports if key == "fold" else downloads
+            section.run(section.names, folder.resolve(), options.rounds)
+            yield
 
 
 def run(options: Namespace) -> None:
     chosen = chosen_cases(options)
-    names = {section: [case.name for case in cases] for section, cases in chosen.items()}
-    if SUBJECT in options.libraries:
-        names |= chosen_models(options)
+    others = chosen_others(options) if SUBJECT in options.libraries else {}
+    names = {key: [case.name for case in cases] for key, cases in chosen.items()}
+    names |= {key: list(section.names) for key, section in others.items()}
     if names and not any(names.values()):
         sys.exit(f"bench: no case has any of {options.cases} in its name; see --list")
     if options.list:
-        for section, cases in names.items():
-            sys.stdout.writelines(f"{section}: {name}\n" for name in cases)
+        for key, cases in names.items():
+            sys.stdout.writelines(f"{key}: {name}\n" for name in cases)
         return
-    # The other sections have their own baselines, so they need not wait for the peers to load.
-    needed = {SUBJECT, PEER} if names.keys() & {"models", "startup", "flow"} else {SUBJECT}
-    libraries = load_libraries([name for name in options.libraries if chosen or name in needed])
-    report.print_setup(libraries, options.seed, options.rounds)
-    results = {
-        TITLES[section]: run_throughput(section, cases, libraries, options.rounds)
-        for section, cases in chosen.items()
-        if cases
-    }
-    report.print_summary(results)
-    if SUBJECT in libraries:
-        run_latency(options.sections, options.rounds)
-    folder = options.models or models.FOLDER
-    if names.get("fold"):
-        from bench import folding
-
-        folding.run(names["fold"], folder, options.rounds)
-    run_networks(names, folder, options.rounds)
-    for section, module in PUBLISHED_SECTIONS.items():
-        if names.get(section):
-            module.run(names[section], options.published or published.FOLDER, options.rounds)
+    for _ in run_each(options, chosen, others):
+        if options.record:
+            page.record("\n".join(report.printed))
+    tables = read_tables("\n".join(report.printed))
+    if failures := [name for table in tables for name in table.failures]:
+        sys.exit(f"bench: opweld refused or got wrong {', '.join(failures)}")

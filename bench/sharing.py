@@ -6,17 +6,16 @@ Figures are means, as a median would hide the few calls that wait for a whole ti
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
 
-from bench import models, report
+from bench import published, report
 from bench.libraries import Idiom
-from bench.networks import Network
-from bench.process import THREADS
+from bench.process import ALLOCATOR_TUNABLES, THREADS, in_fresh_process
 from bench.timing import sample, wait_until_idle
 
 NAMES = ("minilm",)
@@ -42,13 +41,13 @@ def mean_seconds(call: Idiom, threads: int) -> float:
     return mean(sample(call, ROUND_SECONDS))
 
 
-def print_times(name: str, beside: str, call: Idiom, rounds: int) -> None:
+def times(name: str, beside: str, call: Idiom, rounds: int) -> tuple[str, ...]:
     pairs = [(mean_seconds(call, 1), mean_seconds(call, THREADS)) for _ in range(rounds)]
     one, two = map(median, zip(*pairs, strict=True))
-    report.print_row(name, beside, f"{one * 1e6:.0f}", f"{two * 1e6:.0f}", f"{two / one:.2f}")
+    return name, beside, f"{one * 1e6:.0f}", f"{two * 1e6:.0f}", f"{two / one:.2f}"
 
 
-def cases(networks: list[Network]) -> dict[str, Idiom]:
+def cases(names: Sequence[str], folder: Path) -> dict[str, Idiom]:
     import opweld as ow
 
     x = np.random.default_rng(0).standard_normal((256, 1024), np.float32)
@@ -57,8 +56,9 @@ def cases(networks: list[Network]) -> dict[str, Idiom]:
         "softmax, 1 MB": lambda: ow.softmax(x, out=y),
         "copy, 16 MB": lambda: ow.assign(large[0], large[1]),
     }
-    for name, path, export in networks:
-        model, feed = ow.load(path), models.feeds(export)[0]
+    for name in names:
+        path, feed = published.fetch(name, folder)
+        model = ow.load(path)
         calls[name] = lambda model=model, feed=feed: model.run(feed)
     return calls
 
@@ -71,26 +71,22 @@ def after_pytorch() -> Callable[[Idiom], Idiom]:
     return lambda call: lambda: (torch.softmax(x, -1, out=y), call())
 
 
-def measure(networks: list[Network], rounds: int) -> None:
+def measure(names: Sequence[str], folder: Path, rounds: int) -> list[tuple[str, ...]]:
+    processors, in_turn, rows = os.sched_getaffinity(0), after_pytorch(), []
+    for name, call in cases(names, folder).items():
+        rows.append(times(name, "nothing", call, rounds))
+        with busy_process(processors):
+            rows.append(times(name, "a busy process", call, rounds))
+        with busy_process({max(processors)}):
+            rows.append(times(name, "the same, pinned", call, rounds))
+        rows.append(times(name, "PyTorch, in turn", in_turn(call), rounds))
+    return rows
+
+
+def run(names: Sequence[str], folder: Path, rounds: int) -> None:
+    """In a fresh process, where PyTorch's idle threads spin for as long as they do for users."""
     columns = ("Case", "Beside", "1 thread, µs", f"{THREADS} threads, µs", "Relative time")
     report.start_table("Sharing the cores", *columns)
-    processors, in_turn = os.sched_getaffinity(0), after_pytorch()
-    for name, call in cases(networks).items():
-        print_times(name, "nothing", call, rounds)
-        with busy_process(processors):
-            print_times(name, "a busy process", call, rounds)
-        with busy_process({max(processors)}):
-            print_times(name, "the same, pinned", call, rounds)
-        print_times(name, "PyTorch, in turn", in_turn(call), rounds)
-
-
-def run(networks: list[Network], rounds: int) -> None:
-    """In a fresh process, where PyTorch's idle threads spin for as long as they do for users."""
-    environment = {name: value for name, value in os.environ.items() if name != "KMP_BLOCKTIME"}
-    command = [sys.executable, "-m", __name__, str(rounds), *(str(n.path) for n in networks)]
-    subprocess.run(command, cwd=models.ROOT, env=environment, check=True)
-
-
-if __name__ == "__main__":
-    paths = map(Path, sys.argv[2:])
-    measure([Network(path.stem, path, path) for path in paths], int(sys.argv[1]))
+    variables = {"KMP_BLOCKTIME": None, "GLIBC_TUNABLES": ALLOCATOR_TUNABLES}
+    for row in in_fresh_process(measure, names, folder, rounds, **variables):
+        report.print_row(*row)

@@ -1,11 +1,14 @@
-"""Reads the Markdown tables that the benchmarks print, from a saved run or from the manual."""
+"""The Markdown tables that the benchmarks print: how they are written, and read back."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 Row = dict[str, str]
 
+DASH, REFUSED, DIFFERS = "-", "refused", "differs"
+PEER_RATIO = "Ratio to fastest peer"
 HEADING_OR_TABLE = re.compile(r"^#+ (.*)|((?:^\|.*\n?)+)", re.MULTILINE)
 NAME_COLUMNS = ("Case", "Model", "Feed")
 TIME_COLUMNS = ("opweld, ms", "standalone, ms")
@@ -14,56 +17,92 @@ TIME_COLUMNS = ("opweld, ms", "standalone, ms")
 @dataclass(frozen=True)
 class Result:
     name: str
-    figure: float | None  # opweld's own, in the section's unit
+    figure: float | None  # opweld's own, in the table's unit
     ratio: float | None  # above 1 where opweld is faster
 
 
 @dataclass(frozen=True)
-class Section:
-    title: str
-    unit: str
-    processor: str
-    columns: tuple[str, ...]
-    results: tuple[Result, ...]
+class Table:
+    heading: str  # A table of rates has its unit after the last comma.
+    setup: dict[str, str]  # Of the run that printed it.
+    rows: list[Row]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.rows[0])
+
+    @property
+    def title(self) -> str:
+        return self.heading.rpartition(", ")[0] if "opweld" in self.columns else self.heading
+
+    @property
+    def unit(self) -> str:
+        return self.heading.rpartition(", ")[2] if "opweld" in self.columns else "ms"
+
+    @property
+    def processor(self) -> str:
+        return self.setup.get("CPU", "an unnamed processor")
+
+    @property
+    def results(self) -> list[Result]:
+        """None, unless it times opweld case by case."""
+        is_timed = {"opweld", *TIME_COLUMNS} & set(self.columns)
+        return list(map(result, self.rows)) if is_timed else []
+
+    @property
+    def failures(self) -> list[str]:
+        """The cases that opweld refused, or got wrong."""
+        failed = (REFUSED, DIFFERS)
+        return [result(row).name for row in self.rows if cell(row, *TIME_COLUMNS) in failed]
+
+
+def row_line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def heading_lines(columns: Sequence[str]) -> list[str]:
+    return [row_line(columns), row_line(["---", *["---:"] * (len(columns) - 1)])]
+
+
+def summary(ratios: dict[str, float | None]) -> str:
+    """A sentence on a table of several cases."""
+    known = [(ratio, name) for name, ratio in ratios.items() if ratio]
+    if len(known) < 2:
+        return ""
+    mean, (least, name) = geometric_mean(ratio for ratio, _ in known), min(known)
+    part = f" of the {len(known)} that have a ratio" if len(known) < len(ratios) else ""
+    return f"The geometric mean{part} is {mean:.2f}, and the least is {least:.2f} ({name})."
 
 
 def cells(line: str) -> list[str]:
-    return [cell.strip() for cell in line.strip().strip("|").split("|")]
+    return [text.strip() for text in line.strip().strip("|").split("|")]
 
 
-def tables(text: str) -> Iterator[tuple[str, list[Row]]]:
-    """Each table that has rows, with the heading above it."""
-    heading = ""
-    for title, table in HEADING_OR_TABLE.findall(text):
-        heading = title or heading
-        lines = [cells(line) for line in table.splitlines()]
-        if len(lines) > 2:
-            yield heading, [dict(zip(lines[0], line, strict=False)) for line in lines[2:]]
+def cell(row: Row, *columns: str) -> str:
+    """From the first of the columns that the row has."""
+    return next((row[column] for column in columns if column in row), DASH)
 
 
-def number(row: Row, *columns: str) -> float | None:
-    """From the first of the columns that the row has. A dash, or 0 after rounding, is no figure."""
-    text = next((row[column] for column in columns if column in row), "-")
-    return None if text == "-" else float(text) or None
+def number(text: str) -> float | None:
+    """A 0 after rounding is no figure either."""
+    return None if text in (DASH, REFUSED, DIFFERS) else float(text) or None
 
 
 def result(row: Row) -> Result:
     name = " ".join(row[column] for column in NAME_COLUMNS if column in row)
-    ratio = number(row, "Ratio to fastest peer", "Ratio")
-    return Result(name, number(row, "opweld", *TIME_COLUMNS), ratio)
+    figure, ratio = cell(row, "opweld", *TIME_COLUMNS), cell(row, PEER_RATIO, "Ratio")
+    return Result(name, number(figure), number(ratio))
 
 
-def read_sections(text: str) -> list[Section]:
-    """The tables that time opweld case by case. Each has the CPU of the last setup above it."""
-    sections, processor = [], "an unnamed processor"
-    for heading, rows in tables(text):
-        columns = tuple(rows[0])
-        processor = next((row["Value"] for row in rows if row.get("Item") == "CPU"), processor)
-        if "opweld" in columns:
-            title, _, unit = heading.rpartition(", ")
-        elif set(columns) & set(TIME_COLUMNS):
-            title, unit = heading, "ms"
-        else:
-            continue
-        sections.append(Section(title, unit, processor, columns, tuple(map(result, rows))))
-    return sections
+def read_tables(text: str) -> list[Table]:
+    """Each table that has rows, with the heading and the last setup above it."""
+    tables, heading, setup = [], "", {}
+    for title, body in HEADING_OR_TABLE.findall(text):
+        heading = title or heading
+        lines = [cells(line) for line in body.splitlines()]
+        rows = [dict(zip(lines[0], line, strict=False)) for line in lines[2:]]
+        if rows and "Item" in rows[0]:
+            setup = {row["Item"]: row["Value"] for row in rows}
+        elif rows:
+            tables.append(Table(heading, setup, rows))
+    return tables

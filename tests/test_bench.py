@@ -1,6 +1,7 @@
 """The benchmarks' operators agree with their oracles, on small shapes. Nothing is timed."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,20 +10,24 @@ import pytest
 
 import opweld as ow
 from bench import (
-    flow,
+    contest,
     folding,
     formulas,
+    generation,
     gpu_measure,
     inference,
     long_graphs,
     measure,
     models,
+    operators,
     runners,
 )
 from bench.cases import CORE_CASES
+from bench.contest import Check, Contest
 from bench.libraries import SUBJECT, load
 from bench.operands import make_operands
 from bench.standalone import Standalone, StandaloneError
+from bench.tables import read_tables
 from onnx_models import parse
 
 CASES = {
@@ -102,19 +107,74 @@ def test_the_checks_of_a_model_see_a_wrong_weight(factor, tmp_path, rng):
         folding.checked_error(source, tmp_path / "wrong.onnx")
     ow.configure(device="eval")
     peer, feed = runners.on_onnxruntime(source), models.feeds(source)[0]
-    assert inference.checked_error("right", runners.on_opweld(source), peer, feed) == 0
+    check = Check(partial(models.worst_error, expected=peer(feed)), models.TOLERANCE)
+    assert check.error(runners.on_opweld(source)(feed)) == 0
+    assert not passes(check, runners.on_opweld(tmp_path / "wrong.onnx")(feed))
+
+
+def passes(check, outputs):
+    return check.passes(check.error(outputs))
+
+
+def tone(pitch, phase, length=9000):
+    return [np.sin(pitch * np.arange(length) + phase).astype("f")]
+
+
+def test_a_sound_may_differ_in_phase_but_not_in_pitch_or_length():
+    check = inference.float_check("kokoro", tone(0.3, 0))
+    assert check.error(tone(0.3, 1)) < 0.01
+    assert not passes(check, tone(0.31, 0)) and not passes(check, tone(0.3, 0, 9001))
+    assert not passes(inference.float_check("piper", tone(0.3, 0)), tone(0.3, 1))
+    narrow = inference.narrow_check("kokoro_quantized", tone(0.301, 0), tone(0.3, 0))
+    assert passes(narrow, tone(0.3, 1, 9100)) and not passes(narrow, tone(0.3, 0, 4000))
+
+
+def test_narrow_weights_are_held_to_the_original():
+    original = np.ones(8, np.float32)
+    check = inference.narrow_check("resnet50_qdq", [original * 1.1], [original])
+    verdicts = [passes(check, [original * factor]) for factor in (0.86, 1.14, 1.16, np.nan)]
+    assert verdicts == [True, True, False, False]
+    broken = inference.narrow_check("resnet50_qdq", [original * np.nan], [original])
+    assert not passes(broken, [original * np.nan])
+
+
+def test_a_library_that_refuses_or_differs_does_not_count(monkeypatch, capsys):
+    def refuse():
+        raise RuntimeError("no such operator")
+
+    x, seconds = np.ones(3), {SUBJECT: 0.002, "right": 0.006, "wrong": 0.001}
+    monkeypatch.setattr(
+        contest, "time_interleaved", lambda calls, *_: {k: seconds[k] for k in calls}
+    )
+    entries = {SUBJECT: lambda: lambda: [x], "right": lambda: lambda: [x]}
+    entries |= {"wrong": lambda: lambda: [2 * x], "unable": refuse}
+    cases = {"good": entries, "bad": entries | {SUBJECT: entries["wrong"]}}
+    check = inference.float_check("minilm", [x])
+    contest.print_table("Models", list(entries), cases, lambda name: Contest(cases[name], check), 1)
+    (table,) = read_tables(capsys.readouterr().out)
+    assert [list(row.values())[:6] for row in table.rows] == [
+        ["good", "2.00", "6.00", "differs", "refused", "3.00"],
+        ["bad", "differs", "6.00", "differs", "refused", "-"],
+    ]
+    assert table.failures == ["bad"]
+
+
+def test_a_generated_token_may_only_be_a_near_tie():
+    def start(capacity):
+        """The next number is likeliest, and the one after it nearly so."""
+        return lambda tokens: np.roll([-9, 0, -0.1, -9, -9, -9, -9, -9], tokens[-1])
+
+    prompt = np.arange(generation.PROMPT_PIECE + 2) % 8
+    assert generation.generate(start, prompt, 3).tokens == [2, 3, 4, 5]
+    assert generation.count_agreeing(start, prompt, [2, 4, 5, 6]) == 3
     with pytest.raises(measure.WrongResultError):
-        inference.checked_error("wrong", runners.on_opweld(tmp_path / "wrong.onnx"), peer, feed)
+        generation.count_agreeing(start, prompt, [2, 3, 7, 0])
 
 
-def test_a_sound_may_differ_in_phase_but_not_in_pitch():
-    def tone(pitch, phase):
-        return [np.sin(pitch * np.arange(9000) + phase).astype("f")]
-
-    assert flow.checked_error("kokoro", tone(0.3, 1), tone(0.3, 0)) < 0.01
-    for name, other in [("kokoro", tone(0.31, 0)), ("piper", tone(0.3, 1))]:
-        with pytest.raises(measure.WrongResultError):
-            flow.checked_error(name, other, tone(0.3, 0))
+def test_four_bit_weights_in_ow_and_in_plain_c():
+    ow.configure(device="eval")
+    calls, _ = contest.checked_calls("q4_matvec", operators.q4_matvec(5, 256))
+    assert list(calls) == [SUBJECT, "plain C"]
 
 
 def test_standalone_c_runs_on_arrays(tmp_path, rng):

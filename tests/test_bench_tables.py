@@ -1,16 +1,16 @@
-"""The chart, and the comparison of two runs, from tables as the benchmarks print them."""
+"""The page, the chart and the comparison of two runs, from tables as the benchmarks print them."""
 
-from pathlib import Path
+import shutil
 from xml.etree import ElementTree
 
 import pytest
 
-from bench import chart, compare, report
+from bench import chart, compare, page, report
 from bench.cases import CORE_CASES
 from bench.measure import Measurement
-from bench.tables import read_sections, tables
+from bench.tables import read_tables
 
-DOCS = Path(__file__).parent.parent / "docs"
+SUFFIXES = (".md", ".json", ".svg")
 
 
 def saved_run(rates=(10, 40), ratios=(0.5, 2), milliseconds=8, processor="One"):
@@ -30,23 +30,43 @@ def saved_run(rates=(10, 40), ratios=(0.5, 2), milliseconds=8, processor="One"):
 
 ## Whole models
 
-| Model | Feed | opweld, ms | onnxruntime, ms | Ratio |
+| Model | Feed | opweld, ms | onnxruntime, ms | Ratio to fastest peer |
 | --- | ---: | ---: | ---: | ---: |
 | tiny | 1x2 | {milliseconds} | 8 | {8 / milliseconds} |
 """
 
 
 def compared(capsys, before, after):
-    compare.compare(read_sections(before), read_sections(after))
+    compare.compare(read_tables(before), read_tables(after))
     return capsys.readouterr().out
 
 
-def test_the_committed_chart_is_that_of_the_page():
-    drawn = chart.draw((DOCS / "performance.md").read_text())
-    assert drawn == (DOCS / "performance.svg").read_text(), (
-        "run: python -m bench.chart docs/performance.md docs/performance.svg"
-    )
-    assert "Whole models" in drawn and "Matrix products" in drawn and "unnamed" not in drawn
+@pytest.fixture
+def copy_of_page(tmp_path):
+    for suffix in SUFFIXES:
+        shutil.copy(page.PAGE.with_suffix(suffix), tmp_path)
+    return tmp_path / page.PAGE.name
+
+
+def test_the_committed_page_and_chart_are_those_of_the_data(copy_of_page):
+    page.record("", copy_of_page)
+    for suffix in SUFFIXES:
+        made, kept = (path.with_suffix(suffix).read_text() for path in (copy_of_page, page.PAGE))
+        assert made == kept, "run: python -m bench.page"
+    assert "control flow" in made and "Matrix products" in made and "unnamed" not in made
+
+
+def test_a_run_replaces_its_own_tables_and_names_its_processor(copy_of_page):
+    before = {table.title: table for table in page.read_data(page.PAGE.with_suffix(".json"))}
+    run = saved_run().replace("Copies", "Core cases").replace("Whole models", "Float models")
+    page.record(run, copy_of_page)
+    after = page.read_data(copy_of_page.with_suffix(".json"))
+    changed = [table.title for table in after if table != before.get(table.title)]
+    assert changed == ["Float models", "Core cases"] and before.keys() <= {t.title for t in after}
+    text, drawn = copy_of_page.read_text(), copy_of_page.with_suffix(".svg").read_text()
+    assert "| tiny | 1x2 | 8 | 8 | 1.0 |\n\nOne.\n" in text
+    assert "| Core cases | 2 | 1.00 | 0.50 | small | One |" in text
+    assert drawn.index("Float models") < drawn.index("control flow") < drawn.index("Core cases")
 
 
 def test_what_the_benchmarks_print_is_read_back(capsys):
@@ -55,7 +75,7 @@ def test_what_the_benchmarks_print_is_read_back(capsys):
     report.print_setup({}, seed=1, rounds=1)
     report.start_throughput("Fused cases, seeded shapes", seconds)
     report.print_throughput(Measurement(case, seconds), seconds)
-    (section,) = read_sections(capsys.readouterr().out)
+    (section,) = read_tables(capsys.readouterr().out)
     assert (section.title, section.unit) == ("Fused cases, seeded shapes", "GB/s")
     assert section.processor == report.processor_name()
     assert [vars(result) for result in section.results] == [
@@ -64,7 +84,7 @@ def test_what_the_benchmarks_print_is_read_back(capsys):
 
 
 def test_a_dot_stands_at_its_ratio_and_a_loss_has_its_own_colour():
-    drawn = chart.draw(saved_run())
+    drawn = chart.draw(read_tables(saved_run()))
     dots = ElementTree.fromstring(drawn).findall("{*}circle")
     assert {dot[0].text: (float(dot.get("cx")), dot.get("fill")) for dot in dots} == {
         "small: 0.50": (chart.AXIS_LEFT, chart.LOSS),
@@ -76,7 +96,7 @@ def test_a_dot_stands_at_its_ratio_and_a_loss_has_its_own_colour():
 
 def test_higher_rates_and_lower_times_are_speed_ups(capsys):
     printed = compared(capsys, saved_run(), saved_run((40, 10), (1, 2), milliseconds=1))
-    means = dict(tables(printed))["Geometric means"]
+    means = read_tables(printed)[-1].rows
     assert [list(row.values()) for row in means] == [
         ["Copies, GB/s", "2", "1.00", "1.41", "0.25", "large"],
         ["Whole models, ms", "1", "8.00", "8.00", "8.00", "tiny 1x2"],
@@ -94,6 +114,6 @@ def test_runs_that_are_not_alike(capsys):
 
 def test_text_without_figures_is_refused():
     with pytest.raises(ValueError, match="no table"):
-        chart.draw("# Nothing")
+        chart.draw(read_tables("# Nothing"))
     with pytest.raises(ValueError, match="no case in common"):
-        compare.compare(read_sections(saved_run()), [])
+        compare.compare(read_tables(saved_run()), [])

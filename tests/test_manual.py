@@ -28,6 +28,7 @@ NOT_RUN = {
     "python scripts/fit_polynomials.py": "rewrites a source file",
     ".venv/bin/python tests/stand_in.py": "runs other tests; test_stand_in.py covers it",
     ".venv/bin/python -m bench.compare": "needs two timed runs; test_bench_tables.py covers it",
+    ".venv/bin/python -m bench.page": "needs a timed run; test_bench_tables.py covers it",
     "opweld run OPERATOR|MODEL": "is a synopsis",
     "device:      cpu": "is what one machine prints",
     "┌─> schedule": "is a diagram",

@@ -13,7 +13,7 @@ from bench.libraries import Idiom
 from bench.process import THREADS
 
 ow.set_num_threads(THREADS)
-VERSION = f"{ow.__version__} ({ow.info()['isa']}, {ow.info()['compiler']})"
+VERSION = f"{ow.__version__} ({ow.info()['isa']})"
 OPERATORS = Path(__file__).parent.parent / "ops"
 to_numpy = np.asarray
 
