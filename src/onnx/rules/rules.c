@@ -12,6 +12,7 @@ static const Rule *const onnx_families[] = {
     recurrent_rules, signal_rules,           random_rules, quantize_rules,    NULL};
 
 static const Rule *const microsoft_families[] = {
+    microsoft_attention_rules,
     microsoft_elementwise_rules,
     NULL,
 };

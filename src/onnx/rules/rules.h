@@ -22,6 +22,8 @@ extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_r
     linear_attention_rules[], loss_rules[], norm_rules[], product_rules[], attention_rules[],
     convolution_rules[], pool_rules[], resize_rules[];
 
+extern const Rule microsoft_attention_rules[];
+
 extern const Rule quantize_rules[];
 
 extern const Rule logic_rules[], maths_rules[], bit_rules[];
