@@ -106,24 +106,6 @@ static Array *clip(Trace *trace) {
     return COMPUTE(trace, x->type, x->shape, "clip_between", x, low, high);
 }
 
-/* Of x plus a bias along its last axis, if there is one. */
-static Array *biased_function(Trace *trace) {
-    Array *x = input_holding(trace, 0, HOLDS_FLOATS);
-    if (optional_input(trace, 1)) {
-        Array *bias = input_like(trace, 1, x);
-        agreed_shape(trace, bias->shape, SHAPE(extent_of(trace, x, -1)),
-                     "the shapes of the bias and a row");
-        x = combined(trace, x->type, "add", x, bias);
-    }
-    return COMPUTE(trace, x->type, x->shape, trace->formula, x);
-}
-
-static Array *quick_gelu(Trace *trace) {
-    Array *x = input_holding(trace, 0, HOLDS_FLOATS);
-    return COMPUTE(trace, x->type, x->shape, "swish", x,
-                   real_argument(trace, real_attribute(trace, "alpha", 1.702)));
-}
-
 const Rule elementwise_rules[] = {{"Add", 7, 2, 2, binary, "add"},
                                   {"Sub", 7, 2, 2, binary, "subtract"},
                                   {"Mul", 7, 2, 2, binary, "multiply"},
@@ -140,9 +122,3 @@ const Rule elementwise_rules[] = {{"Add", 7, 2, 2, binary, "add"},
                                   {"Sum", 1, 1, ANY_NUMBER, sum, "add_as"},
                                   {"Mean", 1, 1, ANY_NUMBER, mean, "add_as"},
                                   {NULL}};
-
-const Rule microsoft_elementwise_rules[] = {{"Gelu", 1, 1, 1, biased_function, "gelu"},
-                                            {"BiasGelu", 1, 2, 2, biased_function, "gelu"},
-                                            {"FastGelu", 1, 1, 2, biased_function, "gelu_tanh"},
-                                            {"QuickGelu", 1, 1, 1, quick_gelu},
-                                            {NULL}};

@@ -1,7 +1,8 @@
-/* Normalisations. */
+/* Normalisations, and those that ONNX Runtime fuses with the sums before them. */
 #include "onnx/rules/axes.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* `stash_type` can raise the precision, but not lower it. */
 static ow_type working_type(Trace *trace, const Array *x) {
@@ -12,8 +13,10 @@ static ow_type working_type(Trace *trace, const Array *x) {
     return stash == OW_F64 ? stash : wide_type(x->type);
 }
 
+/* ONNX Runtime's fused layer normalisations have BERT's default. */
 static Array *epsilon(Trace *trace) {
-    return real_argument(trace, real_attribute(trace, "epsilon", 1e-5));
+    bool is_fused = *trace->node->domain && strstr(trace->node->op, "LayerNormalization");
+    return real_argument(trace, real_attribute(trace, "epsilon", is_fused ? 1e-12 : 1e-5));
 }
 
 typedef struct Moments {
@@ -69,18 +72,20 @@ static Array *rms_normalisation(Trace *trace) {
                    type_argument(trace, "W", working_type(trace, x)));
 }
 
-/* RMSNormalization, with the factor that it scales by as a second output. */
+/* The factor that RMSNormalization scales by. */
+static Array *inverse_rms(Trace *trace, Array *x, int axis) {
+    Array *scale = COMPUTE(trace, working_type(trace, x), list_slice(x->shape, 0, axis),
+                           "inverse_rms", x, epsilon(trace), integer_argument(trace, axis),
+                           type_argument(trace, "W", working_type(trace, x)));
+    scale =
+        reshaped(trace, scale, reduced_shape(trace, x->shape, axes_from(axis, rank_of(x)), true));
+    return cast_to(trace, scale, type_attribute(trace, "stash_type", OW_F32));
+}
+
 static Array *simplified_normalisation(Trace *trace) {
     Array *x = input_holding(trace, 0, HOLDS_FLOATS);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", -1), rank_of(x));
-    if (wants_output(trace, 1)) {
-        Array *scale = COMPUTE(trace, working_type(trace, x), list_slice(x->shape, 0, axis),
-                               "inverse_rms", x, epsilon(trace), integer_argument(trace, axis),
-                               type_argument(trace, "W", working_type(trace, x)));
-        scale = reshaped(trace, scale,
-                         reduced_shape(trace, x->shape, axes_from(axis, rank_of(x)), true));
-        set_output(trace, 1, cast_to(trace, scale, type_attribute(trace, "stash_type", OW_F32)));
-    }
+    if (wants_output(trace, 1)) set_output(trace, 1, inverse_rms(trace, x, axis));
     return rms_normalisation(trace);
 }
 
@@ -99,7 +104,7 @@ static Array *normalise_groups(Trace *trace, Array *x, const Size *groups, bool 
     grouped = split_axis(trace, grouped, 1, groups, "groups");
     Array *affine[2];
     for (int i = 0; i < 2; i++) {
-        input_like(trace, 1 + i, x);
+        if (!*trace->node->domain) input_like(trace, 1 + i, x);
         affine[i] =
             reshaped(trace, channel_input(trace, 1 + i, SHAPE(is_by_group ? groups : channels)),
                      SHAPE(groups, is_by_group ? one : grouped->shape.items[2], one));
@@ -195,3 +200,108 @@ const Rule norm_rules[] = {{"LayerNormalization", 1, 2, 3, layer_normalisation},
                            {"MeanVarianceNormalization", 9, 1, 1, mean_variance_normalisation},
                            {"LpNormalization", 1, 1, 1, lp_normalisation},
                            {NULL}};
+
+/* ---- ONNX Runtime's ---- */
+
+/* Inputs 0 and 1 and the bias, whose sum is also output 3. */
+static Array *skip_sum(Trace *trace, int bias) {
+    Array *x = input_holding(trace, 0, HOLDS_FLOATS);
+    Array *skip = broadcast_to(trace, input_like(trace, 1, x), x->shape);
+    return set_output(trace, 3, plus_row(trace, combined(trace, x->type, "add", x, skip), bias));
+}
+
+static Array *skip_layer_normalisation(Trace *trace) {
+    Array *x = skip_sum(trace, 4);
+    Array *bias = optional_input(trace, 3) ? row_input(trace, 3, x) : NULL;
+    return apply_as(trace, "", "LayerNormalization", 17, ARRAYS(x, row_input(trace, 2, x), bias));
+}
+
+/* It subtracts no mean, so that output is 0. */
+static Array *skip_simplified_normalisation(Trace *trace) {
+    Array *x = skip_sum(trace, 3), *gain = row_input(trace, 2, x);
+    int last = rank_of(x) - 1;
+    if (wants_output(trace, 1))
+        set_output(trace, 1,
+                   repeated_number(trace, OW_F32,
+                                   spliced(trace, x->shape, last, 1, SHAPE(fixed_size(trace, 1))),
+                                   0));
+    if (wants_output(trace, 2)) set_output(trace, 2, inverse_rms(trace, x, last));
+    return apply_as(trace, "", "RMSNormalization", 23, ARRAYS(x, gain));
+}
+
+enum { WORD_IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAIN, BIAS, MASK, POSITION_IDS };
+
+/* An input with an integer for each token, or for those of one sequence if all share them. */
+static Array *token_input(Trace *trace, int position) {
+    Array *ids = input_holding(trace, position, HOLDS_INTEGERS);
+    require_rank(trace, ids, 2, 2, format_text(trace->context, "input %d", position));
+    return broadcast_to(trace, ids, required_input(trace, WORD_IDS)->shape);
+}
+
+/* The rows of a table that the ids choose. Without ids, the first rows. */
+static Array *embedded(Trace *trace, int position, Array *ids) {
+    const Array *words = input_holding(trace, WORDS, HOLDS_FLOATS);
+    Array *table = input_like(trace, position, words);
+    require_rank(trace, table, 2, 2, format_text(trace->context, "input %d", position));
+    const Size *width = agreed_size(trace, table->shape.items[1], words->shape.items[1],
+                                    "the widths of the tables");
+    if (ids)
+        return COMPUTE(trace, table->type, spliced(trace, ids->shape, 2, 0, SHAPE(width)), "gather",
+                       table, ids, integer_argument(trace, 0));
+    const Size *length = required_input(trace, WORD_IDS)->shape.items[1];
+    if (surely_less(trace, table->shape.items[0], length))
+        refuse(trace, OW_ERR_INDEX, "there are %s tokens, but only the positions %s",
+               spell_size(trace, length), spell_array(trace, table));
+    return sliced(trace, table, 0, fixed_size(trace, 0), length, 1);
+}
+
+static Array *embed_layer_normalisation(Trace *trace) {
+    Array *x = embedded(trace, WORDS, token_input(trace, WORD_IDS));
+    Array *positions =
+        optional_input(trace, POSITION_IDS) ? token_input(trace, POSITION_IDS) : NULL;
+    x = combined(trace, x->type, "add", x, embedded(trace, POSITIONS, positions));
+    if (optional_input(trace, SEGMENT_IDS) || optional_input(trace, SEGMENTS))
+        x = combined(trace, x->type, "add", x,
+                     embedded(trace, SEGMENTS, token_input(trace, SEGMENT_IDS)));
+    SizeList batch = list_slice(x->shape, 0, 1);
+    set_output(trace, 1,
+               optional_input(trace, MASK)
+                   ? COMPUTE(trace, OW_I32, batch, "count_ones", token_input(trace, MASK))
+                   : repeated_number(trace, OW_I32, batch, 0));
+    set_output(trace, 2, x);
+    return standardised(trace, x, 2, row_input(trace, GAIN, x), row_input(trace, BIAS, x));
+}
+
+/* GroupNorm, and SkipGroupNorm, whose skip may be one value for each image and channel. */
+static Array *fused_group_normalisation(Trace *trace) {
+    Array *x = input_holding(trace, 0, HOLDS_FLOATS);
+    require_rank(trace, x, 4, 4, "the input");
+    int channels = integer_attribute(trace, "channels_last", 1) ? 3 : 1;
+    int64_t activation = required_integer(trace, "activation");
+    if (activation != 0 && activation != 1)
+        refuse(trace, OW_ERR_MODEL, "the attribute 'activation' must be 0 or 1");
+    x = moved_axis(trace, x, channels, 3);
+    if (trace->inputs.count > 3) {
+        const Size *one = fixed_size(trace, 1);
+        Array *skip = input_like(trace, 3, x);
+        if (rank_of(skip) != 2) require_rank(trace, skip, 4, 4, "skip");
+        skip = rank_of(skip) == 2
+                   ? reshaped(trace, skip, spliced(trace, skip->shape, 1, 0, SHAPE(one, one)))
+                   : moved_axis(trace, skip, channels, 3);
+        x = plus_row(trace, combined(trace, x->type, "add", x, broadcast_to(trace, skip, x->shape)),
+                     4);
+        set_output(trace, 1, moved_axis(trace, x, 3, channels));
+    }
+    Array *y = normalise_groups(trace, moved_axis(trace, x, 3, 1),
+                                fixed_size(trace, required_integer(trace, "groups")), false);
+    y = moved_axis(trace, y, 1, channels);
+    return activation ? COMPUTE(trace, y->type, y->shape, "silu", y) : y;
+}
+
+const Rule microsoft_norm_rules[] = {
+    {"SkipLayerNormalization", 1, 3, 5, skip_layer_normalisation},
+    {"SkipSimplifiedLayerNormalization", 1, 3, 4, skip_simplified_normalisation},
+    {"EmbedLayerNormalization", 1, 7, 9, embed_layer_normalisation},
+    {"GroupNorm", 1, 3, 3, fused_group_normalisation},
+    {"SkipGroupNorm", 1, 4, 5, fused_group_normalisation},
+    {NULL}};

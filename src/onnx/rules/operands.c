@@ -28,3 +28,15 @@ Array *combined(Trace *trace, ow_type type, const char *op, Array *left, Array *
     SizeList shape = broadcast_shapes(trace, left->shape, right->shape);
     return COMPUTE(trace, type, shape, op, left, right);
 }
+
+Array *row_input(Trace *trace, int position, const Array *x) {
+    Array *row = input_like(trace, position, x);
+    agreed_shape(trace, row->shape, SHAPE(extent_of(trace, x, -1)),
+                 format_text(trace->context, "the shapes of input %d and of a row", position));
+    return row;
+}
+
+Array *plus_row(Trace *trace, Array *x, int position) {
+    if (!optional_input(trace, position)) return x;
+    return combined(trace, x->type, "add", x, row_input(trace, position, x));
+}

@@ -12,5 +12,9 @@ Array *input_like(Trace *trace, int position, const Array *other);
 
 /* Calls `op` on the two, broadcast together. */
 Array *combined(Trace *trace, ow_type type, const char *op, Array *left, Array *right);
+/* An input of x's type, with an element for each along x's last axis. */
+Array *row_input(Trace *trace, int position, const Array *x);
+/* Adds such an input, unless it is left out. */
+Array *plus_row(Trace *trace, Array *x, int position);
 
 #endif

@@ -1,4 +1,4 @@
-/* RNN, GRU and LSTM.
+/* RNN, GRU and LSTM, and ONNX Runtime's LSTM with 8-bit weights.
  *
  * What the inputs add to the gates does not depend on the state, so it is one product for all
  * steps. The loop is left with one product and a formula, for both directions at once:
@@ -9,10 +9,12 @@
  * A backward direction has its time reversed before the loop and after it. With sequence_lens, it
  * so meets the padding first, and keeps its initial state until its sequence begins. */
 #include "onnx/rules/axes.h"
+#include "onnx/rules/quantize.h"
 
 #include <strings.h>
 
 enum { INPUT, WEIGHTS, RECURRENCE, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
+enum { WEIGHTS_SCALE = PEEPHOLES + 1, RECURRENCE_SCALE = WEIGHTS_SCALE + 2 }; /* then zero points */
 
 /* In the order of cell_activation() in ops/onnx/recurrent.ow. */
 static const struct {
@@ -41,10 +43,11 @@ typedef struct Activation {
 /* A node, with its arrays laid out as for layout 0. */
 typedef struct Layer {
     ow_type type;
-    bool is_batch_first;
+    bool is_batch_first, is_quantized;
     int directions, forwards; /* the forward ones come first */
     const Size *steps, *batch, *width, *all_gates;
-    Array *x, *w, *r, *input_bias, *state_bias, *lengths;
+    Quantized w, r; /* float weights have only `codes` */
+    Array *x, *input_bias, *state_bias, *lengths;
     int activation_count; /* of each direction */
     Activation activations[2][MOST_ACTIVATIONS];
 } Layer;
@@ -117,6 +120,32 @@ static Array *read_lengths(Trace *trace, const Layer *layer) {
                       "sequence_lens");
 }
 
+/* [directions, gates], from one for each direction or one for each gate too. */
+static Array *by_gate(Trace *trace, const Layer *layer, Array *array, const char *name) {
+    SizeList shape = SHAPE(fixed_size(trace, layer->directions), layer->all_gates);
+    if (rank_of(array) != 1) return with_shape(trace, array, shape, name);
+    with_shape(trace, array, list_slice(shape, 0, 1), name);
+    return strided(trace, array, shape, (Course[]){{0, 1}, {0, 0}});
+}
+
+/* As [directions, gates, terms]. Quantised ones are stored with their gates last. */
+static Quantized read_weights(Trace *trace, const Layer *layer, int position, const Size *terms) {
+    const char *name = position == WEIGHTS ? "W" : "R";
+    const Size *directions = fixed_size(trace, layer->directions);
+    if (!layer->is_quantized)
+        return (Quantized){with_shape(trace, input_like(trace, position, layer->x),
+                                      SHAPE(directions, layer->all_gates, terms), name)};
+    Array *codes = required_input(trace, position);
+    if (codes->type != OW_U8 && codes->type != OW_I8)
+        refuse(trace, OW_ERR_TYPE, "%s is %s, but must be u8 or i8", name,
+               spell_array(trace, codes));
+    with_shape(trace, codes, SHAPE(directions, terms, layer->all_gates), name);
+    int scale = position == WEIGHTS ? WEIGHTS_SCALE : RECURRENCE_SCALE;
+    return (Quantized){moved_axis(trace, codes, 2, 1),
+                       by_gate(trace, layer, input_like(trace, scale, layer->x), "a scale"),
+                       by_gate(trace, layer, input_like(trace, scale + 1, codes), "a zero point")};
+}
+
 static Layer read_layer(Trace *trace, int gates, IntegerList default_activations) {
     enum { FORWARD, REVERSE, BIDIRECTIONAL };
     int direction = choice_attribute(trace, "direction", "forward reverse bidirectional");
@@ -124,24 +153,27 @@ static Layer read_layer(Trace *trace, int gates, IntegerList default_activations
     if (layout != 0 && layout != 1) refuse(trace, OW_ERR_MODEL, "layout must be 0 or 1");
     if (!(real_attribute(trace, "clip", 1) > 0))
         refuse(trace, OW_ERR_MODEL, "clip must be positive");
-    Array *x = input_holding(trace, INPUT, HOLDS_FLOATS), *r = input_like(trace, RECURRENCE, x);
+    Array *x = input_holding(trace, INPUT, HOLDS_FLOATS), *r = required_input(trace, RECURRENCE);
     require_rank(trace, x, 3, 3, "X");
     require_rank(trace, r, 3, 3, "R");
 
-    Layer layer = {x->type, layout, direction == BIDIRECTIONAL ? 2 : 1, direction != REVERSE};
+    bool is_quantized = *trace->node->domain;
+    Layer layer = {x->type, layout, is_quantized, direction == BIDIRECTIONAL ? 2 : 1,
+                   direction != REVERSE};
     read_activations(trace, &layer, default_activations);
     layer.x = layout ? moved_axis(trace, x, 0, 1) : x;
     layer.steps = layer.x->shape.items[0];
     layer.batch = layer.x->shape.items[1];
-    layer.width = r->shape.items[2];
+    layer.width = r->shape.items[is_quantized ? 1 : 2];
     if (has_attribute(trace, "hidden_size"))
         layer.width = agreed_size(trace, fixed_size(trace, required_integer(trace, "hidden_size")),
-                                  layer.width, "hidden_size and the last extent of R");
+                                  layer.width,
+                                  is_quantized ? "hidden_size and the rows of R"
+                                               : "hidden_size and the last extent of R");
     const Size *directions = fixed_size(trace, layer.directions);
     const Size *all = layer.all_gates = size_scale(trace->ir, layer.width, gates);
-    layer.w = with_shape(trace, input_like(trace, WEIGHTS, x),
-                         SHAPE(directions, all, x->shape.items[2]), "W");
-    layer.r = with_shape(trace, r, SHAPE(directions, all, layer.width), "R");
+    layer.w = read_weights(trace, &layer, WEIGHTS, x->shape.items[2]);
+    layer.r = read_weights(trace, &layer, RECURRENCE, layer.width);
     Array *biases =
         input_or_zeros(trace, BIASES, SHAPE(directions, size_scale(trace->ir, all, 2)), "B");
     layer.input_bias = sliced(trace, biases, 1, fixed_size(trace, 0), all, 1);
@@ -176,10 +208,16 @@ static Array *turned(Trace *trace, const Layer *layer, Array *array) {
 static Array *projected_inputs(Trace *trace, const Layer *layer, Array *added_bias) {
     SizeList shape =
         spliced(trace, layer->x->shape, 1, 0, SHAPE(fixed_size(trace, layer->directions)));
-    Array *x = strided(trace, layer->x, shape, (Course[]){{0, 1}, {0, 0}, {1, 1}, {2, 1}});
-    return COMPUTE(trace, layer->type, spliced(trace, shape, 3, 1, SHAPE(layer->all_gates)),
-                   "project_inputs", turned(trace, layer, x), layer->w, layer->input_bias,
-                   added_bias);
+    Array *x = layer->x;
+    if (layer->is_quantized && optional_input(trace, LENGTHS))
+        x = COMPUTE(trace, x->type, x->shape, "up_to_longest", x, layer->lengths);
+    x = turned(trace, layer, strided(trace, x, shape, (Course[]){{0, 1}, {0, 0}, {1, 1}, {2, 1}}));
+    shape = spliced(trace, shape, 3, 1, SHAPE(layer->all_gates));
+    if (layer->is_quantized)
+        return COMPUTE(trace, layer->type, shape, "project_quantized", x, layer->w.codes,
+                       layer->w.scale, layer->w.zero, layer->input_bias, added_bias);
+    return COMPUTE(trace, layer->type, shape, "project_inputs", x, layer->w.codes,
+                   layer->input_bias, added_bias);
 }
 
 static Array *live_steps(Trace *trace, const Layer *layer) {
@@ -229,7 +267,7 @@ static Array *run_layer(Trace *trace, const Layer *layer, Array *added_bias, Arr
     for (int first = 0; first < layer->directions; first += count) {
         ArrayList arguments = {0};
         add_directions(trace, &arguments, ARRAYS(projected), 1, first, count);
-        add_directions(trace, &arguments, ARRAYS(layer->r), 0, first, count);
+        add_directions(trace, &arguments, ARRAYS(layer->r.codes), 0, first, count);
         add_directions(trace, &arguments, ARRAYS(live), 1, first, count);
         add_settings(trace, &arguments, layer, first);
         add_directions(trace, &arguments, own, 0, first, count);
@@ -265,8 +303,12 @@ static Array *lstm(Trace *trace) {
         trace, PEEPHOLES,
         SHAPE(fixed_size(trace, layer.directions), size_scale(trace->ir, layer.width, 3)), "P");
     Array *peeps = integer_argument(trace, optional_input(trace, PEEPHOLES) != NULL);
+    Array *unused = repeated_number(trace, layer.type, layer.state_bias->shape, 0);
     Array *y = run_layer(trace, &layer, layer.state_bias,
-                         ARRAYS(peeps, peepholes, flag(trace, "input_forget"), cell));
+                         ARRAYS(integer_argument(trace, layer.is_quantized),
+                                layer.is_quantized ? layer.r.scale : unused,
+                                layer.is_quantized ? layer.r.zero : unused, peeps, peepholes,
+                                flag(trace, "input_forget"), cell));
     set_final_state(trace, &layer, 2, cell);
     return y;
 }
@@ -275,3 +317,6 @@ const Rule recurrent_rules[] = {{"RNN", 7, 3, 6, rnn, "rnn_steps"},
                                 {"GRU", 7, 3, 6, gru, "gru_steps"},
                                 {"LSTM", 7, 3, 8, lstm, "lstm_steps"},
                                 {NULL}};
+
+const Rule microsoft_recurrent_rules[] = {{"DynamicQuantizeLSTM", 1, 12, 12, lstm, "lstm_steps"},
+                                          {NULL}};

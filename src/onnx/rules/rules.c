@@ -12,7 +12,10 @@ static const Rule *const onnx_families[] = {
     recurrent_rules, signal_rules,           random_rules, quantize_rules,    NULL};
 
 static const Rule *const microsoft_families[] = {
-    microsoft_elementwise_rules,
+    microsoft_fused_rules,
+    microsoft_norm_rules,
+    microsoft_quantized_rules,
+    microsoft_recurrent_rules,
     NULL,
 };
 
@@ -51,4 +54,17 @@ const Rule *rule_at(const char *domain, int position) {
         for (const Rule *rule = *family; rule->op; rule++)
             if (position-- == 0) return rule;
     return NULL;
+}
+
+Array *apply_as(Trace *trace, const char *domain, const char *op, int opset, ArrayList inputs) {
+    const Rule *rule = find_rule(domain, op);
+    const Trace own = *trace;
+    trace->inputs = inputs;
+    trace->opset = opset;
+    trace->formula = rule->formula;
+    Array *result = rule->trace(trace);
+    trace->inputs = own.inputs;
+    trace->opset = own.opset;
+    trace->formula = own.formula;
+    return result;
 }

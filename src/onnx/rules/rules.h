@@ -30,11 +30,15 @@ extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
 
 extern const Rule recurrent_rules[], signal_rules[], random_rules[];
 
-extern const Rule microsoft_elementwise_rules[];
+extern const Rule microsoft_fused_rules[], microsoft_norm_rules[], microsoft_quantized_rules[],
+    microsoft_recurrent_rules[];
 
 /* These ignore the opset, and give NULL if there is none. The default domain is "". */
 const Rule *find_rule(const char *domain, const char *op);
 const Rule *rule_at(const char *domain, int position);
+/* For an operator that is built on another: output 0 of that one's rule for these inputs. It reads
+ * the attributes of the node at hand, and sets its other outputs. */
+Array *apply_as(Trace *trace, const char *domain, const char *op, int opset, ArrayList inputs);
 /* Whether two nodes of this operator may give different results from the same inputs. */
 bool is_random(const char *op);
 
