@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from onnx_models import assert_close, run, run_on_peer, single_node
 
 import opweld as ow
+from onnx_models import assert_close, run, run_on_peer, single_node
 
 HEADS, KEY_HEADS, WIDTH = 6, 2, 16
 GROUP_INPUTS = """query key value past_key past_value seqlens_k total cos sin position_ids bias
@@ -58,7 +58,9 @@ def check_group(inputs, peer_inputs=None, **attributes):
     expected = run_on_peer(*group_node(peer_inputs or inputs, **attributes))
     assert [array.shape for array in actual] == [array.shape for array in expected]
     counts = inputs["seqlens_k"] + 1
-    for b, (count, added) in enumerate(zip(counts, inputs.get("query_seqlens", counts), strict=True)):
+    for b, (count, added) in enumerate(
+        zip(counts, inputs.get("query_seqlens", counts), strict=True)
+    ):
         assert_close(actual[0][b, :added], expected[0][b, :added], 1e-4, 1e-5)
         for ours, theirs in zip(actual[1:], expected[1:], strict=True):
             assert_close(ours[b, :, :count], theirs[b, :, :count], 1e-4, 1e-5)

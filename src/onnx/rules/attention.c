@@ -75,10 +75,10 @@ static Array *masked(Trace *trace, const Attention *attention, Array *scores) {
     SizeList shape = scores->shape, batch = SHAPE(shape.items[BATCH]);
     Array *bias = attention->bias, *counts = attention->counts, *starts = attention->starts;
     if (bias)
-        scores = COMPUTE(trace, scores->type, shape, "add_score_bias", scores,
-                         broadcast_to(trace, bias,
-                                      spliced(trace, shape, KEY_TOKEN, 1,
-                                              SHAPE(extent_of(trace, bias, -1)))));
+        scores = COMPUTE(
+            trace, scores->type, shape, "add_score_bias", scores,
+            broadcast_to(trace, bias,
+                         spliced(trace, shape, KEY_TOKEN, 1, SHAPE(extent_of(trace, bias, -1)))));
     if (!counts && attention->behind == UNLIMITED && attention->ahead == UNLIMITED) return scores;
     return COMPUTE(trace, scores->type, shape, "mask_scores", scores,
                    counts ? counts : repeated_size(trace, batch, shape.items[KEY_TOKEN]),
@@ -105,11 +105,11 @@ Array *attend(Trace *trace, Attention *attention) {
          type_argument(trace, "P", attention->precision));
     steps[SCORES_NORMALISED] = COMPUTE(trace, type, scores->shape, "divide_rows", weights, totals);
 
-    Array *y = new_array(
-        trace, type,
-        attention->is_packed
-            ? SHAPE(extents[BATCH], extents[TOKEN], size_mul(trace->ir, extents[HEAD], width))
-            : spliced(trace, scores->shape, WIDTH, 1, SHAPE(width)));
+    Array *y =
+        new_array(trace, type,
+                  attention->is_packed ? SHAPE(extents[BATCH], extents[TOKEN],
+                                               size_mul(trace->ir, extents[HEAD], width))
+                                       : spliced(trace, scores->shape, WIDTH, 1, SHAPE(width)));
     CALL(trace, "attend", by_groups(trace, weights, values), by_groups(trace, totals, values),
          values,
          by_groups(trace, attention->is_packed ? split_heads(trace, y, extents[HEAD]) : y, values));
@@ -236,8 +236,8 @@ void rotate_heads(Trace *trace, Array *source, Array *const tables[2], const Siz
         require_same_type(trace, source, tables[i]);
         require_rank(trace, tables[i], 3, 3, "a cache");
         agreed_size(trace, tables[i]->shape.items[2], pairs, "the pairs in a cache and a head");
-        rows[i] = broadcast_to(trace, tables[i],
-                               SHAPE(source->shape.items[BATCH], source->shape.items[TOKEN], pairs));
+        rows[i] = broadcast_to(
+            trace, tables[i], SHAPE(source->shape.items[BATCH], source->shape.items[TOKEN], pairs));
     }
     CALL(trace, "rotate_pairs", by_pairs(trace, source, pairs, is_interleaved), rows[0], rows[1],
          by_pairs(trace, target, pairs, is_interleaved));
@@ -255,7 +255,8 @@ static Array *rotary_embedding(Trace *trace) {
     for (int i = 0; i < 2 && optional_input(trace, 3); i++)
         tables[i] = rows_at(trace, tables[i], input_holding(trace, 3, HOLDS_INTEGERS), true);
     int64_t given = integer_attribute(trace, "rotary_embedding_dim", 0);
-    rotate_heads(trace, source, tables, given ? fixed_size(trace, given) : source->shape.items[WIDTH],
+    rotate_heads(trace, source, tables,
+                 given ? fixed_size(trace, given) : source->shape.items[WIDTH],
                  integer_attribute(trace, "interleaved", 0), by_heads(trace, y, "num_heads"));
     return y;
 }

@@ -33,8 +33,8 @@ SizeList score_shape(Trace *trace, const Attention *attention);
 
 /* A view of [batch, token, head * width] as [batch, head, token, width]. */
 Array *split_heads(Trace *trace, Array *array, const Size *heads);
-/* An array with room for `extent` tokens, which starts with the past. `added` has the shape that the
- * past needs, but for the tokens, which are the last axis but one. */
+/* An array with room for `extent` tokens, which starts with the past. `added` has the shape that
+ * the past needs, but for the tokens, which are the last axis but one. */
 Array *extended_past(Trace *trace, Array *past, const Array *added, const Size *extent);
 /* The past, and then the added tokens. */
 Array *appended(Trace *trace, Array *past, Array *added);

@@ -110,7 +110,8 @@ static Array *rotary_embedding(Trace *trace) {
     for (int i = 0; i < 2; i++) {
         tables[i] = rows_at(trace, required_input(trace, 2 + i), positions, false);
         /* A table may have the columns for a whole head, and only the first are used. */
-        if (given > 0 && surely_less(trace, fixed_size(trace, given / 2), tables[i]->shape.items[2]))
+        if (given > 0 &&
+            surely_less(trace, fixed_size(trace, given / 2), tables[i]->shape.items[2]))
             tables[i] = part_of(trace, tables[i], 2, NULL, fixed_size(trace, given / 2));
     }
     rotate_heads(trace, source, tables, width, flag_attribute(trace, "interleaved"), target);
@@ -229,9 +230,9 @@ static Array *cached(Trace *trace, const Attention *attention, Array *added, int
                      const Size *room) {
     const Size *before = attention->past;
     Array *past = optional_input(trace, position);
-    Array *cache = past ? extended_past(trace, past, added, room)
-                        : new_array(trace, added->type,
-                                    spliced(trace, added->shape, TOKEN, 1, SHAPE(room)));
+    Array *cache =
+        past ? extended_past(trace, past, added, room)
+             : new_array(trace, added->type, spliced(trace, added->shape, TOKEN, 1, SHAPE(room)));
     Array *fresh = part_of(trace, cache, TOKEN, before, size_sub(trace->ir, room, before));
     CALL(trace, "assign", fresh, repeated_number(trace, fresh->type, fresh->shape, 0));
     if (surely_less(trace, room, size_add(trace->ir, before, added->shape.items[TOKEN])))
@@ -272,7 +273,7 @@ static Array *group_query_attention(Trace *trace) {
     if (surely_less(trace, total, attention.queries->shape.items[TOKEN]))
         refuse(trace, OW_ERR_SHAPE, "total_sequence_length is %s, but there are %s new tokens",
                spell_size(trace, total), spell_size(trace, attention.queries->shape.items[TOKEN]));
-    const Size *room = !is_running(trace)                          ? greater_size(trace, total, attention.past)
+    const Size *room = !is_running(trace) ? greater_size(trace, total, attention.past)
                        : surely_less(trace, attention.past, total) ? total
                                                                    : attention.past;
     place_tokens(trace, &attention, total, room);
@@ -436,10 +437,10 @@ static Array *multi_head_attention(Trace *trace) {
     if (size_is(parts[0]->shape.items[TOKEN], 1)) attention.ahead = UNLIMITED;
     bool has_past = has_pair(trace, MULTI_PAST_KEY, "past_key and past_value");
     for (int i = 1; i < 3; i++) {
-        Array *present =
-            has_past ? open_present(trace, &attention, required_input(trace, MULTI_PAST_KEY + i - 1),
-                                    parts[i], optional_input(trace, MULTI_PAST_LENGTH))
-                     : parts[i];
+        Array *present = has_past ? open_present(trace, &attention,
+                                                 required_input(trace, MULTI_PAST_KEY + i - 1),
+                                                 parts[i], optional_input(trace, MULTI_PAST_LENGTH))
+                                  : parts[i];
         set_output(trace, i, present);
         if (has_past) parts[i] = fill_present(trace, &attention, present, parts[i]);
     }
@@ -479,15 +480,16 @@ static void project(Trace *trace, Array *x, Array *parts[3]) {
         refuse(trace, OW_ERR_MODEL, "the attribute 'qkv_hidden_sizes' must have three sizes");
     EACH(width, widths) start = size_add(trace->ir, start, *width);
     agreed_size(trace, all, start, "the columns of the weights and the hidden sizes");
-    Array *bias = optional_input(trace, FUSED_BIAS)
-                      ? input_of_shape(trace, input_like(trace, FUSED_BIAS, x), SHAPE(all), "the bias")
-                      : repeated_number(trace, x->type, SHAPE(all), 0);
+    Array *bias =
+        optional_input(trace, FUSED_BIAS)
+            ? input_of_shape(trace, input_like(trace, FUSED_BIAS, x), SHAPE(all), "the bias")
+            : repeated_number(trace, x->type, SHAPE(all), 0);
     for (int i = 2; i >= 0; i--) {
         const Size *width = widths.items[i];
         SizeList shape = spliced(trace, x->shape, 2, 1, SHAPE(width));
         start = size_sub(trace->ir, start, width);
-        Array *product =
-            COMPUTE(trace, x->type, shape, "matrix_product", x, part_of(trace, weights, 1, start, width));
+        Array *product = COMPUTE(trace, x->type, shape, "matrix_product", x,
+                                 part_of(trace, weights, 1, start, width));
         parts[i] = split_heads(
             trace, combined(trace, x->type, "add", product, part_of(trace, bias, 0, start, width)),
             count_attribute(trace, "num_heads"));
@@ -503,8 +505,8 @@ static Array *fused_attention(Trace *trace) {
     Array *past = optional_input(trace, FUSED_PAST);
     if (past || wants_output(trace, 1)) {
         agreed_shape(trace, parts[1]->shape, parts[2]->shape, "the shapes of keys and values");
-        Array *added = bare_array(trace, x->type,
-                                  spliced(trace, parts[1]->shape, 0, 0, SHAPE(fixed_size(trace, 2))));
+        Array *added = bare_array(
+            trace, x->type, spliced(trace, parts[1]->shape, 0, 0, SHAPE(fixed_size(trace, 2))));
         Array *length = flag_attribute(trace, "past_present_share_buffer")
                             ? input_holding(trace, FUSED_PAST_LENGTH, HOLDS_INTEGERS)
                             : NULL;
@@ -512,7 +514,8 @@ static Array *fused_attention(Trace *trace) {
                               : new_array(trace, x->type, added->shape);
         set_output(trace, 1, present);
         for (int i = 1; i < 3; i++)
-            parts[i] = fill_present(trace, &attention, member_of(trace, present, 0, i - 1), parts[i]);
+            parts[i] =
+                fill_present(trace, &attention, member_of(trace, present, 0, i - 1), parts[i]);
     }
     attention.queries = parts[0];
     attention.keys = parts[1];
