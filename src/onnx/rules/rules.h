@@ -1,8 +1,11 @@
-/* The operators of ONNX's default domain. */
+/* The operators of ONNX's default domain, and those of ONNX Runtime's own. */
 #ifndef OW_ONNX_RULES_RULES_H
 #define OW_ONNX_RULES_RULES_H
 
 #include "onnx/trace/trace.h"
+
+/* ONNX Runtime's domain. Its operators have one version, so its opset does not matter. */
+#define MICROSOFT "com.microsoft"
 
 enum { ANY_NUMBER = INT32_MAX };
 
@@ -19,15 +22,25 @@ extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_r
     linear_attention_rules[], loss_rules[], norm_rules[], product_rules[], attention_rules[],
     convolution_rules[], pool_rules[], resize_rules[];
 
+extern const Rule microsoft_attention_rules[];
+
+extern const Rule quantize_rules[];
+
 extern const Rule logic_rules[], maths_rules[], bit_rules[];
 
 extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
 
 extern const Rule recurrent_rules[], signal_rules[], random_rules[];
 
-/* These go by name alone, and give NULL if there is none. */
-const Rule *find_rule(const char *op);
-const Rule *rule_at(int position);
+extern const Rule microsoft_fused_rules[], microsoft_norm_rules[], microsoft_quantized_rules[],
+    microsoft_recurrent_rules[];
+
+/* These ignore the opset, and give NULL if there is none. The default domain is "". */
+const Rule *find_rule(const char *domain, const char *op);
+const Rule *rule_at(const char *domain, int position);
+/* For an operator that is built on another: output 0 of that one's rule for these inputs. It reads
+ * the attributes of the node at hand, and sets its other outputs. */
+Array *apply_as(Trace *trace, const char *domain, const char *op, int opset, ArrayList inputs);
 /* Whether two nodes of this operator may give different results from the same inputs. */
 bool is_random(const char *op);
 
