@@ -13,7 +13,6 @@ static const Rule *const onnx_families[] = {
 
 static const Rule *const microsoft_families[] = {
     microsoft_attention_rules,
-    microsoft_elementwise_rules,
     microsoft_fused_rules,
     microsoft_norm_rules,
     microsoft_quantized_rules,
