@@ -191,6 +191,22 @@ def test_embeddings(backend, rng, dtype, has_segments):
 
 
 @sampled
+@both_types
+@pytest.mark.parametrize("case", ["least", "padded", "past"])
+def test_attention(backend, rng, dtype, case):
+    x, x_scale, x_zero = quantized(rng, "u1", 2, 5, 16)
+    w, w_scale, w_zero = weights(rng, dtype, 16, 48, by_column=case == "padded")
+    inputs, options = [x, w, normal(rng, 48), x_scale, w_scale / np.float32(20)], {}
+    if case == "padded":
+        inputs += [np.int32([5, 3]), x_zero, w_zero]
+        options = {"scale": 0.2, "mask_filter_value": -2.0}
+    elif case == "past":
+        inputs += [np.int32(np.arange(8) >= [[0], [2]]), x_zero, w_zero, normal(rng, 2, 2, 2, 3, 8)]
+        options = {"unidirectional": 1, "outputs": 2}
+    check_node("QAttention", *inputs, fed=(0, 3, 5, 6, 8), num_heads=2, **options)
+
+
+@sampled
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("has_zeros", [False, True])
 @pytest.mark.parametrize("shape, dtype", [((7, 48), "f4"), ((7, 2, 40), "f2")])

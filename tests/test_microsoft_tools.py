@@ -113,7 +113,11 @@ def weight_bytes(model):
     "make, tools, written",
     [
         (convolutional, [extended], "FusedConv FusedGemm"),
-        (convolutional, [static], "QLinearAdd QLinearConcat QLinearAveragePool QGemm QLinearSoftmax"),
+        (
+            convolutional,
+            [static],
+            "QLinearAdd QLinearConcat QLinearAveragePool QGemm QLinearSoftmax",
+        ),
         (recurrent, [dynamic, extended], "DynamicQuantizeLSTM MatMulIntegerToFloat"),
         (bert, [extended], "BiasGelu FusedMatMul"),
         (bert, [dynamic, extended], "DynamicQuantizeMatMul"),
@@ -130,7 +134,9 @@ def test_a_rewritten_model_runs_and_folds(backend, rng, tmp_path, make, tools, w
         source, path = path, tmp_path / f"{tool.__name__}.onnx"
         tool(source, path, feeds)
     model = onnx.load(path)
-    assert {node.op_type for node in model.graph.node if node.domain == MICROSOFT} >= {*written.split()}
+    assert {node.op_type for node in model.graph.node if node.domain == MICROSOFT} >= {
+        *written.split()
+    }
 
     exact, on_peer = run_on_peer(original, feeds)[0], run_on_peer(model, feeds)[0]
     limit = 1.5 * distance(on_peer, exact) + 1e-5

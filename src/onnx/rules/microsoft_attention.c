@@ -1,6 +1,7 @@
 /* ONNX Runtime's attention operators and rotary embedding. They differ from ONNX's own in how they
  * pack their inputs, spell their masks and keep their caches. */
 #include "onnx/rules/attention.h"
+#include "onnx/rules/quantize.h"
 
 #include <inttypes.h>
 
@@ -496,19 +497,19 @@ static void project(Trace *trace, Array *x, Array *parts[3]) {
     }
 }
 
-/* The past and the present have the keys and the values on a first axis of 2. */
-static Array *fused_attention(Trace *trace) {
-    Array *x = input_holding(trace, FUSED_INPUT, HOLDS_FLOATS), *parts[3];
+/* The past and the present have the keys and the values on a first axis of 2. The scores' bias
+ * and the past's length are the inputs after the past. */
+static Array *attend_projections(Trace *trace, Array *parts[3], int mask_at, int past_at) {
+    const Array *x = parts[0];
     refuse_if(trace, flag_attribute(trace, "do_rotary"), "do_rotary in this operator");
     Attention attention = start_attention(trace, x->type, flag_attribute(trace, "unidirectional"));
-    project(trace, x, parts);
-    Array *past = optional_input(trace, FUSED_PAST);
+    Array *past = optional_input(trace, past_at);
     if (past || wants_output(trace, 1)) {
         agreed_shape(trace, parts[1]->shape, parts[2]->shape, "the shapes of keys and values");
         Array *added = bare_array(
             trace, x->type, spliced(trace, parts[1]->shape, 0, 0, SHAPE(fixed_size(trace, 2))));
         Array *length = flag_attribute(trace, "past_present_share_buffer")
-                            ? input_holding(trace, FUSED_PAST_LENGTH, HOLDS_INTEGERS)
+                            ? input_holding(trace, past_at + 2, HOLDS_INTEGERS)
                             : NULL;
         Array *present = past ? open_present(trace, &attention, past, added, length)
                               : new_array(trace, x->type, added->shape);
@@ -520,13 +521,39 @@ static Array *fused_attention(Trace *trace) {
     attention.queries = parts[0];
     attention.keys = parts[1];
     attention.values = parts[2];
-    add_biases(trace, &attention, FUSED_MASK, FUSED_SCORE_BIAS);
+    add_biases(trace, &attention, mask_at, past_at + 1);
     return attend(trace, &attention);
+}
+
+static Array *fused_attention(Trace *trace) {
+    Array *parts[3];
+    project(trace, input_holding(trace, FUSED_INPUT, HOLDS_FLOATS), parts);
+    return attend_projections(trace, parts, FUSED_MASK, FUSED_PAST);
+}
+
+/* Only the projection is in integers. */
+static Array *quantized_attention(Trace *trace) {
+    enum { INPUT_SCALE = FUSED_BIAS + 1, WEIGHTS_SCALE, MASK, INPUT_ZERO, WEIGHTS_ZERO, PAST };
+    Array *x = required_input(trace, FUSED_INPUT), *weights = required_input(trace, FUSED_WEIGHTS);
+    Array *scale = required_input(trace, INPUT_SCALE), *parts[3];
+    require_rank(trace, x, 3, 3, "the input");
+    require_rank(trace, weights, 2, 2, "the weights");
+    Array *all = scaled_product(
+        trace, with_parameters(trace, x, scale, optional_input(trace, INPUT_ZERO), NO_AXIS),
+        with_parameters(trace, weights, required_input(trace, WEIGHTS_SCALE),
+                        optional_input(trace, WEIGHTS_ZERO), -1));
+    all = plus_row(trace, cast_to(trace, all, scale->type), FUSED_BIAS);
+    all = split_axis(trace, all, 2, fixed_size(trace, 3), "projections");
+    for (int i = 0; i < 3; i++)
+        parts[i] =
+            split_heads(trace, member_of(trace, all, 2, i), count_attribute(trace, "num_heads"));
+    return attend_projections(trace, parts, MASK, PAST);
 }
 
 const Rule microsoft_attention_rules[] = {
     {"Attention", 1, 2, FUSED_INPUTS, fused_attention},
     {"GroupQueryAttention", 1, GROUP_TOTAL + 1, GROUP_INPUTS, group_query_attention},
     {"MultiHeadAttention", 1, 1, MULTI_INPUTS, multi_head_attention},
+    {"QAttention", 1, 5, 9, quantized_attention},
     {"RotaryEmbedding", 1, 4, 4, rotary_embedding},
     {NULL}};
