@@ -9,6 +9,7 @@ enum {
     MOST_NODES = 200,      /* so that the time to compile grows no faster than the program */
     STORE_COST = 2,        /* into a buffer that stays in the cache */
     LARGE_STORE_COST = 64, /* into one that does not */
+    WIDE_STORE_COST = 16,  /* of more bytes than the stage reads */
     FEW_READS = 4, /* with more, as in a pool, computing it again moves more than storing it */
     FREE_COST = 8, /* of a pattern such as one_hot's, which reads next to nothing */
     REPEATS = 16   /* assumed of a load that a loop repeats */
@@ -127,11 +128,24 @@ static int find_anchor(const Inliner *inliner, const Stage *stage, ExprList node
     return anchor;
 }
 
+/* Whether it makes bytes into something wider, as dequantising does. The bytes are then what to
+ * store, even in a product's epilogue. */
+static bool widens_bytes(Ir *ir, const Stage *stage, ExprList nodes) {
+    int bytes = 0;
+    EACH(node, nodes) {
+        if (!(*node)->buffer || list_without(ir->context, stage->domain, (*node)->indices).count)
+            continue;
+        if ((*node)->type != OW_U8 && (*node)->type != OW_I8) return false;
+        bytes++;
+    }
+    return bytes && bytes < type_size(stage->target->type);
+}
+
 static bool may_inline(Inliner *inliner, const Stage *stage, ExprList nodes) {
     const Buffer *buffer = stage_buffer(stage);
     const Life *life = &inliner->lives[buffer->slot];
     if (buffer->kind != BUFFER_TEMPORARY || life->writes.count != 1 || life->is_factor ||
-        life->anchor || nodes.count > MOST_NODES || stage->condition ||
+        (life->anchor && !widens_bytes(inliner->ir, stage, nodes)) || nodes.count > MOST_NODES || stage->condition ||
         !list_equals(stage->target->sizes, stage->domain) || stage_barrier(inliner->ir, stage))
         return false;
     EACH(rule, inliner->program->tile_rules)
@@ -175,8 +189,10 @@ static bool pays_to_inline(Inliner *inliner, const Stage *stage, ExprList nodes)
     Cost cost = cost_of(inliner->ir, stage, nodes);
     int evaluations = inliner->lives[slot].evaluations;
     bool spares_memory = inliner->is_large[slot] && cost.reads <= FEW_READS;
-    int64_t storing =
-        cost.operations + (spares_memory ? LARGE_STORE_COST : STORE_COST) + evaluations;
+    int64_t storing = cost.operations + evaluations +
+                      (spares_memory                            ? LARGE_STORE_COST
+                       : widens_bytes(inliner->ir, stage, nodes) ? WIDE_STORE_COST
+                                                                 : STORE_COST);
     return cost.operations * evaluations < storing || is_free(cost);
 }
 

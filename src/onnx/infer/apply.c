@@ -14,7 +14,7 @@ void apply_rule(Trace *trace) {
     const Rule *rule = rule_for(trace->node);
     if (!rule) refuse(trace, OW_ERR_UNSUPPORTED, "opweld does not support this operator");
     trace->formula = rule->formula;
-    set_output(trace, 0, rule->trace(trace));
+    set_output(trace, 0, trace_with_codes(trace, rule));
     for (int i = 0; i < trace->outputs.count; i++)
         if (wants_output(trace, i) && !trace->outputs.items[i])
             refuse(trace, OW_ERR_MODEL, "its operator has no output %d", i);

@@ -104,7 +104,17 @@ static void find_needs(Weld *weld) {
 
 /* ---- Nodes ---- */
 
+/* Not a number or a list, which may steer other nodes. */
+static bool dequantizes_tensor(const Weld *weld, const GraphNode *node) {
+    if (!node_is(node, "DequantizeLinear")) return false;
+    const GraphValue *codes = node_input(node, 0);
+    const Array *array = array_so_far(weld, codes);
+    if (array) return rank_of(array) > 1 && count_of(array) != 1;
+    return codes && codes->weight && codes->weight->rank > 1 && codes->weight->count != 1;
+}
+
 static bool has_small_constants(Weld *weld, const GraphNode *node) {
+    if (dequantizes_tensor(weld, node)) return false; /* even a small weight stays quantised */
     EACH(value, node->inputs) {
         const Array *array = array_of(weld, *value);
         if (array &&
@@ -204,7 +214,7 @@ static void weld_rule(Weld *weld, const GraphNode *node) {
 }
 
 /* A constant's stages count only once something else uses it. Until then they are dead, and the
- * next region would start with them again. */
+ * next region would start with them again. So it is with those that dequantise. */
 static void count_stages(Weld *weld, const GraphNode *node, int count, bool is_constant) {
     EACH(value, node->inputs) {
         if (!*value) continue;
@@ -238,7 +248,8 @@ static void weld_node(Weld *weld, const GraphNode *node) {
             facts_of(weld, *value)->is_chosen =
                 is_chosen && !node->reads_only_shape && array_so_far(weld, *value)->stored;
         }
-        count_stages(weld, node, stages->count - stages_before, is_constant);
+        count_stages(weld, node, stages->count - stages_before,
+                     is_constant || dequantizes_tensor(weld, node));
     }
     *state_of(weld, node) = (ArrayList){0};
     weld->path.count--;
@@ -280,6 +291,13 @@ static void drop_constants(Weld *weld, const GraphNode *waiting) {
         if (weld->facts[id].is_constant) weld->inference.arrays.items[id] = NULL;
 }
 
+/* It dequantises again too, as the codes are smaller, and products want them. */
+static void drop_dequantized(Weld *weld) {
+    EACH(node, weld->network->flat.graph->nodes)
+        if (dequantizes_tensor(weld, *node))
+            set_inferred(&weld->inference, node_output(*node, 0), NULL);
+}
+
 static void bind(Weld *weld, BindingList *bindings, const GraphValue *value, int role,
                  Array *array) {
     const SizeList *widened =
@@ -319,6 +337,7 @@ static void hand_on(Weld *weld) {
     const GraphNode *waiting = weld->path.count ? weld->path.items[weld->path.count - 1] : NULL;
     if (waiting && weld->first_stage >= 0) abandon_rule(weld, waiting);
     drop_constants(weld, waiting);
+    drop_dequantized(weld);
     find_needs(weld);
     BindingList bindings = {0};
     find_bindings(weld, weld->network->flat.graph, &bindings);

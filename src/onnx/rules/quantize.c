@@ -9,6 +9,7 @@
 #include "onnx/rules/window.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* ---- Scales and zero points ---- */
@@ -26,19 +27,30 @@ static bool is_uniform_constant(const Array *array) {
     return true;
 }
 
-/* A constant whose elements are all the same, as zero points often are, becomes a literal in the
- * formulas. Any other is loaded: views would follow a short one's elements as if they were sizes.
- */
-static Array *as_parameter(Trace *trace, Array *array) {
+/* Views follow the elements of a short constant as if they were sizes. These are to be loaded. */
+static Array *as_loaded(Trace *trace, Array *array) {
     if (!trace->welding || !array->stored) return array;
     Array *result = bare_array(trace, array->type, array->shape);
     result->is_wide = array->is_wide;
     result->formula = formula_of(trace, array);
-    if (is_uniform_constant(array))
-        result->formula.element =
-            expr_constant(trace->ir, stored_type(array),
-                          scalar_load(stored_type(array), array->stored->tensor.data));
     return result;
+}
+
+/* A constant whose elements are all the same, as zero points often are, becomes a literal. */
+static Array *as_parameter(Trace *trace, Array *array) {
+    Array *result = as_loaded(trace, array);
+    if (result != array && is_uniform_constant(array)) {
+        ow_type type = stored_type(array);
+        result->formula.element =
+            expr_constant(trace->ir, type, scalar_load(type, array->stored->tensor.data));
+    }
+    return result;
+}
+
+double literal_value(Trace *trace, Array *array) {
+    if (!trace->welding) return NAN;
+    const Expr *element = formula_of(trace, array).element;
+    return element->kind == EXPR_CONSTANT ? scalar_to_double(element->type, element->bits) : NAN;
 }
 
 /* A view of a scale or a zero point that broadcasts to `x`. */
@@ -130,12 +142,58 @@ static Quantized linear_parameters(Trace *trace, Array *x, ow_type type) {
 /* ---- Between floats and codes ---- */
 
 Array *dequantized(Trace *trace, Quantized x, ow_type type) {
-    return COMPUTE(trace, type, x.codes->shape, "dequantize", x.codes, x.scale, x.zero);
+    x.codes = as_loaded(trace, x.codes);
+    SizeList shape = x.codes->shape;
+    Array *y = x.bias ? COMPUTE(trace, type, shape, "scale_sums", x.codes, x.scale, x.bias)
+                      : COMPUTE(trace, type, shape, "dequantize", x.codes, x.scale, x.zero);
+    if (trace->welding) y->quantized = duplicate(trace->context, &x, sizeof x);
+    return y;
+}
+
+static Array *quotient(Trace *trace, Array *dividend, Array *divisor) {
+    return combined(trace, OW_F32, "divide", cast_to(trace, dividend, OW_F32),
+                    cast_to(trace, divisor, OW_F32));
+}
+
+/* The sums of a product take one multiplier for each channel, as in QLinearConv. */
+static Array *requantized(Trace *trace, Quantized sums, Array *scale, Array *zero) {
+    Array *bias =
+        sums.bias ? quotient(trace, sums.bias, scale) : repeated_number(trace, OW_F32, SCALAR, -0.0);
+    return COMPUTE(trace, zero->type, sums.codes->shape, "requantize", sums.codes,
+                   quotient(trace, sums.scale, scale), bias, zero);
+}
+
+/* Whether quantising would give its codes back. */
+static bool has_parameters(Trace *trace, Quantized x, Array *scale, Array *zero) {
+    double value = literal_value(trace, scale);
+    return x.codes->type == zero->type && fabs(value) > 0x1p-126 && fabs(value) < 0x1p100 &&
+           literal_value(trace, x.scale) == value &&
+           literal_value(trace, x.zero) == literal_value(trace, zero);
+}
+
+static Array *quantized_parts(Trace *trace, const Array *whole, Array *scale, Array *zero) {
+    Array *y = new_array(trace, zero->type, whole->shape);
+    int axis = whole->join->axis;
+    const Size *start = fixed_size(trace, 0);
+    EACH(part, whole->join->parts) {
+        const Size *extent = (*part)->shape.items[axis];
+        CALL(trace, "assign", sliced(trace, y, axis, start, extent, 1),
+             quantized(trace, *part, scale, zero));
+        start = size_add(trace->ir, start, extent);
+    }
+    return y;
 }
 
 static Array *quantized_in(Trace *trace, Array *x, Array *scale, Array *zero, ow_type precision) {
     if (!type_is_integer(zero->type) || type_size(zero->type) > 2)
         refuse(trace, OW_ERR_TYPE, "it cannot quantise to %s", ow_type_name(zero->type));
+    if (precision == OW_F32 && rank_of(scale) == 0 && rank_of(zero) == 0) {
+        const Quantized *source = x->quantized;
+        if (x->join) return quantized_parts(trace, x, scale, zero);
+        if (source && has_parameters(trace, *source, scale, zero)) return source->codes;
+        if (source && source->codes->type == OW_I32 && literal_value(trace, source->zero) == 0)
+            return requantized(trace, *source, scale, zero);
+    }
     Array *division = type_argument(trace, "P", precision);
     division->type = precision; /* not widened */
     return COMPUTE(trace, zero->type, x->shape, "quantize", x, scale, zero, division);
@@ -204,7 +262,7 @@ static Array *dynamic_quantize_linear(Trace *trace) {
 /* ---- Products ---- */
 
 static void require_bytes(Trace *trace, const Array *codes) {
-    if (codes->type != OW_U8 && codes->type != OW_I8)
+    if (!is_byte(codes->type))
         refuse(trace, OW_ERR_TYPE, "%s must be u8 or i8", spell_array(trace, codes));
 }
 
@@ -222,7 +280,7 @@ static ArrayList as_factor(Trace *trace, Quantized x, int summed) {
     require_shared(trace, x.scale, rank_of(x.codes) == 1 ? 1 : summed);
     require_shared(trace, x.zero, rank_of(x.codes) == 1 ? 1 : summed);
     ArrayList arrays = {0};
-    PUSH(trace->context, arrays, as_parameter(trace, x.codes));
+    PUSH(trace->context, arrays, as_loaded(trace, x.codes));
     PUSH(trace->context, arrays, broadcast_to(trace, x.zero, x.codes->shape));
     return arrays;
 }
@@ -244,15 +302,15 @@ static Array *product_of_scales(Trace *trace, Array *left, Array *right) {
                     cast_to(trace, right, OW_F32));
 }
 
-static Array *scaled_sums(Trace *trace, Array *sums, Array *scale) {
-    return dequantized(trace, (Quantized){sums, scale, zero_of(trace, OW_I32)}, OW_F32);
-}
-
-Array *scaled_product(Trace *trace, Quantized a, Quantized b) {
+Quantized product_sums(Trace *trace, Quantized a, Quantized b) {
     Array *sums = integer_product(trace, a, b), *scale = product_of_scales(trace, a.scale, b.scale);
     if (rank_of(a.codes) == 1) scale = without_axis(trace, scale, 2);
     if (rank_of(b.codes) == 1) scale = without_axis(trace, scale, 1);
-    return scaled_sums(trace, sums, scale);
+    return (Quantized){sums, scale, zero_of(trace, OW_I32)};
+}
+
+Array *scaled_product(Trace *trace, Quantized a, Quantized b) {
+    return dequantized(trace, product_sums(trace, a, b), OW_F32);
 }
 
 static Array *matmul_integer(Trace *trace) {
@@ -285,9 +343,14 @@ static Array *over_image(Trace *trace, Array *channels, const Array *image) {
     return reshaped(trace, channels, shape);
 }
 
-/* With the node's attributes. `x` is quantised as a whole. */
+Array *channel_bias(Trace *trace, Array *bias, const Array *weights) {
+    agreed_shape(trace, bias->shape, SHAPE(weights->shape.items[0]),
+                 "the bias and the result's channels");
+    return over_image(trace, as_loaded(trace, bias), weights);
+}
+
 static Array *integer_convolution(Trace *trace, Quantized x, Quantized w) {
-    Array *image = x.codes, *weights = as_parameter(trace, w.codes);
+    Array *image = x.codes, *weights = as_loaded(trace, w.codes);
     require_bytes(trace, image);
     require_bytes(trace, weights);
     Window window = read_window(trace, image, weights);
@@ -308,6 +371,12 @@ static Array *integer_convolution(Trace *trace, Quantized x, Quantized w) {
     return y;
 }
 
+Quantized convolution_sums(Trace *trace, Quantized x, Quantized w) {
+    Array *sums = integer_convolution(trace, x, w);
+    Array *scale = product_of_scales(trace, x.scale, by_channel(trace, w.scale, w.codes));
+    return (Quantized){sums, over_image(trace, scale, sums), zero_of(trace, OW_I32)};
+}
+
 static Array *conv_integer(Trace *trace) {
     Array *x = image_input(trace), *w = required_input(trace, 1);
     return integer_convolution(trace,
@@ -318,16 +387,11 @@ static Array *conv_integer(Trace *trace) {
 static Array *qlinear_conv(Trace *trace) {
     image_input(trace);
     Quantized x = quantized_input(trace, 0, NO_AXIS), w = quantized_input(trace, 3, 0);
-    Array *sums = integer_convolution(trace, x, w), *bias = optional_input(trace, 8);
-    if (bias) {
-        require_same_type(trace, bias, sums);
-        agreed_shape(trace, bias->shape, SHAPE(sums->shape.items[1]),
-                     "the bias and the result's channels");
-        sums = combined(trace, OW_I32, "add", sums,
-                        over_image(trace, as_parameter(trace, bias), sums));
-    }
-    Array *scale = product_of_scales(trace, x.scale, by_channel(trace, w.scale, w.codes));
-    return quantized_by_inputs(trace, scaled_sums(trace, sums, over_image(trace, scale, sums)), 6,
+    Quantized y = convolution_sums(trace, x, w);
+    if (optional_input(trace, 8))
+        y.codes = combined(trace, OW_I32, "add", y.codes,
+                           channel_bias(trace, input_like(trace, 8, y.codes), w.codes));
+    return quantized_by_inputs(trace, dequantized(trace, y, OW_F32), 6,
                                required_input(trace, 7)->type);
 }
 

@@ -8,7 +8,21 @@
  * scale broadcast to the codes. */
 typedef struct Quantized {
     Array *codes, *scale, *zero;
+    Array *bias; /* added after that, if the codes are the sums of a product; or NULL */
 } Quantized;
+
+/* The parts of a Concat. */
+typedef struct Join {
+    ArrayList parts;
+    int axis;
+} Join;
+
+static inline bool is_byte(ow_type type) {
+    return type == OW_U8 || type == OW_I8;
+}
+
+/* NaN unless all its elements are one number that is known while welding. */
+double literal_value(Trace *trace, Array *array);
 
 enum { NO_AXIS = INT32_MAX };
 
@@ -29,7 +43,14 @@ Quantized dynamically_quantized(Trace *trace, Array *x);
 
 /* MatMulInteger of 8-bit codes: `a` may be quantised by rows, and `b` by columns. */
 Array *integer_product(Trace *trace, Quantized a, Quantized b);
-/* Those sums times both scales, in f32. */
+/* Those sums, with the product of the scales. */
+Quantized product_sums(Trace *trace, Quantized a, Quantized b);
+/* Likewise of a convolution with the node's attributes. `x` is quantised as a whole, and `w` may be
+ * by result channels. */
+Quantized convolution_sums(Trace *trace, Quantized x, Quantized w);
+/* Checks a convolution's bias against its weights, and gives a view that broadcasts to its result. */
+Array *channel_bias(Trace *trace, Array *bias, const Array *weights);
+/* A matrix product's sums times both scales, in f32. */
 Array *scaled_product(Trace *trace, Quantized a, Quantized b);
 
 #endif

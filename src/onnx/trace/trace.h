@@ -35,6 +35,9 @@ typedef struct Array {
     bool is_number;       /* as an argument, it takes the type of its parameter */
     const char *variable; /* it only gives this type variable its `type` */
     const char *label;    /* if it is measured: "count" makes its name y.count, for an output y */
+    /* When welding, how it was made, if that saves work: see rules/dequantized.c. */
+    const struct Quantized *quantized;
+    const struct Join *join;
 } Array;
 
 typedef LIST(Array *) ArrayList;
