@@ -1,4 +1,4 @@
-"""Quantised operators, and quantise-dequantise graphs, against ONNX Runtime and exact arithmetic."""
+"""Quantised operators and quantise-dequantise graphs, against ONNX Runtime and NumPy."""
 
 import re
 
