@@ -144,7 +144,7 @@ static Quantized linear_parameters(Trace *trace, Array *x, ow_type type) {
 Array *dequantized(Trace *trace, Quantized x, ow_type type) {
     x.codes = as_loaded(trace, x.codes);
     SizeList shape = x.codes->shape;
-    Array *y = x.bias ? COMPUTE(trace, type, shape, "scale_sums", x.codes, x.scale, x.bias)
+    Array *y = x.bias ? COMPUTE(trace, type, shape, "dequantize_sums", x.codes, x.scale, x.bias)
                       : COMPUTE(trace, type, shape, "dequantize", x.codes, x.scale, x.zero);
     if (trace->welding) y->quantized = duplicate(trace->context, &x, sizeof x);
     return y;
