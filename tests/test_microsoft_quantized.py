@@ -7,8 +7,15 @@ import pytest
 from onnx import helper
 
 import opweld as ow
-from microsoft_nodes import assert_same_codes, check_node, microsoft_node, normal, run_microsoft
-from onnx_models import run, run_on_peer
+from microsoft_nodes import (
+    MICROSOFT,
+    assert_same_codes,
+    check_node,
+    microsoft_node,
+    normal,
+    run_microsoft,
+)
+from onnx_models import assert_close, parse, run, run_on_peer
 
 sampled = pytest.mark.backends(0.1, full=1)
 both_types = pytest.mark.parametrize("dtype", ["u1", "i1"])
@@ -219,6 +226,26 @@ def test_gather_from_bytes(backend, rng, bits, has_zeros, shape, dtype):
     check_node(
         "GatherBlockQuantized", *inputs, fed=(1,), bits=bits, block_size=16, quantize_axis=-1
     )
+
+
+@pytest.mark.parametrize(
+    "node, shape",
+    [
+        ("FusedMatMul<alpha = 0.5>", (16, 16)),
+        ('FusedGemm<activation = "Relu">', (16, 16)),
+        ('FusedConv<activation = "Relu">', (8, 8, 3)),
+    ],
+)
+def test_fused_products_of_dequantised_tensors_sum_integers(evaluator, rng, node, shape):
+    graph = f"""g (uint8{list(shape)} a) => (y) {{
+        x = com.microsoft.DequantizeLinear(a, scale, zero)
+        w = com.microsoft.DequantizeLinear(b, scale)
+        y = com.microsoft.{node}(x, w) }}"""
+    model = parse(graph, b=codes(rng, "i1", *shape), scale=scales(rng), zero=np.uint8(99))
+    model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
+    feeds = {"a": codes(rng, "u1", *shape)}
+    assert_close(*run(model, feeds), *run_on_peer(model, feeds), 1e-5, 1e-5)
+    assert "i32(" in ow.explain(ow.load(model.SerializeToString()), feeds, emit="stages")
 
 
 def lstm_inputs(rng, dtype, directions, by_gate, batch):

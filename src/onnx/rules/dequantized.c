@@ -246,8 +246,8 @@ static Array *join_of_parts(Trace *trace, Array *whole) {
 
 Array *trace_with_codes(Trace *trace, const Rule *rule) {
     const Quantized *x = codes_of(trace, 0);
-    if (!x || *trace->node->domain || !wants_output(trace, 0)) return rule->trace(trace);
-    if (node_is(trace->node, "Concat")) return join_of_parts(trace, rule->trace(trace));
+    if (!x || find_rule("", rule->op) != rule || !wants_output(trace, 0)) return rule->trace(trace);
+    if (same_text(rule->op, "Concat")) return join_of_parts(trace, rule->trace(trace));
     Array *y = NULL;
     for (int i = 0; i < COUNT_OF(code_rules); i++)
         if (has_word(code_rules[i].ops, rule->op)) y = code_rules[i].trace(trace, rule, *x);

@@ -126,12 +126,14 @@ static Quantized matrix_input(Trace *trace, int position, const char *transposes
 static Array *general_product(Trace *trace) {
     Quantized a = matrix_input(trace, 0, "transA", NO_AXIS),
               b = matrix_input(trace, 3, "transB", -1);
-    Array *sums = integer_product(trace, a, b);
-    Array *c = optional_input(trace, 6)
-                   ? broadcast_to(trace, input_like(trace, 6, sums), sums->shape)
-                   : repeated_number(trace, OW_I32, SCALAR, 0);
-    Array *y = COMPUTE(trace, OW_F32, sums->shape, "scale_sums", sums, c, a.scale, b.scale,
-                       real_argument(trace, real_attribute(trace, "alpha", 1)));
+    Quantized sums = product_sums(trace, a, b);
+    if (optional_input(trace, 6)) {
+        Array *c = broadcast_to(trace, input_like(trace, 6, sums.codes), sums.codes->shape);
+        sums.codes = combined(trace, OW_I32, "add", sums.codes, c);
+    }
+    Array *alpha = repeated_number(trace, OW_F32, SCALAR, real_attribute(trace, "alpha", 1));
+    sums.scale = combined(trace, OW_F32, "multiply", sums.scale, alpha);
+    Array *y = dequantized(trace, sums, OW_F32);
     if (!optional_input(trace, 7) && !optional_input(trace, 8)) return y;
     return quantized_by_inputs(trace, y, 7, required_input(trace, 8)->type);
 }

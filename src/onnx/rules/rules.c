@@ -12,12 +12,8 @@ static const Rule *const onnx_families[] = {
     recurrent_rules, signal_rules,           random_rules, quantize_rules,    NULL};
 
 static const Rule *const microsoft_families[] = {
-    microsoft_attention_rules,
-    microsoft_fused_rules,
-    microsoft_norm_rules,
-    microsoft_quantized_rules,
-    microsoft_recurrent_rules,
-    NULL,
+    microsoft_attention_rules, microsoft_fused_rules,     microsoft_norm_rules,
+    microsoft_quantized_rules, microsoft_recurrent_rules, NULL,
 };
 
 const Exclusion exclusions[] = {
@@ -63,7 +59,7 @@ Array *apply_as(Trace *trace, const char *domain, const char *op, int opset, Arr
     trace->inputs = inputs;
     trace->opset = opset;
     trace->formula = rule->formula;
-    Array *result = rule->trace(trace);
+    Array *result = trace_with_codes(trace, rule);
     trace->inputs = own.inputs;
     trace->opset = own.opset;
     trace->formula = own.formula;
