@@ -110,6 +110,10 @@ const Expr *expr_size(Ir *ir, ow_type type, const Size *size) {
     return expr_make(ir, (Expr){.kind = EXPR_SIZE, .type = type, .sizes = {&size, 1, 0}});
 }
 
+const Expr *expr_choice(Ir *ir, const Size *size, int ways) {
+    return expr_make(ir, (Expr){EXPR_SIZE, OW_I64, .bits = (Bits)ways, .sizes = {&size, 1, 0}});
+}
+
 const Expr *expr_load(Ir *ir, const Buffer *buffer, SizeList subscripts, const Size *inside) {
     return intern(ir, (Expr){EXPR_LOAD, buffer->type, .buffer = buffer, .sizes = subscripts,
                              .inside = inside});
@@ -194,5 +198,11 @@ const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind) {
     ExprList nodes = expr_nodes(ir, root);
     EACH(node, nodes)
         if ((*node)->kind == kind) return *node;
+    return NULL;
+}
+
+const Expr *find_choice(ExprList nodes) {
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_SIZE && (*node)->bits) return *node;
     return NULL;
 }

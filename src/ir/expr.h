@@ -40,7 +40,7 @@ static inline const Buffer *memory_of(const Buffer *buffer) {
 
 typedef enum ExprKind {
     EXPR_CONSTANT,
-    EXPR_SIZE, /* sizes[0], wrapped to an integer type */
+    EXPR_SIZE, /* sizes[0], wrapped to an integer type; for `bits`, see expr_choice() */
     EXPR_LOAD, /* in stages: buffer[sizes] */
     EXPR_READ, /* in loops: the element sizes[0] bytes into the buffer */
     EXPR_CAST,
@@ -84,6 +84,9 @@ const Expr *expr_make(Ir *ir, Expr model);
 
 const Expr *expr_constant(Ir *ir, ow_type type, Bits bits);
 const Expr *expr_size(Ir *ir, ow_type type, const Size *size);
+/* An i64 below `ways` that chooses among formulas, which a CPU is to compute together. The size is
+ * an index, perhaps divided by a constant, and perhaps then modulo `ways`. */
+const Expr *expr_choice(Ir *ir, const Size *size, int ways);
 const Expr *expr_load(Ir *ir, const Buffer *buffer, SizeList subscripts, const Size *inside);
 const Expr *expr_read(Ir *ir, const Buffer *buffer, const Size *offset, const Size *inside);
 const Expr *expr_cast(Ir *ir, ow_type type, const Expr *operand);
@@ -114,6 +117,9 @@ void expr_collect(Ir *ir, const Expr *root, ExprList *list);
 ExprList expr_nodes(Ir *ir, const Expr *root);
 /* The first node of a kind, operands first, or NULL. */
 const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind);
+
+/* The first that expr_choice() has made, or NULL. */
+const Expr *find_choice(ExprList nodes);
 
 /* Rebuilds an expression with each node, operands first, passed through `change`. Here and below,
  * a NULL root stays NULL. */

@@ -194,3 +194,9 @@ static const Size *sweep_operations(Ir *ir, SweepList sweeps) {
 const Size *group_operations(Ir *ir, const Group *group) {
     return sweep_operations(ir, group->sweeps);
 }
+
+bool sweep_stands_alone(Ir *ir, const Sweep *sweep) {
+    EACH(stage, sweep->outer)
+        if (stage->is_rare || find_choice(expr_nodes(ir, stage->value))) return true;
+    return false;
+}

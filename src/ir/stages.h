@@ -36,6 +36,7 @@ struct Stage {
     const Failure *failure; /* of a check */
     const Expr *condition;  /* NULL for always */
     StageList body;         /* of a loop, which has no target: run for each index in turn */
+    bool is_rare;           /* the condition seldom holds, and only there is the value computed */
 };
 
 /* A `tile` constraint on one dimension of a buffer. */

@@ -17,6 +17,9 @@ void find_phases(Program *program, const Target *target);
 /* Of the expression's values at all its points. */
 Phase expr_phase(Ir *ir, const Expr *expr);
 
+/* Gives the convolutions with constant weights that gain from it Winograd's form. For a CPU. */
+void apply_winograd(Program *program);
+
 /* Marks the sums that are worth the schedule of a product, and stores factors that are not plain
  * loads. Returns whether it has marked any. It `enters_loops` only once those with independent
  * iterations are gone. */

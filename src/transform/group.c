@@ -194,6 +194,8 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     SweepList newcomer = ONE(SweepList, sweep);
     if (!target->fuses) return "fusion is switched off";
     if (sweep_phase(sweep) != sweep_phase(group->sweeps.items)) return "one is computed less often";
+    if (sweep_stands_alone(ir, sweep) || sweep_stands_alone(ir, group->sweeps.items))
+        return "a step of Winograd's convolution is tiled better alone";
     AccessList earlier = sweep_accesses(ir, group->sweeps);
     AccessList later = sweep_accesses(ir, newcomer);
     const Access *link = find_conflict(earlier, later);

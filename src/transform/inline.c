@@ -112,6 +112,7 @@ static bool is_in_place(Ir *ir, const Expr *load, SizeList domain) {
 
 /* What a product can compute from each sum as it stores it costs less there than in any reader. */
 static int find_anchor(const Inliner *inliner, const Stage *stage, ExprList nodes) {
+    if (find_choice(nodes)) return inliner->position; /* it finishes a product */
     int anchor = 0;
     EACH(node, nodes) {
         if ((*node)->kind == EXPR_REDUCE) return (*node)->bits ? inliner->position : 0;
@@ -131,7 +132,7 @@ static bool may_inline(Inliner *inliner, const Stage *stage, ExprList nodes) {
     const Buffer *buffer = stage_buffer(stage);
     const Life *life = &inliner->lives[buffer->slot];
     if (buffer->kind != BUFFER_TEMPORARY || life->writes.count != 1 || life->is_factor ||
-        life->anchor || nodes.count > MOST_NODES || stage->condition ||
+        buffer->lane_dimension || life->anchor || nodes.count > MOST_NODES || stage->condition ||
         !list_equals(stage->target->sizes, stage->domain) || stage_barrier(inliner->ir, stage))
         return false;
     EACH(rule, inliner->program->tile_rules)

@@ -45,7 +45,15 @@ static const Size *spacing_in(Ir *ir, const Expr *leader, const Size *subscript)
     return stride && !size_is(stride, 0) ? guard_magnitude(ir, stride) : NULL;
 }
 
-/* The dimensions that the leader knows take each other's places. The rest stay. */
+static void move_last(int *order, int rank, int dimension) {
+    int place = 0;
+    while (order[place] != dimension) place++;
+    for (; place + 1 < rank; place++) order[place] = order[place + 1];
+    order[rank - 1] = dimension;
+}
+
+/* The dimensions that the leader knows take each other's places, and the rest stay. But channels
+ * that are its innermost pass the rest too, such as the axes of a resize. */
 static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) {
     const Size **spacings = NEW_ARRAY(ir->context, const Size *, subscripts.count);
     for (int d = 0; d < subscripts.count; d++)
@@ -60,13 +68,10 @@ static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) 
             order[other] = moved;
         }
     }
-}
-
-static void move_last(int *order, int rank, int dimension) {
-    int place = 0;
-    while (order[place] != dimension) place++;
-    for (; place + 1 < rank; place++) order[place] = order[place + 1];
-    order[rank - 1] = dimension;
+    for (int d = 0; d < subscripts.count; d++)
+        if (spacings[d] && size_is(spacings[d], type_size(leader->type)) &&
+            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY)
+            move_last(order, subscripts.count, d);
 }
 
 /* Rows, then the batches but for a leading one, then the lanes. Heads and groups of channels so end

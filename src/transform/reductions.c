@@ -97,7 +97,8 @@ static const Expr *reduction_to_spare(Isolator *isolator, const Stage *stage) {
     const Expr *only = NULL;
     EACH(node, nodes) {
         if ((*node)->kind != EXPR_REDUCE) continue;
-        if (only || stage->condition || stage->target->kind == EXPR_PICK) return NULL;
+        if (only || (stage->condition && !stage->is_rare) || stage->target->kind == EXPR_PICK)
+            return NULL;
         only = *node;
     }
     if (!only || *stored_as(isolator, only)) return NULL;

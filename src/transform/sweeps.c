@@ -43,7 +43,7 @@ static Sweep sweep_of(Ir *ir, Stage stage) {
              (Stage){.target = accumulator, .value = reduction->operands[0]});
         stage.value = expr_replace(ir, stage.value, reduction, accumulator);
     }
-    if (!stage.failure) blend(ir, &stage);
+    if (!stage.failure && !stage.is_rare) blend(ir, &stage);
     PUSH(ir->context, sweep.outer, stage);
     return sweep;
 }
@@ -52,7 +52,7 @@ static bool take_check(Ir *ir, Sweep *sweep, AccessList accesses, Stage check) {
     SizeList indices = list_join(ir->context, sweep->kept, sweep->reduced);
     Renaming renaming = match_indices(ir, accesses, indices,
                                       level_accesses(ir, ONE(StageList, &check)), check.domain);
-    if (sweep->body.count || sweep->product || renaming.from.count < check.domain.count ||
+    if (sweep->body.count || sweep->product || sweep_stands_alone(ir, sweep) || renaming.from.count < check.domain.count ||
         sweep_phase(sweep) != stage_buffer(&check)->phase)
         return false;
     stage_rename(ir, &check, renaming);
@@ -204,6 +204,9 @@ static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer, bool is_for
     if (target->body.count || newcomer->body.count || newcomer->product ||
         sweep_phase(target) != sweep_phase(newcomer) ||
         count_nodes(ir, both[0]) + count_nodes(ir, both[1]) > MOST_NODES)
+        return false;
+    if ((target->reduced.count || newcomer->reduced.count) &&
+        (sweep_stands_alone(ir, target) || sweep_stands_alone(ir, newcomer)))
         return false;
     AccessList earlier = sweep_accesses(ir, both[0]);
     AccessList later = sweep_accesses(ir, both[1]);

@@ -67,6 +67,13 @@ KernelList schedule_group(Program *program, const Group *group, const Target *ta
         PUSH(ir->context, kernels, schedule_sweeps(ir, &model, &labelled, target));
         return kernels;
     }
+    if (sweep_stands_alone(ir, first)) {
+        Nest nest = nest_from_sweep(ir, first, (SizeList){0});
+        Builder builder = start_kernel(&model, &nest, target);
+        schedule_alone(&builder, nest);
+        PUSH(ir->context, kernels, builder.kernel);
+        return kernels;
+    }
     Nest nest = prepare_nest(ir, first, (SizeList){0});
     note_risks(&model, &nest, (SizeList){0}, target);
     if (nest.product) return schedule_product(program, &model, nest, target, host);
