@@ -22,6 +22,8 @@ extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_r
     linear_attention_rules[], loss_rules[], norm_rules[], product_rules[], attention_rules[],
     convolution_rules[], pool_rules[], resize_rules[];
 
+extern const Rule microsoft_attention_rules[];
+
 extern const Rule quantize_rules[];
 
 extern const Rule logic_rules[], maths_rules[], bit_rules[];
@@ -30,11 +32,15 @@ extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
 
 extern const Rule recurrent_rules[], signal_rules[], random_rules[];
 
-extern const Rule microsoft_elementwise_rules[];
+extern const Rule microsoft_fused_rules[], microsoft_norm_rules[], microsoft_quantized_rules[],
+    microsoft_recurrent_rules[];
 
 /* These ignore the opset, and give NULL if there is none. The default domain is "". */
 const Rule *find_rule(const char *domain, const char *op);
 const Rule *rule_at(const char *domain, int position);
+/* For an operator that is built on another: output 0 of that one's rule for these inputs. It reads
+ * the attributes of the node at hand, and sets its other outputs. */
+Array *apply_as(Trace *trace, const char *domain, const char *op, int opset, ArrayList inputs);
 /* Whether two nodes of this operator may give different results from the same inputs. */
 bool is_random(const char *op);
 
@@ -47,6 +53,9 @@ typedef struct Exclusion {
 extern const Exclusion exclusions[];
 /* Its kind, or NULL. */
 const char *exclusion_of(const char *op);
+
+/* dequantized.c: applies the rule; to the codes of dequantised inputs, where that gives the same. */
+Array *trace_with_codes(Trace *trace, const Rule *rule);
 
 /* follow.c: when inferring, after the rule, it carries known elements on to the outputs. Views do
  * that by themselves. */
