@@ -25,8 +25,8 @@ CONTEXTS = {f"{MODEL} after {length:,} tokens": length for length in (31, 2048)}
 SLOWEST = f"{MODEL}, slowest token"
 NAMES = (*CONTEXTS, SLOWEST)
 STEPS, LONG_STEPS = 64, 1024
-PROMPT_PIECE = 64  # Tokens of a prompt in one run. The model gives 200 KB of logits for each.
-NEAR_TIE = 1.0  # In logits. Rounding the activations to 8 bits moves them by up to that much.
+PROMPT_PIECE = 32  # Tokens of a prompt in one run. The model gives 200 KB of logits for each.
+NEAR_TIE = 1.0  # In logits. ONNX Runtime's own differ so much between a prompt and steps.
 PROBE_BYTES, PROBE_STREAMS = 512 << 20, (1, 2, 4, 8)
 
 Step = Callable[[np.ndarray], np.ndarray]  # From more tokens to the logits of the next one.
@@ -117,7 +117,7 @@ def generate(
 ) -> Generated:
     step = start(len(prompt) + steps)
     for at in range(0, len(prompt), PROMPT_PIECE):
-        logits = step(prompt[at : at + PROMPT_PIECE])
+        logits = step(prompt[at : at + PROMPT_PIECE]).copy()  # A view would keep all the logits.
     tokens, clock = [choose(logits)], [time.perf_counter()]
     for _ in range(steps):
         tokens.append(choose(step(np.array(tokens[-1:], np.int64))))
