@@ -106,7 +106,7 @@ static void find_needs(Weld *weld) {
 
 /* Not a number or a list, which may steer other nodes. */
 static bool dequantizes_tensor(const Weld *weld, const GraphNode *node) {
-    if (!node_is(node, "DequantizeLinear")) return false;
+    if (!same_text(node->op, "DequantizeLinear")) return false; /* of either domain */
     const GraphValue *codes = node_input(node, 0);
     const Array *array = array_so_far(weld, codes);
     if (array) return rank_of(array) > 1 && count_of(array) != 1;
