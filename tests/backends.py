@@ -1,6 +1,7 @@
 """The ways in which this machine can compute a call."""
 
 import itertools
+import re
 import shutil
 from dataclasses import dataclass
 
@@ -44,9 +45,11 @@ BEST_ISA = ow.info()["isa"]
 EVALUATOR = Backend("eval")
 OPENCL = Backend("opencl")
 BEST = Backend("cpu", BEST_ISA, COMPILERS[0])
+# Sets that differ only in their dots share all other code, so one of each kind is enough.
+ISAS = list({re.sub("vnni|dot", "", isa): isa for isa in ow.info()["isas"][::-1]}.values())[::-1]
 COMPILED = [
     Backend("cpu", isa, compiler, streams)
-    for isa in ow.info()["isas"]
+    for isa in ISAS
     for compiler in COMPILERS
     for streams in (False, True)
     if isa != "portable512" or compiler == "clang"  # GCC is slow to split such wide vectors

@@ -51,7 +51,7 @@ struct Trial {
     Region *region;
     struct Hints *hints;
     Program *program;
-    bool has_f64;                 /* the target does */
+    const Gpu *gpu;               /* NULL for the host */
     Table elements;               /* the size that each read has given */
     const void *culprit;          /* what is being lowered, for messages */
     int stage_count, most_stages; /* lowering counts them, and ends the region past the most */

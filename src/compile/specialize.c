@@ -277,8 +277,7 @@ Specialized specialize(Context *context, Region *region, Example *example, const
     Hints hints = usual_hints(context, region, example);
     for (int trials = 1, most_stages = MOST_STAGES;; trials++) {
         Arena arena = {0};
-        Attempt attempt = {{region, &hints,
-                            .has_f64 = !target || !is_gpu(target) || target->gpu.has_f64,
+        Attempt attempt = {{region, &hints, .gpu = target && is_gpu(target) ? &target->gpu : NULL,
                             .most_stages = most_stages},
                            target,
                            host};

@@ -89,14 +89,20 @@ static void settle_phases(Program *program) {
     while (lower_phases(program) || demote_rewritten(program)) continue;
 }
 
-/* Whether the stage makes a large tensor from as many narrower elements, as a cast of weights. */
+static bool holds_several(Ir *ir, const Expr *load, const Buffer *unpacked) {
+    return type_size(load->type) == 1 && likely_holds(ir, size_product(ir, load->buffer->shape),
+                                                      IS_LESS, size_product(ir, unpacked->shape));
+}
+
+/* Whether the stage makes a large tensor from as many narrower elements, or from packed ones. */
 static bool widens(Ir *ir, const Stage *stage) {
     enum { LARGE_COUNT = 1 << 14 };
     const Buffer *buffer = stage_buffer(stage);
     if (!likely_at_least(ir, size_product(ir, buffer->shape), LARGE_COUNT)) return false;
     ExprList loads = stage_loads(ir, stage);
     EACH(load, loads)
-        if (type_size((*load)->type) < type_size(buffer->type) &&
+        if ((type_size((*load)->type) < type_size(buffer->type) ||
+             holds_several(ir, *load, buffer)) &&
             !list_without(ir->context, stage->domain, (*load)->indices).count)
             return true;
     return false;

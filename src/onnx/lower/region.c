@@ -267,9 +267,8 @@ static void enter_region(Weld *weld) {
     const NetworkRegion *own = (NetworkRegion *)weld->trial->region;
     Program *program = NEW(weld->context, Program);
     program->ir = &weld->inference.symbols.ir;
-    weld->welding =
-        (Welding){program, weld->network->generated, .trial = weld->trial,
-                  .has_f64 = weld->trial->has_f64, .operand_count = own->region.operand_count};
+    weld->welding = (Welding){program, weld->network->generated, .trial = weld->trial,
+                              .gpu = weld->trial->gpu, .operand_count = own->region.operand_count};
     weld->trace = (Trace){.symbols = &weld->inference.symbols, .welding = &weld->welding};
     enter_trace(&weld->trace, weld->context, NULL);
     Reader reader = {weld, own->words.items + 1, start_trial(weld->trial, program).items};

@@ -79,7 +79,8 @@ static const Size *measured_range_length(Trace *trace) {
     ArrayList bounds = {0};
     bool are_constant = true;
     EACH(bound, trace->inputs) are_constant &= (*bound)->stored != NULL;
-    if (!trace->welding || !trace->welding->has_f64 || are_constant) return NULL;
+    const Gpu *gpu = trace->welding ? trace->welding->gpu : NULL;
+    if (!trace->welding || (gpu && !gpu->has_f64) || are_constant) return NULL;
     EACH(bound, trace->inputs) PUSH(trace->context, bounds, as_scalar(trace, *bound, "a bound"));
     Array *length = new_array(trace, OW_U64, SCALAR), *valid = new_array(trace, OW_BOOL, SCALAR);
     PUSH(trace->context, bounds, length);

@@ -193,11 +193,7 @@ static Lookup read_lookup(Trace *trace, const Array *data) {
                      integer_attribute(trace, "bits", 4),
                      integer_attribute(trace, "block_size", 128)};
     lookup.rows = data->shape.items[lookup.axis];
-    if (lookup.block < 16 || lookup.block & (lookup.block - 1))
-        refuse(trace, OW_ERR_MODEL,
-               "block_size is %" PRId64 ", but must be a power of 2 from 16 on", lookup.block);
-    if (lookup.bits != 2 && lookup.bits != 4 && lookup.bits != 8)
-        refuse(trace, OW_ERR_MODEL, "bits is %" PRId64 ", but must be 2, 4 or 8", lookup.bits);
+    require_packing(trace, lookup.bits, lookup.block);
     if (data->type != OW_U8)
         refuse(trace, OW_ERR_TYPE, "the data is %s, but must be u8", spell_array(trace, data));
     if (lookup.block_axis != rank - 1 || lookup.axis == rank - 1)

@@ -24,6 +24,9 @@ static inline bool is_byte(ow_type type) {
 /* NaN unless all its elements are one number that is known while welding. */
 double literal_value(Trace *trace, Array *array);
 
+/* Refuses the attributes of com.microsoft's weights in blocks, unless they are valid. */
+void require_packing(Trace *trace, int64_t bits, int64_t block);
+
 enum { NO_AXIS = INT32_MAX };
 
 /* Checks a scale and a zero point, which are one element each, or one for each position along
@@ -48,7 +51,8 @@ Quantized product_sums(Trace *trace, Quantized a, Quantized b);
 /* Likewise of a convolution with the node's attributes. `x` is quantised as a whole, and `w` may be
  * by result channels. */
 Quantized convolution_sums(Trace *trace, Quantized x, Quantized w);
-/* Checks a convolution's bias against its weights, and gives a view that broadcasts to its result. */
+/* Checks a convolution's bias against its weights, and gives a view that broadcasts to its result.
+ */
 Array *channel_bias(Trace *trace, Array *bias, const Array *weights);
 /* A matrix product's sums times both scales, in f32. */
 Array *scaled_product(Trace *trace, Quantized a, Quantized b);

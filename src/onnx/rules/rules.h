@@ -33,7 +33,7 @@ extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
 extern const Rule recurrent_rules[], signal_rules[], random_rules[];
 
 extern const Rule microsoft_fused_rules[], microsoft_norm_rules[], microsoft_quantized_rules[],
-    microsoft_recurrent_rules[];
+    microsoft_recurrent_rules[], microsoft_product_rules[];
 
 /* These ignore the opset, and give NULL if there is none. The default domain is "". */
 const Rule *find_rule(const char *domain, const char *op);
@@ -54,7 +54,8 @@ extern const Exclusion exclusions[];
 /* Its kind, or NULL. */
 const char *exclusion_of(const char *op);
 
-/* dequantized.c: applies the rule; to the codes of dequantised inputs, where that gives the same. */
+/* dequantized.c: applies the rule; to the codes of dequantised inputs, where that gives the same.
+ */
 Array *trace_with_codes(Trace *trace, const Rule *rule);
 
 /* follow.c: when inferring, after the rule, it carries known elements on to the outputs. Views do

@@ -18,6 +18,7 @@
 #include "base/text.h"
 #include "ir/bounds.h"
 #include "ir/simplify.h"
+#include "ir/target.h"
 #include "lang/weld.h"
 #include "onnx/graph/graph.h"
 
@@ -69,8 +70,8 @@ typedef struct Welding {
     bool is_of_operator;
     struct Trial *trial; /* which reads the region's operands, the first buffers */
     int operand_count;
-    bool has_f64; /* the target does */
-    Array *seed;  /* NULL if nothing may draw random numbers, as in a fold */
+    const Gpu *gpu; /* NULL for the host */
+    Array *seed;    /* NULL if nothing may draw random numbers, as in a fold */
 } Welding;
 
 /* The sizes of one inference, or of one node's run. */
