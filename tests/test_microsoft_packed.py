@@ -17,6 +17,10 @@ def packed(codes, bits):
     return fields.sum(-1).astype(np.uint8)
 
 
+def nibbles(table):
+    return np.stack([table & 15, table >> 4], -1).reshape(len(table), -1).astype(np.float64)
+
+
 def make_case(rng, bits, block, steps, zeros, columns=150, dtype=np.float32):
     """The constant inputs, and the weights that they stand for."""
     blocks = -(-steps // block)
@@ -85,7 +89,7 @@ def test_whole_numbers_are_exact_in_eight_bits(backend, rng):
     inputs["scale"][:], inputs["b"][0] = 1, 255
     a = rng.integers(-127, 128, (2, 3, 256)).astype(np.float32)
     a[..., ::32], a[0, 0] = 127, 127
-    codes = np.stack([inputs["b"] & 15, inputs["b"] >> 4], -1).reshape(-1, 256) - 8.0
+    codes = nibbles(inputs["b"]) - 8
     model = ow.load(make_model(inputs, attributes | {"accuracy_level": 4}).SerializeToString())
     np.testing.assert_array_equal(model.run({"a": a})["y"], a @ codes.T)
 
@@ -101,11 +105,12 @@ def test_half_floats(backend, rng, level):
 
 def test_listed_groups_and_flat_tables(evaluator, rng):
     inputs, attributes, _ = make_case(rng, 4, 16, 64, "packed", columns=5)
+    groups = inputs["groups"] = rng.permutation(np.arange(64, dtype=np.int32) // 16)
+    weights = (nibbles(inputs["b"]) - nibbles(inputs["zero"])[:, groups]) * inputs["scale"][:, groups]
     inputs |= {name: inputs[name].ravel() for name in ("scale", "zero")}
-    inputs["groups"] = rng.permutation(np.arange(64, dtype=np.int32) // 16)
-    proto, feeds = make_model(inputs, attributes), {"a": rng.random((1, 3, 64), np.float32)}
-    got = ow.load(proto.SerializeToString()).run(feeds)["y"]
-    assert distance(got, run_on_peer(proto, feeds)[0]) < 1e-6
+    a = rng.random((1, 3, 64), np.float32)
+    got = ow.load(make_model(inputs, attributes).SerializeToString()).run({"a": a})["y"]
+    assert distance(got, a @ weights.T) < 1e-6
 
 
 @pytest.mark.parametrize(
