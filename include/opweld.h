@@ -302,12 +302,30 @@ typedef struct ow_file {
 
 OW_API ow_file ow_model_file(const ow_model *model, int position);
 
+/* An entry of the file's metadata_props. Past the last one, the key is NULL. */
+typedef struct ow_metadata {
+    const char *key, *value;
+    size_t length; /* of the value, which may hold zero bytes, and has one after it */
+} ow_metadata;
+
+OW_API ow_metadata ow_model_metadata(const ow_model *model, int position);
+
+/* Its runs, and those of its states, use this many threads. 0 goes back to ow_get_num_threads(). */
+OW_API ow_status ow_model_set_threads(ow_model *model, int count, ow_error *error);
+
 /* Feeds go by name, or in the order of the inputs without a default. Literals and numbers take
  * the input's type. `outputs` gets ow_model_output_count() new row-major tensors, each to be
  * released; after a failure, none. If a feed is on a device, the run and the outputs are on that of
  * the first one. A model may run in many threads at once. */
 OW_API ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
                               ow_tensor *outputs, ow_error *error);
+/* ow_model_run() that computes only what the `wanted` outputs need. Each is an ow_arg_tensor() with
+ * an output's name, and NULL or a tensor to write it to. That must have the output's type and shape,
+ * and share no memory with a feed or another; after a failure its elements are unspecified.
+ * `outputs` gets one tensor for each, to be released: a new one, or a view of the given one. */
+OW_API ow_status ow_model_run_for(ow_model *model, const ow_argument *feeds, int feed_count,
+                                  const ow_argument *wanted, int wanted_count, ow_tensor *outputs,
+                                  ow_error *error);
 /* ow_model_run() that also times each kernel, with `rows` as for ow_profile(). A kernel in a loop
  * has one row, with the sums of all its launches. */
 OW_API ow_status ow_model_profile(ow_model *model, const ow_argument *feeds, int feed_count,
@@ -320,6 +338,39 @@ OW_API ow_status ow_model_explain(ow_model *model, const ow_argument *feeds, int
 /* From here on, the numbers that random operators draw follow from the seed and the count of runs.
  */
 OW_API void ow_model_set_seed(ow_model *model, uint64_t seed);
+
+/* ---- States ----
+ *
+ * A state carries outputs of each run to inputs of the next. It owns those tensors, and they are
+ * neither fed nor returned. Each starts as it is fed at the first run, else empty where it grows and
+ * zero where it does not. A key-value cache is appended to in place. */
+
+typedef struct ow_state ow_state;
+
+typedef struct ow_carry {
+    const char *output, *input;
+} ow_carry;
+
+/* With `carry` NULL, it carries each output present* to the input past_key_values*, or else past*.
+ * The state is to be freed before its model. */
+OW_API ow_status ow_model_start(ow_model *model, const ow_carry *carry, int carry_count,
+                                ow_state **state, ow_error *error);
+/* No run of it may be under way. */
+OW_API void ow_state_free(ow_state *state);
+/* The names are NULL past the last pair. */
+OW_API ow_carry ow_state_carry(const ow_state *state, int position);
+
+/* Like ow_model_run_for(). A run that fails leaves the state as it was. A model's states may run at
+ * once, but a state that another thread is using is OW_ERR_ARGUMENT. */
+OW_API ow_status ow_state_run(ow_state *state, const ow_argument *feeds, int feed_count,
+                              const ow_argument *wanted, int wanted_count, ow_tensor *outputs,
+                              ow_error *error);
+/* ow_state_run() that also times each kernel, with `rows` as for ow_profile(). */
+OW_API ow_status ow_state_profile(ow_state *state, const ow_argument *feeds, int feed_count,
+                                  const ow_argument *wanted, int wanted_count, ow_tensor *outputs,
+                                  ow_profile_row **rows, int *row_count, ow_error *error);
+/* Frees what it carries, so that its next run is a first one. */
+OW_API ow_status ow_state_reset(ow_state *state, ow_error *error);
 
 /* ---- Folding (docs/folding.md) ---- */
 

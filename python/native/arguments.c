@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include "foreign.h"
+#include "torch.h"
 
 #include <string.h>
 
@@ -37,6 +38,24 @@ bool source_read(ow_argument *argument, Source *source, const char *name) {
     return view_acquire(&source->view, &source->tensor, name, value);
 }
 
+static bool is_torch_output(const Source *source) {
+    return source->is_written && source->holds == HOLDS_VIEW && source->view.origin == FROM_TORCH;
+}
+
+bool sources_check_writes(const Source *sources, int count) {
+    for (const Source *source = sources; source < sources + count; source++)
+        if (is_torch_output(source) && !torch_check_writable(source->value, source->name))
+            return false;
+    return true;
+}
+
+bool sources_report_writes(const Source *sources, int count, ow_status status) {
+    bool may_have_written = status == OW_OK || status == OW_ERR_INDEX || status == OW_ERR_DEVICE;
+    for (const Source *source = sources; may_have_written && source < sources + count; source++)
+        if (is_torch_output(source) && !torch_report_write(source->value)) return false;
+    return true;
+}
+
 /* A keyword that names no operand is `dtype`, a type variable, or the library's to refuse. */
 static bool read_other_keyword(ow_argument *argument, Source *source) {
     if (PyUnicode_Check(source->value)) return read_type_name(argument, source->value);
@@ -58,6 +77,8 @@ static bool add(Arguments *arguments, const char *keyword, int operand, PyObject
     Source *source = &arguments->sources[arguments->count++];
     argument->name = keyword;
     source->value = value;
+    ow_parameter_kind kind = operand < 0 ? OW_PARAMETER_TENSOR : ow_operand_kind(arguments->op, operand);
+    source->is_written = kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
     source->operand = operand;
     source->holds = HOLDS_NOTHING;
     if (value == Py_None && keyword &&

@@ -11,6 +11,7 @@ typedef struct Source {
     PyObject *value;  /* borrowed from the caller */
     const char *name; /* for messages */
     int operand;      /* -1 if it is no parameter or result */
+    bool is_written;
     ow_tensor tensor;
     enum { HOLDS_NOTHING, HOLDS_VIEW, HOLDS_LITERAL } holds;
     union {
@@ -22,6 +23,9 @@ typedef struct Source {
 /* Makes an argument of the source's value: a number, a list or an array. */
 bool source_read(ow_argument *argument, Source *source, const char *name);
 void sources_release(Source *sources, int count);
+/* PyTorch has a say in which of its tensors are written, and is told once they may have been. */
+bool sources_check_writes(const Source *sources, int count);
+bool sources_report_writes(const Source *sources, int count, ow_status status);
 
 /* Large, and on the stack: only the entries in use are ever touched. */
 typedef struct Arguments {

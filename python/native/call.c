@@ -5,7 +5,6 @@
 #include "interruption.h"
 #include "result.h"
 #include "streams.h"
-#include "torch.h"
 
 #include <stdlib.h>
 
@@ -59,34 +58,8 @@ static ow_status call(const Arguments *arguments, ow_tensor *results, ow_error *
     return status;
 }
 
-static bool is_torch_output(const Arguments *arguments, const Source *source) {
-    if (source->holds != HOLDS_VIEW || source->view.origin != FROM_TORCH || source->operand < 0)
-        return false;
-    ow_parameter_kind kind = ow_operand_kind(arguments->op, source->operand);
-    return kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
-}
-
-static bool check_writes(const Arguments *arguments) {
-    for (int i = 0; i < arguments->count; i++) {
-        const Source *source = &arguments->sources[i];
-        if (is_torch_output(arguments, source) &&
-            !torch_check_writable(source->value, source->name))
-            return false;
-    }
-    return true;
-}
-
-static bool report_writes(const Arguments *arguments, ow_status status) {
-    bool may_have_written = status == OW_OK || status == OW_ERR_INDEX || status == OW_ERR_DEVICE;
-    for (int i = 0; may_have_written && i < arguments->count; i++) {
-        const Source *source = &arguments->sources[i];
-        if (is_torch_output(arguments, source) && !torch_report_write(source->value)) return false;
-    }
-    return true;
-}
-
 static PyObject *run(const Arguments *arguments) {
-    if (!check_writes(arguments)) return NULL;
+    if (!sources_check_writes(arguments->sources, arguments->count)) return NULL;
     ow_tensor results[OW_MAX_OPERANDS];
     ow_error error;
     /* Small arguments are no sign of short work: the call may compile, or fill a huge result. */
@@ -98,7 +71,7 @@ static PyObject *run(const Arguments *arguments) {
     /* A call that failed may have queued work too. */
     bool has_left = arguments->is_plain ||
                     streams_leave(arguments->sources, arguments->count, arguments->stream);
-    bool has_reported = has_left && report_writes(arguments, status);
+    bool has_reported = has_left && sources_report_writes(arguments->sources, arguments->count, status);
     if (!was_interrupted() && has_reported && succeeded(status, &error))
         answer = count ? wrap_results(arguments, results, count) : mutated_arguments(arguments);
     for (int i = 0; i < count; i++) ow_tensor_release(&results[i]);
@@ -129,7 +102,7 @@ PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, P
     arguments.allocator = ready && allocator_start(&allocator, &arguments) ? &allocator : NULL;
     PyObject *answer = ready ? run(&arguments) : NULL;
     if (arguments.allocator) allocator_end(&allocator);
-    if (answer && !streams_finish_writes(&arguments)) Py_CLEAR(answer);
+    if (answer && !arguments.is_plain && !streams_finish_writes(arguments.sources, arguments.count, arguments.stream)) Py_CLEAR(answer);
     arguments_release(&arguments);
     return answer;
 }

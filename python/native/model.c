@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char capsule_name[] = "opweld.model";
+static const char capsule_name[] = "opweld.model", state_name[] = "opweld.state";
 
 static void free_capsule(PyObject *capsule) {
     ow_model_free(PyCapsule_GetPointer(capsule, capsule_name));
@@ -85,19 +85,101 @@ static PyObject *model_files(PyObject *Py_UNUSED(self), PyObject *capsule) {
     return files;
 }
 
+static PyObject *model_metadata(PyObject *Py_UNUSED(self), PyObject *capsule) {
+    const ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+    PyObject *list = model ? PyList_New(0) : NULL;
+    for (int i = 0; list; i++) {
+        ow_metadata entry = ow_model_metadata(model, i);
+        if (!entry.key) break;
+        PyObject *item = Py_BuildValue(
+            "NN", text_object(entry.key),
+            PyUnicode_DecodeUTF8(entry.value, (Py_ssize_t)entry.length, "surrogateescape"));
+        if (!item || PyList_Append(list, item) < 0) Py_CLEAR(list);
+        Py_XDECREF(item);
+    }
+    return list;
+}
+
+/* ---- States. A state's capsule has its model's for a context, which keeps that alive. ---- */
+
+static void free_state(PyObject *capsule) {
+    ow_state_free(PyCapsule_GetPointer(capsule, state_name));
+    Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
+}
+
+static PyObject *start_with(PyObject *model_capsule, ow_model *model, const ow_carry *carry, int count) {
+    ow_state *state;
+    ow_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ow_status status = ow_model_start(model, carry, count, &state, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *capsule =
+        succeeded(status, &error) ? PyCapsule_New(state, state_name, free_state) : NULL;
+    if (capsule)
+        PyCapsule_SetContext(capsule, Py_NewRef(model_capsule));
+    else
+        ow_state_free(state);
+    return capsule;
+}
+
+/* Takes a tuple of pairs of names, or None. */
+static PyObject *start_state(PyObject *Py_UNUSED(self), PyObject *values) {
+    PyObject *capsule, *pairs;
+    if (!PyArg_ParseTuple(values, "OO", &capsule, &pairs)) return NULL;
+    ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+    if (!model) return NULL;
+    if (pairs == Py_None) return start_with(capsule, model, NULL, 0);
+    int count = (int)PyTuple_Size(pairs);
+    ow_carry *carry = count < 0 ? NULL : PyMem_Calloc((size_t)count + 1, sizeof *carry);
+    if (!carry) return count < 0 ? NULL : PyErr_NoMemory();
+    bool ready = true;
+    for (int i = 0; ready && i < count; i++)
+        ready = PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "yy", &carry[i].output, &carry[i].input);
+    PyObject *state = ready ? start_with(capsule, model, carry, count) : NULL;
+    PyMem_Free(carry);
+    return state;
+}
+
+static PyObject *state_carry(PyObject *Py_UNUSED(self), PyObject *capsule) {
+    const ow_state *state = PyCapsule_GetPointer(capsule, state_name);
+    PyObject *list = state ? PyList_New(0) : NULL;
+    for (int i = 0; list; i++) {
+        ow_carry pair = ow_state_carry(state, i);
+        if (!pair.output) break;
+        PyObject *item = Py_BuildValue("NN", text_object(pair.output), text_object(pair.input));
+        if (!item || PyList_Append(list, item) < 0) Py_CLEAR(list);
+        Py_XDECREF(item);
+    }
+    return list;
+}
+
+static PyObject *reset_state(PyObject *Py_UNUSED(self), PyObject *capsule) {
+    ow_state *state = PyCapsule_GetPointer(capsule, state_name);
+    ow_error error;
+    return state && succeeded(ow_state_reset(state, &error), &error) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* ---- Runs ---- */
+
+/* The feeds, and then the outputs that are wanted. */
 typedef struct Feeds {
+    ow_model *model; /* one of these two is NULL */
+    ow_state *state;
+    int feed_count;
     int count; /* of those that have been begun */
     ow_argument *list;
     Source *sources;
     void *stream;
 } Feeds;
 
-/* A feed is its name, its name for messages, and its value. */
+/* Each is its name, its name for messages, and its value. That of an output may be None. */
 static bool read_feed(Feeds *feeds, PyObject *feed) {
     ow_argument *argument = &feeds->list[feeds->count];
     Source *source = &feeds->sources[feeds->count++];
     const char *title;
-    return PyArg_ParseTuple(feed, "ysO", &argument->name, &title, &source->value) &&
+    if (!PyArg_ParseTuple(feed, "ysO", &argument->name, &title, &source->value)) return false;
+    source->is_written = feeds->count > feeds->feed_count;
+    return (source->is_written && source->value == Py_None) ||
            source_read(argument, source, title);
 }
 
@@ -110,7 +192,9 @@ static const View *first_view(const Feeds *feeds, ow_device device) {
 static PyObject *wrap_outputs(const Feeds *feeds, ow_tensor *outputs, int count) {
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
-        PyObject *array = result_like(first_view(feeds, outputs[i].device), &outputs[i]);
+        PyObject *given = feeds->sources[feeds->feed_count + i].value;
+        PyObject *array = given != Py_None ? Py_NewRef(given)
+                                           : result_like(first_view(feeds, outputs[i].device), &outputs[i]);
         if (!array || PyList_SetItem(list, i, array) < 0) Py_CLEAR(list);
     }
     return list;
@@ -126,23 +210,39 @@ static PyObject *list_rows(const ow_profile_row *rows, int count) {
     return list;
 }
 
+/* With `rows`, it profiles. A model is then run for all its outputs. */
+static ow_status call_library(const Feeds *feeds, ow_tensor *outputs, ow_profile_row **rows,
+                              int *row_count, ow_error *error) {
+    const ow_argument *list = feeds->list, *wanted = list + feeds->feed_count;
+    int count = feeds->feed_count, wanted_count = feeds->count - count;
+    if (feeds->model)
+        return rows ? ow_model_profile(feeds->model, list, count, outputs, rows, row_count, error)
+                    : ow_model_run_for(feeds->model, list, count, wanted, wanted_count, outputs, error);
+    return rows ? ow_state_profile(feeds->state, list, count, wanted, wanted_count, outputs, rows,
+                                   row_count, error)
+                : ow_state_run(feeds->state, list, count, wanted, wanted_count, outputs, error);
+}
+
 /* Returns the outputs, or else the profile. */
-static PyObject *run_on(ow_model *model, const Feeds *feeds, bool profiles) {
-    int count = ow_model_output_count(model), row_count = 0;
+static PyObject *run_on(const Feeds *feeds, bool profiles) {
+    int count = profiles && feeds->model ? ow_model_output_count(feeds->model)
+                                         : feeds->count - feeds->feed_count;
+    int row_count = 0;
+    if (!sources_check_writes(feeds->sources, feeds->count)) return NULL;
     ow_tensor *outputs = PyMem_Calloc((size_t)count + 1, sizeof *outputs);
     if (!outputs) return PyErr_NoMemory();
     ow_profile_row *rows = NULL;
     ow_error error;
     begin_long_work();
     void *before = stream_exchange(feeds->stream);
-    ow_status status = profiles ? ow_model_profile(model, feeds->list, feeds->count, outputs, &rows,
-                                                   &row_count, &error)
-                                : ow_model_run(model, feeds->list, feeds->count, outputs, &error);
+    ow_status status = call_library(feeds, outputs, profiles ? &rows : NULL, &row_count, &error);
     ow_set_stream(before);
     end_long_work();
     /* A run that failed may have queued work too. */
     bool has_left = streams_leave(feeds->sources, feeds->count, feeds->stream);
-    bool is_done = !was_interrupted() && has_left && succeeded(status, &error);
+    bool has_reported = has_left && sources_report_writes(feeds->sources, feeds->count, status);
+    bool is_done = !was_interrupted() && has_reported && succeeded(status, &error) &&
+                   streams_finish_writes(feeds->sources, feeds->count, feeds->stream);
     PyObject *answer = !is_done   ? NULL
                        : profiles ? list_rows(rows, row_count)
                                   : wrap_outputs(feeds, outputs, count);
@@ -152,35 +252,39 @@ static PyObject *run_on(ow_model *model, const Feeds *feeds, bool profiles) {
     return answer;
 }
 
-static PyObject *explain_on(ow_model *model, const Feeds *feeds, const char *form) {
+static PyObject *explain_on(const Feeds *feeds, const char *form) {
     char *text;
     ow_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    ow_status status = ow_model_explain(model, feeds->list, feeds->count, form, &text, &error);
+    ow_status status = ow_model_explain(feeds->model, feeds->list, feeds->count, form, &text, &error);
     PyEval_RestoreThread(thread);
     PyObject *answer = succeeded(status, &error) ? text_object(text) : NULL;
     free(text);
     return answer;
 }
 
-/* With a form, it explains the model and does not run it. */
+/* Takes a model or a state, its feeds and the wanted outputs as one tuple, and how many are feeds.
+ * With a form, it explains the model and does not run it. */
 static PyObject *use_model(PyObject *values, bool profiles) {
     PyObject *capsule, *given;
     const char *form = NULL;
-    if (!PyArg_ParseTuple(values, "OO!|s", &capsule, &PyTuple_Type, &given, &form)) return NULL;
-    ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
-    if (!model) return NULL;
+    Feeds feeds = {0};
+    if (!PyArg_ParseTuple(values, "OO!i|s", &capsule, &PyTuple_Type, &given, &feeds.feed_count, &form)) return NULL;
+    if (PyCapsule_IsValid(capsule, state_name))
+        feeds.state = PyCapsule_GetPointer(capsule, state_name);
+    else if (!(feeds.model = PyCapsule_GetPointer(capsule, capsule_name)))
+        return NULL;
     size_t count = (size_t)PyTuple_Size(given);
-    Feeds feeds = {0, PyMem_Calloc(count + 1, sizeof(ow_argument)),
-                   PyMem_Calloc(count + 1, sizeof(Source))};
+    feeds.list = PyMem_Calloc(count + 1, sizeof(ow_argument));
+    feeds.sources = PyMem_Calloc(count + 1, sizeof(Source));
     bool ready = feeds.list && feeds.sources;
     if (!ready) PyErr_NoMemory();
     while (ready && (size_t)feeds.count < count)
         ready = read_feed(&feeds, PyTuple_GetItem(given, feeds.count));
     ready = ready && (form || streams_enter(feeds.sources, feeds.count, &feeds.stream));
     PyObject *answer = !ready ? NULL
-                       : form ? explain_on(model, &feeds, form)
-                              : run_on(model, &feeds, profiles);
+                       : form ? explain_on(&feeds, form)
+                              : run_on(&feeds, profiles);
     sources_release(feeds.sources, feeds.count);
     PyMem_Free(feeds.sources);
     PyMem_Free(feeds.list);
@@ -205,6 +309,15 @@ static PyObject *seed_model(PyObject *Py_UNUSED(self), PyObject *values) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *set_model_threads(PyObject *Py_UNUSED(self), PyObject *values) {
+    PyObject *capsule;
+    int count;
+    if (!PyArg_ParseTuple(values, "Oi", &capsule, &count)) return NULL;
+    ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+    ow_error error;
+    return model && succeeded(ow_model_set_threads(model, count, &error), &error) ? Py_NewRef(Py_None) : NULL;
+}
+
 PyMethodDef model_functions[] = {{"load_model", load_model, METH_VARARGS, NULL},
                                  {"model_ports", model_ports, METH_O, NULL},
                                  {"model_files", model_files, METH_O, NULL},
@@ -212,4 +325,9 @@ PyMethodDef model_functions[] = {{"load_model", load_model, METH_VARARGS, NULL},
                                  {"explain_model", run_or_explain_model, METH_VARARGS, NULL},
                                  {"profile_model", profile_model, METH_VARARGS, NULL},
                                  {"seed_model", seed_model, METH_VARARGS, NULL},
+{"set_model_threads", set_model_threads, METH_VARARGS, NULL},
+{"model_metadata", model_metadata, METH_O, NULL},
+{"start_state", start_state, METH_VARARGS, NULL},
+{"state_carry", state_carry, METH_O, NULL},
+{"reset_state", reset_state, METH_O, NULL},
                                  {NULL}};

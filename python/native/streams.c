@@ -191,18 +191,13 @@ static bool wait_for(ow_device device, int index) {
     return succeeded(status, &error);
 }
 
-bool streams_finish_writes(const Arguments *arguments) {
-    if (arguments->is_plain || ow_get_stream()) return true;
+bool streams_finish_writes(const Source *sources, int count, void *stream) {
+    if (ow_get_stream()) return true;
     bool is_done = true;
-    ow_set_stream(arguments->stream);
-    for (int i = 0; i < arguments->count && is_done; i++) {
-        const Source *source = &arguments->sources[i];
-        if (!is_on_cuda(source) || source->view.origin != FROM_ELSEWHERE || source->operand < 0)
-            continue;
-        ow_parameter_kind kind = ow_operand_kind(arguments->op, source->operand);
-        if (kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT)
+    ow_set_stream(stream);
+    for (const Source *source = sources; source < sources + count && is_done; source++)
+        if (source->is_written && is_on_cuda(source) && source->view.origin == FROM_ELSEWHERE)
             is_done = wait_for(OW_CUDA, source->tensor.device_index);
-    }
     ow_set_stream(NULL);
     return is_done;
 }

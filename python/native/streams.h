@@ -11,7 +11,7 @@ bool streams_leave(const Source *sources, int count, void *stream);
 
 /* DLPack cannot make a producer's stream wait. So the host waits for a call that writes the array
  * of a library with no known stream, unless ow.stream() has left the order to the caller. */
-bool streams_finish_writes(const Arguments *arguments);
+bool streams_finish_writes(const Source *sources, int count, void *stream);
 
 /* Makes `later` wait for what `earlier` has so far, on that CUDA device. */
 bool streams_order(int index, void *earlier, void *later);

@@ -50,7 +50,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._fold import FoldReport, fold
-from ._model import KernelTime, Model, Port, load
+from ._model import KernelTime, Model, Port, State, load
 from ._settings import Info, configure, info
 from ._tensor import Tensor, empty, tensor
 
@@ -75,6 +75,7 @@ __all__ = [
     "RequireError",
     "ShapeError",
     "SubscriptError",
+    "State",
     "Tensor",
     "UnsupportedError",
     "__version__",

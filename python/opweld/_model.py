@@ -1,11 +1,11 @@
 """ONNX models."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from . import _core
 from ._errors import ArgumentError, ModelError
@@ -29,34 +29,57 @@ class KernelTime(NamedTuple):
     operations: int
 
 
-class Model:
-    """A model that is ready to run, also from many threads at once. It pickles as its files."""
+Arguments = tuple[tuple[bytes, str, object], ...]
 
-    def __init__(self, handle: object, seed: int | None = None) -> None:
-        self._handle, self._seed = handle, seed
-        if seed is not None:
-            _core.seed_model(handle, seed)
-        inputs, outputs = _core.model_ports(handle)
-        self.inputs = tuple(map(Port._make, inputs))
-        self.outputs = tuple(map(Port._make, outputs))
+
+class _Runner:
+    """What a model and its states have in common."""
+
+    def __init__(self, handle: object, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
+        self._handle = handle
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
         self._positions = {port.name: position for position, port in enumerate(self.inputs)}
+        self._output_names = tuple(port.name for port in self.outputs)
+        self._all_wanted = _pack_wanted(self._output_names, {})
 
-    def run(self, feeds: Mapping[str, object] | None = None) -> dict[str, Any]:
-        """Return the outputs by name, in the graph's order.
+    def run(
+        self,
+        feeds: Mapping[str, object] | None = None,
+        *,
+        outputs: Iterable[str] | None = None,
+        out: Mapping[str, object] | None = None,
+    ) -> dict[str, Any]:
+        """Return the outputs by name: all in the graph's order, or else only those in `outputs`.
 
-        They are new arrays, of the kind and on the device of the first array among the inputs.
+        Those in `out` are written into its arrays. The others are new arrays, of the kind and on
+        the device of the first array among the inputs.
         """
-        results = _core.run_model(self._handle, self._pack(feeds))
-        return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
+        names, wanted = self._output_names, self._all_wanted
+        if outputs is not None or out is not None:
+            names, wanted = self._choose(outputs, {} if out is None else out)
+        packed = self._pack(feeds)
+        results = _core.run_model(self._handle, packed + wanted, len(packed))
+        return dict(zip(names, results, strict=True))
 
     def profile(self, feeds: Mapping[str, object] | None = None) -> list[KernelTime]:
-        """Run the model, and return the time of each kernel. One in a loop has a single row."""
-        return list(map(KernelTime._make, _core.profile_model(self._handle, self._pack(feeds))))
+        """Run, and return the time of each kernel. One in a loop has a single row."""
+        packed = self._pack(feeds)
+        rows = _core.profile_model(self._handle, packed + self._all_wanted, len(packed))
+        return list(map(KernelTime._make, rows))
 
-    def _explain(self, feeds: Mapping[str, object] | None = None, *, emit: str) -> str:
-        return _core.explain_model(self._handle, self._pack(feeds), emit)
+    def _choose(
+        self, outputs: Iterable[str] | None, out: Mapping[str, object]
+    ) -> tuple[tuple[str, ...], Arguments]:
+        if isinstance(outputs, str | bytes) or not isinstance(outputs, Iterable | None):
+            raise ArgumentError(f"outputs must be a list of names, not {outputs!r:.100}")
+        if not isinstance(out, Mapping):
+            raise ArgumentError(f"out must be a dict of arrays by name, not {type(out).__name__}")
+        listed = [*(self._output_names if outputs is None else outputs), *out]
+        names = tuple({_encode_name(name): name for name in listed}.values())
+        return names, _pack_wanted(names, out)
 
-    def _pack(self, feeds: Mapping[str, object] | None) -> tuple[tuple[bytes, str, object], ...]:
+    def _pack(self, feeds: Mapping[str, object] | None) -> Arguments:
         feeds = {} if feeds is None else feeds
         if not isinstance(feeds, Mapping):
             raise ArgumentError(
@@ -65,39 +88,104 @@ class Model:
         names = sorted(feeds, key=lambda name: self._positions.get(name, -1))
         return tuple((_encode_name(name), f"the input {name!r}", feeds[name]) for name in names)
 
+    def __repr__(self) -> str:
+        ports = f"({_names(self.inputs)}) -> ({_names(self.outputs)})"
+        return f"<opweld.{type(self).__name__}: {ports}>"
+
+
+class Model(_Runner):
+    """A model that is ready to run, also from many threads at once. It pickles as its files."""
+
+    def __init__(self, handle: object, seed: int | None = None, threads: int | None = None) -> None:
+        inputs, outputs = _core.model_ports(handle)
+        super().__init__(handle, map(Port._make, inputs), map(Port._make, outputs))
+        self._seed, self._threads = seed, threads
+        if seed is not None:
+            _core.seed_model(handle, seed)
+        if threads is not None:
+            _core.set_model_threads(handle, threads)
+        self.metadata = dict(_core.model_metadata(handle))
+
+    def start(self, carry: Mapping[str, str] | None = None) -> "State":
+        """Return a state that carries those outputs of each run to those inputs of the next.
+
+        By default it carries each `present*` to its `past_key_values*`.
+        """
+        return State(self, carry)
+
+    def _explain(self, feeds: Mapping[str, object] | None = None, *, emit: str) -> str:
+        packed = self._pack(feeds)
+        return _core.explain_model(self._handle, packed, len(packed), emit)
+
     def __reduce__(self) -> tuple[Any, ...]:
         files = _core.model_files(self._handle)
-        seed = () if self._seed is None else (self._seed,)
-        return restore_model, (files.pop(b""), files, *seed)
+        return restore_model, (files.pop(b""), files, self._seed, self._threads)
 
-    def __repr__(self) -> str:
-        return f"<opweld.Model: ({_names(self.inputs)}) -> ({_names(self.outputs)})>"
+
+class State(_Runner):
+    """A model with the tensors that it carries from run to run, for one thread at a time.
+
+    Each starts as it is fed at the first run, else empty where it grows and zero where it does not.
+    A refused run leaves the state as it was. `inputs` and `outputs` are those that are not carried.
+    """
+
+    def __init__(self, model: Model, carry: Mapping[str, str] | None = None) -> None:
+        if not isinstance(carry, Mapping | None):
+            raise ArgumentError(
+                f"carry must be a dict of inputs by output, not {type(carry).__name__}"
+            )
+        pairs = None
+        if carry is not None:
+            pairs = tuple((_encode_name(key), _encode_name(carry[key])) for key in carry)
+        handle = _core.start_state(model._handle, pairs)
+        self.carry = dict(_core.state_carry(handle))
+        inputs = (port for port in model.inputs if port.name not in self.carry.values())
+        outputs = (port for port in model.outputs if port.name not in self.carry)
+        super().__init__(handle, inputs, outputs)
+
+    def reset(self) -> None:
+        """Free what is carried, so that the next run is a first one."""
+        _core.reset_state(self._handle)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a state cannot be pickled or copied; its model can")
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | bytearray | memoryview, *, seed: int | None = None
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    seed: int | None = None,
+    threads: int | None = None,
 ) -> Model:
     """Read an ONNX model from a path, or from its bytes.
 
     With a seed, random operators draw the same numbers in the first run of every such model, other
-    ones in the second, and so on.
+    ones in the second, and so on. With `threads`, its runs use that many, whatever the process does.
     """
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**64):
         raise ArgumentError(f"the seed must be an integer from 0 to 2**64 - 1, not {seed!r:.100}")
-    seed = None if seed is None else int(seed)
+    if threads is not None and not (isinstance(threads, Integral) and 0 <= threads < 2**31):
+        raise ArgumentError(f"threads must be a count, or None, not {threads!r:.100}")
     if isinstance(source, bytes | bytearray | memoryview):
-        return Model(_core.load_model(bytes(source), False), seed)
-    if hasattr(source, "SerializeToString"):
+        handle = _core.load_model(bytes(source), False)
+    elif hasattr(source, "SerializeToString"):
         raise ArgumentError("expected a path or bytes; give a ModelProto's SerializeToString()")
-    return Model(_core.load_model(encode_path(source), True), seed)
+    else:
+        handle = _core.load_model(encode_path(source), True)
+    return Model(
+        handle, None if seed is None else int(seed), None if threads is None else int(threads)
+    )
 
 
 def restore_model(
-    model: bytes, external_data: dict[bytes, bytes], seed: int | None = None
+    model: bytes,
+    external_data: dict[bytes, bytes],
+    seed: int | None = None,
+    threads: int | None = None,
 ) -> Model:
     """Stored pickles call this by name. The data files are deleted once they are mapped."""
     if not external_data:
-        return load(model, seed=seed)
+        return load(model, seed=seed, threads=threads)
     with TemporaryDirectory(prefix="opweld-") as folder:
         for location, contents in external_data.items():
             path = Path(folder, os.fsdecode(location))
@@ -107,7 +195,7 @@ def restore_model(
             path.write_bytes(contents)
         with NamedTemporaryFile(dir=folder, suffix=".onnx") as file:
             Path(file.name).write_bytes(model)
-            return load(file.name, seed=seed)
+            return load(file.name, seed=seed, threads=threads)
 
 
 def encode_path(path: str | os.PathLike[str]) -> bytes:
@@ -119,8 +207,12 @@ def encode_path(path: str | os.PathLike[str]) -> bytes:
 
 def _encode_name(name: object) -> bytes:
     if not isinstance(name, str) or "\0" in name:
-        raise ArgumentError(f"{name!r:.100} is not the name of an input")
+        raise ArgumentError(f"{name!r:.100} is not the name of an input or output")
     return name.encode(errors="surrogateescape")
+
+
+def _pack_wanted(names: Iterable[str], out: Mapping[str, object]) -> Arguments:
+    return tuple((_encode_name(name), f"out[{name!r}]", out.get(name)) for name in names)
 
 
 def _names(ports: tuple[Port, ...]) -> str:

@@ -37,32 +37,39 @@ static const char *show_declared(Context *context, const Declared *declared) {
     return text.bytes;
 }
 
-static _Noreturn void refuse_name(const Feeding *feeding, const char *name) {
+int find_port(Context *context, PortList ports, const char *kind, const char *name, int first_tried) {
+    for (int tried = 0; tried < ports.count; tried++) {
+        int position = (first_tried + tried) % ports.count;
+        if (same_text(ports.items[position].value->name, name)) return position;
+    }
     Suggestion suggestion = {name};
-    Text names = text_new(feeding->context);
-    EACH(port, feeding->graph->inputs) {
+    Text names = text_new(context);
+    EACH(port, ports) {
         consider_name(&suggestion, port->value->name);
         text_add(&names, "%s%s", names.length ? ", " : "", port->value->name);
     }
     if (suggestion.closest)
-        raise_error(feeding->context, OW_ERR_ARGUMENT,
-                    "the model has no input '%s'; did you mean %s?", name, suggestion.closest);
-    raise_error(feeding->context, OW_ERR_ARGUMENT, "the model has no input '%s'; it has: %s", name,
+        raise_error(context, OW_ERR_ARGUMENT, "the model has no %s '%s'; did you mean %s?", kind, name,
+                    suggestion.closest);
+    raise_error(context, OW_ERR_ARGUMENT, "the model has no %s '%s'; it has: %s", kind, name,
                 names.length ? names.bytes : "none");
 }
 
-/* The search starts at `*next`, as feeds mostly come in order. */
+static const Carried *carried_at(const Feeding *feeding, int position) {
+    return feeding->feeds->carry ? feeding->feeds->carry->by_input[position] : NULL;
+}
+
+static bool must_be_fed(const Feeding *feeding, int position) {
+    return !feeding->graph->inputs.items[position].value->weight && !carried_at(feeding, position);
+}
+
+/* The search for a name starts after the last one, as feeds mostly come in order. */
 static int position_for(const Feeding *feeding, const ow_argument *feed, int *next,
-                        int *next_named) {
+                        int *last_named) {
     PortList inputs = feeding->graph->inputs;
-    if (feed->name) {
-        for (int tried = 0; tried < inputs.count; tried++) {
-            int position = (*next_named)++ % inputs.count;
-            if (same_text(inputs.items[position].value->name, feed->name)) return position;
-        }
-        refuse_name(feeding, feed->name);
-    }
-    while (*next < inputs.count && inputs.items[*next].value->weight) ++*next;
+    if (feed->name)
+        return *last_named = find_port(feeding->context, inputs, "input", feed->name, *last_named + 1);
+    while (*next < inputs.count && !must_be_fed(feeding, *next)) ++*next;
     if (*next == inputs.count)
         raise_error(feeding->context, OW_ERR_ARGUMENT,
                     "there are more feeds than the model has inputs");
@@ -120,7 +127,7 @@ static const ow_tensor *accept_feed(const Feeding *feeding, const Port *port,
     return convert_numbers(feeding, port, &number);
 }
 
-static void check_feed(const Feeding *feeding, const Port *port, const ow_tensor *tensor) {
+void check_feed(Context *context, const Port *port, const ow_tensor *tensor) {
     const Declared *declared = port->declared;
     bool has_type = !declared->type || declared->type == tensor->type;
     bool has_shape = !declared->has_shape || declared->shape.count == tensor->rank;
@@ -128,9 +135,9 @@ static void check_feed(const Feeding *feeding, const Port *port, const ow_tensor
         has_shape = declared->shape.items[d].extent < 0 ||
                     declared->shape.items[d].extent == tensor->shape[d];
     if (!has_type || !has_shape)
-        raise_error(feeding->context, has_type ? OW_ERR_SHAPE : OW_ERR_TYPE,
+        raise_error(context, has_type ? OW_ERR_SHAPE : OW_ERR_TYPE,
                     "the input '%s' is %s, but must be %s", port->value->name,
-                    describe_tensor(tensor).text, show_declared(feeding->context, declared));
+                    describe_tensor(tensor).text, show_declared(context, declared));
 }
 
 static void match_feeds(const Feeding *feeding) {
@@ -138,26 +145,31 @@ static void match_feeds(const Feeding *feeding) {
     Feeds *feeds = feeding->feeds;
     PortList inputs = feeding->graph->inputs;
     feeds->by_input = NEW_ARRAY(context, const ow_tensor *, inputs.count);
-    for (int i = 0, next = 0, next_named = 0; i < feeds->argument_count; i++) {
+    for (int i = 0, next = 0, last_named = -1; i < feeds->argument_count; i++) {
         const ow_argument *feed = &feeds->arguments[i];
-        int position = position_for(feeding, feed, &next, &next_named);
+        int position = position_for(feeding, feed, &next, &last_named);
         const Port *port = &inputs.items[position];
         if (feed->kind <= OW_ARGUMENT_LITERAL && !feed->as.tensor) continue;
         if (feeds->by_input[position])
             raise_error(context, OW_ERR_ARGUMENT, "the input '%s' is given twice",
                         port->value->name);
+        if (carried_at(feeding, position) && has_started(feeds->state))
+            raise_error(context, OW_ERR_ARGUMENT,
+                        "the state carries the input '%s', which only its first run may feed; reset it to start again",
+                        port->value->name);
         feeds->by_input[position] = accept_feed(feeding, port, feed);
-        check_feed(feeding, port, feeds->by_input[position]);
+        check_feed(context, port, feeds->by_input[position]);
     }
     EACH(port, inputs)
-        if (!feeds->by_input[port - inputs.items] && !port->value->weight)
+        if (!feeds->by_input[port - inputs.items] && must_be_fed(feeding, (int)(port - inputs.items)))
             raise_error(context, OW_ERR_ARGUMENT, "the input '%s' is missing; it must be %s",
                         port->value->name, show_declared(context, port->declared));
 }
 
 /* ---- The first region ---- */
 
-/* A kind of feeds: their types and ranks, and for each free extent the number of its symbol. */
+/* A kind of run: for each feed its type, its rank and the output that is carried to it, and for each
+ * free extent the number of its symbol. The positions of the outputs come last. */
 typedef struct Entrance {
     struct Entrance *next;
     Region *region;
@@ -202,12 +214,17 @@ static IntList describe_feeds(const Feeding *feeding, FedSizeList *sizes) {
         const ow_tensor *tensor = feeding->feeds->by_input[i];
         PUSH(feeding->context, key, tensor ? (int)tensor->type : OW_AUTO);
         PUSH(feeding->context, key, tensor ? tensor->rank : 0);
+        const Carried *carried = carried_at(feeding, i);
+        PUSH(feeding->context, key, carried ? carried->output : -1);
         for (int d = 0; tensor && d < tensor->rank; d++) {
             Dimension given = declared->has_shape ? declared->shape.items[d] : (Dimension){-1};
             FedSize size = {given.name, tensor->shape[d], i, d};
-            PUSH(feeding->context, key, given.extent < 0 ? symbol_for(feeding, sizes, size) : -1);
+            bool is_fixed = given.extent >= 0 || (carried && carried->first[d].is_fixed &&
+                                                  carried->first[d].extent == size.extent);
+            PUSH(feeding->context, key, is_fixed ? -1 : symbol_for(feeding, sizes, size));
         }
     }
+    EACH(position, feeding->feeds->outputs) PUSH(feeding->context, key, *position);
     return key;
 }
 
@@ -238,12 +255,13 @@ static Region *add_entrance(const Feeding *feeding, IntList key, FedSizeList siz
     const int *next = key.items;
     for (int i = 0; i < count; i++) {
         inputs[i] = (Shaped){input_name(feeding, i), (ow_type)next[0], next[1]};
-        next += 2;
+        if (feeding->feeds->carry) mark_carried(feeding->feeds->carry, i, &inputs[i]);
+        next += 3;
         for (int d = 0; d < inputs[i].rank; d++, next++)
             inputs[i].shape[d] =
                 (Dimension){feeding->feeds->by_input[i]->shape[d], *next < 0 ? NULL : names[*next]};
     }
-    Region *region = first_region(context, &model->network, inputs, count);
+    Region *region = first_region(context, &model->network, inputs, count, &feeding->feeds->outputs);
     size_t key_bytes = sizeof(int) * (size_t)key.count;
     Entrance *entrance = malloc(sizeof *entrance + key_bytes);
     if (!entrance) pass_on(context, fail_to_allocate(context->error, sizeof *entrance + key_bytes));
@@ -265,8 +283,9 @@ static void find_region(const Feeding *feeding) {
     const Entrance *entrance = feeds->model->entrances;
     while (entrance && !has_key(entrance, key)) entrance = entrance->next;
     feeds->region = entrance ? entrance->region : add_entrance(feeding, key, sizes);
-    feeds->symbols = NEW_ARRAY(feeding->context, int64_t, sizes.count);
-    for (int i = 0; i < sizes.count; i++) feeds->symbols[i] = sizes.items[i].extent;
+    int64_t *symbol = feeds->symbols = NEW_ARRAY(feeding->context, int64_t, sizes.count + 1);
+    if (feeds->region->sizes.count > sizes.count) *symbol++ = feeds->capacity;
+    EACH(size, sizes) *symbol++ = size->extent;
 }
 
 void free_entrances(ow_model *model) {
@@ -308,23 +327,25 @@ static ow_status copy_on_host(const ow_tensor *target, const ow_tensor *source, 
     return OW_OK;
 }
 
+ow_status copy_tensor(const ow_tensor *target, const ow_tensor *source, ow_error *error) {
+    if (!span_of(target).count) return OW_OK;
+    bool is_on_host = target->device == OW_CPU && source->device == OW_CPU;
+    return (is_on_host ? copy_on_host : ow_assign)(target, source, error);
+}
+
 /* As run_region() takes it. */
 static const ow_tensor *as_operand(const Feeding *feeding, const ow_tensor *tensor) {
     Location location = tensor->device == OW_CPU ? (Location){0} : feeding->feeds->location;
-    const Device *device = location.device;
-    bool is_in_place =
-        !device || (tensor->device == device->kind && tensor->device_index == device->index &&
-                    (uintptr_t)tensor->data % WIDEST_ACCESS == 0);
-    if (is_in_place && is_row_major(tensor)) return tensor;
+    if (suits_kernels(tensor, location)) return tensor;
     ow_tensor *copy = new_copy(feeding, location, tensor->type, tensor);
-    raise_unless_ok(feeding->context,
-                    (device ? ow_assign : copy_on_host)(copy, tensor, feeding->context->error));
+    raise_unless_ok(feeding->context, copy_tensor(copy, tensor, feeding->context->error));
     return copy;
 }
 
 /* A seeded model counts its runs. The random operators mix the bits. */
 static void draw_seed(const Feeding *feeding) {
     Feeds *feeds = feeding->feeds;
+    feeds->has_seed = true;
     if (feeds->model->has_seed)
         feeds->seed = atomic_fetch_add(&feeds->model->next_seed, UINT64_C(0x9E3779B97F4A7C15));
     else if (getentropy(&feeds->seed, sizeof feeds->seed) != 0)
@@ -336,12 +357,14 @@ static void list_operands(const Feeding *feeding) {
     Feeds *feeds = feeding->feeds;
     ow_tensor *operand = feeds->operands =
         NEW_ARRAY(feeding->context, ow_tensor, feeds->region->operand_count);
-    for (int i = 0; i < feeding->graph->inputs.count; i++)
-        if (feeds->by_input[i])
-            *operand++ = feeding->needs_data ? *as_operand(feeding, feeds->by_input[i])
-                                             : *feeds->by_input[i];
+    for (int i = 0; i < feeding->graph->inputs.count; i++) {
+        const ow_tensor *tensor = feeds->by_input[i];
+        if (tensor && feeding->needs_data)
+            tensor = carried_at(feeding, i) ? carried_operand(feeds, i) : as_operand(feeding, tensor);
+        if (tensor) *operand++ = *tensor;
+    }
     if (!feeds->model->network.flat.seed) return;
-    if (feeding->needs_data) draw_seed(feeding);
+    if (feeding->needs_data && !feeds->has_seed) draw_seed(feeding);
     *operand = ow_tensor_view(&feeds->seed, OW_U64, 0, NULL);
 }
 
@@ -350,11 +373,13 @@ static void feed_all(Context *context, void *state) {
     Feeds *feeds = feeding->feeds;
     feeding->context = context;
     match_feeds(feeding);
+    choose_outputs(context, feeds);
     if (feeding->needs_data) {
         raise_unless_ok(context, find_location(feeds, context->error));
         raise_unless_ok(context, refuse_in_capture(feeds->location.device, feeds->location.stream,
                                                    "run a model", context->error));
     }
+    if (feeds->state) supply_carried(context, feeds);
     find_region(feeding);
     list_operands(feeding);
 }
@@ -366,5 +391,7 @@ ow_status accept_feeds(Feeds *feeds, bool need_data, ow_error *error) {
 
 void release_feeds(Feeds *feeds) {
     EACH(copy, feeds->copies) ow_tensor_release(*copy);
+    for (int i = 0; feeds->results && i < feeds->outputs.count; i++)
+        ow_tensor_release(&feeds->results[i]);
     arena_free(&feeds->arena);
 }

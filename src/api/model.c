@@ -1,10 +1,9 @@
 /* Loading and running a model. */
 #include "api/model.h"
 
-#include "base/layout.h"
 #include "onnx/format/onnx.h"
 #include "onnx/infer/support.h"
-#include "runtime/transfer.h"
+#include "runtime/threads.h"
 
 #include <stdlib.h>
 
@@ -52,6 +51,7 @@ ow_status ow_model_from_bytes(const void *bytes, size_t length, ow_model **model
 void ow_model_free(ow_model *model) {
     if (!model) return;
     free_entrances(model);
+    free_carries(model);
     release_network(&model->network);
     free_generated(&model->generated);
     free_model(model->model);
@@ -96,47 +96,70 @@ ow_file ow_model_file(const ow_model *model, int position) {
     return (ow_file){file->location ? file->location : "", file->bytes.start, file->bytes.length};
 }
 
+ow_metadata ow_model_metadata(const ow_model *model, int position) {
+    if (!model || position < 0 || position >= model->model->metadata.count)
+        return (ow_metadata){NULL};
+    return model->model->metadata.items[position];
+}
+
+ow_status ow_model_set_threads(ow_model *model, int count, ow_error *error) {
+    if (!model) return fail(error, OW_ERR_ARGUMENT, "ow_model_set_threads: model is NULL");
+    TRY(check_thread_count(count, error));
+    model->threads = count;
+    return OW_OK;
+}
+
 void ow_model_set_seed(ow_model *model, uint64_t seed) {
     if (!model) return;
     model->next_seed = seed;
     model->has_seed = true;
 }
 
-static ow_status bring_outputs_to_host(const Feeds *feeds, ow_tensor *outputs, ow_error *error) {
-    int count = ow_model_output_count(feeds->model);
-    ow_status status = OW_OK;
-    for (int i = 0; status == OW_OK && i < count; i++)
-        status = bring_to_host(feeds->location, &outputs[i], error);
-    for (int i = 0; status != OW_OK && i < count; i++) ow_tensor_release(&outputs[i]);
-    return status;
+/* A run that finds a state's caches too small has changed nothing, and starts again. */
+static ow_status compute_outputs(Feeds *feeds, Profile *profile, ow_error *error) {
+    for (;;) {
+        TRY(accept_feeds(feeds, true, error));
+        RegionRun run = {feeds->location,           .profile = profile,
+                         .error = error,            .look_ahead = check_sizes,
+                         .state = feeds,            .targets = feeds->targets,
+                         .capacity = feeds->capacity, .lengths = feeds->lengths};
+        ow_status status =
+            run_region(&run, feeds->region, feeds->symbols, feeds->operands, feeds->results);
+        if (!run.needed_capacity) {
+            if (status != OW_OK) blame_sizes(feeds, run.culprit, error);
+            return status;
+        }
+        feeds->capacity = run.needed_capacity;
+    }
 }
 
-static ow_status run_fed(const Feeds *feeds, Profile *profile, ow_tensor *outputs,
-                         ow_error *error) {
-    RegionRun run = {feeds->location, .profile = profile, .error = error, .look_ahead = check_sizes,
-                     .state = feeds};
-    ow_status status = run_region(&run, feeds->region, feeds->symbols, feeds->operands, outputs);
-    if (status != OW_OK) blame_sizes(feeds, run.culprit, error);
-    TRY(status);
-    return feeds->are_on_host && feeds->location.device
-               ? bring_outputs_to_host(feeds, outputs, error)
-               : OW_OK;
-}
-
-static ow_status run_model(Feeds feeds, Profile *profile, ow_tensor *outputs, ow_error *error) {
+ow_status run_model(Feeds feeds, Profile *profile, ow_tensor *outputs, ow_error *error) {
     ow_error unwanted;
     if (!error) error = &unwanted;
-    ow_status status = accept_feeds(&feeds, true, error);
-    if (status == OW_OK) status = run_fed(&feeds, profile, outputs, error);
+    int threads = exchange_thread_count(feeds.model->threads);
+    ow_status status = compute_outputs(&feeds, profile, error);
+    if (status == OW_OK) status = deliver_outputs(&feeds, outputs, error);
+    if (status == OW_OK && feeds.state) keep_carried(&feeds);
+    exchange_thread_count(threads);
     release_feeds(&feeds);
     return status;
 }
 
 ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
                        ow_tensor *outputs, ow_error *error) {
-    if (!model || !outputs || feed_count < 0 || (feed_count && !feeds))
+    if (!model || !outputs || !is_list(feeds, feed_count))
         return fail(error, OW_ERR_ARGUMENT, "ow_model_run: model, feeds or outputs is NULL");
     return run_model((Feeds){model, feeds, feed_count}, NULL, outputs, error);
+}
+
+ow_status ow_model_run_for(ow_model *model, const ow_argument *feeds, int feed_count,
+                           const ow_argument *wanted, int wanted_count, ow_tensor *outputs,
+                           ow_error *error) {
+    if (!model || !is_list(feeds, feed_count) || !is_list(wanted, wanted_count) ||
+        !is_list(outputs, wanted_count))
+        return fail(error, OW_ERR_ARGUMENT,
+                    "ow_model_run_for: model, feeds, wanted or outputs is NULL");
+    return run_model((Feeds){model, feeds, feed_count, wanted ? wanted : &(ow_argument){0}, wanted_count}, NULL, outputs, error);
 }
 
 ow_status ow_model_profile(ow_model *model, const ow_argument *feeds, int feed_count,
@@ -144,7 +167,7 @@ ow_status ow_model_profile(ow_model *model, const ow_argument *feeds, int feed_c
                            ow_error *error) {
     if (rows) *rows = NULL;
     if (row_count) *row_count = 0;
-    if (!model || !outputs || feed_count < 0 || (feed_count && !feeds) || !rows || !row_count)
+    if (!model || !outputs || !is_list(feeds, feed_count) || !rows || !row_count)
         return fail(error, OW_ERR_ARGUMENT,
                     "ow_model_profile: model, feeds, outputs, rows or row_count is NULL");
     Profile profile = {0};

@@ -101,15 +101,18 @@ static bool has_needed_output(const Inquiry *inquiry, const GraphNode *node) {
 }
 
 static void mark_needed(const Inquiry *inquiry, const Graph *graph) {
-    EACH(port, graph->outputs) inquiry->is_needed[port->value->id] = true;
     for (int n = graph->nodes.count - 1; n >= 0; n--) {
         const GraphNode *node = graph->nodes.items[n];
         if (!has_needed_output(inquiry, node)) continue;
         EACH(value, node->inputs)
             if (*value) inquiry->is_needed[(*value)->id] = true;
         if (!is_control(node)) continue;
-        EACH(attribute, node->attributes)
-            EACH(inner, attribute->graphs) mark_needed(inquiry, *inner);
+        EACH(attribute, node->attributes) {
+            EACH(inner, attribute->graphs) {
+                EACH(port, (*inner)->outputs) inquiry->is_needed[port->value->id] = true;
+                mark_needed(inquiry, *inner);
+            }
+        }
     }
 }
 
@@ -154,6 +157,8 @@ static void find_route(Context *context, void *state) {
     Inquiry *inquiry = state;
     Inference inference = {context};
     inquiry->is_needed = NEW_ARRAY(context, bool, inquiry->feeds->model->network.flat.value_count);
+    EACH(position, inquiry->feeds->outputs)
+        inquiry->is_needed[inquiry->graph->outputs.items[*position].value->id] = true;
     mark_needed(inquiry, inquiry->graph);
     infer_feeds(&inference, &(Probe){inquiry, .uses_numbers = true});
     follow_graph(inquiry, &inference, inquiry->graph);

@@ -93,6 +93,31 @@ void *memory_acquire_object(size_t bytes, void (*finish)(void *)) {
     return memory;
 }
 
+typedef struct Reservation {
+    void *start;
+    size_t bytes;
+} Reservation;
+
+static void unmap(void *object) {
+    const Reservation *reservation = object;
+    munmap(reservation->start, reservation->bytes);
+}
+
+void *memory_reserve(size_t bytes, void **start) {
+    *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                  -1, 0);
+    if (*start == MAP_FAILED) return NULL;
+#ifdef MADV_NOHUGEPAGE
+    madvise(*start, bytes, MADV_NOHUGEPAGE); /* or one touched byte would take 2 MiB */
+#endif
+    Reservation *reservation = memory_acquire_object(sizeof *reservation, unmap);
+    if (reservation)
+        *reservation = (Reservation){*start, bytes};
+    else
+        munmap(*start, bytes);
+    return reservation;
+}
+
 void memory_release(void *memory) {
     if (!memory) return;
     Header *header = (Header *)memory - 1;

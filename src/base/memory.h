@@ -13,6 +13,9 @@ enum { CACHE_LINE = 64 };
 void *memory_acquire(size_t bytes);
 /* For a small object that holds other things: releasing it calls `finish` first. */
 void *memory_acquire_object(size_t bytes, void (*finish)(void *));
+/* Address space, whose pages take memory only as they are touched. Returns the object to release,
+ * or NULL. */
+void *memory_reserve(size_t bytes, void **start);
 void memory_release(void *memory);
 /* Zeroes a part of a block. Whole pages are handed back, and take no memory until written. */
 void memory_clear(void *start, size_t bytes);

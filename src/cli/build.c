@@ -90,7 +90,7 @@ static void build_and_save(Context *context, void *state) {
     job->network.generated = &job->generated;
     Subject subject = read_subject(context, &job->invocation, options, &job->network);
     fix_inputs(context, subject);
-    build->region = first_region(context, subject.network, subject.inputs, subject.count);
+    build->region = first_region(context, subject.network, subject.inputs, subject.count, NULL);
     list_inputs(context, build, subject);
     list_outputs(context, build, &job->invocation);
     build->isa = options->targets[0];

@@ -34,7 +34,7 @@ static Region *find_entrance(Context *context, ow_model *model, Subject subject,
                 name ? name : format_text(context, "%s_%d", inputs[i].name, d);
         }
     }
-    Region *region = first_region(context, subject.network, inputs, subject.count);
+    Region *region = first_region(context, subject.network, inputs, subject.count, NULL);
     *ranges = NEW_ARRAY(context, Range, region->sizes.count);
     for (int i = 0; i < region->sizes.count; i++) (*ranges)[i] = ANY_SIZE;
     for (int i = 0; i < subject.count; i++) {

@@ -180,6 +180,32 @@ static ow_status check_memory(const Caller *caller, const Frame *frame) {
                 usable);
 }
 
+bool suits_kernels(const ow_tensor *tensor, Location location) {
+    const Device *device = location.device;
+    bool is_there = device ? tensor->device == device->kind &&
+                                 tensor->device_index == device->index &&
+                                 (uintptr_t)tensor->data % WIDEST_ACCESS == 0
+                           : tensor->device == OW_CPU;
+    return is_there && is_row_major(tensor);
+}
+
+/* The caller's tensor that a result can be stored in, or NULL. */
+static const ow_tensor *target_for(const RegionRun *run, const Frame *frame, int slot) {
+    const Plan *plan = frame->executable->plan;
+    const Step *exit = plan_last_step(plan);
+    for (int i = 0; run->targets && !exit->callee && i < exit->buffers.count; i++) {
+        const ow_tensor *target = run->targets[i];
+        if (!target || exit->buffers.items[i] != slot) continue;
+        int64_t shape[OW_MAX_RANK];
+        int rank = result_shape_in(frame, slot, shape);
+        if (target->type == plan->buffers.items[slot].type && target->rank == rank &&
+            memcmp(target->shape, shape, sizeof *shape * (size_t)rank) == 0 &&
+            suits_kernels(target, run->location))
+            return target;
+    }
+    return NULL;
+}
+
 static ow_status create_results(Caller *caller, Frame *frame) {
     const RegionRun *run = caller->run;
     const Plan *plan = frame->executable->plan;
@@ -190,9 +216,13 @@ static ow_status create_results(Caller *caller, Frame *frame) {
         int rank = result_shape_in(frame, slot, shape);
         TRY(new_value(&caller->now.values[slot], run->error));
         Value *value = caller->now.values[slot];
-        TRY(create_at(run->location, plan->buffers.items[slot].type, rank, shape, &value->tensor,
-                      run->error));
-        value->is_owned = true;
+        const ow_tensor *target = target_for(run, frame, slot);
+        if (target)
+            value->tensor = *target;
+        else
+            TRY(create_at(run->location, plan->buffers.items[slot].type, rank, shape,
+                          &value->tensor, run->error));
+        value->is_owned = !target;
         if (!run->location.device) value->on_host = value->tensor.data;
     }
     return OW_OK;
@@ -218,16 +248,25 @@ static ow_status end_uses(const Caller *caller, const Plan *plan, ow_status stat
     for (int slot = 0; run->location.device && slot < plan->operand_count; slot++) {
         const Value *value = caller->now.values[slot];
         if (!value || !plan->buffers.items[slot].is_used) continue;
+        bool is_written = value->is_owned || slot >= first_result(plan);
         ow_status ended =
-            end_use(&value->tensor, run->location, value->is_owned ? EFFECT_WRITTEN : EFFECT_NONE,
+            end_use(&value->tensor, run->location, is_written ? EFFECT_WRITTEN : EFFECT_NONE,
                     status == OW_OK ? run->error : NULL);
         if (status == OW_OK) status = ended;
     }
     return status;
 }
 
+static ow_status check_capacity(RegionRun *run, const Frame *frame) {
+    int length = frame->executable->plan->cache_length;
+    if (length < 0 || frame->registers[length] <= run->capacity) return OW_OK;
+    run->needed_capacity = frame->registers[length];
+    return fail(run->error, OW_ERR_MEMORY, "the state's caches are full");
+}
+
 static ow_status take_steps(Caller *caller, Frame *frame) {
-    const RegionRun *run = caller->run;
+    RegionRun *run = caller->run;
+    TRY(check_capacity(run, frame));
     frame->budget = run->limits.operations;
     if (run->profile) TRY(profile_frame(run->profile, frame, run->error));
     TRY(check_limit(run, frame));
@@ -239,12 +278,16 @@ static ow_status take_steps(Caller *caller, Frame *frame) {
     return status == OW_ERR_MEMORY ? blame_largest(frame, status, run->error) : status;
 }
 
-static void return_outputs(Caller *caller, const Step *exit, ow_tensor *outputs) {
-    EACH(slot, exit->buffers) {
-        Value *value = caller->now.values[*slot];
-        *outputs++ = value->tensor;
+static void return_outputs(Caller *caller, const Frame *frame, const Step *exit,
+                           ow_tensor *outputs) {
+    for (int i = 0; i < exit->buffers.count; i++) {
+        Value *value = caller->now.values[exit->buffers.items[i]];
+        outputs[i] = value->tensor;
+        if (!value->is_owned) outputs[i].owner = NULL;
         value->is_owned = false;
     }
+    for (int i = 0; i < exit->sizes.count; i++)
+        caller->run->lengths[i] = frame->registers[exit->sizes.items[i]];
     caller->region = NULL;
 }
 
@@ -309,7 +352,7 @@ static ow_status call_region(Caller *caller, ow_tensor *outputs) {
         if (exit->callee)
             status = pass_arguments(caller, &frame, exit);
         else
-            return_outputs(caller, exit, outputs);
+            return_outputs(caller, &frame, exit, outputs);
     }
     close_frame(&frame);
     return status;

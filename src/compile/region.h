@@ -19,6 +19,7 @@
 typedef struct FreeSize {
     const char *name;
     bool is_batch; /* it leads a shape, and so is likely to be small */
+    bool grows;    /* from one run of a state to the next, as the length of a cache does */
 } FreeSize;
 
 typedef struct Trial Trial;
@@ -82,6 +83,9 @@ Specialized specialize_for_class(Context *context, Region *region, Example *exam
 
 /* ---- region.c ---- */
 
+/* Whether kernels at the location can take the tensor as it lies. */
+bool suits_kernels(const ow_tensor *tensor, Location location);
+
 /* For folding. 0 and NULL mean no limit. */
 typedef struct Limits {
     int64_t *operations; /* that the evaluator may still take */
@@ -100,11 +104,18 @@ typedef struct RegionRun {
      * It refuses sizes that only a later region would. */
     ow_status (*look_ahead)(const void *state, ow_error *error);
     const void *state;
+    /* NULL, or by output: NULL, or a tensor for the last region to store it in, if it fits. */
+    const ow_tensor **targets;
+
+    /* Of a state's caches. A run that needs more capacity fails before it would write there. */
+    int64_t capacity, needed_capacity;
+    int64_t *lengths; /* by output: gets that of one which is left in its cache */
 } RegionRun;
 
 /* Runs the region and those that it calls. The operands are row-major. Each is on the host, or at
- * the location with an address that WIDEST_ACCESS divides. The outputs are made at the location;
- * after a failure there are none. */
+ * the location with an address that WIDEST_ACCESS divides. The outputs are made at the location,
+ * but one with no owner is its target, or the operand that it is carried to. After a failure there
+ * are none. */
 ow_status run_region(RegionRun *run, Region *region, const int64_t *symbols,
                      const ow_tensor *operands, ow_tensor *outputs);
 

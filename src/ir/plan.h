@@ -115,6 +115,8 @@ typedef struct Plan {
     int64_t outcome_bytes;
     LIST(Instruction) estimates; /* further instructions, which only find_class() needs */
     LIST(PlanRisk) risks;
+    uint64_t growing; /* as in Program */
+    int cache_length; /* as in Exit: a register, or -1 */
 } Plan;
 
 static inline int first_result(const Plan *plan) {

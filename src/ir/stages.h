@@ -71,13 +71,16 @@ typedef LIST(ConstantOperand) ConstantList;
 /* How the program of a region ends: it passes sizes and operands on. See compile/region.h. */
 typedef struct Exit {
     struct Region *callee; /* NULL if the operands are the outputs */
+    /* The callee's symbols. A return with caches has each output's length there, or -1. */
     SizeList sizes;
     LIST(const Buffer *) operands;
+    const Size *cache_length; /* the capacity that a state's caches must have, or NULL */
 } Exit;
 
 typedef struct Program {
     Ir *ir;
     int symbol_count;                /* those of `readings` come last */
+    uint64_t growing;                /* as bits, the symbols that grow from run to run of a state */
     int operand_count, result_count; /* results are the last operands */
     LIST(Reading) readings;
     ConstantList constants; /* the operands before the results */

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 static atomic_int chosen_count, default_count; /* each 0 if there is none yet */
+static _Thread_local int own_count;            /* of the model that this thread runs, or 0 */
 
 /* Under OMP_PROC_BIND, another library's OpenMP pins the main thread to one core. Its places still
  * tell what the process was given. */
@@ -56,11 +57,20 @@ __attribute__((constructor)) static void count_again_after_fork(void) {
     pthread_atfork(NULL, NULL, forget_default_count);
 }
 
+ow_status check_thread_count(int count, ow_error *error) {
+    if (count >= 0 && count <= MOST_THREADS) return OW_OK;
+    return fail(error, OW_ERR_ARGUMENT,
+                "cannot use %d threads; give 1 to %d, or 0 for the default", count, MOST_THREADS);
+}
+
+int exchange_thread_count(int count) {
+    int before = own_count;
+    own_count = count;
+    return before;
+}
+
 ow_status ow_set_num_threads(int count, ow_error *error) {
-    if (count < 0 || count > MOST_THREADS)
-        return fail(error, OW_ERR_ARGUMENT,
-                    "cannot use %d threads; give 1 to %d, or 0 for the default", count,
-                    MOST_THREADS);
+    TRY(check_thread_count(count, error));
     chosen_count = count;
     forget_default_count();
     return OW_OK;
@@ -77,5 +87,6 @@ int threads_for(int64_t work, int64_t task_count) {
     if (useful == 1) return 1;
     int available = default_count;
     if (chosen_count || !available) available = ow_get_num_threads();
+    if (own_count) available = own_count;
     return useful < available ? useful : available;
 }

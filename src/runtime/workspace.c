@@ -40,6 +40,8 @@ Workspace *take_workspace(const void *owner, size_t bytes, int symbol_count) {
     Workspace *workspace = remove_from(owner, 0, 1);
     if (workspace && workspace->bytes >= bytes && workspace->symbol_capacity >= symbol_count)
         return workspace;
+    /* Runs that have outgrown one go on growing, as a state's do with each token. */
+    if (workspace && bytes < SPARE_BYTES) bytes += bytes / 2;
     free_list(workspace);
     workspace = malloc(sizeof *workspace + sizeof(int64_t) * (size_t)symbol_count);
     if (!workspace) return NULL;

@@ -80,12 +80,27 @@ static Expansion expand_graph(const ModelReader *reader, Table *known, const Gra
     return sum;
 }
 
+/* Nothing depends on it, so a malformed entry is only cut short. */
+static void read_metadata(const ModelReader *reader, Bytes rest) {
+    ow_metadata entry = {"", ""};
+    for (Field field; rest.length && take_field(&rest, &field);) {
+        if (field.wire != WIRE_BYTES) continue;
+        const char *text = copy_text(reader->context, field.payload.start, field.payload.length);
+        if (field.number == ENTRY_KEY) entry.key = text;
+        if (field.number == ENTRY_VALUE)
+            entry = (ow_metadata){entry.key, text, field.payload.length};
+    }
+    PUSH(reader->context, reader->model->metadata, entry);
+}
+
 /* Returns the graph's bytes. */
 static Bytes read_header(ModelReader *reader, Message message) {
     Model *model = reader->model;
     Bytes graph = {0};
     while (next_field(&message)) {
         model->has_training |= message.field.number == MODEL_TRAINING;
+        if (message.field.number == MODEL_METADATA && message.field.wire == WIRE_BYTES)
+            read_metadata(reader, message.field.payload);
         switch (message.field.number) {
         case MODEL_IR_VERSION: model->ir_version = field_integer(&message); break;
         case MODEL_FUNCTION: declare_function(reader, field_bytes(&message)); break;

@@ -152,6 +152,7 @@ typedef struct Model {
     int opset; /* of the default domain */
     Graph *graph;
     LIST(GraphFunction *) functions;
+    LIST(ow_metadata) metadata;
     bool has_external_data;
     bool has_training;   /* training_info, which refers to the graph's values by name */
     ValueList annotated; /* likewise named by quantization_annotation */

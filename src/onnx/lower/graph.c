@@ -35,6 +35,7 @@ Array *as_data(Trace *trace, Array *array) {
     copy->stored = NULL;
     copy->elements = NULL;
     copy->is_number = false;
+    copy->cache = NULL;
     return copy;
 }
 
@@ -78,7 +79,6 @@ static void note_need(const Weld *weld, const GraphValue *value, Need need) {
 }
 
 static void note_needs(Weld *weld, const Graph *graph) {
-    EACH(port, graph->outputs) note_need(weld, port->value, NEEDS_ELEMENTS);
     for (int n = graph->nodes.count - 1; n >= 0; n--) {
         const GraphNode *node = graph->nodes.items[n];
         if (!is_needed(weld, node)) continue;
@@ -92,13 +92,22 @@ static void note_needs(Weld *weld, const Graph *graph) {
         /* Whatever is left of this iteration, the next one is whole. */
         if (!node_is(node, "If"))
             EACH(value, node->captured) note_need(weld, *value, NEEDS_ELEMENTS);
-        EACH(attribute, node->attributes)
-            EACH(inner, attribute->graphs) note_needs(weld, *inner);
+        EACH(attribute, node->attributes) {
+            EACH(inner, attribute->graphs) {
+                EACH(port, (*inner)->outputs) note_need(weld, port->value, NEEDS_ELEMENTS);
+                note_needs(weld, *inner);
+            }
+        }
     }
+}
+
+static const GraphValue *main_output(const Weld *weld, int position) {
+    return weld->network->flat.graph->outputs.items[position].value;
 }
 
 static void find_needs(Weld *weld) {
     for (int id = 0; id < weld->network->flat.value_count; id++) weld->facts[id].need = NOT_NEEDED;
+    EACH(position, weld->outputs) note_need(weld, main_output(weld, *position), NEEDS_ELEMENTS);
     note_needs(weld, weld->network->flat.graph);
 }
 
@@ -264,6 +273,8 @@ static void abandon_rule(Weld *weld, const GraphNode *node) {
     if (weld->trace.measurements.count == state->count)
         weld->welding.program->stages.count = weld->first_stage;
     *state = weld->trace.measurements;
+    EACH(input, weld->trace.inputs)
+        if (*input && (*input)->extender == node) (*input)->extender = NULL;
     label_stages(weld, node);
 }
 
@@ -362,8 +373,11 @@ static void weld_to_the_end(Context *context, void *state) {
     use_context(weld, context);
     weld_graph(weld, graph);
     BindingList outputs = {0};
-    EACH(port, graph->outputs)
-        PUSH(context, outputs, (Binding){.name = port->value->name, array_of(weld, port->value)});
+    EACH(position, weld->outputs) {
+        const GraphValue *value = main_output(weld, *position);
+        PUSH(context, outputs,
+             (Binding){.name = value->name, array_of(weld, value), .carrier = *position + 1});
+    }
     end_with_return(weld, outputs);
 }
 

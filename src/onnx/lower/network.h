@@ -51,11 +51,16 @@ typedef struct Shaped {
     ow_type type; /* OW_AUTO if it is left out, or is a list of sizes, which `shape` then holds */
     int rank;
     Dimension shape[OW_MAX_RANK];
+    /* For the runs of a state: */
+    const struct Carried *carried; /* NULL for one that is fed */
+    uint32_t growing;              /* as bits, the axes that grow from run to run */
 } Shaped;
 
 /* The first region for such inputs, which are a graph's in its order. Its symbols are the names, as
- * they first appear. Its operands are the inputs that have a type, and then any seed. */
-Region *first_region(Context *context, Network *network, const Shaped *inputs, int count);
+ * they first appear, after the capacity of any caches. Its operands are the inputs that have a
+ * type, and then any seed. It gives the `outputs` at those positions, or with NULL all. */
+Region *first_region(Context *context, Network *network, const Shaped *inputs, int count,
+                     const IntList *outputs);
 
 void release_network(Network *network);
 

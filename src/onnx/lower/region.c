@@ -5,15 +5,21 @@
  * still knows that one extent is twice another, and callers that hand on the same share a callee:
  *
  *     the caller has   x: f32[n, 2 * t], k = [t - 1]      and passes n and t
- *     the callee sees  x: f32[s0, 2 * s1], k = [s1 - 1] */
+ *     the callee sees  x: f32[s0, 2 * s1], k = [s1 - 1]
+ *
+ * A cache's operand has the state's capacity along one axis, and its array is the part in use. */
 #include "base/layout.h"
 #include "base/lock.h"
 #include "onnx/infer/apply.h"
+#include "onnx/lower/carry.h"
 #include "onnx/lower/weld.h"
 
 #include <string.h>
 
 enum { NONE = -1, SEEN_BEFORE = -2 };
+
+/* The description of a binding starts with these. */
+enum { WORD_VALUE, WORD_ROLE, WORD_TYPE, WORD_IS_WIDE, WORD_IS_FEED, WORD_CARRIER, WORD_CACHE_AXIS, WORD_SLOT, WORD_COUNT };
 
 typedef struct NetworkRegion {
     Region region; /* first, as trials point to that */
@@ -43,7 +49,7 @@ static void put_symbol(Writer *writer, const Size *size) {
     if (size->kind == SIZE_SYMBOL && size->slot < caller->sizes.count)
         own = caller->sizes.items[size->slot];
     put(writer, SIZE_SYMBOL);
-    put(writer, own.is_batch);
+    put(writer, own.is_batch + 2 * own.grows);
     PUSH(writer->context, writer->made.region.sizes, own);
     PUSH(writer->context, writer->exit.sizes, size);
 }
@@ -87,11 +93,21 @@ static int slot_in_callee(Writer *writer, const Buffer *operand) {
     return writer->made.region.operand_count++;
 }
 
+static bool hands_on_cache(const Binding *binding) {
+    return binding->operand && binding->operand == binding->array->cache;
+}
+
 static void put_binding(Writer *writer, const Binding *binding) {
     const Array *array = binding->array;
-    int64_t words[] = {binding->value, binding->role,    array->type,
-                       array->is_wide, binding->is_feed, slot_in_callee(writer, binding->operand)};
-    for (int i = 0; i < COUNT_OF(words); i++) put(writer, words[i]);
+    int64_t words[WORD_COUNT] = {[WORD_VALUE] = binding->value,
+                                 [WORD_ROLE] = binding->role,
+                                 [WORD_TYPE] = array->type,
+                                 [WORD_IS_WIDE] = array->is_wide,
+                                 [WORD_IS_FEED] = binding->is_feed,
+                                 [WORD_CARRIER] = binding->carrier,
+                                 [WORD_CACHE_AXIS] = hands_on_cache(binding) ? array->cache_axis : NONE,
+                                 [WORD_SLOT] = slot_in_callee(writer, binding->operand)};
+    for (int i = 0; i < WORD_COUNT; i++) put(writer, words[i]);
     put_sizes(writer, binding->shape);
     put_sizes(writer, (SizeList){array->elements, array->elements ? (int)count_of(array) : 0});
     PUSH(writer->context, writer->made.names, binding->name);
@@ -115,7 +131,7 @@ static void keep_region(Context *context, void *state) {
         EACH(name, made->names) PUSH(context, kept->names, format_text(context, "%s", *name));
         EACH(size, made->region.sizes)
             PUSH(context, kept->region.sizes,
-                 (FreeSize){format_text(context, "%s", size->name), size->is_batch});
+                 (FreeSize){format_text(context, "%s", size->name), size->is_batch, size->grows});
         PUSH(context, network->regions, &kept->region);
         *slot = kept;
     }
@@ -123,9 +139,13 @@ static void keep_region(Context *context, void *state) {
 }
 
 static Exit describe_call(Context *context, Network *network, const Region *caller,
-                          BindingList bindings) {
+                          IntList outputs, const Size *capacity, BindingList bindings) {
     Writer writer = {context, caller, {.network = network}};
-    put(&writer, bindings.count);
+    put(&writer, outputs.count);
+    EACH(position, outputs) put(&writer, *position);
+    bool has_caches = false;
+    EACH(binding, bindings) has_caches |= hands_on_cache(binding);
+    put_sizes(&writer, (SizeList){&capacity, has_caches});
     EACH(binding, bindings) put_binding(&writer, binding);
     lock_library();
     ow_status status = context_run(&network->arena, context->error, keep_region, &writer);
@@ -142,15 +162,18 @@ typedef struct Namer {
     Table symbols;
 } Namer;
 
-static const Size *size_named(Namer *namer, Dimension dimension, bool is_batch) {
-    Ir *ir = &namer->ir;
-    if (!dimension.name) return size_constant(ir, dimension.extent);
-    const void **known =
-        table_slot(ir->context, &namer->symbols, dimension.name, strlen(dimension.name));
-    if (!*known) {
-        *known = size_symbol(ir, dimension.name, namer->sizes.sizes.count, 1, true);
-        PUSH(ir->context, namer->sizes.sizes, (FreeSize){dimension.name, is_batch});
-    }
+static const Size *new_symbol(Namer *namer, FreeSize size) {
+    PUSH(namer->ir.context, namer->sizes.sizes, size);
+    return size_symbol(&namer->ir, size.name, namer->sizes.sizes.count - 1, 1, true);
+}
+
+static const Size *extent_of_input(Namer *namer, const Shaped *input, int axis) {
+    const char *name = input->shape[axis].name;
+    if (!name) return size_constant(&namer->ir, input->shape[axis].extent);
+    const void **known = table_slot(namer->ir.context, &namer->symbols, name, strlen(name));
+    bool grows = input->growing >> axis & 1;
+    if (!*known)
+        *known = new_symbol(namer, (FreeSize){name, !axis && input->rank > 1 && !grows, grows});
     return *known;
 }
 
@@ -159,17 +182,26 @@ static Binding bind_input(Namer *namer, const Shaped *input, int value) {
     Array *array = NEW(context, Array);
     array->type = input->type;
     for (int d = 0; d < input->rank; d++)
-        PUSH(context, array->shape, size_named(namer, input->shape[d], d == 0 && input->rank > 1));
-    if (input->type)
-        return (Binding){value, 0, input->name, array, array->shape, NEW(context, Buffer), true};
-    *array = (Array){OW_I64, .elements = array->shape.items};
-    PUSH(context, array->shape, size_constant(&namer->ir, input->rank));
-    return (Binding){value, 0, input->name, array, array->shape};
+        PUSH(context, array->shape, extent_of_input(namer, input, d));
+    if (!input->type) {
+        *array = (Array){OW_I64, .elements = array->shape.items};
+        PUSH(context, array->shape, size_constant(&namer->ir, input->rank));
+        return (Binding){value, 0, input->name, array, array->shape};
+    }
+    Binding binding = {value, 0, input->name, array, array->shape, NEW(context, Buffer), true};
+    if (input->carried) binding.carrier = input->carried->output + 1;
+    if (is_cache(input->carried)) {
+        array->cache = binding.operand;
+        array->cache_axis = input->carried->cache_axis;
+    }
+    return binding;
 }
 
-Region *first_region(Context *context, Network *network, const Shaped *inputs, int count) {
+Region *first_region(Context *context, Network *network, const Shaped *inputs, int count,
+                     const IntList *outputs) {
     Namer namer = {{context}};
     FlatGraph flat = network->flat;
+    const Size *capacity = new_symbol(&namer, (FreeSize){"capacity", .grows = true});
     BindingList bindings = {0};
     for (int i = 0; i < count; i++)
         if (network->op || inputs[i].type)
@@ -179,7 +211,11 @@ Region *first_region(Context *context, Network *network, const Shaped *inputs, i
     if (flat.seed)
         PUSH(context, bindings,
              bind_input(&namer, &(Shaped){flat.seed->name, OW_U64}, flat.seed->id));
-    return describe_call(context, network, &namer.sizes, bindings).callee;
+    IntList all = {0};
+    while (!outputs && !network->op && all.count < flat.graph->outputs.count)
+        PUSH(context, all, all.count);
+    return describe_call(context, network, &namer.sizes, outputs ? *outputs : all, capacity, bindings)
+        .callee;
 }
 
 void release_network(Network *network) {
@@ -246,21 +282,35 @@ static Buffer *operand_like(Weld *weld, const char *name, const Array *array) {
     return buffer;
 }
 
+/* Values that share a cache share its array too, as only one of them may be extended. */
+static Array *take_cache(Weld *weld, const char *name, Array *array, int slot, int axis) {
+    EACH(earlier, weld->given)
+        if (earlier->operand && earlier->operand->slot == slot) return earlier->array;
+    Array whole = {array->type,
+                   .shape = spliced(&weld->trace, array->shape, axis, 1, SHAPE(weld->capacity))};
+    view_cache(&weld->trace, array, operand_like(weld, name, &whole), axis);
+    return array;
+}
+
 static Binding take_binding(Reader *reader, const char *name) {
     Weld *weld = reader->weld;
     const int64_t *words = reader->next;
-    reader->next += 6;
-    ow_type type = (ow_type)words[2];
-    int64_t slot = words[5];
+    reader->next += WORD_COUNT;
+    ow_type type = (ow_type)words[WORD_TYPE];
+    int slot = (int)words[WORD_SLOT];
     SizeList shape = take_sizes(reader), elements = take_sizes(reader);
     Array *array = elements.count ? array_of_sizes(&weld->trace, type, shape, elements)
                                   : bare_array(&weld->trace, type, shape);
-    array->is_wide = words[3];
+    array->is_wide = words[WORD_IS_WIDE];
     Program *program = weld->welding.program;
-    if (slot == program->buffers.count) operand_like(weld, name, array);
-    if (slot != NONE) give_operand(weld, array, program->buffers.items[slot]);
-    return (Binding){(int)words[0], (int)words[1],  name,    array,
-                     array->shape,  array->operand, words[4]};
+    if (words[WORD_CACHE_AXIS] != NONE) {
+        array = take_cache(weld, name, array, slot, (int)words[WORD_CACHE_AXIS]);
+    } else if (slot != NONE) {
+        if (slot == program->buffers.count) operand_like(weld, name, array);
+        give_operand(weld, array, program->buffers.items[slot]);
+    }
+    return (Binding){(int)words[WORD_VALUE], (int)words[WORD_ROLE], name, array, array->shape,
+                     array->cache ? array->cache : array->operand, words[WORD_IS_FEED], (int)words[WORD_CARRIER]};
 }
 
 static void enter_region(Weld *weld) {
@@ -272,7 +322,11 @@ static void enter_region(Weld *weld) {
                   .has_f64 = weld->trial->has_f64, .operand_count = own->region.operand_count};
     weld->trace = (Trace){.symbols = &weld->inference.symbols, .welding = &weld->welding};
     enter_trace(&weld->trace, weld->context, NULL);
-    Reader reader = {weld, own->words.items + 1, start_trial(weld->trial, program).items};
+    Reader reader = {weld, own->words.items, start_trial(weld->trial, program).items};
+    for (int64_t count = *reader.next++; count > 0; count--)
+        PUSH(weld->context, weld->outputs, (int)*reader.next++);
+    SizeList capacity = take_sizes(&reader);
+    if (capacity.count) weld->capacity = capacity.items[0];
     EACH(name, own->names) PUSH(weld->context, weld->given, take_binding(&reader, *name));
 }
 
@@ -294,10 +348,11 @@ static const Buffer *store_result(Weld *weld, const char *name, Array *array, bo
     return result->operand;
 }
 
-static bool is_feed(const Weld *weld, const Buffer *operand) {
+/* How the operand came to the region. All zero for a result. */
+static Binding origin_of(const Weld *weld, const Buffer *operand) {
     EACH(binding, weld->given)
-        if (binding->operand == operand) return binding->is_feed;
-    return false;
+        if (operand && binding->operand == operand) return *binding;
+    return (Binding){0};
 }
 
 static bool lies_in_file(const Model *model, const char *start) {
@@ -321,6 +376,7 @@ static ConstantOperand describe_constant(Weld *weld, const SharedTensor *stored)
 static void finish_program(Weld *weld, Exit exit) {
     Context *context = weld->context;
     Program *program = weld->welding.program;
+    exit.cache_length = weld->welding.cache_length;
     program->exit = duplicate(context, &exit, sizeof exit);
     EACH(stored, weld->welding.constants)
         PUSH(context, program->constants, describe_constant(weld, *stored));
@@ -352,16 +408,20 @@ void end_with_call(Weld *weld, BindingList bindings) {
     Table shapes = {0};
     EACH(binding, bindings) {
         const Array *array = binding->array;
-        if (array->elements || count_of(array) == 0 || !(array->stored || array->formula.element))
-            continue;
-        binding->operand = operand_for(weld, &shapes, binding);
-        binding->is_feed = is_feed(weld, binding->operand);
+        if (array->cache && !array->extender && !array->elements)
+            binding->operand = array->cache;
+        else if (!array->elements && count_of(array) != 0 && (array->stored || array->formula.element))
+            binding->operand = operand_for(weld, &shapes, binding);
+        Binding origin = origin_of(weld, binding->operand);
+        binding->is_feed = origin.is_feed;
+        binding->carrier = origin.carrier;
     }
-    finish_program(weld,
-                   describe_call(weld->context, weld->network, weld->trial->region, bindings));
+    finish_program(weld, describe_call(weld->context, weld->network, weld->trial->region,
+                                       weld->outputs, weld->capacity, bindings));
 }
 
-/* An output that an earlier region has stored is returned as it is. */
+/* An output that an earlier region has stored is returned as it is. So is a state's own tensor, if
+ * the state is to keep it. */
 void end_with_return(Weld *weld, BindingList outputs) {
     Exit exit = {NULL};
     EACH(output, outputs) {
@@ -369,11 +429,17 @@ void end_with_return(Weld *weld, BindingList outputs) {
         ow_type *types = weld->network->output_types;
         if (types) types[exit.operands.count] = array->type;
         bool is_wide = types && array->is_wide;
-        const Buffer *operand = array->operand;
-        bool is_ready = operand && !is_feed(weld, operand) && is_wide == array->is_wide;
+        const Buffer *operand = array->cache ? array->cache : array->operand;
+        Binding origin = origin_of(weld, operand);
+        bool is_ready = operand && is_wide == array->is_wide &&
+                        (!origin.is_feed || (origin.carrier && origin.carrier == output->carrier));
         EACH(earlier, exit.operands) is_ready &= *earlier != operand;
         PUSH(weld->context, exit.operands,
              is_ready ? operand : store_result(weld, output->name, array, is_wide));
+        if (weld->capacity)
+            PUSH(weld->context, exit.sizes,
+                 is_ready && array->cache ? array->shape.items[array->cache_axis]
+                                          : fixed_size(&weld->trace, NONE));
     }
     finish_program(weld, exit);
 }

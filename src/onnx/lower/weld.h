@@ -15,6 +15,7 @@ typedef struct Binding {
     SizeList shape;        /* as the callee is to see it: an alias there becomes a symbol */
     const Buffer *operand; /* or NULL, if it has elements or none are needed */
     bool is_feed;          /* the operand belongs to the model's caller */
+    int carrier;           /* if not 0: one more than the output that a state carries to it */
 } Binding;
 
 typedef LIST(Binding) BindingList;
@@ -36,6 +37,8 @@ typedef struct Weld {
     Inference inference; /* keeps the arrays */
     Welding welding;
     Trace trace;
+    IntList outputs;      /* the positions of those that the run is for */
+    const Size *capacity; /* of the caches among the operands, or NULL */
     BindingList given;
     BufferList results;
 

@@ -148,10 +148,13 @@ static SizeList extents_beside(Trace *trace, int axis) {
     }
     if (has_part) return agreed;
     SizeList first = spliced(trace, required_input(trace, 0)->shape, axis, 1, SCALAR);
-    EACH(part, undecided)
-        for (int d = 0; d < first.count; d++)
-            if (first.items[d] != (*part)->shape.items[d + (d >= axis)])
-                first.items[d] = unknown_extent(trace);
+    EACH(part, undecided) {
+        for (int d = 0; d < first.count; d++) {
+            const Size *extent = (*part)->shape.items[d + (d >= axis)];
+            note_agreement(trace, first.items[d], extent);
+            if (first.items[d] != extent) first.items[d] = unknown_extent(trace);
+        }
+    }
     return first;
 }
 
@@ -172,9 +175,9 @@ static Array *concat(Trace *trace) {
     Array *first = required_input(trace, 0);
     int axis = normal_axis(trace, required_integer(trace, "axis"), rank_of(first));
     if (trace->inputs.count == 1) return first;
-    Array *y = new_array(trace, first->type, joined_shape(trace, axis));
-    const Size *start = fixed_size(trace, 0);
-    for (int i = 0; is_running(trace) && i < trace->inputs.count; i++) {
+    Array *y = extended_to(trace, first, axis, joined_shape(trace, axis));
+    const Size *start = first->shape.items[axis];
+    for (int i = 1; is_running(trace) && i < trace->inputs.count; i++) {
         const Size *extent = required_input(trace, i)->shape.items[axis];
         if (size_is(extent, 0)) continue;
         CALL(trace, "assign", sliced(trace, y, axis, start, extent, 1), required_input(trace, i));

@@ -147,12 +147,35 @@ Array *copied(Trace *trace, Array *source, ow_type type) {
     return copy;
 }
 
-Array *extended(Trace *trace, Array *past, int axis, const Size *extent) {
-    Array *all = new_array(trace, past->type, spliced(trace, past->shape, axis, 1, SHAPE(extent)));
-    const Size *before = past->shape.items[axis];
-    if (is_running(trace) && !size_is(before, 0))
-        CALL(trace, "assign", sliced(trace, all, axis, fixed_size(trace, 0), before, 1), past);
+/* Only one node can have the room after a past. Any other makes a copy. */
+static Array *extended_in_place(Trace *trace, Array *past, int axis, SizeList shape) {
+    Array *all = bare_array(trace, past->type, shape);
+    const Size **longest = &trace->welding->cache_length, *length = all->shape.items[axis];
+    *longest = *longest ? size_max(trace->ir, *longest, length) : length;
+    view_cache(trace, all, past->cache, axis);
+    past->extender = trace->node;
     return all;
+}
+
+Array *extended_to(Trace *trace, Array *past, int axis, SizeList shape) {
+    bool has_room = past->cache && (past->cache_axis == axis || past->cache_axis < 0);
+    for (int d = 0; has_room && d < shape.count; d++)
+        has_room = d == axis || !surely_differ(trace, past->shape.items[d], shape.items[d]);
+    if (has_room && trace->welding && !past->extender)
+        return extended_in_place(trace, past, axis, shape);
+    Array *all = new_array(trace, past->type, shape);
+    const Size *before = past->shape.items[axis];
+    if (is_running(trace) && !size_is(before, 0)) {
+        CALL(trace, "assign", sliced(trace, all, axis, fixed_size(trace, 0), before, 1), past);
+    } else if (has_room && !is_running(trace)) {
+        all->cache = past->cache;
+        all->cache_axis = axis;
+    }
+    return all;
+}
+
+Array *extended(Trace *trace, Array *past, int axis, const Size *extent) {
+    return extended_to(trace, past, axis, spliced(trace, past->shape, axis, 1, SHAPE(extent)));
 }
 
 Array *cast_to(Trace *trace, Array *source, ow_type type) {

@@ -40,18 +40,29 @@ static const Size *plainer(const Size *left, const Size *right) {
     return left->id < right->id ? left : right;
 }
 
+void note_agreement(Trace *trace, const Size *left, const Size *right) {
+    if (is_running(trace) || left == right) return;
+    PUSH(trace->context, trace->symbols->agreed, left);
+    PUSH(trace->context, trace->symbols->agreed, right);
+}
+
+static const Size *agree(Trace *trace, const Size *left, const Size *right) {
+    note_agreement(trace, left, right);
+    return plainer(left, right);
+}
+
 const Size *agreed_size(Trace *trace, const Size *left, const Size *right, const char *what) {
     if (surely_differ(trace, left, right))
         refuse(trace, OW_ERR_SHAPE, "%s differ: %s and %s", what, spell_size(trace, left),
                spell_size(trace, right));
-    return plainer(left, right);
+    return agree(trace, left, right);
 }
 
 SizeList agreed_shape(Trace *trace, SizeList left, SizeList right, const char *what) {
     SizeList shape = {0};
     for (int d = 0; d < left.count && left.count == right.count; d++)
         if (!surely_differ(trace, left.items[d], right.items[d]))
-            PUSH(trace->context, shape, plainer(left.items[d], right.items[d]));
+            PUSH(trace->context, shape, agree(trace, left.items[d], right.items[d]));
     if (shape.count != left.count || shape.count != right.count)
         refuse(trace, OW_ERR_SHAPE, "%s differ: %s and %s", what, spell_shape(trace, left),
                spell_shape(trace, right));

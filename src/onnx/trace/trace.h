@@ -35,6 +35,10 @@ typedef struct Array {
     bool is_number;       /* as an argument, it takes the type of its parameter */
     const char *variable; /* it only gives this type variable its `type` */
     const char *label;    /* if it is measured: "count" makes its name y.count, for an output y */
+    /* If not NULL, the array is the leading part of this tensor of a state, along `cache_axis`. */
+    const Buffer *cache;
+    int cache_axis;            /* when inferring, -1 until something extends it */
+    const GraphNode *extender; /* the node that has taken the room after it, or NULL */
 } Array;
 
 typedef LIST(Array *) ArrayList;
@@ -67,6 +71,7 @@ typedef struct Welding {
     struct Trial *trial; /* which reads the region's operands, the first buffers */
     int operand_count;
     bool has_f64; /* the target does */
+    const Size *cache_length; /* the longest that a cache is extended to, or NULL */
     Array *seed;  /* NULL if nothing may draw random numbers, as in a fold */
 } Welding;
 
@@ -75,6 +80,7 @@ typedef struct Symbols {
     Ir ir;
     Table broadcasts; /* between a symbol for sizes broadcast together, and the list of those */
     SizeList window_counts; /* along each axis that a window slides on; they must be positive */
+    SizeList agreed;        /* when inferring: pairs of sizes that a rule has needed equal */
 } Symbols;
 
 typedef struct Trace {
@@ -160,6 +166,8 @@ int64_t fixed_value(Trace *trace, const Size *size);
  * "the inner extents". */
 const Size *agreed_size(Trace *trace, const Size *left, const Size *right, const char *what);
 SizeList agreed_shape(Trace *trace, SizeList left, SizeList right, const char *what);
+/* For sizes that are meant to be equal, but need not always be. */
+void note_agreement(Trace *trace, const Size *left, const Size *right);
 SizeList broadcast_shapes(Trace *trace, SizeList left, SizeList right);
 
 /* From -rank..rank - 1 to 0..rank - 1; it refuses any other. */
@@ -253,6 +261,8 @@ Array *reshaped(Trace *trace, Array *source, SizeList shape);
 /* ---- weld_view.c, weld_call.c ---- */
 
 Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList shape);
+/* Makes the array the leading part of a cache. */
+void view_cache(Trace *trace, Array *array, const Buffer *cache, int axis);
 Formula formula_of(Trace *trace, Array *array);
 /* Those of a formula that reads an operand, row-major: symbols, or the bits of floats. For any
  * other formula, it gives up. */
@@ -297,6 +307,8 @@ Array *copied(Trace *trace, Array *source, ow_type type);
  * rest, and may overwrite the start. If a state carries it to `past`, the start is not copied. So
  * read the past from the result, and never from `past`. */
 Array *extended(Trace *trace, Array *past, int axis, const Size *extent);
+/* The same, given the whole shape, whose other extents may be plainer than those of `past`. */
+Array *extended_to(Trace *trace, Array *past, int axis, SizeList shape);
 /* The array itself, if it has that type. */
 Array *cast_to(Trace *trace, Array *source, ow_type type);
 /* The same, and its elements are truly of that type. */

@@ -1,0 +1,36 @@
+/* What a state carries from a model's outputs to its inputs, and the shapes that those start with. */
+#ifndef OW_ONNX_LOWER_CARRY_H
+#define OW_ONNX_LOWER_CARRY_H
+
+#include "onnx/lower/network.h"
+
+/* An extent of a carried input that is not fed at the first run. */
+typedef struct FirstExtent {
+    int64_t extent;
+    int input, axis; /* unless `input` is -1, it is that of this feed instead */
+    bool is_fixed;   /* the model takes no other, though it may declare the axis as free */
+} FirstExtent;
+
+typedef struct Carried {
+    int output, input; /* positions in the graph */
+    int cache_axis;    /* along which the output extends the input, or -1 */
+    FirstExtent first[OW_MAX_RANK];
+} Carried;
+
+static inline bool is_cache(const Carried *carried) {
+    return carried && carried->cache_axis >= 0;
+}
+
+typedef struct Carry {
+    LIST(Carried) tensors;
+    const Carried **by_input, **by_output; /* NULL for one that is not carried */
+    uint32_t *growing;                     /* by input, as in Shaped */
+    bool has_caches;
+} Carry;
+
+/* Completes a carry whose tensors have only their two positions. */
+void study_carry(Context *context, const Graph *graph, Carry *carry);
+/* Tells the input at that position what the carry makes of it. */
+void mark_carried(const Carry *carry, int position, Shaped *input);
+
+#endif
