@@ -39,6 +39,9 @@ typedef struct Array {
     const Buffer *cache;
     int cache_axis;            /* when inferring, -1 until something extends it */
     const GraphNode *extender; /* the node that has taken the room after it, or NULL */
+    /* When welding, how it was made, if that saves work: see rules/dequantized.c. */
+    const struct Quantized *quantized;
+    const struct Join *join;
 } Array;
 
 typedef LIST(Array *) ArrayList;
