@@ -102,7 +102,7 @@ def test_a_cache_outgrows_its_first_capacity(backend, rng):
     compilations = ow.info()["compilations"]
     for feed in tokens(rng, 5, 2, 300):
         peer.check(state, feed)
-    assert ow.info()["compilations"] == compilations
+    assert ow.info()["compilations"] <= compilations + backend.is_gpu  # which copies with a kernel
 
 
 APPEND = """g (float[2, n, 16] x, float[2, p, 16] past) => (y, float[2, t, 16] present) {{

@@ -100,12 +100,13 @@ static bool find_first_extent(Study *study, Carried *carried, const Array *input
     if (must_equal_given(study, before, first)) return false;
     if (after != before && mentions(after, before)) return true;
     if (is_given(study, after, first)) return false;
-    bool is_batch = true;
+    FirstExtent batch = batch_of_feeds(study);
+    bool is_batch = batch.input >= 0;
     for (int d = 0; d < axis; d++) is_batch &= size_is_constant(input->shape.items[d]);
     const char *name = name_at(study->graph->inputs.items[carried->input], axis);
     const char *next_name = name_at(from, axis);
     if (!is_batch && name && next_name && !same_text(name, next_name)) return true;
-    *first = is_batch ? batch_of_feeds(study) : (FirstExtent){1, -1};
+    *first = is_batch ? batch : (FirstExtent){1, -1};
     return false;
 }
 
