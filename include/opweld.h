@@ -320,8 +320,8 @@ OW_API ow_status ow_model_set_threads(ow_model *model, int count, ow_error *erro
 OW_API ow_status ow_model_run(ow_model *model, const ow_argument *feeds, int feed_count,
                               ow_tensor *outputs, ow_error *error);
 /* ow_model_run() that computes only what the `wanted` outputs need. Each is an ow_arg_tensor() with
- * an output's name, and NULL or a tensor to write it to. That must have the output's type and shape,
- * and share no memory with a feed or another; after a failure its elements are unspecified.
+ * an output's name, and NULL or a tensor to write it to. That must have the output's type and
+ * shape, and share no memory with a feed or another; after a failure its elements are unspecified.
  * `outputs` gets one tensor for each, to be released: a new one, or a view of the given one. */
 OW_API ow_status ow_model_run_for(ow_model *model, const ow_argument *feeds, int feed_count,
                                   const ow_argument *wanted, int wanted_count, ow_tensor *outputs,
@@ -342,8 +342,8 @@ OW_API void ow_model_set_seed(ow_model *model, uint64_t seed);
 /* ---- States ----
  *
  * A state carries outputs of each run to inputs of the next. It owns those tensors, and they are
- * neither fed nor returned. Each starts as it is fed at the first run, else empty where it grows and
- * zero where it does not. A key-value cache is appended to in place. */
+ * neither fed nor returned. Each starts as it is fed at the first run, else empty where it grows
+ * and zero where it does not. A key-value cache is appended to in place. */
 
 typedef struct ow_state ow_state;
 

@@ -65,9 +65,13 @@ def test_a_run_computes_only_what_its_outputs_need(backend):
 @pytest.mark.essential
 @pytest.mark.parametrize("step", [1, -2])
 def test_outputs_are_written_into_the_callers_arrays(backend, step):
-    around = {name: np.full((*y.shape[:1], 2 * y.shape[1]), 7, y.dtype) for name, y in EXPECTED.items()}
+    around = {
+        name: np.full((*y.shape[:1], 2 * y.shape[1]), 7, y.dtype) for name, y in EXPECTED.items()
+    }
     out = {
-        name: array[:, ::-2] if step < 0 else array.ravel()[1 : 1 + array.size // 2].reshape(len(array), -1)
+        name: array[:, ::-2]
+        if step < 0
+        else array.ravel()[1 : 1 + array.size // 2].reshape(len(array), -1)
         for name, array in around.items()
     }
     results = load().run(FEEDS, out=out)

@@ -32,11 +32,19 @@ DECODERS = {
         {CONCATS} {ATTEND.replace("y = ", "z = ")}
         big = Greater(z, huge)  at = NonZero(big)  count = Size(at)  none = CastLike(count, z)
         y = Add(z, none)""".replace(
-        "rows =", "low = Less(ids, zero) places = NonZero(low) n = Size(places) same = Add(ids, n) rows ="
+        "rows =",
+        "low = Less(ids, zero) places = NonZero(low) n = Size(places) same = Add(ids, n) rows =",
     ),
 }
 TABLE = np.random.default_rng(0).standard_normal((50, 32), np.float32)
-NUMBERS = {"zero": 0, "zeros": [0], "ones": [1], "back": [-1], "far": [2**62], "huge": np.float32(9)}
+NUMBERS = {
+    "zero": 0,
+    "zeros": [0],
+    "ones": [1],
+    "back": [-1],
+    "far": [2**62],
+    "huge": np.float32(9),
+}
 
 
 def graph(text, **weights):
@@ -247,7 +255,9 @@ def test_a_refused_run_leaves_the_state_as_it_was(backend, rng):
         ]:
             with pytest.raises(error):
                 state.run(good | {"x": normal(rng, 2, 16)} | bad)
-        with pytest.raises(ow.ShapeError, match=r"output 'y' is f32\[3\], but must be f32\[1, 16\]"):
+        with pytest.raises(
+            ow.ShapeError, match=r"output 'y' is f32\[3\], but must be f32\[1, 16\]"
+        ):
             state.run(good, out={"y": np.empty(3, "f")})
         peer.check(state, good)
 
@@ -306,7 +316,10 @@ def test_a_state_runs_where_addresses_are_limited(tmp_path):
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 2**28,) * 2)
         print(*(state.run({"x": np.ones((n, 4096), "f")})["y"] / 4096 for n in (1, 299)))"""
-    assert child.run(program, MODEL=tmp_path / "m.onnx", OPWELD_DEVICE="eval").split() == ["1.0", "300.0"]
+    assert child.run(program, MODEL=tmp_path / "m.onnx", OPWELD_DEVICE="eval").split() == [
+        "1.0",
+        "300.0",
+    ]
 
 
 @pytest.mark.parametrize(

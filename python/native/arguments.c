@@ -77,7 +77,8 @@ static bool add(Arguments *arguments, const char *keyword, int operand, PyObject
     Source *source = &arguments->sources[arguments->count++];
     argument->name = keyword;
     source->value = value;
-    ow_parameter_kind kind = operand < 0 ? OW_PARAMETER_TENSOR : ow_operand_kind(arguments->op, operand);
+    ow_parameter_kind kind =
+        operand < 0 ? OW_PARAMETER_TENSOR : ow_operand_kind(arguments->op, operand);
     source->is_written = kind == OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
     source->operand = operand;
     source->holds = HOLDS_NOTHING;

@@ -71,7 +71,8 @@ static PyObject *run(const Arguments *arguments) {
     /* A call that failed may have queued work too. */
     bool has_left = arguments->is_plain ||
                     streams_leave(arguments->sources, arguments->count, arguments->stream);
-    bool has_reported = has_left && sources_report_writes(arguments->sources, arguments->count, status);
+    bool has_reported =
+        has_left && sources_report_writes(arguments->sources, arguments->count, status);
     if (!was_interrupted() && has_reported && succeeded(status, &error))
         answer = count ? wrap_results(arguments, results, count) : mutated_arguments(arguments);
     for (int i = 0; i < count; i++) ow_tensor_release(&results[i]);
@@ -102,7 +103,9 @@ PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, P
     arguments.allocator = ready && allocator_start(&allocator, &arguments) ? &allocator : NULL;
     PyObject *answer = ready ? run(&arguments) : NULL;
     if (arguments.allocator) allocator_end(&allocator);
-    if (answer && !arguments.is_plain && !streams_finish_writes(arguments.sources, arguments.count, arguments.stream)) Py_CLEAR(answer);
+    if (answer && !arguments.is_plain &&
+        !streams_finish_writes(arguments.sources, arguments.count, arguments.stream))
+        Py_CLEAR(answer);
     arguments_release(&arguments);
     return answer;
 }

@@ -107,7 +107,8 @@ static void free_state(PyObject *capsule) {
     Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
 }
 
-static PyObject *start_with(PyObject *model_capsule, ow_model *model, const ow_carry *carry, int count) {
+static PyObject *start_with(PyObject *model_capsule, ow_model *model, const ow_carry *carry,
+                            int count) {
     ow_state *state;
     ow_error error;
     PyThreadState *thread = PyEval_SaveThread();
@@ -134,7 +135,8 @@ static PyObject *start_state(PyObject *Py_UNUSED(self), PyObject *values) {
     if (!carry) return count < 0 ? NULL : PyErr_NoMemory();
     bool ready = true;
     for (int i = 0; ready && i < count; i++)
-        ready = PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "yy", &carry[i].output, &carry[i].input);
+        ready =
+            PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "yy", &carry[i].output, &carry[i].input);
     PyObject *state = ready ? start_with(capsule, model, carry, count) : NULL;
     PyMem_Free(carry);
     return state;
@@ -179,8 +181,7 @@ static bool read_feed(Feeds *feeds, PyObject *feed) {
     const char *title;
     if (!PyArg_ParseTuple(feed, "ysO", &argument->name, &title, &source->value)) return false;
     source->is_written = feeds->count > feeds->feed_count;
-    return (source->is_written && source->value == Py_None) ||
-           source_read(argument, source, title);
+    return (source->is_written && source->value == Py_None) || source_read(argument, source, title);
 }
 
 static const View *first_view(const Feeds *feeds, ow_device device) {
@@ -193,8 +194,9 @@ static PyObject *wrap_outputs(const Feeds *feeds, ow_tensor *outputs, int count)
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
         PyObject *given = feeds->sources[feeds->feed_count + i].value;
-        PyObject *array = given != Py_None ? Py_NewRef(given)
-                                           : result_like(first_view(feeds, outputs[i].device), &outputs[i]);
+        PyObject *array = given != Py_None
+                              ? Py_NewRef(given)
+                              : result_like(first_view(feeds, outputs[i].device), &outputs[i]);
         if (!array || PyList_SetItem(list, i, array) < 0) Py_CLEAR(list);
     }
     return list;
@@ -217,7 +219,8 @@ static ow_status call_library(const Feeds *feeds, ow_tensor *outputs, ow_profile
     int count = feeds->feed_count, wanted_count = feeds->count - count;
     if (feeds->model)
         return rows ? ow_model_profile(feeds->model, list, count, outputs, rows, row_count, error)
-                    : ow_model_run_for(feeds->model, list, count, wanted, wanted_count, outputs, error);
+                    : ow_model_run_for(feeds->model, list, count, wanted, wanted_count, outputs,
+                                       error);
     return rows ? ow_state_profile(feeds->state, list, count, wanted, wanted_count, outputs, rows,
                                    row_count, error)
                 : ow_state_run(feeds->state, list, count, wanted, wanted_count, outputs, error);
@@ -256,7 +259,8 @@ static PyObject *explain_on(const Feeds *feeds, const char *form) {
     char *text;
     ow_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    ow_status status = ow_model_explain(feeds->model, feeds->list, feeds->count, form, &text, &error);
+    ow_status status =
+        ow_model_explain(feeds->model, feeds->list, feeds->count, form, &text, &error);
     PyEval_RestoreThread(thread);
     PyObject *answer = succeeded(status, &error) ? text_object(text) : NULL;
     free(text);
@@ -269,7 +273,9 @@ static PyObject *use_model(PyObject *values, bool profiles) {
     PyObject *capsule, *given;
     const char *form = NULL;
     Feeds feeds = {0};
-    if (!PyArg_ParseTuple(values, "OO!i|s", &capsule, &PyTuple_Type, &given, &feeds.feed_count, &form)) return NULL;
+    if (!PyArg_ParseTuple(values, "OO!i|s", &capsule, &PyTuple_Type, &given, &feeds.feed_count,
+                          &form))
+        return NULL;
     if (PyCapsule_IsValid(capsule, state_name))
         feeds.state = PyCapsule_GetPointer(capsule, state_name);
     else if (!(feeds.model = PyCapsule_GetPointer(capsule, capsule_name)))
@@ -282,9 +288,7 @@ static PyObject *use_model(PyObject *values, bool profiles) {
     while (ready && (size_t)feeds.count < count)
         ready = read_feed(&feeds, PyTuple_GetItem(given, feeds.count));
     ready = ready && (form || streams_enter(feeds.sources, feeds.count, &feeds.stream));
-    PyObject *answer = !ready ? NULL
-                       : form ? explain_on(&feeds, form)
-                              : run_on(&feeds, profiles);
+    PyObject *answer = !ready ? NULL : form ? explain_on(&feeds, form) : run_on(&feeds, profiles);
     sources_release(feeds.sources, feeds.count);
     PyMem_Free(feeds.sources);
     PyMem_Free(feeds.list);
@@ -315,7 +319,9 @@ static PyObject *set_model_threads(PyObject *Py_UNUSED(self), PyObject *values) 
     if (!PyArg_ParseTuple(values, "Oi", &capsule, &count)) return NULL;
     ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
     ow_error error;
-    return model && succeeded(ow_model_set_threads(model, count, &error), &error) ? Py_NewRef(Py_None) : NULL;
+    return model && succeeded(ow_model_set_threads(model, count, &error), &error)
+               ? Py_NewRef(Py_None)
+               : NULL;
 }
 
 PyMethodDef model_functions[] = {{"load_model", load_model, METH_VARARGS, NULL},
@@ -325,9 +331,9 @@ PyMethodDef model_functions[] = {{"load_model", load_model, METH_VARARGS, NULL},
                                  {"explain_model", run_or_explain_model, METH_VARARGS, NULL},
                                  {"profile_model", profile_model, METH_VARARGS, NULL},
                                  {"seed_model", seed_model, METH_VARARGS, NULL},
-{"set_model_threads", set_model_threads, METH_VARARGS, NULL},
-{"model_metadata", model_metadata, METH_O, NULL},
-{"start_state", start_state, METH_VARARGS, NULL},
-{"state_carry", state_carry, METH_O, NULL},
-{"reset_state", reset_state, METH_O, NULL},
+                                 {"set_model_threads", set_model_threads, METH_VARARGS, NULL},
+                                 {"model_metadata", model_metadata, METH_O, NULL},
+                                 {"start_state", start_state, METH_VARARGS, NULL},
+                                 {"state_carry", state_carry, METH_O, NULL},
+                                 {"reset_state", reset_state, METH_O, NULL},
                                  {NULL}};

@@ -37,7 +37,8 @@ static const char *show_declared(Context *context, const Declared *declared) {
     return text.bytes;
 }
 
-int find_port(Context *context, PortList ports, const char *kind, const char *name, int first_tried) {
+int find_port(Context *context, PortList ports, const char *kind, const char *name,
+              int first_tried) {
     for (int tried = 0; tried < ports.count; tried++) {
         int position = (first_tried + tried) % ports.count;
         if (same_text(ports.items[position].value->name, name)) return position;
@@ -49,8 +50,8 @@ int find_port(Context *context, PortList ports, const char *kind, const char *na
         text_add(&names, "%s%s", names.length ? ", " : "", port->value->name);
     }
     if (suggestion.closest)
-        raise_error(context, OW_ERR_ARGUMENT, "the model has no %s '%s'; did you mean %s?", kind, name,
-                    suggestion.closest);
+        raise_error(context, OW_ERR_ARGUMENT, "the model has no %s '%s'; did you mean %s?", kind,
+                    name, suggestion.closest);
     raise_error(context, OW_ERR_ARGUMENT, "the model has no %s '%s'; it has: %s", kind, name,
                 names.length ? names.bytes : "none");
 }
@@ -68,7 +69,8 @@ static int position_for(const Feeding *feeding, const ow_argument *feed, int *ne
                         int *last_named) {
     PortList inputs = feeding->graph->inputs;
     if (feed->name)
-        return *last_named = find_port(feeding->context, inputs, "input", feed->name, *last_named + 1);
+        return *last_named =
+                   find_port(feeding->context, inputs, "input", feed->name, *last_named + 1);
     while (*next < inputs.count && !must_be_fed(feeding, *next)) ++*next;
     if (*next == inputs.count)
         raise_error(feeding->context, OW_ERR_ARGUMENT,
@@ -155,21 +157,23 @@ static void match_feeds(const Feeding *feeding) {
                         port->value->name);
         if (carried_at(feeding, position) && has_started(feeds->state))
             raise_error(context, OW_ERR_ARGUMENT,
-                        "the state carries the input '%s', which only its first run may feed; reset it to start again",
+                        "the state carries the input '%s', which only its first run may feed; "
+                        "reset it to start again",
                         port->value->name);
         feeds->by_input[position] = accept_feed(feeding, port, feed);
         check_feed(context, port, feeds->by_input[position]);
     }
     EACH(port, inputs)
-        if (!feeds->by_input[port - inputs.items] && must_be_fed(feeding, (int)(port - inputs.items)))
+        if (!feeds->by_input[port - inputs.items] &&
+            must_be_fed(feeding, (int)(port - inputs.items)))
             raise_error(context, OW_ERR_ARGUMENT, "the input '%s' is missing; it must be %s",
                         port->value->name, show_declared(context, port->declared));
 }
 
 /* ---- The first region ---- */
 
-/* A kind of run: for each feed its type, its rank and the output that is carried to it, and for each
- * free extent the number of its symbol. The positions of the outputs come last. */
+/* A kind of run: for each feed its type, its rank and the output that is carried to it, and for
+ * each free extent the number of its symbol. The positions of the outputs come last. */
 typedef struct Entrance {
     struct Entrance *next;
     Region *region;
@@ -261,7 +265,8 @@ static Region *add_entrance(const Feeding *feeding, IntList key, FedSizeList siz
             inputs[i].shape[d] =
                 (Dimension){feeding->feeds->by_input[i]->shape[d], *next < 0 ? NULL : names[*next]};
     }
-    Region *region = first_region(context, &model->network, inputs, count, &feeding->feeds->outputs);
+    Region *region =
+        first_region(context, &model->network, inputs, count, &feeding->feeds->outputs);
     size_t key_bytes = sizeof(int) * (size_t)key.count;
     Entrance *entrance = malloc(sizeof *entrance + key_bytes);
     if (!entrance) pass_on(context, fail_to_allocate(context->error, sizeof *entrance + key_bytes));
@@ -360,7 +365,8 @@ static void list_operands(const Feeding *feeding) {
     for (int i = 0; i < feeding->graph->inputs.count; i++) {
         const ow_tensor *tensor = feeds->by_input[i];
         if (tensor && feeding->needs_data)
-            tensor = carried_at(feeding, i) ? carried_operand(feeds, i) : as_operand(feeding, tensor);
+            tensor =
+                carried_at(feeding, i) ? carried_operand(feeds, i) : as_operand(feeding, tensor);
         if (tensor) *operand++ = *tensor;
     }
     if (!feeds->model->network.flat.seed) return;

@@ -119,10 +119,14 @@ void ow_model_set_seed(ow_model *model, uint64_t seed) {
 static ow_status compute_outputs(Feeds *feeds, Profile *profile, ow_error *error) {
     for (;;) {
         TRY(accept_feeds(feeds, true, error));
-        RegionRun run = {feeds->location,           .profile = profile,
-                         .error = error,            .look_ahead = check_sizes,
-                         .state = feeds,            .targets = feeds->targets,
-                         .capacity = feeds->capacity, .lengths = feeds->lengths};
+        RegionRun run = {feeds->location,
+                         .profile = profile,
+                         .error = error,
+                         .look_ahead = check_sizes,
+                         .state = feeds,
+                         .targets = feeds->targets,
+                         .capacity = feeds->capacity,
+                         .lengths = feeds->lengths};
         ow_status status =
             run_region(&run, feeds->region, feeds->symbols, feeds->operands, feeds->results);
         if (!run.needed_capacity) {
@@ -159,7 +163,9 @@ ow_status ow_model_run_for(ow_model *model, const ow_argument *feeds, int feed_c
         !is_list(outputs, wanted_count))
         return fail(error, OW_ERR_ARGUMENT,
                     "ow_model_run_for: model, feeds, wanted or outputs is NULL");
-    return run_model((Feeds){model, feeds, feed_count, wanted ? wanted : &(ow_argument){0}, wanted_count}, NULL, outputs, error);
+    return run_model(
+        (Feeds){model, feeds, feed_count, wanted ? wanted : &(ow_argument){0}, wanted_count}, NULL,
+        outputs, error);
 }
 
 ow_status ow_model_profile(ow_model *model, const ow_argument *feeds, int feed_count,

@@ -63,7 +63,8 @@ void check_feed(Context *context, const Port *port, const ow_tensor *tensor);
 /* Of a tensor on the host or a device to one of the same type and shape. */
 ow_status copy_tensor(const ow_tensor *target, const ow_tensor *source, ow_error *error);
 /* The position of the input or output with that name. `kind` says which, for the error. */
-int find_port(Context *context, PortList ports, const char *kind, const char *name, int first_tried);
+int find_port(Context *context, PortList ports, const char *kind, const char *name,
+              int first_tried);
 
 /* outputs.c: sets what the run gives. */
 void choose_outputs(Context *context, Feeds *feeds);
@@ -78,7 +79,8 @@ ow_status find_carry(ow_model *model, const ow_carry *pairs, int count, const Ca
                      ow_error *error);
 void free_carries(ow_model *model);
 bool has_started(const ow_state *state);
-/* Gives the carried inputs their tensors, at the feeds' location and with at least their capacity. */
+/* Gives the carried inputs their tensors, at the feeds' location and with at least their capacity.
+ */
 void supply_carried(Context *context, Feeds *feeds);
 /* All of the tensor of which an input is the part in use. */
 const ow_tensor *carried_operand(const Feeds *feeds, int input);

@@ -5,8 +5,8 @@
  *
  *     f32[batch, heads, capacity, width]      past = [:, :, :n]      present = [:, :, :n + 1]
  *
- * Nothing of the state changes until a run has succeeded. Then a cache takes its new length, and any
- * other tensor is replaced by the run's output. */
+ * Nothing of the state changes until a run has succeeded. Then a cache takes its new length, and
+ * any other tensor is replaced by the run's output. */
 #include "api/model.h"
 
 #include "base/layout.h"
@@ -134,7 +134,7 @@ struct ow_state {
     bool has_started;
     int64_t capacity;
     const Device *device; /* that the capacity was chosen for */
-    Held held[]; /* as the carry's tensors */
+    Held held[];          /* as the carry's tensors */
 };
 
 bool has_started(const ow_state *state) {
@@ -194,7 +194,8 @@ static int64_t reserved_capacity(const Feeds *feeds) {
     EACH(carried, feeds->carry->tensors) {
         const ow_tensor *cache = is_cache(carried) ? feeds->by_input[carried->input] : NULL;
         if (!cache) continue;
-        if (feeds->location.device || position_bytes(cache, carried->cache_axis, false) < CACHE_LINE)
+        if (feeds->location.device ||
+            position_bytes(cache, carried->cache_axis, false) < CACHE_LINE)
             return 0;
         bytes += position_bytes(cache, carried->cache_axis, true);
     }
@@ -222,10 +223,12 @@ static ow_status settle_tensor(Feeds *feeds, const Carried *carried, int64_t cap
     if (source == &held->part && suits_kernels(&held->whole, feeds->location) &&
         (axis < 0 || held->whole.shape[axis] == capacity))
         return OW_OK;
-    ow_tensor shaped = ow_tensor_view(NULL, source->type, source->rank, source->shape), whole = shaped;
+    ow_tensor shaped = ow_tensor_view(NULL, source->type, source->rank, source->shape),
+              whole = shaped;
     if (axis >= 0) whole.shape[axis] = capacity;
-    TRY(axis >= 0 ? create_cache(feeds->location, &whole, error)
-                  : create_at(feeds->location, shaped.type, shaped.rank, shaped.shape, &whole, error));
+    TRY(axis >= 0
+            ? create_cache(feeds->location, &whole, error)
+            : create_at(feeds->location, shaped.type, shaped.rank, shaped.shape, &whole, error));
     ow_tensor part = whole;
     if (axis >= 0) part.shape[axis] = source->shape[axis];
     ow_status status = copy_tensor(&part, source, error);
@@ -257,12 +260,15 @@ void supply_carried(Context *context, Feeds *feeds) {
                                         : first_tensor(context, feeds, carried);
         if (*input) check_feed(context, &inputs.items[carried->input], *input);
         if (!*input || !is_cache(carried)) continue;
-        if ((*input)->shape[carried->cache_axis] > needed) needed = (*input)->shape[carried->cache_axis];
+        if ((*input)->shape[carried->cache_axis] > needed)
+            needed = (*input)->shape[carried->cache_axis];
     }
     int64_t capacity = state->capacity;
     if (feeds->carry->has_caches &&
         (!capacity || needed > capacity || state->device != feeds->location.device)) {
-        capacity = needed < LEAST_CAPACITY / 2 ? LEAST_CAPACITY : needed > INT64_MAX / 4 ? needed : 2 * needed;
+        capacity = needed < LEAST_CAPACITY / 2 ? LEAST_CAPACITY
+                   : needed > INT64_MAX / 4    ? needed
+                                               : 2 * needed;
         int64_t reserved = reserved_capacity(feeds);
         state->device = feeds->location.device;
         /* The addresses may be limited too. */

@@ -182,10 +182,10 @@ static ow_status check_memory(const Caller *caller, const Frame *frame) {
 
 bool suits_kernels(const ow_tensor *tensor, Location location) {
     const Device *device = location.device;
-    bool is_there = device ? tensor->device == device->kind &&
-                                 tensor->device_index == device->index &&
-                                 (uintptr_t)tensor->data % WIDEST_ACCESS == 0
-                           : tensor->device == OW_CPU;
+    bool is_there = device
+                        ? tensor->device == device->kind && tensor->device_index == device->index &&
+                              (uintptr_t)tensor->data % WIDEST_ACCESS == 0
+                        : tensor->device == OW_CPU;
     return is_there && is_row_major(tensor);
 }
 

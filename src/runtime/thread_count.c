@@ -59,8 +59,8 @@ __attribute__((constructor)) static void count_again_after_fork(void) {
 
 ow_status check_thread_count(int count, ow_error *error) {
     if (count >= 0 && count <= MOST_THREADS) return OW_OK;
-    return fail(error, OW_ERR_ARGUMENT,
-                "cannot use %d threads; give 1 to %d, or 0 for the default", count, MOST_THREADS);
+    return fail(error, OW_ERR_ARGUMENT, "cannot use %d threads; give 1 to %d, or 0 for the default",
+                count, MOST_THREADS);
 }
 
 int exchange_thread_count(int count) {

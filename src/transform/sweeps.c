@@ -52,7 +52,8 @@ static bool take_check(Ir *ir, Sweep *sweep, AccessList accesses, Stage check) {
     SizeList indices = list_join(ir->context, sweep->kept, sweep->reduced);
     Renaming renaming = match_indices(ir, accesses, indices,
                                       level_accesses(ir, ONE(StageList, &check)), check.domain);
-    if (sweep->body.count || sweep->product || sweep_stands_alone(ir, sweep) || renaming.from.count < check.domain.count ||
+    if (sweep->body.count || sweep->product || sweep_stands_alone(ir, sweep) ||
+        renaming.from.count < check.domain.count ||
         sweep_phase(sweep) != stage_buffer(&check)->phase)
         return false;
     stage_rename(ir, &check, renaming);

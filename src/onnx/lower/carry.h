@@ -1,4 +1,5 @@
-/* What a state carries from a model's outputs to its inputs, and the shapes that those start with. */
+/* What a state carries from a model's outputs to its inputs, and the shapes that those start with.
+ */
 #ifndef OW_ONNX_LOWER_CARRY_H
 #define OW_ONNX_LOWER_CARRY_H
 

@@ -19,7 +19,17 @@
 enum { NONE = -1, SEEN_BEFORE = -2 };
 
 /* The description of a binding starts with these. */
-enum { WORD_VALUE, WORD_ROLE, WORD_TYPE, WORD_IS_WIDE, WORD_IS_FEED, WORD_CARRIER, WORD_CACHE_AXIS, WORD_SLOT, WORD_COUNT };
+enum {
+    WORD_VALUE,
+    WORD_ROLE,
+    WORD_TYPE,
+    WORD_IS_WIDE,
+    WORD_IS_FEED,
+    WORD_CARRIER,
+    WORD_CACHE_AXIS,
+    WORD_SLOT,
+    WORD_COUNT
+};
 
 typedef struct NetworkRegion {
     Region region; /* first, as trials point to that */
@@ -105,7 +115,8 @@ static void put_binding(Writer *writer, const Binding *binding) {
                                  [WORD_IS_WIDE] = array->is_wide,
                                  [WORD_IS_FEED] = binding->is_feed,
                                  [WORD_CARRIER] = binding->carrier,
-                                 [WORD_CACHE_AXIS] = hands_on_cache(binding) ? array->cache_axis : NONE,
+                                 [WORD_CACHE_AXIS] =
+                                     hands_on_cache(binding) ? array->cache_axis : NONE,
                                  [WORD_SLOT] = slot_in_callee(writer, binding->operand)};
     for (int i = 0; i < WORD_COUNT; i++) put(writer, words[i]);
     put_sizes(writer, binding->shape);
@@ -138,8 +149,8 @@ static void keep_region(Context *context, void *state) {
     writer->exit.callee = (Region *)*slot;
 }
 
-static Exit describe_call(Context *context, Network *network, const Region *caller,
-                          IntList outputs, const Size *capacity, BindingList bindings) {
+static Exit describe_call(Context *context, Network *network, const Region *caller, IntList outputs,
+                          const Size *capacity, BindingList bindings) {
     Writer writer = {context, caller, {.network = network}};
     put(&writer, outputs.count);
     EACH(position, outputs) put(&writer, *position);
@@ -214,7 +225,8 @@ Region *first_region(Context *context, Network *network, const Shaped *inputs, i
     IntList all = {0};
     while (!outputs && !network->op && all.count < flat.graph->outputs.count)
         PUSH(context, all, all.count);
-    return describe_call(context, network, &namer.sizes, outputs ? *outputs : all, capacity, bindings)
+    return describe_call(context, network, &namer.sizes, outputs ? *outputs : all, capacity,
+                         bindings)
         .callee;
 }
 
@@ -309,8 +321,14 @@ static Binding take_binding(Reader *reader, const char *name) {
         if (slot == program->buffers.count) operand_like(weld, name, array);
         give_operand(weld, array, program->buffers.items[slot]);
     }
-    return (Binding){(int)words[WORD_VALUE], (int)words[WORD_ROLE], name, array, array->shape,
-                     array->cache ? array->cache : array->operand, words[WORD_IS_FEED], (int)words[WORD_CARRIER]};
+    return (Binding){(int)words[WORD_VALUE],
+                     (int)words[WORD_ROLE],
+                     name,
+                     array,
+                     array->shape,
+                     array->cache ? array->cache : array->operand,
+                     words[WORD_IS_FEED],
+                     (int)words[WORD_CARRIER]};
 }
 
 static void enter_region(Weld *weld) {
@@ -410,7 +428,8 @@ void end_with_call(Weld *weld, BindingList bindings) {
         const Array *array = binding->array;
         if (array->cache && !array->extender && !array->elements)
             binding->operand = array->cache;
-        else if (!array->elements && count_of(array) != 0 && (array->stored || array->formula.element))
+        else if (!array->elements && count_of(array) != 0 &&
+                 (array->stored || array->formula.element))
             binding->operand = operand_for(weld, &shapes, binding);
         Binding origin = origin_of(weld, binding->operand);
         binding->is_feed = origin.is_feed;

@@ -157,8 +157,8 @@ static Array *quotient(Trace *trace, Array *dividend, Array *divisor) {
 
 /* The sums of a product take one multiplier for each channel, as in QLinearConv. */
 static Array *requantized(Trace *trace, Quantized sums, Array *scale, Array *zero) {
-    Array *bias =
-        sums.bias ? quotient(trace, sums.bias, scale) : repeated_number(trace, OW_F32, SCALAR, -0.0);
+    Array *bias = sums.bias ? quotient(trace, sums.bias, scale)
+                            : repeated_number(trace, OW_F32, SCALAR, -0.0);
     return COMPUTE(trace, zero->type, sums.codes->shape, "requantize", sums.codes,
                    quotient(trace, sums.scale, scale), bias, zero);
 }

@@ -48,7 +48,8 @@ Quantized product_sums(Trace *trace, Quantized a, Quantized b);
 /* Likewise of a convolution with the node's attributes. `x` is quantised as a whole, and `w` may be
  * by result channels. */
 Quantized convolution_sums(Trace *trace, Quantized x, Quantized w);
-/* Checks a convolution's bias against its weights, and gives a view that broadcasts to its result. */
+/* Checks a convolution's bias against its weights, and gives a view that broadcasts to its result.
+ */
 Array *channel_bias(Trace *trace, Array *bias, const Array *weights);
 /* A matrix product's sums times both scales, in f32. */
 Array *scaled_product(Trace *trace, Quantized a, Quantized b);

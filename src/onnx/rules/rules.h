@@ -54,7 +54,8 @@ extern const Exclusion exclusions[];
 /* Its kind, or NULL. */
 const char *exclusion_of(const char *op);
 
-/* dequantized.c: applies the rule; to the codes of dequantised inputs, where that gives the same. */
+/* dequantized.c: applies the rule; to the codes of dequantised inputs, where that gives the same.
+ */
 Array *trace_with_codes(Trace *trace, const Rule *rule);
 
 /* follow.c: when inferring, after the rule, it carries known elements on to the outputs. Views do

@@ -78,8 +78,8 @@ static void run_as_model(Context *context, Job *job) {
     RegionRun run = {.evaluates = true,
                      .limits = {&machine->budget, machine->most_bytes, MOST_CALLS},
                      .error = context->error};
-    raise_unless_ok(context, run_region(&run, first_region(context, network, NULL, 0, NULL), NULL, NULL,
-                                        job->tensors));
+    raise_unless_ok(context, run_region(&run, first_region(context, network, NULL, 0, NULL), NULL,
+                                        NULL, job->tensors));
     for (int i = 0, next = 0; i < job->node->outputs.count; i++) {
         if (!node_output(job->node, i)) continue;
         ow_tensor *tensor = &job->tensors[next];

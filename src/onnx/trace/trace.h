@@ -73,9 +73,9 @@ typedef struct Welding {
     bool is_of_operator;
     struct Trial *trial; /* which reads the region's operands, the first buffers */
     int operand_count;
-    bool has_f64; /* the target does */
+    bool has_f64;             /* the target does */
     const Size *cache_length; /* the longest that a cache is extended to, or NULL */
-    Array *seed;  /* NULL if nothing may draw random numbers, as in a fold */
+    Array *seed;              /* NULL if nothing may draw random numbers, as in a fold */
 } Welding;
 
 /* The sizes of one inference, or of one node's run. */
