@@ -106,7 +106,9 @@ def test_half_floats(backend, rng, level):
 def test_listed_groups_and_flat_tables(evaluator, rng):
     inputs, attributes, _ = make_case(rng, 4, 16, 64, "packed", columns=5)
     groups = inputs["groups"] = rng.permutation(np.arange(64, dtype=np.int32) // 16)
-    weights = (nibbles(inputs["b"]) - nibbles(inputs["zero"])[:, groups]) * inputs["scale"][:, groups]
+    weights = (nibbles(inputs["b"]) - nibbles(inputs["zero"])[:, groups]) * inputs["scale"][
+        :, groups
+    ]
     inputs |= {name: inputs[name].ravel() for name in ("scale", "zero")}
     a = rng.random((1, 3, 64), np.float32)
     got = ow.load(make_model(inputs, attributes).SerializeToString()).run({"a": a})["y"]
