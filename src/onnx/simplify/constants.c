@@ -207,12 +207,35 @@ static bool has_constant_inputs(Pass *pass, const GraphNode *node) {
     return node->outputs.count > 0;
 }
 
+static bool dequantizes(const GraphNode *node) {
+    if (!node->function) return has_word(" DequantizeLinear DequantizePacked ", node->op);
+    EACH(inner, node->function->body->nodes)
+        if (dequantizes(*inner)) return true;
+    return false;
+}
+
+/* Runtimes look for a product of what is dequantised, so even a short tensor stays quantised if a
+ * node reads it. A cast of bytes is how a weight is dequantised by hand. */
+static bool expands_codes(Pass *pass, const GraphNode *node) {
+    const Array *codes = input_array(pass, node, 0), *result = output_array(pass, node);
+    bool is_long = !result || count_of(result) > MOST_FOLLOWED;
+    if (dequantizes(node) && node_output(node, 0)) {
+        const Facts *facts = facts_of(pass, node_output(node, 0));
+        return is_long || !facts->keeps_name || facts->uses > 1;
+    }
+    if (!is_among(node, " Cast CastLike ") || !codes || !result || !is_long) return false;
+    return codes->type != OW_BOOL && type_size(codes->type) == 1 &&
+           type_bits(result->type) > type_bits(codes->type);
+}
+
 bool fold_constants(Pass *pass, GraphNode *node) {
     Folding *folding = pass->folding;
     if (!has_constant_inputs(pass, node)) return false;
     if (lift_constant(pass, node)) return true;
     const Refusal *refusal = refusal_of(folding, node);
     if (refusal && refusal->is_final) return false;
+    if (expands_codes(pass, node))
+        return decline(folding, node, (Refusal){"it would expand a quantised weight"});
     Reads reads = reads_of(pass, node);
     if (reads.varying)
         return decline(

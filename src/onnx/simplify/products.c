@@ -6,7 +6,15 @@ static bool is_float_matrix(const Array *array) {
     return array && rank_of(array) == 2 && type_is_float(array->type);
 }
 
+static bool is_dequantized(const GraphValue *value) {
+    const GraphNode *node = value ? value->producer : NULL;
+    if (node_is(node, "Transpose") && node_input(node, 0)) node = node_input(node, 0)->producer;
+    return node && same_text(node->op, "DequantizeLinear");
+}
+
+/* Runtimes find their quantised kernels by the form that a quantiser has left. */
 static bool multiplies_matrices(Pass *pass, const GraphNode *node) {
+    if (is_dequantized(node_input(node, 0)) || is_dequantized(node_input(node, 1))) return false;
     return is_float_matrix(input_array(pass, node, 0)) &&
            is_float_matrix(input_array(pass, node, 1));
 }
@@ -15,8 +23,10 @@ static GraphNode *bare_product(Pass *pass, const GraphValue *value) {
     GraphNode *product = made_only_for(pass, value, "MatMul");
     if (product) return multiplies_matrices(pass, product) ? product : NULL;
     product = made_only_for(pass, value, "Gemm");
-    return product && !node_input(product, 2) && node_real(product, "beta", 1) == 1 ? product
-                                                                                    : NULL;
+    return product && !is_dequantized(node_input(product, 1)) && !node_input(product, 2) &&
+                   node_real(product, "beta", 1) == 1
+               ? product
+               : NULL;
 }
 
 /* Gemm broadcasts what it adds, but not the product. */
