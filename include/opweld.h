@@ -284,6 +284,9 @@ typedef struct ow_port {
     bool has_default;                    /* an input that need not be fed */
     int64_t shape[OW_MAX_RANK];          /* -1 for a free extent */
     const char *size_names[OW_MAX_RANK]; /* of a free extent, or NULL */
+    /* ONNX's name for a type such as "int4" or "float8e4m3fn", else NULL. `type` is then OW_I8 or
+     * OW_U8, with a byte for each element: an integer as its value, and a float as its bits. */
+    const char *narrow_type;
 } ow_port;
 
 OW_API int ow_model_input_count(const ow_model *model);

@@ -15,14 +15,17 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-TYPE_NAMES = "BOOL FLOAT16 BFLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
+TYPE_NAMES = """
+    BOOL FLOAT16 BFLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64
+    INT2 INT4 UINT2 UINT4 FLOAT4E2M1 FLOAT6E2M3 FLOAT6E3M2
+    FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT8E8M0"""
 TYPES = {getattr(TensorProto, name) for name in TYPE_NAMES.split()}
 LEFT_OUT = set(
     """
     ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
     SequenceLength SequenceMap SplitToSequence Optional OptionalGetElement OptionalHasElement
     RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer ImageDecoder
-    DequantizePacked GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv Col2Im Det Unique
+    GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv Col2Im Det Unique
     """.split()
 )
 # What is stored depends on this file too.

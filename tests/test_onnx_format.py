@@ -44,15 +44,22 @@ def test_names_metadata_and_unknown_fields_survive():
 
 def test_foreign_operators_and_types_pass_through():
     graph = """g (float[2] x, string[1] s) => (seq(float[2]) y, string[1] z) {
-        a = local.Mystery<names = ["a", "b"]>(x, packed)
+        a = local.Mystery<names = ["a", "b"]>(x, pairs)
         y = SequenceConstruct(a)
         z = StringConcat(s, text) }"""
     model = parse(graph, text=np.array(["tail"], object))
-    model.graph.initializer.append(helper.make_tensor("packed", TensorProto.INT4, [3], [1, -2, 3]))
+    model.graph.initializer.append(helper.make_tensor("pairs", TensorProto.COMPLEX64, [1], [1j]))
     assert fold(model).model.graph == model.graph
     with pytest.raises(ow.UnsupportedError) as caught:
         run(model, {})
-    for words in ("Mystery", "SequenceConstruct", "StringConcat", "string", "int4", "sequence"):
+    for words in (
+        "Mystery",
+        "SequenceConstruct",
+        "StringConcat",
+        "string",
+        "complex64",
+        "sequence",
+    ):
         assert words in str(caught.value)
 
 

@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import opweld as ow
-from onnx_models import assert_close, check_against_peer, parse, run, run_node, run_on_peer
+from onnx_folding import fold
+from onnx_models import (
+    assert_close,
+    check_against_peer,
+    parse,
+    run,
+    run_node,
+    run_on_peer,
+    single_node,
+)
 
 F32, U8, I8 = np.float32, np.uint8, np.int8
 RANDOM = np.random.default_rng(0)
@@ -120,9 +129,9 @@ IMAGE, FILTERS = codes(U8, 1, 2, 3), codes(U8, 4, 2, 1)
         ("ConvInteger", (IMAGE, FILTERS, U8(0), codes(U8, 2)), {}, "along axis 0"),
     ],
 )
-def test_wrong_parameters_are_refused_by_node(evaluator, op, inputs, attributes, message):
+def test_wrong_parameters_are_refused_at_load_by_node(op, inputs, attributes, message):
     with pytest.raises(ow.Error, match=f"{op}.*{message}"):
-        run_node(op, *inputs, **attributes)
+        ow.load(single_node(op, inputs, **attributes)[0].SerializeToString())
 
 
 # ---- Quantise-dequantise graphs ----
@@ -290,3 +299,27 @@ def test_codes_are_what_a_region_hands_on(evaluator):
     model, feeds = between(nodes, (5, 16), **weights_of(16, 9, axis=1))
     assert_nearly_equal(*run(model, feeds), *run_on_peer(model, feeds))
     assert sums_integers(model, feeds)
+
+
+@pytest.mark.parametrize("name", ["conv", "transposed", "gemm"])
+def test_folding_leaves_the_form_that_runtimes_look_for(evaluator, name):
+    nodes, shape, weights = PRODUCTS[name]
+    model, feeds = between(nodes, shape, **weights)
+    folded = fold(model, growth_limit=1 << 30)
+    used = [node.op_type for node in model.graph.node if node.output != ["b"] or "b)" in nodes]
+    assert folded.ops.split() == used
+    assert_close(*run(folded.model, feeds), *run(model, feeds))
+
+
+def test_folding_keeps_a_quantised_matmul_and_a_batch_norm_apart(evaluator):
+    ones = {name: scales(9) for name in ("gain", "shift", "mean", "variance")}
+    for nodes, shape, weights in [
+        (f"{W1} p = MatMul(x, w) y = Add(p, b)", (5, 16), weights_of(16, 9, axis=1)),
+        (
+            f"{W0} c = Conv(x, w, b) y = BatchNormalization(c, gain, shift, mean, variance)",
+            (1, 4, 5),
+            weights_of(9, 4, 1) | ones,
+        ),
+    ]:
+        model, _ = between(nodes, shape, **weights)
+        assert fold(model).ops.split() == [node.op_type for node in model.graph.node]

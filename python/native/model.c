@@ -53,8 +53,9 @@ static PyObject *list_ports(const ow_model *model, int count,
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
         ow_port port = port_at(model, i);
+        const char *type = port.type ? ow_type_name(port.type) : NULL;
         PyObject *item = Py_BuildValue("NzNO", text_object(port.name),
-                                       port.type ? ow_type_name(port.type) : NULL,
+                                       port.narrow_type ? port.narrow_type : type,
                                        shape_object(&port), port.has_default ? Py_True : Py_False);
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }

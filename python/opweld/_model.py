@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from . import _core
 from ._errors import ArgumentError, ModelError
+from ._narrow import NARROW_TYPES, from_bytes, to_bytes
 
 
 class Port(NamedTuple):
@@ -40,6 +41,8 @@ class _Runner:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self._positions = {port.name: position for position, port in enumerate(self.inputs)}
+        ports = (*self.inputs, *self.outputs)
+        self._narrow = {port.name: port.dtype for port in ports if port.dtype in NARROW_TYPES}
         self._output_names = tuple(port.name for port in self.outputs)
         self._all_wanted = _pack_wanted(self._output_names, {})
 
@@ -60,7 +63,8 @@ class _Runner:
             names, wanted = self._choose(outputs, {} if out is None else out)
         packed = self._pack(feeds)
         results = _core.run_model(self._handle, packed + wanted, len(packed))
-        return dict(zip(names, results, strict=True))
+        named = dict(zip(names, results, strict=True))
+        return from_bytes(named, self._narrow, out or {}) if self._narrow else named
 
     def profile(self, feeds: Mapping[str, object] | None = None) -> list[KernelTime]:
         """Run, and return the time of each kernel. One in a loop has a single row."""
@@ -85,6 +89,8 @@ class _Runner:
             raise ArgumentError(
                 f"the feeds must be a dict of {_names(self.inputs)}, not {type(feeds).__name__}"
             )
+        if self._narrow:
+            feeds = to_bytes(feeds, self._narrow)
         names = sorted(feeds, key=lambda name: self._positions.get(name, -1))
         return tuple((_encode_name(name), f"the input {name!r}", feeds[name]) for name in names)
 

@@ -87,15 +87,21 @@ class OpweldBackend(Backend):
             if len(inputs) != len(names):
                 raise ArgumentError(f"there are {len(inputs)} feeds for the inputs {names}")
             inputs = dict(zip(names, inputs, strict=True))
+        feeds = {name: np.asarray(inputs[name]) for name in inputs}
         graph = helper.make_graph(
             [node],
             "node",
-            [onnx.ValueInfoProto(name=name) for name in inputs],
+            [_typed_port(name, array) for name, array in feeds.items()],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
         version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", version)])
-        return cls.run_model(model, {name: np.asarray(inputs[name]) for name in inputs}, device)
+        # An output of a narrow type comes as bytes unless it is declared.
+        return cls.run_model(onnx.shape_inference.infer_shapes(model), feeds, device)
+
+
+def _typed_port(name: str, array: np.ndarray[Any, Any]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
 
 
 is_compatible = OpweldBackend.is_compatible

@@ -70,6 +70,8 @@ static ow_port describe_port(Port port) {
     const Declared *declared = port.declared;
     ow_port described = {port.value->name, declared->type,
                          declared->has_shape ? declared->shape.count : -1};
+    if (type_is_narrow(type_from_onnx(declared->onnx_type)))
+        described.narrow_type = onnx_type_name(declared->onnx_type);
     for (int d = 0; d < described.rank; d++) {
         described.shape[d] = declared->shape.items[d].extent;
         described.size_names[d] = declared->shape.items[d].name;

@@ -25,6 +25,11 @@ ow_type ow_type_from_name(const char *name) {
 }
 
 const char *ow_type_name(ow_type type) {
+    static const char *const narrow_names[] = {"int4",       "int2",           "uint4",
+                                               "uint2",      "float4e2m1",     "float6e2m3",
+                                               "float6e3m2", "float8e4m3fn",   "float8e4m3fnuz",
+                                               "float8e5m2", "float8e5m2fnuz", "float8e8m0"};
+    if (type_is_narrow(type)) return narrow_names[type - TYPE_I4];
     return short_names[type_is_valid(type) ? type : OW_AUTO];
 }
 

@@ -17,8 +17,9 @@ ow_status write_model(const Model *model, const char *path, int64_t *bytes, ow_e
 /* The refusal alone, to make before any long work. */
 ow_status check_sources_are_spared(const Model *model, const char *path, ow_error *error);
 
-/* The weight's own: retain it to keep it. One from a file is row-major. Only lists of varints and
- * sparse tensors take memory, and only from the first call on. */
+/* The weight's own: retain it to keep it. One from a file is row-major. Only lists of varints,
+ * sparse tensors and elements of under 8 bits, which get a byte each, take memory, and only from
+ * the first call on. */
 ow_status open_weight(Weight *weight, SharedTensor **stored, ow_error *error);
 
 #endif

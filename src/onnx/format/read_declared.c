@@ -32,7 +32,7 @@ static void read_tensor_type(const ModelReader *reader, Bytes bytes, Declared *d
         if (message.field.number == TENSOR_TYPE_SHAPE)
             read_shape(reader, field_bytes(&message), declared);
     }
-    declared->type = type_from_onnx(declared->onnx_type);
+    declared->type = storage_type(type_from_onnx(declared->onnx_type));
 }
 
 static void read_type(const ModelReader *reader, Bytes bytes, Declared *declared) {

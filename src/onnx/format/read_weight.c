@@ -106,9 +106,13 @@ static void check_size(const ModelReader *reader, Weight *weight, const Contents
     if (listed != contents->listed[list_of(weight->type)])
         refuse_model(reader, "%s, but lists elements of another type",
                      describe_weight(reader, weight));
-    if (listed != weight->count)
-        refuse_model(reader, "%s, which takes %" PRId64 " elements, but it has %" PRId64,
-                     describe_weight(reader, weight), weight->count, listed);
+    int bits = type_bits(weight->type);
+    bool is_packed = bits == 2 || bits == 4; /* each number is a byte of them */
+    int64_t needed = is_packed ? (int64_t)needed_bytes(weight) : weight->count;
+    if (listed != needed)
+        refuse_model(reader, "%s, which takes %" PRId64 " %s, but it has %" PRId64,
+                     describe_weight(reader, weight), needed, is_packed ? "bytes" : "elements",
+                     listed);
 }
 
 Weight *read_weight(ModelReader *reader, Bytes bytes) {

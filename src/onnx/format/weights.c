@@ -29,6 +29,17 @@ static void decode_lists(const Weight *weight, char *to) {
     }
 }
 
+/* Gives each field of under 8 bits a byte. It goes backwards, so `to` may be where they lie. */
+static void unpack(const Weight *weight, const unsigned char *from, char *to) {
+    int bits = type_bits(weight->type),
+        half = storage_type(weight->type) == OW_I8 ? 1 << (bits - 1) : 0;
+    for (int64_t i = weight->count - 1; i >= 0; i--) {
+        int64_t at = i * bits;
+        int pair = from[at / 8] | (at % 8 + bits > 8 ? from[at / 8 + 1] << 8 : 0);
+        to[i] = (char)((((pair >> at % 8) + half) & ((1 << bits) - 1)) - half);
+    }
+}
+
 /* The row-major position of the nth value of a sparse tensor; negative if it lies outside. */
 static int64_t sparse_position(const Weight *weight, const ow_tensor *indices, int64_t n) {
     int parts = indices->rank == 1 ? 1 : weight->rank;
@@ -64,15 +75,20 @@ static ow_status make_stored(const Weight *weight, SharedTensor **stored, ow_err
         return fail(error, OW_ERR_UNSUPPORTED, "weight '%s' has the unsupported type %s",
                     weight->name, onnx_type_name(weight->onnx_type));
     const char *in_place = find_in_place(weight);
-    if (in_place) {
-        ow_tensor view =
-            ow_tensor_view((void *)in_place, weight->type, weight->rank, weight->shape);
+    ow_type type = storage_type(weight->type);
+    int bits = type_bits(weight->type);
+    if (in_place && bits >= 8) {
+        ow_tensor view = ow_tensor_view((void *)in_place, type, weight->rank, weight->shape);
         view.read_only = true;
         return shared_view(NULL, &view, stored, error);
     }
-    TRY(shared_create(weight->type, weight->rank, weight->shape, stored, error));
-    if (weight->values) return spread_sparse(weight, (*stored)->tensor.data, error);
-    decode_lists(weight, (*stored)->tensor.data);
+    TRY(shared_create(type, weight->rank, weight->shape, stored, error));
+    char *to = (*stored)->tensor.data;
+    if (weight->values) return spread_sparse(weight, to, error);
+    decode_lists(weight, to);
+    /* A list has a number for each element of 6 bits. */
+    if (bits < 8 && (in_place || bits != 6))
+        unpack(weight, (const unsigned char *)(in_place ? in_place : to), to);
     return OW_OK;
 }
 
@@ -81,7 +97,10 @@ ow_status open_weight(Weight *weight, SharedTensor **stored, ow_error *error) {
     if (!weight->stored) {
         SharedTensor *made = NULL, *none = NULL;
         status = make_stored(weight, &made, error);
-        if (made) made->is_weight = true;
+        if (made) {
+            made->is_weight = true;
+            made->type = weight->type;
+        }
         if (status != OW_OK || !atomic_compare_exchange_strong(&weight->stored, &none, made))
             shared_release(made);
     }

@@ -42,15 +42,29 @@ Weight *new_weight(Context *context, Model *model) {
     return weight;
 }
 
+/* As a file has them: a stream of fields, lowest bits first. */
+static Bytes packed(Context *context, const ow_tensor *tensor, int bits) {
+    int64_t count = span_of(tensor).count, length = (count * bits + 7) / 8;
+    unsigned char *bytes = NEW_ARRAY(context, unsigned char, length + 1);
+    for (int64_t i = 0, at = 0; i < count; i++, at += bits) {
+        unsigned field = (*(unsigned char *)tensor_element(tensor, i) & ((1U << bits) - 1))
+                         << at % 8;
+        bytes[at / 8] |= (unsigned char)field;
+        bytes[at / 8 + 1] |= (unsigned char)(field >> 8);
+    }
+    return (Bytes){(const char *)bytes, (size_t)length};
+}
+
 Weight *weight_of_stored(Context *context, Model *model, SharedTensor *stored) {
     const ow_tensor *tensor = &stored->tensor;
     Weight *weight = new_weight(context, model);
-    weight->type = tensor->type;
-    weight->onnx_type = onnx_type_of(tensor->type);
+    weight->type = stored->type;
+    weight->onnx_type = onnx_type_of(stored->type);
     weight->rank = tensor->rank;
     weight->shape = duplicate(context, tensor->shape, sizeof(int64_t) * (size_t)tensor->rank);
     weight->count = span_of(tensor).count;
     weight->stored = shared_retain(stored);
+    if (type_bits(weight->type) < 8) weight->raw = packed(context, tensor, type_bits(weight->type));
     return weight;
 }
 

@@ -51,7 +51,7 @@ typedef struct Dimension {
 typedef struct Declared {
     const char *other_kind; /* "a sequence" and so on; NULL for a tensor, or if nothing is said */
     int onnx_type;          /* 0 if nothing is said */
-    ow_type type;
+    ow_type type;           /* of the tensors that are fed and returned: never a narrow one */
     bool has_shape;
     LIST(Dimension) shape;
     Fields kept; /* all but the name */
@@ -203,6 +203,8 @@ int onnx_type_of(ow_type type);
 /* Of any of ONNX's types. The bits are 0 for strings and unknown ones. */
 const char *onnx_type_name(int64_t onnx_type);
 int onnx_type_bits(int64_t onnx_type);
+/* In a file, where those of under 8 are packed. */
+int type_bits(ow_type type);
 
 /* order.c: sorts the nodes of a graph and its subgraphs, and finds their captures.
  * It refuses a cycle. Nodes that are in order stay so. */

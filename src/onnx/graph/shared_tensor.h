@@ -10,7 +10,7 @@ typedef struct SharedTensor {
     atomic_int references;
     struct SharedTensor *base; /* whose memory it views, or NULL */
     ow_tensor tensor;          /* its `owner`, if any, goes with the last reference */
-    ow_type type;              /* in the model; the tensor may hold half floats as f32 */
+    ow_type type;              /* in the model: it may be narrow, or a half float held as f32 */
     bool is_weight;            /* it lives as long as its model */
 } SharedTensor;
 
@@ -26,7 +26,7 @@ SharedTensor *shared_retain(SharedTensor *stored);
 void shared_release(SharedTensor *stored);
 
 static inline bool is_wide(const SharedTensor *stored) {
-    return stored->type != stored->tensor.type;
+    return storage_type(stored->type) != stored->tensor.type;
 }
 
 #endif

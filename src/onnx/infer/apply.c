@@ -1,5 +1,7 @@
 #include "onnx/infer/apply.h"
 
+#include "onnx/rules/cast.h"
+
 void enter_trace(Trace *trace, Context *context, const GraphNode *node) {
     trace->context = trace->symbols->ir.context = context;
     trace->ir = &trace->symbols->ir;
@@ -14,7 +16,9 @@ void apply_rule(Trace *trace) {
     const Rule *rule = rule_for(trace->node);
     if (!rule) refuse(trace, OW_ERR_UNSUPPORTED, "opweld does not support this operator");
     trace->formula = rule->formula;
-    set_output(trace, 0, trace_with_codes(trace, rule));
+    bool has_narrow = false;
+    EACH(input, trace->inputs) has_narrow |= *input && type_is_narrow((*input)->type);
+    set_output(trace, 0, (has_narrow ? trace_narrow : trace_with_codes)(trace, rule));
     for (int i = 0; i < trace->outputs.count; i++)
         if (wants_output(trace, i) && !trace->outputs.items[i])
             refuse(trace, OW_ERR_MODEL, "its operator has no output %d", i);

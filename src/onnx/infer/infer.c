@@ -68,7 +68,7 @@ static Array *array_like(Inference *inference, ow_type type, int rank) {
 
 static Array *array_as_declared(Inference *inference, const Declared *declared) {
     if (!declared || !declared->type || !declared->has_shape) return NULL;
-    return array_like(inference, declared->type, declared->shape.count);
+    return array_like(inference, type_from_onnx(declared->onnx_type), declared->shape.count);
 }
 
 static const Size *named_size(Inference *inference, const char *name) {

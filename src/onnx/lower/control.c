@@ -299,7 +299,7 @@ static Array *empty_stack(const Loop *loop, int number) {
         PUSH(trace->context, shape,
              known >= 0 ? run.outside.items[known] : fixed_size(trace, extent < 0 ? 0 : extent));
     }
-    return bare_array(trace, row ? row->type : declared->type, shape);
+    return bare_array(trace, row ? row->type : type_from_onnx(declared->onnx_type), shape);
 }
 
 static Array *scanned_output(const Loop *loop, int number, const Size *length) {

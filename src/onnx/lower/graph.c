@@ -124,6 +124,9 @@ static bool dequantizes_tensor(const Weld *weld, const GraphNode *node) {
 
 static bool has_small_constants(Weld *weld, const GraphNode *node) {
     if (dequantizes_tensor(weld, node)) return false; /* even a small weight stays quantised */
+    EACH(attribute, node->attributes)
+        EACH(weight, attribute->weights)
+            if (is_packed_weight(*weight)) return false;
     EACH(value, node->inputs) {
         const Array *array = array_of(weld, *value);
         if (array &&
@@ -381,6 +384,15 @@ static void take_bindings(Weld *weld) {
     weld->welding.seed = array_so_far(weld, seed);
 }
 
+/* A feed of a narrow type comes as the bytes that hold it. */
+static void label_narrow_feeds(Weld *weld) {
+    EACH(port, weld->network->flat.graph->inputs) {
+        Array *array = array_so_far(weld, port->value);
+        ow_type type = port->declared ? type_from_onnx(port->declared->onnx_type) : OW_AUTO;
+        if (array && type_is_narrow(type)) array->type = type;
+    }
+}
+
 static void use_context(Weld *weld, Context *context) {
     weld->context = weld->inference.context = context;
     enter_trace(&weld->trace, context, NULL);
@@ -404,6 +416,7 @@ void weld_main_graph(Weld *weld) {
     Context *context = weld->context;
     weld->first_stage = -1;
     take_bindings(weld);
+    label_narrow_feeds(weld);
     find_needs(weld);
     ow_status status = context_run(context->arena, context->error, weld_to_the_end, weld);
     use_context(weld, context);

@@ -18,8 +18,8 @@
 /* The codes of an input that was dequantised, or NULL. */
 static const Quantized *codes_of(Trace *trace, int position) {
     const Array *array = optional_input(trace, position);
-    return array && array->quantized && array->quantized->codes->type != OW_I32 ? array->quantized
-                                                                                : NULL;
+    const Quantized *x = array ? array->quantized : NULL;
+    return x && type_is_integer(x->codes->type) && type_size(x->codes->type) <= 2 ? x : NULL;
 }
 
 /* A view of a scale or a zero point that is 1 long wherever it does not change. */

@@ -239,7 +239,7 @@ static const Follower followers[] = {{"Concat", concat},
 
 /* -1 unless sizes can stand for its elements. An unknown u64 may be beyond them. */
 static int followed_count(const Array *array) {
-    int64_t count = type_is_float(array->type) ? -1 : 1;
+    int64_t count = holds_sizes(array->type) ? 1 : -1;
     EACH(extent, array->shape) {
         if (count < 0 || !size_is_constant(*extent) || (*extent)->hint > MOST_FOLLOWED) return -1;
         count *= (*extent)->hint;

@@ -2,7 +2,7 @@
 
 static bool type_holds(ow_type type, Holding holding) {
     switch (holding) {
-    case HOLDS_NUMBERS: return type != OW_BOOL;
+    case HOLDS_NUMBERS: return type != OW_BOOL && !type_is_narrow(type);
     case HOLDS_FLOATS: return type_is_float(type);
     case HOLDS_INTEGERS: return type_is_integer(type);
     default: return type == OW_BOOL;

@@ -4,6 +4,7 @@
 #include "base/layout.h"
 #include "base/scalar.h"
 #include "onnx/rules/axes.h"
+#include "onnx/rules/cast.h"
 #include "onnx/rules/movement.h"
 #include "onnx/rules/product.h"
 #include "onnx/rules/window.h"
@@ -98,7 +99,7 @@ static Array *spread_blocks(Trace *trace, Array *parameter, const Array *x, int 
 }
 
 static void require_scale(Trace *trace, const Array *scale) {
-    if (!type_is_float(scale->type))
+    if (!type_is_float(scale->type) && scale->type != TYPE_F8E8M0)
         refuse(trace, OW_ERR_TYPE, "the scale is %s, but must hold floats",
                spell_array(trace, scale));
 }
@@ -142,7 +143,9 @@ static Quantized linear_parameters(Trace *trace, Array *x, ow_type type) {
 /* ---- Between floats and codes ---- */
 
 Array *dequantized(Trace *trace, Quantized x, ow_type type) {
-    x.codes = as_loaded(trace, x.codes);
+    x.codes = decoded(trace, as_loaded(trace, x.codes));
+    x.scale = decoded(trace, x.scale);
+    x.zero = decoded(trace, x.zero);
     SizeList shape = x.codes->shape;
     Array *y = x.bias ? COMPUTE(trace, type, shape, "dequantize_sums", x.codes, x.scale, x.bias)
                       : COMPUTE(trace, type, shape, "dequantize", x.codes, x.scale, x.zero);
@@ -185,8 +188,20 @@ static Array *quantized_parts(Trace *trace, const Array *whole, Array *scale, Ar
 }
 
 static Array *quantized_in(Trace *trace, Array *x, Array *scale, Array *zero, ow_type precision) {
-    if (!type_is_integer(zero->type) || type_size(zero->type) > 2)
-        refuse(trace, OW_ERR_TYPE, "it cannot quantise to %s", ow_type_name(zero->type));
+    ow_type type = zero->type;
+    if (!(type_is_integer(type) || type_is_narrow(type)) || type_size(type) > 2 ||
+        type == TYPE_F8E8M0)
+        refuse(trace, OW_ERR_TYPE, "it cannot quantise to %s", ow_type_name(type));
+    scale = decoded(trace, scale);
+    zero = decoded(trace, zero);
+    if (type_is_narrow_integer(type))
+        return limited(trace, quantized_in(trace, x, scale, zero, precision), type, "clip_between");
+    Array *division = type_argument(trace, "P", precision);
+    division->type = precision; /* not widened */
+    if (type_is_narrow(type))
+        return encoded(
+            trace, COMPUTE(trace, OW_F32, x->shape, "quantize_to_float", x, scale, zero, division),
+            type);
     if (precision == OW_F32 && rank_of(scale) == 0 && rank_of(zero) == 0) {
         const Quantized *source = x->quantized;
         if (x->join) return quantized_parts(trace, x, scale, zero);
@@ -194,8 +209,6 @@ static Array *quantized_in(Trace *trace, Array *x, Array *scale, Array *zero, ow
         if (source && source->codes->type == OW_I32 && literal_value(trace, source->zero) == 0)
             return requantized(trace, *source, scale, zero);
     }
-    Array *division = type_argument(trace, "P", precision);
-    division->type = precision; /* not widened */
     return COMPUTE(trace, zero->type, x->shape, "quantize", x, scale, zero, division);
 }
 
@@ -219,7 +232,7 @@ Quantized dynamically_quantized(Trace *trace, Array *x) {
 
 /* An attribute that names a type, where 0 stands for the default too. */
 static ow_type chosen_type(Trace *trace, const char *name, ow_type fallback) {
-    return integer_attribute(trace, name, 0) ? type_attribute(trace, name, OW_AUTO) : fallback;
+    return integer_attribute(trace, name, 0) ? any_type_attribute(trace, name) : fallback;
 }
 
 static ow_type chosen_float_type(Trace *trace, const char *name, ow_type fallback) {
@@ -236,17 +249,19 @@ static Array *quantize_linear(Trace *trace) {
     if (zero && zero->type != type)
         refuse(trace, OW_ERR_TYPE, "output_dtype is %s, but the zero point is %s",
                ow_type_name(type), spell_array(trace, zero));
-    input_holding(trace, 1, HOLDS_NUMBERS);
+    if (required_input(trace, 1)->type != OW_I32) require_scale(trace, required_input(trace, 1));
     Quantized y = linear_parameters(trace, x, type);
     return quantized_in(trace, x, y.scale, y.zero, chosen_float_type(trace, "precision", OW_F32));
 }
 
 static Array *dequantize_linear(Trace *trace) {
-    Array *codes = input_holding(trace, 0, HOLDS_INTEGERS), *scale = required_input(trace, 1);
+    Array *codes = required_input(trace, 0), *scale = required_input(trace, 1);
+    if (!type_is_narrow(codes->type)) input_holding(trace, 0, HOLDS_INTEGERS);
     require_scale(trace, scale);
     if (optional_input(trace, 2)) input_like(trace, 2, codes);
     return dequantized(trace, linear_parameters(trace, codes, codes->type),
-                       chosen_float_type(trace, "output_dtype", scale->type));
+                       chosen_float_type(trace, "output_dtype",
+                                         scale->type == TYPE_F8E8M0 ? OW_F32 : scale->type));
 }
 
 static Array *dynamic_quantize_linear(Trace *trace) {
@@ -320,7 +335,12 @@ static Array *matmul_integer(Trace *trace) {
 }
 
 static Array *qlinear_matmul(Trace *trace) {
-    Array *y = scaled_product(trace, quantized_input(trace, 0, -2), quantized_input(trace, 3, -1));
+    Quantized a = quantized_input(trace, 0, -2), b = quantized_input(trace, 3, -1);
+    Array *y =
+        type_is_narrow(a.codes->type) || type_is_narrow(b.codes->type)
+            ? product_by(trace, OW_F32, "matrix_product", ARRAYS(dequantized(trace, a, OW_F32)),
+                         ARRAYS(dequantized(trace, b, OW_F32)))
+            : scaled_product(trace, a, b);
     return quantized_by_inputs(trace, y, 6, required_input(trace, 7)->type);
 }
 

@@ -24,7 +24,7 @@ extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_r
 
 extern const Rule microsoft_attention_rules[];
 
-extern const Rule quantize_rules[];
+extern const Rule quantize_rules[], gguf_rules[];
 
 extern const Rule logic_rules[], maths_rules[], bit_rules[];
 

@@ -115,6 +115,9 @@ static ow_status open_inputs(Results *results, const ow_node *view) {
         if (value && !value->weight)
             return fail(results->error, OW_ERR_UNSUPPORTED, "'%s' does not fit its type",
                         value->name);
+        if (value && type_is_narrow(value->weight->type))
+            return fail(results->error, OW_ERR_UNSUPPORTED, "a kernel cannot take %s",
+                        ow_type_name(value->weight->type));
         if (value) TRY(open_weight(value->weight, &stored, results->error));
         if (stored && !is_row_major(&stored->tensor))
             TRY(copy_of(results, &stored->tensor, &view->inputs[i]));

@@ -71,6 +71,7 @@ bool drop_identity(Pass *pass, GraphNode *node) {
 /* Whether a cast keeps every value, and no cast that follows can tell. Out of range, a float
  * becomes another integer than an integer does, so the kinds must be the same. */
 static bool is_widening(ow_type from, ow_type to) {
+    if (type_is_narrow(from) || type_is_narrow(to)) return false;
     if (from == OW_BOOL) return true;
     if (type_is_float(from) != type_is_float(to) || type_size(to) <= type_size(from)) return false;
     return !type_is_signed(from) || type_is_signed(to);
@@ -79,7 +80,9 @@ static bool is_widening(ow_type from, ow_type to) {
 bool simplify_cast(Pass *pass, GraphNode *node) {
     const Array *model = is_known(node, "CastLike") ? input_array(pass, node, 1) : NULL;
     if (model) {
+        AttributeList rounding = node->attributes;
         become(pass, node, "Cast", VALUES(node_input(node, 0)));
+        node->attributes = rounding;
         set_integer(pass, node, "to", onnx_type_of(model->type));
         return true;
     }

@@ -92,7 +92,7 @@ bool known_list(Pass *pass, const GraphNode *node, int position, const char *att
 
 bool is_filled_with(Pass *pass, const GraphValue *value, double number) {
     const Array *array = is_constant(value) ? inferred(&pass->inference, value) : NULL;
-    if (!array || !array->stored) return false;
+    if (!array || !array->stored || type_is_narrow(array->type)) return false;
     for (int64_t i = 0; i < value->weight->count; i++) {
         Bits bits = scalar_load(array->type, tensor_element(&array->stored->tensor, i));
         double element = scalar_to_double(array->type, bits);

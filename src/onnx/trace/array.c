@@ -117,15 +117,44 @@ Array *array_of_stored(Trace *trace, SharedTensor *stored) {
     Array *array = array_with_extents(trace, stored->type, tensor->rank, tensor->shape);
     array->is_wide = is_wide(stored);
     array->stored = stored;
-    if (!trace->machine && !type_is_float(array->type) && count_of(array) <= MOST_FOLLOWED)
+    if (!trace->machine && holds_sizes(array->type) && count_of(array) <= MOST_FOLLOWED)
         array->elements = read_elements(trace, array, count_of(array));
     return array;
+}
+
+bool is_packed_weight(const Weight *weight) {
+    return weight->raw.start && weight->count > MOST_FOLLOWED && type_is_narrow(weight->type) &&
+           type_bits(weight->type) < 8;
+}
+
+/* A formula of the bytes in the file, row by row if each has whole bytes. */
+static Array *unpacked(Trace *trace, const Weight *weight, SizeList shape) {
+    int bits = type_bits(weight->type), last = shape.count - 1;
+    bool has_rows = weight->shape[last] * bits % 8 == 0;
+    SizeList fields = has_rows ? shape : SHAPE(fixed_size(trace, weight->count));
+    const Size *length = fields.items[fields.count - 1];
+    int64_t extents[OW_MAX_RANK];
+    for (int d = 0; d < fields.count; d++) extents[d] = fields.items[d]->hint;
+    extents[fields.count - 1] = (length->hint * bits + 7) / 8;
+    ow_tensor view = ow_tensor_view((void *)weight->raw.start, OW_U8, fields.count, extents);
+    SharedTensor **bytes = place_for_stored(trace);
+    raise_unless_ok(trace->context, shared_view(NULL, &view, bytes, trace->context->error));
+    (*bytes)->is_weight = true;
+    Array *packed = array_of_stored(trace, *bytes);
+    Array *codes = COMPUTE(trace, OW_U8, fields, bits == 6 ? "unpack_sixes" : "unpack_bytes",
+                           packed, integer_argument(trace, bits), size_number(trace, length));
+    if (storage_type(weight->type) == OW_I8) codes = lowest_bits(trace, codes, weight->type);
+    return reshaped(trace, relabelled(trace, codes, weight->type), shape);
 }
 
 Array *array_of_weight(Trace *trace, Weight *weight) {
     /* Opening a large one may take memory. */
     if (!is_running(trace) && weight->type && weight->count > MOST_FOLLOWED)
         return array_with_extents(trace, weight->type, weight->rank, weight->shape);
+    if (trace->welding && is_packed_weight(weight))
+        return unpacked(
+            trace, weight,
+            array_with_extents(trace, weight->type, weight->rank, weight->shape)->shape);
     SharedTensor *stored;
     raise_unless_ok(trace->context, open_weight(weight, &stored, trace->context->error));
     return array_of_stored(trace, stored);
@@ -148,7 +177,7 @@ static void store_at(Array *array, int64_t position, Number number) {
 }
 
 Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList elements) {
-    bool is_followed = !trace->machine && !type_is_float(type) && elements.count <= MOST_FOLLOWED;
+    bool is_followed = !trace->machine && holds_sizes(type) && elements.count <= MOST_FOLLOWED;
     bool has_symbols = false;
     EACH(size, elements) has_symbols |= !size_is_constant(*size);
     Array *array = array_for(trace, type, shape, elements.count, !is_followed || !has_symbols);
@@ -205,7 +234,7 @@ static const Size **read_operand(Trace *trace, Array *array, int count) {
 }
 
 SizeList sizes_in(Trace *trace, Array *array) {
-    if (type_is_float(array->type))
+    if (!holds_sizes(array->type))
         refuse(trace, OW_ERR_TYPE, "%s must hold integers", spell_array(trace, array));
     int count = readable_count(trace, array);
     if (trace->welding && !array->elements && !array->stored)

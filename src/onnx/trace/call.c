@@ -81,7 +81,7 @@ static bool widens(const Trace *trace) {
 }
 
 Array *type_argument(Trace *trace, const char *variable, ow_type type) {
-    Array *array = bare_array(trace, widens(trace) ? wide_type(type) : type, SCALAR);
+    Array *array = bare_array(trace, widens(trace) ? wide_type(storage_type(type)) : type, SCALAR);
     array->variable = variable;
     return array;
 }
@@ -187,4 +187,10 @@ Array *rounded(Trace *trace, Array *source, ow_type type) {
     Array *copy = new_narrow_array(trace, type, source->shape);
     CALL(trace, "assign", copy, source);
     return copy;
+}
+
+Array *lowest_bits(Trace *trace, Array *source, ow_type type) {
+    int bits = type_bits(type), half = storage_type(type) == OW_I8 ? 1 << (bits - 1) : 0;
+    return COMPUTE(trace, type, source->shape, "wrap_bits", source, integer_argument(trace, bits),
+                   integer_argument(trace, half));
 }

@@ -84,14 +84,22 @@ int choice_attribute(Trace *trace, const char *name, const char *choices) {
            text, choices);
 }
 
-ow_type type_attribute(Trace *trace, const char *name, ow_type fallback) {
-    if (fallback && !has_attribute(trace, name)) return fallback;
+ow_type any_type_attribute(Trace *trace, const char *name) {
     int64_t number = required_integer(trace, name);
     if (!type_from_onnx(number))
         refuse(trace, OW_ERR_UNSUPPORTED,
                "the attribute '%s' is %" PRId64 " (%s), which opweld lacks", name, number,
                onnx_type_name(number));
     return type_from_onnx(number);
+}
+
+ow_type type_attribute(Trace *trace, const char *name, ow_type fallback) {
+    ow_type type =
+        fallback && !has_attribute(trace, name) ? fallback : any_type_attribute(trace, name);
+    if (type_is_narrow(type))
+        refuse(trace, OW_ERR_TYPE, "the attribute '%s' is %s, which is only for storing", name,
+               ow_type_name(type));
+    return type;
 }
 
 IntegerList integers_attribute(Trace *trace, const char *name) {

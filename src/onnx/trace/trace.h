@@ -11,7 +11,8 @@
  *              what is not known gives up, and the outputs that it has set so far stand.
  *
  * Rules see the types that the model declares. But what they compute in f16 or bf16 is held in f32,
- * as a sum of squares would overflow, and calls read half floats as f32. Only rounded() rounds. */
+ * as a sum of squares would overflow, and calls read half floats as f32. Only rounded() rounds.
+ * Calls read a narrow type as the bytes that hold it: see base/types.h and rules/cast.h. */
 #ifndef OW_ONNX_TRACE_TRACE_H
 #define OW_ONNX_TRACE_TRACE_H
 
@@ -122,8 +123,13 @@ static inline int rank_of(const Array *array) {
     return array->shape.count;
 }
 
+/* Whether its elements can be followed as sizes. */
+static inline bool holds_sizes(ow_type type) {
+    return type == OW_BOOL || type_is_integer(type);
+}
+
 static inline ow_type stored_type(const Array *array) {
-    return array->is_wide ? OW_F32 : array->type;
+    return array->is_wide ? OW_F32 : storage_type(array->type);
 }
 
 /* ---- node.c: inputs, outputs, attributes and errors ---- */
@@ -149,6 +155,8 @@ const char *text_attribute(Trace *trace, const char *name, const char *fallback)
 /* Which of the choices, separated by spaces, the text is. The first is the default. */
 int choice_attribute(Trace *trace, const char *name, const char *choices);
 ow_type type_attribute(Trace *trace, const char *name, ow_type fallback);
+/* It must be there, and may be a narrow type. */
+ow_type any_type_attribute(Trace *trace, const char *name);
 IntegerList integers_attribute(Trace *trace, const char *name);
 RealList reals_attribute(Trace *trace, const char *name);
 Array *tensor_attribute(Trace *trace, const char *name); /* or NULL */
@@ -217,6 +225,8 @@ Array *new_narrow_array(Trace *trace, ow_type type, SizeList shape);
 /* Borrows the stored tensor. */
 Array *array_of_stored(Trace *trace, SharedTensor *stored);
 Array *array_of_weight(Trace *trace, Weight *weight);
+/* Whether welding reads it through a formula of its bytes, so that it stays packed. */
+bool is_packed_weight(const Weight *weight);
 Array *array_of_sizes(Trace *trace, ow_type type, SizeList shape, SizeList elements);
 Array *array_of_reals(Trace *trace, ow_type type, SizeList shape, RealList elements);
 /* Of its elements; -1 if that is not known. */
@@ -259,6 +269,8 @@ Array *moved_axis(Trace *trace, Array *source, int from, int to);
 Array *broadcast_to(Trace *trace, Array *source, SizeList shape);
 /* The same bits as another type of the same width. */
 Array *reinterpreted(Trace *trace, Array *source, ow_type type);
+/* The same bytes, as a narrow type or as the one that holds it. */
+Array *relabelled(Trace *trace, Array *source, ow_type type);
 /* It copies where no strides can express it. */
 Array *reshaped(Trace *trace, Array *source, SizeList shape);
 
@@ -317,5 +329,7 @@ Array *extended_to(Trace *trace, Array *past, int axis, SizeList shape);
 Array *cast_to(Trace *trace, Array *source, ow_type type);
 /* The same, and its elements are truly of that type. */
 Array *rounded(Trace *trace, Array *source, ow_type type);
+/* The lowest bits of each integer, as a type of under 8 bits. */
+Array *lowest_bits(Trace *trace, Array *source, ow_type type);
 
 #endif

@@ -161,6 +161,14 @@ Array *reinterpreted(Trace *trace, Array *source, ow_type type) {
     return view;
 }
 
+Array *relabelled(Trace *trace, Array *source, ow_type type) {
+    if (type == source->type) return source;
+    Array *view = bare_array(trace, type, source->shape);
+    if (trace->welding) view->formula = formula_of(trace, source);
+    if (trace->machine) set_contents(trace, view, source, &source->stored->tensor);
+    return view;
+}
+
 /* From the innermost dimension out, the view takes its extents from runs of evenly spaced elements.
  */
 static bool find_strides(const ow_tensor *source, ow_tensor *view) {
