@@ -293,6 +293,7 @@ static const Expr *pack_block(const Product *product, Block *block, const Expr *
     Ir *ir = product->nest->ir;
     SizeList steps = steps_of(product, value, blocks.steps);
     const Size *bytes = size_mul(ir, blocks.most, count_points(ir, product->block));
+    bytes = size_div(ir, bytes, count_points(ir, list_without(ir->context, product->planes, steps)));
     bytes = size_scale(ir, bytes, (int64_t)product->lanes * type_size(value->type));
     const Buffer *local = add_local(
         product->builder, value->buffer ? value->buffer->name : "decoded", value->type, bytes);

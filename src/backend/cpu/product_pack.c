@@ -31,12 +31,19 @@ static void clear_last_panel(const Product *product, Block *block, SizeList step
         (Stage){.target = moved_by(ir, panel, offset), .value = expr_constant(ir, panel->type, 0)});
 }
 
+/* Whether each column has all its steps side by side. */
 static bool lies_crosswise(const Product *product, const Expr *source, SizeList steps) {
     Ir *ir = product->nest->ir;
     int row_bytes = product->lanes * type_size(source->type);
-    return steps.count == 1 && source->kind == EXPR_READ && source->buffer->kind != BUFFER_LOCAL &&
-           row_bytes % product->builder->target->isa->vector_bytes == 0 &&
-           has_stride(ir, source, steps.items[0], 1) && !has_stride(ir, source, product->lane, 1);
+    if (!steps.count || source->kind != EXPR_READ || source->buffer->kind == BUFFER_LOCAL ||
+        row_bytes % product->builder->target->isa->vector_bytes)
+        return false;
+    for (int d = 1; d < steps.count; d++)
+        if (!size_is_constant(index_extent(steps.items[d])) ||
+            !walks_as_one(ir, source, steps.items[d - 1], steps.items[d]))
+            return false;
+    return has_stride(ir, source, steps.items[steps.count - 1], 1) &&
+           !has_stride(ir, source, product->lane, 1);
 }
 
 void add_packing(const Product *product, Block *block, const Expr *source, SizeList steps,
@@ -45,11 +52,12 @@ void add_packing(const Product *product, Block *block, const Expr *source, SizeL
     int size = type_size(source->type);
     clear_last_panel(product, block, steps, panel);
     if (panel->buffer->kind == BUFFER_LOCAL && lies_crosswise(product, source, steps)) {
+        EACH(step, steps) source = expr_substitute(ir, source, *step, size_constant(ir, 0));
         add_stmt(product->builder, block,
                  (Stmt){STMT_TRANSPOSE, .index = product->lane,
-                        .size = index_extent(steps.items[0]),
+                        .size = count_points(ir, steps),
                         .pitch = size_constant(ir, (int64_t)product->lanes * size),
-                        .place = expr_substitute(ir, source, steps.items[0], size_constant(ir, 0)),
+                        .place = source,
                         .local = panel->buffer, .lanes = PIECE_BYTES / size});
         return;
     }
