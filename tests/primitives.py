@@ -51,12 +51,14 @@ int main(void) {
 def names(isa):
     for table in sorted(TABLES.glob("*.txt")):
         for name, listed in re.findall(r"^@ ([\w$]+)(.*)", table.read_text(), re.MULTILINE):
+            if re.fullmatch(r"dot_.8_.8", name) and not re.search("vnni|dot", isa):
+                continue  # the processor may lack it
             family = name.removesuffix("$t")
             usual = FLOATS if table.name.startswith("maths") else FLOATS + INTEGERS
             types = next((FAMILIES[key] for key in FAMILIES if re.fullmatch(key, family)), usual)
             yield from (name.replace("$t", type) for type in listed.split() or types)
     yield from SIGNED.split()
-    if isa == "avx512":
+    if isa.startswith("avx512"):
         yield "exchange_32_u64"  # narrower vectors have no such halves
 
 
@@ -67,7 +69,7 @@ def pool_of(type):
 def call_text(result, name, parameters, isa):
     def in_high_register(type, variable, number):
         """Compilers choose zmm16 to zmm31 only under pressure, so they would go untested."""
-        if isa != "avx512" or not re.fullmatch(r"v[fiu]\d+", type):
+        if not isa.startswith("avx512") or not re.fullmatch(r"v[fiu]\d+", type):
             return ""
         return (
             f'{{ register {type} high __asm__("zmm{number}") = {variable}; '

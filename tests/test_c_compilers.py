@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import backends
 import opweld as ow
 import primitives
 import tools
@@ -19,7 +20,7 @@ COMPILERS = {
     folder.name: folder / "bin" / folder.name.split("-")[0]
     for folder in sorted(ROOT.glob("build/compilers/*"))
 }
-ISAS = [isa for isa in ow.info()["isas"] if isa != "portable512"]
+ISAS = [isa for isa in backends.ISAS if isa != "portable512"]
 KERNEL_FLAGS = ["-O2", "-fno-math-errno", "-fwrapv", "-fno-tree-vectorize", "-w"]
 each_compiler = pytest.mark.parametrize("compiler", COMPILERS.values(), ids=COMPILERS)
 
@@ -64,13 +65,13 @@ def test_a_kernel_that_checks_subscripts_loads_on_arm():
     assert b"[7, 5]" in run(*launcher, "./opweld", "run", "gather", "x=[5,6,7]", "indices=[2,0]")
 
 
-@pytest.mark.parametrize("isa", [*ISAS, "neon"])
+@pytest.mark.parametrize("isa", [*ISAS, "neondot"])
 def test_every_primitive_gives_the_same_bits(build, isa, rng):
     program = primitives.Program(build / "print_primitives", isa)
     Path("main.c").write_text(program.text)
     Path("data").write_bytes(primitives.draw_data(rng))
     gcc, launcher, others = "gcc", [], {name: [path] for name, path in COMPILERS.items()}
-    if isa == "neon":
+    if isa == "neondot":
         gcc, launcher = "aarch64-linux-gnu-gcc", ["qemu-aarch64"]
         others = {n: [*c, "--target=aarch64-linux-gnu"] for n, c in others.items() if "clang" in n}
 

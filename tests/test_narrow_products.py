@@ -1,9 +1,13 @@
 """Products of small integers, and of weights that stay narrow, against exact arithmetic."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import backends
 import opweld as ow
+from test_standalone import Program
 
 OPS = """
 op rows<A: int, W: int>(a: A[M, K], w: W[N, K]) -> (y: i32[M, N]) {
@@ -28,8 +32,11 @@ op blocks(a: i8[M, G, 32], step: f32[M, G], q: u8[N, G, 16], zero: u8[N, G], sca
         (i32(bit_and(shift_right(q[n, g, j / 2], u8(4 * (j % 2))), 15)) - i32(zero[n, g])))))
 }
 """
-ISAS = ow.info()["isas"]
-BYTES = [np.uint8, np.int8]
+# The default suite takes the best set and AVX2, whose own instruction would saturate.
+ISAS = [
+    pytest.param(isa, marks=[] if isa in (backends.BEST_ISA, "avx2") else [pytest.mark.full])
+    for isa in ow.info()["isas"]
+]
 
 
 @pytest.fixture(params=ISAS)
@@ -93,3 +100,36 @@ def test_integers_in_blocks(ops, rng):
     assert "block over" in ow.explain(ops.blocks, a, step, q, zero, scale, emit="groups")
     got = ops.blocks(a, step, q, zero, scale)
     np.testing.assert_allclose(got, want, atol=1e-6 * np.abs(want).max())
+
+
+ARM_OPS = """
+op each(a: u8[M, 64], b: i8[M, 2, 32], w: i8[21, 64], v: u8[21, 64], q: u8[21, 2, 16],
+       s: f32[21, 2], h: f16[21, 64]) -> (y: i32[M, 21], z: i32[M, 21], u: f32[M, 21], t: f32[M, 21]) {
+    y = rows(a, w)
+    z = rows(a, v)
+    u[m, n] = sum(g: s[n, g] * f32(sum(j: i32(b[m, g, j]) *
+        (i32(bit_and(shift_right(q[n, g, j / 2], u8(4 * (j % 2))), 15)) - 8))))
+    x[m, k] = f32(a[m, k])
+    t = halves(x, h)
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["neondot", pytest.param("neon", marks=pytest.mark.full)])
+def test_arm(target, rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("ops.ow").write_text(OPS + ARM_OPS)
+    program = Program("ops.ow:each", target)
+    assert ("dot_i8_i8(" in Path("m.c").read_text()) == (target == "neondot")
+    a, b = draw(rng, np.uint8, 9, 64), draw(rng, np.int8, 9, 2, 32)
+    w, v, q = (
+        draw(rng, np.int8, 21, 64),
+        draw(rng, np.uint8, 21, 64),
+        draw(rng, np.uint8, 21, 2, 16),
+    )
+    a[0], w[0], w[1], v[0] = 255, 127, -128, 255
+    s, h = np.float32(draw(rng, np.int8, 21, 2)), np.float16(w)
+    exact = a.astype(np.int64)
+    blocks = np.einsum("mgj,ngj,ng->mn", b, unpacked(q) - 8, s)
+    got = program.run([9], a, b, w, v, q, s, h)
+    np.testing.assert_equal(got, [exact @ w.T, exact @ v.T, blocks, exact @ w.T])

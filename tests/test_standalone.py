@@ -89,7 +89,7 @@ class Program:
         self.inputs, self.outputs = (MEMBER.findall(text) for text in structures)
         Path("main.c").write_text(self.source())
         self.command = ["./main"]
-        if target == "neon" and platform.machine() != "aarch64":
+        if target.startswith("neon") and platform.machine() != "aarch64":
             compiler = tools.require(shutil.which("aarch64-linux-gnu-gcc"), "a compiler for Arm")
             self.command.insert(0, tools.require(shutil.which("qemu-aarch64"), "qemu-user"))
             flags = [*flags, "-static"]
@@ -170,7 +170,7 @@ def test_a_model_touches_only_its_own_memory(name, rng):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("target", [isa for isa in ow.info()["isas"] if isa != "portable512"])
+@pytest.mark.parametrize("target", [isa for isa in backends.ISAS if isa != "portable512"])
 @pytest.mark.parametrize("compiler", backends.COMPILERS)
 @pytest.mark.parametrize("level", ["-O0", "-O3"])
 def test_any_compiler_builds_for_any_target(target, compiler, level, rng):

@@ -1,5 +1,6 @@
 /* opweld --help, for all commands or for one. */
 #include "cli/options.h"
+#include "runtime/processor.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -50,14 +51,14 @@ static const Topic topics[COMMAND_HELP] = {
          "  --name NAME           of the files, and before each symbol; by default the model's or "
          "the\n"
          "                        operator's\n"
-         "  --target SET          avx512, avx2, sse2, neon or portable; by default this "
-         "machine's\n",
+         "  --target SET          " ISA_NAMES ";\n"
+         "                        by default this machine's\n",
          "  opweld build model.onnx -o built --target avx2\n"
          "  opweld build one_hot indices=i64[N] -o built --name hot\n"},
     [COMMAND_WARM] = {"warm MODEL [NAME=VALUE ...] [--target SET,...]",
                       "fill the kernel cache, so that the model needs no compiler", true,
-                      "  --target SET,...      avx512, avx2, sse2, neon or portable; by default "
-                      "this machine's\n",
+                      "  --target SET,...      " ISA_NAMES ";\n"
+                      "                        by default this machine's\n",
                       "  opweld warm model.onnx --target avx2,avx512\n"},
     [COMMAND_OPERATORS] = {"operators [--json]", "list the ONNX operators that run", false,
                            "  --json                print the table as JSON\n",

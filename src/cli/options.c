@@ -74,9 +74,7 @@ static ow_status parse_targets(char *text, Options *options, ow_error *error) {
     for (const char *name; (name = strsep(&text, ","));) {
         const Isa *isa = isas;
         while (isa->name && !same_text(isa->name, name)) isa++;
-        if (!isa->name)
-            return misuse(error, "--target takes avx512, avx2, sse2, neon or portable, not '%s'",
-                          name);
+        if (!isa->name) return misuse(error, "--target takes " ISA_NAMES ", not '%s'", name);
         if (options->target_count == MOST_TARGETS)
             return misuse(error, "--target takes at most %d sets", MOST_TARGETS);
         options->targets[options->target_count++] = isa;

@@ -3,6 +3,7 @@
 #include "cli/build_subject.h"
 #include "cli/commands.h"
 #include "compile/explore.h"
+#include "runtime/processor.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -47,6 +48,25 @@ static Region *find_entrance(Context *context, ow_model *model, Subject subject,
     return region;
 }
 
+static void warm_target(Context *context, Warming *warming, Subject subject, Region *region,
+                        Range *ranges) {
+    Settings *settings = &warming->settings;
+    const ow_tensor **feeds = NEW_ARRAY(context, const ow_tensor *, region->operand_count);
+    for (int i = 0, slot = 0; i < subject.count; i++)
+        if (subject.inputs[i].type) feeds[slot++] = &subject.values[i];
+    Exploration *exploration = &warming->exploration;
+    *exploration = (Exploration){region,
+                                 ranges,
+                                 feeds,
+                                 &settings->target,
+                                 &settings->target,
+                                 .follows_routes = true,
+                                 .adopt = fill_cache};
+    explore(context, exploration);
+    require_free_sizes(context, exploration);
+    adopt_classes(context, exploration);
+}
+
 static void warm(Context *context, void *state) {
     Warming *warming = state;
     const Options *options = warming->options;
@@ -61,20 +81,14 @@ static void warm(Context *context, void *state) {
     Region *region = find_entrance(context, warming->invocation.model, subject, &ranges);
     for (int t = 0; t == 0 || t < options->target_count; t++) {
         if (options->target_count) settings->target.isa = options->targets[t];
-        const ow_tensor **feeds = NEW_ARRAY(context, const ow_tensor *, region->operand_count);
-        for (int i = 0, slot = 0; i < subject.count; i++)
-            if (subject.inputs[i].type) feeds[slot++] = &subject.values[i];
+        const Isa *isa = settings->target.isa;
         Exploration *exploration = &warming->exploration;
-        *exploration = (Exploration){region,
-                                     ranges,
-                                     feeds,
-                                     &settings->target,
-                                     &settings->target,
-                                     .follows_routes = true,
-                                     .adopt = fill_cache};
-        explore(context, exploration);
-        require_free_sizes(context, exploration);
-        adopt_classes(context, exploration);
+        /* A processor that has dot instructions too takes other kernels for integer products. */
+        for (const Isa *own = isas; own <= isa; own++) {
+            if (own != isa && !same_text(own->base, isa->name)) continue;
+            settings->target.isa = own;
+            warm_target(context, warming, subject, region, ranges);
+        }
         printf("target: %s\n%s", settings->target.isa->name,
                describe_served(context, exploration, served_ranges(context, exploration)));
     }

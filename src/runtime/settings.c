@@ -31,8 +31,7 @@ static ow_status read_device(Settings *settings, const char *value, ow_error *er
 static ow_status read_isa(Settings *settings, const char *value, ow_error *error) {
     for (settings->target.isa = isas; settings->target.isa->name; settings->target.isa++)
         if (same_text(settings->target.isa->name, value)) return OW_OK;
-    return fail(error, OW_ERR_DEVICE,
-                "unknown vector set '%s' (OPWELD_ISA); use avx512, avx2, sse2, neon or portable",
+    return fail(error, OW_ERR_DEVICE, "unknown vector set '%s' (OPWELD_ISA); use " ISA_NAMES,
                 value);
 }
 

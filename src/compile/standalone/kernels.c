@@ -29,9 +29,19 @@ static void print_functions(Text *text, const Standalone *build, Table *numbers)
     }
 }
 
+/* A build with no integer products runs on all processors of the base set. */
+static bool needs_dots(const Isa *isa, const char *functions) {
+    for (const Dot *dot = isa->dots; dot->primitive; dot++)
+        if (strstr(functions, dot->primitive)) return !same_text(isa->name, isa->base);
+    return false;
+}
+
 /* The flags have the form -mFEATURE. */
-static void print_target(Text *text, const Isa *isa) {
+static void print_target(Text *text, const Isa *isa, bool has_dots) {
     Text features = text_new(text->context);
+    if (has_dots)
+        text_add(text, "%s",
+                 primitives_for(text->context, "has_dots", isa->tables, isa->vector_bytes));
     text_add(text, "static int processor_suits(void) {\n    return 1");
     for (const char *const *flag = isa->flags; *flag; flag++) {
         text_add(&features, "%s%s", features.length ? "," : "", *flag + 2);
@@ -39,7 +49,7 @@ static void print_target(Text *text, const Isa *isa) {
         if (!same_text(*flag, "-mf16c"))
             text_add(text, "\n        && __builtin_cpu_supports(\"%s\")", *flag + 2);
     }
-    text_add(text, ";\n}\n\n");
+    text_add(text, "%s;\n}\n\n", has_dots ? " && has_dots()" : "");
     if (!features.length) return;
     text_add(text,
              "#ifdef __clang__\n#pragma clang attribute push(__attribute__((target(\"%s\"))), "
@@ -53,9 +63,9 @@ const char *print_kernels(const Standalone *build, Table *numbers) {
     const Isa *isa = build->isa;
     Text functions = text_new(context), text = text_new(context);
     print_functions(&functions, build, numbers);
-    text_add(&text, "/* ---- Kernels, for %s ---- */\n\n", isa->name);
-
-    print_target(&text, isa);
+    bool has_dots = needs_dots(isa, functions.bytes);
+    text_add(&text, "/* ---- Kernels, for %s ---- */\n\n", has_dots ? isa->name : isa->base);
+    print_target(&text, isa, has_dots);
     text_add(&text, "%s%s",
              primitives_for(context, functions.bytes, isa->tables, isa->vector_bytes),
              functions.bytes);
