@@ -178,7 +178,7 @@ def test_failures_of_cublas():
         for function, status, kind in [
             ("cublasCreate", 3, ow.OutOfMemoryError),
             ("cublasSetMathMode", 7, ow.DeviceError),
-            ("cublasSgemmStridedBatched", 13, ow.DeviceError),
+            ("cublasGemmStridedBatchedEx", 13, ow.DeviceError),
         ]:
             cuda.fail_next(function, status)
             assert f"status {status}" in refusal(kind, plain.check, rng, "cuda")
@@ -201,7 +201,7 @@ def test_cublas_is_loaded_by_the_first_product():
 def test_the_environment_cannot_turn_on_tf32(override, is_pedantic):
     program = f"""
         plain.check(rng, "cuda")
-        assert cuda.count("products run") == 1 and cuda.count("pedantic handles") == {is_pedantic}
+        assert cuda.count("products run") == 1 and cuda.count("pedantic products") == {is_pedantic}
     """
     on_stand_in(program, variables={"NVIDIA_TF32_OVERRIDE": override})
 

@@ -116,7 +116,8 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
 }
 
 Gpu typical_gpu(ow_device dialect) {
-    if (dialect == OW_CUDA) return (Gpu){OW_CUDA, 1024, 48 << 10, 4096, true, "a CUDA device"};
+    if (dialect == OW_CUDA)
+        return (Gpu){OW_CUDA, 1024, 48 << 10, 4096, true, "a CUDA device", .capability = 90};
     return (Gpu){OW_OPENCL, 256, 32 << 10, 1024, true, "an OpenCL device"};
 }
 

@@ -181,6 +181,7 @@ typedef struct Kernel {
     Phase phase;
     SizeList loops; /* the indices of the plan's loops around it, outermost first */
     bool packs;     /* a factor of the group's product, for a later kernel */
+    bool prepares;  /* likewise, for a GPU's library, and in each iteration of the loops */
     const Group *group;
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */
     const Size *traffic, *operations;

@@ -12,10 +12,11 @@ const char *library_title(Context *context, const LibraryProduct *call) {
 
 const char *kernel_title(Context *context, const Kernel *kernel) {
     return format_text(context, "%s%s", group_title(context, kernel->group),
-                       kernel->combines  ? " (combines the chunks)"
-                       : kernel->library ? " (multiplies with cuBLAS)"
-                       : kernel->packs   ? " (packs a factor)"
-                                         : "");
+                       kernel->combines   ? " (combines the chunks)"
+                       : kernel->library  ? " (multiplies with cuBLAS)"
+                       : kernel->prepares ? " (prepares a factor for cuBLAS)"
+                       : kernel->packs    ? " (packs a factor)"
+                                          : "");
 }
 
 static void print_tiles(Text *text, const Kernel *kernel) {

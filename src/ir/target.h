@@ -33,6 +33,7 @@ typedef struct Gpu {
      * device, CUDA is taken to have one. */
     ow_status (*find_library)(void *device, bool *is_found, ow_error *error);
     void *device;
+    int capability; /* of CUDA, such as 90 for 9.0 */
 } Gpu;
 
 typedef struct Target {

@@ -370,7 +370,7 @@ static Factors in_blocks(Ir *ir, Factors factors) {
 
 bool is_packed(const Finder *finder, const Expr *factor) {
     Ir *ir = finder->program->ir;
-    ExprList nodes = finder->is_for_processor ? expr_nodes(ir, factor) : (ExprList){0};
+    ExprList nodes = expr_nodes(ir, factor);
     EACH(node, nodes)
         if (type_is_integer((*node)->type) && bits_of(*node) <= MOST_PACKED_BITS &&
             own_indices(finder, *node).count == own_indices(finder, factor).count &&
@@ -416,9 +416,7 @@ static const Expr *in_words(Finder *finder, Factors *factors, const Expr *code) 
 
 bool keep_codes(Finder *finder, Factors *factors) {
     Ir *ir = finder->program->ir;
-    if (!finder->is_for_processor || factors->right->type != OW_F32 ||
-        is_plain_load(ir, factors->right))
-        return false;
+    if (factors->right->type != OW_F32 || is_plain_load(ir, factors->right)) return false;
     Factors split = in_blocks(ir, *factors);
     const Expr *code = find_code(finder, split.right);
     if (!code) return false;

@@ -3,7 +3,9 @@
  * instruction wants, are taken out of the sum. That is exact, as i32 arithmetic wraps.
  *
  *     sum(k: (a[m, k] - y) * (w[k, n] - z))
- *  -> sum(j: dot(a[m, 4 * j], words[j, n])) - y * sum(k: w[k, n] - z) - z * sum(k: a[m, k]) */
+ *  -> sum(j: dot(a[m, 4 * j], words[j, n])) - y * sum(k: w[k, n] - z) - z * sum(k: a[m, k])
+ *
+ * A GPU's library has such instructions too. It gets a plain product of i8 that lie along k. */
 #include "transform/products.h"
 
 enum { WORD_BYTES = 4, FEWEST_STEPS = 4, LONGEST_BLOCK = 512, MOST_NODES = 64 };
@@ -15,7 +17,7 @@ typedef struct Integers {
 
 typedef struct DotSum {
     SizeList steps;
-    const Expr *dot;
+    const Expr *term;
     const Expr *correction; /* to add to the sum, or NULL */
 } DotSum;
 
@@ -132,24 +134,24 @@ static const Expr *load_under(Ir *ir, const Expr *code) {
                                                                            : NULL;
 }
 
-/* A load of the code in the dot's type, whose neighbours along the step are those in memory. */
-static const Expr *left_load(Finder *finder, const Expr *code, const Dot *dot, const Size *along,
-                             int count) {
+/* A load of the code in that type, whose neighbours along the step are those in memory. */
+static const Expr *load_along(Finder *finder, const Expr *code, ow_type type, const Size *along,
+                              int count) {
     Ir *ir = finder->program->ir;
     const Expr *load = load_under(ir, code);
     int dimension = load ? dimension_along(ir, load, along) : -1;
-    if (dimension >= 0 && load->type == dot->left && code->kind == EXPR_CAST &&
+    if (dimension >= 0 && load->type == type && code->kind == EXPR_CAST &&
         lay_along(finder, load, dimension, count, index_extent(along)))
         return load;
     bool has_windows = false;
     for (int d = 0; dimension >= 0 && d < load->sizes.count; d++)
         has_windows |= load->sizes.items[d]->indices.count > 1;
-    if (!has_windows) return store_ahead(finder, "factor", expr_cast(ir, dot->left, code), along);
+    if (!has_windows) return store_ahead(finder, "factor", expr_cast(ir, type, code), along);
     /* Windows overlap, so it is the tensor under them that is copied. */
     SizeList whole = indices_over(ir, load->buffer->shape);
     const Expr *element = expr_replace(ir, code, load, expr_load(ir, load->buffer, whole, NULL));
     const Expr *copy =
-        store_ahead(finder, "factor", expr_cast(ir, dot->left, element), whole.items[dimension]);
+        store_ahead(finder, "factor", expr_cast(ir, type, element), whole.items[dimension]);
     return expr_load(ir, copy->buffer, load->sizes, NULL);
 }
 
@@ -164,6 +166,32 @@ static const Expr *minus_multiple(Finder *finder, const Expr *sum, const Expr *z
             ? expr_apply(ir, OP_MUL, negated, store_ahead(finder, "total", total, NULL))
             : store_ahead(finder, "total", expr_apply(ir, OP_MUL, negated, total), NULL);
     return sum ? expr_apply(ir, OP_ADD, sum, term) : term;
+}
+
+/* What the zero points add to the sum of the codes' products, or NULL. */
+static const Expr *correction_for(Finder *finder, Integers left, Integers right, SizeList steps) {
+    Ir *ir = finder->program->ir;
+    const Expr *whole =
+        is_zero(right.zero) ? right.code : expr_apply(ir, OP_SUB, right.code, right.zero);
+    const Expr *correction = minus_multiple(finder, NULL, left.zero, steps, whole);
+    return minus_multiple(finder, correction, right.zero, steps, left.code);
+}
+
+/* Codes of a few bits stay packed, and the GPU decodes them. */
+static DotSum sum_of_bytes(Finder *finder, Factors factors) {
+    Ir *ir = finder->program->ir;
+    Integers sides[] = {take_zero(ir, factors.left, factors.steps),
+                        take_zero(ir, factors.right, factors.steps)};
+    const Size *along = choose_step(ir, load_under(ir, sides[0].code), factors.steps, WORD_BYTES);
+    const Expr *codes[2];
+    for (int i = 0; i < 2; i++) {
+        sides[i] = moved_into(ir, sides[i], room_of(OW_I8, 8));
+        codes[i] = sides[i].code;
+        if (!is_packed(finder, codes[i]))
+            codes[i] = expr_cast(ir, OW_I32, load_along(finder, codes[i], OW_I8, along, 1));
+    }
+    return (DotSum){factors.steps, expr_apply(ir, OP_MUL, codes[0], codes[1]),
+                    correction_for(finder, sides[0], sides[1], factors.steps)};
 }
 
 /* Unless it `is_tiled`, vectors will run along the sum, and so both factors are words. */
@@ -188,20 +216,17 @@ static DotSum sum_by_dots(Finder *finder, Factors factors, bool is_tiled) {
 
     const Expr *words = words_of(finder, right.code, along, word, format), *lefts;
     if (is_tiled) {
-        lefts = expr_substitute(ir, left_load(finder, left.code, dot, along, count), along,
+        lefts = expr_substitute(ir, load_along(finder, left.code, dot->left, along, count), along,
                                 size_scale(ir, flat_position(ir, pieces), format.fields));
         words = stored_factor(finder, words);
     } else {
         lefts = stored_factor(finder, words_of(finder, left.code, along, word, format));
     }
-    const Expr *correction = minus_multiple(
-        finder, NULL, left.zero, factors.steps,
-        is_zero(right.zero) ? right.code : expr_apply(ir, OP_SUB, right.code, right.zero));
     SizeList others = list_without(ir->context, factors.steps, ONE(SizeList, &along));
     return (DotSum){list_join(ir->context, others, pieces),
                     expr_make(ir, (Expr){EXPR_DOT, OW_I32, .bits = (Bits)(dot - isa->dots),
                                          .operands = {lefts, plane_of(ir, words, plane, format)}}),
-                    minus_multiple(finder, correction, right.zero, factors.steps, left.code)};
+                    correction_for(finder, left, right, factors.steps)};
 }
 
 /* Whether the node is a sum of products of bytes, of which only 32 bits count. */
@@ -246,17 +271,18 @@ static bool is_along_operand(const Finder *finder, Factors factors) {
 const Expr *product_by_dots(Finder *finder, const Expr *node) {
     Ir *ir = finder->program->ir;
     Factors factors;
-    if (!finder->is_for_processor || !find_factors(finder, node, &factors) ||
+    if (!find_factors(finder, node, &factors) ||
         list_without(ir->context, own_indices(finder, node), finder->stage->domain).count)
         return NULL;
     bool is_tiled = orient_factors(finder, &factors);
     if (!is_tiled &&
         own_indices(finder, factors.left).count > own_indices(finder, factors.right).count)
         factors = (Factors){factors.steps, factors.right, factors.left};
-    if (!is_tiled && !is_along_operand(finder, factors)) return NULL;
-    DotSum dots = sum_by_dots(finder, factors, is_tiled);
+    if (!is_tiled && (!finder->is_for_processor || !is_along_operand(finder, factors))) return NULL;
+    DotSum dots = finder->is_for_processor ? sum_by_dots(finder, factors, is_tiled)
+                                           : sum_of_bytes(finder, factors);
     const Expr *sum =
-        marked_sum(ir, is_tiled ? PRODUCT_BY_COLUMNS : NO_PRODUCT, dots.steps, dots.dot);
+        marked_sum(ir, is_tiled ? PRODUCT_BY_COLUMNS : NO_PRODUCT, dots.steps, dots.term);
     if (dots.correction) sum = expr_apply(ir, OP_ADD, sum, dots.correction);
     return expr_cast(ir, node->type, sum);
 }
@@ -326,6 +352,6 @@ const Expr *product_in_blocks(Finder *finder, const Expr *sum) {
                             : expr_constant(ir, OW_I32, 0);
     term = expr_replace(ir, with_plain_sides(finder, term, block, rows, columns), block,
                         expr_make(ir, (Expr){EXPR_BLOCK_SUM, OW_I32, .sizes = dots.steps,
-                                             .operands = {dots.dot, start}}));
+                                             .operands = {dots.term, start}}));
     return marked_sum(ir, PRODUCT_BY_COLUMNS, sum->sizes, term);
 }

@@ -108,11 +108,11 @@ static bool widens(Ir *ir, const Stage *stage) {
     return false;
 }
 
-/* A device's memory is short, so it keeps nothing for one size, and no widened weights. */
+/* A device's memory is short, so it keeps nothing for one size. */
 static void demote_for_device(Program *program, StagePointers leaves) {
     EACH(leaf, leaves) {
         Buffer *buffer = program->buffers.items[stage_buffer(*leaf)->slot];
-        if (buffer->phase != ONCE || widens(program->ir, *leaf)) buffer->phase = EACH_CALL;
+        if (buffer->phase == EACH_SIZE) buffer->phase = EACH_CALL;
     }
     settle_phases(program);
 }

@@ -248,6 +248,16 @@ static bool would_store_pattern(const Finder *finder, const Expr *sum, Choice ch
             list_contains(sum->sizes, choice.left->sizes.items[0]));
 }
 
+/* A GPU decodes a factor on its way into shared memory, so it costs little to leave that narrow. */
+static const Expr *ready_factor(Finder *finder, const Expr *factor) {
+    const Expr *source = factor->kind == EXPR_CAST ? factor->operands[0] : factor;
+    bool is_narrow = type_size(source->type) < type_size(factor->type) &&
+                     is_plain_load(finder->program->ir, source);
+    return !finder->is_for_processor && (is_narrow || is_packed(finder, factor))
+               ? factor
+               : stored_factor(finder, factor);
+}
+
 static const Expr *float_product(Finder *finder, const Expr *sum) {
     Ir *ir = finder->program->ir;
     Choice choice = is_sum_of_products(finder, sum) ? choose(finder, sum) : (Choice){0};
@@ -259,11 +269,11 @@ static const Expr *float_product(Finder *finder, const Expr *sum) {
     if (is_worth_transposing(finder, sum, choice))
         factors.left = store_ahead(finder, "factor", factors.left, sum->sizes.items[0]);
     else if (!is_plain_load(ir, factors.left))
-        factors.left = stored_factor(finder, factors.left);
+        factors.left = ready_factor(finder, factors.left);
     if (choice.kind == PRODUCT_BY_LANES || !keep_codes(finder, &factors))
-        factors.right = stored_factor(finder, factors.right);
+        factors.right = ready_factor(finder, factors.right);
     return marked_sum(ir, choice.kind, factors.steps,
-                      expr_apply(ir, OP_MUL, stored_factor(finder, factors.left), factors.right));
+                      expr_apply(ir, OP_MUL, ready_factor(finder, factors.left), factors.right));
 }
 
 /* The outermost first, as a sum of blocks holds what would be a product of its own. */

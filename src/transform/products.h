@@ -3,6 +3,7 @@
  *
  *     x[m, k] * w[k, n]                                   floats
  *     x[m, k] * f32(w[k, n])                              decoded from a narrower code
+ *     i32(a[m, k]) * i32(w[n, k])                         i8, on a GPU
  *     dot(a[m, 4 * k], words[k, n])                       several integers in each step
  *     s[m, g] * t[g, n] * f32(block(k: dot(...)))         integers in blocks with scales */
 #ifndef OW_TRANSFORM_PRODUCTS_H

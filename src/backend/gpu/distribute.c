@@ -151,11 +151,15 @@ static bool is_variable(const Expr *node) {
     return node->buffer && node->buffer->kind == BUFFER_VARIABLE;
 }
 
+static const Expr *point_exists(Ir *ir, Point point) {
+    return expr_apply(ir, OP_AT_MOST, expr_constant(ir, OW_I64, 0),
+                      expr_size(ir, OW_I64, point.exists));
+}
+
 static void guard_stage(Ir *ir, Stage *stage, Point point) {
     stage_rewrite(ir, stage, guard_read, &point);
     if (is_variable(stage->target)) return;
-    const Expr *holds = expr_apply(ir, OP_AT_MOST, expr_constant(ir, OW_I64, 0),
-                                   expr_size(ir, OW_I64, point.exists));
+    const Expr *holds = point_exists(ir, point);
     stage->condition = stage->condition ? expr_apply(ir, OP_AND, holds, stage->condition) : holds;
 }
 
@@ -168,6 +172,16 @@ StagePointers at_point(Ir *ir, StagePointers stages, Point point) {
         PUSH(ir->context, copies, copy);
     }
     return copies;
+}
+
+const Expr *value_or_zero(Ir *ir, const Expr *value, Point point) {
+    value = expr_rename(ir, expr_rewrite(ir, value, guard_read, &point), point.position);
+    return expr_select(ir, point_exists(ir, point), value, expr_constant(ir, value->type, 0));
+}
+
+void push_store(Ir *ir, StagePointers *stages, const Expr *target, const Expr *value) {
+    Stage stage = {.target = target, .value = value};
+    PUSH(ir->context, *stages, duplicate(ir->context, &stage, sizeof stage));
 }
 
 /* Each element of a local that one thread has to itself is a variable of its own. */

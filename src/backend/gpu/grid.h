@@ -105,6 +105,9 @@ void distribute_stages(Grid *grid, Block *block, SizeList dims, ThreadSet thread
 
 /* Copies of the stages for one point. */
 StagePointers at_point(Ir *ir, StagePointers stages, Point point);
+/* The value at a point, and 0 where that does not exist. */
+const Expr *value_or_zero(Ir *ir, const Expr *value, Point point);
+void push_store(Ir *ir, StagePointers *stages, const Expr *target, const Expr *value);
 /* The stages at all the points, as one statement. */
 Stmt *add_points(Grid *grid, ThreadTile thread_tile, StagePointers stages);
 /* The stages as they stand. */
@@ -135,5 +138,10 @@ void schedule_tiles(Grid *grid, Nest nest, const Size *row);
 
 /* For a nest with no reduction. */
 void schedule_gpu_map(Grid *grid, Nest nest);
+
+/* ---- schedule.c ---- */
+
+/* For a map or a reduction. */
+void schedule_plain_nest(Grid grid, Nest nest, KernelList *kernels);
 
 #endif

@@ -1,5 +1,6 @@
 /* A product with a block for each tile of its result. The block copies a few steps of both factors
  * into panels in shared memory, and each thread adds their products to the sums in its registers.
+ * A narrow factor is decoded on its way into the panel, once for all the sums that use it there.
  * What lies past an edge is zero in the panels, so only the copies and the results are guarded. */
 #include "backend/gpu/product.h"
 
@@ -31,8 +32,8 @@ typedef struct Walk {
     const Size *first; /* the step at which the panels start */
 } Walk;
 
-static const Size *last_of(SizeList dims) {
-    return dims.items[dims.count - 1];
+static ow_type sum_type(const Nest *nest) {
+    return nest->inner.items[0]->value->type;
 }
 
 static int lanes_within(ow_type type, int count) {
@@ -57,10 +58,11 @@ Matrices find_matrices(const Nest *nest) {
     Matrices matrices = {.steps = nest_reduced(nest), .factors = {0, 1}};
     SizeList own[2] = {0};
     SizeList kept = nest_kept(nest);
+    const Expr *const *factors = nest->inner.items[0]->value->operands;
     int innermost = 1;
     EACH(dim, kept) {
-        int side = expr_uses(nest_factor(nest, 1), *dim);
-        if (side && expr_uses(nest_factor(nest, 0), *dim)) {
+        int side = expr_uses(factors[1], *dim);
+        if (side && expr_uses(factors[0], *dim)) {
             PUSH(nest->ir->context, matrices.batches, *dim);
             continue;
         }
@@ -74,10 +76,16 @@ Matrices find_matrices(const Nest *nest) {
     return matrices;
 }
 
-bool has_reuse(Ir *ir, const Matrices *matrices) {
-    return matrices->steps.count &&
-           likely_at_least(ir, count_points(ir, matrices->sides[ROWS]), SHORTEST_SIDE) &&
-           likely_at_least(ir, count_points(ir, matrices->sides[COLUMNS]), SHORTEST_SIDE);
+bool is_used_often(const Nest *nest, const Matrices *matrices, int side, int times) {
+    bool is_narrow_weight = side_factor(nest, matrices, side)->kind != EXPR_READ &&
+                            nest_factor(nest, matrices->factors[side])->buffer->phase == ONCE;
+    const Size *uses = count_points(nest->ir, matrices->sides[!side]);
+    return (is_narrow_weight ? guard_at_least : likely_at_least)(nest->ir, uses, times);
+}
+
+bool has_reuse(const Nest *nest, const Matrices *matrices) {
+    return matrices->steps.count && is_used_often(nest, matrices, ROWS, SHORTEST_SIDE) &&
+           is_used_often(nest, matrices, COLUMNS, SHORTEST_SIDE);
 }
 
 /* ---- How large the tiles are, and how many blocks share a sum ---- */
@@ -92,8 +100,7 @@ enum {
 static bool is_affordable(const Grid *grid, const Nest *nest, ProductTile tile) {
     int bytes = 0;
     for (int side = ROWS; side <= COLUMNS; side++)
-        bytes += DEPTH * panel_pitch(nest_factor(nest, 0)->type,
-                                     tile.threads[side] * tile.thread_tile[side]);
+        bytes += DEPTH * panel_pitch(sum_type(nest), tile.threads[side] * tile.thread_tile[side]);
     int sums = tile.thread_tile[ROWS] * tile.thread_tile[COLUMNS];
     return bytes <= grid->gpu->shared_bytes &&
            affordable_copies(grid->ir, nest->outer, 1, sums) == sums;
@@ -105,7 +112,7 @@ bool choose_product_tile(const Grid *grid, const Nest *nest, const Matrices *mat
     int threads = block_threads(grid->gpu);
     tile->threads[COLUMNS] = threads > DEPTH * DEPTH / 4 ? DEPTH : DEPTH / 2;
     tile->threads[ROWS] = threads / tile->threads[COLUMNS];
-    bool is_large = threads == BLOCK_THREADS && nest_factor(nest, 0)->type == OW_F32 &&
+    bool is_large = threads == BLOCK_THREADS && sum_type(nest) != OW_F64 &&
                     likely_at_least(ir, count_points(ir, nest_kept(nest)), MANY_RESULTS);
     int *thread_tile = tile->thread_tile;
     for (int side = ROWS; side <= COLUMNS; side++) {
@@ -182,34 +189,24 @@ static SizeList split_thread(Grid *grid, Block *block, int length) {
     return unflatten(grid, block, grid->kernel->thread, (SizeList){extents, 2, 0});
 }
 
-static void push_store(Ir *ir, StagePointers *stages, const Expr *target, const Expr *value) {
-    Stage stage = {.target = target, .value = value};
-    PUSH(ir->context, *stages, duplicate(ir->context, &stage, sizeof stage));
-}
-
-static const Expr *factor_of(const Multiplier *multiplier, const Side *side) {
+/* What the factor of a side is decoded from. */
+static const Expr *read_of(const Multiplier *multiplier, const Side *side) {
     return nest_factor(&multiplier->nest, multiplier->matrices->factors[side - multiplier->sides]);
 }
 
-/* Neighbouring threads are to read neighbouring memory. */
+/* Neighbouring threads are to read neighbouring memory. A word holds all of the last step. */
 static void plan_copy_of(const Multiplier *multiplier, Side *side) {
     Ir *ir = multiplier->grid->ir;
-    const Expr *factor = factor_of(multiplier, side);
+    const Expr *read = read_of(multiplier, side);
     const Size *lane = last_of(side->dims), *step = last_of(multiplier->matrices->steps);
-    side->copies_along_steps = !has_stride(ir, factor, lane, 1) && has_stride(ir, factor, step, 1);
+    bool is_word = !expr_uses(read, step);
+    side->copies_along_steps =
+        is_word || (!has_stride(ir, read, lane, 1) && has_stride(ir, read, step, 1));
     if (side->copies_along_steps) lane = step;
     int share = length_of(side) * DEPTH / block_threads(multiplier->grid->gpu);
-    int lanes = has_stride(ir, factor, lane, 1) ? lanes_within(multiplier->type, share) : 1;
-    lanes = lanes_aligning(ir, factor, ONE(SizeList, &lane), lanes);
+    int lanes = has_stride(ir, read, lane, 1) ? lanes_within(read->type, share) : 1;
+    lanes = is_word ? share : lanes_aligning(ir, read, ONE(SizeList, &lane), lanes);
     side->copy_lanes = lanes_dividing(ir, index_extent(lane), lanes);
-}
-
-static const Expr *element_or_zero(Ir *ir, const Expr *factor, Point point) {
-    const Expr *exists = expr_apply(ir, OP_AT_MOST, expr_constant(ir, OW_I64, 0),
-                                    expr_size(ir, OW_I64, point.exists));
-    const Size *offset = size_rename(ir, read_offset(factor), point.position);
-    return expr_select(ir, exists, expr_read(ir, factor->buffer, offset, point.exists),
-                       expr_constant(ir, factor->type, 0));
 }
 
 /* The vector at `step` and `place` in the panel. */
@@ -218,6 +215,8 @@ static void copy_vector(const Multiplier *multiplier, const Side *side, Walk wal
     Grid *grid = multiplier->grid;
     Ir *ir = grid->ir;
     bool along_steps = side->copies_along_steps;
+    const Expr *factor =
+        side_factor(&multiplier->nest, multiplier->matrices, (int)(side - multiplier->sides));
     int step_lanes = along_steps ? side->copy_lanes : 1;
     const Size *number =
         size_div(ir, size_add(ir, walk.first, step), size_constant(ir, step_lanes));
@@ -228,7 +227,7 @@ static void copy_vector(const Multiplier *multiplier, const Side *side, Walk wal
         push_store(ir, copies,
                    panel_element(ir, side, size_offset(ir, step, along_steps ? lane : 0),
                                  size_offset(ir, place, along_steps ? 0 : lane)),
-                   element_or_zero(ir, factor_of(multiplier, side), point));
+                   value_or_zero(ir, factor, point));
     }
 }
 
@@ -357,7 +356,7 @@ static void prepare_side(Multiplier *multiplier, ProductTile tile, int number) {
         ir, "", count_parameter(grid, count_side_tiles(ir, multiplier->matrices, tile, number)));
     int bytes = DEPTH * panel_pitch(multiplier->type, length_of(side));
     Buffer panel = {BUFFER_LOCAL,
-                    format_text(ir->context, "%s#panel", factor_of(multiplier, side)->buffer->name),
+                    format_text(ir->context, "%s#panel", read_of(multiplier, side)->buffer->name),
                     multiplier->type, .start = reserve_shared(grid, size_constant(ir, bytes))};
     side->panel = duplicate(ir->context, &panel, sizeof panel);
 }
@@ -380,7 +379,7 @@ static Block *add_tile_loop(Multiplier *multiplier, const Size *chunk) {
 void schedule_product_tiles(Grid *grid, Nest nest, const Matrices *matrices, ProductTile tile,
                             const Size *chunk) {
     Ir *ir = grid->ir;
-    ow_type type = nest_factor(&nest, 0)->type;
+    ow_type type = sum_type(&nest);
     Buffer sums = {BUFFER_VARIABLE, "sum", type};
     Multiplier multiplier = {grid, nest, matrices, type,
                              .sums = duplicate(ir->context, &sums, sizeof sums)};

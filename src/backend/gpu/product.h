@@ -10,12 +10,24 @@ enum { ROWS, COLUMNS };
 /* A product as a batch of matrices, each of whose axes may be several dimensions. */
 typedef struct Matrices {
     SizeList batches, sides[2], steps;
-    int factors[2]; /* for each side, the nest_factor() that moves with it */
+    int factors[2]; /* for each side, the term's operand that moves with it */
 } Matrices;
 
+static inline const Size *last_of(SizeList dims) {
+    return dims.items[dims.count - 1];
+}
+
+/* It has the type of the sum, and may decode a narrower read. */
+static inline const Expr *side_factor(const Nest *nest, const Matrices *matrices, int side) {
+    return nest->inner.items[0]->value->operands[matrices->factors[side]];
+}
+
 Matrices find_matrices(const Nest *nest);
+/* Whether each element of a side's factor is used so many times. For narrow weights even a general
+ * plan guards that, as it would otherwise tile or widen them for a single token too. */
+bool is_used_often(const Nest *nest, const Matrices *matrices, int side, int times);
 /* Whether each factor is used often enough. If not, a reduction does as well. */
-bool has_reuse(Ir *ir, const Matrices *matrices);
+bool has_reuse(const Nest *nest, const Matrices *matrices);
 
 typedef struct ProductTile {
     int threads[2], thread_tile[2]; /* along each side: a block's threads, and the sums of each */

@@ -26,16 +26,19 @@ static void set_rows(ThreadGroups *groups, Part *part, Nest nest) {
     groups->parts = ONE(PartList, part);
 }
 
-static void schedule_nest(Grid grid, Nest nest, KernelList *kernels);
-
 static void combine_chunks(const Grid *first, Nest second, KernelList *kernels) {
     Kernel combiner = combiner_model(first->kernel, &second);
     normalize_nest(&second);
-    schedule_nest(start_grid(first->program, first->gpu, &combiner), second, kernels);
+    schedule_plain_nest(start_grid(first->program, first->gpu, &combiner), second, kernels);
 }
 
-static void schedule_nest(Grid grid, Nest nest, KernelList *kernels) {
+void schedule_plain_nest(Grid grid, Nest nest, KernelList *kernels) {
     Ir *ir = grid.ir;
+    if (!nest.inner.count) {
+        schedule_gpu_map(&grid, nest);
+        PUSH(ir->context, *kernels, finish_grid(&grid));
+        return;
+    }
     ThreadGroups groups = {&grid};
     Part part;
     set_rows(&groups, &part, nest);
@@ -52,7 +55,7 @@ static void schedule_nest(Grid grid, Nest nest, KernelList *kernels) {
 static bool schedule_matrices(Grid grid, Nest nest, KernelList *kernels) {
     Ir *ir = grid.ir;
     Matrices matrices = find_matrices(&nest);
-    if (!has_reuse(ir, &matrices)) return false;
+    if (!has_reuse(&nest, &matrices)) return false;
     if (schedule_library_product(grid, nest, &matrices, kernels)) return true;
     ProductTile tile;
     if (!choose_product_tile(&grid, &nest, &matrices, &tile)) return false;
@@ -80,12 +83,7 @@ KernelList schedule_group_on_gpu(Program *program, const Group *group, const Gpu
         return kernels;
     }
     Nest nest = prepare_nest(ir, first, (SizeList){0});
-    if (nest.product && schedule_matrices(grid, nest, &kernels)) return kernels;
-    if (nest.inner.count) {
-        schedule_nest(grid, nest, &kernels);
-    } else {
-        schedule_gpu_map(&grid, nest);
-        PUSH(ir->context, kernels, finish_grid(&grid));
-    }
+    if (!nest.product || !schedule_matrices(grid, nest, &kernels))
+        schedule_plain_nest(grid, nest, &kernels);
     return kernels;
 }

@@ -43,18 +43,14 @@ ow_status find_cublas(void *device, bool *is_found, ow_error *error) {
     return status;
 }
 
-/* The default mode keeps every bit of the type, unless this variable forces TF32 on it. The
- * pedantic mode always does, but may be slower. */
-static unsigned exact_math_mode(void) {
-    const char *override = getenv("NVIDIA_TF32_OVERRIDE");
-    return override && !same_text(override, "0") ? CUBLAS_PEDANTIC_MATH : CUBLAS_DEFAULT_MATH;
-}
-
 static unsigned create_handle(Cublas *cublas) {
     cublasHandle_t handle = NULL;
     unsigned code = cublas->api.cublasCreate(&handle);
     if (code) return code;
-    code = cublas->api.cublasSetMathMode(handle, exact_math_mode());
+    const char *override = getenv("NVIDIA_TF32_OVERRIDE");
+    cublas->may_force_tf32 = override && !same_text(override, "0");
+    code = cublas->api.cublasSetMathMode(
+        handle, CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
     if (code)
         cublas->api.cublasDestroy(handle);
     else
@@ -70,19 +66,39 @@ static unsigned operation_of(DeviceMatrix matrix) {
     return matrix.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
+typedef struct Arithmetic {
+    unsigned factors, result, compute;
+    union {
+        float single;
+        double wide;
+        int32_t integer;
+    } one;
+} Arithmetic;
+
+/* The default keeps every bit of f32, unless the environment forces TF32 on it. The pedantic kind
+ * always does, but may be slower. */
+static Arithmetic arithmetic_for(const Cublas *cublas, ow_type type) {
+    unsigned exact = cublas->may_force_tf32 ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F;
+    switch (type) {
+    case OW_I8: return (Arithmetic){CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I, {.integer = 1}};
+    case OW_F16: return (Arithmetic){CUDA_R_16F, CUDA_R_32F, CUBLAS_COMPUTE_32F, {.single = 1}};
+    case OW_BF16: return (Arithmetic){CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F, {.single = 1}};
+    case OW_F64: return (Arithmetic){CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F, {.wide = 1}};
+    default: return (Arithmetic){CUDA_R_32F, CUDA_R_32F, exact, {.single = 1}};
+    }
+}
+
 /* With a beta of zero, the result's old values are not used. */
 static unsigned queue_product(const Cublas *cublas, const DeviceProduct *product) {
     DeviceMatrix left = product->left, right = product->right, result = product->result;
-#define MULTIPLY(function, one, zero)                                                              \
-    cublas->api.function(cublas->handle, operation_of(left), operation_of(right), product->rows,   \
-                         product->columns, product->steps, one, pointer_to(left.start),            \
-                         left.pitch, left.stride, pointer_to(right.start), right.pitch,            \
-                         right.stride, zero, pointer_to(result.start), result.pitch,               \
-                         result.stride, product->batches)
-    if (product->type == OW_F64)
-        return MULTIPLY(cublasDgemmStridedBatched, &(double){1}, &(double){0});
-    return MULTIPLY(cublasSgemmStridedBatched, &(float){1}, &(float){0});
-#undef MULTIPLY
+    Arithmetic types = arithmetic_for(cublas, product->type);
+    int64_t zero = 0; /* in every type */
+    return cublas->api.cublasGemmStridedBatchedEx(
+        cublas->handle, operation_of(left), operation_of(right), product->rows, product->columns,
+        product->steps, &types.one, pointer_to(left.start), types.factors, left.pitch, left.stride,
+        pointer_to(right.start), types.factors, right.pitch, right.stride, &zero,
+        pointer_to(result.start), types.result, result.pitch, result.stride, product->batches,
+        types.compute, CUBLAS_GEMM_DEFAULT);
 }
 
 /* With the handle's own workspace, the bits would depend on what other streams are doing, and

@@ -96,12 +96,6 @@ typedef struct cublasContext *cublasHandle_t;
     X(NVRTC_SUCCESS, 0)                                                                            \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define CUBLAS_PRODUCT(type)                                                                       \
-    (cublasHandle_t, unsigned, unsigned, int, int, int, const type *, const type *, int,           \
-     long long, const type *, int, long long, const type *, type *, int, long long, int)
-// NOLINTEND(bugprone-macro-parentheses)
-
 #define CUBLAS_FUNCTIONS(X)                                                                        \
     X(unsigned, cublasGetProperty, , (unsigned, int *))                                            \
     X(unsigned, cublasCreate, _v2, (cublasHandle_t *))                                             \
@@ -109,16 +103,29 @@ typedef struct cublasContext *cublasHandle_t;
     X(unsigned, cublasSetMathMode, , (cublasHandle_t, unsigned))                                   \
     X(unsigned, cublasSetStream, _v2, (cublasHandle_t, CUstream))                                  \
     X(unsigned, cublasSetWorkspace, _v2, (cublasHandle_t, void *, size_t))                         \
-    X(unsigned, cublasSgemmStridedBatched, , CUBLAS_PRODUCT(float))                                \
-    X(unsigned, cublasDgemmStridedBatched, , CUBLAS_PRODUCT(double))
+    X(unsigned, cublasGemmStridedBatchedEx, ,                                                      \
+      (cublasHandle_t, unsigned, unsigned, int, int, int, const void *, const void *, unsigned,    \
+       int, long long, const void *, unsigned, int, long long, const void *, void *, unsigned,     \
+       int, long long, int, unsigned, int))
 
 #define CUBLAS_CONSTANTS(X)                                                                        \
     X(CUBLAS_STATUS_SUCCESS, 0)                                                                    \
     X(CUBLAS_STATUS_ALLOC_FAILED, 3)                                                               \
     X(CUBLAS_OP_N, 0)                                                                              \
     X(CUBLAS_OP_T, 1)                                                                              \
+    X(CUBLAS_COMPUTE_32F, 68)                                                                      \
+    X(CUBLAS_COMPUTE_32F_PEDANTIC, 69)                                                             \
+    X(CUBLAS_COMPUTE_64F, 70)                                                                      \
+    X(CUBLAS_COMPUTE_32I, 72)                                                                      \
+    X(CUBLAS_GEMM_DEFAULT, -1)                                                                     \
+    X(CUDA_R_32F, 0)                                                                               \
+    X(CUDA_R_64F, 1)                                                                               \
+    X(CUDA_R_16F, 2)                                                                               \
+    X(CUDA_R_8I, 3)                                                                                \
+    X(CUDA_R_32I, 10)                                                                              \
+    X(CUDA_R_16BF, 14)                                                                             \
     X(CUBLAS_DEFAULT_MATH, 0)                                                                      \
-    X(CUBLAS_PEDANTIC_MATH, 2)                                                                     \
+    X(CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, 16)                                        \
     X(MAJOR_VERSION, 0)
 
 #endif

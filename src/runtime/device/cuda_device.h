@@ -38,6 +38,7 @@ typedef struct Cublas {
     bool is_sought, is_found;
     CublasFunctions api;
     cublasHandle_t handle; /* made for the first product, and never destroyed */
+    bool may_force_tf32;
 } Cublas;
 
 typedef struct CudaDevice {

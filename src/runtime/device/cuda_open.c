@@ -71,10 +71,11 @@ static ow_status describe(CudaDevice *device, ow_error *error) {
     TRY(check_cuda(device, code, "describe itself", error));
     gpu->most_threads = threads < MOST_THREADS ? threads : MOST_THREADS;
     gpu->shared_bytes = shared_bytes < MOST_SHARED_BYTES ? shared_bytes : MOST_SHARED_BYTES;
+    gpu->capability = 10 * major + minor;
     device->base.memory_bytes = (int64_t)memory_bytes;
     device->reads_pageable_memory = reads_pageable;
 
-    TRY(find_nvrtc((NvrtcNeeds){version / 1000, 10 * major + minor}, &device->nvrtc, error));
+    TRY(find_nvrtc((NvrtcNeeds){version / 1000, gpu->capability}, &device->nvrtc, error));
     char compiler[256];
     describe_nvrtc(&device->nvrtc, compiler, sizeof compiler);
     snprintf(device->identity, sizeof device->identity, "%s; sm_%d%d; driver %d; %s", gpu->name,

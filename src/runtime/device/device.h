@@ -50,9 +50,9 @@ typedef struct DeviceMatrix {
 /* What NVIDIA recommends for the device that needs the most. */
 enum { PRODUCT_SCRATCH_BYTES = 32 << 20 };
 
-/* result = left * right, of f32 or f64. */
+/* result = left * right. Half floats give f32, and i8 gives i32. */
 typedef struct DeviceProduct {
-    ow_type type;
+    ow_type type; /* of the factors */
     int rows, columns, steps, batches;
     DeviceMatrix left, right, result;
     DeviceAddress scratch; /* which no other stream is using */
