@@ -29,11 +29,21 @@ void raise_error(Context *context, ow_status status, const char *format, ...) {
 }
 
 void pass_on(Context *context, ow_status status) {
+    while (context->parent) context = context->parent;
     context->status = status;
     longjmp(context->escape, 1);
 }
 
+Context scratch_context(Context *parent) {
+    Arena *arena = parent->arena;
+    if (!arena->scratch) arena->scratch = NEW(parent, Arena);
+    arena_free(arena->scratch);
+    return (Context){arena->scratch, parent->error, .parent = parent};
+}
+
 void arena_free(Arena *arena) {
+    if (arena->scratch) arena_free(arena->scratch);
+    arena->scratch = NULL;
     while (arena->blocks) {
         ArenaBlock *next = arena->blocks->next;
         free(arena->blocks);
@@ -43,6 +53,7 @@ void arena_free(Arena *arena) {
 }
 
 void arena_adopt(Arena *arena, Arena *other) {
+    if (other->scratch) arena_free(other->scratch);
     ArenaBlock **end = &arena->blocks;
     while (*end) end = &(*end)->next;
     *end = other->blocks;
@@ -62,9 +73,13 @@ static void add_block(Context *context, size_t bytes) {
     arena->total += capacity;
 }
 
+static size_t aligned(size_t bytes) {
+    return (bytes + 15) & ~(size_t)15;
+}
+
 void *allocate(Context *context, size_t bytes) {
     Arena *arena = context->arena;
-    bytes = (bytes + 15) & ~(size_t)15;
+    bytes = aligned(bytes);
     if (!arena->blocks || arena->blocks->capacity - arena->blocks->used < bytes)
         add_block(context, bytes);
     char *memory = arena->blocks->bytes + arena->blocks->used;
@@ -77,9 +92,28 @@ void *duplicate(Context *context, const void *source, size_t bytes) {
     return bytes ? memcpy(copy, source, bytes) : copy;
 }
 
+/* Whether the bytes are the arena's latest. */
+static bool are_last(const Arena *arena, const void *start, size_t bytes) {
+    return bytes && arena->blocks &&
+           (const char *)start + aligned(bytes) == arena->blocks->bytes + arena->blocks->used &&
+           aligned(bytes) <= arena->blocks->used;
+}
+
+void *enlarge(Context *context, void *start, size_t bytes, size_t used, size_t wanted) {
+    ArenaBlock *block = context->arena->blocks;
+    if (are_last(context->arena, start, bytes) &&
+        aligned(wanted) - aligned(bytes) <= block->capacity - block->used) {
+        allocate(context, aligned(wanted) - aligned(bytes));
+        return start;
+    }
+    void *larger = allocate(context, wanted);
+    return used ? memcpy(larger, start, used) : larger;
+}
+
 void *make_room(Context *context, void *items, int count, int *capacity, size_t item_bytes) {
     if (count < *capacity) return items;
+    size_t bytes = item_bytes * (size_t)*capacity;
     *capacity = count < 2 ? 4 : 2 * count;
-    void *larger = allocate(context, item_bytes * (size_t)*capacity);
-    return count ? memcpy(larger, items, item_bytes * (size_t)count) : larger;
+    return enlarge(context, items, bytes, item_bytes * (size_t)count,
+                   item_bytes * (size_t)*capacity);
 }

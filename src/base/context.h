@@ -11,8 +11,9 @@
 
 typedef struct Arena {
     struct ArenaBlock *blocks;
-    size_t total;   /* what it has allocated, which has a limit */
-    size_t adopted; /* what other compilations have left to it */
+    size_t total;          /* what it has allocated, which has a limit */
+    size_t adopted;        /* what other compilations have left to it */
+    struct Arena *scratch; /* see scratch_context() */
 } Arena;
 
 typedef struct Context {
@@ -20,6 +21,7 @@ typedef struct Context {
     ow_error *error;
     volatile ow_status status;
     jmp_buf escape;
+    struct Context *parent; /* of a scratch context, whose errors are its parent's */
 } Context;
 
 /* Runs `work`, and returns OW_OK or the status that it raised. */
@@ -35,6 +37,10 @@ static inline void raise_unless_ok(Context *context, ow_status status) {
     if (status != OW_OK) pass_on(context, status);
 }
 
+/* For work that leaves much garbage. What it allocates lasts only until the next one is asked for.
+ */
+Context scratch_context(Context *parent);
+
 void arena_free(Arena *arena);
 /* Moves all that `other` holds into the arena. */
 void arena_adopt(Arena *arena, Arena *other);
@@ -42,6 +48,9 @@ void arena_adopt(Arena *arena, Arena *other);
 /* Zeroed memory that lives as long as the arena. */
 void *allocate(Context *context, size_t bytes);
 void *duplicate(Context *context, const void *source, size_t bytes);
+/* Room for `wanted` bytes that starts with the `used` ones of an allocation of `bytes`. The arena's
+ * latest allocation grows where it is. */
+void *enlarge(Context *context, void *start, size_t bytes, size_t used, size_t wanted);
 
 #define NEW(context, type) ((type *)allocate(context, sizeof(type)))
 #define NEW_ARRAY(context, type, count) ((type *)allocate(context, sizeof(type) * (size_t)(count)))

@@ -11,8 +11,9 @@ Text text_new(Context *context) {
 
 static void reserve(Text *text, size_t added) {
     if (added < text->capacity - text->length) return;
-    text->capacity = 2 * text->length + added + 1;
-    text->bytes = memcpy(allocate(text->context, text->capacity), text->bytes, text->length);
+    size_t wanted = 2 * text->length + added + 1;
+    text->bytes = enlarge(text->context, text->bytes, text->capacity, text->length, wanted);
+    text->capacity = wanted;
 }
 
 static void append(Text *text, const char *start, size_t length) {

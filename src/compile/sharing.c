@@ -25,8 +25,8 @@ typedef struct Form {
 } Form;
 
 /* Returns the template without its constants, which go to the member. */
-static Text split_template(Context *context, Member *member) {
-    Text bare = text_new(context);
+static Text split_template(Context *context, Context *scratch, Member *member) {
+    Text bare = text_new(scratch);
     const char *at = member->step->function;
     for (const char *mark; (mark = strchr(at, CONSTANT_MARK));) {
         char *end;
@@ -93,7 +93,8 @@ void share_kernels(PlanBuilder *builder, const Isa *isa, const Isa *host) {
         if (!step->function || step->source) continue;
         Form fresh = {step->phase == ONCE ? host : isa};
         Member member = {step};
-        Text key = split_template(context, &member);
+        Context scratch = scratch_context(context);
+        Text key = split_template(context, &scratch, &member);
         text_add(&key, "%s", fresh.isa->name);
         const void **form = table_slot(context, &known, key.bytes, key.length);
         if (!*form) {

@@ -215,9 +215,18 @@ void expr_collect(Ir *ir, const Expr *root, ExprList *list) {
 }
 
 ExprList expr_nodes(Ir *ir, const Expr *root) {
-    ExprList nodes = {0};
-    expr_collect(ir, root, &nodes);
-    return nodes;
+    if (!root) return (ExprList){0};
+    Visit *visit = &ir->visits.items[root->id];
+    if (!visit->nodes) {
+        ExprList nodes = {ir->walked.items, 0, ir->walked.capacity};
+        expr_collect(ir, root, &nodes);
+        ir->walked.items = nodes.items;
+        ir->walked.capacity = nodes.capacity;
+        visit->node_count = nodes.count;
+        visit->nodes = (const Expr **)duplicate(ir->context, (const void *)nodes.items,
+                                                sizeof(Expr *) * (size_t)nodes.count);
+    }
+    return (ExprList){visit->nodes, visit->node_count, 0};
 }
 
 const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind) {

@@ -125,6 +125,7 @@ static inline const Size *read_offset(const Expr *read) {
 
 /* Adds the nodes that the list lacks, each after its operands. */
 void expr_collect(Ir *ir, const Expr *root, ExprList *list);
+/* The list is shared: it may be added to, but its items must not be changed. */
 ExprList expr_nodes(Ir *ir, const Expr *root);
 /* The first node of a kind, operands first, or NULL. */
 const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind);

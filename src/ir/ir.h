@@ -20,6 +20,8 @@ typedef struct Guard {
 typedef struct Visit {
     int walk, rewrite;
     const struct Expr *rewritten;
+    const struct Expr **nodes; /* those under it, once they have been asked for */
+    int node_count;
 } Visit;
 
 typedef struct Ir {
@@ -31,7 +33,8 @@ typedef struct Ir {
     LIST(Guard) guards;
     LIST(Visit) visits; /* by the id of an expression */
     int walk_count;
-    LIST(int64_t) key; /* room to spell one out */
+    LIST(int64_t) key;                /* room to spell one out */
+    LIST(const struct Expr *) walked; /* room to list nodes */
 } Ir;
 
 static inline bool relation_holds(int64_t left, Relation relation, int64_t right) {

@@ -113,6 +113,10 @@ const Size *size_apply(Ir *ir, SizeKind kind, const Size *left, const Size *righ
 static SizePart split_term(Ir *ir, const Term *term) {
     Term fixed = {.coefficient = term->coefficient};
     Term varying = {.coefficient = 1};
+    if (term->factors.count == 1) { /* as most have, and then no list is made */
+        (size_varies(term->factors.items[0]) ? &varying : &fixed)->factors = term->factors;
+        return (SizePart){size_from_term(ir, fixed), size_from_term(ir, varying)};
+    }
     EACH(factor, term->factors) {
         Term *side = size_varies(*factor) ? &varying : &fixed;
         PUSH(ir->context, side->factors, *factor);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PRODUCT_TERMS = 256, MOST_FACTORS = 256 };
+enum { MOST_PRODUCT_TERMS = 256, MOST_FACTORS = 256, FEW_TERMS = 16 };
 
 bool size_is_constant(const Size *size) {
     return size->terms.count == 0 ||
@@ -169,10 +169,16 @@ static const Size *collect_terms(Ir *ir, TermList terms) {
     return intern_polynomial(ir, terms);
 }
 
+/* Most sums and products are known already, and so need no memory of the arena. */
+static TermList room_for_terms(Ir *ir, Term *room, int count) {
+    return (TermList){count <= FEW_TERMS ? room : NEW_ARRAY(ir->context, Term, count)};
+}
+
 const Size *size_add(Ir *ir, const Size *left, const Size *right) {
     if (size_is(left, 0)) return right;
     if (size_is(right, 0)) return left;
-    TermList terms = {NEW_ARRAY(ir->context, Term, left->terms.count + right->terms.count), 0, 0};
+    Term room[FEW_TERMS];
+    TermList terms = room_for_terms(ir, room, left->terms.count + right->terms.count);
     EACH(term, left->terms) terms.items[terms.count++] = *term;
     EACH(term, right->terms) terms.items[terms.count++] = *term;
     const Size *sum = collect_terms(ir, terms);
@@ -184,7 +190,8 @@ static SizeList merge_lists(Context *context, SizeList left, SizeList right, boo
 static const Size *multiply_out(Ir *ir, TermList left, TermList right) {
     if (left.count > 1 && right.count > 1 && left.count * right.count > MOST_PRODUCT_TERMS)
         return NULL;
-    TermList terms = {NEW_ARRAY(ir->context, Term, left.count * right.count), 0, 0};
+    Term room[FEW_TERMS];
+    TermList terms = room_for_terms(ir, room, left.count * right.count);
     EACH(first, left) {
         EACH(second, right) {
             Term *product = &terms.items[terms.count++];
@@ -241,9 +248,17 @@ bool list_equals(SizeList left, SizeList right) {
     return same;
 }
 
+static bool has_all(SizeList list, SizeList sizes) {
+    EACH(size, sizes)
+        if (!list_contains(list, *size)) return false;
+    return true;
+}
+
 static SizeList merge_lists(Context *context, SizeList left, SizeList right, bool keep_repeats) {
     if (!left.count) return right;
     if (!right.count) return left;
+    if (!keep_repeats && has_all(left, right)) return left;
+    if (!keep_repeats && has_all(right, left)) return right;
     SizeList merged = {NEW_ARRAY(context, const Size *, left.count + right.count), 0, 0};
     for (int l = 0, r = 0; l < left.count || r < right.count;) {
         bool from_left =

@@ -175,15 +175,16 @@ static const char *spell_number(SizeNamer *namer, int64_t number, bool is_coeffi
 }
 
 const char *emit_template(Ir *ir, const Kernel *kernel, const Isa *isa, SizeList *sizes) {
-    Text whole = text_new(ir->context), body = text_new(ir->context), *text = &whole;
+    Context scratch = scratch_context(ir->context);
+    Text whole = text_new(&scratch), body = text_new(&scratch), *text = &whole;
     body.depth = 1;
     Emitter emitter = {ir,
-                       ir->context,
+                       &scratch,
                        &body,
                        text,
                        kernel,
                        isa->vector_bytes,
-                       {ir->context, .spell = spell_division, .spell_number = spell_number},
+                       {&scratch, .spell = spell_division, .spell_number = spell_number},
                        .dots = isa->dots};
     emit_block(&emitter, kernel->body);
     if (emitter.has_window)
@@ -209,8 +210,8 @@ const char *emit_template(Ir *ir, const Kernel *kernel, const Isa *isa, SizeList
     }
     text_add(text, "%s", body.bytes);
     text_line(text, "}");
-    *sizes = emitter.namer.aliases;
-    return whole.bytes;
+    *sizes = list_join(ir->context, emitter.namer.aliases, (SizeList){0});
+    return copy_text(ir->context, whole.bytes, whole.length);
 }
 
 const char *fill_template(Context *context, const char *template, const int *numbers, int first) {
