@@ -53,7 +53,8 @@ static void move_last(int *order, int rank, int dimension) {
 }
 
 /* The dimensions that the leader knows take each other's places, and the rest stay. But channels
- * that are its innermost pass the rest too, such as the axes of a resize. */
+ * that are its innermost pass the rest too, such as the axes of a resize. Positions to gather from
+ * are no channels. */
 static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) {
     const Size **spacings = NEW_ARRAY(ir->context, const Size *, subscripts.count);
     for (int d = 0; d < subscripts.count; d++)
@@ -70,7 +71,8 @@ static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) 
     }
     for (int d = 0; d < subscripts.count; d++)
         if (spacings[d] && size_is(spacings[d], type_size(leader->type)) &&
-            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY)
+            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY &&
+            leader->type != OW_I64)
             move_last(order, subscripts.count, d);
 }
 
