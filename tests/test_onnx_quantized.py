@@ -47,6 +47,17 @@ def test_quantising_divides_rounds_to_even_and_saturates(backend, dtype):
     assert_close(run_node("QuantizeLinear", x, scale, dtype(3)), expected)
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [(U8, 0), (U8, 77), (I8, -5), (np.uint16, 40001)])
+def test_kernels_quantise_to_the_bits_of_the_evaluator(dtype, zero):
+    """A kernel rounds by adding a large number, and skips the codes if it dequantises them too."""
+    graph = "g (float[N] x) => (q, y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
+    model = parse(graph, s=F32(0.5), z=dtype(zero))
+    x = F32([*np.arange(-600, 600) / 4, -0.0, -0.1, 1e5, 3e38, -3e38, np.inf, -np.inf, np.nan])
+    compiled = run(model, {"x": x})
+    ow.configure(device="eval")
+    assert [y.tobytes() for y in compiled] == [y.tobytes() for y in run(model, {"x": x})]
+
+
 @pytest.mark.parametrize(
     ("shape", "attributes"),
     [

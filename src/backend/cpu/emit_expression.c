@@ -129,6 +129,14 @@ static Value emit_constant(Emitter *emitter, const Expr *expr) {
         marked_bits(emitter, scalar_wrap(integer_type(type_size(expr->type), false), expr->bits)));
 }
 
+/* A choice between the two sides of its own comparison is one instruction. */
+static const char *choosing_form(const Expr *select) {
+    const Expr *less = select->operands[0], *yes = select->operands[1], *no = select->operands[2];
+    if (less->kind != EXPR_APPLY || less->op != OP_LESS || select->type != OW_F32) return NULL;
+    if (less->operands[0] == yes && less->operands[1] == no) return "smaller_f32(#0, #1)";
+    return less->operands[0] == no && less->operands[1] == yes ? "larger_f32(#0, #1)" : NULL;
+}
+
 static Value emit_new(Emitter *emitter, const Expr *expr) {
     if (expr->kind == EXPR_CONSTANT) return emit_constant(emitter, expr);
     if (expr->kind == EXPR_PICK) return emit_pick(emitter, expr);
@@ -138,6 +146,11 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
             FORMAT(emitter, "%s%s", expr->type == OW_BOOL ? "-" : "", emit_scalar(emitter, expr)));
     if (expr->kind == EXPR_CAST && varies(emitter, expr) && can_widen_read(emitter, expr))
         return emit_widened_read(emitter, expr);
+    if (expr->kind == EXPR_SELECT && choosing_form(expr)) {
+        Value yes = emit_expr(emitter, expr->operands[1]);
+        return compute(emitter, OW_F32, choosing_form(expr), yes,
+                       emit_expr(emitter, expr->operands[2]), (Value){0});
+    }
     Value operands[3] = {0};
     for (int i = 0; i < 3 && expr->operands[i]; i++)
         operands[i] = needs_literal(expr, i)

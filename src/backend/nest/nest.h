@@ -79,6 +79,8 @@ void narrow_comparisons(Nest *nest);
 
 /* strength.c: replaces divisions by cheaper operations that give the same bits. */
 void spare_divisions(Nest *nest);
+/* Likewise the rounding and saturating casts that quantise. */
+void spare_roundings(Nest *nest);
 
 /* normalize.c: drops, splits, flips, sorts and merges dimensions to suit the call's layout. */
 void normalize_nest(Nest *nest);

@@ -112,3 +112,81 @@ static const Expr *multiply_instead(Ir *ir, const Expr *node, void *state) {
 void spare_divisions(Nest *nest) {
     nest_rewrite(nest, multiply_instead, NULL);
 }
+
+/* ---- Quantising ---- */
+
+/* u8(round(x) + zero) rounds, adds, clamps and converts. Adding 1.5 * 2^23 to an x that has been
+ * clamped does the rounding, and leaves the integer in the low bits:
+ *
+ *     u8(round(x) + 5)            ->  u8(bitcast(clamp(x, -5, 250) + ROUNDER, i32)) + 5
+ *     f32(u8(round(x) + 5)) - 5   ->  clamp(x, -5, 250) + ROUNDER - ROUNDER */
+#define ROUNDER 0x1.8p23
+
+static const Expr *real(Ir *ir, double value) {
+    return expr_constant(ir, OW_F32, scalar_from_double(OW_F32, value));
+}
+
+static bool is_application(const Expr *node, Operation op) {
+    return node->kind == EXPR_APPLY && node->op == op;
+}
+
+/* The zero point as one of the type's numbers, or NULL. */
+static const Expr *as_code(Ir *ir, const Expr *zero, ow_type type) {
+    if (zero->kind == EXPR_CAST) return zero->operands[0]->type == type ? zero->operands[0] : NULL;
+    if (zero->kind != EXPR_CONSTANT) return NULL;
+    const Expr *code = expr_cast(ir, type, zero);
+    return expr_cast(ir, OW_F32, code) == zero ? code : NULL;
+}
+
+typedef struct Rounding {
+    const Expr *sum; /* with ROUNDER; NULL if the node does not quantise */
+    const Expr *zero, *code;
+} Rounding;
+
+static Rounding find_rounding(Ir *ir, const Expr *node) {
+    if (node->kind != EXPR_CAST || !type_is_integer(node->type) || type_size(node->type) > 2 ||
+        node->operands[0]->type != OW_F32)
+        return (Rounding){0};
+    const Expr *whole = node->operands[0], *zero = real(ir, 0);
+    if (is_application(whole, OP_ADD)) {
+        zero = whole->operands[1];
+        whole = whole->operands[0];
+    }
+    const Expr *code = as_code(ir, zero, node->type);
+    if (!code || !is_application(whole, OP_ROUND)) return (Rounding){0};
+    const Expr *x = whole->operands[0];
+    double lowest = scalar_to_double(node->type, scalar_lowest(node->type));
+    double highest = scalar_to_double(node->type, scalar_highest(node->type));
+    const Expr *low = expr_apply(ir, OP_SUB, real(ir, lowest), zero);
+    const Expr *high = expr_apply(ir, OP_SUB, real(ir, highest), zero);
+    /* NaN gives 0, which the clamp sees to where that is the lowest. */
+    if (lowest < 0)
+        x = expr_select(ir, expr_apply(ir, OP_EQUAL, x, x), x,
+                        expr_apply(ir, OP_NEGATE, zero, NULL));
+    x = expr_select(ir, expr_apply(ir, OP_LESS, low, x), x, low);
+    x = expr_select(ir, expr_apply(ir, OP_LESS, x, high), x, high);
+    return (Rounding){expr_apply(ir, OP_ADD, x, real(ir, ROUNDER)), zero, code};
+}
+
+static const Expr *skip_codes(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    if (!is_application(node, OP_SUB) || node->type != OW_F32 ||
+        node->operands[0]->kind != EXPR_CAST)
+        return node;
+    Rounding rounding = find_rounding(ir, node->operands[0]->operands[0]);
+    if (!rounding.sum || rounding.zero != node->operands[1]) return node;
+    return expr_apply(ir, OP_SUB, rounding.sum, real(ir, ROUNDER));
+}
+
+static const Expr *take_low_bits(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    Rounding rounding = find_rounding(ir, node);
+    if (!rounding.sum) return node;
+    const Expr *low = expr_cast(ir, node->type, expr_bitcast(ir, OW_I32, rounding.sum));
+    return rounding.zero == real(ir, 0) ? low : expr_apply(ir, OP_ADD, low, rounding.code);
+}
+
+void spare_roundings(Nest *nest) {
+    nest_rewrite(nest, skip_codes, NULL);
+    nest_rewrite(nest, take_low_bits, NULL);
+}
