@@ -135,3 +135,18 @@ def test_a_large_image_is_transposed_after_the_product(rng):
     feeds = {"x": whole(rng, 2, 8, 9, 21)}
     assert "transpose" in ow.explain(ow.load(model.SerializeToString()), feeds, emit="loops")
     assert_close(*run(model, feeds), *run_on_peer(model, feeds))
+
+
+def test_a_concatenation_is_stored_within_its_padding(backend, rng):
+    graph = """g (float[n, 3, h, w] x) => (y) {
+        first = Conv(x, a)
+        second = Conv<pads = [1, 1, 1, 1]>(x, b)
+        both = Concat<axis = 1>(first, second, x)
+        y = Conv<pads = [1, 2, 0, 1]>(both, c) }"""
+    model = parse(
+        graph, a=whole(rng, 5, 3, 1, 1), b=whole(rng, 4, 3, 3, 3), c=whole(rng, 4, 12, 3, 3)
+    )
+    x = whole(rng, 2, 3, 5, 7)
+    if backend.is_compiled:
+        assert "both#" not in groups_of(model, x)
+    assert_close(run(model, {"x": x})[0], run_on_peer(model, {"x": x})[0])

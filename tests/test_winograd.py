@@ -77,6 +77,23 @@ def test_windows_of_every_kind(rng, shape, filters, attributes):
     check(convolution(rng, shape, filters, attributes), normal(rng, *shape))
 
 
+@pytest.mark.parametrize(
+    ("shape", "filters", "attributes"),
+    [
+        ((2, 24, 99, 203), (40, 24, 3, 3), "pads = [1, 1, 1, 1]"),
+        pytest.param(
+            (1, 64, 9001), (64, 64, 11), "pads = [15, 15], dilations = [3]", marks=pytest.mark.full
+        ),
+    ],
+    ids=["image", "sound"],
+)
+def test_the_tiles_of_a_large_input_stay_in_the_cache(rng, shape, filters, attributes):
+    model, x = convolution(rng, shape, filters, attributes), normal(rng, *shape)
+    x.reshape(-1)[rng.integers(0, x.size, 3)] = np.inf, -np.inf, np.nan
+    assert "local transformed sums" in groups_of(ow.load(model.SerializeToString()), x)
+    check(model, x)
+
+
 def test_the_phases_of_a_transposed_convolution(rng):
     attributes = "strides = [2, 2], pads = [1, 1, 1, 1]"
     model = convolution(rng, (1, 64, 21, 19), (64, 32, 4, 4), attributes, "ConvTranspose")

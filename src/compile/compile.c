@@ -29,6 +29,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     verify_stages(program);
     check_tile_rules(program);
     if (is_welded) find_phases(program, target);
+    if (is_welded && fuses) forward_copies(program);
     if (is_welded && fuses && !is_gpu(target)) apply_winograd(program);
     bool has_products = fuses && find_products(program, target, false);
     if (fuses) reshape_reductions(program);

@@ -27,6 +27,7 @@ typedef struct Buffer {
     Phase phase;
     int lane_dimension;   /* if not 0: one more than the dimension that must lie innermost */
     int loop_rank;        /* a temporary's leading dimensions that stand for distributed loops */
+    bool holds_tiles;     /* a temporary of a convolution in Winograd's form */
     bool outlasts_loops;  /* a temporary that is read after the loop that first stores to it */
     bool overlaps_output; /* in another way */
     int alignment;        /* on a GPU: what divides an operand's address */

@@ -127,29 +127,39 @@ typedef struct Flow {
 typedef LIST(Flow) FlowList;
 
 /* The `scope` lacks the plan's loops, so this counts one iteration of them. */
-static void add_flow(Ir *ir, FlowList *flows, const Expr *access, bool writes, SizeList scope) {
+static void add_flow(Ir *ir, FlowList *flows, const Expr *access, bool writes, SizeList scope,
+                     bool is_unrolled) {
     if (access->buffer->kind == BUFFER_LOCAL) return;
     if (!expr_is_picked(access))
         scope = list_without(ir->context, scope, list_without(ir->context, scope, access->indices));
     const Size *elements = count_points(ir, scope);
     EACH(flow, *flows) {
         if (flow->buffer != access->buffer || flow->writes != writes) continue;
-        flow->elements = size_max(ir, flow->elements, elements);
+        /* The accesses of an unrolled map are to different elements. */
+        flow->elements = (is_unrolled ? size_add : size_max)(ir, flow->elements, elements);
         return;
     }
     PUSH(ir->context, *flows, (Flow){access->buffer, writes, elements});
 }
 
 static void add_flows(Ir *ir, FlowList *flows, StageList level, SizeList scope) {
+    ExprList nodes = {0};
     EACH(stage, level) {
         ExprList loads = stage_loads(ir, stage);
-        EACH(load, loads) add_flow(ir, flows, *load, false, scope);
-        if (stage_stores(stage)) add_flow(ir, flows, without_picks(stage->target), true, scope);
+        EACH(load, loads) expr_collect(ir, *load, &nodes);
     }
+    bool is_unrolled =
+        level.count > 1 && stage_stores(level.items) && stage_buffer(level.items)->holds_tiles;
+    EACH(load, nodes) is_unrolled |= level.count > 1 && (*load)->buffer->holds_tiles;
+    EACH(load, nodes) add_flow(ir, flows, *load, false, scope, is_unrolled);
+    EACH(stage, level)
+        if (stage_stores(stage))
+            add_flow(ir, flows, without_picks(stage->target), true, scope, is_unrolled);
 }
 
 static void add_sweep_flows(Ir *ir, FlowList *flows, SweepList sweeps, SizeList loops) {
     EACH(sweep, sweeps) {
+        if (sweep_is_rare(sweep)) continue;
         SizeList scope = list_join(ir->context, loops, sweep->kept);
         add_flows(ir, flows, sweep->inner, list_join(ir->context, scope, sweep->reduced));
         add_flows(ir, flows, sweep->outer, scope);
@@ -182,6 +192,7 @@ static const Size *level_operations(Ir *ir, StageList level, SizeList indices) {
 static const Size *sweep_operations(Ir *ir, SweepList sweeps) {
     const Size *sum = size_constant(ir, 0);
     EACH(sweep, sweeps) {
+        if (sweep_is_rare(sweep)) continue;
         SizeList all = list_join(ir->context, sweep->kept, sweep->reduced);
         sum = size_add(ir, sum, level_operations(ir, sweep->inner, all));
         sum = size_add(ir, sum, level_operations(ir, sweep->outer, sweep->kept));
@@ -193,10 +204,4 @@ static const Size *sweep_operations(Ir *ir, SweepList sweeps) {
 
 const Size *group_operations(Ir *ir, const Group *group) {
     return sweep_operations(ir, group->sweeps);
-}
-
-bool sweep_stands_alone(Ir *ir, const Sweep *sweep) {
-    EACH(stage, sweep->outer)
-        if (stage->is_rare || find_choice(expr_nodes(ir, stage->value))) return true;
-    return false;
 }

@@ -49,9 +49,11 @@ static inline const Expr *sweep_factor(const Sweep *product, int side) {
     return term_factor(product->inner.items[0].value, side);
 }
 
+static inline bool sweep_is_rare(const Sweep *sweep) {
+    return sweep->outer.count && sweep->outer.items[0].is_rare;
+}
+
 Phase sweep_phase(const Sweep *sweep);
-/* Whether it is a rare store, or a map with choices. Only a kernel of its own suits either. */
-bool sweep_stands_alone(Ir *ir, const Sweep *sweep);
 
 /* Those that are not loops, at any depth, in order. */
 SweepPointers sweep_leaves(Context *context, SweepList sweeps);

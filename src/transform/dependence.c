@@ -25,6 +25,17 @@ AccessList sweep_accesses(Ir *ir, SweepList sweeps) {
     return accesses;
 }
 
+AccessList tile_accesses(Ir *ir, AccessList accesses, bool hold_tiles) {
+    AccessList chosen = {0};
+    EACH(access, accesses)
+        if (access->place->buffer->holds_tiles == hold_tiles) PUSH(ir->context, chosen, *access);
+    return chosen;
+}
+
+bool sweep_has_tiles(Ir *ir, const Sweep *sweep) {
+    return tile_accesses(ir, sweep_accesses(ir, ONE(SweepList, sweep)), true).count > 0;
+}
+
 const Access *find_common(AccessList earlier, AccessList later) {
     EACH(second, later)
         EACH(first, earlier)

@@ -23,6 +23,10 @@ static inline bool same_memory(Access left, Access right) {
     return memory_of(left.place->buffer) == memory_of(right.place->buffer);
 }
 
+/* Those to buffers that hold Winograd's tiles, or all the others. */
+AccessList tile_accesses(Ir *ir, AccessList accesses, bool hold_tiles);
+bool sweep_has_tiles(Ir *ir, const Sweep *sweep);
+
 /* The first access of `later` to memory that `earlier` has too, or NULL. */
 const Access *find_common(AccessList earlier, AccessList later);
 /* Likewise, where one of the two writes it: they must then keep their order. */

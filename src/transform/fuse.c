@@ -107,7 +107,9 @@ static GroupList make_groups(Program *program, const Target *target, const bool 
     Ir *ir = program->ir;
     if (!target->fuses) return group_sweeps(ir, make_sweeps(ir, program->stages), target);
     StageList stages = merge_overwrites(program, inline_stages(program, is_large));
-    return group_sweeps(ir, merge_sweeps(program, make_sweeps(ir, stages), target), target);
+    SweepList sweeps = merge_sweeps(program, make_sweeps(ir, stages), target);
+    unroll_choices(ir, sweeps);
+    return group_sweeps(ir, sweeps, target);
 }
 
 bool has_outgrown_loops(const Program *program) {

@@ -21,6 +21,10 @@ void find_phases(Program *program, const Target *target);
 /* Of the expression's values at all its points. */
 Phase expr_phase(Ir *ir, const Expr *expr);
 
+/* Has the parts of a tensor that is only copied into another, as a concatenation that is padded,
+ * stored there at once. */
+void forward_copies(Program *program);
+
 /* Gives the convolutions with constant weights that gain from it Winograd's form. For a CPU. */
 void apply_winograd(Program *program);
 
@@ -82,6 +86,9 @@ SweepList make_sweeps(Ir *ir, StageList stages);
 
 /* Joins sweeps over the same points. */
 SweepList merge_sweeps(const Program *program, SweepList sweeps, const Target *target);
+
+/* Makes each map with choices a map over tiles. The index of its lanes then comes last. */
+void unroll_choices(Ir *ir, SweepList sweeps);
 
 /* Joins sweeps over their outer indices, and chooses which loops are the plan's. */
 GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);

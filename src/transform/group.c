@@ -18,6 +18,8 @@ enum {
     MOST_SWEEPS = 16,
     MOST_SWEEPS_TO_SHARE = 64,
     ENOUGH_ROWS = 8,
+    FEWEST_BAND_ROWS = 12,
+    USUAL_BAND_ROWS = 48,
     ENOUGH_ROWS_FOR_A_GPU = 128,
     POINTS_FOR_ONE_THREAD = 1 << 16, /* sharing out fewer saves less than further kernels cost */
     COLUMN_BYTES = 256               /* the least of each row that a tile of columns takes */
@@ -64,11 +66,15 @@ static void admit(Trial *trial, const Sweep *sweep) {
     SweepPointers leaves =
         sweep_leaves(context, ONE(SweepList, &group->sweeps.items[group->sweeps.count - 1]));
     if (group->sweeps.count == 1) group->shared = leaves.items[0]->kept;
+    bool has_tiles = sweep_has_tiles(trial->ir, sweep);
+    if (group->sweeps.count == 1 && has_tiles && sweep->outer.count > 1)
+        group->shared = list_slice(sweep->kept, 0, sweep->kept.count - 1); /* it is unrolled */
     if (group->sweeps.count == 1 && !sweep->body.count) return;
     if (leaves.count > MOST_SWEEPS_TO_SHARE) group->shared = (SizeList){0};
     EACH(leaf, leaves)
         if (group->shared.count) share_with_leaf(trial, *leaf, &accesses);
-    drop_dependent_indices(trial, accesses);
+    /* An unrolled map has many stores to its result, but no two tiles meet there. */
+    drop_dependent_indices(trial, has_tiles ? tile_accesses(trial->ir, accesses, true) : accesses);
 }
 
 /* A loop that has no indices beyond the shared ones would have no more tasks alone. */
@@ -189,13 +195,60 @@ static const char *judge_tiles(Trial *trial) {
     return has_loops ? "a product is tiled better without a loop" : NULL;
 }
 
+/* A task takes some rows along the longest shared index, and reads all of a constant factor for
+ * them. That must cost less than storing and loading the rows' temporaries, of `row_bytes`. A free
+ * extent counts as twice its hint, which is small for an image. */
+static bool keeps_rows_in_cache(const Trial *trial, const Sweep *product, int64_t row_bytes) {
+    Ir *ir = trial->ir;
+    const Expr *right = sweep_factor(product, 1);
+    const Size *longest = size_constant(ir, 1), *rows = longest;
+    EACH(index, trial->group.shared) {
+        const Size *extent = index_extent(*index);
+        if (expr_uses(right, *index)) return false;
+        if (!size_is_constant(extent)) extent = size_scale(ir, extent, 2);
+        longest = size_max(ir, longest, extent);
+        rows = size_mul(ir, rows, extent);
+    }
+    int64_t factor_bytes = count_points(ir, right->indices)->hint * type_size(right->type);
+    int64_t cache_bytes = trial->target->second_cache_bytes;
+    return likely_at_least(ir, longest, FEWEST_BAND_ROWS) &&
+           likely_at_least(ir, rows, 2 * cache_bytes / row_bytes) &&
+           (factor_bytes <= cache_bytes / 4 * 3 ||
+            (factor_bytes <= USUAL_BAND_ROWS * row_bytes &&
+             likely_at_least(ir, longest, factor_bytes / row_bytes)));
+}
+
+/* The steps of a convolution in Winograd's form share their tiles, and join nothing else. */
+static const char *join_tiles(Ir *ir, Group *group, const Sweep *sweep, const Target *target) {
+    AccessList earlier = sweep_accesses(ir, group->sweeps);
+    AccessList later = sweep_accesses(ir, ONE(SweepList, sweep));
+    if (sweep_phase(sweep) == ONCE || !find_conflict(earlier, tile_accesses(ir, later, true)) ||
+        find_conflict(earlier, tile_accesses(ir, later, false)))
+        return "the tiles of a convolution are computed apart from other work";
+    Trial trial = {ir, target, *group};
+    admit(&trial, sweep);
+    EACH(product, trial.group.sweeps) {
+        if (!product->product) continue;
+        const Size *both = size_add(
+            ir,
+            count_points(ir, list_without(ir->context, sweep_factor(product, 0)->indices,
+                                          trial.group.shared)),
+            count_points(ir, list_without(ir->context, product->kept, trial.group.shared)));
+        if (!size_is_constant(both) ||
+            !keeps_rows_in_cache(&trial, product, both->hint * (int64_t)sizeof(float)))
+            return "a product is tiled better alone";
+    }
+    *group = trial.group;
+    return NULL;
+}
+
 /* Returns why the sweep does not join the group, or NULL if it has. */
 static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *target) {
     SweepList newcomer = ONE(SweepList, sweep);
     if (!target->fuses) return "fusion is switched off";
     if (sweep_phase(sweep) != sweep_phase(group->sweeps.items)) return "one is computed less often";
-    if (sweep_stands_alone(ir, sweep) || sweep_stands_alone(ir, group->sweeps.items))
-        return "a step of Winograd's convolution is tiled better alone";
+    if (sweep_has_tiles(ir, sweep) || sweep_has_tiles(ir, group->sweeps.items))
+        return join_tiles(ir, group, sweep, target);
     AccessList earlier = sweep_accesses(ir, group->sweeps);
     AccessList later = sweep_accesses(ir, newcomer);
     const Access *link = find_conflict(earlier, later);

@@ -165,3 +165,67 @@ StageList merge_overwrites(Program *program, StageList stages) {
     }
     return result;
 }
+
+/* ---- Parts that are only gathered to be copied ---- */
+
+/*     t[n, c] = a[n, c]; t[n, c + 8] = b[n, c]   ->   p[n + 1, c] = a[n, c]
+ *     p[n + 1, c] = t[n, c]                           p[n + 1, c + 8] = b[n, c] */
+
+typedef struct Uses {
+    int reads, writes, first_write, last_write;
+    const Stage *copy; /* if not NULL: it has taken the place of this stage's source */
+} Uses;
+
+static const Expr *to_destination(Ir *ir, const Expr *node, void *state) {
+    const Stage *copy = node->buffer ? ((Uses *)state)[node->buffer->slot].copy : NULL;
+    if (!copy) return node;
+    return expr_load(
+        ir, copy->target->buffer,
+        rename_all(ir, copy->target->sizes, (Renaming){copy->value->sizes, node->sizes}),
+        node->inside);
+}
+
+/* A formula would be inlined anyway, and so would a copy that makes a tensor alone. */
+static bool can_forward(Ir *ir, const Stage *copy, int position, const Uses *uses) {
+    if (!copy->target || copy->condition || copy->target->kind != EXPR_LOAD ||
+        copy->value->kind != EXPR_LOAD || copy->target->inside)
+        return false;
+    const Buffer *from = copy->value->buffer, *to = copy->target->buffer;
+    EACH(subscript, copy->target->sizes)
+        if (!size_is_affine(ir, *subscript)) return false;
+    return from->kind == BUFFER_TEMPORARY && to->kind == BUFFER_TEMPORARY &&
+           from->phase == to->phase && uses[from->slot].reads == 1 && uses[from->slot].writes > 1 &&
+           uses[from->slot].last_write < position && uses[to->slot].writes > 1 &&
+           uses[to->slot].first_write == position &&
+           copy->value->indices.count == copy->domain.count &&
+           spans_lines(ir, &(Stage){.target = copy->value}, copy->domain);
+}
+
+void forward_copies(Program *program) {
+    Ir *ir = program->ir;
+    StageList stages = program->stages;
+    Uses *uses = NEW_ARRAY(ir->context, Uses, program->buffers.count);
+    for (int i = 0; i < stages.count; i++) {
+        StagePointers leaves = stage_leaves(ir->context, ONE(StageList, &stages.items[i]));
+        AccessList accesses = {0};
+        EACH(leaf, leaves) add_accesses(ir, *leaf, &accesses);
+        EACH(access, accesses) {
+            Uses *own = &uses[access->place->buffer->slot];
+            own->reads += !access->writes || !stages.items[i].target; /* a loop's are left alone */
+            if (access->writes && !own->writes++) own->first_write = i;
+            if (access->writes) own->last_write = i;
+        }
+    }
+    /* Backwards, so that a destination is where it will stay. */
+    int first = stages.count;
+    for (int i = stages.count - 1; i >= 0; i--) {
+        Stage stage = stages.items[i];
+        bool forwards = can_forward(ir, &stage, i, uses);
+        stage.target = expr_rewrite(ir, stage.target, to_destination, uses);
+        if (forwards)
+            uses[stage.value->buffer->slot].copy = duplicate(ir->context, &stage, sizeof stage);
+        else
+            stages.items[--first] = stage;
+    }
+    if (first) program->stages = (StageList){stages.items + first, stages.count - first, 0};
+}

@@ -52,7 +52,8 @@ static bool take_check(Ir *ir, Sweep *sweep, AccessList accesses, Stage check) {
     SizeList indices = list_join(ir->context, sweep->kept, sweep->reduced);
     Renaming renaming = match_indices(ir, accesses, indices,
                                       level_accesses(ir, ONE(StageList, &check)), check.domain);
-    if (sweep->body.count || sweep->product || sweep_stands_alone(ir, sweep) || renaming.from.count < check.domain.count ||
+    if (sweep->body.count || sweep->product || sweep_is_rare(sweep) ||
+        renaming.from.count < check.domain.count ||
         sweep_phase(sweep) != stage_buffer(&check)->phase)
         return false;
     stage_rename(ir, &check, renaming);
@@ -175,17 +176,22 @@ static StageList join_levels(Ir *ir, StageList earlier, StageList later) {
 }
 
 /* On a processor, a product's vectors run along its columns. If a model's result has the rows
- * innermost, as an image has after a convolution, a map that transposes stores it much faster. */
+ * innermost, as an image has after a convolution, a map that transposes stores it much faster.
+ * And with few columns, a costly map is better off with full vectors of its own. */
 static bool would_scatter(Ir *ir, const Sweep *product, const Sweep *map) {
-    enum { MANY_COLUMNS = 8, MANY_ROWS = 64 };
+    enum { MANY_COLUMNS = 8, MANY_ROWS = 64, LIGHT_COST = 12 };
     const Expr *left = sweep_factor(product, 0), *right = sweep_factor(product, 1);
     SizeList rows = list_without(ir->context, product->kept, right->indices);
     SizeList columns = list_without(ir->context, product->kept, rows);
     if (product->product == PRODUCT_BY_COLUMNS)
         columns = list_without(ir->context, columns, left->indices);
-    if (!ir->is_general || !likely_at_least(ir, count_points(ir, columns), MANY_COLUMNS) ||
-        !likely_at_least(ir, count_points(ir, rows), MANY_ROWS))
-        return false;
+    if (!ir->is_general || !likely_at_least(ir, count_points(ir, rows), MANY_ROWS)) return false;
+    if (!likely_at_least(ir, count_points(ir, columns), MANY_COLUMNS)) {
+        ExprList nodes = stage_nodes(ir, map->outer.items);
+        int cost = 0;
+        EACH(node, nodes) cost += expr_cost(*node);
+        return cost > LIGHT_COST;
+    }
     EACH(stage, map->outer) {
         const Expr *place = stage->target;
         if (place->kind != EXPR_LOAD || place->buffer->kind != BUFFER_OPERAND) continue;
@@ -205,12 +211,13 @@ static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer, bool is_for
         sweep_phase(target) != sweep_phase(newcomer) ||
         count_nodes(ir, both[0]) + count_nodes(ir, both[1]) > MOST_NODES)
         return false;
-    if ((target->reduced.count || newcomer->reduced.count) &&
-        (sweep_stands_alone(ir, target) || sweep_stands_alone(ir, newcomer)))
-        return false;
     AccessList earlier = sweep_accesses(ir, both[0]);
     AccessList later = sweep_accesses(ir, both[1]);
     if (!find_common(earlier, later)) return false;
+    /* Only a map can be unrolled over tiles. */
+    if ((target->reduced.count || newcomer->reduced.count) &&
+        (sweep_has_tiles(ir, target) || sweep_has_tiles(ir, newcomer)))
+        return false;
     Sweep first = *target;
     Sweep second = sweep_copy(ir->context, newcomer);
     SizeList own = list_join(ir->context, second.kept, second.reduced);

@@ -177,7 +177,9 @@ static const Expr *stored(const Convolution *conv, StageList *stages, const char
                           SizeList domain, const Expr *value, Phase phase) {
     Program *program = conv->program;
     Stage stage = temporary_stage(program, name, domain, value);
-    program->buffers.items[stage.target->buffer->slot]->phase = phase;
+    Buffer *buffer = program->buffers.items[stage.target->buffer->slot];
+    buffer->phase = phase;
+    buffer->holds_tiles = true;
     PUSH(program->ir->context, *stages, stage);
     return stage.target;
 }
@@ -188,11 +190,13 @@ static SizeList choices_of(const Convolution *conv) {
     return choices;
 }
 
+/* One axis at a time, as small kernels compile much faster. */
 static const Expr *store_weights(const Convolution *conv, StageList *stages) {
     Ir *ir = conv->program->ir;
-    SizeList domain = choices_of(conv), others = conv->weights->indices;
     const Expr *value = conv->weights;
-    EACH(axis, conv->axes) {
+    SizeList others = value->indices;
+    for (int i = conv->axes.count - 1; i >= 0; i--) {
+        const Axis *axis = &conv->axes.items[i];
         const Size *within = new_index(ir, axis->chunk_taps);
         const Size *tap = size_add(ir, size_scale(ir, axis->chunk, axis->chunk_taps), within);
         const Size *taps = index_extent(axis->tap);
@@ -204,11 +208,17 @@ static const Expr *store_weights(const Convolution *conv, StageList *stages) {
                 value, expr_constant(ir, OW_F32, 0));
         value = transformed(ir, axis, transform_weights, value, within, axis->choice,
                             points_of(axis).count);
-        add_index(ir->context, &domain, axis->chunk);
-        others = list_without(ir->context, others, ONE(SizeList, &axis->tap));
+        SizeList own = {0};
+        add_index(ir->context, &own, axis->choice);
+        add_index(ir->context, &own, axis->chunk);
+        others = list_join(ir->context, own,
+                           list_without(ir->context, others, ONE(SizeList, &axis->tap)));
+        SizeList column = ONE(SizeList, &conv->column);
+        others = list_join(ir->context, list_without(ir->context, others, column), column);
+        value = stored(conv, stages, "transformed weights", others, value, ONCE);
+        conv->program->buffers.items[value->buffer->slot]->lane_dimension = others.count;
     }
-    return stored(conv, stages, "transformed weights", list_join(ir->context, domain, others),
-                  value, ONCE);
+    return value;
 }
 
 static const Axis *axis_at(const Convolution *conv, int dimension) {

@@ -98,9 +98,6 @@ void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target 
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);
 
-/* unroll.c: for a sweep that stands alone. The nest is not normalised. */
-void schedule_alone(Builder *builder, Nest nest);
-
 /* reduce.c: whether the stages do little but read and accumulate. On long rows the processor's own
  * prefetcher then does best alone. */
 bool only_reads(Ir *ir, StagePointers stages);

@@ -471,9 +471,15 @@ static void add_strips(const Product *product) {
     const Size *band = size_index(ir, "band", size_alias(ir, size_ceil_div(ir, rows, tall)));
     const Size *strip = size_index(ir, "strip", size_alias(ir, size_div(ir, tall, height)));
     const Size *run = size_index(ir, "run", size_constant(ir, NO_LIMIT));
-    const Size *tasks[] = {band, product->panel, strip};
-    Block *block = add_tasks(
-        builder, list_join(ir->context, product->batches, (SizeList){tasks, COUNT_OF(tasks)}));
+    /* Batches that read the same rows, as phases do, take each band while it is in the cache. */
+    SizeList inner =
+        list_without(ir->context, product->batches, nest_factor(product->nest, 0)->indices);
+    SizeList tasks = list_without(ir->context, product->batches, inner);
+    PUSH(ir->context, tasks, band);
+    tasks = list_join(ir->context, tasks, inner);
+    PUSH(ir->context, tasks, product->panel);
+    PUSH(ir->context, tasks, strip);
+    Block *block = add_tasks(builder, tasks);
     builder->kernel->body.items[0]->index = run;
     const Size *from =
         size_mul(ir, size_add(ir, size_mul(ir, band, index_extent(strip)), strip), height);
@@ -486,30 +492,36 @@ static void add_strips(const Product *product) {
     add_product_rows(product, block, (RowRange){from, to, tall}, false);
 }
 
+/* The kernel, which has the `stages`, then reads the packed copies instead. */
+static void pack_ahead(Packers *packers, Product *product, StagePointers stages) {
+    Ir *ir = product->nest->ir;
+    Stage *rest = &(Stage){.target = nest_factor(product->nest, 0), .value = product_term(product)};
+    StagePointers others = {0};
+    EACH(stage, stages)
+        PUSH(ir->context, others, *stage == product->nest->inner.items[0] ? rest : *stage);
+    EACH(right, product->rights) {
+        const Kernel *packer =
+            pack_whole(packers->program, packers->model, product, right, packers->host);
+        if (packer) PUSH(ir->context, packers->kernels, packer);
+        rest->value =
+            expr_replace(ir, rest->value, right->source, expr_constant(ir, right->source->type, 0));
+        replace_buffer(product->builder, right->source->buffer, right->packed, others);
+    }
+}
+
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,
                             const Target *host) {
-    Context *context = nest.ir->context;
-    KernelList kernels = {0};
+    Packers packers = {program, model, host};
     Builder builder = start_kernel(model, &nest, target);
     parameterize_extents(&nest, NULL);
     parameterize_strides(&nest);
     Product product = shape_product(&builder, &nest, NULL);
     if (is_packed_ahead(&product) ||
-        likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS)) {
-        Stage *rest = &(Stage){.target = nest_factor(&nest, 0), .value = product_term(&product)};
-        StagePointers others =
-            nest_stages(&(Nest){nest.ir, .inner = ONE(StagePointers, &rest), .outer = nest.outer});
-        EACH(right, product.rights) {
-            const Kernel *packer = pack_whole(program, model, &product, right, host);
-            if (packer) PUSH(context, kernels, packer);
-            rest->value = expr_replace(nest.ir, rest->value, right->source,
-                                       expr_constant(nest.ir, right->source->type, 0));
-            replace_buffer(&builder, right->source->buffer, right->packed, others);
-        }
-    }
+        likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS))
+        pack_ahead(&packers, &product, nest_stages(&nest));
     add_strips(&product);
-    PUSH(context, kernels, builder.kernel);
-    return kernels;
+    PUSH(nest.ir->context, packers.kernels, builder.kernel);
+    return packers.kernels;
 }
 
 bool lead_with_rows(Rows *rows) {
@@ -522,7 +534,11 @@ bool lead_with_rows(Rows *rows) {
             list_without(rows->all.ir->context, candidates, nest_factor(&part->nest, 1)->indices);
     }
     if (!has_products || !candidates.count) return has_products;
-    const Size *row = candidates.items[candidates.count - 1];
+    const Size *row = candidates.items[0];
+    EACH(other, candidates) /* the last, unless it is far shorter */
+        if (likely_holds(rows->all.ir, index_extent(row), IS_AT_MOST,
+                         size_scale(rows->all.ir, index_extent(*other), 2)))
+            row = *other;
     nest_remove(&rows->all, row);
     nest_insert(&rows->all, rows->all.kept, row, true);
     return true;
@@ -543,6 +559,7 @@ const Size *tile_for_products(const Rows *rows) {
 void add_product_part(Rows *rows, Block *block, Nest *nest) {
     Ir *ir = nest->ir;
     Product product = shape_product(rows->builder, nest, rows->row.local);
+    if (has_constant_factor(&product)) pack_ahead(rows->packers, &product, nest_stages(&rows->all));
     SizeList own_rows = list_without(ir->context, product.rows, ONE(SizeList, &rows->row.local));
     const Size *most = count_points(ir, own_rows);
     if (own_rows.count < product.rows.count) most = size_mul(ir, most, rows->row.tile);

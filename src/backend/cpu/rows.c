@@ -231,7 +231,8 @@ static const Nest *choose_prefetcher(const Rows *rows) {
         (rows->is_across && !rows->row.is_bounded))
         return NULL;
     EACH(part, rows->parts) {
-        if (part->kind != PART_SWEEP || part->nest.dims.count != 1) continue;
+        if (part->kind != PART_SWEEP || part->nest.dims.count != 1 || has_tiles(&part->nest))
+            continue;
         int cost = stages_cost(rows->all.ir, nest_innermost(&part->nest));
         if (cost > most && !part->nest.dims.items[0]->rule) {
             most = cost;

@@ -6,6 +6,14 @@
 #include "backend/cpu/builder.h"
 #include "backend/nest/parts.h"
 
+/* The kernels that pack the factors of a kernel's products, and what they are made from. */
+typedef struct Packers {
+    Program *program;
+    const Kernel *model;
+    const Target *host;
+    KernelList kernels;
+} Packers;
+
 typedef struct Rows {
     Builder *builder;
     Nest all; /* every stage, over the shared dimensions */
@@ -17,6 +25,7 @@ typedef struct Rows {
     Axis row;
     const Size *points;     /* of the largest sweep, for each row */
     const Nest *prefetcher; /* the sweep that prefetches the next tile, or NULL */
+    Packers *packers;
 } Rows;
 
 /* The nests are normalised. */

@@ -38,9 +38,13 @@ static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
     return nest;
 }
 
-static const Kernel *schedule_sweeps(Ir *ir, Kernel *model, const Group *group,
-                                     const Target *target) {
-    Rows rows = {.all = {ir, group->shared, group->shared.count}, .locals = group->locals};
+static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *group,
+                                  const Target *target, const Target *host) {
+    Ir *ir = program->ir;
+    Packers packers = {program, model, host};
+    Rows rows = {.all = {ir, group->shared, group->shared.count},
+                 .locals = group->locals,
+                 .packers = &packers};
     rows.locals.capacity = 0;
     rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all, prepare_nest);
     EACH(part, rows.parts)
@@ -49,7 +53,8 @@ static const Kernel *schedule_sweeps(Ir *ir, Kernel *model, const Group *group,
     Builder builder = start_kernel(model, &rows.all, target);
     rows.builder = &builder;
     schedule_rows(&rows);
-    return builder.kernel;
+    PUSH(ir->context, packers.kernels, builder.kernel);
+    return packers.kernels;
 }
 
 KernelList schedule_group(Program *program, const Group *group, const Target *target,
@@ -63,17 +68,8 @@ KernelList schedule_group(Program *program, const Group *group, const Target *ta
     Group labelled = label_indices(program, group);
     const Sweep *first = labelled.sweeps.items;
     KernelList kernels = {0};
-    if (labelled.sweeps.count > 1 || first->body.count) {
-        PUSH(ir->context, kernels, schedule_sweeps(ir, &model, &labelled, target));
-        return kernels;
-    }
-    if (sweep_stands_alone(ir, first)) {
-        Nest nest = nest_from_sweep(ir, first, (SizeList){0});
-        Builder builder = start_kernel(&model, &nest, target);
-        schedule_alone(&builder, nest);
-        PUSH(ir->context, kernels, builder.kernel);
-        return kernels;
-    }
+    if (labelled.sweeps.count > 1 || first->body.count || labelled.shared.count < first->kept.count)
+        return schedule_sweeps(program, &model, &labelled, target, host);
     Nest nest = prepare_nest(ir, first, (SizeList){0});
     note_risks(&model, &nest, (SizeList){0}, target);
     if (nest.product) return schedule_product(program, &model, nest, target, host);

@@ -22,7 +22,7 @@ void refine_loop(const Sweeper *sweeper, Stmt *loop, Block *innermost);
 /* sweep.c: a reduction with a result in each lane. */
 void add_columns(Sweeper *sweeper, Block *block);
 
-enum { SHORT_ROW = 128, LIGHT_COST = 8, HEAVY_COST = 24 };
+enum { SHORT_ROW = 128, LIGHT_COST = 8, HEAVY_COST = 24, TILES_AHEAD = 2 };
 
 static bool suits_vectors(const Nest *nest, const Size *lane) {
     bool stores = false;
@@ -37,6 +37,8 @@ static bool suits_vectors(const Nest *nest, const Size *lane) {
 static const Size *choose_lane(const Rows *rows, const Nest *nest) {
     const Size *kept =
         nest->kept && !rows->is_across ? nest->dims.items[nest->kept - 1] : rows->row.local;
+    /* One number for each of Winograd's tiles is not worth the code that gathers it. */
+    if (!nest->dims.count && has_tiles(nest)) return NULL;
     if (!nest->inner.count) return kept && suits_vectors(nest, kept) ? kept : NULL;
     if (rows->is_across || (nest->kept && reduces_across(nest, kept, SHORT_REDUCTION))) return kept;
     return nest->dims.items[nest->dims.count - 1];
@@ -139,6 +141,12 @@ static void add_map(Sweeper *sweeper, Block *block) {
         prefetch_by_rows(builder, loop, stages, sweeper->around,
                          size_scale(builder->ir, sweeper->rows->row.tile,
                                     widest_element(sweeper->nest, sweeper->lane)));
+    /* The processor cannot foresee a walk by tiles. */
+    if (has_tiles(sweeper->nest) && sweeper->rows->row.local && builder->kernel->phase != ONCE) {
+        loop->prefetches = true;
+        loop->from = sweeper->rows->row.local;
+        loop->size = size_constant(builder->ir, TILES_AHEAD);
+    }
     refine_loop(sweeper, loop, &loop->body);
     stream_long_rows(sweeper, loop);
 }
@@ -170,6 +178,10 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     if (sweeper.kept.count) sweeper.around = sweeper.kept.items[sweeper.kept.count - 1];
     if (rows->row.local != sweeper.lane)
         block = add_loop(rows->builder, block, rows->row.local, NULL);
+    const Stage *first = nest->outer.items[0];
+    if (first->is_rare && !expr_uses(first->condition, sweeper.lane))
+        block =
+            &add_stmt(rows->builder, block, (Stmt){STMT_IF, .condition = first->condition})->body;
     block = add_loops(rows->builder, block, sweeper.kept);
     if (!nest->inner.count)
         add_map(&sweeper, block);

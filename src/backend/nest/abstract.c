@@ -6,23 +6,29 @@ static const Size *as_argument(Ir *ir, const Size *size) {
     return size_is_constant(size) ? size : size_alias(ir, size);
 }
 
-static const Size *abstract_size(Ir *ir, const Size *size, int element_bytes, Table *operations);
+static const Size *abstract_size(Ir *ir, const Size *size, const Buffer *buffer, Table *known);
 
-static const Size *abstract_atom(Ir *ir, const Size *atom, Table *operations) {
+static const Size *abstract_atom(Ir *ir, const Size *atom, Table *known) {
     if (atom->kind == SIZE_INDEX) return atom;
-    const void **done = table_slot(ir->context, operations, &atom->id, sizeof atom->id);
+    const void **done = table_slot(ir->context, known, &atom->id, sizeof atom->id);
     if (*done) return *done;
-    const Size *left = abstract_size(ir, atom->left, 0, operations);
-    return *done = size_atom(ir, atom->kind, left, abstract_size(ir, atom->right, 0, operations));
+    const Size *left = abstract_size(ir, atom->left, NULL, known);
+    return *done = size_atom(ir, atom->kind, left, abstract_size(ir, atom->right, NULL, known));
 }
 
-static const Size *abstract_coefficient(Ir *ir, SizePart part, int element_bytes) {
+/* `buffer` is NULL unless the part is of an offset. The accesses to a model's temporary share their
+ * strides, so that the addresses of a window are computed once. */
+static const Size *abstract_coefficient(Ir *ir, SizePart part, const Buffer *buffer, Table *known) {
     static const int64_t steps[] = {1, -1, 2};
-
+    int element_bytes = buffer ? type_size(buffer->type) : 0;
     for (int i = 0; element_bytes && part.variable->kind == SIZE_INDEX && i < COUNT_OF(steps); i++)
         if (guard_equals(ir, part.coefficient, steps[i] * element_bytes))
             return size_constant(ir, steps[i] * element_bytes);
-    return as_argument(ir, part.coefficient);
+    if (!ir->is_general || !buffer || buffer->kind != BUFFER_TEMPORARY)
+        return as_argument(ir, part.coefficient);
+    int key[] = {buffer->slot, part.coefficient->id};
+    const void **alias = table_slot(ir->context, known, key, sizeof key);
+    return *alias ? *alias : (*alias = as_argument(ir, part.coefficient));
 }
 
 static int compare_parts(const void *left, const void *right) {
@@ -30,22 +36,22 @@ static int compare_parts(const void *left, const void *right) {
 }
 
 /* Aliases are made in the order of the dimensions, so equal classes give equal text. */
-static const Size *abstract_size(Ir *ir, const Size *size, int element_bytes, Table *operations) {
+static const Size *abstract_size(Ir *ir, const Size *size, const Buffer *buffer, Table *known) {
     const Size *sum = size_constant(ir, 0);
     SizeParts parts = size_parts(ir, size);
     if (parts.count) qsort(parts.items, (size_t)parts.count, sizeof(SizePart), compare_parts);
     EACH(part, parts) {
-        const Size *product = abstract_coefficient(ir, *part, element_bytes);
+        const Size *product = abstract_coefficient(ir, *part, buffer, known);
         EACH(factor, part->variable->terms.items[0].factors)
-            product = size_mul(ir, product, abstract_atom(ir, *factor, operations));
+            product = size_mul(ir, product, abstract_atom(ir, *factor, known));
         sum = size_add(ir, sum, product);
     }
     return sum;
 }
 
-static const Size *abstract_use(Ir *ir, const Size *size, const Expr *user, void *operations) {
+static const Size *abstract_use(Ir *ir, const Size *size, const Expr *user, void *known) {
     bool is_offset = user->kind == EXPR_READ && size != user->inside;
-    return abstract_size(ir, size, is_offset ? type_size(user->type) : 0, operations);
+    return abstract_size(ir, size, is_offset ? user->buffer : NULL, known);
 }
 
 void parameterize_extents(Nest *nest, const Size *literal) {

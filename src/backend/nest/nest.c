@@ -71,6 +71,13 @@ ExprList nest_reads(const Nest *nest) {
     return nodes;
 }
 
+bool has_tiles(const Nest *nest) {
+    ExprList nodes = nest_nodes(nest);
+    EACH(node, nodes)
+        if ((*node)->buffer && (*node)->buffer->holds_tiles) return true;
+    return false;
+}
+
 int stages_cost(Ir *ir, StagePointers stages) {
     int cost = 0;
     ExprList nodes = all_nodes(ir, stages);

@@ -44,6 +44,8 @@ ExprList nest_reads(const Nest *nest);
 /* The access whose order in memory the loops follow: the first store, or a reduction's largest
  * read. NULL if there is none. */
 const Expr *nest_leader(const Nest *nest);
+/* Whether it is a step of a convolution in Winograd's form. */
+bool has_tiles(const Nest *nest);
 /* Roughly the vector operations at each point. */
 int stages_cost(Ir *ir, StagePointers stages);
 /* Whether any stage reads, or writes, the memory of the place. */
