@@ -147,6 +147,6 @@ def test_a_concatenation_is_stored_within_its_padding(backend, rng):
         graph, a=whole(rng, 5, 3, 1, 1), b=whole(rng, 4, 3, 3, 3), c=whole(rng, 4, 12, 3, 3)
     )
     x = whole(rng, 2, 3, 5, 7)
-    if backend.is_compiled:
+    if backend.device == "cpu":
         assert "both#" not in groups_of(model, x)
     assert_close(run(model, {"x": x})[0], run_on_peer(model, {"x": x})[0])
