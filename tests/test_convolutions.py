@@ -127,7 +127,7 @@ def test_a_tiny_image_is_not_padded_for_phases(rng):
     model = parse(
         "g (float[n, 256, 1, 1] x) => (y) { y = ConvTranspose(x, w) }", w=whole(rng, 256, 16, 4, 4)
     )
-    assert "reduce(k4 in 0..256)" in groups_of(model, whole(rng, 1, 256, 1, 1))
+    assert " in 0..256) {\n            accumulator" in groups_of(model, whole(rng, 1, 256, 1, 1))
 
 
 def test_a_large_image_is_transposed_after_the_product(rng):
