@@ -57,11 +57,15 @@ static void move_last(int *order, int rank, int dimension) {
  * are no channels. */
 static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) {
     const Size **spacings = NEW_ARRAY(ir->context, const Size *, subscripts.count);
-    for (int d = 0; d < subscripts.count; d++)
-        spacings[d] = spacing_in(ir, leader, subscripts.items[d]);
     for (int d = 0; d < subscripts.count; d++) {
-        for (int other = d + 1; spacings[d] && other < subscripts.count; other++) {
-            if (!spacings[other] ||
+        spacings[d] = spacing_in(ir, leader, subscripts.items[d]);
+        if (spacings[d] && size_is(spacings[d], type_size(leader->type)) &&
+            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY)
+            move_last(order, subscripts.count, d);
+    }
+    for (int d = 0; d < subscripts.count; d++) {
+        for (int other = d + 1; spacings[order[d]] && other < subscripts.count; other++) {
+            if (!spacings[order[other]] ||
                 !likely_holds(ir, spacings[order[d]], IS_LESS, spacings[order[other]]))
                 continue;
             int moved = order[d];
@@ -69,11 +73,6 @@ static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) 
             order[other] = moved;
         }
     }
-    for (int d = 0; d < subscripts.count; d++)
-        if (spacings[d] && size_is(spacings[d], type_size(leader->type)) &&
-            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY &&
-            leader->type != OW_I64)
-            move_last(order, subscripts.count, d);
 }
 
 /* Rows, then the batches but for a leading one, then the lanes. Heads and groups of channels so end

@@ -151,6 +151,13 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
         return compute(emitter, OW_F32, choosing_form(expr), yes,
                        emit_expr(emitter, expr->operands[2]), (Value){0});
     }
+    if (expr->kind == EXPR_APPLY && expr->bits && expr->operands[0]->kind == EXPR_APPLY &&
+        expr->operands[0]->op == OP_MUL) {
+        Value left = emit_expr(emitter, expr->operands[0]->operands[0]);
+        Value right = emit_expr(emitter, expr->operands[0]->operands[1]);
+        return compute(emitter, OW_F32, "multiply_add_f32(#0, #1, #2)", left, right,
+                       emit_expr(emitter, expr->operands[1]));
+    }
     Value operands[3] = {0};
     for (int i = 0; i < 3 && expr->operands[i]; i++)
         operands[i] = needs_literal(expr, i)

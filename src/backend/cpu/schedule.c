@@ -34,6 +34,7 @@ static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
     narrow_comparisons(&nest);
     maxima_as_minima(&nest);
     spare_divisions(&nest);
+    contract_epilogue(&nest);
     spare_roundings(&nest);
     normalize_nest(&nest);
     return nest;

@@ -178,11 +178,32 @@ SizeList cut_axes(Builder *builder, Nest *nest, SizeList dims, AxisList axes, Si
     return locals;
 }
 
+static bool is_tiny(const Size *dim) {
+    return dim && !dim->rule && size_is_constant(index_extent(dim)) &&
+           index_extent(dim)->hint <= SHORTEST_RUN;
+}
+
+/* A map with tiny rows of tiny lanes, as after a shuffle of pixels, gathers whole vectors instead. */
+static bool join_tiny_lanes(Nest *nest, const Tiling *tiling) {
+    const Expr *target = only_target(nest);
+    if (!target || target->kind != EXPR_READ || tiling->pattern != PATTERN_PLAIN ||
+        !is_tiny(tiling->lane.dim) || !is_tiny(tiling->row.dim))
+        return false;
+    int count = nest->dims.count;
+    for (int d = count - 1; d > 0 && d >= count - 2; d--) {
+        const Size *outer = nest->dims.items[d - 1], *inner = nest->dims.items[d];
+        if (outer->rule || !walks_as_one(nest->ir, target, outer, inner)) break;
+        nest_join(nest, outer, inner);
+    }
+    return nest->dims.count < count;
+}
+
 Tiling tile_nest(Builder *builder, Nest *nest, int first) {
     Ir *ir = nest->ir;
     if (nest->dims.count == first)
         nest_insert(nest, first, size_index(ir, "", size_constant(ir, 1)), !nest->inner.count);
     Tiling tiling = choose_pattern(nest, first);
+    if (join_tiny_lanes(nest, &tiling)) tiling = choose_pattern(nest, first);
     size_tiles(builder, nest, &tiling);
     tiling.lane.has_vectors = true;
     tiling.row.is_bounded = tiling.lane.is_bounded = tiling.pattern != PATTERN_PLAIN;

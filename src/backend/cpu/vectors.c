@@ -18,6 +18,7 @@ int lanes_for(const Builder *builder, StagePointers stages, const Size *lane) {
 
 static bool is_steady_quotient(Ir *ir, const Size *atom, const Size *lane) {
     if (!divides_by_positive(ir, atom, SIZE_DIV)) return false;
+    if (size_is_constant(atom->right) && atom->right->hint <= SHORTEST_RUN) return false;
     EACH(index, atom->indices)
         if ((*index)->is_picked) return false; /* it may differ in each lane */
     const Size *stride = size_stride(ir, atom->left, lane);

@@ -84,6 +84,10 @@ void spare_divisions(Nest *nest);
 /* Likewise the rounding and saturating casts that quantise. */
 void spare_roundings(Nest *nest);
 
+/* strength.c: in a model, what follows a product with weights has been rounded in an order of its
+ * own. So a sum there may take in a multiplication, and a constant divisor becomes two factors. */
+void contract_epilogue(Nest *nest);
+
 /* normalize.c: drops, splits, flips, sorts and merges dimensions to suit the call's layout. */
 void normalize_nest(Nest *nest);
 

@@ -1,5 +1,7 @@
-/* Strength reduction: cheaper operations that give the same bits. */
+/* Strength reduction: cheaper operations that, but for the last kind, give the same bits. */
 #include "backend/nest/nest.h"
+
+#include <math.h>
 
 static const Expr *without_widening(const Expr *expr) {
     while (expr->kind == EXPR_CAST && type_is_integer(expr->operands[0]->type) &&
@@ -189,4 +191,50 @@ static const Expr *take_low_bits(Ir *ir, const Expr *node, void *state) {
 void spare_roundings(Nest *nest) {
     nest_rewrite(nest, skip_codes, NULL);
     nest_rewrite(nest, take_low_bits, NULL);
+}
+
+/* ---- Fused multiply-adds ---- */
+
+static bool is_product(const Expr *node) {
+    return node->kind == EXPR_APPLY && node->op == OP_MUL && node->indices.count;
+}
+
+static const Expr *multiply_add(Ir *ir, const Expr *product, const Expr *addend) {
+    return expr_make(ir, (Expr){EXPR_APPLY, OW_F32, OP_ADD, .bits = 1, .operands = {product, addend}});
+}
+
+/* The two factors have one sign, and together twice the digits. So infinities and zeros stay right,
+ * and a quotient that is exact remains so. */
+static const Expr *divide_by_factors(Ir *ir, const Expr *node) {
+    double reciprocal = 1 / scalar_to_double(OW_F32, node->operands[1]->bits);
+    if (!(fabs(reciprocal) > 0x1p-16 && fabs(reciprocal) < 1)) return node;
+    Bits high = scalar_from_double(OW_F32, reciprocal);
+    high -= fabs(scalar_to_double(OW_F32, high)) > fabs(reciprocal);
+    double low = reciprocal - scalar_to_double(OW_F32, high);
+    const Expr *most = expr_apply(ir, OP_MUL, node->operands[0], expr_constant(ir, OW_F32, high));
+    if (low == 0) return most;
+    const Expr *rest = expr_constant(ir, OW_F32, scalar_from_double(OW_F32, low));
+    return multiply_add(ir, most, expr_apply(ir, OP_MUL, node->operands[0], rest));
+}
+
+static const Expr *contract(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    if (node->kind != EXPR_APPLY || node->type != OW_F32) return node;
+    const Expr *left = node->operands[0], *right = node->operands[1];
+    if (node->op == OP_DIV && right->kind == EXPR_CONSTANT) return divide_by_factors(ir, node);
+    if (node->op != OP_ADD || node->bits) return node;
+    return is_product(right) ? multiply_add(ir, right, left) : is_product(left) ? multiply_add(ir, left, right) : node;
+}
+
+void contract_epilogue(Nest *nest) {
+    bool has_weights = nest->product && nest_factor(nest, 1)->buffer->phase == ONCE &&
+                       nest->inner.items[0]->target->type == OW_F32;
+    if (!nest->ir->is_general || !(has_weights || has_tiles(nest))) return;
+    /* The last bit would decide how a value is quantised. */
+    ExprList nodes = all_nodes(nest->ir, nest->outer);
+    EACH(node, nodes)
+        if (((*node)->kind == EXPR_CAST && !type_is_float((*node)->type) && type_is_float((*node)->operands[0]->type)) ||
+            ((*node)->kind == EXPR_APPLY && (*node)->op >= OP_FLOOR && (*node)->op <= OP_ROUND))
+            return;
+    nest_rewrite(&(Nest){nest->ir, .outer = nest->outer}, contract, NULL);
 }
