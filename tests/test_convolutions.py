@@ -30,7 +30,7 @@ def test_transposed_convolutions_in_every_form(rng, rank, channels):
     ow.configure(device="eval")
     for _ in range(12 // rank**2):
         strides, taps = rng.integers(1, 4, rank), rng.integers(1, 7 - rank, rank)
-        dilations = np.where(rng.random(rank) < 0.3, 2, 1)
+        dilations = np.where(rng.random(rank) < 0.4, rng.integers(2, 5, rank), 1)
         groups = int(rng.integers(1, 3))
         x = whole(rng, 2, groups * channels[0], *rng.integers(taps, 9 - rank))
         w = whole(rng, groups * channels[0], channels[1], *taps)
@@ -150,3 +150,43 @@ def test_a_concatenation_is_stored_within_its_padding(backend, rng):
     if backend.device == "cpu":
         assert "both#" not in groups_of(model, x)
     assert_close(run(model, {"x": x})[0], run_on_peer(model, {"x": x})[0])
+
+
+@pytest.mark.parametrize(
+    ("strides", "dilations", "taps"),
+    [([2, 2], [2, 3], [3, 3]), ([4, 6], [6, 4], [3, 2]), ([3, 2], [1, 1], [2, 1])],
+    ids=str,
+)
+def test_dilated_and_sparse_phases(backend, rng, strides, dilations, taps):
+    model = parse(
+        f"""g (float[n, 9, h, w] x) => (y) {{
+            y = ConvTranspose<strides = {strides}, dilations = {dilations},
+                              pads = [1, 0, 0, 2], output_padding = [1, 1]>(x, f, b) }}""",
+        f=whole(rng, 9, 17, *taps),
+        b=whole(rng, 17),
+    )
+    x = whole(rng, 2, 9, 5, 7)
+    assert "pick" not in groups_of(model, x)
+    assert_close(run(model, {"x": x})[0], run_on_peer(model, {"x": x})[0])
+
+
+def test_a_mask_from_two_transposed_convolutions(backend, rng):
+    """Its pixels come in tiny blocks, and its last product has few columns."""
+    graph = """g (float[n, 8, h, w] x) => (y) {
+        larger = ConvTranspose<strides = [2, 2]>(x, first)
+        scores = ConvTranspose<strides = [2, 2]>(larger, second)
+        y = Sigmoid(scores) }"""
+    model = parse(graph, first=whole(rng, 8, 9, 2, 2) / 4, second=whole(rng, 9, 1, 2, 2) / 4)
+    x = whole(rng, 2, 8, 5, 11)
+    assert_close(run(model, {"x": x})[0], run_on_peer(model, {"x": x})[0])
+
+
+@pytest.mark.parametrize("divisor", [6, -7, 49, 8])
+def test_a_constant_divisor_after_a_product(backend, rng, divisor):
+    """An exact quotient stays exact, and so do an infinity and a NaN."""
+    graph = "g (float[n, 8] x) => (y) { sums = MatMul(x, w) y = Div(sums, d) }"
+    w = np.abs(whole(rng, 8, 20)) + 1
+    x = whole(rng, 30, 8) * divisor
+    x[:3, 0] = np.inf, -np.inf, np.nan
+    (y,) = run(parse(graph, w=w, d=np.float32(divisor)), {"x": x})
+    np.testing.assert_array_equal(y, (x[:, :, None] * w).sum(1) / divisor)

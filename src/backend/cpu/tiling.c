@@ -183,7 +183,8 @@ static bool is_tiny(const Size *dim) {
            index_extent(dim)->hint <= SHORTEST_RUN;
 }
 
-/* A map with tiny rows of tiny lanes, as after a shuffle of pixels, gathers whole vectors instead. */
+/* A map with tiny rows of tiny lanes, as after a shuffle of pixels, gathers whole vectors instead.
+ */
 static bool join_tiny_lanes(Nest *nest, const Tiling *tiling) {
     const Expr *target = only_target(nest);
     if (!target || target->kind != EXPR_READ || tiling->pattern != PATTERN_PLAIN ||
@@ -192,7 +193,7 @@ static bool join_tiny_lanes(Nest *nest, const Tiling *tiling) {
     int count = nest->dims.count;
     for (int d = count - 1; d > 0 && d >= count - 2; d--) {
         const Size *outer = nest->dims.items[d - 1], *inner = nest->dims.items[d];
-        if (outer->rule || !walks_as_one(nest->ir, target, outer, inner)) break;
+        if (outer->rule || !walks_as_one(nest->ir, only_target(nest), outer, inner)) break;
         nest_join(nest, outer, inner);
     }
     return nest->dims.count < count;

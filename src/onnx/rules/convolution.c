@@ -8,7 +8,11 @@
  * A transposed convolution with a stride s is s ordinary ones, its phases. Phase r has every s-th
  * tap from r on, in reverse, and gives every s-th result:
  *
- *     y[q * s + r] = sum(j: x[q - j] * w[j * s + r]) */
+ *     y[q * s + r] = sum(j: x[q - j] * w[j * s + r])
+ *
+ * With a dilation d, and g = gcd(s, d), there are s / g phases, and other results get no tap:
+ *
+ *     y[q * s + r * d] = sum(j: x[q - j * d / g] * w[j * s / g + r]) */
 #include "onnx/rules/operands.h"
 #include "onnx/rules/rules.h"
 #include "onnx/rules/window.h"
@@ -155,31 +159,48 @@ typedef struct Phases {
     const Size *taps;
 } Phases;
 
+static int64_t common_divisor(const Slide *slide) {
+    int64_t divisor = slide->stride;
+    for (int64_t other = slide->dilation, rest; other; divisor = other, other = rest)
+        rest = divisor % other;
+    return divisor;
+}
+
+static int64_t count_phases(const Slide *slide) {
+    return slide->stride / common_divisor(slide);
+}
+
+/* A dilated phase starts up to so many strides late. All start that much before the image. */
+static int64_t lead_of(const Slide *slide) {
+    return (count_phases(slide) - 1) * slide->dilation / slide->stride;
+}
+
 /* The windows of the phases that have the most taps. */
 static Window window_of_phases(Trace *trace, const Window *window) {
     Ir *ir = trace->ir;
     Window result = {window->rank};
     for (int d = 0; d < window->rank; d++) {
         const Slide *slide = &window->slides[d];
-        const Size *stride = fixed_size(trace, slide->stride);
-        const Size *taps = size_ceil_div(ir, slide->taps, stride);
-        const Size *reach = size_scale(ir, size_offset(ir, taps, -1), slide->dilation);
-        result.slides[d] = (Slide){taps, 1, slide->dilation, reach, reach};
+        int64_t dilation = slide->dilation / common_divisor(slide), lead = lead_of(slide);
+        const Size *taps = size_ceil_div(ir, slide->taps, fixed_size(trace, count_phases(slide)));
+        const Size *reach = size_scale(ir, size_offset(ir, taps, -1), dilation);
+        const Size *end = size_add(ir, slide->before, window->extents.items[d]);
+        result.slides[d] = (Slide){taps, 1, dilation, size_offset(ir, reach, lead), reach};
         PUSH(trace->context, result.extents,
-             size_ceil_div(ir, size_add(ir, slide->before, window->extents.items[d]), stride));
+             size_offset(ir, size_ceil_div(ir, end, fixed_size(trace, slide->stride)), lead));
     }
     return result;
 }
 
 /* Phases multiply the zeros around the image too, which is dear if the image is tiny. */
 static bool suits_phases(Trace *trace, const Window *window, const Array *x, const Array *weights) {
-    enum { MOST_DILATION = 1 << 16, OVERLAP_COST = 64 /* multiplications a tap */ };
+    enum { MOST_STEP = 1 << 16, OVERLAP_COST = 64 /* multiplications a tap */ };
     Ir *ir = trace->ir;
     if (!is_running(trace) || window->rank > MOST_RANK) return false;
     for (int d = 0; d < window->rank; d++) {
         const Slide *slide = &window->slides[d];
-        if (!size_is_constant(slide->taps) || fixed_value(trace, slide->taps) < slide->stride ||
-            slide->dilation > (slide->stride > 1 ? 1 : MOST_DILATION))
+        if (!size_is_constant(slide->taps) || slide->stride > MOST_STEP ||
+            slide->dilation > MOST_STEP)
             return false;
     }
     const Size *steps = weights->shape.items[1];
@@ -191,33 +212,36 @@ static bool suits_phases(Trace *trace, const Window *window, const Array *x, con
                         size_mul(ir, points, size_offset(ir, steps, OVERLAP_COST)));
 }
 
-/* Where a stride does not divide the taps, the later phases have one fewer. Bit d of `kind` chooses
+/* Where the phases do not divide the taps, the later ones have one fewer. Bit d of `kind` chooses
  * those along axis d. False if there are none. */
 static bool choose_phases(Trace *trace, const Window *window, int kind, Phases *phases) {
     for (int d = 0; d < window->rank; d++) {
         int64_t taps = fixed_value(trace, window->slides[d].taps),
-                stride = window->slides[d].stride;
-        int64_t longer = (taps - 1) % stride + 1, most = (taps - 1) / stride + 1;
-        phases[d] = kind >> d & 1 ? (Phases){longer, stride - longer, fixed_size(trace, most - 1)}
+                count = count_phases(&window->slides[d]);
+        int64_t longer = (taps - 1) % count + 1, most = (taps - 1) / count + 1;
+        phases[d] = kind >> d & 1 ? (Phases){longer, count - longer, fixed_size(trace, most - 1)}
                                   : (Phases){0, longer, fixed_size(trace, most)};
         if (!phases[d].count) return false;
     }
     return true;
 }
 
-/* The spatial axes of an array in groups become [phases..., counts...]. */
+/* The spatial axes of an array in groups, its taps or its points, become [phases..., counts...]. */
 static Array *in_phases(Trace *trace, const Window *window, const Phases *phases, Array *array,
-                        SizeList counts) {
+                        SizeList counts, bool are_taps) {
     int rank = window->rank, end = FIRST_IN_GROUPS + rank;
     Course courses[OW_MAX_RANK];
     SizeList shape = spliced(trace, array->shape, end, 0, counts);
     for (int d = 0; d < shape.count; d++) courses[d] = (Course){d < end ? d : d - rank, 1};
     for (int d = 0; d < rank; d++) {
         int axis = FIRST_IN_GROUPS + d;
-        array = sliced(trace, array, axis, fixed_size(trace, phases[d].first),
-                       size_offset(trace->ir, array->shape.items[axis], -phases[d].first), 1);
+        const Slide *slide = &window->slides[d];
+        courses[axis].step = are_taps ? 1 : slide->dilation;
+        int64_t start = phases[d].first * courses[axis].step;
+        array = sliced(trace, array, axis, fixed_size(trace, start),
+                       size_offset(trace->ir, array->shape.items[axis], -start), 1);
         shape.items[axis] = fixed_size(trace, phases[d].count);
-        courses[end + d].step = window->slides[d].stride;
+        courses[end + d].step = are_taps ? count_phases(slide) : slide->stride;
     }
     return strided(trace, array, shape, courses);
 }
@@ -227,7 +251,7 @@ static Array *taps_in_phases(Trace *trace, const Window *window, const Phases *p
                              Array *array) {
     SizeList taps = {0};
     for (int d = 0; d < window->rank; d++) PUSH(trace->context, taps, phases[d].taps);
-    array = in_phases(trace, window, phases, array, taps);
+    array = in_phases(trace, window, phases, array, taps, true);
     for (int d = 0; d < window->rank; d++)
         array = sliced(trace, array, FIRST_IN_GROUPS + window->rank + d,
                        size_offset(trace->ir, phases[d].taps, -1), phases[d].taps, -1);
@@ -246,14 +270,38 @@ static Array *window_ends(Trace *trace, const Window *window, const Phases *phas
     return windows;
 }
 
+/* For results in groups that get no tap. */
+static void fill_with_bias(Trace *trace, Array *results, Array *bias) {
+    Course courses[OW_MAX_RANK] = {{0, 0}, {0, 1}, {1, 1}};
+    CALL(trace, "assign", results, strided(trace, bias, results->shape, courses));
+}
+
+static void fill_between_phases(Trace *trace, const Window *window, Array *y, Array *bias) {
+    for (int d = 0; d < window->rank; d++) {
+        int axis = FIRST_IN_GROUPS + d;
+        int64_t step = common_divisor(&window->slides[d]);
+        if (step == 1) continue;
+        const Size *count = size_div(trace->ir, y->shape.items[axis], fixed_size(trace, step));
+        Array *runs = reshaped(
+            trace, y, spliced(trace, y->shape, axis, 1, SHAPE(count, fixed_size(trace, step))));
+        fill_with_bias(
+            trace,
+            sliced(trace, runs, axis + 1, fixed_size(trace, 1), fixed_size(trace, step - 1), 1),
+            bias);
+        y = sliced(trace, y, axis, fixed_size(trace, 0), count, step);
+    }
+}
+
 static Array *by_phases(Trace *trace, const Window *window, Array *x, Array *weights, Array *bias) {
     const Size *groups = weights->shape.items[0];
     Window longest = window_of_phases(trace, window);
     SizeList shape = spliced(trace, x->shape, 1, 1, bias->shape);
     int kinds = 1;
     for (int d = 0; d < window->rank; d++, kinds *= 2)
-        shape.items[FIRST_SPATIAL + d] =
-            size_scale(trace->ir, longest.extents.items[d], window->slides[d].stride);
+        shape.items[FIRST_SPATIAL + d] = size_scale(
+            trace->ir,
+            size_offset(trace->ir, longest.extents.items[d], lead_of(&window->slides[d])),
+            window->slides[d].stride);
     Array *y = new_array(trace, x->type, shape);
     bool has_products = has_few_channels(trace, weights);
     Array *all = has_products ? windows_of_products(trace, &longest, x, weights)
@@ -262,19 +310,25 @@ static Array *by_phases(Trace *trace, const Window *window, Array *x, Array *wei
     for (int kind = 0; kind < kinds; kind++) {
         Phases phases[MOST_SPATIAL];
         if (!choose_phases(trace, window, kind, phases)) continue;
+        Array *results = in_phases(trace, window, phases, in_groups(trace, y, 1, groups),
+                                   longest.extents, false);
         Array *windows = window_ends(trace, window, phases, all);
-        Array *results =
-            in_phases(trace, window, phases, in_groups(trace, y, 1, groups), longest.extents);
-        if (has_products)
+        if (list_contains(windows->shape, fixed_size(trace, 0)))
+            fill_with_bias(trace, results, bias);
+        else if (has_products)
             add_taps(trace, taps_in_phases(trace, window, phases, windows),
                      FIRST_IN_GROUPS + window->rank, bias, results);
         else
             convolve(trace, windows, taps_in_phases(trace, window, phases, weights), window->rank,
                      bias, results);
     }
-    for (int d = 0; d < window->rank; d++)
-        y = sliced(trace, y, FIRST_SPATIAL + d, window->slides[d].before, window->extents.items[d],
-                   1);
+    fill_between_phases(trace, window, in_groups(trace, y, 1, groups), bias);
+    for (int d = 0; d < window->rank; d++) {
+        const Slide *slide = &window->slides[d];
+        y = sliced(trace, y, FIRST_SPATIAL + d,
+                   size_offset(trace->ir, slide->before, lead_of(slide) * slide->stride),
+                   window->extents.items[d], 1);
+    }
     return y;
 }
 
