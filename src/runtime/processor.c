@@ -18,10 +18,14 @@ enum { AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE2, NEON_DOT, NEON, PORTABLE, POR
 static const Dot by_pairs[] = {{"dot_pairs", OW_I16, OW_I16, 8}, {NULL}};
 static const Dot by_avx[] = {
     {"dot_nibbles", OW_I8, OW_U8, 4}, {"dot_pairs", OW_I16, OW_I16, 8}, {NULL}};
-static const Dot by_vnni[] = {
-    {"dot_i8_u8", OW_I8, OW_U8, 8}, {"dot_u8_i8", OW_U8, OW_I8, 8}, {NULL}};
-static const Dot by_neon[] = {
-    {"dot_i8_i8", OW_I8, OW_I8, 8}, {"dot_u8_u8", OW_U8, OW_U8, 8}, {NULL}};
+static const Dot by_vnni[] = {{"dot_i8_u8", OW_I8, OW_U8, 8},
+                              {"dot_u8_i8", OW_U8, OW_I8, 8},
+                              {"dot_pairs", OW_I16, OW_I16, 8},
+                              {NULL}};
+static const Dot by_neon[] = {{"dot_i8_i8", OW_I8, OW_I8, 8},
+                              {"dot_u8_u8", OW_U8, OW_U8, 8},
+                              {"dot_pairs", OW_I16, OW_I16, 8},
+                              {NULL}};
 
 #define PORTABLE_TABLES                                                                            \
     "lanes", "memory", "maths", "maths_exp", "maths_log", "maths_sin", "maths_series", "bits"

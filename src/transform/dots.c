@@ -204,6 +204,32 @@ static DotSum sum_by_dots(Finder *finder, Factors factors, bool is_tiled) {
                     minus_multiple(finder, correction, right.zero, factors.steps, left.code)};
 }
 
+static bool fits_field(Bounds bounds, ow_type type) {
+    Bounds room = room_of(type, 8 * type_size(type));
+    return bounds.low >= room.low && bounds.high <= room.high;
+}
+
+/* A depthwise convolution has a channel in each lane, and so one step in each word. With zeros in
+ * the right factor's other fields, a dot serves as a multiplication. */
+static DotSum sum_by_lanes(Finder *finder, const Expr *sum, Factors factors, bool has_columns) {
+    Ir *ir = finder->program->ir;
+    Integers left = take_zero(ir, factors.left, factors.steps);
+    const Dot *dots = finder->target->isa->dots, *dot = dots;
+    while (dot->primitive &&
+           (dot->right_bits < 8 || !fits_field(value_bounds(factors.right), dot->right) ||
+            !fits_field(value_bounds(left.code), dot->left)))
+        dot++;
+    if (!dot->primitive || left.code->kind != EXPR_CAST ||
+        !orient_by_lanes(finder, sum, left.code->operands[0], factors.right, has_columns))
+        return (DotSum){0};
+    const Expr *mask = expr_constant(ir, OW_I32, ((Bits)1 << 8 * type_size(dot->right)) - 1);
+    const Expr *words = stored_factor(finder, expr_apply(ir, OP_BIT_AND, factors.right, mask));
+    return (DotSum){factors.steps,
+                    expr_make(ir, (Expr){EXPR_DOT, OW_I32, .bits = (Bits)(dot - dots),
+                                         .operands = {left.code, words}}),
+                    minus_multiple(finder, NULL, left.zero, factors.steps, factors.right)};
+}
+
 /* Whether the node is a sum of products of bytes, of which only 32 bits count. */
 static bool find_factors(const Finder *finder, const Expr *node, Factors *factors) {
     Ir *ir = finder->program->ir;
@@ -249,14 +275,19 @@ const Expr *product_by_dots(Finder *finder, const Expr *node) {
     if (!finder->is_for_processor || !find_factors(finder, node, &factors) ||
         list_without(ir->context, own_indices(finder, node), finder->stage->domain).count)
         return NULL;
+    Factors written = factors;
     bool is_tiled = orient_factors(finder, &factors);
-    if (!is_tiled &&
-        own_indices(finder, factors.left).count > own_indices(finder, factors.right).count)
-        factors = (Factors){factors.steps, factors.right, factors.left};
-    if (!is_tiled && !is_along_operand(finder, factors)) return NULL;
-    DotSum dots = sum_by_dots(finder, factors, is_tiled);
-    const Expr *sum =
-        marked_sum(ir, is_tiled ? PRODUCT_BY_COLUMNS : NO_PRODUCT, dots.steps, dots.dot);
+    DotSum dots =
+        sum_by_lanes(finder, node->kind == EXPR_CAST ? node->operands[0] : node, written, is_tiled);
+    ProductKind kind = dots.dot ? PRODUCT_BY_LANES : is_tiled ? PRODUCT_BY_COLUMNS : NO_PRODUCT;
+    if (!dots.dot) {
+        if (!is_tiled &&
+            own_indices(finder, factors.left).count > own_indices(finder, factors.right).count)
+            factors = (Factors){factors.steps, factors.right, factors.left};
+        if (!is_tiled && !is_along_operand(finder, factors)) return NULL;
+        dots = sum_by_dots(finder, factors, is_tiled);
+    }
+    const Expr *sum = marked_sum(ir, kind, dots.steps, dots.dot);
     if (dots.correction) sum = expr_apply(ir, OP_ADD, sum, dots.correction);
     return expr_cast(ir, node->type, sum);
 }

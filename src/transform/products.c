@@ -174,6 +174,15 @@ static Choice choose(const Finder *finder, const Expr *sum) {
     return by_lanes.kind ? by_lanes : choose_lanes(finder, sum, second, first);
 }
 
+bool orient_by_lanes(const Finder *finder, const Expr *sum, const Expr *left, const Expr *right,
+                     bool has_columns) {
+    Choice choice = choose_lanes(finder, sum, left, right);
+    if (!choice.kind || (has_columns && !is_depthwise(finder->program->ir, sum, choice)))
+        return false;
+    finder->program->buffers.items[left->buffer->slot]->lane_dimension = choice.lane_dimension + 1;
+    return true;
+}
+
 static bool is_sum_of_products(const Finder *finder, const Expr *node) {
     Ir *ir = finder->program->ir;
     const Expr *body = node->operands[0];

@@ -36,6 +36,10 @@ SizeList only_in(const Finder *finder, const Expr *factor, const Expr *other);
 bool is_constant_factor(const Finder *finder, const Expr *factor);
 /* Whether the factors deserve a tile of rows and columns. It may swap them. */
 bool orient_factors(const Finder *finder, Factors *factors);
+/* Whether vectors should run along channels that the load `left` has too. It then lays them out
+ * innermost. `has_columns` says that a tile of rows and columns would do as well. */
+bool orient_by_lanes(const Finder *finder, const Expr *sum, const Expr *left, const Expr *right,
+                     bool has_columns);
 /* Stores the value ahead of the stage, and returns its load. `along`, if not NULL, is an index that
  * is to lie innermost. */
 const Expr *store_ahead(Finder *finder, const char *name, const Expr *value, const Size *along);

@@ -102,7 +102,7 @@ static Array *pad_codes(Trace *trace, const Rule *rule, Quantized x) {
 /* ---- Products ---- */
 
 /* So many products of 8-bit differences always fit i32. */
-enum { MOST_TERMS = INT32_MAX / (255 * 255) };
+enum { MOST_TERMS = INT32_MAX / (255 * 255), FEWEST_CHANNELS = 4 };
 
 /* Whether its codes can be summed along an axis, which counts from the end. */
 static bool is_factor(const Quantized *x, int from_end) {
@@ -207,6 +207,10 @@ static Array *convolve_codes(Trace *trace, const Rule *rule, Quantized x) {
     for (int from_end = 1; from_end < rank; from_end++)
         if (!is_factor(w, from_end)) return NULL;
     SizeList shape = input_like(trace, 1, image)->shape;
+    /* Too few result channels for the lanes of a vector. In floats, the taps make up for that. */
+    int64_t groups = positive_attribute(trace, "group", 1);
+    if (shape.items[0]->hint / (size_is(shape.items[1], 1) ? 1 : groups) < FEWEST_CHANNELS)
+        return NULL;
     int64_t taps = product_of(trace, shape, FIRST_SPATIAL, shape.count - FIRST_SPATIAL)->hint;
     Product product = {convolution_sums, x, *w, 1, 1, MOST_TERMS / taps};
     if (shape.items[1]->hint <= product.longest)
