@@ -190,7 +190,7 @@ PRODUCTS = {
     "groups": (
         f"{W0} c = Conv<group = 2, strides = [2]>(x, w) y = Relu(c)",
         (2, 4, 9),
-        weights_of(6, 2, 3, dtype=U8),
+        weights_of(8, 2, 3, dtype=U8),
     ),
     "padded": (
         f"{W0} pads = Constant<value_ints = [0, 0, 2, 0, 0, 1]>() p = Pad(x, pads) y = Conv(p, w)",
@@ -236,7 +236,7 @@ def test_other_products_stay_right(evaluator, nodes, weights):
 
 
 @pytest.mark.parametrize(
-    ("op", "left", "right"), [("MatMul", [1, "K"], ["K", 1]), ("Conv", [1, "K", 1], [1, "K", 1])]
+    ("op", "left", "right"), [("MatMul", [1, "K"], ["K", 1]), ("Conv", [1, "K", 1], [4, "K", 1])]
 )
 @pytest.mark.parametrize("declared", ["70000", "K"])
 def test_a_long_sum_does_not_overflow(evaluator, op, left, right, declared):
@@ -245,7 +245,7 @@ def test_a_long_sum_does_not_overflow(evaluator, op, left, right, declared):
         x = DequantizeLinear(a, s) w = DequantizeLinear(b, s) y = {op}(x, w) }}"""
     a, b = (np.full([70000 if n == "K" else n for n in shape], 255, U8) for shape in (left, right))
     (y,) = run(parse(graph, s=F32(0.5)), {"a": a, "b": b})
-    assert y.item() == pytest.approx(70000 * 127.5**2, rel=1e-5)
+    assert y.ravel() == pytest.approx(70000 * 127.5**2, rel=1e-5)
 
 
 MOVES = [
@@ -302,6 +302,30 @@ def test_a_network_stores_only_bytes():
     sizes = re.findall(r"allocate \S+ (\d+) bytes", explained(model, feeds, "plan"))
     assert max(map(int, sizes)) < 4 * feeds["codes"].size
     assert_nearly_equal(*run(model, feeds), *run_on_peer(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("channels", "left", "right"), [(8, U8, I8), (24, I8, I8), (40, U8, U8), (112, I8, U8)]
+)
+def test_a_depthwise_block_of_any_width_is_exact(backend, channels, left, right):
+    """Its bytes need not fill a register."""
+    graph = """g (float[1, C, 6, 7] image) => (y) {
+        x = QuantizeLinear(image, s, z)
+        d = QLinearConv<group = C, pads = [1, 1, 1, 1]>(x, s, z, dq, ds, dz, t, z)
+        p = QLinearConv(d, t, z, pq, ps, pz, t, z)
+        a = DequantizeLinear(p, t, z) b = DequantizeLinear(d, t, z) sum = Add(a, b)
+        r = QuantizeLinear(sum, t, z) y = ConvInteger(r, pq, z) }"""
+    weights = {"s": F32(0.02), "t": F32(0.07), "z": left(101)}
+    for name, shape in {"d": (channels, 1, 3, 3), "p": (channels, channels, 1, 1)}.items():
+        own = weights_of(*shape, dtype=right)
+        weights |= {name + kind: own["w" + kind] for kind in "qsz"}
+    model = parse(re.sub(r"\bC\b", str(channels), graph), **weights)
+    feeds = {"image": F32(RANDOM.normal(size=(1, channels, 6, 7)))}
+    compiled = run(model, feeds)
+    if ow.info()["device"] == "cpu":
+        assert explained(model, feeds, "groups").count("product(") == 3
+    ow.configure(device="eval")
+    assert_close(*compiled, *run(model, feeds))
 
 
 def test_codes_are_what_a_region_hands_on(evaluator):

@@ -59,6 +59,9 @@ const Expr *element_of(Ir *ir, const Buffer *local, const Size *position);
 
 /* vectors.c: the lanes at which the narrowest of what varies along `lane` fills a vector. */
 int lanes_for(const Builder *builder, StagePointers stages, const Size *lane);
+/* Whether narrow elements need not fill a register, as they are only widened from memory and
+ * stored. */
+bool suits_short_vectors(const Builder *builder, StagePointers stages, const Size *lane);
 /* A vector loop over `lane` around the stages. Each step takes at least `unroll` registers. */
 Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, StagePointers stages,
                       int unroll);

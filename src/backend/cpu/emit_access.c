@@ -296,7 +296,12 @@ static void store_vectors(Emitter *emitter, const Stmt *stmt, const Expr *place,
              value.width);
         return;
     }
-    for (int part = 0; part < emitter->lanes * value.width / emitter->vector_bytes; part++)
+    int whole = emitter->lanes * value.width / emitter->vector_bytes;
+    int rest = emitter->lanes * value.width % emitter->vector_bytes;
+    if (rest)
+        LINE(emitter, "__builtin_memcpy(%s + %d, &%s, %d);", address, whole * emitter->vector_bytes,
+             part_name(emitter, value, whole), rest);
+    for (int part = 0; part < whole; part++)
         LINE(emitter, "%s_vector(%s + %d, (vu8)%s);", stmt->streams ? "stream" : "store", address,
              part * emitter->vector_bytes, part_name(emitter, value, part));
     emitter->streams |= stmt->streams;

@@ -32,11 +32,9 @@ const char *part_name(Emitter *emitter, Value value, int part) {
     return FORMAT(emitter, "v%d_%d", value.id, part);
 }
 
+/* Lanes that do not fill the last register lie at its start. */
 Value new_value(Emitter *emitter, ow_type type, int width, bool is_uniform) {
-    int parts = is_uniform ? 0 : emitter->lanes * width / emitter->vector_bytes;
-    if (!is_uniform && parts == 0)
-        raise_error(emitter->context, OW_ERR_INTERNAL, "internal error: too few lanes for %s",
-                    ow_type_name(type));
+    int parts = is_uniform ? 0 : (emitter->lanes * width - 1) / emitter->vector_bytes + 1;
     return (Value){type, width, parts, emitter->value_count++};
 }
 
@@ -96,7 +94,7 @@ Value ramp(Emitter *emitter, ow_type type, const char *start, const char *step) 
 int spill(Emitter *emitter, Value value) {
     int id = emitter->value_count++;
     Text list = text_new(emitter->context);
-    for (int part = 0; part == 0 || part < emitter->lanes * value.width / emitter->vector_bytes;
+    for (int part = 0; part == 0 || part * emitter->vector_bytes < emitter->lanes * value.width;
          part++)
         text_add(&list, "%s(vu8)%s", part ? ", " : "", part_name(emitter, value, part));
     LINE(emitter, "const vu8 parts%d[] = {%s};", id, list.bytes);
@@ -117,6 +115,8 @@ Value select_lanes(Emitter *emitter, Value mask, Value yes, Value no) {
 
 static Value widen(Emitter *emitter, Value value, const char *primitive, ow_type type) {
     Value wide = {type, 2 * value.width, 2 * value.parts, emitter->value_count++};
+    int rest = emitter->lanes * value.width % emitter->vector_bytes;
+    wide.parts -= value.parts && rest && 2 * rest <= emitter->vector_bytes;
     for (int part = 0; part < wide.parts || part == 0; part++) {
         const char *half = part_name(emitter, value, part / 2);
         if (part % 2) half = FORMAT(emitter, "(%s)high_half((vu64)%s)", vector_type(value), half);
@@ -128,14 +128,12 @@ static Value widen(Emitter *emitter, Value value, const char *primitive, ow_type
 /* The primitive takes two registers of the vector type `as`, and gives one. */
 static Value narrow(Emitter *emitter, Value value, const char *primitive, const char *as,
                     ow_type type) {
-    Value thin = {type, value.width / 2, value.parts / 2, emitter->value_count++};
-    if (value.parts == 1)
-        raise_error(emitter->context, OW_ERR_INTERNAL, "internal error: too few lanes to narrow");
+    Value thin = {type, value.width / 2, (value.parts + 1) / 2, emitter->value_count++};
     for (int part = 0; part < thin.parts || part == 0; part++)
         define_part(emitter, thin, part,
                     FORMAT(emitter, "%s((%s)%s, (%s)%s)", primitive, as,
                            part_name(emitter, value, 2 * part), as,
-                           part_name(emitter, value, 2 * part + 1)));
+                           part_name(emitter, value, 2 * part + (2 * part + 1 < value.parts))));
     return thin;
 }
 

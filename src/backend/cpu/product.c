@@ -293,7 +293,8 @@ static const Expr *pack_block(const Product *product, Block *block, const Expr *
     Ir *ir = product->nest->ir;
     SizeList steps = steps_of(product, value, blocks.steps);
     const Size *bytes = size_mul(ir, blocks.most, count_points(ir, product->block));
-    bytes = size_div(ir, bytes, count_points(ir, list_without(ir->context, product->planes, steps)));
+    bytes =
+        size_div(ir, bytes, count_points(ir, list_without(ir->context, product->planes, steps)));
     bytes = size_scale(ir, bytes, (int64_t)product->lanes * type_size(value->type));
     const Buffer *local = add_local(
         product->builder, value->buffer ? value->buffer->name : "decoded", value->type, bytes);
@@ -360,7 +361,12 @@ static void add_epilogue(const Product *product, Block *block, RowRange range, c
     nest_replace(&after, product->nest->inner.items[0]->target,
                  expr_read(ir, sums->buffer, offset, NULL));
     int least = lanes_for(builder, after.outer, product->lane);
-    if (stages_cost(ir, after.outer) > LIGHT_COST || product->lanes % least) {
+    int words = builder->target->isa->vector_bytes / 4;
+    bool is_narrow = least > words && product->lanes % words == 0 &&
+                     suits_short_vectors(builder, after.outer, product->lane);
+    if (is_narrow) {
+        least = words; /* a panel may have fewer lanes than a register has bytes */
+    } else if (stages_cost(ir, after.outer) > LIGHT_COST || product->lanes % least) {
         add_vector_loop(builder, add_row_loop(product, block, range), product->lane, after.outer, 1)
             ->prefetches = false;
         return;

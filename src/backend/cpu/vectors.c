@@ -16,6 +16,28 @@ int lanes_for(const Builder *builder, StagePointers stages, const Size *lane) {
     return builder->target->isa->vector_bytes / narrowest;
 }
 
+static bool is_narrow_read(const Expr *node, const Size *lane) {
+    return node && node->kind == EXPR_READ && type_size(node->type) < 4 && expr_uses(node, lane);
+}
+
+bool suits_short_vectors(const Builder *builder, StagePointers stages, const Size *lane) {
+    EACH(stage, stages)
+        if ((*stage)->condition || is_narrow_read((*stage)->value, lane)) return false;
+    ExprList nodes = all_nodes(builder->ir, stages);
+    EACH(item, nodes) {
+        const Expr *node = *item;
+        if (node->kind == EXPR_PICK) return false;
+        if (is_narrow_read(node, lane) && (node->inside || !has_stride(builder->ir, node, lane, 1)))
+            return false;
+        for (int i = 0; i < 3; i++)
+            if (is_narrow_read(node->operands[i], lane) &&
+                (node->kind != EXPR_CAST || type_size(node->type) != 4 ||
+                 !type_is_integer(node->operands[i]->type)))
+                return false;
+    }
+    return true;
+}
+
 static bool is_steady_quotient(Ir *ir, const Size *atom, const Size *lane) {
     if (!divides_by_positive(ir, atom, SIZE_DIV)) return false;
     EACH(index, atom->indices)
