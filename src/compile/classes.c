@@ -7,6 +7,9 @@
  *     softmax of f32[n, m] at [1000, 5]     loses microseconds, and keeps the general plan
  *                          at [400000, 5]   gets a plan for a huge n, with m the constant 5
  *
+ * Generation is the exception. Its cache grows by a token at each call, and planning takes as long
+ * as many tokens. So one token gets its class from the start, and the lengths are no part of that.
+ *
  * The class and its hints follow from the sizes alone, so results and kernels do not depend on the
  * order of runs. Times are in bytes that could be moved meanwhile. */
 #include "compile/classes.h"
@@ -38,34 +41,55 @@ static uint64_t *find_dependences(Context *context, const Plan *plan) {
 }
 
 /* Risks that are about the same symbols add up. */
-static void add_loss(PlanBuilder *builder, SizeList *losses, uint64_t small, const Size *loss) {
+static void add_loss(PlanBuilder *builder, SizeList *losses, PlanRisk kind, const Size *loss) {
     Ir *ir = builder->ir;
     Plan *plan = builder->plan;
     int i = 0;
-    while (i < losses->count && plan->risks.items[i].small != small) i++;
+    while (i < losses->count &&
+           (plan->risks.items[i].small != kind.small || plan->risks.items[i].grows != kind.grows))
+        i++;
     if (i == losses->count) {
-        PUSH(ir->context, plan->risks, (PlanRisk){.small = small});
+        PUSH(ir->context, plan->risks, kind);
         PUSH(ir->context, *losses, size_constant(ir, 0));
     }
     losses->items[i] = size_add(ir, losses->items[i], loss);
+}
+
+/* The symbols in the lengths of results that are like caches: [..., head, token, width]. */
+static uint64_t symbols_of_caches(const Plan *plan, const uint64_t *symbols) {
+    uint64_t found = 0;
+    for (int slot = first_result(plan); slot < plan->operand_count; slot++) {
+        IntList shape = plan->buffers.items[slot].shape;
+        for (int d = 1; shape.count > 2 && d < shape.count - 1; d++) found |= symbols[shape.items[d]];
+    }
+    return found;
 }
 
 void plan_risks(PlanBuilder *builder, KernelList kernels) {
     Context *context = builder->ir->context;
     Plan *plan = builder->plan;
     int first = plan->instructions.count;
-    EACH(kernel, kernels)
-        EACH(risk, (*kernel)->risks)
+    EACH(kernel, kernels) {
+        EACH(risk, (*kernel)->risks) {
             if (risk->small) plan_register(builder, risk->small);
+            if (risk->growing) plan_register(builder, risk->growing);
+        }
+    }
     const uint64_t *symbols = find_dependences(context, plan);
-    /* A callee would get the constant too. It would be another region, with kernels of its own. */
+    uint64_t lengths = symbols_of_caches(plan, symbols);
+    /* A callee gets the constant too, and so is another region, with kernels of its own. That is
+     * worth it only for a whole generation. */
     bool may_pin = !plan_last_step(plan)->callee;
     SizeList losses = {0};
     EACH(kernel, kernels) {
         EACH(risk, (*kernel)->risks) {
-            uint64_t small = risk->small ? symbols[plan_register(builder, risk->small)] : 0;
-            if (!(small >> MOST_CLASSED) && (!small || may_pin))
-                add_loss(builder, &losses, small, risk->loss);
+            PlanRisk kind = {risk->small ? symbols[plan_register(builder, risk->small)] : 0,
+                             .grows = risk->growing != NULL};
+            bool counts = kind.grows
+                              ? symbols[plan_register(builder, risk->growing)] & lengths & ~kind.small
+                              : !kind.small || may_pin;
+            if (counts && !(kind.small >> MOST_CLASSED))
+                add_loss(builder, &losses, kind, risk->loss);
         }
     }
     for (int i = 0; i < losses.count; i++)
@@ -99,10 +123,13 @@ bool find_class(const Plan *plan, int64_t *registers, SizeClass *found) {
                           &registers[step->target]))
             return false;
     uint64_t small = 0;
-    bool loses = false;
+    EACH(risk, plan->risks)
+        if (risk->grows && registers[risk->loss] && are_narrow(risk->small, registers))
+            small |= risk->small;
+    bool generates = small, loses = small;
     EACH(risk, plan->risks) {
         int64_t loss = registers[risk->loss];
-        if (loss < LEAST_LOSS || !are_narrow(risk->small, registers) ||
+        if (generates || loss < LEAST_LOSS || !are_narrow(risk->small, registers) ||
             (double)loss * SHARE < estimate_time(plan, registers))
             continue;
         small |= risk->small;
@@ -115,7 +142,7 @@ bool find_class(const Plan *plan, int64_t *registers, SizeClass *found) {
         int64_t value = registers[i];
         if (small >> i & 1)
             found->scales[i] = (uint8_t)value;
-        else if (value >= LEAST_LONG && lengthened++ < MOST_LENGTHENED)
+        else if (!generates && value >= LEAST_LONG && lengthened++ < MOST_LENGTHENED)
             found->scales[i] = value < LEAST_HUGE ? SCALE_LONG : SCALE_HUGE;
     }
     return small || lengthened;

@@ -21,11 +21,13 @@ static void prepare_stages(Program *program, const Signature *signature, const T
                            bool may_widen) {
     bool fuses = target && target->fuses;
     bool is_welded = !signature;
+    if (is_welded && fuses) build_in_results(program);
     if (is_welded) split_dimensions(program);
     verify_stages(program);
     check_tile_rules(program);
     if (is_welded) find_phases(program, target);
     if (is_welded && fuses && !is_gpu(target)) apply_winograd(program);
+    if (is_welded && fuses && !is_gpu(target)) move_scales(program);
     bool has_products = fuses && find_products(program, target, false);
     if (fuses) reshape_reductions(program);
     isolate_reductions(program);

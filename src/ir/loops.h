@@ -157,6 +157,9 @@ typedef struct LibraryProduct {
 typedef struct Risk {
     const Size *small; /* the extent whose being small is the cause, or NULL */
     const Size *loss;  /* as long as moving about this many bytes; 0 at usual sizes */
+    /* If not NULL, the risk counts only if a result is as long as this, like a key-value cache. It
+     * then counts however small the loss is, as the next calls will be longer. */
+    const Size *growing;
 } Risk;
 
 typedef struct Kernel {
@@ -181,6 +184,7 @@ typedef struct Kernel {
     bool packs;     /* a factor of the group's product, for a later kernel */
     const Group *group;
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */
+    bool is_thin;  /* a few rows times a matrix that comes from memory, whatever the hints say */
     const Size *traffic, *operations;
     LIST(TileNote) tiles;
     LIST(Risk) risks;

@@ -101,6 +101,7 @@ typedef struct Step {
 typedef struct PlanRisk {
     uint64_t small; /* those symbols, as bits */
     int loss;       /* a register that the estimates compute */
+    bool grows;     /* from call to call: see Risk */
 } PlanRisk;
 
 typedef struct Plan {

@@ -6,6 +6,10 @@
 #include "ir/target.h"
 #include "lang/lower.h"
 
+/* Where a model's result is put together from an input and other parts, as a key-value cache is,
+ * stores those in the result itself, and not in a temporary that is then copied. */
+void build_in_results(Program *program);
+
 /* Splits dimensions and indices into the factors that reshapes pair up, so that a tensor is read
  * with the same bare subscripts that it is written with. */
 void split_dimensions(Program *program);
@@ -19,6 +23,9 @@ Phase expr_phase(Ir *ir, const Expr *expr);
 
 /* Gives the convolutions with constant weights that gain from it Winograd's form. For a CPU. */
 void apply_winograd(Program *program);
+
+/* Applies what scales a factor of a product to the sum instead, where that spares a copy. */
+void move_scales(Program *program);
 
 /* Marks the sums that are worth the schedule of a product, and stores factors that are not plain
  * loads. Returns whether it has marked any. It `enters_loops` only once those with independent
@@ -81,5 +88,19 @@ SweepList merge_sweeps(const Program *program, SweepList sweeps, const Target *t
 
 /* Joins sweeps over their outer indices, and chooses which loops are the plan's. */
 GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);
+
+/* ---- thin.c: a model's products of a few rows, which a processor runs as plain sums ---- */
+
+enum { MOST_THIN_ROWS = 8 };
+
+/* The load of the matrix, if a sum of this term is such a product; else NULL. */
+const Expr *thin_matrix(Ir *ir, const Expr *term);
+/* The indices of the sweep's rows, if it is such a product and has several. */
+SizeList thin_rows(Ir *ir, const Sweep *sweep);
+/* Whether it is such a product, whose vectors run along a short sum and give one result at a time.
+ */
+bool has_short_dots(Ir *ir, const Sweep *sweep);
+/* Unrolls those rows. */
+Sweep jam_rows(Ir *ir, const Sweep *sweep, SizeList rows);
 
 #endif

@@ -201,6 +201,8 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     const Access *link = find_conflict(earlier, later);
     if (!link) link = find_common(earlier, later);
     if (!link) return "they have no tensor in common";
+    if (!is_gpu(target) && (thin_rows(ir, sweep).count || thin_rows(ir, group->sweeps.items).count))
+        return "a product of a few rows is shared among threads better alone";
     if (group->sweeps.count == MOST_SWEEPS ||
         count_nodes(ir, group->sweeps) + count_nodes(ir, newcomer) > MOST_NODES)
         return "the kernel would take too long to compile";

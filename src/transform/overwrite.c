@@ -152,6 +152,55 @@ static void drop_formula(Ir *ir, StageList *earlier, const Stage *later) {
     if (position >= 0) remove_stage(earlier, position);
 }
 
+/* ---- Results that extend an input ---- */
+
+static bool copies_operand(const Stage *stage) {
+    return stage->target && !stage->failure && !stage->condition &&
+           stage->value->kind == EXPR_LOAD && stage->value->buffer->kind == BUFFER_OPERAND;
+}
+
+static const Expr *redirect(Ir *ir, const Expr *node, void *homes) {
+    const Buffer *home = node->buffer ? ((const Buffer **)homes)[node->buffer->slot] : NULL;
+    return home ? expr_load(ir, home, node->sizes, node->inside) : node;
+}
+
+/* Fusion stores any other temporary straight in its result, as that has a single formula. */
+void build_in_results(Program *program) {
+    Ir *ir = program->ir;
+    const Buffer **homes = NEW_ARRAY(ir->context, const Buffer *, program->buffers.count);
+    int *stores = NEW_ARRAY(ir->context, int, program->buffers.count);
+    bool *has_input = NEW_ARRAY(ir->context, bool, program->buffers.count);
+    StagePointers leaves = stage_leaves(ir->context, program->stages);
+    EACH(leaf, leaves) {
+        stores[stage_buffer(*leaf)->slot]++;
+        has_input[stage_buffer(*leaf)->slot] |=
+            copies_operand(*leaf) && (*leaf)->value->buffer->phase == EACH_CALL;
+    }
+    StageList kept = {0};
+    EACH(stage, program->stages) {
+        const Buffer *source = covers(ir, stage) ? stage->value->buffer : NULL;
+        const Buffer *result = source ? stage->target->buffer : NULL;
+        if (source && source->kind == BUFFER_TEMPORARY && stores[source->slot] > 1 &&
+            has_input[source->slot] && !homes[source->slot] && result->kind == BUFFER_OPERAND &&
+            result->slot >= program->operand_count - program->result_count &&
+            stores[result->slot] == 1 && list_equals(source->shape, result->shape) &&
+            list_equals(stage->value->sizes, stage->target->sizes))
+            homes[source->slot] = result;
+        else
+            PUSH(ir->context, kept, *stage);
+    }
+    if (kept.count == program->stages.count) return;
+    program->stages = kept;
+    leaves = stage_leaves(ir->context, kept);
+    EACH(leaf, leaves) {
+        (*leaf)->target = expr_rewrite(ir, (*leaf)->target, redirect, (void *)homes);
+        (*leaf)->value = expr_rewrite(ir, (*leaf)->value, redirect, (void *)homes);
+        (*leaf)->condition = expr_rewrite(ir, (*leaf)->condition, redirect, (void *)homes);
+    }
+}
+
+/* ---- Overwritten stores ---- */
+
 StageList merge_overwrites(Program *program, StageList stages) {
     Ir *ir = program->ir;
     StageList result = {0};

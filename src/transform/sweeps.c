@@ -211,6 +211,8 @@ static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer, bool is_for
     AccessList earlier = sweep_accesses(ir, both[0]);
     AccessList later = sweep_accesses(ir, both[1]);
     if (!find_common(earlier, later)) return false;
+    /* What follows such sums gets vectors only in a sweep of its own. */
+    if (is_for_processor && has_short_dots(ir, target)) return false;
     Sweep first = *target;
     Sweep second = sweep_copy(ir->context, newcomer);
     SizeList own = list_join(ir->context, second.kept, second.reduced);

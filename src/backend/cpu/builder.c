@@ -35,7 +35,7 @@ const Size *nest_work(const Nest *nest, SizeList loops) {
 
 /* Misses begin well before the cache is full, and only then does prefetching pay. */
 bool is_large(Ir *ir, const Kernel *kernel, const Target *target) {
-    return !likely_at_most(ir, kernel->traffic, target->cache_bytes / 8 * 5);
+    return kernel->is_thin || !likely_at_most(ir, kernel->traffic, target->cache_bytes / 8 * 5);
 }
 
 Builder open_kernel(const Kernel *model, StagePointers stages, Ir *ir, const Target *target) {

@@ -93,7 +93,7 @@ KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
     bool is_along = has_few_results(&nest);
     const Size *chunks =
         size_max(ir, count_chunks(&nest, model->group->loops, is_along), size_constant(ir, 1));
-    if (!likely_at_least(ir, chunks, 2)) {
+    if (model->is_thin ? proved_at_most(ir, chunks, 1) : !likely_at_least(ir, chunks, 2)) {
         PUSH(ir->context, kernels, schedule_pass(model, nest, target, is_along, false));
         return kernels;
     }

@@ -58,6 +58,22 @@ static void note_narrow_rows(Kernel *kernel, const Nest *nest, SizeList dims) {
     }
 }
 
+/* A step of generation has one token, and mostly one sample. */
+static void note_one_token(Ir *ir, Kernel *kernel, SizeList rows, SizeList batches,
+                           const Size *length) {
+    SizeList free = {0};
+    EACH(row, rows)
+        if (!size_is_constant(index_extent(*row))) PUSH(ir->context, free, *row);
+    const Size *counts[] = {count_points(ir, free), NULL};
+    EACH(batch, batches)
+        if (!size_is_constant(index_extent(*batch))) PUSH(ir->context, free, *batch);
+    counts[1] = count_points(ir, free);
+    for (int i = 0; i < COUNT_OF(counts) && !size_is_constant(counts[0]); i++)
+        if (counts[i]->hint > 1 && !size_varies(counts[i]) && !size_varies(length))
+            PUSH(ir->context, kernel->risks,
+                 (Risk){counts[i], is_at_most(ir, counts[i], size_constant(ir, 1)), length});
+}
+
 /* Packing a factor does not pay for a row or two, and a few columns do not fill a panel. A group
  * packs it again for each band of rows, which is dear if it comes from memory each time. */
 static void note_packing(Kernel *kernel, const Nest *nest, SizeList dims, const Target *target) {
@@ -76,9 +92,12 @@ static void note_packing(Kernel *kernel, const Nest *nest, SizeList dims, const 
     const Size *lines = count_points(ir, list_without(ir->context, panels, own_columns));
     const Size *idle = size_scale(ir, size_offset(ir, rows, PACKING_IN_ROWS), IDLE_PANEL_COST);
     add_risk(ir, kernel, columns, if_at_most(ir, columns, NARROW_ROW, size_mul(ir, lines, idle)));
+    const Size *steps = count_points(ir, nest_reduced(nest));
+    SizeList batches =
+        list_without(ir->context, list_without(ir->context, panels, own_columns), nest_reduced(nest));
+    note_one_token(ir, kernel, own_rows, batches, size_mul(ir, steps, columns));
     if (kernel->group->sweeps.count == 1) return;
 
-    const Size *steps = count_points(ir, nest_reduced(nest));
     const Size *repeats =
         size_div(ir, size_offset(ir, rows, -1), size_constant(ir, FEWEST_BAND_ROWS));
     const Size *are_few = is_at_most(ir, rows, size_scale(ir, size_min(ir, steps, columns), 4));

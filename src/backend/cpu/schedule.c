@@ -1,5 +1,6 @@
 #include "backend/cpu/product.h"
 #include "backend/cpu/rows.h"
+#include "transform/fuse.h"
 
 static bool is_plain_map(const Nest *nest) {
     bool stores = false;
@@ -74,7 +75,10 @@ KernelList schedule_group(Program *program, const Group *group, const Target *ta
         PUSH(ir->context, kernels, builder.kernel);
         return kernels;
     }
-    Nest nest = prepare_nest(ir, first, (SizeList){0});
+    SizeList rows = target->fuses ? thin_rows(ir, first) : (SizeList){0};
+    Sweep sweep = rows.count ? jam_rows(ir, first, rows) : *first;
+    model.is_thin = rows.count > 0;
+    Nest nest = prepare_nest(ir, &sweep, (SizeList){0});
     note_risks(&model, &nest, (SizeList){0}, target);
     if (nest.product) return schedule_product(program, &model, nest, target, host);
     if (!is_plain_map(&nest)) return schedule_reduction(program, &model, nest, target);

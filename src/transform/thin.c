@@ -1,0 +1,82 @@
+/* Thin products: a matrix in memory times one row or a few, as in attention for one token. Reading
+ * the matrix is all the work, so they are plain sums and pack nothing. The rows are unrolled into
+ * sibling sums (unroll and jam), so that each element of the matrix is loaded once for all of them.
+ *
+ *     s[g, j] = sum(d: q[g, d] * k[j, d])   ->   sweep(j) { reduce(d) { a += q[0, d] * k[j, d]
+ *                                                                       b += q[1, d] * k[j, d] }
+ *                                                           s[0, j] = a; s[1, j] = b } */
+#include "transform/dependence.h"
+
+enum { LARGE_MATRIX = 1 << 12, MOST_NODES = 400, SHORT_SUM = 256 };
+
+const Expr *thin_matrix(Ir *ir, const Expr *term) {
+    if (!ir->is_general || term->kind != EXPR_APPLY || term->op != OP_MUL ||
+        !type_is_float(term->type))
+        return NULL;
+    for (int side = 0; side < 2; side++) {
+        const Expr *matrix = term->operands[side], *other = term->operands[!side];
+        if (matrix->kind == EXPR_CAST) matrix = matrix->operands[0];
+        if (matrix->kind != EXPR_LOAD || matrix->buffer->kind != BUFFER_OPERAND ||
+            matrix->buffer->phase == ONCE)
+            continue;
+        SizeList rows = list_without(ir->context, other->indices, matrix->indices);
+        const Size *count = count_points(ir, rows);
+        if (size_is_constant(count) && count->hint <= MOST_THIN_ROWS &&
+            likely_holds(ir, count_points(ir, other->indices), IS_LESS,
+                         count_points(ir, matrix->indices)) &&
+            likely_at_least(ir, count_points(ir, matrix->indices), LARGE_MATRIX))
+            return matrix;
+    }
+    return NULL;
+}
+
+static const Expr *matrix_of(Ir *ir, const Sweep *sweep) {
+    const Stage *sum = sweep->inner.items;
+    if (sweep->product || sweep->inner.count != 1 || !stage_accumulates(sum) ||
+        sum->target->op != OP_ADD)
+        return NULL;
+    return thin_matrix(ir, sum->value);
+}
+
+SizeList thin_rows(Ir *ir, const Sweep *sweep) {
+    const Expr *matrix = matrix_of(ir, sweep);
+    if (!matrix) return (SizeList){0};
+    SizeList rows = list_without(ir->context, sweep->kept, matrix->indices);
+    const Size *count = count_points(ir, rows);
+    EACH(stage, sweep->outer)
+        if (stage->failure) return (SizeList){0};
+    return size_is_constant(count) && count->hint <= MOST_THIN_ROWS &&
+                   count->hint * count_nodes(ir, ONE(SweepList, sweep)) <= MOST_NODES
+               ? rows
+               : (SizeList){0};
+}
+
+bool has_short_dots(Ir *ir, const Sweep *sweep) {
+    return matrix_of(ir, sweep) &&
+           list_contains(sweep->reduced, fastest_index(ir, sweep, (SizeList){0})) &&
+           likely_at_most(ir, count_points(ir, sweep->reduced), SHORT_SUM);
+}
+
+Sweep jam_rows(Ir *ir, const Sweep *sweep, SizeList rows) {
+    Sweep jammed = {list_without(ir->context, sweep->kept, rows), sweep->reduced};
+    const Expr *shared = sweep->inner.items[0].target;
+    for (int64_t row = 0; row < count_points(ir, rows)->hint; row++) {
+        Renaming renaming = {rows};
+        int64_t rest = row;
+        EACH(index, rows) {
+            PUSH(ir->context, renaming.to, size_constant(ir, rest % index_extent(*index)->hint));
+            rest /= index_extent(*index)->hint;
+        }
+        Stage sum = {.target = expr_accumulator(ir, OP_ADD, shared->type),
+                     .value = expr_rename(ir, sweep->inner.items[0].value, renaming)};
+        PUSH(ir->context, jammed.inner, sum);
+        EACH(original, sweep->outer) {
+            Stage stage = {.target = expr_rename(ir, original->target, renaming),
+                           .value = expr_rename(ir, original->value, renaming),
+                           .condition = expr_rename(ir, original->condition, renaming)};
+            stage.value = expr_replace(ir, stage.value, shared, sum.target);
+            PUSH(ir->context, jammed.outer, stage);
+        }
+    }
+    return jammed;
+}
