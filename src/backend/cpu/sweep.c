@@ -24,7 +24,7 @@ void add_columns(Sweeper *sweeper, Block *block);
 
 enum { SHORT_ROW = 128, LIGHT_COST = 8, HEAVY_COST = 24 };
 /* A thin product does so little with each line that it must ask for it early. */
-enum { MATRIX_AHEAD_BYTES = 3 * AHEAD_BYTES, MATRIX_BLOCK_BYTES = 32 << 10 };
+enum { MATRIX_AHEAD_BYTES = 3 * AHEAD_BYTES };
 
 static bool suits_vectors(const Nest *nest, const Size *lane) {
     bool stores = false;
@@ -203,7 +203,8 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
 enum {
     SHORT_SUM = 32,
     BLOCK_ROWS = 16,
-    MOST_BLOCK_ROWS = 128,
+    THIN_BLOCK_ROWS = 32, /* it has many sums to carry after each block */
+    ORDERED_BLOCK_ROWS = 128,
     STREAMS = 4, /* rows of a block that come from memory: more than a few slow each other down */
     FEW_BLOCKS = 1 << 13
 };
@@ -268,16 +269,22 @@ static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulat
     return place;
 }
 
+/* Whether the sums of a thin product take in a whole row of its matrix at once. */
+static bool reads_in_order(const Sweeper *sweeper) {
+    Ir *ir = sweeper->nest->ir;
+    StagePointers stages = sweeper->nest->inner;
+    int lanes = lanes_for(sweeper->builder, stages, sweeper->lane) * unroll_for(sweeper, stages);
+    return sweeper->builder->kernel->is_thin &&
+           likely_at_most(ir, size_highest(ir, index_extent(sweeper->lane)), lanes);
+}
+
 static int block_rows(const Sweeper *sweeper) {
     Ir *ir = sweeper->nest->ir;
     const Size *bytes = size_scale(ir, size_highest(ir, index_extent(sweeper->lane)),
                                    widest_element(sweeper->nest, sweeper->lane));
     if (sweeper->builder->is_large && likely_at_least(ir, bytes, AHEAD_BYTES)) return STREAMS;
-    int rows = BLOCK_ROWS;
-    while (sweeper->builder->kernel->is_thin && rows < MOST_BLOCK_ROWS &&
-           likely_at_most(ir, bytes, MATRIX_BLOCK_BYTES / 2 / rows))
-        rows *= 2;
-    return rows;
+    if (!sweeper->builder->kernel->is_thin) return BLOCK_ROWS;
+    return reads_in_order(sweeper) ? ORDERED_BLOCK_ROWS : THIN_BLOCK_ROWS;
 }
 
 /* A block is read column by column, which the processor cannot foresee. Where its rows are
@@ -295,7 +302,7 @@ static void prefetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid,
     int rows = block_rows(sweeper);
     bool is_thin = sweeper->builder->kernel->is_thin;
     const Size *ahead = size_alias(
-        ir, size_max(ir, size_constant(ir, is_thin ? STREAMS : rows),
+        ir, size_max(ir, size_constant(ir, reads_in_order(sweeper) ? 1 : rows),
                      size_div(ir, size_constant(ir, is_thin ? MATRIX_AHEAD_BYTES : AHEAD_BYTES), bytes)));
     const Size *later[] = {size_add(ir, row, ahead), sweeper->lane};
     if (guard_holds(ir, stride, IS_EQUAL, bytes) &&
