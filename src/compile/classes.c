@@ -76,7 +76,7 @@ void plan_risks(PlanBuilder *builder, KernelList kernels) {
         }
     }
     const uint64_t *symbols = find_dependences(context, plan);
-    uint64_t lengths = symbols_of_caches(plan, symbols);
+    uint64_t lengths = plan->growing | symbols_of_caches(plan, symbols);
     /* A callee gets the constant too, and so is another region, with kernels of its own. That is
      * worth it only for a whole generation. */
     bool may_pin = !plan_last_step(plan)->callee;

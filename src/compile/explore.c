@@ -706,6 +706,30 @@ void explore(Context *context, Exploration *exploration) {
     raise_error(context, failure->error->status, "%s", failure->error->message);
 }
 
+static void explore_all(Context *context, void *exploration) {
+    explore(context, exploration);
+}
+
+/* A class hands its constants on, so its callee is a region that no general variant calls. */
+static void ask_for_class(Context *context, void *state) {
+    const Question *question = state;
+    ask(context, state);
+    Region *callee = plan_last_step(question->own->made.compiled.plan)->callee;
+    EACH(known, question->exploration->regions)
+        if ((*known)->region == callee) return;
+    if (!callee) return;
+    Exploration *exploration = question->exploration, outer = *exploration;
+    *exploration = (Exploration){callee,
+                                 .feeds = NEW_ARRAY(context, const ow_tensor *, callee->operand_count),
+                                 .target = outer.target,
+                                 .host = outer.host,
+                                 .follows_routes = outer.follows_routes,
+                                 .adopt = outer.adopt};
+    ow_status status = context_run(context->arena, context->error, explore_all, exploration);
+    *exploration = outer;
+    raise_unless_ok(context, status);
+}
+
 static void adopt_classes_of(Context *context, Exploration *exploration, const Case *general) {
     const Range *ranges = ranges_of_case(context, general, general->owner->ranges);
     if (!ranges) return;
@@ -724,7 +748,7 @@ static void adopt_classes_of(Context *context, Exploration *exploration, const C
                              &point,
                              &(Case){general->owner}};
         Arena arena = {0};
-        ow_status status = context_run(&arena, context->error, ask, &question);
+        ow_status status = context_run(&arena, context->error, ask_for_class, &question);
         arena_free(&arena);
         if (!is_fault_of_model(status)) pass_on(context, status);
     }
