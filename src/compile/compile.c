@@ -21,6 +21,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
                            bool may_widen) {
     bool fuses = target && target->fuses;
     bool is_welded = !signature;
+    if (is_welded && fuses) share_common_stages(program);
     if (is_welded && fuses) build_in_results(program);
     if (is_welded && fuses) keep_constants_narrow(program);
     if (is_welded) split_dimensions(program);

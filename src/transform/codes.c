@@ -262,13 +262,24 @@ static bool uses_any(Ir *ir, const Expr *node, SizeList indices) {
     return list_without(ir->context, indices, node->indices).count < indices.count;
 }
 
+/* A single row has no index, so only its phase tells a row's load from a constant. */
+static bool has_lone_row(Ir *ir, const Expr *node, SizeList columns) {
+    if ((node->kind != EXPR_APPLY && node->kind != EXPR_CAST) || type_size(node->type) != 4)
+        return false;
+    ExprList parts = expr_nodes(ir, node);
+    EACH(part, parts)
+        if ((*part)->buffer && (*part)->buffer->phase != ONCE && !uses_any(ir, *part, columns))
+            return true;
+    return false;
+}
+
 static const Expr *with_sides(Finder *finder, const Expr *node, const Expr *core, SizeList rows,
                               SizeList columns, Table *done) {
     Ir *ir = finder->program->ir;
     if (!node || node == core) return node;
     const void **known = table_slot(ir->context, done, &node->id, sizeof node->id);
     if (*known) return *known;
-    bool is_inner = uses_any(ir, node, rows) && uses_any(ir, node, columns);
+    bool is_inner = uses_any(ir, node, columns) && (rows.count ? uses_any(ir, node, rows) : has_lone_row(ir, node, columns));
     ExprList parts = expr_nodes(ir, node);
     EACH(part, parts) is_inner |= *part == core;
     Expr model = *node;

@@ -6,6 +6,9 @@
 #include "ir/target.h"
 #include "lang/lower.h"
 
+/* Drops the stages that compute or check the same as an earlier one. */
+void share_common_stages(Program *program);
+
 /* Where a model's result is put together from an input and other parts, as a key-value cache is,
  * stores those in the result itself, and not in a temporary that is then copied. */
 void build_in_results(Program *program);

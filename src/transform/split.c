@@ -7,6 +7,8 @@
 #include "transform/dependence.h"
 #include "transform/fuse.h"
 
+enum { MOST_CODES_IN_A_BYTE = 4 };
+
 typedef struct Splitter {
     Ir *ir;
     Program *program;
@@ -188,6 +190,12 @@ static bool split_buffer(Splitter *splitter, Change change) {
     return true;
 }
 
+/* Such a store unpacks a few codes from each byte. Its readers are better off with whole rows. */
+static bool shreds_rows(Access access, int dimension, const Size *factor) {
+    return access.writes && dimension == access.place->sizes.count - 1 &&
+           size_is_constant(factor) && factor->hint <= MOST_CODES_IN_A_BYTE;
+}
+
 /* If it does, the stage waits again, among the buffer's users. */
 static void split_a_buffer(Splitter *splitter, const Stage *stage) {
     AccessList accesses = level_accesses(splitter->ir, ONE(StageList, stage));
@@ -199,6 +207,7 @@ static void split_a_buffer(Splitter *splitter, const Stage *stage) {
             SizeParts parts = size_parts(splitter->ir, place->sizes.items[d]);
             EACH(part, parts)
                 if (part->variable->kind == SIZE_INDEX &&
+                    !shreds_rows(*access, d, part->coefficient) &&
                     split_buffer(splitter, (Change){.buffer = place->buffer,
                                                     .dimension = d,
                                                     .factor = part->coefficient}))
