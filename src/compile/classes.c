@@ -60,7 +60,8 @@ static uint64_t symbols_of_caches(const Plan *plan, const uint64_t *symbols) {
     uint64_t found = 0;
     for (int slot = first_result(plan); slot < plan->operand_count; slot++) {
         IntList shape = plan->buffers.items[slot].shape;
-        for (int d = 1; shape.count > 2 && d < shape.count - 1; d++) found |= symbols[shape.items[d]];
+        for (int d = 1; shape.count > 2 && d < shape.count - 1; d++)
+            found |= symbols[shape.items[d]];
     }
     return found;
 }
@@ -85,9 +86,9 @@ void plan_risks(PlanBuilder *builder, KernelList kernels) {
         EACH(risk, (*kernel)->risks) {
             PlanRisk kind = {risk->small ? symbols[plan_register(builder, risk->small)] : 0,
                              .grows = risk->growing != NULL};
-            bool counts = kind.grows
-                              ? symbols[plan_register(builder, risk->growing)] & lengths & ~kind.small
-                              : !kind.small || may_pin;
+            bool counts =
+                kind.grows ? symbols[plan_register(builder, risk->growing)] & lengths & ~kind.small
+                           : !kind.small || may_pin;
             if (counts && !(kind.small >> MOST_CLASSED))
                 add_loss(builder, &losses, kind, risk->loss);
         }

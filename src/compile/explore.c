@@ -719,12 +719,13 @@ static void ask_for_class(Context *context, void *state) {
         if ((*known)->region == callee) return;
     if (!callee) return;
     Exploration *exploration = question->exploration, outer = *exploration;
-    *exploration = (Exploration){callee,
-                                 .feeds = NEW_ARRAY(context, const ow_tensor *, callee->operand_count),
-                                 .target = outer.target,
-                                 .host = outer.host,
-                                 .follows_routes = outer.follows_routes,
-                                 .adopt = outer.adopt};
+    *exploration =
+        (Exploration){callee,
+                      .feeds = NEW_ARRAY(context, const ow_tensor *, callee->operand_count),
+                      .target = outer.target,
+                      .host = outer.host,
+                      .follows_routes = outer.follows_routes,
+                      .adopt = outer.adopt};
     ow_status status = context_run(context->arena, context->error, explore_all, exploration);
     *exploration = outer;
     raise_unless_ok(context, status);

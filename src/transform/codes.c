@@ -279,7 +279,8 @@ static const Expr *with_sides(Finder *finder, const Expr *node, const Expr *core
     if (!node || node == core) return node;
     const void **known = table_slot(ir->context, done, &node->id, sizeof node->id);
     if (*known) return *known;
-    bool is_inner = uses_any(ir, node, columns) && (rows.count ? uses_any(ir, node, rows) : has_lone_row(ir, node, columns));
+    bool is_inner = uses_any(ir, node, columns) &&
+                    (rows.count ? uses_any(ir, node, rows) : has_lone_row(ir, node, columns));
     ExprList parts = expr_nodes(ir, node);
     EACH(part, parts) is_inner |= *part == core;
     Expr model = *node;

@@ -1,5 +1,6 @@
-/* Common subexpressions, over whole stages. A model's layers each work out the same mask or the same
- * rotary angles, and check the same lengths; and products that share an input each quantise it.
+/* Common subexpressions, over whole stages. A model's layers each work out the same mask or the
+ * same rotary angles, and check the same lengths; and products that share an input each quantise
+ * it.
  *
  *     a[i] = f(x[i])                        a[i] = f(x[i])
  *     b[j] = f(x[j])                   ->   y[i] = a[i] * a[i]
@@ -28,7 +29,8 @@ static SizeList canonical_indices(Matcher *matcher, SizeList indices, int depth)
         int key[] = {depth, canonical.count, extent->id, (*index)->is_picked};
         const void **known = table_slot(ir->context, &matcher->indices, key, sizeof key);
         if (!*known)
-            *known = (*index)->is_picked ? size_picked_index(ir, extent) : size_index(ir, "", extent);
+            *known =
+                (*index)->is_picked ? size_picked_index(ir, extent) : size_index(ir, "", extent);
         PUSH(ir->context, canonical, *known);
     }
     return canonical;

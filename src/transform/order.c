@@ -1,6 +1,6 @@
 /* Sorts the stages depth first, as fusion joins only near neighbours. A stage then follows the last
  * input that it visits, so it visits last the one that it is best fused with: the largest, or a
- * product's left factor. Stages that nothing needs are dropped.
+ * product's left factor. Its right factor comes first. Stages that nothing needs are dropped.
  *
  *     p = softmax(s)        v = x * w
  *     v = x * w        ->   p = softmax(s)
@@ -23,6 +23,7 @@ typedef struct History {
 
 static int rank_of_need(const Expr *product, Access access) {
     if (product && access.place == term_factor(product->operands[0], 0)) return OW_MAX_RANK * 2;
+    if (product && access.place == term_factor(product->operands[0], 1)) return -1;
     return access.place->indices.count;
 }
 

@@ -117,13 +117,14 @@ void emit_accumulate(Emitter *emitter, const Stmt *stmt) {
         value = blank_other_lanes(emitter, value, accumulator->op, lanes.width);
     if (value.type == OW_BOOL) value = resize_mask(emitter, value, lanes.width);
     /* A true mask is -1. */
-    assign(emitter, lanes,
-           is_fused(emitter, stmt)
-               ? compute(emitter, lanes.type,
-                         FORMAT(emitter, "multiply_add_%s(#0, #1, #2)", lane_type(lanes)),
-                         emit_expr(emitter, stmt->value->operands[0]),
-                         emit_expr(emitter, stmt->value->operands[1]), lanes)
-               : emit_operation(emitter, accumulator->mask ? OP_SUB : accumulator->op, lanes, value));
+    assign(
+        emitter, lanes,
+        is_fused(emitter, stmt)
+            ? compute(emitter, lanes.type,
+                      FORMAT(emitter, "multiply_add_%s(#0, #1, #2)", lane_type(lanes)),
+                      emit_expr(emitter, stmt->value->operands[0]),
+                      emit_expr(emitter, stmt->value->operands[1]), lanes)
+            : emit_operation(emitter, accumulator->mask ? OP_SUB : accumulator->op, lanes, value));
     if (accumulator->mask)
         LINE(emitter, "if (__builtin_expect(++steps%d == %d, 0)) {", lanes.id, COUNT_BLOCK);
     else if (accumulator->is_pairwise)

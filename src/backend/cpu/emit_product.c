@@ -202,7 +202,8 @@ static void add_term(MicroKernel *micro, const Value *sums, const Expr *term) {
         const Value *inner = start_sums(micro, block->type, block->operands[1]);
         add_steps(micro, inner, block->operands[0], block->sizes);
         for (int row = 0; row < micro->height; row++)
-            PUSH(own->context, micro->computed, (Computed){block, differs_by_row(micro, block) ? row : ALL_ROWS, inner[row]});
+            PUSH(own->context, micro->computed,
+                 (Computed){block, differs_by_row(micro, block) ? row : ALL_ROWS, inner[row]});
     }
     bool multiplies = term->kind == EXPR_DOT || (term->kind == EXPR_APPLY && term->op == OP_MUL);
     const char *form = term->kind == EXPR_DOT ? dot_form(own, term)

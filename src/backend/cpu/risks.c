@@ -93,8 +93,8 @@ static void note_packing(Kernel *kernel, const Nest *nest, SizeList dims, const 
     const Size *idle = size_scale(ir, size_offset(ir, rows, PACKING_IN_ROWS), IDLE_PANEL_COST);
     add_risk(ir, kernel, columns, if_at_most(ir, columns, NARROW_ROW, size_mul(ir, lines, idle)));
     const Size *steps = count_points(ir, nest_reduced(nest));
-    SizeList batches =
-        list_without(ir->context, list_without(ir->context, panels, own_columns), nest_reduced(nest));
+    SizeList batches = list_without(ir->context, list_without(ir->context, panels, own_columns),
+                                    nest_reduced(nest));
     note_one_token(ir, kernel, own_rows, batches, size_mul(ir, steps, columns));
     if (kernel->group->sweeps.count == 1) return;
 

@@ -67,7 +67,8 @@ static SizeList own_loops(Sweeper *sweeper, SizeList dims) {
 
 int unroll_for(const Sweeper *sweeper, StagePointers stages) {
     const Isa *isa = sweeper->builder->target->isa;
-    if (sweeper->builder->kernel->is_thin && !list_contains(nest_reduced(sweeper->nest), sweeper->lane)) {
+    if (sweeper->builder->kernel->is_thin &&
+        !list_contains(nest_reduced(sweeper->nest), sweeper->lane)) {
         int room = isa->registers * 3 / 4 / sweeper->nest->inner.count; /* for each row's sums */
         return room >= 4 ? 4 : room >= 2 ? 2 : 1;
     }
@@ -315,7 +316,8 @@ static void prefetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid,
     bool is_thin = sweeper->builder->kernel->is_thin;
     const Size *ahead = size_alias(
         ir, size_max(ir, size_constant(ir, reads_in_order(sweeper) ? 1 : rows),
-                     size_div(ir, size_constant(ir, is_thin ? MATRIX_AHEAD_BYTES : AHEAD_BYTES), bytes)));
+                     size_div(ir, size_constant(ir, is_thin ? MATRIX_AHEAD_BYTES : AHEAD_BYTES),
+                              bytes)));
     const Size *later[] = {size_add(ir, row, ahead), sweeper->lane};
     if (guard_holds(ir, stride, IS_EQUAL, bytes) &&
         likely_at_most(ir, bytes, 4 * (int64_t)AHEAD_BYTES)) {
