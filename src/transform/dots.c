@@ -177,7 +177,7 @@ static const Expr *correction_for(Finder *finder, Integers left, Integers right,
     return minus_multiple(finder, correction, right.zero, steps, left.code);
 }
 
-/* Codes of a few bits stay packed, and the GPU decodes them. */
+/* A right factor of a few bits stays packed, and the GPU decodes it. */
 static DotSum sum_of_bytes(Finder *finder, Factors factors) {
     Ir *ir = finder->program->ir;
     Integers sides[] = {take_zero(ir, factors.left, factors.steps),
@@ -187,7 +187,7 @@ static DotSum sum_of_bytes(Finder *finder, Factors factors) {
     for (int i = 0; i < 2; i++) {
         sides[i] = moved_into(ir, sides[i], room_of(OW_I8, 8));
         codes[i] = sides[i].code;
-        if (!is_packed(finder, codes[i]))
+        if (i == 0 || !is_packed(finder, codes[i]))
             codes[i] = expr_cast(ir, OW_I32, load_along(finder, codes[i], OW_I8, along, 1));
     }
     return (DotSum){factors.steps, expr_apply(ir, OP_MUL, codes[0], codes[1]),

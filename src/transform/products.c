@@ -262,14 +262,21 @@ static const Expr *ready_factor(Finder *finder, const Expr *factor) {
     const Expr *source = factor->kind == EXPR_CAST ? factor->operands[0] : factor;
     bool is_narrow = type_size(source->type) < type_size(factor->type) &&
                      is_plain_load(finder->program->ir, source);
-    return !finder->is_for_processor && (is_narrow || is_packed(finder, factor))
-               ? factor
-               : stored_factor(finder, factor);
+    return is_narrow && !finder->is_for_processor ? factor : stored_factor(finder, factor);
+}
+
+/* See thin.c. Nothing is lost by packing a constant. */
+static bool is_thin(const Finder *finder, const Expr *term) {
+    return finder->is_for_processor && !finder->loop && thin_matrix(finder->program->ir, term) &&
+           !is_constant_factor(finder, term->operands[0]) &&
+           !is_constant_factor(finder, term->operands[1]);
 }
 
 static const Expr *float_product(Finder *finder, const Expr *sum) {
     Ir *ir = finder->program->ir;
-    Choice choice = is_sum_of_products(finder, sum) ? choose(finder, sum) : (Choice){0};
+    Choice choice = is_sum_of_products(finder, sum) && !is_thin(finder, sum->operands[0])
+                        ? choose(finder, sum)
+                        : (Choice){0};
     if (!choice.kind || would_store_pattern(finder, sum, choice)) return NULL;
     if (choice.kind == PRODUCT_BY_LANES)
         finder->program->buffers.items[choice.left->buffer->slot]->lane_dimension =
@@ -279,7 +286,8 @@ static const Expr *float_product(Finder *finder, const Expr *sum) {
         factors.left = store_ahead(finder, "factor", factors.left, sum->sizes.items[0]);
     else if (!is_plain_load(ir, factors.left))
         factors.left = ready_factor(finder, factors.left);
-    if (choice.kind == PRODUCT_BY_LANES || !keep_codes(finder, &factors))
+    bool stays_packed = !finder->is_for_processor && is_packed(finder, factors.right);
+    if ((choice.kind == PRODUCT_BY_LANES || !keep_codes(finder, &factors)) && !stays_packed)
         factors.right = ready_factor(finder, factors.right);
     return marked_sum(ir, choice.kind, factors.steps,
                       expr_apply(ir, OP_MUL, ready_factor(finder, factors.left), factors.right));

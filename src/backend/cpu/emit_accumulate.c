@@ -100,6 +100,13 @@ const Expr *accumulated(const Emitter *emitter, const Stmt *stmt) {
     return mask ? mask : stmt->value;
 }
 
+/* Like any product's terms, those of a thin one are not rounded. */
+static bool is_fused(const Emitter *emitter, const Stmt *stmt) {
+    const Expr *term = stmt->value;
+    return emitter->kernel->is_thin && term->kind == EXPR_APPLY && term->op == OP_MUL &&
+           !type_is_half(term->type) && !emitter->is_partial && !emitter->is_overlapping;
+}
+
 /* A shorter step feeds only the first registers. */
 void emit_accumulate(Emitter *emitter, const Stmt *stmt) {
     const Accumulator *accumulator = accumulator_of(emitter, stmt);
@@ -110,8 +117,14 @@ void emit_accumulate(Emitter *emitter, const Stmt *stmt) {
         value = blank_other_lanes(emitter, value, accumulator->op, lanes.width);
     if (value.type == OW_BOOL) value = resize_mask(emitter, value, lanes.width);
     /* A true mask is -1. */
-    assign(emitter, lanes,
-           emit_operation(emitter, accumulator->mask ? OP_SUB : accumulator->op, lanes, value));
+    assign(
+        emitter, lanes,
+        is_fused(emitter, stmt)
+            ? compute(emitter, lanes.type,
+                      FORMAT(emitter, "multiply_add_%s(#0, #1, #2)", lane_type(lanes)),
+                      emit_expr(emitter, stmt->value->operands[0]),
+                      emit_expr(emitter, stmt->value->operands[1]), lanes)
+            : emit_operation(emitter, accumulator->mask ? OP_SUB : accumulator->op, lanes, value));
     if (accumulator->mask)
         LINE(emitter, "if (__builtin_expect(++steps%d == %d, 0)) {", lanes.id, COUNT_BLOCK);
     else if (accumulator->is_pairwise)
