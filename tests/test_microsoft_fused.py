@@ -195,9 +195,9 @@ def test_fused_conv_with_silu(evaluator, rng):
     ],
 )
 def test_refusals_at_load(op, shapes, attributes, words):
-    model, feeds = microsoft_node(op, [np.ones(shape, "f4") for shape in shapes], **attributes)
+    model, _ = microsoft_node(op, [np.ones(shape, "f4") for shape in shapes], **attributes)
     with pytest.raises(ow.Error, match=re.escape(words)) as refusal:
-        run(model, feeds)
+        ow.load(model.SerializeToString())
     assert f"{op} node" in str(refusal.value)
 
 

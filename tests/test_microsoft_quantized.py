@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
@@ -228,6 +229,34 @@ def test_gather_from_bytes(backend, rng, bits, has_zeros, shape, dtype):
     )
 
 
+@sampled
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("dtype", ["int4", "uint4"])
+@pytest.mark.parametrize("gather_axis, quantize_axis", [(0, 2), (0, 0), (2, 0), (-2, -1)])
+def test_gather_from_nibbles(backend, rng, dtype, has_zeros, gather_axis, quantize_axis):
+    def nibbles(shape):
+        return (rng.integers(0, 16, shape) - 8 * (dtype == "int4")).astype(
+            getattr(ml_dtypes, dtype)
+        )
+
+    shape, blocks = [35, 3, 34], [35, 3, 34]
+    blocks[quantize_axis] = 3
+    indices = rng.integers(-shape[gather_axis], shape[gather_axis], (2, 4), "i4")
+    inputs = nibbles(shape), indices, scales(rng, *blocks), *[nibbles(blocks)] * has_zeros
+    axes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    check_node("GatherBlockQuantized", *inputs, fed=(1,), block_size=16, **axes)
+
+
+@sampled
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+@pytest.mark.parametrize("block_size, blocks", [(16, (7, 3)), (0, (7, 1)), (16, (1, 3))])
+def test_gather_from_narrow_floats(backend, rng, dtype, block_size, blocks):
+    data, scale = normal(rng, 7, 40).astype(getattr(ml_dtypes, dtype)), scales(rng, *blocks)
+    inputs = data, np.int64([6, -3]), scale
+    (y,) = run_microsoft("GatherBlockQuantized", *inputs, fed=(1,), block_size=block_size)
+    assert_close(y, (np.float32(data) * scale.repeat(block_size or 40, 1)[:, :40])[[6, -3]])
+
+
 @pytest.mark.parametrize(
     "node, shape",
     [
@@ -302,7 +331,7 @@ def ones(spec):
     ],
 )
 def test_refusals_at_load(op, inputs, attributes, words):
-    model, feeds = microsoft_node(op, [ones(spec) for spec in inputs.split(",")], **attributes)
+    model, _ = microsoft_node(op, [ones(spec) for spec in inputs.split(",")], **attributes)
     with pytest.raises(ow.Error, match=re.escape(words)) as refusal:
-        run(model, feeds)
+        ow.load(model.SerializeToString())
     assert f"{op} node" in str(refusal.value)

@@ -6,6 +6,7 @@
  *
  * Products stay in integers. DynamicQuantizeLSTM is in recurrent.c. */
 #include "onnx/rules/axes.h"
+#include "onnx/rules/cast.h"
 #include "onnx/rules/quantize.h"
 
 #include <inttypes.h>
@@ -179,10 +180,14 @@ static Array *looked_up(Trace *trace, const Lookup *lookup, Array *table, SizeLi
         trace, table->type, spliced(trace, table->shape, lookup->axis, 1, lookup->indices->shape),
         "gather_or_zero", table, lookup->indices, size_number(trace, lookup->rows),
         integer_argument(trace, share), integer_argument(trace, lookup->axis));
-    if (per_byte == 1) return rows;
+    if (per_byte == 1) return decoded(trace, rows);
     return COMPUTE(trace, OW_U8, spliced(trace, shape, lookup->axis, 1, lookup->indices->shape),
                    "unpack_bytes", rows, integer_argument(trace, lookup->bits),
                    size_number(trace, shape.items[last]));
+}
+
+static bool holds_narrow_floats(const Array *array) {
+    return type_is_narrow(array->type) && !type_is_narrow_integer(array->type);
 }
 
 static Lookup read_lookup(Trace *trace, const Array *data) {
@@ -193,33 +198,49 @@ static Lookup read_lookup(Trace *trace, const Array *data) {
                      integer_attribute(trace, "bits", 4),
                      integer_attribute(trace, "block_size", 128)};
     lookup.rows = data->shape.items[lookup.axis];
-    require_packing(trace, lookup.bits, lookup.block);
+    if (lookup.block == 0 && holds_narrow_floats(data)) /* the whole axis is one block */
+        lookup.block = fixed_value(
+            trace, greater_size(trace, data->shape.items[lookup.block_axis], fixed_size(trace, 1)));
+    else
+        require_packing(trace, lookup.bits, lookup.block);
+    if (type_is_narrow(data->type)) return lookup;
     if (data->type != OW_U8)
-        refuse(trace, OW_ERR_TYPE, "the data is %s, but must be u8", spell_array(trace, data));
+        refuse(trace, OW_ERR_TYPE, "the data is %s, but must be u8 or of a narrow type",
+               spell_array(trace, data));
     if (lookup.block_axis != rank - 1 || lookup.axis == rank - 1)
         refuse(trace, OW_ERR_MODEL,
                "u8 data must be quantised along its last axis, and gathered along another");
     return lookup;
 }
 
+/* The scales of narrow floats may be shared along the other axes. The zero point of packed bytes
+ * is the middle of their range, unless it is given. */
 static Array *gather_blocks(Trace *trace) {
     Ir *ir = trace->ir;
     Array *data = required_input(trace, 0), *scales = input_holding(trace, 2, HOLDS_FLOATS);
     Lookup lookup = read_lookup(trace, data);
+    bool is_packed = data->type == OW_U8;
     int along = lookup.block_axis;
-    const Size *length = size_scale(ir, data->shape.items[along], 8 / lookup.bits);
+    const Size *length = size_scale(ir, data->shape.items[along], is_packed ? 8 / lookup.bits : 1);
     SizeList blocks = spliced(trace, data->shape, along, 1,
                               SHAPE(size_ceil_div(ir, length, fixed_size(trace, lookup.block))));
+    if (holds_narrow_floats(data) && rank_of(scales) == blocks.count)
+        scales = broadcast_to(trace, scales,
+                              spliced(trace, blocks, along, 1, SHAPE(scales->shape.items[along])));
+    int64_t share = along == lookup.axis ? lookup.block : 1;
     Array *codes = looked_up(trace, &lookup, data,
                              spliced(trace, data->shape, along, 1, SHAPE(length)), 1, "the data");
-    scales = looked_up(trace, &lookup, scales, blocks, 1, "the scales");
-    Array *zeros =
-        optional_input(trace, 3)
-            ? looked_up(trace, &lookup, input_like(trace, 3, data), blocks, 1, "the zero points")
-            : repeated_number(trace, data->type, scales->shape, 1 << (lookup.bits - 1));
+    scales = looked_up(trace, &lookup, scales, blocks, share, "the scales");
+    Array *zeros = optional_input(trace, 3)
+                       ? looked_up(trace, &lookup, input_like(trace, 3, data), blocks, share,
+                                   "the zero points")
+                       : repeated_number(trace, codes->type, scales->shape,
+                                         is_packed ? 1 << (lookup.bits - 1) : 0);
+    if (along == lookup.axis)
+        return COMPUTE(trace, scales->type, codes->shape, "dequantize", codes, scales, zeros);
+    if (along > lookup.axis) along += rank_of(lookup.indices) - 1;
     return COMPUTE(trace, scales->type, codes->shape, "dequantize_blocks", codes, scales, zeros,
-                   integer_argument(trace, lookup.block),
-                   integer_argument(trace, rank_of(codes) - 1));
+                   integer_argument(trace, lookup.block), integer_argument(trace, along));
 }
 
 /* A row's formula is the name of an operator of the default domain. */
