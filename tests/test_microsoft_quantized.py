@@ -294,7 +294,8 @@ def lstm_inputs(rng, dtype, directions, by_gate, batch):
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize("case", ["least", "all", "lengths"])
 def test_lstm(backend, rng, dtype, direction, case):
-    """The tolerance is far below what quantising the state changes."""
+    """A state next to a tie may get another code, which all later steps see. The first of the five
+    must agree far more closely than a float LSTM would."""
     directions, batch = 1 + (direction == "bidirectional"), 1 if case == "lengths" else 3
     inputs = lstm_inputs(rng, dtype, directions, case != "least", batch)
     attributes = {"direction": direction, "hidden_size": 6}
@@ -304,7 +305,13 @@ def test_lstm(backend, rng, dtype, direction, case):
         attributes |= {"clip": 1.5, "input_forget": 1}
     else:
         inputs[4], inputs[0][3:] = np.int32([3]), 1000
-    check_node("DynamicQuantizeLSTM", *inputs, outputs=3, fed=(0, 4, 5, 6), **attributes)
+    model, feeds = microsoft_node(
+        "DynamicQuantizeLSTM", inputs, (0, 4, 5, 6), outputs=3, **attributes
+    )
+    results, expected = run(model, feeds), run_on_peer(model, feeds)
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_close(actual, wanted, 0, 5e-3)
+    assert np.mean(abs(results[0] - expected[0])[expected[0] != 0] < 1e-6) >= 1 / 5
 
 
 def ones(spec):
