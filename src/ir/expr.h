@@ -27,6 +27,7 @@ typedef struct Buffer {
     Phase phase;
     int lane_dimension;   /* if not 0: one more than the dimension that must lie innermost */
     int loop_rank;        /* a temporary's leading dimensions that stand for distributed loops */
+    bool holds_tiles;     /* a temporary of a convolution in Winograd's form */
     bool outlasts_loops;  /* a temporary that is read after the loop that first stores to it */
     bool overlaps_output; /* in another way */
     int alignment;        /* on a GPU: what divides an operand's address */
@@ -45,7 +46,7 @@ typedef enum ExprKind {
     EXPR_READ, /* in loops: the element sizes[0] bytes into the buffer */
     EXPR_CAST,
     EXPR_BITCAST, /* between types of one width, of which one is a float and neither is bool */
-    EXPR_APPLY,
+    EXPR_APPLY, /* an OP_ADD with `bits` need not round its first operand, which is a product */
     EXPR_SELECT,
     /* operands[1], where the picked index sizes[0] stands for the i64 operands[0], which is within
      * its extent. This is how a subscript depends on data. */
@@ -125,6 +126,7 @@ static inline const Size *read_offset(const Expr *read) {
 
 /* Adds the nodes that the list lacks, each after its operands. */
 void expr_collect(Ir *ir, const Expr *root, ExprList *list);
+/* The list is shared: it may be added to, but its items must not be changed. */
 ExprList expr_nodes(Ir *ir, const Expr *root);
 /* The first node of a kind, operands first, or NULL. */
 const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind);

@@ -7,6 +7,7 @@
 
 enum {
     SHORT_ROW_BYTES = 256, /* such rows are not worth aligning or streaming one by one */
+    SHORTEST_RUN = 4, /* elements; up to so many are gathered, and get no vector of their own */
     AHEAD_BYTES = 2048     /* the distance at which reads are prefetched */
 };
 
@@ -59,6 +60,9 @@ const Expr *element_of(Ir *ir, const Buffer *local, const Size *position);
 
 /* vectors.c: the lanes at which the narrowest of what varies along `lane` fills a vector. */
 int lanes_for(const Builder *builder, StagePointers stages, const Size *lane);
+/* Whether narrow elements need not fill a register, as they are only widened from memory and
+ * stored. */
+bool suits_short_vectors(const Builder *builder, StagePointers stages, const Size *lane);
 /* A vector loop over `lane` around the stages. Each step takes at least `unroll` registers. */
 Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, StagePointers stages,
                       int unroll);
@@ -97,9 +101,6 @@ void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target 
 
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);
-
-/* unroll.c: for a sweep that stands alone. The nest is not normalised. */
-void schedule_alone(Builder *builder, Nest nest);
 
 /* reduce.c: whether the stages do little but read and accumulate. On long rows the processor's own
  * prefetcher then does best alone. */

@@ -1,5 +1,7 @@
-/* Strength reduction: cheaper operations that give the same bits. */
+/* Strength reduction: cheaper operations that, but for the last kind, give the same bits. */
 #include "backend/nest/nest.h"
+
+#include <math.h>
 
 static const Expr *without_widening(const Expr *expr) {
     while (expr->kind == EXPR_CAST && type_is_integer(expr->operands[0]->type) &&
@@ -111,4 +113,128 @@ static const Expr *multiply_instead(Ir *ir, const Expr *node, void *state) {
 
 void spare_divisions(Nest *nest) {
     nest_rewrite(nest, multiply_instead, NULL);
+}
+
+/* ---- Quantising ---- */
+
+/* u8(round(x) + zero) rounds, adds, clamps and converts. Adding 1.5 * 2^23 to an x that has been
+ * clamped does the rounding, and leaves the integer in the low bits:
+ *
+ *     u8(round(x) + 5)            ->  u8(bitcast(clamp(x, -5, 250) + ROUNDER, i32)) + 5
+ *     f32(u8(round(x) + 5)) - 5   ->  clamp(x, -5, 250) + ROUNDER - ROUNDER */
+#define ROUNDER 0x1.8p23
+
+static const Expr *real(Ir *ir, double value) {
+    return expr_constant(ir, OW_F32, scalar_from_double(OW_F32, value));
+}
+
+static bool is_application(const Expr *node, Operation op) {
+    return node->kind == EXPR_APPLY && node->op == op;
+}
+
+/* The zero point as one of the type's numbers, or NULL. */
+static const Expr *as_code(Ir *ir, const Expr *zero, ow_type type) {
+    if (zero->kind == EXPR_CAST) return zero->operands[0]->type == type ? zero->operands[0] : NULL;
+    if (zero->kind != EXPR_CONSTANT) return NULL;
+    const Expr *code = expr_cast(ir, type, zero);
+    return expr_cast(ir, OW_F32, code) == zero ? code : NULL;
+}
+
+typedef struct Rounding {
+    const Expr *sum; /* with ROUNDER; NULL if the node does not quantise */
+    const Expr *zero, *code;
+} Rounding;
+
+static Rounding find_rounding(Ir *ir, const Expr *node) {
+    if (node->kind != EXPR_CAST || !type_is_integer(node->type) || type_size(node->type) > 2 ||
+        node->operands[0]->type != OW_F32)
+        return (Rounding){0};
+    const Expr *whole = node->operands[0], *zero = real(ir, 0);
+    if (is_application(whole, OP_ADD)) {
+        zero = whole->operands[1];
+        whole = whole->operands[0];
+    }
+    const Expr *code = as_code(ir, zero, node->type);
+    if (!code || !is_application(whole, OP_ROUND)) return (Rounding){0};
+    const Expr *x = whole->operands[0];
+    double lowest = scalar_to_double(node->type, scalar_lowest(node->type));
+    double highest = scalar_to_double(node->type, scalar_highest(node->type));
+    const Expr *low = expr_apply(ir, OP_SUB, real(ir, lowest), zero);
+    const Expr *high = expr_apply(ir, OP_SUB, real(ir, highest), zero);
+    /* NaN gives 0, which the clamp sees to where that is the lowest. */
+    if (lowest < 0)
+        x = expr_select(ir, expr_apply(ir, OP_EQUAL, x, x), x,
+                        expr_apply(ir, OP_NEGATE, zero, NULL));
+    x = expr_select(ir, expr_apply(ir, OP_LESS, low, x), x, low);
+    x = expr_select(ir, expr_apply(ir, OP_LESS, x, high), x, high);
+    return (Rounding){expr_apply(ir, OP_ADD, x, real(ir, ROUNDER)), zero, code};
+}
+
+static const Expr *skip_codes(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    if (!is_application(node, OP_SUB) || node->type != OW_F32 ||
+        node->operands[0]->kind != EXPR_CAST)
+        return node;
+    Rounding rounding = find_rounding(ir, node->operands[0]->operands[0]);
+    if (!rounding.sum || rounding.zero != node->operands[1]) return node;
+    return expr_apply(ir, OP_SUB, rounding.sum, real(ir, ROUNDER));
+}
+
+static const Expr *take_low_bits(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    Rounding rounding = find_rounding(ir, node);
+    if (!rounding.sum) return node;
+    const Expr *low = expr_cast(ir, node->type, expr_bitcast(ir, OW_I32, rounding.sum));
+    return rounding.zero == real(ir, 0) ? low : expr_apply(ir, OP_ADD, low, rounding.code);
+}
+
+void spare_roundings(Nest *nest) {
+    nest_rewrite(nest, skip_codes, NULL);
+    nest_rewrite(nest, take_low_bits, NULL);
+}
+
+/* ---- Fused multiply-adds ---- */
+
+static bool is_product(const Expr *node) {
+    return node->kind == EXPR_APPLY && node->op == OP_MUL && node->indices.count;
+}
+
+static const Expr *multiply_add(Ir *ir, const Expr *product, const Expr *addend) {
+    return expr_make(ir, (Expr){EXPR_APPLY, OW_F32, OP_ADD, .bits = 1, .operands = {product, addend}});
+}
+
+/* The two factors have one sign, and together twice the digits. So infinities and zeros stay right,
+ * and a quotient that is exact remains so. */
+static const Expr *divide_by_factors(Ir *ir, const Expr *node) {
+    double reciprocal = 1 / scalar_to_double(OW_F32, node->operands[1]->bits);
+    if (!(fabs(reciprocal) > 0x1p-16 && fabs(reciprocal) < 1)) return node;
+    Bits high = scalar_from_double(OW_F32, reciprocal);
+    high -= fabs(scalar_to_double(OW_F32, high)) > fabs(reciprocal);
+    double low = reciprocal - scalar_to_double(OW_F32, high);
+    const Expr *most = expr_apply(ir, OP_MUL, node->operands[0], expr_constant(ir, OW_F32, high));
+    if (low == 0) return most;
+    const Expr *rest = expr_constant(ir, OW_F32, scalar_from_double(OW_F32, low));
+    return multiply_add(ir, most, expr_apply(ir, OP_MUL, node->operands[0], rest));
+}
+
+static const Expr *contract(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    if (node->kind != EXPR_APPLY || node->type != OW_F32) return node;
+    const Expr *left = node->operands[0], *right = node->operands[1];
+    if (node->op == OP_DIV && right->kind == EXPR_CONSTANT) return divide_by_factors(ir, node);
+    if (node->op != OP_ADD || node->bits) return node;
+    return is_product(right) ? multiply_add(ir, right, left) : is_product(left) ? multiply_add(ir, left, right) : node;
+}
+
+void contract_epilogue(Nest *nest) {
+    bool has_weights = nest->product && nest_factor(nest, 1)->buffer->phase == ONCE &&
+                       nest->inner.items[0]->target->type == OW_F32;
+    if (!nest->ir->is_general || !(has_weights || has_tiles(nest))) return;
+    /* The last bit would decide how a value is quantised. */
+    ExprList nodes = all_nodes(nest->ir, nest->outer);
+    EACH(node, nodes)
+        if (((*node)->kind == EXPR_CAST && !type_is_float((*node)->type) && type_is_float((*node)->operands[0]->type)) ||
+            ((*node)->kind == EXPR_APPLY && (*node)->op >= OP_FLOOR && (*node)->op <= OP_ROUND))
+            return;
+    nest_rewrite(&(Nest){nest->ir, .outer = nest->outer}, contract, NULL);
 }
