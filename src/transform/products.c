@@ -257,9 +257,18 @@ static bool would_store_pattern(const Finder *finder, const Expr *sum, Choice ch
             list_contains(sum->sizes, choice.left->sizes.items[0]));
 }
 
+/* See thin.c. Nothing is lost by packing a constant. */
+static bool is_thin(const Finder *finder, const Expr *term) {
+    return finder->is_for_processor && !finder->loop && thin_matrix(finder->program->ir, term) &&
+           !is_constant_factor(finder, term->operands[0]) &&
+           !is_constant_factor(finder, term->operands[1]);
+}
+
 static const Expr *float_product(Finder *finder, const Expr *sum) {
     Ir *ir = finder->program->ir;
-    Choice choice = is_sum_of_products(finder, sum) ? choose(finder, sum) : (Choice){0};
+    Choice choice = is_sum_of_products(finder, sum) && !is_thin(finder, sum->operands[0])
+                        ? choose(finder, sum)
+                        : (Choice){0};
     if (!choice.kind || would_store_pattern(finder, sum, choice)) return NULL;
     if (choice.kind == PRODUCT_BY_LANES)
         finder->program->buffers.items[choice.left->buffer->slot]->lane_dimension =
