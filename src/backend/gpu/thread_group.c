@@ -13,6 +13,7 @@ enum {
     LARGEST_THREAD_GROUP = 512, /* leaves each thread 128 registers */
     SMALL_BLOCK = 128,          /* fewer rows wait for each other at a barrier */
     FREE_COPIES = 4,            /* for rows of any length */
+    CODES_IN_A_WORD = 8,        /* of packed weights, which one thread is to take whole */
     SHORT_COLUMN = 32,
     MANY_ROWS = 1 << 18,
     ENOUGH_BLOCKS = 512, /* for a large device */
@@ -107,6 +108,8 @@ static void choose_lanes(ThreadGroups *groups, PartList sweeps) {
         int own = widest_lanes(ir, nest_innermost(&sweep->nest), lane, 1);
         if (own > 1 && own < lanes) lanes = own;
     }
+    if (groups->all.product && !expr_uses(nest_factor(&groups->all, 1), groups->near.items[0]))
+        lanes = CODES_IN_A_WORD;
     lanes = affordable_copies(ir, nest_stages(&groups->all), 1, lanes > WIDEST_ACCESS ? 1 : lanes);
     groups->has_rest = !groups->all.dims.count && groups->parts.count == 1 && sweeps.count == 1 &&
                        !groups->parts.items[0].body.count && sweeps.items[0].nest.dims.count == 1 &&
@@ -176,18 +179,28 @@ static void lay_out_along(ThreadGroups *groups, PartList sweeps, const Size *poi
     groups->rows = size_max(ir, size_div(ir, block, groups->size), size_constant(ir, 1));
 }
 
+/* In a product with few rows, it is the right factor that must be read in order. */
+static bool threads_run_across(const ThreadGroups *groups, PartList sweeps) {
+    Nest nest = groups->all;
+    SizeList others = groups->near;
+    if (nest.product) {
+        nest.inner = (StagePointers){0};
+        push_store(nest.ir, &nest.inner, groups->all.inner.items[0]->target,
+                   nest_factor(&groups->all, 1));
+        others = sweeps.items[0].nest.dims;
+    }
+    return nest.dims.count && runs_across(&nest, nest.dims.items[nest.dims.count - 1], others,
+                                          size_constant(nest.ir, 1), 0);
+}
+
 void lay_out_thread_groups(ThreadGroups *groups) {
     Ir *ir = groups->grid->ir;
-    SizeList shared = groups->all.dims;
     PartList sweeps = {0};
     find_sweeps(ir->context, groups->parts, &sweeps);
     EACH(sweep, sweeps)
         PUSH(ir->context, groups->near, sweep->nest.dims.items[sweep->nest.dims.count - 1]);
     groups->thread_set = single_thread(ir);
-    groups->is_across =
-        !sweeps.count ||
-        (shared.count && runs_across(&groups->all, shared.items[shared.count - 1], groups->near,
-                                     size_constant(groups->all.ir, 1), 0));
+    groups->is_across = !sweeps.count || threads_run_across(groups, sweeps);
     if (!sweeps.count)
         lay_out_loops(groups);
     else if (groups->is_across)
