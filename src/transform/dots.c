@@ -68,6 +68,11 @@ static Bounds room_of(ow_type type, int bits) {
                : (Bounds){0, (1 << bits) - 1};
 }
 
+static bool fits_field(Bounds bounds, ow_type type) {
+    Bounds room = room_of(type, 8 * type_size(type));
+    return bounds.low >= room.low && bounds.high <= room.high;
+}
+
 /* The first that is exact for so many bits, and best one that reads the left factor as it is. */
 static const Dot *choose_dot(const Isa *isa, const Expr *left, int right_bits) {
     const Dot *first = NULL;
@@ -77,6 +82,16 @@ static const Dot *choose_dot(const Isa *isa, const Expr *left, int right_bits) {
         if (!first) first = dot;
     }
     return first;
+}
+
+/* One that takes the weights as they are, if there is any. An offset on them needs sums of the left
+ * factor at each call, which cost more than an offset on that. */
+static const Dot *dot_for_weights(const Isa *isa, const Expr *code, const Dot *otherwise) {
+    for (const Dot *dot = isa->dots; dot->primitive; dot++)
+        if (dot->right_bits == 8 && type_size(dot->right) == 1 &&
+            fits_field(value_bounds(code), dot->right))
+            return dot;
+    return otherwise;
 }
 
 /* The one dimension that the step moves along, by one element at a time, or -1. */
@@ -141,15 +156,20 @@ static const Expr *left_load(Finder *finder, const Expr *code, const Dot *dot, c
     if (dimension >= 0 && load->type == dot->left && code->kind == EXPR_CAST &&
         lay_along(finder, load, dimension, count, index_extent(along)))
         return load;
+    /* An offset wraps alike in the narrow type, which has more lanes. */
+    code = load && is_apply(code, OP_ADD)
+               ? expr_apply(ir, OP_ADD, expr_cast(ir, dot->left, load),
+                            expr_cast(ir, dot->left, code->operands[1]))
+               : expr_cast(ir, dot->left, code);
     bool has_windows = false;
     for (int d = 0; dimension >= 0 && d < load->sizes.count; d++)
         has_windows |= load->sizes.items[d]->indices.count > 1;
-    if (!has_windows) return store_ahead(finder, "factor", expr_cast(ir, dot->left, code), along);
+    if (!has_windows) return store_ahead(finder, "factor", code, along);
     /* Windows overlap, so it is the tensor under them that is copied. */
     SizeList whole = indices_over(ir, load->buffer->shape);
     const Expr *element = expr_replace(ir, code, load, expr_load(ir, load->buffer, whole, NULL));
     const Expr *copy =
-        store_ahead(finder, "factor", expr_cast(ir, dot->left, element), whole.items[dimension]);
+        store_ahead(finder, "factor", element, whole.items[dimension]);
     return expr_load(ir, copy->buffer, load->sizes, NULL);
 }
 
@@ -175,6 +195,8 @@ static DotSum sum_by_dots(Finder *finder, Factors factors, bool is_tiled) {
     int bits = bits_within(value_bounds(right.code));
     bits = !is_tiled ? 8 : bits <= 2 ? 2 : bits <= 4 ? 4 : 8;
     const Dot *dot = choose_dot(isa, left.code, bits);
+    if (is_tiled && bits == 8 && is_zero(right.zero) && is_constant_factor(finder, right.code))
+        dot = dot_for_weights(isa, right.code, dot);
     WordFormat format = {WORD_BYTES / type_size(dot->left), 8 * type_size(dot->left) / bits, bits};
     left = moved_into(ir, left, room_of(dot->left, 8 * type_size(dot->left)));
     right = moved_into(ir, right, room_of(dot->right, bits));
@@ -202,11 +224,6 @@ static DotSum sum_by_dots(Finder *finder, Factors factors, bool is_tiled) {
                     expr_make(ir, (Expr){EXPR_DOT, OW_I32, .bits = (Bits)(dot - isa->dots),
                                          .operands = {lefts, plane_of(ir, words, plane, format)}}),
                     minus_multiple(finder, correction, right.zero, factors.steps, left.code)};
-}
-
-static bool fits_field(Bounds bounds, ow_type type) {
-    Bounds room = room_of(type, 8 * type_size(type));
-    return bounds.low >= room.low && bounds.high <= room.high;
 }
 
 /* A depthwise convolution has a channel in each lane, and so one step in each word. With zeros in
