@@ -10,7 +10,7 @@ enum {
     WORD_BITS = 32,
     MOST_PACKED_BITS = 4,
     MOST_CODE_BITS = 16,
-    MOST_NODES = 64,
+    MOST_NODES = 160,
     MOST_DEPTH = 8,
     MOST_COST = 24, /* of decoding one vector */
     SMALLEST_BLOCK = 8
@@ -303,7 +303,10 @@ static const Expr *find_code(const Finder *finder, const Expr *factor) {
         int cost = 0;
         EACH(other, rest) {
             if ((*other)->sizes.count) is_only &= own_indices(finder, *other).count < all.count;
-            if ((*other)->kind == EXPR_APPLY) cost += expr_cost(*other);
+            /* What is the same for a whole block is stored, and costs nothing. */
+            if (((*other)->kind == EXPR_APPLY || (*other)->kind == EXPR_SELECT) &&
+                expr_find(ir, *other, EXPR_ACCUMULATOR))
+                cost += expr_cost(*other);
         }
         if (is_only && cost <= MOST_COST) code = *node;
     }
@@ -347,6 +350,19 @@ static const Size *clamp_codes(Ir *ir, const Size *size, const Expr *user, void 
                : whole;
 }
 
+/* (32 * g + j) / 256 is the same for every place j of a block of 32, as a scale of scales is. */
+static const Size *drop_place(Ir *ir, const Size *atom, void *place) {
+    const Size *length = index_extent(place);
+    if (atom->kind != SIZE_DIV || !size_is(size_mod(ir, atom->right, length), 0)) return atom;
+    const Size *start = size_sub(ir, atom->left, place);
+    return size_is(size_mod(ir, start, length), 0) ? size_div(ir, start, atom->right) : atom;
+}
+
+static const Size *drop_places(Ir *ir, const Size *size, const Expr *user, void *place) {
+    (void)user;
+    return size_rewrite(ir, size, drop_place, place);
+}
+
 /* Makes the block and the place within it two steps, of which scales have only the first. */
 static Factors in_blocks(Ir *ir, Factors factors) {
     EACH(step, factors.steps) {
@@ -357,10 +373,12 @@ static Factors in_blocks(Ir *ir, Factors factors) {
         SizeList pieces = {(const Size *[]){blocks, size_index(ir, (*step)->name, length)}, 2};
         const Size *position = flat_position(ir, pieces);
         SizeList steps = with_split(ir, factors.steps, *step, pieces);
-        if (divides(ir, block, extent))
+        if (divides(ir, block, extent)) {
+            const Expr *right = expr_substitute(ir, factors.right, *step, position);
+            right = expr_change_sizes(ir, right, drop_places, (void *)pieces.items[1]);
             return (Factors){steps, expr_substitute(ir, factors.left, *step, position),
-                             expr_rewrite(ir, expr_substitute(ir, factors.right, *step, position),
-                                          fold_remainder, NULL)};
+                             expr_rewrite(ir, right, fold_remainder, NULL)};
+        }
         return (Factors){
             steps, padded(ir, factors.left, *step, position),
             expr_change_sizes(ir, factors.right, clamp_codes, &(Clamp){*step, position})};

@@ -157,10 +157,9 @@ static const Expr *left_load(Finder *finder, const Expr *code, const Dot *dot, c
         lay_along(finder, load, dimension, count, index_extent(along)))
         return load;
     /* An offset wraps alike in the narrow type, which has more lanes. */
-    code = load && is_apply(code, OP_ADD)
-               ? expr_apply(ir, OP_ADD, expr_cast(ir, dot->left, load),
-                            expr_cast(ir, dot->left, code->operands[1]))
-               : expr_cast(ir, dot->left, code);
+    code = load && is_apply(code, OP_ADD) ? expr_apply(ir, OP_ADD, expr_cast(ir, dot->left, load),
+                                                       expr_cast(ir, dot->left, code->operands[1]))
+                                          : expr_cast(ir, dot->left, code);
     bool has_windows = false;
     for (int d = 0; dimension >= 0 && d < load->sizes.count; d++)
         has_windows |= load->sizes.items[d]->indices.count > 1;
@@ -168,8 +167,7 @@ static const Expr *left_load(Finder *finder, const Expr *code, const Dot *dot, c
     /* Windows overlap, so it is the tensor under them that is copied. */
     SizeList whole = indices_over(ir, load->buffer->shape);
     const Expr *element = expr_replace(ir, code, load, expr_load(ir, load->buffer, whole, NULL));
-    const Expr *copy =
-        store_ahead(finder, "factor", element, whole.items[dimension]);
+    const Expr *copy = store_ahead(finder, "factor", element, whole.items[dimension]);
     return expr_load(ir, copy->buffer, load->sizes, NULL);
 }
 

@@ -127,7 +127,7 @@ static void start_phases(Program *program) {
 }
 
 static bool is_cheap_decoding(Ir *ir, const Stage *stage) {
-    enum { MOST_COST = 64 };
+    enum { MOST_COST = 160 };
     int cost = 0;
     ExprList nodes = expr_nodes(ir, stage->value);
     EACH(node, nodes) {
