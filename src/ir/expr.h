@@ -46,7 +46,7 @@ typedef enum ExprKind {
     EXPR_READ, /* in loops: the element sizes[0] bytes into the buffer */
     EXPR_CAST,
     EXPR_BITCAST, /* between types of one width, of which one is a float and neither is bool */
-    EXPR_APPLY, /* an OP_ADD with `bits` need not round its first operand, which is a product */
+    EXPR_APPLY,   /* an OP_ADD with `bits` need not round its first operand, which is a product */
     EXPR_SELECT,
     /* operands[1], where the picked index sizes[0] stands for the i64 operands[0], which is within
      * its extent. This is how a subscript depends on data. */

@@ -7,8 +7,8 @@
 
 enum {
     SHORT_ROW_BYTES = 256, /* such rows are not worth aligning or streaming one by one */
-    SHORTEST_RUN = 4, /* elements; up to so many are gathered, and get no vector of their own */
-    AHEAD_BYTES = 2048     /* the distance at which reads are prefetched */
+    SHORTEST_RUN = 4,  /* elements; up to so many are gathered, and get no vector of their own */
+    AHEAD_BYTES = 2048 /* the distance at which reads are prefetched */
 };
 
 typedef struct Builder {

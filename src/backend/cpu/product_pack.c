@@ -54,10 +54,8 @@ void add_packing(const Product *product, Block *block, const Expr *source, SizeL
     if (panel->buffer->kind == BUFFER_LOCAL && lies_crosswise(product, source, steps)) {
         EACH(step, steps) source = expr_substitute(ir, source, *step, size_constant(ir, 0));
         add_stmt(product->builder, block,
-                 (Stmt){STMT_TRANSPOSE, .index = product->lane,
-                        .size = count_points(ir, steps),
-                        .pitch = size_constant(ir, (int64_t)product->lanes * size),
-                        .place = source,
+                 (Stmt){STMT_TRANSPOSE, .index = product->lane, .size = count_points(ir, steps),
+                        .pitch = size_constant(ir, (int64_t)product->lanes * size), .place = source,
                         .local = panel->buffer, .lanes = PIECE_BYTES / size});
         return;
     }

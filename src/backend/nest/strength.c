@@ -200,7 +200,8 @@ static bool is_product(const Expr *node) {
 }
 
 static const Expr *multiply_add(Ir *ir, const Expr *product, const Expr *addend) {
-    return expr_make(ir, (Expr){EXPR_APPLY, OW_F32, OP_ADD, .bits = 1, .operands = {product, addend}});
+    return expr_make(ir,
+                     (Expr){EXPR_APPLY, OW_F32, OP_ADD, .bits = 1, .operands = {product, addend}});
 }
 
 /* The two factors have one sign, and together twice the digits. So infinities and zeros stay right,
@@ -223,7 +224,9 @@ static const Expr *contract(Ir *ir, const Expr *node, void *state) {
     const Expr *left = node->operands[0], *right = node->operands[1];
     if (node->op == OP_DIV && right->kind == EXPR_CONSTANT) return divide_by_factors(ir, node);
     if (node->op != OP_ADD || node->bits) return node;
-    return is_product(right) ? multiply_add(ir, right, left) : is_product(left) ? multiply_add(ir, left, right) : node;
+    return is_product(right)  ? multiply_add(ir, right, left)
+           : is_product(left) ? multiply_add(ir, left, right)
+                              : node;
 }
 
 void contract_epilogue(Nest *nest) {
@@ -233,7 +236,8 @@ void contract_epilogue(Nest *nest) {
     /* The last bit would decide how a value is quantised. */
     ExprList nodes = all_nodes(nest->ir, nest->outer);
     EACH(node, nodes)
-        if (((*node)->kind == EXPR_CAST && !type_is_float((*node)->type) && type_is_float((*node)->operands[0]->type)) ||
+        if (((*node)->kind == EXPR_CAST && !type_is_float((*node)->type) &&
+             type_is_float((*node)->operands[0]->type)) ||
             ((*node)->kind == EXPR_APPLY && (*node)->op >= OP_FLOOR && (*node)->op <= OP_ROUND))
             return;
     nest_rewrite(&(Nest){nest->ir, .outer = nest->outer}, contract, NULL);

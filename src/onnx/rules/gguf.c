@@ -46,9 +46,8 @@ static Array *dequantize_packed(Trace *trace) {
         refuse(trace, OW_ERR_SHAPE, "the input is %s, but %s in the format '%s' takes u8[%s]",
                spell_array(trace, x), spell_shape(trace, y->shape), format->name,
                spell_size(trace, length));
-    Array *values =
-        COMPUTE(trace, OW_F32, SHAPE(blocks, fixed_size(trace, format->elements)), format->name,
-                reshaped(trace, x, SHAPE(blocks, fixed_size(trace, format->bytes))));
+    Array *values = COMPUTE(trace, OW_F32, SHAPE(fixed_size(trace, count_of(y))), format->name,
+                            reshaped(trace, x, SHAPE(blocks, fixed_size(trace, format->bytes))));
     return reshaped(trace, cast_to(trace, values, type), y->shape);
 }
 

@@ -59,7 +59,7 @@ static Array *spread(Trace *trace, Array *parameter, const Array *x, int64_t axi
                      const char *what) {
     const Size *one = fixed_size(trace, 1);
     int rank = rank_of(x);
-    parameter = as_parameter(trace, parameter);
+    parameter = decoded(trace, as_parameter(trace, parameter));
     if (has_one_element(parameter) || axis == NO_AXIS) return as_scalar(trace, parameter, what);
     SizeList shape = parameter->shape;
     if (shape.count == 1) {
@@ -88,7 +88,7 @@ static Array *spread_blocks(Trace *trace, Array *parameter, const Array *x, int 
     SizeList shape = agreed_shape(
         trace, parameter->shape, spliced(trace, x->shape, axis, 1, SHAPE(blocks)),
         format_text(trace->context, "the shapes of %s and of the blocks of %" PRId64, what, block));
-    parameter = as_parameter(trace, parameter);
+    parameter = decoded(trace, as_parameter(trace, parameter));
     if (size_is(shape.items[axis], 1)) return parameter;
     parameter =
         reshaped(trace, parameter, spliced(trace, shape, axis + 1, 0, SHAPE(fixed_size(trace, 1))));
@@ -96,6 +96,12 @@ static Array *spread_blocks(Trace *trace, Array *parameter, const Array *x, int 
     const Size *whole = size_mul(ir, shape.items[axis], length);
     parameter = reshaped(trace, parameter, spliced(trace, shape, axis, 1, SHAPE(whole)));
     return sliced(trace, parameter, axis, fixed_size(trace, 0), extent, 1);
+}
+
+/* As decoded() would give it. */
+static Array *no_zero_point(Trace *trace, ow_type type) {
+    bool is_float = type_is_narrow(type) && !type_is_narrow_integer(type);
+    return zero_of(trace, is_float ? OW_F32 : storage_type(type));
 }
 
 static void require_scale(Trace *trace, const Array *scale) {
@@ -106,9 +112,9 @@ static void require_scale(Trace *trace, const Array *scale) {
 
 Quantized with_parameters(Trace *trace, Array *codes, Array *scale, Array *zero, int64_t axis) {
     if (!scale) scale = repeated_number(trace, OW_F32, SCALAR, 1);
-    if (!zero) zero = zero_of(trace, codes->type);
     require_scale(trace, scale);
-    require_same_type(trace, codes, zero);
+    if (zero) require_same_type(trace, codes, zero);
+    if (!zero) zero = no_zero_point(trace, codes->type);
     return (Quantized){codes, spread(trace, scale, codes, axis, "the scale"),
                        spread(trace, zero, codes, axis, "the zero point")};
 }
@@ -128,7 +134,7 @@ static Quantized linear_parameters(Trace *trace, Array *x, ow_type type) {
     if (zero && !(has_one_element(scale) && has_one_element(zero)))
         agreed_shape(trace, scale->shape, zero->shape,
                      "the shapes of the scale and the zero point");
-    if (!zero) zero = broadcast_to(trace, zero_of(trace, type), scale->shape);
+    if (!zero) zero = broadcast_to(trace, no_zero_point(trace, type), scale->shape);
     if (block && !(has_one_element(scale) && rank_of(scale) < rank_of(x))) {
         int along = normal_axis(trace, axis, rank_of(x));
         return (Quantized){x, spread_blocks(trace, scale, x, along, block, "the scale"),
@@ -144,8 +150,6 @@ static Quantized linear_parameters(Trace *trace, Array *x, ow_type type) {
 
 Array *dequantized(Trace *trace, Quantized x, ow_type type) {
     x.codes = decoded(trace, as_loaded(trace, x.codes));
-    x.scale = decoded(trace, x.scale);
-    x.zero = decoded(trace, x.zero);
     SizeList shape = x.codes->shape;
     Array *y = x.bias ? COMPUTE(trace, type, shape, "dequantize_sums", x.codes, x.scale, x.bias)
                       : COMPUTE(trace, type, shape, "dequantize", x.codes, x.scale, x.zero);
@@ -187,15 +191,14 @@ static Array *quantized_parts(Trace *trace, const Array *whole, Array *scale, Ar
     return y;
 }
 
-static Array *quantized_in(Trace *trace, Array *x, Array *scale, Array *zero, ow_type precision) {
-    ow_type type = zero->type;
+static Array *quantized_in(Trace *trace, Array *x, Array *scale, Array *zero, ow_type type,
+                           ow_type precision) {
     if (!(type_is_integer(type) || type_is_narrow(type)) || type_size(type) > 2 ||
         type == TYPE_F8E8M0)
         refuse(trace, OW_ERR_TYPE, "it cannot quantise to %s", ow_type_name(type));
-    scale = decoded(trace, scale);
-    zero = decoded(trace, zero);
     if (type_is_narrow_integer(type))
-        return limited(trace, quantized_in(trace, x, scale, zero, precision), type, "clip_between");
+        return limited(trace, quantized_in(trace, x, scale, zero, zero->type, precision), type,
+                       "clip_between");
     Array *division = type_argument(trace, "P", precision);
     division->type = precision; /* not widened */
     if (type_is_narrow(type))
@@ -213,15 +216,17 @@ static Array *quantized_in(Trace *trace, Array *x, Array *scale, Array *zero, ow
 }
 
 Array *quantized(Trace *trace, Array *x, Array *scale, Array *zero) {
-    return quantized_in(trace, x, scale, zero, OW_F32);
+    return quantized_in(trace, x, scale, zero, zero->type, OW_F32);
 }
 
 Array *quantized_by_inputs(Trace *trace, Array *x, int position, ow_type type) {
     Array *scale = required_input(trace, position), *zero = optional_input(trace, position + 1);
     require_scale(trace, scale);
-    return quantized(
-        trace, x, spread(trace, scale, x, NO_AXIS, "the result's scale"),
-        spread(trace, zero ? zero : zero_of(trace, type), x, NO_AXIS, "the result's zero point"));
+    if (zero) type = zero->type;
+    scale = spread(trace, scale, x, NO_AXIS, "the result's scale");
+    zero = spread(trace, zero ? zero : no_zero_point(trace, type), x, NO_AXIS,
+                  "the result's zero point");
+    return quantized_in(trace, x, scale, zero, type, OW_F32);
 }
 
 Quantized dynamically_quantized(Trace *trace, Array *x) {
@@ -251,7 +256,8 @@ static Array *quantize_linear(Trace *trace) {
                ow_type_name(type), spell_array(trace, zero));
     if (required_input(trace, 1)->type != OW_I32) require_scale(trace, required_input(trace, 1));
     Quantized y = linear_parameters(trace, x, type);
-    return quantized_in(trace, x, y.scale, y.zero, chosen_float_type(trace, "precision", OW_F32));
+    return quantized_in(trace, x, y.scale, y.zero, type,
+                        chosen_float_type(trace, "precision", OW_F32));
 }
 
 static Array *dequantize_linear(Trace *trace) {

@@ -4,8 +4,8 @@
 
 #include "onnx/trace/trace.h"
 
-/* It stands for (codes - zero) * scale. The zero point has the codes' type, and both it and the
- * scale broadcast to the codes. */
+/* It stands for (codes - zero) * scale. The scale and the zero point broadcast to the codes, and
+ * are never of a narrow type. */
 typedef struct Quantized {
     Array *codes, *scale, *zero;
     Array *bias; /* added after that, if the codes are the sums of a product; or NULL */
