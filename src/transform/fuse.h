@@ -6,6 +6,13 @@
 #include "ir/target.h"
 #include "lang/lower.h"
 
+/* Drops the stages that compute or check the same as an earlier one. */
+void share_common_stages(Program *program);
+
+/* Where a model's result is put together from an input and other parts, as a key-value cache is,
+ * stores those in the result itself, and not in a temporary that is then copied. */
+void build_in_results(Program *program);
+
 /* Decodes a large constant where it is read, if it is cheaply made of narrower ones, as a weight is
  * of half floats or of integers and scales. */
 void keep_constants_narrow(Program *program);
@@ -27,6 +34,9 @@ void forward_copies(Program *program);
 
 /* Gives the convolutions with constant weights that gain from it Winograd's form. For a CPU. */
 void apply_winograd(Program *program);
+
+/* Applies what scales a factor of a product to the sum instead, where that spares a copy. */
+void move_scales(Program *program);
 
 /* Marks the sums that are worth the schedule of a product, and stores factors that are not plain
  * loads. Returns whether it has marked any. It `enters_loops` only once those with independent
@@ -92,5 +102,19 @@ void unroll_choices(Ir *ir, SweepList sweeps);
 
 /* Joins sweeps over their outer indices, and chooses which loops are the plan's. */
 GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);
+
+/* ---- thin.c: a model's products of a few rows, which a processor runs as plain sums ---- */
+
+enum { MOST_THIN_ROWS = 8 };
+
+/* The load of the matrix, if a sum of this term is such a product; else NULL. */
+const Expr *thin_matrix(Ir *ir, const Expr *term);
+/* The indices of the sweep's rows, if it is such a product and has several. */
+SizeList thin_rows(Ir *ir, const Sweep *sweep);
+/* Whether it is such a product, whose vectors run along a short sum and give one result at a time.
+ */
+bool has_short_dots(Ir *ir, const Sweep *sweep);
+/* Unrolls those rows. */
+Sweep jam_rows(Ir *ir, const Sweep *sweep, SizeList rows);
 
 #endif

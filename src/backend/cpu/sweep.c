@@ -23,6 +23,8 @@ void refine_loop(const Sweeper *sweeper, Stmt *loop, Block *innermost);
 void add_columns(Sweeper *sweeper, Block *block);
 
 enum { SHORT_ROW = 128, LIGHT_COST = 8, HEAVY_COST = 24, TILES_AHEAD = 2 };
+/* A thin product does so little with each line that it must ask for it early. */
+enum { MATRIX_AHEAD_BYTES = 3 * AHEAD_BYTES };
 
 static bool suits_vectors(const Nest *nest, const Size *lane) {
     bool stores = false;
@@ -64,9 +66,15 @@ static SizeList own_loops(Sweeper *sweeper, SizeList dims) {
 }
 
 int unroll_for(const Sweeper *sweeper, StagePointers stages) {
+    const Isa *isa = sweeper->builder->target->isa;
+    if (sweeper->builder->kernel->is_thin &&
+        !list_contains(nest_reduced(sweeper->nest), sweeper->lane)) {
+        int room = isa->registers * 3 / 4 / sweeper->nest->inner.count; /* for each row's sums */
+        return room >= 4 ? 4 : room >= 2 ? 2 : 1;
+    }
     int cost = stages_cost(sweeper->nest->ir, stages);
     int lanes = lanes_for(sweeper->builder, stages, sweeper->lane);
-    bool has_narrow_lanes = lanes * 4 > sweeper->builder->target->isa->vector_bytes;
+    bool has_narrow_lanes = lanes * 4 > isa->vector_bytes;
     return sweeper->is_short || cost > 4 * HEAVY_COST ? 1
            : cost > LIGHT_COST || has_narrow_lanes    ? 2
                                                       : 4;
@@ -151,6 +159,17 @@ static void add_map(Sweeper *sweeper, Block *block) {
     stream_long_rows(sweeper, loop);
 }
 
+/* Of a thin product's factors, only the matrix comes from memory. */
+static void prefetch_matrix(const Sweeper *sweeper, Stmt *loop) {
+    Ir *ir = sweeper->nest->ir;
+    const Expr *matrix = nest_leader(sweeper->nest);
+    loop->prefetches = false;
+    if (!matrix || loop->index != sweeper->lane || !has_stride(ir, matrix, loop->index, 1)) return;
+    const Size *ahead = size_offset(ir, read_offset(matrix), MATRIX_AHEAD_BYTES);
+    add_stmt(sweeper->builder, &loop->body,
+             (Stmt){STMT_PREFETCH, .place = expr_read(ir, matrix->buffer, ahead, NULL)});
+}
+
 static void add_along(Sweeper *sweeper, Block *block) {
     Builder *builder = sweeper->builder;
     const Nest *nest = sweeper->nest;
@@ -160,6 +179,7 @@ static void add_along(Sweeper *sweeper, Block *block) {
     Stmt *loop = add_vector_loop(builder, inside, sweeper->lane, nest->inner,
                                  unroll_for(sweeper, nest->inner));
     if (!sweeper->is_short && only_reads(nest->ir, nest->inner)) loop->prefetches = false;
+    if (builder->kernel->is_thin) prefetch_matrix(sweeper, loop);
     overlap_last_vector(builder, loop, nest->inner, index_extent(loop->index));
     refine_loop(sweeper, loop, &loop->body);
     add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
@@ -196,6 +216,8 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
 enum {
     SHORT_SUM = 32,
     BLOCK_ROWS = 16,
+    THIN_BLOCK_ROWS = 32, /* it has many sums to carry after each block */
+    ORDERED_BLOCK_ROWS = 128,
     STREAMS = 4, /* rows of a block that come from memory: more than a few slow each other down */
     FEW_BLOCKS = 1 << 13
 };
@@ -260,12 +282,22 @@ static const Expr *add_carry(Sweeper *sweeper, Stmt *loop, const Expr *accumulat
     return place;
 }
 
+/* Whether the sums of a thin product take in a whole row of its matrix at once. */
+static bool reads_in_order(const Sweeper *sweeper) {
+    Ir *ir = sweeper->nest->ir;
+    StagePointers stages = sweeper->nest->inner;
+    int lanes = lanes_for(sweeper->builder, stages, sweeper->lane) * unroll_for(sweeper, stages);
+    return sweeper->builder->kernel->is_thin &&
+           likely_at_most(ir, size_highest(ir, index_extent(sweeper->lane)), lanes);
+}
+
 static int block_rows(const Sweeper *sweeper) {
     Ir *ir = sweeper->nest->ir;
     const Size *bytes = size_scale(ir, size_highest(ir, index_extent(sweeper->lane)),
                                    widest_element(sweeper->nest, sweeper->lane));
-    return sweeper->builder->is_large && likely_at_least(ir, bytes, AHEAD_BYTES) ? STREAMS
-                                                                                 : BLOCK_ROWS;
+    if (sweeper->builder->is_large && likely_at_least(ir, bytes, AHEAD_BYTES)) return STREAMS;
+    if (!sweeper->builder->kernel->is_thin) return BLOCK_ROWS;
+    return reads_in_order(sweeper) ? ORDERED_BLOCK_ROWS : THIN_BLOCK_ROWS;
 }
 
 /* A block is read column by column, which the processor cannot foresee. Where its rows are
@@ -281,9 +313,11 @@ static void prefetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid,
         !stride || !expr_uses(read, row) || !has_stride(ir, read, sweeper->lane, 1))
         return;
     int rows = block_rows(sweeper);
-    const Size *ahead =
-        size_alias(ir, size_max(ir, size_constant(ir, rows),
-                                size_div(ir, size_constant(ir, AHEAD_BYTES), bytes)));
+    bool is_thin = sweeper->builder->kernel->is_thin;
+    const Size *ahead = size_alias(
+        ir, size_max(ir, size_constant(ir, reads_in_order(sweeper) ? 1 : rows),
+                     size_div(ir, size_constant(ir, is_thin ? MATRIX_AHEAD_BYTES : AHEAD_BYTES),
+                              bytes)));
     const Size *later[] = {size_add(ir, row, ahead), sweeper->lane};
     if (guard_holds(ir, stride, IS_EQUAL, bytes) &&
         likely_at_most(ir, bytes, 4 * (int64_t)AHEAD_BYTES)) {
