@@ -1,6 +1,5 @@
 """Products of integers, half floats and packed weights on GPUs, and in cuBLAS on the stand-in."""
 
-
 import pytest
 
 import nvrtc

@@ -328,6 +328,14 @@ def test_a_depthwise_block_of_any_width_is_exact(backend, channels, left, right)
     assert_close(*compiled, *run(model, feeds))
 
 
+def test_gathered_codes_stay_in_rows():
+    graph = """g (int64[B, S] ids) => (y) {
+        t = DequantizeLinear(table, s) e = Gather(t, ids) r = Relu(e) y = MatMul(r, w) }"""
+    model = parse(graph, table=codes(U8, 50, 24), s=F32(0.5), w=scales(24, 16))
+    stages = explained(model, {"ids": np.zeros((2, 5), np.int64)}, "stages")
+    assert not re.search(r"0\.\.24, k\d in 0\.\.S", stages)
+
+
 def test_codes_are_what_a_region_hands_on(evaluator):
     nodes = f"""{W1} found = NonZero(codes) count = Size(found) f = Cast<to = 1>(count)
         g = Min(f, t) p = MatMul(x, w) y = Add(p, g)"""

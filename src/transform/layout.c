@@ -60,7 +60,8 @@ static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) 
     for (int d = 0; d < subscripts.count; d++) {
         spacings[d] = spacing_in(ir, leader, subscripts.items[d]);
         if (spacings[d] && size_is(spacings[d], type_size(leader->type)) &&
-            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY)
+            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY &&
+            leader->type != OW_I64)
             move_last(order, subscripts.count, d);
     }
     for (int d = 0; d < subscripts.count; d++) {
