@@ -181,14 +181,6 @@ typedef struct Entrance {
     int key[];
 } Entrance;
 
-typedef struct FedSize {
-    const char *name; /* or NULL */
-    int64_t extent;
-    int input, dimension; /* where it is first seen */
-} FedSize;
-
-typedef LIST(FedSize) FedSizeList;
-
 static const char *input_name(const Feeding *feeding, int position) {
     return feeding->graph->inputs.items[position].value->name;
 }
@@ -259,7 +251,7 @@ static Region *add_entrance(const Feeding *feeding, IntList key, FedSizeList siz
     const int *next = key.items;
     for (int i = 0; i < count; i++) {
         inputs[i] = (Shaped){input_name(feeding, i), (ow_type)next[0], next[1]};
-        if (feeding->feeds->carry) mark_carried(feeding->feeds->carry, i, &inputs[i]);
+        inputs[i].carried = carried_at(feeding, i);
         next += 3;
         for (int d = 0; d < inputs[i].rank; d++, next++)
             inputs[i].shape[d] =
@@ -290,6 +282,7 @@ static void find_region(const Feeding *feeding) {
     feeds->region = entrance ? entrance->region : add_entrance(feeding, key, sizes);
     int64_t *symbol = feeds->symbols = NEW_ARRAY(feeding->context, int64_t, sizes.count + 1);
     if (feeds->region->sizes.count > sizes.count) *symbol++ = feeds->capacity;
+    feeds->sizes = sizes;
     EACH(size, sizes) *symbol++ = size->extent;
 }
 

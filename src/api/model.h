@@ -15,6 +15,15 @@ struct ow_model {
     _Atomic uint64_t next_seed;
 };
 
+/* A free extent of the feeds. */
+typedef struct FedSize {
+    const char *name; /* or NULL */
+    int64_t extent;
+    int input, dimension; /* where it is first seen */
+} FedSize;
+
+typedef LIST(FedSize) FedSizeList;
+
 /* The tensors that a model is run on. It starts as zeros but for the first group. */
 typedef struct Feeds {
     ow_model *model;
@@ -42,7 +51,8 @@ typedef struct Feeds {
     /* The first call: */
     int64_t capacity; /* of the state's caches */
     Region *region;
-    int64_t *symbols;
+    FedSizeList sizes;
+    int64_t *symbols; /* any capacity, and then those sizes */
     ow_tensor *operands;
     uint64_t seed;
     bool has_seed;
@@ -84,6 +94,8 @@ bool has_started(const ow_state *state);
 void supply_carried(Context *context, Feeds *feeds);
 /* All of the tensor of which an input is the part in use. */
 const ow_tensor *carried_operand(const Feeds *feeds, int input);
+/* After a first run: makes the plans of a step that may follow. Only an interruption is a failure. */
+ow_status prepare_step(Feeds *feeds, ow_error *error);
 /* After a run: takes over the results that are carried. */
 void keep_carried(Feeds *feeds);
 

@@ -11,6 +11,7 @@
 
 #include "base/layout.h"
 #include "base/memory.h"
+#include "base/progress.h"
 #include "runtime/owned.h"
 #include "runtime/processor.h"
 
@@ -275,6 +276,42 @@ void supply_carried(Context *context, Feeds *feeds) {
         if (reserved > capacity && settle_tensors(feeds, reserved, context->error) == OW_OK) return;
     }
     raise_unless_ok(context, settle_tensors(feeds, capacity, context->error));
+}
+
+/* Of the first cache, after the run and before it; false if there is none. */
+static bool find_lengths(const Feeds *feeds, int64_t *after, int64_t *before) {
+    for (int place = 0; place < feeds->outputs.count; place++) {
+        const Carried *carried = feeds->carry->by_output[feeds->outputs.items[place]];
+        if (!is_cache(carried) || feeds->results[place].owner) continue;
+        *after = feeds->lengths[place];
+        *before = feeds->by_input[carried->input]->shape[carried->cache_axis];
+        return true;
+    }
+    return false;
+}
+
+/* A prompt is followed by single tokens, whose plan takes as long to make as many of them take to
+ * run. So the first token waits for that, and none later does. */
+static void plan_step(Context *context, void *state) {
+    const Feeds *feeds = state;
+    int64_t length, before;
+    if (!find_lengths(feeds, &length, &before) || length == before) return;
+    int count = feeds->region->sizes.count;
+    int64_t *symbols = duplicate(context, feeds->symbols, sizeof *symbols * (size_t)count);
+    int64_t *symbol = symbols + count - feeds->sizes.count;
+    EACH(size, feeds->sizes) {
+        int64_t grown = extent_in_step(feeds->carry, size->input, size->dimension, length);
+        bool is_batch = !size->dimension && feeds->by_input[size->input]->rank > 1;
+        bool counts_tokens = !is_batch && size->extent == length - before;
+        *symbol++ = grown >= 0 ? grown : counts_tokens ? 1 : size->extent;
+    }
+    RegionRun run = {feeds->location, .error = context->error};
+    raise_unless_ok(context, prepare_region(&run, feeds->region, symbols));
+}
+
+ow_status prepare_step(Feeds *feeds, ow_error *error) {
+    ow_status status = context_run(&feeds->arena, &(ow_error){0}, plan_step, feeds);
+    return status == OW_OK ? OW_OK : check_interruption(error);
 }
 
 /* Where a merged encoder and decoder leaves a tensor as it is, it gives one with a batch of 0. */

@@ -56,6 +56,36 @@ static void fix_inputs(Context *context, Subject subject) {
     }
 }
 
+static void describe_carried(Standalone *build, Subject subject, const Carried *carried, StandaloneInput *input) {
+    input->is_carried = input->is_written = true;
+    input->cache_axis = carried->cache_axis;
+    while (subject.outputs->items[input->output] != carried->output) input->output++;
+    build->outputs.items[input->output].is_carried = true;
+    for (int d = 0; d < input->rank; d++) {
+        FirstExtent first = carried->first[d];
+        Dimension start = !subject.inputs[carried->input].shape[d].name ? subject.inputs[carried->input].shape[d]
+                          : first.input < 0 ? (Dimension){first.extent}
+                                            : subject.inputs[first.input].shape[first.axis];
+        input->first_shape[d] = start.extent;
+        input->first_symbols[d] = symbol_named(build->region, start.name);
+    }
+}
+
+/* The symbols of a run that adds one token to one sample. */
+static const int64_t *sizes_of_step(Context *context, const Region *region, Subject subject, const Carry *carry) {
+    enum { LENGTH = 131 };
+    int64_t *symbols = NEW_ARRAY(context, int64_t, region->sizes.count);
+    symbols[0] = LENGTH + 1;
+    for (int i = 0; i < subject.count; i++) {
+        for (int d = 0; subject.inputs[i].type && d < subject.inputs[i].rank; d++) {
+            int symbol = symbol_named(region, subject.inputs[i].shape[d].name);
+            int64_t grown = extent_in_step(carry, i, d, LENGTH);
+            if (symbol >= 0) symbols[symbol] = grown < 0 ? 1 : grown;
+        }
+    }
+    return symbols;
+}
+
 static void list_inputs(Context *context, Standalone *build, Subject subject) {
     for (int i = 0; i < subject.count; i++) {
         const Shaped *shaped = &subject.inputs[i];
@@ -66,17 +96,18 @@ static void list_inputs(Context *context, Standalone *build, Subject subject) {
             input.shape[d] = shaped->shape[d].extent;
             input.symbols[d] = symbol_named(build->region, shaped->shape[d].name);
         }
+        if (shaped->carried) describe_carried(build, subject, shaped->carried, &input);
         PUSH(context, build->inputs, input);
     }
     if (subject.network->flat.seed)
         PUSH(context, build->inputs, (StandaloneInput){"seed", OW_U64, .is_seed = true});
 }
 
-static void list_outputs(Context *context, Standalone *build, const Invocation *invocation) {
+static void list_outputs(Context *context, Standalone *build, const Invocation *invocation, Subject subject) {
     const ow_operator *op = invocation->op;
-    for (int i = 0; i < ow_model_output_count(invocation->model); i++)
+    for (int i = 0; subject.outputs && i < subject.outputs->count; i++)
         PUSH(context, build->outputs,
-             (StandaloneOutput){ow_model_output(invocation->model, i).name});
+             (StandaloneOutput){ow_model_output(invocation->model, subject.outputs->items[i]).name});
     for (int i = 0; op && i < ow_result_count(op); i++)
         PUSH(context, build->outputs,
              (StandaloneOutput){ow_operand_name(op, ow_parameter_count(op) + i)});
@@ -90,9 +121,12 @@ static void build_and_save(Context *context, void *state) {
     job->network.generated = &job->generated;
     Subject subject = read_subject(context, &job->invocation, options, &job->network);
     fix_inputs(context, subject);
-    build->region = first_region(context, subject.network, subject.inputs, subject.count, NULL);
+    build->region = first_region(context, subject.network, subject.inputs, subject.count, subject.outputs);
+    list_outputs(context, build, &job->invocation, subject);
     list_inputs(context, build, subject);
-    list_outputs(context, build, &job->invocation);
+    build->ranges = open_sizes(context, build->region, subject);
+    if (has_caches(subject))
+        build->step = sizes_of_step(context, build->region, subject, job->invocation.carry);
     build->isa = options->targets[0];
     build_standalone(context, build);
     save_files(context, job);

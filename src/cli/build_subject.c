@@ -120,6 +120,23 @@ static Shaped model_input(Reader *reader, ow_port port, ow_tensor *value) {
     return input;
 }
 
+/* As in a state's run, an extent that the model leaves no choice of is a constant. */
+static void mark_carried(Shaped *input, const Carried *carried, const ow_tensor *value, Context *context) {
+    if (carried && (value->data || !input->type))
+        raise_error(context, OW_ERR_ARGUMENT, "'%s' is carried, and so takes a type and a shape, not a value", input->name);
+    input->carried = carried;
+    for (int d = 0; carried && d < input->rank; d++)
+        if (input->shape[d].name && carried->first[d].is_fixed)
+            input->shape[d] = (Dimension){carried->first[d].extent};
+}
+
+static const IntList *chosen_outputs(Context *context, const Invocation *invocation) {
+    Feeds *feeds = NEW(context, Feeds);
+    *feeds = (Feeds){invocation->model, NULL, 0, invocation->wanted, invocation->wanted_count, invocation->carry};
+    choose_outputs(context, feeds);
+    return &feeds->outputs;
+}
+
 static Shaped declared_input(Context *context, const Operand *operand) {
     const char *name = operand->name->name;
     if (operand->kind == OW_PARAMETER_SIZE) return (Shaped){name, OW_AUTO, 1, {{1, name}}};
@@ -210,17 +227,32 @@ Subject read_subject(Context *context, const Invocation *invocation, const Optio
     }
     EACH(input, reader.inputs) fix_sizes(&reader, input);
     read_types(&reader, !model);
+    for (int i = 0; invocation->carry && i < count; i++)
+        mark_carried(&reader.inputs.items[i], invocation->carry->by_input[i], &values[i], context);
     if (!model) {
         own->op = invocation->op;
         own->settings = reader.settings.items;
         own->setting_count = reader.settings.count;
     }
     return (Subject){model ? &model->network : own, reader.inputs.items, values,
-                     reader.inputs.count};
+                     reader.inputs.count, model ? chosen_outputs(context, invocation) : NULL};
+}
+
+bool has_caches(Subject subject) {
+    for (int i = 0; i < subject.count; i++)
+        if (is_cache(subject.inputs[i].carried)) return true;
+    return false;
+}
+
+Range *open_sizes(Context *context, const Region *region, Subject subject) {
+    Range *ranges = NEW_ARRAY(context, Range, region->sizes.count);
+    for (int i = 0; i < region->sizes.count; i++) ranges[i] = ANY_SIZE;
+    if (has_caches(subject)) ranges[0].least = 1; /* their capacity */
+    return ranges;
 }
 
 int symbol_named(const Region *region, const char *name) {
-    for (int i = 0; name && i < region->sizes.count; i++)
+    for (int i = region->sizes.count - 1; name && i >= 0; i--) /* so no capacity hides one */
         if (same_text(region->sizes.items[i].name, name)) return i;
     return -1;
 }

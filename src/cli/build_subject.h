@@ -3,13 +3,15 @@
 #define OW_CLI_BUILD_SUBJECT_H
 
 #include "cli/invocation.h"
-#include "onnx/lower/network.h"
+#include "compile/explore.h"
+#include "onnx/lower/carry.h"
 
 typedef struct Subject {
     Network *network;
     Shaped *inputs;
     ow_tensor *values; /* of each: without data, unless the input is fixed to it */
     int count;
+    const IntList *outputs; /* of a model, as first_region() takes them */
 } Subject;
 
 /* prepare_invocation(), without the arguments. */
@@ -18,6 +20,9 @@ ow_status open_subject(const Options *options, Invocation *invocation, ow_error 
 Subject read_subject(Context *context, const Invocation *invocation, const Options *options,
                      Network *own);
 
+bool has_caches(Subject subject);
+/* A range for each symbol of the subject's first region, with all the values that it can have. */
+Range *open_sizes(Context *context, const Region *region, Subject subject);
 /* -1 if the name is NULL. */
 int symbol_named(const Region *region, const char *name);
 

@@ -1,5 +1,6 @@
 #include "cli/invocation.h"
 
+#include "api/model.h"
 #include "base/memory.h"
 #include "base/scalar.h"
 #include "base/text.h"
@@ -132,10 +133,50 @@ static ow_status allocate_arguments(Invocation *invocation, int given, ow_error 
     return has_all ? OW_OK : fail_to_allocate(error, room * sizeof(ow_tensor));
 }
 
+static int count_items(const char *list) {
+    int count = 1;
+    while ((list = strchr(list, ','))) list++, count++;
+    return count;
+}
+
+/* "present", or pairs such as "stateN=state". Cuts the list in place. */
+static ow_status read_carry(Invocation *invocation, char *list, ow_error *error) {
+    if (same_text(list, "present"))
+        return find_carry(invocation->model, NULL, 0, &invocation->carry, error);
+    int count = count_items(list);
+    ow_carry *pairs = calloc((size_t)count, sizeof *pairs);
+    if (!pairs) return fail_to_allocate(error, (size_t)count * sizeof *pairs);
+    ow_status status = OW_OK;
+    for (int i = 0; status == OW_OK && i < count; i++) {
+        char *pair = strsep(&list, ",");
+        pairs[i].output = strsep(&pair, "=");
+        if (!(pairs[i].input = pair))
+            status = fail(error, OW_ERR_ARGUMENT, "--carry takes present, or OUTPUT=INPUT, not '%s'", pairs[i].output);
+    }
+    if (status == OW_OK) status = find_carry(invocation->model, pairs, count, &invocation->carry, error);
+    free(pairs);
+    return status;
+}
+
+static ow_status read_wanted(Invocation *invocation, char *list, ow_error *error) {
+    int count = list ? count_items(list) : ow_model_output_count(invocation->model);
+    if (!(invocation->wanted = calloc((size_t)count + 1, sizeof(ow_argument))))
+        return fail_to_allocate(error, (size_t)count * sizeof(ow_argument));
+    for (int i = 0; i < count; i++)
+        if (list || !invocation->carry || !invocation->carry->by_output[i])
+            invocation->wanted[invocation->wanted_count++].name =
+                list ? strsep(&list, ",") : ow_model_output(invocation->model, i).name;
+    return OW_OK;
+}
+
 ow_status prepare_invocation(const Options *options, Invocation *invocation, ow_error *error) {
     if (names_model(options->subject)) {
         invocation->file = options->subject;
         TRY(ow_model_load(invocation->file, &invocation->model, error));
+        if (options->carry) TRY(read_carry(invocation, options->carry, error));
+        TRY(read_wanted(invocation, options->outputs, error));
+    } else if (options->outputs || options->carry) {
+        return fail(error, OW_ERR_ARGUMENT, "--outputs and --carry are for models");
     } else {
         TRY(find_operator(invocation, options->subject, error));
     }
@@ -155,4 +196,5 @@ void release_invocation(Invocation *invocation) {
     free((void *)invocation->paths);
     free(invocation->is_drawn);
     free(invocation->sizes);
+    free(invocation->wanted);
 }

@@ -21,7 +21,9 @@ static const char *const form_names[] = {"summary", "stages", "groups", "loops",
                                          "plan",    "c",      "cuda",   "opencl"};
 
 static const struct option long_options[] = {{"output", required_argument, NULL, 'o'},
-                                             {"emit", required_argument, NULL, 'e'},
+                                             {"outputs", required_argument, NULL, 'O'},
+{"carry", required_argument, NULL, 'c'},
+{"emit", required_argument, NULL, 'e'},
                                              {"device", required_argument, NULL, 'd'},
                                              {"threads", required_argument, NULL, 't'},
                                              {"expect", required_argument, NULL, 'x'},
@@ -95,6 +97,8 @@ static ow_status take_option(int letter, const char *word, Options *options, ow_
     case 'g': return parse_bytes("--growth-limit", optarg, &options->growth_limit, error);
     case 'n': return parse_name(optarg, &options->name, error);
     case 'T': return parse_targets(optarg, options, error);
+    case 'O': options->outputs = optarg; return OW_OK;
+    case 'c': options->carry = optarg; return OW_OK;
     case 'j': options->is_json = true; return OW_OK;
     case 'w': options->says_why = true; return OW_OK;
     case 'x':
@@ -143,6 +147,10 @@ static ow_status check_options_belong(const Options *options, ow_error *error) {
     if (options->name && command != COMMAND_BUILD) return misuse(error, "only build takes --name");
     if (options->target_count && command != COMMAND_BUILD && command != COMMAND_WARM)
         return misuse(error, "only build and warm take --target");
+    bool plans_ahead = command == COMMAND_EXPLAIN || command == COMMAND_BUILD || command == COMMAND_WARM;
+    if (options->carry && !plans_ahead) return misuse(error, "only explain, build and warm take --carry");
+    if (options->outputs && !plans_ahead && command != COMMAND_RUN)
+        return misuse(error, "only run, explain, build and warm take --outputs");
     if (options->target_count > 1 && command == COMMAND_BUILD)
         return misuse(error, "build takes one --target");
     if (options->is_json && (command == COMMAND_RUN || command == COMMAND_EXPLAIN ||

@@ -15,8 +15,8 @@ static void add_output(Outputs *outputs, const char *name, const ow_tensor *tens
 
 /* The mut tensors, then the results. */
 static void list_outputs(const Invocation *invocation, const ow_tensor *results, Outputs *outputs) {
-    for (int i = 0; i < ow_model_output_count(invocation->model); i++)
-        add_output(outputs, ow_model_output(invocation->model, i).name, &results[i]);
+    for (int i = 0; i < invocation->wanted_count; i++)
+        add_output(outputs, invocation->wanted[i].name, &results[i]);
     const ow_operator *op = invocation->op;
     if (!op) return;
     int parameter_count = ow_parameter_count(op);
@@ -36,7 +36,7 @@ static ow_status run_and_deliver(const Invocation *invocation, const Options *op
     list_outputs(invocation, results, outputs);
     if (options->expected) TRY(read_expected(outputs, options->expected, error));
     TRY(invocation->model
-            ? ow_model_run(invocation->model, invocation->arguments, invocation->count, results,
+            ? ow_model_run_for(invocation->model, invocation->arguments, invocation->count, invocation->wanted, invocation->wanted_count, results,
                            error)
             : ow_call(invocation->op, invocation->arguments, invocation->count, results, error));
     if (options->output) return save_outputs(outputs, options->output, invocation, error);
@@ -46,7 +46,7 @@ static ow_status run_and_deliver(const Invocation *invocation, const Options *op
 
 ow_status command_run(const Invocation *invocation, const Options *options, int *differing,
                       ow_error *error) {
-    size_t room = OW_MAX_OPERANDS + (size_t)ow_model_output_count(invocation->model);
+    size_t room = OW_MAX_OPERANDS + (size_t)invocation->wanted_count;
     ow_tensor *results = calloc(room, sizeof *results);
     Outputs outputs = {calloc(room, sizeof(Output))};
     ow_status status = results && outputs.items

@@ -28,15 +28,16 @@ static Region *find_entrance(Context *context, ow_model *model, Subject subject,
     for (int i = 0; i < subject.count; i++) {
         ow_port port = ow_model_input(model, i);
         for (int d = 0; d < inputs[i].rank; d++) {
+            const Carried *carried = inputs[i].carried;
             if (d < port.rank && port.shape[d] >= 0) continue;
+            if (carried && carried->first[d].is_fixed && carried->first[d].extent == inputs[i].shape[d].extent) continue;
             const char *name = d < port.rank ? port.size_names[d] : NULL;
             inputs[i].shape[d].name =
                 name ? name : format_text(context, "%s_%d", inputs[i].name, d);
         }
     }
-    Region *region = first_region(context, subject.network, inputs, subject.count, NULL);
-    *ranges = NEW_ARRAY(context, Range, region->sizes.count);
-    for (int i = 0; i < region->sizes.count; i++) (*ranges)[i] = ANY_SIZE;
+    Region *region = first_region(context, subject.network, inputs, subject.count, subject.outputs);
+    *ranges = open_sizes(context, region, subject);
     for (int i = 0; i < subject.count; i++) {
         for (int d = 0; d < inputs[i].rank; d++) {
             Dimension given = subject.inputs[i].shape[d];

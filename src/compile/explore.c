@@ -492,7 +492,8 @@ static void ask(Context *context, void *state) {
     Region *region = own->owner->region;
     const Target *target = exploration->target, *host = exploration->host;
     own->made = specialize(context, region, &question->example, target, host);
-    if (exploration->follows_one_run && is_known_in_full(context, own))
+    if (question->point->symbols == exploration->favoured ||
+        (exploration->follows_one_run && is_known_in_full(context, own)))
         own->made =
             specialize_for_class(context, region, &question->example, own->made, target, host);
     if (exploration->adopt) exploration->adopt(context, exploration, own);
@@ -690,15 +691,30 @@ static void spread_errors(const Exploration *exploration) {
     }
 }
 
-void explore(Context *context, Exploration *exploration) {
-    Explored *first = add_region(context, exploration, exploration->first, exploration->ranges,
-                                 exploration->feeds);
-    add_first_seeds(context, first);
+static void find_cases(Context *context, Exploration *exploration) {
     for (bool has_found = true; has_found;) {
         has_found = false;
         for (int i = 0; i < exploration->regions.count; i++)
             has_found |= add_case(context, exploration, exploration->regions.items[i]);
     }
+}
+
+/* Its calls have a general variant already, so it has no route and no neighbours. */
+static void add_favoured(Context *context, Exploration *exploration, Explored *first) {
+    Case *own = resolve(context, exploration, first, &(Point){exploration->favoured}).end;
+    if (!own->made.is_for_class) return;
+    own->has_neighbours = true;
+    PUSH(context, first->cases, own);
+    follow_call(context, exploration, own);
+    find_cases(context, exploration);
+}
+
+void explore(Context *context, Exploration *exploration) {
+    Explored *first = add_region(context, exploration, exploration->first, exploration->ranges,
+                                 exploration->feeds);
+    add_first_seeds(context, first);
+    find_cases(context, exploration);
+    if (exploration->favoured) add_favoured(context, exploration, first);
     spread_errors(exploration);
     const Case *failure = failure_of(first);
     if (!failure) return;

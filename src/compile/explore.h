@@ -91,6 +91,8 @@ typedef struct Exploration {
     /* Variants may overlap. With this it finds each that a first run would ask for, not only enough
      * of them to take all calls. */
     bool follows_routes;
+    /* NULL, or the symbols of a call that also gets the variant for its class of sizes. */
+    const int64_t *favoured;
     /* NULL, or called with each variant. If it finds fault with the model, that is an error. */
     void (*adopt)(Context *, struct Exploration *, Case *);
 

@@ -75,6 +75,7 @@ static ow_status new_value(Value **value, ow_error *error) {
 static ow_status download_operand(Lookup *lookup, int slot, ow_error *error) {
     const Caller *caller = (Caller *)lookup;
     Value *value = caller->now.values[slot];
+    if (!value) return fail(error, OW_ERR_ARGUMENT, "only a run can tell which plan comes next");
     Location location = caller->run->location;
     int64_t bytes = span_of(&value->tensor).high;
     if (!value->downloaded && !(value->downloaded = memory_acquire((size_t)bytes)))
@@ -103,6 +104,7 @@ static bool read_operand(Context *context, Example *example, const Reading *read
     int slot = reading->operand->slot;
     const Value *value = caller->now.values[slot];
     ow_type type = reading->operand->type;
+    if (!value) pass_on(context, download_operand(&caller->lookup, slot, context->error));
     if (reading->offset < 0 || reading->offset > span_of(&value->tensor).high - type_size(type))
         return false;
     if (!value->on_host)
@@ -259,7 +261,8 @@ static ow_status end_uses(const Caller *caller, const Plan *plan, ow_status stat
 
 static ow_status check_capacity(RegionRun *run, const Frame *frame) {
     int length = frame->executable->plan->cache_length;
-    if (length < 0 || frame->registers[length] <= run->capacity) return OW_OK;
+    if (length < 0 || frame->registers[length] <= frame->registers[frame->executable->plan->capacity])
+        return OW_OK;
     run->needed_capacity = frame->registers[length];
     return fail(run->error, OW_ERR_MEMORY, "the state's caches are full");
 }
@@ -327,11 +330,13 @@ static ow_status prefer_class(Caller *caller, Frame *frame) {
     return open_frame(frame, &caller->lookup, caller->run->error);
 }
 
-static ow_status call_region(Caller *caller, ow_tensor *outputs) {
+/* Close the frame, whatever this returns. */
+static ow_status find_variant(Caller *caller, Frame *frame) {
     RegionRun *run = caller->run;
     Region *region = caller->region;
     Arguments *now = &caller->now;
-    for (int i = 0; i < region->operand_count; i++) now->on_host[i] = now->values[i]->on_host;
+    for (int i = 0; i < region->operand_count; i++)
+        now->on_host[i] = now->values[i] ? now->values[i]->on_host : NULL;
     caller->lookup = (Lookup){&region->variants,
                               {run->location.device, .evaluates = run->evaluates},
                               .signature = "",
@@ -342,10 +347,14 @@ static ow_status call_region(Caller *caller, ow_tensor *outputs) {
                               .operands = now->on_host,
                               .download = download_operand};
     caller->example = (Example){now->symbols, read_operand};
+    TRY(open_frame(frame, &caller->lookup, run->error));
+    return prefer_class(caller, frame);
+}
+
+static ow_status call_region(Caller *caller, ow_tensor *outputs) {
     Frame frame;
-    ow_status status = open_frame(&frame, &caller->lookup, run->error);
-    if (status == OW_OK) status = prefer_class(caller, &frame);
-    run->culprit = caller->example.culprit;
+    ow_status status = find_variant(caller, &frame);
+    caller->run->culprit = caller->example.culprit;
     if (status == OW_OK) status = take_steps(caller, &frame);
     if (status == OW_OK) {
         const Step *exit = plan_last_step(frame.executable->plan);
@@ -385,6 +394,28 @@ ow_status run_region(RegionRun *run, Region *region, const int64_t *symbols,
     Caller caller = {.run = run, .region = region};
     ow_status status = call_all(&caller, symbols, operands, outputs);
     clear_arguments(&caller.now);
+    free(caller.now.symbols);
+    free(caller.next.symbols);
+    return status;
+}
+
+ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols) {
+    enum { MOST_CALLS = 64 }; /* a loop would go on */
+    Caller caller = {.run = run, .region = region};
+    ow_status status =
+        reserve_arguments(&caller.now, region->sizes.count + region->operand_count, run->error);
+    for (int i = 0; status == OW_OK && i < region->sizes.count; i++) caller.now.symbols[i] = symbols[i];
+    for (int calls = 0; status == OW_OK && caller.region && calls < MOST_CALLS; calls++) {
+        Frame frame;
+        status = find_variant(&caller, &frame);
+        const Plan *plan = status == OW_OK ? frame.executable->plan : NULL;
+        caller.region = NULL;
+        if (plan && plan_last_step(plan)->callee) {
+            status = reserve_arguments(&caller.now, plan->operand_count, run->error);
+            if (status == OW_OK) status = pass_arguments(&caller, &frame, plan_last_step(plan));
+        }
+        close_frame(&frame);
+    }
     free(caller.now.symbols);
     free(caller.next.symbols);
     return status;

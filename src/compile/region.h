@@ -19,7 +19,6 @@
 typedef struct FreeSize {
     const char *name;
     bool is_batch; /* it leads a shape, and so is likely to be small */
-    bool grows;    /* from one run of a state to the next, as the length of a cache does */
 } FreeSize;
 
 typedef struct Trial Trial;
@@ -107,8 +106,8 @@ typedef struct RegionRun {
     /* NULL, or by output: NULL, or a tensor for the last region to store it in, if it fits. */
     const ow_tensor **targets;
 
-    /* Of a state's caches. A run that needs more capacity fails before it would write there. */
-    int64_t capacity, needed_capacity;
+    /* A run whose caches are too small sets this, and fails before it would write beyond them. */
+    int64_t needed_capacity;
     int64_t *lengths; /* by output: gets that of one which is left in its cache */
 } RegionRun;
 
@@ -118,5 +117,8 @@ typedef struct RegionRun {
  * are none. */
 ow_status run_region(RegionRun *run, Region *region, const int64_t *symbols,
                      const ow_tensor *operands, ow_tensor *outputs);
+/* Makes the variants that such a run would take, and runs nothing. It fails at the first that reads
+ * an element. */
+ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols);
 
 #endif

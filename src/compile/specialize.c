@@ -55,8 +55,6 @@ SizeList start_trial(Trial *trial, Program *program) {
     EACH(size, trial->region->sizes) {
         int64_t hint = trial->hints->symbols[symbols.count];
         bool is_free = hint > 0 && !is_pinned(trial->hints->example->size_class, symbols.count);
-        if (size->grows && symbols.count < MOST_CLASSED)
-            program->growing |= UINT64_C(1) << symbols.count;
         PUSH(ir->context, symbols, guarded(ir, add_symbol(program, size->name, hint, is_free)));
     }
     return symbols;

@@ -123,7 +123,7 @@ PlanBuilder plan_start(const Program *program) {
     PlanBuilder builder = {.ir = ir, .plan = NEW(ir->context, Plan)};
     Plan *plan = builder.plan;
     *plan = (Plan){program->symbol_count, program->readings.count, program->operand_count,
-                   program->result_count, program->constants,      .growing = program->growing,
+                   program->result_count, program->constants,      .capacity = -1,
                    .cache_length = -1};
     for (int i = 0; i < plan->symbol_count; i++) new_register(&builder, 0);
     int guard = 0;
@@ -158,8 +158,10 @@ void plan_close_loop(PlanBuilder *builder) {
 void plan_exit(PlanBuilder *builder, const Program *program) {
     const Exit *exit = program->exit;
     if (!exit) return;
-    if (exit->cache_length)
+    if (exit->cache_length) {
+        builder->plan->capacity = plan_register(builder, exit->capacity);
         builder->plan->cache_length = plan_register(builder, exit->cache_length);
+    }
     Step step = {exit->callee ? STEP_CALL : STEP_RETURN, .callee = exit->callee,
                  .sizes = plan_registers(builder, exit->sizes)};
     EACH(operand, exit->operands) PUSH(builder->ir->context, step.buffers, (*operand)->slot);

@@ -115,8 +115,7 @@ typedef struct Plan {
     int64_t outcome_bytes;
     LIST(Instruction) estimates; /* further instructions, which only find_class() needs */
     LIST(PlanRisk) risks;
-    uint64_t growing; /* as in Program */
-    int cache_length; /* as in Exit: a register, or -1 */
+    int capacity, cache_length; /* registers, as in Exit; or both -1 */
 } Plan;
 
 static inline int first_result(const Plan *plan) {

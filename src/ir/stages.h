@@ -75,13 +75,14 @@ typedef struct Exit {
     /* The callee's symbols. A return with caches has each output's length there, or -1. */
     SizeList sizes;
     LIST(const Buffer *) operands;
-    const Size *cache_length; /* the capacity that a state's caches must have, or NULL */
+    /* If the program extends a state's caches: the symbol for their capacity, and the least that it
+     * may be. That is no guard, as a run makes room rather than another plan. */
+    const Size *capacity, *cache_length;
 } Exit;
 
 typedef struct Program {
     Ir *ir;
     int symbol_count;                /* those of `readings` come last */
-    uint64_t growing;                /* as bits, the symbols that grow from run to run of a state */
     int operand_count, result_count; /* results are the last operands */
     LIST(Reading) readings;
     ConstantList constants; /* the operands before the results */

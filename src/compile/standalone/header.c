@@ -76,19 +76,30 @@ static void close_structure(Text *text, const Standalone *build, int members, co
 static void print_sizes(Text *text, const Standalone *build) {
     int count = build->region->sizes.count;
     for (int i = 0; i < count; i++)
-        if (build->ranges[i].most < ENDLESS)
+        if (build->size_names[i] && build->ranges[i].most < ENDLESS)
             text_line(text, "#define %s_MOST_%s %" PRId64 "\n", build->capitals,
                       in_capitals(build->context, build->size_names[i]), build->ranges[i].most);
     text_line(text, "typedef struct {");
-    for (int i = 0; i < count; i++)
+    int members = 0;
+    for (int i = 0; i < count; i++) {
+        if (!build->size_names[i]) continue;
         text_line(text, "int64_t %s; /* %s */", build->size_names[i],
                   describe_range(build->context, build->ranges[i]));
-    close_structure(text, build, count, "sizes");
+        members++;
+    }
+    close_structure(text, build, members, "sizes");
+}
+
+static int carried_count(const Standalone *build) {
+    int count = 0;
+    EACH(input, build->inputs) count += input->is_carried;
+    return count;
 }
 
 static void print_inputs(Text *text, const Standalone *build) {
     text_line(text, "typedef struct {");
     EACH(input, build->inputs) {
+        if (input->is_carried) continue;
         if (input->is_seed)
             text_line(text, "uint64_t %s; /* the random numbers of a run follow from it */",
                       input->member);
@@ -97,24 +108,34 @@ static void print_inputs(Text *text, const Standalone *build) {
                       c_type(input->type), input->member, ow_type_name(input->type),
                       describe_input(build, input));
     }
-    close_structure(text, build, build->inputs.count, "inputs");
+    close_structure(text, build, build->inputs.count - carried_count(build), "inputs");
 }
 
 static void print_outputs(Text *text, const Standalone *build) {
     text_line(text, "typedef struct {");
     EACH(output, build->outputs)
-        text_line(text, "%s *%s; /* %s[%s] */", c_type(output->type), output->member,
+        if (!output->is_carried) text_line(text, "%s *%s; /* %s[%s] */", c_type(output->type), output->member,
                   ow_type_name(output->type),
                   describe_output(build, (int)(output - build->outputs.items)));
-    close_structure(text, build, build->outputs.count, "outputs");
+    close_structure(text, build, build->outputs.count - carried_count(build), "outputs");
     text_line(text, "/* Of the outputs. A scalar counts as a list of one. */");
     text_line(text, "typedef struct {");
     EACH(output, build->outputs) {
+        if (output->is_carried) continue;
         text_line(text, "int64_t %s[%d];", output->member, output->rank ? output->rank : 1);
         if (output->rank_member)
             text_line(text, "int %s; /* the extents after so many are 1 */", output->rank_member);
     }
-    close_structure(text, build, build->outputs.count, "shapes");
+    close_structure(text, build, build->outputs.count - carried_count(build), "shapes");
+}
+
+static void print_state(Text *text, const Standalone *build) {
+    int rank = 1;
+    EACH(input, build->inputs)
+        if (input->is_carried && input->rank > rank) rank = input->rank;
+    text_line(text, "enum { %s_CARRIED_COUNT = %d, %s_CARRIED_RANK = %d };\n", build->capitals,
+              carried_count(build), build->capitals, rank);
+    text_add(text, "%s\n", filled_template(build, "header_state.txt"));
 }
 
 const char *print_header(const Standalone *build) {
@@ -125,7 +146,9 @@ const char *print_header(const Standalone *build) {
     print_inputs(&text, build);
     print_outputs(&text, build);
     text_add(&text, "%s\n", filled_template(build, "header_functions.txt"));
-    if (!build->reads_data) text_add(&text, "%s\n", filled_template(build, "header_run.txt"));
+    if (build->has_state) print_state(&text, build);
+    else text_add(&text, "%s\n", filled_template(build, "header_compute.txt"));
+    if (!build->reads_data && !build->has_state) text_add(&text, "%s\n", filled_template(build, "header_run.txt"));
     text_add(&text, "#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
     return text.bytes;
 }

@@ -48,13 +48,20 @@ static const char *unique_name(Context *context, Table *taken, const char *wish)
     }
 }
 
+static bool is_fed_size(const Standalone *build, int symbol) {
+    EACH(input, build->inputs)
+        for (int d = 0; !input->is_carried && d < input->rank; d++)
+            if (input->symbols[d] == symbol) return true;
+    return !build->has_state;
+}
+
 void choose_names(Standalone *build) {
     Context *context = build->context;
     build->capitals = in_capitals(context, build->name);
     Table sizes = {0}, inputs = {0}, outputs = {0};
     build->size_names = NEW_ARRAY(context, const char *, build->region->sizes.count);
     for (int i = 0; i < build->region->sizes.count; i++)
-        build->size_names[i] = unique_name(context, &sizes, build->region->sizes.items[i].name);
+        if (is_fed_size(build, i)) build->size_names[i] = unique_name(context, &sizes, build->region->sizes.items[i].name);
     EACH(input, build->inputs) input->member = unique_name(context, &inputs, input->name);
     EACH(output, build->outputs) output->member = unique_name(context, &outputs, output->name);
     EACH(output, build->outputs)

@@ -158,6 +158,11 @@ static void print_memory(Printer *printer) {
     const Plan *plan = printer->plan;
     const Step *exit = plan_last_step(plan);
     Text *text = &printer->text;
+    if (plan->cache_length >= 0) {
+        const char *length = value_of(printer, plan->cache_length);
+        text_line(text, "if (%s > %s)", length, value_of(printer, plan->capacity));
+        text_line(text, "    return refuse_capacity(run);");
+    }
     for (int slot = first_result(plan); slot < plan->operand_count; slot++) {
         const PlanBuffer *buffer = &plan->buffers.items[slot];
         int output = exit->callee ? -1 : exit->buffers.count - 1;
@@ -183,6 +188,8 @@ static void print_exit(Printer *printer) {
     const Step *exit = plan_last_step(printer->plan);
     Text tensors = text_new(printer->context);
     EACH(slot, exit->buffers) text_add(&tensors, "%d, ", tensor_at(printer->plan, *slot));
+    for (int i = 0; !exit->callee && i < exit->sizes.count; i++)
+        text_line(&printer->text, "run->lengths[%d] = %s;", i, value_of(printer, exit->sizes.items[i]));
     if (exit->callee)
         text_line(&printer->text, "return end_with_call(run, %d, %s, (const int[]){%s-1});",
                   printer->variant->callee->number, list_of_values(printer, exit->sizes),
@@ -268,9 +275,14 @@ static void print_dispatch(Text *text, const Standalone *build) {
     text_line(text, "switch (run->region) {");
     for (int i = 0; i < build->variants.count; i++) {
         const Explored *explored = build->variants.items[i]->owner;
-        if (!i || build->variants.items[i - 1]->owner != explored)
+        if (!i || build->variants.items[i - 1]->owner != explored) {
             text_add(text, "    case %d:\n", explored->number);
-        text_line(text, "if (status == DECLINED) status = variant_%d(run);", i);
+            for (int faster = i; faster < build->variants.count; faster++)
+                if (build->variants.items[faster]->owner == explored && build->variants.items[faster]->made.is_for_class)
+                    text_line(text, "status = variant_%d(run);", faster);
+        }
+        if (!build->variants.items[i]->made.is_for_class)
+            text_line(text, "if (status == DECLINED) status = variant_%d(run);", i);
         if (i + 1 == build->variants.count || build->variants.items[i + 1]->owner != explored)
             print_last_resort(text, build, explored);
     }
@@ -290,6 +302,7 @@ static void print_take_sizes(Text *text, const Standalone *build) {
     for (int i = 0; i < build->region->sizes.count; i++) {
         const char *size = build->size_names[i],
                    *name = inert_text(build->context, build->region->sizes.items[i].name);
+        if (!size) continue;
         Range range = build->ranges[i];
         text_line(text, "if (sizes->%s < %" PRId64 ") return \"%s must be at least %" PRId64 "\";",
                   size, range.least, name, range.least);
@@ -310,16 +323,19 @@ static void print_take_inputs(Text *text, const Standalone *build) {
     EACH(input, build->inputs) {
         Text shape = text_new(context);
         for (int d = 0; d < input->rank; d++) {
-            if (input->symbols[d] < 0)
+            if (input->is_carried && d == input->cache_axis)
+                text_add(&shape, "run->sizes[0], ");
+            else if (input->symbols[d] < 0)
                 text_add(&shape, "%" PRId64 ", ", input->shape[d]);
             else
                 text_add(&shape, "run->sizes[%d], ", input->symbols[d]);
         }
-        const char *place = input->is_seed ? "&inputs->" : "inputs->";
+        const char *place = input->is_carried ? format_text(context, "run->carried[%d]", (int)(input - build->inputs.items))
+                                              : format_text(context, "%sinputs->%s", input->is_seed ? "&" : "", input->member);
         text_line(text,
-                  "add_input(run, %s%s, %d, \"the input %s is NULL\", %d, %d, "
+                  "add_input(run, %s, %d, \"the input %s is NULL\", %d, %d, "
                   "(const int64_t[]){%s0});",
-                  place, input->member, input->is_written, input->member, type_size(input->type),
+                  place, input->is_written, input->member, type_size(input->type),
                   input->rank, shape.bytes);
     }
     text_line(text, "}\n");
@@ -330,24 +346,46 @@ static void print_outputs(Text *text, const Standalone *build) {
     text_line(text, "static void outputs_into_call(Run *run, const %s_outputs *outputs) {",
               build->name);
     for (int i = 0; i < build->outputs.count; i++)
-        text_line(text, "take_output(&run->outputs[%d], outputs->%s, \"the output %s is NULL\");",
+        if (!outputs[i].is_carried) text_line(text, "take_output(&run->outputs[%d], outputs->%s, \"the output %s is NULL\");",
                   i, outputs[i].member, outputs[i].member);
     text_line(text, "}\n");
     text_line(text, "static void outputs_from_call(const Run *run, %s_outputs *outputs) {",
               build->name);
     for (int i = 0; i < build->outputs.count; i++)
-        text_line(text, "outputs->%s = (void *)(intptr_t)run->outputs[%d].address;",
+        if (!outputs[i].is_carried) text_line(text, "outputs->%s = (void *)(intptr_t)run->outputs[%d].address;",
                   outputs[i].member, i);
     text_line(text, "}\n");
     text_line(text, "static void shapes_from_call(const Run *run, %s_shapes *shapes) {",
               build->name);
     for (int i = 0; i < build->outputs.count; i++) {
+        if (outputs[i].is_carried) continue;
         text_line(text, "memcpy(shapes->%s, run->outputs[%d].shape, sizeof shapes->%s);",
                   outputs[i].member, i, outputs[i].member);
         if (outputs[i].rank_member)
             text_line(text, "shapes->%s = run->outputs[%d].rank;", outputs[i].rank_member, i);
     }
     text_line(text, "}");
+}
+
+static const char *extents_text(Context *context, int rank, const int *symbols, const int64_t *shape) {
+    Text text = text_new(context);
+    for (int d = 0; d < rank; d++) text_add(&text, "{%d, %" PRId64 "}, ", symbols[d], shape[d]);
+    return format_text(context, "{%s{0}}", text.bytes);
+}
+
+const char *print_carried(const Standalone *build) {
+    Context *context = build->context;
+    Text text = text_new(context);
+    text_line(&text, "#define HAS_CACHES %d\n", build->step != NULL);
+    text_line(&text, "static const Carried carried[] = {");
+    EACH(input, build->inputs)
+        if (input->is_carried)
+            text_line(&text, "{%d, %d, %d, %d, %d, %s, %s},", (int)(input - build->inputs.items),
+                      input->output, type_size(input->type), input->rank, input->cache_axis,
+                      extents_text(context, input->rank, input->symbols, input->shape),
+                      extents_text(context, input->rank, input->first_symbols, input->first_shape));
+    text_line(&text, "};");
+    return text.bytes;
 }
 
 const char *print_limits(const Standalone *build) {

@@ -14,6 +14,11 @@ typedef struct StandaloneInput {
     int symbols[OW_MAX_RANK]; /* of its extents; -1 for the one in `shape` */
     bool is_written, is_seed;
     const char *member; /* its name in C, once that is chosen */
+
+    bool is_carried; /* by a state, and then: */
+    int output, cache_axis;            /* that it comes from; or -1 if it is no cache */
+    int64_t first_shape[OW_MAX_RANK]; /* as the other two, at the first run */
+    int first_symbols[OW_MAX_RANK];
 } StandaloneInput;
 
 typedef struct StandaloneOutput {
@@ -21,6 +26,7 @@ typedef struct StandaloneOutput {
     const char *member, *rank_member; /* the second only if variants differ in its rank */
     ow_type type;
     int rank; /* the highest */
+    bool is_carried;
 } StandaloneOutput;
 
 typedef struct Piece {
@@ -30,13 +36,15 @@ typedef struct Piece {
 
 typedef LIST(Piece) Pieces;
 
-/* Starts as zeros but for the first five, and is to be released whatever happens. */
+/* Starts as zeros but for the first group, and is to be released whatever happens. */
 typedef struct Standalone {
     const char *name; /* a C identifier */
     Region *region;
     LIST(StandaloneInput) inputs;
     LIST(StandaloneOutput) outputs;
     const Isa *isa; /* NULL for that of the settings */
+    Range *ranges;  /* of the region's symbols; later, those that are served */
+    const int64_t *step; /* for a state with caches: the symbols of a run of one token */
 
     const char *source, *header;
     Pieces file;        /* of the weights, in order */
@@ -48,9 +56,9 @@ typedef struct Standalone {
     struct Held *held;     /* the variants that hold the prepared constants */
     LIST(Case *) variants; /* those that can lead to outputs */
     bool reads_data;       /* so that sizes alone do not tell what a run gives and needs */
-    Range *ranges;
+    bool has_state;
     const char *capitals;    /* the name, for constants */
-    const char **size_names; /* identifiers */
+    const char **size_names; /* identifiers; NULL for those that only a state has */
     Pieces constants;        /* what follows the file's header, or is embedded */
     int64_t **offsets;       /* by variant and slot: of the constants, from the first one */
     bool embeds_constants;
@@ -80,6 +88,7 @@ const char *print_header(const Standalone *build);
 /* `numbers` gets an entry for the text of each step's function. */
 const char *print_kernels(const Standalone *build, Table *numbers);
 int kernel_number(const Standalone *build, Table *numbers, const Step *step);
+const char *print_carried(const Standalone *build);
 const char *print_limits(const Standalone *build);
 const char *print_regions(const Standalone *build, Table *numbers);
 

@@ -161,7 +161,7 @@ void study_carry(Context *context, const Graph *graph, Carry *carry) {
     raise_unless_ok(context, status);
 }
 
-void mark_carried(const Carry *carry, int position, Shaped *input) {
-    input->carried = carry->by_input[position];
-    input->growing = carry->growing[position];
+int64_t extent_in_step(const Carry *carry, int input, int axis, int64_t length) {
+    if (carry->growing[input] >> axis & 1) return carry->by_input[input] ? length : length + 1;
+    return -1;
 }

@@ -25,13 +25,13 @@ static inline bool is_cache(const Carried *carried) {
 typedef struct Carry {
     LIST(Carried) tensors;
     const Carried **by_input, **by_output; /* NULL for one that is not carried */
-    uint32_t *growing;                     /* by input, as in Shaped */
+    uint32_t *growing;                     /* by input: as bits, the axes that grow */
     bool has_caches;
 } Carry;
 
 /* Completes a carry whose tensors have only their two positions. */
 void study_carry(Context *context, const Graph *graph, Carry *carry);
-/* Tells the input at that position what the carry makes of it. */
-void mark_carried(const Carry *carry, int position, Shaped *input);
+/* The extent of an input in a run that adds one token to `length` of them; -1 unless it grows. */
+int64_t extent_in_step(const Carry *carry, int input, int axis, int64_t length);
 
 #endif

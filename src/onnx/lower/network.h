@@ -51,9 +51,7 @@ typedef struct Shaped {
     ow_type type; /* OW_AUTO if it is left out, or is a list of sizes, which `shape` then holds */
     int rank;
     Dimension shape[OW_MAX_RANK];
-    /* For the runs of a state: */
-    const struct Carried *carried; /* NULL for one that is fed */
-    uint32_t growing;              /* as bits, the axes that grow from run to run */
+    const struct Carried *carried; /* NULL unless a state carries it */
 } Shaped;
 
 /* The first region for such inputs, which are a graph's in its order. Its symbols are the names, as

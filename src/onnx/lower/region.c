@@ -59,7 +59,7 @@ static void put_symbol(Writer *writer, const Size *size) {
     if (size->kind == SIZE_SYMBOL && size->slot < caller->sizes.count)
         own = caller->sizes.items[size->slot];
     put(writer, SIZE_SYMBOL);
-    put(writer, own.is_batch + 2 * own.grows);
+    put(writer, own.is_batch);
     PUSH(writer->context, writer->made.region.sizes, own);
     PUSH(writer->context, writer->exit.sizes, size);
 }
@@ -142,7 +142,7 @@ static void keep_region(Context *context, void *state) {
         EACH(name, made->names) PUSH(context, kept->names, format_text(context, "%s", *name));
         EACH(size, made->region.sizes)
             PUSH(context, kept->region.sizes,
-                 (FreeSize){format_text(context, "%s", size->name), size->is_batch, size->grows});
+                 (FreeSize){format_text(context, "%s", size->name), size->is_batch});
         PUSH(context, network->regions, &kept->region);
         *slot = kept;
     }
@@ -182,9 +182,8 @@ static const Size *extent_of_input(Namer *namer, const Shaped *input, int axis) 
     const char *name = input->shape[axis].name;
     if (!name) return size_constant(&namer->ir, input->shape[axis].extent);
     const void **known = table_slot(namer->ir.context, &namer->symbols, name, strlen(name));
-    bool grows = input->growing >> axis & 1;
     if (!*known)
-        *known = new_symbol(namer, (FreeSize){name, !axis && input->rank > 1 && !grows, grows});
+        *known = new_symbol(namer, (FreeSize){name, !axis && input->rank > 1});
     return *known;
 }
 
@@ -212,7 +211,7 @@ Region *first_region(Context *context, Network *network, const Shaped *inputs, i
                      const IntList *outputs) {
     Namer namer = {{context}};
     FlatGraph flat = network->flat;
-    const Size *capacity = new_symbol(&namer, (FreeSize){"capacity", .grows = true});
+    const Size *capacity = new_symbol(&namer, (FreeSize){"capacity"});
     BindingList bindings = {0};
     for (int i = 0; i < count; i++)
         if (network->op || inputs[i].type)
@@ -393,6 +392,7 @@ static ConstantOperand describe_constant(Weld *weld, const SharedTensor *stored)
 static void finish_program(Weld *weld, Exit exit) {
     Context *context = weld->context;
     Program *program = weld->welding.program;
+    exit.capacity = weld->capacity;
     exit.cache_length = weld->welding.cache_length;
     program->exit = duplicate(context, &exit, sizeof exit);
     EACH(stored, weld->welding.constants)
