@@ -15,3 +15,12 @@ add_custom_command(
 add_library(opweld_similarity OBJECT EXCLUDE_FROM_ALL similarity/similarity.c generated/minilm.h
                                                       generated/cosine.h)
 target_include_directories(opweld_similarity PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
+# Likewise for generate.c.
+add_custom_command(
+  OUTPUT generated/decoder.h
+  COMMAND opweld_cli build ${CMAKE_CURRENT_SOURCE_DIR}/decoder.onnx --carry present batch=1 -o
+          generated
+  DEPENDS opweld_cli decoder.onnx)
+add_library(opweld_generate OBJECT EXCLUDE_FROM_ALL chat/generate.c generated/decoder.h)
+target_include_directories(opweld_generate PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -135,7 +135,8 @@ static ow_status read_checks(Run *run) {
     return status;
 }
 
-/* Only an operator's `require` holds up the launches after it, as a refused call writes nothing.
+/* A `require` holds up the launches after it only where they write an operator's outputs or a state's
+ * caches, as a refused call changes neither.
  * One in a loop waits for its end, since such a loop writes no output. */
 static ow_status take_on_device(Run *run, const Step *step) {
     if (step->kind != STEP_CHECK) {
@@ -143,8 +144,8 @@ static ow_status take_on_device(Run *run, const Step *step) {
         return step->kind == STEP_LOOP ? OW_OK : launch(run, step);
     }
     if (!run->device.unread) run->device.unread = step;
-    run->device.is_urgent |=
-        step->failure.status != OW_ERR_INDEX && !run->frame->executable->region;
+    run->device.is_urgent |= step->failure.status != OW_ERR_INDEX &&
+                             (!run->frame->executable->region || run->plan->cache_length >= 0);
     return OW_OK;
 }
 

@@ -12,15 +12,12 @@ Array *extended_past(Trace *trace, Array *past, const Array *added, const Size *
     int rank = rank_of(added), axis = rank - 2;
     require_same_type(trace, added, past);
     require_rank(trace, past, rank, rank, "the past");
-    agreed_shape(trace, past->shape,
-                 spliced(trace, added->shape, axis, 1, SHAPE(past->shape.items[axis])),
-                 "the shapes that the past has and needs");
-    Array *all = extended(trace, past, axis, extent);
     /* A file may leave the width of its past free. Kernels are better for knowing it. */
-    const Size *width = added->shape.items[rank - 1];
-    return width == past->shape.items[rank - 1]
-               ? all
-               : sliced(trace, all, rank - 1, fixed_size(trace, 0), width, 1);
+    SizeList shape = agreed_shape(
+        trace, past->shape, spliced(trace, added->shape, axis, 1, SHAPE(past->shape.items[axis])),
+        "the shapes that the past has and needs");
+    shape.items[axis] = extent;
+    return extended(trace, past, axis, shape);
 }
 
 Array *appended(Trace *trace, Array *past, Array *added) {

@@ -175,7 +175,7 @@ static Array *concat(Trace *trace) {
     Array *first = required_input(trace, 0);
     int axis = normal_axis(trace, required_integer(trace, "axis"), rank_of(first));
     if (trace->inputs.count == 1) return first;
-    Array *y = extended_to(trace, first, axis, joined_shape(trace, axis));
+    Array *y = extended(trace, first, axis, joined_shape(trace, axis));
     const Size *start = first->shape.items[axis];
     for (int i = 1; is_running(trace) && i < trace->inputs.count; i++) {
         const Size *extent = required_input(trace, i)->shape.items[axis];

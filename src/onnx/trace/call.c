@@ -157,7 +157,7 @@ static Array *extended_in_place(Trace *trace, Array *past, int axis, SizeList sh
     return all;
 }
 
-Array *extended_to(Trace *trace, Array *past, int axis, SizeList shape) {
+Array *extended(Trace *trace, Array *past, int axis, SizeList shape) {
     bool has_room = past->cache && (past->cache_axis == axis || past->cache_axis < 0);
     for (int d = 0; has_room && d < shape.count; d++)
         has_room = d == axis || !surely_differ(trace, past->shape.items[d], shape.items[d]);
@@ -172,10 +172,6 @@ Array *extended_to(Trace *trace, Array *past, int axis, SizeList shape) {
         all->cache_axis = axis;
     }
     return all;
-}
-
-Array *extended(Trace *trace, Array *past, int axis, const Size *extent) {
-    return extended_to(trace, past, axis, spliced(trace, past->shape, axis, 1, SHAPE(extent)));
 }
 
 Array *cast_to(Trace *trace, Array *source, ow_type type) {

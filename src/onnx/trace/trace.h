@@ -319,12 +319,10 @@ Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,
 
 /* A new row-major array, which may be written. */
 Array *copied(Trace *trace, Array *source, ow_type type);
-/* A writable array that is `extent` long on the axis, and starts with `past`. The caller stores the
- * rest, and may overwrite the start. If a state carries it to `past`, the start is not copied. So
- * read the past from the result, and never from `past`. */
-Array *extended(Trace *trace, Array *past, int axis, const Size *extent);
-/* The same, given the whole shape, whose other extents may be plainer than those of `past`. */
-Array *extended_to(Trace *trace, Array *past, int axis, SizeList shape);
+/* A writable array of that shape, which starts with `past` along the axis. The caller stores the
+ * rest, and may overwrite the start. If `past` is a state's cache, the start is not copied. So read
+ * the past from the result, and never from `past`. */
+Array *extended(Trace *trace, Array *past, int axis, SizeList shape);
 /* The array itself, if it has that type. */
 Array *cast_to(Trace *trace, Array *source, ow_type type);
 /* The same, and its elements are truly of that type. */
