@@ -44,6 +44,8 @@ ExprList nest_reads(const Nest *nest);
 /* The access whose order in memory the loops follow: the first store, or a reduction's largest
  * read. NULL if there is none. */
 const Expr *nest_leader(const Nest *nest);
+/* Whether it is a step of a convolution in Winograd's form. */
+bool has_tiles(const Nest *nest);
 /* Roughly the vector operations at each point. */
 int stages_cost(Ir *ir, StagePointers stages);
 /* Whether any stage reads, or writes, the memory of the place. */
@@ -79,6 +81,8 @@ void narrow_comparisons(Nest *nest);
 
 /* strength.c: replaces divisions by cheaper operations that give the same bits. */
 void spare_divisions(Nest *nest);
+/* Likewise the rounding and saturating casts that quantise. */
+void spare_roundings(Nest *nest);
 
 /* normalize.c: drops, splits, flips, sorts and merges dimensions to suit the call's layout. */
 void normalize_nest(Nest *nest);
