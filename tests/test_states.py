@@ -3,6 +3,7 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +12,9 @@ import pytest
 import child
 import opweld as ow
 from onnx_models import assert_close, parse, run_on_peer
+from test_cli import succeed
 
+DECODER = Path(__file__).resolve().parent.parent / "examples" / "decoder.onnx"
 PORTS = """(int64[batch, tokens] ids, float[batch, 2, past, 16] "past_key_values.0.key",
             float[batch, 2, past, width] "past_key_values.0.value")
     => (float[batch, 2, tokens, 16] y, float[batch, 2, total, 16] "present.0.key",
@@ -350,3 +353,45 @@ def test_carried_outputs_are_not_returned_and_a_state_keeps_its_model(evaluator,
     assert state.run(feed, outputs=[]) == {}
     _, peer = follow(decoder(), [feed], **empty_past())
     peer.check(state, feed)
+
+
+def test_a_warmed_state_needs_no_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPWELD_CACHE", str(tmp_path))
+    succeed(f"warm {DECODER} --carry present")
+    program = """if True:
+        import os, warnings, opweld as ow
+        warnings.simplefilter("error")
+        state = ow.load(os.environ["MODEL"]).start()
+        for ids in ([3, 4], [7], [1] * 300):
+            print(state.run({"input_ids": [ids], "attention_mask": [[1]]})["logits"].argmax())"""
+    assert child.run(program, MODEL=DECODER, OPWELD_CC="none", OPWELD_CACHE=tmp_path).split() == ["7", "4", "4"]
+
+
+def test_the_prompt_leaves_the_steps_nothing_to_compile(tmp_path, rng):
+    ow.configure(cache=str(tmp_path))
+    state, peer = follow(decoder(), tokens(rng, 5), **empty_past())
+    compilations = ow.info()["compilations"]
+    for feed in tokens(rng, 1, 1):
+        peer.check(state, feed)
+    assert ow.info()["compilations"] == compilations
+
+
+def test_grouped_query_attention_appends_in_place_up_to_its_longest_context(backend, rng):
+    text = """g (float[b, n, 128] qkv, int32[b] last, int32 total, float[b, 2, p, w] past_key, float[b, 2, p, w] past_value)
+        => (y, float[b, 2, t, w] present_key, float[b, 2, t, w] present_value) {
+        y, present_key, present_value = com.microsoft.GroupQueryAttention
+            <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+            (qkv, "", "", past_key, past_value, last, total, cosines, sines) }"""  # noqa: E501
+    model = graph(text, cosines=normal(rng, 8, 8), sines=normal(rng, 8, 8))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+
+    def feed(count, total):
+        return {"qkv": normal(rng, 1, count, 128), "last": np.int32([total - 1]), "total": np.array(total, np.int32)}
+
+    empty = np.zeros((1, 2, 0, 16), "f")
+    state, peer = follow(model, [feed(5, 5), feed(1, 6)], past_key=empty, past_value=empty)
+    for wrong in (feed(3, 9), feed(1, 7) | {"last": np.int32([-1])}):
+        with pytest.raises(ow.Error):
+            state.run(wrong)
+    peer.check(state, feed(1, 7))
+    peer.check(state, feed(1, 8))

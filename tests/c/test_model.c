@@ -242,6 +242,47 @@ TEST(threads_share_a_model) {
     run_in_threads("cpu");
 }
 
+TEST(a_run_gives_the_wanted_outputs_in_their_order) {
+    ow_model *model = load_sample();
+    float y[6];
+    ow_tensor x = VIEW(x_values, OW_F32, 2, 3), target = VIEW(y, OW_F32, 2, 3), outputs[2];
+    ow_argument feed = ow_arg_tensor("x", &x);
+    ow_argument wanted[] = {ow_arg_tensor("flat", NULL), ow_arg_tensor("y", &target)};
+    assert_ok(ow_model_set_threads(model, 1, &last_error));
+    assert_ok(ow_model_run_for(model, &feed, 1, wanted, 2, outputs, &last_error));
+    assert_true(outputs[1].data == y && !outputs[1].owner);
+    check_and_release((ow_tensor[]){outputs[1], outputs[0]});
+    wanted[1].name = "flat";
+    assert_int_equal(ow_model_run_for(model, &feed, 1, wanted, 2, outputs, NULL), OW_ERR_ARGUMENT);
+    assert_int_equal(ow_model_run_for(model, &feed, 1, NULL, 1, outputs, NULL), OW_ERR_ARGUMENT);
+    assert_null(ow_model_metadata(model, 0).key);
+    ow_model_free(model);
+}
+
+/* x starts as zeros, and then is y. So y is relu(w) times the number of runs. */
+TEST(a_state_carries_an_output_to_an_input) {
+    ow_model *model = load_sample();
+    ow_state *state;
+    assert_int_equal(ow_model_start(model, NULL, 0, &state, NULL), OW_ERR_ARGUMENT);
+    assert_int_equal(ow_model_start(model, &(ow_carry){"y"}, 1, &state, NULL), OW_ERR_ARGUMENT);
+    assert_ok(ow_model_start(model, &(ow_carry){"y", "x"}, 1, &state, &last_error));
+    assert_string_equal(ow_state_carry(state, 0).input, "x");
+    assert_null(ow_state_carry(state, 1).output);
+    ow_argument wanted = ow_arg_tensor("flat", NULL);
+    for (int run = 0; run < 6; run++) {
+        ow_tensor flat;
+        if (run == 3) assert_ok(ow_state_reset(state, &last_error));
+        assert_ok(ow_state_run(state, NULL, 0, &wanted, 1, &flat, &last_error));
+        assert_true(((float *)flat.data)[2] == (float)(3 * (run % 3 + 1)));
+        ow_tensor_release(&flat);
+    }
+    assert_int_equal(ow_state_run(NULL, NULL, 0, NULL, 0, NULL, NULL), OW_ERR_ARGUMENT);
+    assert_int_equal(ow_state_reset(NULL, NULL), OW_ERR_ARGUMENT);
+    ow_state_free(state);
+    ow_state_free(NULL);
+    ow_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ports_are_as_declared),
@@ -255,6 +296,8 @@ int main(void) {
         cmocka_unit_test(a_folded_file_runs),
         cmocka_unit_test(a_feed_on_a_device_gives_outputs_there),
         cmocka_unit_test(threads_share_a_model),
+        cmocka_unit_test(a_run_gives_the_wanted_outputs_in_their_order),
+        cmocka_unit_test(a_state_carries_an_output_to_an_input),
     };
     return RUN_TESTS(tests);
 }

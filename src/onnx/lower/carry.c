@@ -25,19 +25,21 @@ static const char *name_at(Port port, int axis) {
 }
 
 /* Exporters merge the first step and the later ones with an If, of which one side has no past. */
-static int find_cache_axis(Study *study, const GraphValue *value, const Array *past) {
+static void find_growers(Study *study, Carried *carried, const GraphValue *value, const Array *past) {
     const GraphNode *node = value->producer;
-    if (!node_is(node, "If") || check_form(node, &(ow_error){0}) != OW_OK) {
-        const Array *array = inferred(&study->inference, value);
-        return array && array->cache == past->cache ? array->cache_axis : -1;
+    if (node_is(node, "If") && check_form(node, &(ow_error){0}) == OW_OK) {
+        int position = 0;
+        while (node_output(node, position) != value) position++;
+        EACH(attribute, node->attributes)
+            EACH(branch, attribute->graphs)
+                if (position < (*branch)->outputs.count)
+                    find_growers(study, carried, (*branch)->outputs.items[position].value, past);
+        return;
     }
-    int position = 0, axis = -1;
-    while (node_output(node, position) != value) position++;
-    EACH(attribute, node->attributes)
-        EACH(branch, attribute->graphs)
-            if (axis < 0 && position < (*branch)->outputs.count)
-                axis = find_cache_axis(study, (*branch)->outputs.items[position].value, past);
-    return axis;
+    const Array *array = inferred(&study->inference, value);
+    if (!array || !array->cache || array->cache->buffer != past->cache->buffer) return;
+    if (carried->cache_axis < 0) carried->cache_axis = array->cache->axis;
+    EACH(grower, array->cache->growers) PUSH(study->inference.context, carried->growers, *grower);
 }
 
 /* Whether the size is a constant, or an extent of an input that is fed. */
@@ -126,6 +128,12 @@ static void note_growth(Study *study, const Carried *carried, int axis) {
     }
 }
 
+static void keep_growers(Context *context, void *state) {
+    Carry *carry = state;
+    EACH(carried, carry->tensors)
+        carried->growers.items = duplicate(context, carried->growers.items, sizeof(GraphNode *) * (size_t)carried->growers.count);
+}
+
 static void study_tensors(Context *context, void *state) {
     Study *study = state;
     Carry *carry = study->carry;
@@ -134,14 +142,15 @@ static void study_tensors(Context *context, void *state) {
     EACH(carried, carry->tensors) {
         Array *input = input_array(study, carried->input);
         if (!input) continue;
-        input->cache = NEW(context, Buffer); /* only to tell its extensions by */
-        input->cache_axis = -1;
+        StateCache cache = {NEW(context, Buffer), -1}; /* a buffer only to tell its extensions by */
+        input->cache = duplicate(context, &cache, sizeof cache);
     }
     EACH(node, study->graph->nodes) infer_node(&study->inference, *node);
     EACH(carried, carry->tensors) {
         const Array *input = input_array(study, carried->input);
         const GraphValue *output = study->graph->outputs.items[carried->output].value;
-        carried->cache_axis = input ? find_cache_axis(study, output, input) : -1;
+        carried->cache_axis = -1;
+        if (input) find_growers(study, carried, output, input);
         carry->has_caches |= is_cache(carried);
         for (int d = 0; input && d < rank_of(input); d++)
             if (find_first_extent(study, carried, input, d)) note_growth(study, carried, d);
@@ -157,6 +166,7 @@ void study_carry(Context *context, const Graph *graph, Carry *carry) {
     Study study = {.graph = graph, carry};
     Arena arena = {0};
     ow_status status = context_run(&arena, context->error, study_tensors, &study);
+    if (status == OW_OK) status = context_run(context->arena, context->error, keep_growers, carry);
     arena_free(&arena);
     raise_unless_ok(context, status);
 }

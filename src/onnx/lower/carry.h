@@ -15,6 +15,7 @@ typedef struct FirstExtent {
 typedef struct Carried {
     int output, input; /* positions in the graph */
     int cache_axis;    /* along which the output extends the input, or -1 */
+    NodePath growers;  /* as in StateCache */
     FirstExtent first[OW_MAX_RANK];
 } Carried;
 

@@ -407,7 +407,7 @@ static void weld_to_the_end(Context *context, void *state) {
     EACH(position, weld->outputs) {
         const GraphValue *value = main_output(weld, *position);
         PUSH(context, outputs,
-             (Binding){.name = value->name, array_of(weld, value), .carrier = *position + 1});
+             (Binding){*position, .name = value->name, array_of(weld, value)});
     }
     end_with_return(weld, outputs);
 }

@@ -19,10 +19,7 @@ typedef SharedTensor *FindConstant(void *state, const GraphValue *value);
 /* flatten.c: `find` may be NULL. The copy borrows the weights. */
 FlatGraph flatten_graph(Context *context, const Graph *graph, FindConstant *find, void *state);
 
-/* A node, after those around it. */
-typedef LIST(const GraphNode *) NodePath;
-
-/* graph.c: "node 'a' (If): node 'b' (Gather): ", with the calls of functions that each was inlined
+/* graph.c: for a node after those around it, "node 'a' (If): node 'b' (Gather): ", with the calls of functions that each was inlined
  * from. */
 const char *describe_path(Context *context, NodePath path);
 

@@ -25,8 +25,8 @@ enum {
     WORD_TYPE,
     WORD_IS_WIDE,
     WORD_IS_FEED,
-    WORD_CARRIER,
-    WORD_CACHE_AXIS,
+    WORD_CARRIED,
+    WORD_IS_CACHE,
     WORD_SLOT,
     WORD_COUNT
 };
@@ -104,7 +104,7 @@ static int slot_in_callee(Writer *writer, const Buffer *operand) {
 }
 
 static bool hands_on_cache(const Binding *binding) {
-    return binding->operand && binding->operand == binding->array->cache;
+    return binding->array->cache && binding->operand == binding->array->cache->buffer;
 }
 
 static void put_binding(Writer *writer, const Binding *binding) {
@@ -114,9 +114,8 @@ static void put_binding(Writer *writer, const Binding *binding) {
                                  [WORD_TYPE] = array->type,
                                  [WORD_IS_WIDE] = array->is_wide,
                                  [WORD_IS_FEED] = binding->is_feed,
-                                 [WORD_CARRIER] = binding->carrier,
-                                 [WORD_CACHE_AXIS] =
-                                     hands_on_cache(binding) ? array->cache_axis : NONE,
+                                 [WORD_CARRIED] = (intptr_t)binding->carried,
+                                 [WORD_IS_CACHE] = hands_on_cache(binding),
                                  [WORD_SLOT] = slot_in_callee(writer, binding->operand)};
     for (int i = 0; i < WORD_COUNT; i++) put(writer, words[i]);
     put_sizes(writer, binding->shape);
@@ -199,11 +198,9 @@ static Binding bind_input(Namer *namer, const Shaped *input, int value) {
         return (Binding){value, 0, input->name, array, array->shape};
     }
     Binding binding = {value, 0, input->name, array, array->shape, NEW(context, Buffer), true};
-    if (input->carried) binding.carrier = input->carried->output + 1;
-    if (is_cache(input->carried)) {
-        array->cache = binding.operand;
-        array->cache_axis = input->carried->cache_axis;
-    }
+    binding.carried = input->carried;
+    if (is_cache(input->carried))
+        array->cache = duplicate(context, &(StateCache){binding.operand}, sizeof(StateCache));
     return binding;
 }
 
@@ -294,12 +291,14 @@ static Buffer *operand_like(Weld *weld, const char *name, const Array *array) {
 }
 
 /* Values that share a cache share its array too, as only one of them may be extended. */
-static Array *take_cache(Weld *weld, const char *name, Array *array, int slot, int axis) {
+static Array *take_cache(Weld *weld, const char *name, Array *array, int slot, const Carried *carried) {
     EACH(earlier, weld->given)
         if (earlier->operand && earlier->operand->slot == slot) return earlier->array;
+    int axis = carried->cache_axis;
     Array whole = {array->type,
                    .shape = spliced(&weld->trace, array->shape, axis, 1, SHAPE(weld->capacity))};
-    view_cache(&weld->trace, array, operand_like(weld, name, &whole), axis);
+    StateCache cache = {operand_like(weld, name, &whole), axis, carried->growers};
+    view_cache(&weld->trace, array, duplicate(weld->context, &cache, sizeof cache));
     return array;
 }
 
@@ -314,8 +313,9 @@ static Binding take_binding(Reader *reader, const char *name) {
                                   : bare_array(&weld->trace, type, shape);
     array->is_wide = words[WORD_IS_WIDE];
     Program *program = weld->welding.program;
-    if (words[WORD_CACHE_AXIS] != NONE) {
-        array = take_cache(weld, name, array, slot, (int)words[WORD_CACHE_AXIS]);
+    const Carried *carried = pointer_at(NULL, words[WORD_CARRIED]);
+    if (words[WORD_IS_CACHE]) {
+        array = take_cache(weld, name, array, slot, carried);
     } else if (slot != NONE) {
         if (slot == program->buffers.count) operand_like(weld, name, array);
         give_operand(weld, array, program->buffers.items[slot]);
@@ -325,9 +325,9 @@ static Binding take_binding(Reader *reader, const char *name) {
                      name,
                      array,
                      array->shape,
-                     array->cache ? array->cache : array->operand,
+                     array->cache ? array->cache->buffer : array->operand,
                      words[WORD_IS_FEED],
-                     (int)words[WORD_CARRIER]};
+                     carried};
 }
 
 static void enter_region(Weld *weld) {
@@ -426,13 +426,13 @@ void end_with_call(Weld *weld, BindingList bindings) {
     EACH(binding, bindings) {
         const Array *array = binding->array;
         if (array->cache && !array->extender && !array->elements)
-            binding->operand = array->cache;
+            binding->operand = array->cache->buffer;
         else if (!array->elements && count_of(array) != 0 &&
                  (array->stored || array->formula.element))
             binding->operand = operand_for(weld, &shapes, binding);
         Binding origin = origin_of(weld, binding->operand);
         binding->is_feed = origin.is_feed;
-        binding->carrier = origin.carrier;
+        binding->carried = origin.carried;
     }
     finish_program(weld, describe_call(weld->context, weld->network, weld->trial->region,
                                        weld->outputs, weld->capacity, bindings));
@@ -447,16 +447,16 @@ void end_with_return(Weld *weld, BindingList outputs) {
         ow_type *types = weld->network->output_types;
         if (types) types[exit.operands.count] = array->type;
         bool is_wide = types && array->is_wide;
-        const Buffer *operand = array->cache ? array->cache : array->operand;
+        const Buffer *operand = array->cache ? array->cache->buffer : array->operand;
         Binding origin = origin_of(weld, operand);
         bool is_ready = operand && is_wide == array->is_wide &&
-                        (!origin.is_feed || (origin.carrier && origin.carrier == output->carrier));
+                        (!origin.is_feed || (origin.carried && origin.carried->output == output->value));
         EACH(earlier, exit.operands) is_ready &= *earlier != operand;
         PUSH(weld->context, exit.operands,
              is_ready ? operand : store_result(weld, output->name, array, is_wide));
         if (weld->capacity)
             PUSH(weld->context, exit.sizes,
-                 is_ready && array->cache ? array->shape.items[array->cache_axis]
+                 is_ready && array->cache ? array->shape.items[array->cache->axis]
                                           : fixed_size(&weld->trace, NONE));
     }
     finish_program(weld, exit);

@@ -15,7 +15,7 @@ typedef struct Binding {
     SizeList shape;        /* as the callee is to see it: an alias there becomes a symbol */
     const Buffer *operand; /* or NULL, if it has elements or none are needed */
     bool is_feed;          /* the operand belongs to the model's caller */
-    int carrier;           /* if not 0: one more than the output that a state carries to it */
+    const struct Carried *carried; /* if the operand is a state's; else NULL */
 } Binding;
 
 typedef LIST(Binding) BindingList;
@@ -60,6 +60,7 @@ Array *new_result(Weld *weld, const char *name, const Array *like);
 /* The region ends in one of these two ways. The bindings need no operands yet: an array gets one if
  * it has anything but a shape and followed elements. */
 void end_with_call(Weld *weld, BindingList bindings);
+/* The `value` of a graph's output is its position. */
 void end_with_return(Weld *weld, BindingList outputs);
 
 /* ---- graph.c ---- */

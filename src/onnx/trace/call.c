@@ -147,30 +147,41 @@ Array *copied(Trace *trace, Array *source, ow_type type) {
     return copy;
 }
 
-/* Only one node can have the room after a past. Any other makes a copy. */
+/* The room after a past is for the node that leads to the present. Any other makes a copy. */
+static bool has_room_after(Trace *trace, const Array *past, int axis, SizeList shape) {
+    if (!past->cache || past->extender || (past->cache->axis >= 0 && past->cache->axis != axis))
+        return false;
+    bool has_room = !trace->welding;
+    EACH(grower, past->cache->growers) has_room |= *grower == trace->node;
+    for (int d = 0; has_room && d < shape.count; d++)
+        has_room = d == axis || !surely_differ(trace, past->shape.items[d], shape.items[d]);
+    return has_room;
+}
+
 static Array *extended_in_place(Trace *trace, Array *past, int axis, SizeList shape) {
     Array *all = bare_array(trace, past->type, shape);
     const Size **longest = &trace->welding->cache_length, *length = all->shape.items[axis];
     *longest = *longest ? size_max(trace->ir, *longest, length) : length;
-    view_cache(trace, all, past->cache, axis);
+    view_cache(trace, all, past->cache);
     past->extender = trace->node;
     return all;
 }
 
+static const StateCache *note_grower(Trace *trace, const StateCache *before, int axis) {
+    StateCache after = {before->buffer, axis};
+    EACH(grower, before->growers) PUSH(trace->context, after.growers, *grower);
+    PUSH(trace->context, after.growers, trace->node);
+    return duplicate(trace->context, &after, sizeof after);
+}
+
 Array *extended(Trace *trace, Array *past, int axis, SizeList shape) {
-    bool has_room = past->cache && (past->cache_axis == axis || past->cache_axis < 0);
-    for (int d = 0; has_room && d < shape.count; d++)
-        has_room = d == axis || !surely_differ(trace, past->shape.items[d], shape.items[d]);
-    if (has_room && trace->welding && !past->extender)
-        return extended_in_place(trace, past, axis, shape);
+    bool has_room = has_room_after(trace, past, axis, shape);
+    if (has_room && trace->welding) return extended_in_place(trace, past, axis, shape);
     Array *all = new_array(trace, past->type, shape);
     const Size *before = past->shape.items[axis];
-    if (is_running(trace) && !size_is(before, 0)) {
+    if (has_room) all->cache = note_grower(trace, past->cache, axis);
+    if (is_running(trace) && !size_is(before, 0))
         CALL(trace, "assign", sliced(trace, all, axis, fixed_size(trace, 0), before, 1), past);
-    } else if (has_room && !is_running(trace)) {
-        all->cache = past->cache;
-        all->cache_axis = axis;
-    }
     return all;
 }
 

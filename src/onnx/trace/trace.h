@@ -25,6 +25,15 @@
 
 enum { MOST_FOLLOWED = 128 }; /* elements of an integer tensor that inference keeps track of */
 
+typedef LIST(const GraphNode *) NodePath;
+
+/* A tensor of a state, with room to grow along one axis. */
+typedef struct StateCache {
+    const Buffer *buffer;
+    int axis;         /* when inferring, -1 until something extends it */
+    NodePath growers; /* the nodes that extend it to the output which is carried; when inferring, those so far */
+} StateCache;
+
 typedef struct Array {
     ow_type type;
     bool is_wide; /* its half floats are held in f32 */
@@ -37,10 +46,8 @@ typedef struct Array {
     bool is_number;       /* as an argument, it takes the type of its parameter */
     const char *variable; /* it only gives this type variable its `type` */
     const char *label;    /* if it is measured: "count" makes its name y.count, for an output y */
-    /* If not NULL, the array is the leading part of this tensor of a state, along `cache_axis`. */
-    const Buffer *cache;
-    int cache_axis;            /* when inferring, -1 until something extends it */
-    const GraphNode *extender; /* the node that has taken the room after it, or NULL */
+    const StateCache *cache;   /* if the array is the leading part of one */
+    const GraphNode *extender; /* the node that has taken the room after it there, or NULL */
     /* When welding, how it was made, if that saves work: see rules/dequantized.c. */
     const struct Quantized *quantized;
     const struct Join *join;
@@ -278,7 +285,7 @@ Array *reshaped(Trace *trace, Array *source, SizeList shape);
 
 Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList shape);
 /* Makes the array the leading part of a cache. */
-void view_cache(Trace *trace, Array *array, const Buffer *cache, int axis);
+void view_cache(Trace *trace, Array *array, const StateCache *cache);
 Formula formula_of(Trace *trace, Array *array);
 /* Those of a formula that reads an operand, row-major: symbols, or the bits of floats. For any
  * other formula, it gives up. */

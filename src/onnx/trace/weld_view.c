@@ -11,11 +11,10 @@ Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList s
     return buffer;
 }
 
-void view_cache(Trace *trace, Array *array, const Buffer *cache, int axis) {
+void view_cache(Trace *trace, Array *array, const StateCache *cache) {
     SizeList indices = indices_over(trace->ir, array->shape);
-    array->formula = (Formula){indices, expr_load(trace->ir, cache, indices, NULL)};
+    array->formula = (Formula){indices, expr_load(trace->ir, cache->buffer, indices, NULL)};
     array->cache = cache;
-    array->cache_axis = axis;
 }
 
 static const Buffer *constant_buffer(Trace *trace, const Array *array) {
