@@ -21,7 +21,8 @@ DECODER = """
 decoder (int64[batch, tokens] input_ids, int64[batch, total] attention_mask,
          float[batch, past] "past_key_values.0.key")
     => (float[batch, 1, 10] logits, float[batch, total] "present.0.key")
-    <int64[1] one = {1}, float ten = {10}, float[1, 1, 10] digits = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9}> {
+    <int64[1] one = {1}, float ten = {10},
+     float[1, 1, 10] digits = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9}> {
     keys = Cast<to = 1>(input_ids)
     "present.0.key" = Concat<axis = 1>("past_key_values.0.key", keys)
     sum = ReduceSum("present.0.key", one)

@@ -30,7 +30,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chat")
     try:
         (folder / "model.onnx").symlink_to(published.fetch("smollm2_genai_q4", published.FOLDER)[0])
-        (folder / "tokenizer.json").symlink_to(hub.hf_hub_download(chat.REPOSITORY, "tokenizer.json"))
+        (folder / "tokenizer.json").symlink_to(
+            hub.hf_hub_download(chat.REPOSITORY, "tokenizer.json")
+        )
     except (OSError, subprocess.CalledProcessError) as error:
         pytest.skip(str(error))
     return folder
@@ -46,7 +48,9 @@ def expected(folder):
     empty = {name: x[:, :, :0] for name, x in feed.items() if name.startswith("past")}
     for _ in range(6):
         text = {"input_ids": np.array([ids]), "attention_mask": np.ones((1, len(ids)), np.int64)}
-        ids.append(int(run_on_peer((folder / "model.onnx").resolve(), empty | text)[0][0, -1].argmax()))
+        ids.append(
+            int(run_on_peer((folder / "model.onnx").resolve(), empty | text)[0][0, -1].argmax())
+        )
     return Tokenizer.from_file(str(folder / "tokenizer.json")).decode(ids[-6:])
 
 

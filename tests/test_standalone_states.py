@@ -34,7 +34,8 @@ int start(long long capacity) {
 
 int step(const m_sizes *sizes, const m_inputs *inputs, float **y, int64_t *shape) {
     m_results results;
-    m_status status = m_step(&weights, &state, sizes, inputs, &results, workspace, sizeof workspace, NULL);
+    m_status status =
+        m_step(&weights, &state, sizes, inputs, &results, workspace, sizeof workspace, NULL);
     *y = results.outputs.y;
     memcpy(shape, results.shapes.y, sizeof results.shapes.y);
     return status;
@@ -53,7 +54,18 @@ class Built:
         onnx.save(model, "model.onnx")
         succeed(f"build model.onnx {arguments} -o . --name m")
         Path("shim.c").write_text(SHIM)
-        command = ["gcc", *WARNINGS, "-O1", "-shared", "-fPIC", "shim.c", "m.c", "-o", "m.so", "-lm"]
+        command = [
+            "gcc",
+            *WARNINGS,
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "shim.c",
+            "m.c",
+            "-o",
+            "m.so",
+            "-lm",
+        ]
         subprocess.run(command, check=True)
         self.library, self.sizes, self.rank = ctypes.CDLL(Path("m.so").resolve()), sizes, rank
 
@@ -92,7 +104,8 @@ def test_one_build_serves_the_prompt_and_the_steps(rng, kind):
 
 
 def test_other_tensors_start_as_zeros_and_keep_their_batch(rng):
-    text = "g (float[batch, 4] x, float[2, ?, 4] held) => (y, next) { next = Add(held, x)  y = Tanh(next) }"  # noqa: E501
+    text = """g (float[batch, 4] x, float[2, ?, 4] held) => (y, next) {
+        next = Add(held, x)  y = Tanh(next) }"""
     built = Built(graph(text), "--carry next=held held=f32[2,batch,4]", lambda x: [len(x)], 3)
     built.start(0)
     peer = Peer(graph(text), {"next": "held"}, {"held": np.zeros((2, 3, 4), "f")})

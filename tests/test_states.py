@@ -30,14 +30,11 @@ DECODERS = {
     "Concat": f"{NEW} {CONCATS} {ATTEND}",
     "Attention": f"""{NEW} y, "present.0.key", "present.0.value" =
         Attention(q, k, v, "", "past_key_values.0.key", "past_key_values.0.value")""",
-    # The count from data ends a region before the caches grow, and another after.
-    "regions": f"""{NEW.replace("Gather(table, ids)", "Gather(table, same)")}
-        {CONCATS} {ATTEND.replace("y = ", "z = ")}
+    # Counts from data end one region before the caches grow, and another after.
+    "regions": f"""low = Less(ids, zero)  places = NonZero(low)  n = Size(places)
+        same = Add(ids, n)  {NEW.replace("ids", "same")}  {CONCATS}  {ATTEND.replace("y =", "z =")}
         big = Greater(z, huge)  at = NonZero(big)  count = Size(at)  none = CastLike(count, z)
-        y = Add(z, none)""".replace(
-        "rows =",
-        "low = Less(ids, zero) places = NonZero(low) n = Size(places) same = Add(ids, n) rows =",
-    ),
+        y = Add(z, none)""",
 }
 TABLE = np.random.default_rng(0).standard_normal((50, 32), np.float32)
 NUMBERS = {
@@ -135,17 +132,20 @@ def test_a_step_does_not_copy_the_past(rng, kind):
     assert 0 < sum(row.bytes for row in state.profile({"x": x})) < 20 * x.nbytes
 
 
+PRESENT, OTHER = "present = Concat<axis = 1>(past, x)", "other = Concat<axis = 1>(past, minus)"
 COPIES = {
-    "another extends it first": "other = Concat<axis = 1>(past, minus)  present = Concat<axis = 1>(past, x)",
-    "another extends it later": "present = Concat<axis = 1>(past, x)  other = Concat<axis = 1>(past, minus)",
-    "the past is read late": """present = Concat<axis = 1>(past, x)  at = NonZero(present)
-        size = Size(at)  f = CastLike(size, x)  more = Mul(x, f)  other = Concat<axis = 1>(past, more)""",
-    "it is returned too": "present = Concat<axis = 1>(past, x)  other = Identity(present)",
+    "another extends it first": f"{OTHER}  {PRESENT}",
+    "another extends it later": f"{PRESENT}  {OTHER}",
+    "another extends the present": f"{PRESENT}  other = Concat<axis = 1>(present, minus)",
+    "the past is read late": f"""{PRESENT}  at = NonZero(present)  size = Size(at)
+        f = CastLike(size, x)  more = Mul(x, f)  other = Concat<axis = 1>(past, more)""",
+    "it is returned too": f"{PRESENT}  other = Identity(present)",
     "it is prepended to": "present = Concat<axis = 1>(x, past)  other = Neg(present)",
-    "a window slides": "other = Concat<axis = 1>(past, x)  present = Slice(other, three, far, ones)",
-    "a loop extends it": """present = Loop(two, "", past) <body = b (int64 i, bool go, all) => (bool on, longer) {
-        on = Identity(go)  longer = Concat<axis = 1>(all, x) }>  other = Concat<axis = 1>(past, minus)""",
-}  # fmt: skip
+    "a window slides": f"{OTHER}  present = Slice(other, three, far, ones)",
+    "a loop extends it": f"""{OTHER}  present = Loop(two, "", past)
+        <body = b (int64 i, bool go, all) => (bool on, longer) {{
+            on = Identity(go)  longer = Concat<axis = 1>(all, x) }}>""",
+}
 
 
 @pytest.mark.parametrize("kind", COPIES)
@@ -157,7 +157,8 @@ def test_other_uses_of_a_past_see_their_own_values(backend, rng, kind):
 
 
 def test_a_result_shares_no_memory_with_the_state(evaluator):
-    text = "g (float[n] x, float[p] past) => (y, present) { present = Concat<axis = 0>(past, x)  y = Identity(present) }"  # noqa: E501
+    text = """g (float[n] x, float[p] past) => (y, present) {
+        present = Concat<axis = 0>(past, x)  y = Identity(present) }"""
     state = load(graph(text)).start()
     state.run({"x": [1]})["y"][:] = 7
     assert state.run({"x": [*range(2, 400)]})["y"].tolist() == [*range(1, 400)]
@@ -212,7 +213,8 @@ def test_what_does_not_grow_starts_as_zeros(evaluator, rng, kind):
 
 
 def test_two_tensors_may_swap_and_one_may_have_a_default(backend):
-    text = """g (float[1] a, float[1] b) => (y, c, d) { c = Identity(b)  d = Identity(a)  y = Sub(a, b) }"""  # noqa: E501
+    text = """g (float[1] a, float[1] b) => (y, c, d) {
+        c = Identity(b)  d = Identity(a)  y = Sub(a, b) }"""
     state = load(graph(text, b=np.float32([5]))).start({"c": "a", "d": "b"})
     assert [state.run()["y"].item() for _ in range(3)] == [-5, 5, -5]
 
@@ -240,8 +242,9 @@ def test_a_state_moves_between_devices(gpu, rng):
 
 LATE = """g (float[n, 16] x, int64[1] row, float[p, 16] past, float[1] sum) => (y, present, total) {
     present = Concat<axis = 0>(past, x)  total = Add(sum, huge)
-    length = Shape<end = 1>(present)  places = Slice(table, zeros, length)  placed = Add(present, places)
-    rows = Gather(placed, row)  y = Add(rows, total) }"""  # noqa: E501
+    length = Shape<end = 1>(present)  places = Slice(table, zeros, length)
+    placed = Add(present, places)
+    rows = Gather(placed, row)  y = Add(rows, total) }"""
 
 
 @pytest.mark.essential
@@ -311,7 +314,8 @@ def test_states_share_a_model_each_in_its_thread(rng):
 
 
 def test_a_state_runs_where_addresses_are_limited(tmp_path):
-    text = "g (float[n, 4096] x, float[p, 4096] past) => (y, present) { present = Concat<axis = 0>(past, x)  y = ReduceSum<keepdims = 0>(present) }"  # noqa: E501
+    text = """g (float[n, 4096] x, float[p, 4096] past) => (y, present) {
+        present = Concat<axis = 0>(past, x)  y = ReduceSum<keepdims = 0>(present) }"""
     onnx.save(graph(text), tmp_path / "m.onnx")
     program = """if True:
         import os, resource, numpy as np, opweld as ow
@@ -357,14 +361,18 @@ def test_carried_outputs_are_not_returned_and_a_state_keeps_its_model(evaluator,
 
 def test_a_warmed_state_needs_no_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("OPWELD_CACHE", str(tmp_path))
-    succeed(f"warm {DECODER} --carry present")
+    succeed(f"warm {DECODER} --carry present batch=1")
     program = """if True:
         import os, warnings, opweld as ow
         warnings.simplefilter("error")
         state = ow.load(os.environ["MODEL"]).start()
         for ids in ([3, 4], [7], [1] * 300):
             print(state.run({"input_ids": [ids], "attention_mask": [[1]]})["logits"].argmax())"""
-    assert child.run(program, MODEL=DECODER, OPWELD_CC="none", OPWELD_CACHE=tmp_path).split() == ["7", "4", "4"]
+    assert child.run(program, MODEL=DECODER, OPWELD_CC="none", OPWELD_CACHE=tmp_path).split() == [
+        "7",
+        "4",
+        "4",
+    ]
 
 
 def test_the_prompt_leaves_the_steps_nothing_to_compile(tmp_path, rng):
@@ -377,16 +385,21 @@ def test_the_prompt_leaves_the_steps_nothing_to_compile(tmp_path, rng):
 
 
 def test_grouped_query_attention_appends_in_place_up_to_its_longest_context(backend, rng):
-    text = """g (float[b, n, 128] qkv, int32[b] last, int32 total, float[b, 2, p, w] past_key, float[b, 2, p, w] past_value)
+    text = """g (float[b, n, 128] qkv, int32[b] last, int32 total,
+                 float[b, 2, p, w] past_key, float[b, 2, p, w] past_value)
         => (y, float[b, 2, t, w] present_key, float[b, 2, t, w] present_value) {
         y, present_key, present_value = com.microsoft.GroupQueryAttention
             <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
-            (qkv, "", "", past_key, past_value, last, total, cosines, sines) }"""  # noqa: E501
+            (qkv, "", "", past_key, past_value, last, total, cosines, sines) }"""
     model = graph(text, cosines=normal(rng, 8, 8), sines=normal(rng, 8, 8))
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
 
     def feed(count, total):
-        return {"qkv": normal(rng, 1, count, 128), "last": np.int32([total - 1]), "total": np.array(total, np.int32)}
+        return {
+            "qkv": normal(rng, 1, count, 128),
+            "last": np.int32([total - 1]),
+            "total": np.array(total, np.int32),
+        }
 
     empty = np.zeros((1, 2, 0, 16), "f")
     state, peer = follow(model, [feed(5, 5), feed(1, 6)], past_key=empty, past_value=empty)

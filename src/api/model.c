@@ -121,12 +121,8 @@ void ow_model_set_seed(ow_model *model, uint64_t seed) {
 static ow_status compute_outputs(Feeds *feeds, Profile *profile, ow_error *error) {
     for (;;) {
         TRY(accept_feeds(feeds, true, error));
-        RegionRun run = {feeds->location,
-                         .profile = profile,
-                         .error = error,
-                         .look_ahead = check_sizes,
-                         .state = feeds,
-                         .targets = feeds->targets,
+        RegionRun run = {feeds->location,           .profile = profile, .error = error,
+                         .look_ahead = check_sizes, .state = feeds,     .targets = feeds->targets,
                          .lengths = feeds->lengths};
         ow_status status =
             run_region(&run, feeds->region, feeds->symbols, feeds->operands, feeds->results);
@@ -143,7 +139,8 @@ ow_status run_model(Feeds feeds, Profile *profile, ow_tensor *outputs, ow_error 
     if (!error) error = &unwanted;
     int threads = exchange_thread_count(feeds.model->threads);
     ow_status status = compute_outputs(&feeds, profile, error);
-    if (status == OW_OK && feeds.state && !has_started(feeds.state)) status = prepare_step(&feeds, error);
+    if (status == OW_OK && feeds.state && !has_started(feeds.state))
+        status = prepare_step(&feeds, error);
     if (status == OW_OK) status = deliver_outputs(&feeds, outputs, error);
     if (status == OW_OK && feeds.state) keep_carried(&feeds);
     exchange_thread_count(threads);

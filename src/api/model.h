@@ -94,7 +94,8 @@ bool has_started(const ow_state *state);
 void supply_carried(Context *context, Feeds *feeds);
 /* All of the tensor of which an input is the part in use. */
 const ow_tensor *carried_operand(const Feeds *feeds, int input);
-/* After a first run: makes the plans of a step that may follow. Only an interruption is a failure. */
+/* After a first run: makes the plans of a step that may follow. Only an interruption is a failure.
+ */
 ow_status prepare_step(Feeds *feeds, ow_error *error);
 /* After a run: takes over the results that are carried. */
 void keep_carried(Feeds *feeds);

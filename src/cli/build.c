@@ -56,14 +56,16 @@ static void fix_inputs(Context *context, Subject subject) {
     }
 }
 
-static void describe_carried(Standalone *build, Subject subject, const Carried *carried, StandaloneInput *input) {
+static void describe_carried(Standalone *build, Subject subject, const Carried *carried,
+                             StandaloneInput *input) {
     input->is_carried = input->is_written = true;
     input->cache_axis = carried->cache_axis;
     while (subject.outputs->items[input->output] != carried->output) input->output++;
     build->outputs.items[input->output].is_carried = true;
     for (int d = 0; d < input->rank; d++) {
         FirstExtent first = carried->first[d];
-        Dimension start = !subject.inputs[carried->input].shape[d].name ? subject.inputs[carried->input].shape[d]
+        Dimension start = !subject.inputs[carried->input].shape[d].name
+                              ? subject.inputs[carried->input].shape[d]
                           : first.input < 0 ? (Dimension){first.extent}
                                             : subject.inputs[first.input].shape[first.axis];
         input->first_shape[d] = start.extent;
@@ -72,7 +74,8 @@ static void describe_carried(Standalone *build, Subject subject, const Carried *
 }
 
 /* The symbols of a run that adds one token to one sample. */
-static const int64_t *sizes_of_step(Context *context, const Region *region, Subject subject, const Carry *carry) {
+static const int64_t *sizes_of_step(Context *context, const Region *region, Subject subject,
+                                    const Carry *carry) {
     enum { LENGTH = 131 };
     int64_t *symbols = NEW_ARRAY(context, int64_t, region->sizes.count);
     symbols[0] = LENGTH + 1;
@@ -103,11 +106,13 @@ static void list_inputs(Context *context, Standalone *build, Subject subject) {
         PUSH(context, build->inputs, (StandaloneInput){"seed", OW_U64, .is_seed = true});
 }
 
-static void list_outputs(Context *context, Standalone *build, const Invocation *invocation, Subject subject) {
+static void list_outputs(Context *context, Standalone *build, const Invocation *invocation,
+                         Subject subject) {
     const ow_operator *op = invocation->op;
     for (int i = 0; subject.outputs && i < subject.outputs->count; i++)
-        PUSH(context, build->outputs,
-             (StandaloneOutput){ow_model_output(invocation->model, subject.outputs->items[i]).name});
+        PUSH(
+            context, build->outputs,
+            (StandaloneOutput){ow_model_output(invocation->model, subject.outputs->items[i]).name});
     for (int i = 0; op && i < ow_result_count(op); i++)
         PUSH(context, build->outputs,
              (StandaloneOutput){ow_operand_name(op, ow_parameter_count(op) + i)});
@@ -121,7 +126,8 @@ static void build_and_save(Context *context, void *state) {
     job->network.generated = &job->generated;
     Subject subject = read_subject(context, &job->invocation, options, &job->network);
     fix_inputs(context, subject);
-    build->region = first_region(context, subject.network, subject.inputs, subject.count, subject.outputs);
+    build->region =
+        first_region(context, subject.network, subject.inputs, subject.count, subject.outputs);
     list_outputs(context, build, &job->invocation, subject);
     list_inputs(context, build, subject);
     build->ranges = open_sizes(context, build->region, subject);

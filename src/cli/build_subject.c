@@ -121,9 +121,11 @@ static Shaped model_input(Reader *reader, ow_port port, ow_tensor *value) {
 }
 
 /* As in a state's run, an extent that the model leaves no choice of is a constant. */
-static void mark_carried(Shaped *input, const Carried *carried, const ow_tensor *value, Context *context) {
+static void mark_carried(Shaped *input, const Carried *carried, const ow_tensor *value,
+                         Context *context) {
     if (carried && (value->data || !input->type))
-        raise_error(context, OW_ERR_ARGUMENT, "'%s' is carried, and so takes a type and a shape, not a value", input->name);
+        raise_error(context, OW_ERR_ARGUMENT,
+                    "'%s' is carried, and so takes a type and a shape, not a value", input->name);
     input->carried = carried;
     for (int d = 0; carried && d < input->rank; d++)
         if (input->shape[d].name && carried->first[d].is_fixed)
@@ -132,7 +134,8 @@ static void mark_carried(Shaped *input, const Carried *carried, const ow_tensor 
 
 static const IntList *chosen_outputs(Context *context, const Invocation *invocation) {
     Feeds *feeds = NEW(context, Feeds);
-    *feeds = (Feeds){invocation->model, NULL, 0, invocation->wanted, invocation->wanted_count, invocation->carry};
+    *feeds = (Feeds){invocation->model, NULL, 0, invocation->wanted, invocation->wanted_count,
+                     invocation->carry};
     choose_outputs(context, feeds);
     return &feeds->outputs;
 }

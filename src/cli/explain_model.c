@@ -94,7 +94,11 @@ static void explain(Context *context, void *state) {
 }
 
 ow_status explain_model(Invocation *invocation, const char *form, ow_error *error) {
-    Explainer explainer = {invocation, {invocation->model, invocation->arguments, 0, invocation->wanted, invocation->wanted_count, invocation->carry, .capacity = USUAL_CAPACITY}, {form}};
+    Explainer explainer = {invocation,
+                           {invocation->model, invocation->arguments, 0, invocation->wanted,
+                            invocation->wanted_count, invocation->carry,
+                            .capacity = USUAL_CAPACITY},
+                           {form}};
     Arena arena = {0};
     ow_status status = context_run(&arena, error, explain, &explainer);
     arena_free(&arena);

@@ -12,15 +12,15 @@ typedef struct Topic {
 } Topic;
 
 #define OUTPUTS_OPTION "  --outputs NAME,...    only these outputs of a model, and what they need\n"
-#define CARRY_OPTION \
-    "  --carry PAIRS         for the runs of a state: present, which carries present* to\n" \
+#define CARRY_OPTION                                                                               \
+    "  --carry PAIRS         for the runs of a state: present, which carries present* to\n"        \
     "                        past_key_values*, or OUTPUT=INPUT,...\n"
 
 static const Topic topics[COMMAND_HELP] = {
     [COMMAND_RUN] = {"run OPERATOR|MODEL [NAME=VALUE ...] [-o FOLDER] [--expect FOLDER]",
                      "run an operator or a model, and print, write or check its results", true,
-                     "  -o, --output FOLDER   write each result and mut tensor as FOLDER/NAME.npy\n"
-                     OUTPUTS_OPTION
+                     "  -o, --output FOLDER   write each result and mut tensor as "
+                     "FOLDER/NAME.npy\n" OUTPUTS_OPTION
                      "  --expect FOLDER       compare each with FOLDER/NAME.npy, or the only one "
                      "with a FILE.npy\n"
                      "  --rtol R, --atol A    a float may be off by A + R * |expected|; by default "
@@ -61,11 +61,12 @@ static const Topic topics[COMMAND_HELP] = {
          "                        by default this machine's\n" OUTPUTS_OPTION CARRY_OPTION,
          "  opweld build model.onnx -o built --target avx2\n"
          "  opweld build one_hot indices=i64[N] -o built --name hot\n"},
-    [COMMAND_WARM] = {"warm MODEL [NAME=VALUE ...] [--target SET,...]",
-                      "fill the kernel cache, so that the model needs no compiler", true,
-                      "  --target SET,...      " ISA_NAMES ";\n"
-                      "                        by default this machine's\n" OUTPUTS_OPTION CARRY_OPTION,
-                      "  opweld warm model.onnx --target avx2,avx512\n"},
+    [COMMAND_WARM] =
+        {"warm MODEL [NAME=VALUE ...] [--target SET,...]",
+         "fill the kernel cache, so that the model needs no compiler", true,
+         "  --target SET,...      " ISA_NAMES ";\n"
+         "                        by default this machine's\n" OUTPUTS_OPTION CARRY_OPTION,
+         "  opweld warm model.onnx --target avx2,avx512\n"},
     [COMMAND_OPERATORS] = {"operators [--json]", "list the ONNX operators that run", false,
                            "  --json                print the table as JSON\n",
                            "  opweld operators --json\n"},

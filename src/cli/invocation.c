@@ -151,9 +151,11 @@ static ow_status read_carry(Invocation *invocation, char *list, ow_error *error)
         char *pair = strsep(&list, ",");
         pairs[i].output = strsep(&pair, "=");
         if (!(pairs[i].input = pair))
-            status = fail(error, OW_ERR_ARGUMENT, "--carry takes present, or OUTPUT=INPUT, not '%s'", pairs[i].output);
+            status = fail(error, OW_ERR_ARGUMENT,
+                          "--carry takes present, or OUTPUT=INPUT, not '%s'", pairs[i].output);
     }
-    if (status == OW_OK) status = find_carry(invocation->model, pairs, count, &invocation->carry, error);
+    if (status == OW_OK)
+        status = find_carry(invocation->model, pairs, count, &invocation->carry, error);
     free(pairs);
     return status;
 }

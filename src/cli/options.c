@@ -22,8 +22,8 @@ static const char *const form_names[] = {"summary", "stages", "groups", "loops",
 
 static const struct option long_options[] = {{"output", required_argument, NULL, 'o'},
                                              {"outputs", required_argument, NULL, 'O'},
-{"carry", required_argument, NULL, 'c'},
-{"emit", required_argument, NULL, 'e'},
+                                             {"carry", required_argument, NULL, 'c'},
+                                             {"emit", required_argument, NULL, 'e'},
                                              {"device", required_argument, NULL, 'd'},
                                              {"threads", required_argument, NULL, 't'},
                                              {"expect", required_argument, NULL, 'x'},
@@ -145,8 +145,10 @@ static ow_status check_options_belong(const Options *options, ow_error *error) {
     if (options->name && command != COMMAND_BUILD) return misuse(error, "only build takes --name");
     if (options->target_count && command != COMMAND_BUILD && command != COMMAND_WARM)
         return misuse(error, "only build and warm take --target");
-    bool plans_ahead = command == COMMAND_EXPLAIN || command == COMMAND_BUILD || command == COMMAND_WARM;
-    if (options->carry && !plans_ahead) return misuse(error, "only explain, build and warm take --carry");
+    bool plans_ahead =
+        command == COMMAND_EXPLAIN || command == COMMAND_BUILD || command == COMMAND_WARM;
+    if (options->carry && !plans_ahead)
+        return misuse(error, "only explain, build and warm take --carry");
     if (options->outputs && !plans_ahead && command != COMMAND_RUN)
         return misuse(error, "only run, explain, build and warm take --outputs");
     if (options->target_count > 1 && command == COMMAND_BUILD)

@@ -39,7 +39,7 @@ typedef struct Options {
     char **bindings; /* see binding_at() */
     int binding_count;
     const char *output, *expected, *device, *form, *name;
-    char *outputs, *carry; /* lists with commas, or NULL */
+    char *outputs, *carry;            /* lists with commas, or NULL */
     const Isa *targets[MOST_TARGETS]; /* NULL if not given */
     int target_count;
     int threads; /* 0 if not given */

@@ -36,8 +36,8 @@ static ow_status run_and_deliver(const Invocation *invocation, const Options *op
     list_outputs(invocation, results, outputs);
     if (options->expected) TRY(read_expected(outputs, options->expected, error));
     TRY(invocation->model
-            ? ow_model_run_for(invocation->model, invocation->arguments, invocation->count, invocation->wanted, invocation->wanted_count, results,
-                           error)
+            ? ow_model_run_for(invocation->model, invocation->arguments, invocation->count,
+                               invocation->wanted, invocation->wanted_count, results, error)
             : ow_call(invocation->op, invocation->arguments, invocation->count, results, error));
     if (options->output) return save_outputs(outputs, options->output, invocation, error);
     if (!options->expected) print_outputs(outputs);

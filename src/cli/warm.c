@@ -31,7 +31,9 @@ static Region *find_entrance(Context *context, ow_model *model, Subject subject,
         for (int d = 0; d < inputs[i].rank; d++) {
             const Carried *carried = inputs[i].carried;
             if (d < port.rank && port.shape[d] >= 0) continue;
-            if (carried && carried->first[d].is_fixed && carried->first[d].extent == inputs[i].shape[d].extent) continue;
+            if (carried && carried->first[d].is_fixed &&
+                carried->first[d].extent == inputs[i].shape[d].extent)
+                continue;
             const char *name = d < port.rank ? port.size_names[d] : NULL;
             inputs[i].shape[d].name =
                 name ? name : format_text(context, "%s_%d", inputs[i].name, d);

@@ -261,7 +261,8 @@ static ow_status end_uses(const Caller *caller, const Plan *plan, ow_status stat
 
 static ow_status check_capacity(RegionRun *run, const Frame *frame) {
     int length = frame->executable->plan->cache_length;
-    if (length < 0 || frame->registers[length] <= frame->registers[frame->executable->plan->capacity])
+    if (length < 0 ||
+        frame->registers[length] <= frame->registers[frame->executable->plan->capacity])
         return OW_OK;
     run->needed_capacity = frame->registers[length];
     return fail(run->error, OW_ERR_MEMORY, "the state's caches are full");
@@ -404,7 +405,8 @@ ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols)
     Caller caller = {.run = run, .region = region};
     ow_status status =
         reserve_arguments(&caller.now, region->sizes.count + region->operand_count, run->error);
-    for (int i = 0; status == OW_OK && i < region->sizes.count; i++) caller.now.symbols[i] = symbols[i];
+    for (int i = 0; status == OW_OK && i < region->sizes.count; i++)
+        caller.now.symbols[i] = symbols[i];
     for (int calls = 0; status == OW_OK && caller.region && calls < MOST_CALLS; calls++) {
         Frame frame;
         status = find_variant(&caller, &frame);

@@ -135,9 +135,9 @@ static ow_status read_checks(Run *run) {
     return status;
 }
 
-/* A `require` holds up the launches after it only where they write an operator's outputs or a state's
- * caches, as a refused call changes neither.
- * One in a loop waits for its end, since such a loop writes no output. */
+/* A `require` holds up the launches after it only where they write an operator's outputs or a
+ * state's caches, as a refused call changes neither. One in a loop waits for its end, since such a
+ * loop writes no output. */
 static ow_status take_on_device(Run *run, const Step *step) {
     if (step->kind != STEP_CHECK) {
         if (run->device.is_urgent && !run->loop) TRY(read_checks(run));

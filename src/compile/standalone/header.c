@@ -114,9 +114,10 @@ static void print_inputs(Text *text, const Standalone *build) {
 static void print_outputs(Text *text, const Standalone *build) {
     text_line(text, "typedef struct {");
     EACH(output, build->outputs)
-        if (!output->is_carried) text_line(text, "%s *%s; /* %s[%s] */", c_type(output->type), output->member,
-                  ow_type_name(output->type),
-                  describe_output(build, (int)(output - build->outputs.items)));
+        if (!output->is_carried)
+            text_line(text, "%s *%s; /* %s[%s] */", c_type(output->type), output->member,
+                      ow_type_name(output->type),
+                      describe_output(build, (int)(output - build->outputs.items)));
     close_structure(text, build, build->outputs.count - carried_count(build), "outputs");
     text_line(text, "/* Of the outputs. A scalar counts as a list of one. */");
     text_line(text, "typedef struct {");
@@ -146,9 +147,12 @@ const char *print_header(const Standalone *build) {
     print_inputs(&text, build);
     print_outputs(&text, build);
     text_add(&text, "%s\n", filled_template(build, "header_functions.txt"));
-    if (build->has_state) print_state(&text, build);
-    else text_add(&text, "%s\n", filled_template(build, "header_compute.txt"));
-    if (!build->reads_data && !build->has_state) text_add(&text, "%s\n", filled_template(build, "header_run.txt"));
+    if (build->has_state)
+        print_state(&text, build);
+    else
+        text_add(&text, "%s\n", filled_template(build, "header_compute.txt"));
+    if (!build->reads_data && !build->has_state)
+        text_add(&text, "%s\n", filled_template(build, "header_run.txt"));
     text_add(&text, "#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
     return text.bytes;
 }

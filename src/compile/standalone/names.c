@@ -61,7 +61,8 @@ void choose_names(Standalone *build) {
     Table sizes = {0}, inputs = {0}, outputs = {0};
     build->size_names = NEW_ARRAY(context, const char *, build->region->sizes.count);
     for (int i = 0; i < build->region->sizes.count; i++)
-        if (is_fed_size(build, i)) build->size_names[i] = unique_name(context, &sizes, build->region->sizes.items[i].name);
+        if (is_fed_size(build, i))
+            build->size_names[i] = unique_name(context, &sizes, build->region->sizes.items[i].name);
     EACH(input, build->inputs) input->member = unique_name(context, &inputs, input->name);
     EACH(output, build->outputs) output->member = unique_name(context, &outputs, output->name);
     EACH(output, build->outputs)

@@ -189,7 +189,8 @@ static void print_exit(Printer *printer) {
     Text tensors = text_new(printer->context);
     EACH(slot, exit->buffers) text_add(&tensors, "%d, ", tensor_at(printer->plan, *slot));
     for (int i = 0; !exit->callee && i < exit->sizes.count; i++)
-        text_line(&printer->text, "run->lengths[%d] = %s;", i, value_of(printer, exit->sizes.items[i]));
+        text_line(&printer->text, "run->lengths[%d] = %s;", i,
+                  value_of(printer, exit->sizes.items[i]));
     if (exit->callee)
         text_line(&printer->text, "return end_with_call(run, %d, %s, (const int[]){%s-1});",
                   printer->variant->callee->number, list_of_values(printer, exit->sizes),
@@ -278,7 +279,8 @@ static void print_dispatch(Text *text, const Standalone *build) {
         if (!i || build->variants.items[i - 1]->owner != explored) {
             text_add(text, "    case %d:\n", explored->number);
             for (int faster = i; faster < build->variants.count; faster++)
-                if (build->variants.items[faster]->owner == explored && build->variants.items[faster]->made.is_for_class)
+                if (build->variants.items[faster]->owner == explored &&
+                    build->variants.items[faster]->made.is_for_class)
                     text_line(text, "status = variant_%d(run);", faster);
         }
         if (!build->variants.items[i]->made.is_for_class)
@@ -330,13 +332,15 @@ static void print_take_inputs(Text *text, const Standalone *build) {
             else
                 text_add(&shape, "run->sizes[%d], ", input->symbols[d]);
         }
-        const char *place = input->is_carried ? format_text(context, "run->carried[%d]", (int)(input - build->inputs.items))
-                                              : format_text(context, "%sinputs->%s", input->is_seed ? "&" : "", input->member);
+        const char *place =
+            input->is_carried
+                ? format_text(context, "run->carried[%d]", (int)(input - build->inputs.items))
+                : format_text(context, "%sinputs->%s", input->is_seed ? "&" : "", input->member);
         text_line(text,
                   "add_input(run, %s, %d, \"the input %s is NULL\", %d, %d, "
                   "(const int64_t[]){%s0});",
-                  place, input->is_written, input->member, type_size(input->type),
-                  input->rank, shape.bytes);
+                  place, input->is_written, input->member, type_size(input->type), input->rank,
+                  shape.bytes);
     }
     text_line(text, "}\n");
 }
@@ -346,14 +350,17 @@ static void print_outputs(Text *text, const Standalone *build) {
     text_line(text, "static void outputs_into_call(Run *run, const %s_outputs *outputs) {",
               build->name);
     for (int i = 0; i < build->outputs.count; i++)
-        if (!outputs[i].is_carried) text_line(text, "take_output(&run->outputs[%d], outputs->%s, \"the output %s is NULL\");",
-                  i, outputs[i].member, outputs[i].member);
+        if (!outputs[i].is_carried)
+            text_line(text,
+                      "take_output(&run->outputs[%d], outputs->%s, \"the output %s is NULL\");", i,
+                      outputs[i].member, outputs[i].member);
     text_line(text, "}\n");
     text_line(text, "static void outputs_from_call(const Run *run, %s_outputs *outputs) {",
               build->name);
     for (int i = 0; i < build->outputs.count; i++)
-        if (!outputs[i].is_carried) text_line(text, "outputs->%s = (void *)(intptr_t)run->outputs[%d].address;",
-                  outputs[i].member, i);
+        if (!outputs[i].is_carried)
+            text_line(text, "outputs->%s = (void *)(intptr_t)run->outputs[%d].address;",
+                      outputs[i].member, i);
     text_line(text, "}\n");
     text_line(text, "static void shapes_from_call(const Run *run, %s_shapes *shapes) {",
               build->name);
@@ -367,7 +374,8 @@ static void print_outputs(Text *text, const Standalone *build) {
     text_line(text, "}");
 }
 
-static const char *extents_text(Context *context, int rank, const int *symbols, const int64_t *shape) {
+static const char *extents_text(Context *context, int rank, const int *symbols,
+                                const int64_t *shape) {
     Text text = text_new(context);
     for (int d = 0; d < rank; d++) text_add(&text, "{%d, %" PRId64 "}, ", symbols[d], shape[d]);
     return format_text(context, "{%s{0}}", text.bytes);

@@ -36,7 +36,8 @@ static void explore_regions(Context *context, Standalone *build) {
     const ow_tensor **feeds = NEW_ARRAY(context, const ow_tensor *, build->inputs.count);
     for (int i = 0; i < build->inputs.count; i++) feeds[i] = NEW(context, ow_tensor);
     build->exploration = (Exploration){
-        build->region, build->ranges, feeds, target, &settings->target, .favoured = build->step, .adopt = prepare_variant};
+        build->region,           build->ranges,           feeds, target, &settings->target,
+        .favoured = build->step, .adopt = prepare_variant};
     explore(context, &build->exploration);
     require_free_sizes(context, &build->exploration);
 }
@@ -84,7 +85,9 @@ static void list_variants(Standalone *build) {
         if (!input->is_carried) continue;
         const StandaloneOutput *output = &build->outputs.items[input->output];
         if (output->type != input->type || output->rank != input->rank || output->rank_member)
-            raise_error(context, OW_ERR_TYPE, "cannot carry '%s' to '%s', which has another type or rank", output->name, input->name);
+            raise_error(context, OW_ERR_TYPE,
+                        "cannot carry '%s' to '%s', which has another type or rank", output->name,
+                        input->name);
         build->has_state = true;
     }
 }
@@ -105,7 +108,8 @@ static const char *print_source(Standalone *build) {
              filled_template(build, "launch.txt"), regions,
              filled_template(build, "interface.txt"));
     if (build->has_state)
-        return format_text(context, "%s\n%s\n%s", text.bytes, print_carried(build), filled_template(build, "interface_state.txt"));
+        return format_text(context, "%s\n%s\n%s", text.bytes, print_carried(build),
+                           filled_template(build, "interface_state.txt"));
     text_add(&text, "\n%s", filled_template(build, "interface_compute.txt"));
     if (!build->reads_data) text_add(&text, "\n%s", filled_template(build, "interface_run.txt"));
     return text.bytes;

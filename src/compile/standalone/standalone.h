@@ -15,8 +15,8 @@ typedef struct StandaloneInput {
     bool is_written, is_seed;
     const char *member; /* its name in C, once that is chosen */
 
-    bool is_carried; /* by a state, and then: */
-    int output, cache_axis;            /* that it comes from; or -1 if it is no cache */
+    bool is_carried;                  /* by a state, and then: */
+    int output, cache_axis;           /* that it comes from; or -1 if it is no cache */
     int64_t first_shape[OW_MAX_RANK]; /* as the other two, at the first run */
     int first_symbols[OW_MAX_RANK];
 } StandaloneInput;
@@ -42,8 +42,8 @@ typedef struct Standalone {
     Region *region;
     LIST(StandaloneInput) inputs;
     LIST(StandaloneOutput) outputs;
-    const Isa *isa; /* NULL for that of the settings */
-    Range *ranges;  /* of the region's symbols; later, those that are served */
+    const Isa *isa;      /* NULL for that of the settings */
+    Range *ranges;       /* of the region's symbols; later, those that are served */
     const int64_t *step; /* for a state with caches: the symbols of a run of one token */
 
     const char *source, *header;

@@ -25,7 +25,8 @@ static const char *name_at(Port port, int axis) {
 }
 
 /* Exporters merge the first step and the later ones with an If, of which one side has no past. */
-static void find_growers(Study *study, Carried *carried, const GraphValue *value, const Array *past) {
+static void find_growers(Study *study, Carried *carried, const GraphValue *value,
+                         const Array *past) {
     const GraphNode *node = value->producer;
     if (node_is(node, "If") && check_form(node, &(ow_error){0}) == OW_OK) {
         int position = 0;
@@ -131,7 +132,8 @@ static void note_growth(Study *study, const Carried *carried, int axis) {
 static void keep_growers(Context *context, void *state) {
     Carry *carry = state;
     EACH(carried, carry->tensors)
-        carried->growers.items = duplicate(context, carried->growers.items, sizeof(GraphNode *) * (size_t)carried->growers.count);
+        carried->growers.items = duplicate(context, carried->growers.items,
+                                           sizeof(GraphNode *) * (size_t)carried->growers.count);
 }
 
 static void study_tensors(Context *context, void *state) {

@@ -406,8 +406,7 @@ static void weld_to_the_end(Context *context, void *state) {
     BindingList outputs = {0};
     EACH(position, weld->outputs) {
         const GraphValue *value = main_output(weld, *position);
-        PUSH(context, outputs,
-             (Binding){*position, .name = value->name, array_of(weld, value)});
+        PUSH(context, outputs, (Binding){*position, .name = value->name, array_of(weld, value)});
     }
     end_with_return(weld, outputs);
 }

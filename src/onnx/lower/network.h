@@ -19,8 +19,8 @@ typedef SharedTensor *FindConstant(void *state, const GraphValue *value);
 /* flatten.c: `find` may be NULL. The copy borrows the weights. */
 FlatGraph flatten_graph(Context *context, const Graph *graph, FindConstant *find, void *state);
 
-/* graph.c: for a node after those around it, "node 'a' (If): node 'b' (Gather): ", with the calls of functions that each was inlined
- * from. */
+/* graph.c: for a node after those around it, "node 'a' (If): node 'b' (Gather): ", with the calls
+ * of functions that each was inlined from. */
 const char *describe_path(Context *context, NodePath path);
 
 /* It starts as zeros, but for what its maker sets. */

@@ -181,8 +181,7 @@ static const Size *extent_of_input(Namer *namer, const Shaped *input, int axis) 
     const char *name = input->shape[axis].name;
     if (!name) return size_constant(&namer->ir, input->shape[axis].extent);
     const void **known = table_slot(namer->ir.context, &namer->symbols, name, strlen(name));
-    if (!*known)
-        *known = new_symbol(namer, (FreeSize){name, !axis && input->rank > 1});
+    if (!*known) *known = new_symbol(namer, (FreeSize){name, !axis && input->rank > 1});
     return *known;
 }
 
@@ -291,7 +290,8 @@ static Buffer *operand_like(Weld *weld, const char *name, const Array *array) {
 }
 
 /* Values that share a cache share its array too, as only one of them may be extended. */
-static Array *take_cache(Weld *weld, const char *name, Array *array, int slot, const Carried *carried) {
+static Array *take_cache(Weld *weld, const char *name, Array *array, int slot,
+                         const Carried *carried) {
     EACH(earlier, weld->given)
         if (earlier->operand && earlier->operand->slot == slot) return earlier->array;
     int axis = carried->cache_axis;
@@ -449,8 +449,9 @@ void end_with_return(Weld *weld, BindingList outputs) {
         bool is_wide = types && array->is_wide;
         const Buffer *operand = array->cache ? array->cache->buffer : array->operand;
         Binding origin = origin_of(weld, operand);
-        bool is_ready = operand && is_wide == array->is_wide &&
-                        (!origin.is_feed || (origin.carried && origin.carried->output == output->value));
+        bool is_ready =
+            operand && is_wide == array->is_wide &&
+            (!origin.is_feed || (origin.carried && origin.carried->output == output->value));
         EACH(earlier, exit.operands) is_ready &= *earlier != operand;
         PUSH(weld->context, exit.operands,
              is_ready ? operand : store_result(weld, output->name, array, is_wide));

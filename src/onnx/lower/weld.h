@@ -12,9 +12,9 @@ typedef struct Binding {
     int role;  /* 0 for the value itself, else one more than a position in its `state` */
     const char *name;
     Array *array;
-    SizeList shape;        /* as the callee is to see it: an alias there becomes a symbol */
-    const Buffer *operand; /* or NULL, if it has elements or none are needed */
-    bool is_feed;          /* the operand belongs to the model's caller */
+    SizeList shape;                /* as the callee is to see it: an alias there becomes a symbol */
+    const Buffer *operand;         /* or NULL, if it has elements or none are needed */
+    bool is_feed;                  /* the operand belongs to the model's caller */
     const struct Carried *carried; /* if the operand is a state's; else NULL */
 } Binding;
 

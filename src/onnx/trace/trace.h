@@ -31,7 +31,8 @@ typedef LIST(const GraphNode *) NodePath;
 typedef struct StateCache {
     const Buffer *buffer;
     int axis;         /* when inferring, -1 until something extends it */
-    NodePath growers; /* the nodes that extend it to the output which is carried; when inferring, those so far */
+    NodePath growers; /* the nodes that extend it to the output which is carried; when inferring,
+                         those so far */
 } StateCache;
 
 typedef struct Array {
