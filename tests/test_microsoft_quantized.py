@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
@@ -228,6 +229,34 @@ def test_gather_from_bytes(backend, rng, bits, has_zeros, shape, dtype):
     )
 
 
+@sampled
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("dtype", ["int4", "uint4"])
+@pytest.mark.parametrize("gather_axis, quantize_axis", [(0, 2), (0, 0), (2, 0), (-2, -1)])
+def test_gather_from_nibbles(backend, rng, dtype, has_zeros, gather_axis, quantize_axis):
+    def nibbles(shape):
+        return (rng.integers(0, 16, shape) - 8 * (dtype == "int4")).astype(
+            getattr(ml_dtypes, dtype)
+        )
+
+    shape, blocks = [35, 3, 34], [35, 3, 34]
+    blocks[quantize_axis] = 3
+    indices = rng.integers(-shape[gather_axis], shape[gather_axis], (2, 4), "i4")
+    inputs = nibbles(shape), indices, scales(rng, *blocks), *[nibbles(blocks)] * has_zeros
+    axes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    check_node("GatherBlockQuantized", *inputs, fed=(1,), block_size=16, **axes)
+
+
+@sampled
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+@pytest.mark.parametrize("block_size, blocks", [(16, (7, 3)), (0, (7, 1)), (16, (1, 3))])
+def test_gather_from_narrow_floats(backend, rng, dtype, block_size, blocks):
+    data, scale = normal(rng, 7, 40).astype(getattr(ml_dtypes, dtype)), scales(rng, *blocks)
+    inputs = data, np.int64([6, -3]), scale
+    (y,) = run_microsoft("GatherBlockQuantized", *inputs, fed=(1,), block_size=block_size)
+    assert_close(y, (np.float32(data) * scale.repeat(block_size or 40, 1)[:, :40])[[6, -3]])
+
+
 @pytest.mark.parametrize(
     "node, shape",
     [
@@ -265,7 +294,8 @@ def lstm_inputs(rng, dtype, directions, by_gate, batch):
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize("case", ["least", "all", "lengths"])
 def test_lstm(backend, rng, dtype, direction, case):
-    """The tolerance is far below what quantising the state changes."""
+    """A state next to a tie may get another code, which all later steps see. The first of the five
+    must agree far more closely than a float LSTM would."""
     directions, batch = 1 + (direction == "bidirectional"), 1 if case == "lengths" else 3
     inputs = lstm_inputs(rng, dtype, directions, case != "least", batch)
     attributes = {"direction": direction, "hidden_size": 6}
@@ -275,7 +305,13 @@ def test_lstm(backend, rng, dtype, direction, case):
         attributes |= {"clip": 1.5, "input_forget": 1}
     else:
         inputs[4], inputs[0][3:] = np.int32([3]), 1000
-    check_node("DynamicQuantizeLSTM", *inputs, outputs=3, fed=(0, 4, 5, 6), **attributes)
+    model, feeds = microsoft_node(
+        "DynamicQuantizeLSTM", inputs, (0, 4, 5, 6), outputs=3, **attributes
+    )
+    results, expected = run(model, feeds), run_on_peer(model, feeds)
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_close(actual, wanted, 0, 5e-3)
+    assert np.mean(abs(results[0] - expected[0])[expected[0] != 0] < 1e-6) >= 1 / 5
 
 
 def ones(spec):
@@ -302,7 +338,7 @@ def ones(spec):
     ],
 )
 def test_refusals_at_load(op, inputs, attributes, words):
-    model, feeds = microsoft_node(op, [ones(spec) for spec in inputs.split(",")], **attributes)
+    model, _ = microsoft_node(op, [ones(spec) for spec in inputs.split(",")], **attributes)
     with pytest.raises(ow.Error, match=re.escape(words)) as refusal:
-        run(model, feeds)
+        ow.load(model.SerializeToString())
     assert f"{op} node" in str(refusal.value)

@@ -214,6 +214,8 @@ static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer, bool is_for
     AccessList earlier = sweep_accesses(ir, both[0]);
     AccessList later = sweep_accesses(ir, both[1]);
     if (!find_common(earlier, later)) return false;
+    /* What follows such sums gets vectors only in a sweep of its own. */
+    if (is_for_processor && has_short_dots(ir, target)) return false;
     /* Only a map can be unrolled over tiles. */
     if ((target->reduced.count || newcomer->reduced.count) &&
         (sweep_has_tiles(ir, target) || sweep_has_tiles(ir, newcomer)))

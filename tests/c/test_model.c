@@ -262,23 +262,23 @@ TEST(a_run_gives_the_wanted_outputs_in_their_order) {
 /* x starts as zeros, and then is y. So y is relu(w) times the number of runs. */
 TEST(a_state_carries_an_output_to_an_input) {
     ow_model *model = load_sample();
-    ow_state *state;
-    assert_int_equal(ow_model_start(model, NULL, 0, &state, NULL), OW_ERR_ARGUMENT);
-    assert_int_equal(ow_model_start(model, &(ow_carry){"y"}, 1, &state, NULL), OW_ERR_ARGUMENT);
-    assert_ok(ow_model_start(model, &(ow_carry){"y", "x"}, 1, &state, &last_error));
-    assert_string_equal(ow_state_carry(state, 0).input, "x");
-    assert_null(ow_state_carry(state, 1).output);
+    ow_state *own;
+    assert_int_equal(ow_model_start(model, NULL, 0, &own, NULL), OW_ERR_ARGUMENT);
+    assert_int_equal(ow_model_start(model, &(ow_carry){"y"}, 1, &own, NULL), OW_ERR_ARGUMENT);
+    assert_ok(ow_model_start(model, &(ow_carry){"y", "x"}, 1, &own, &last_error));
+    assert_string_equal(ow_state_carry(own, 0).input, "x");
+    assert_null(ow_state_carry(own, 1).output);
     ow_argument wanted = ow_arg_tensor("flat", NULL);
     for (int run = 0; run < 6; run++) {
         ow_tensor flat;
-        if (run == 3) assert_ok(ow_state_reset(state, &last_error));
-        assert_ok(ow_state_run(state, NULL, 0, &wanted, 1, &flat, &last_error));
+        if (run == 3) assert_ok(ow_state_reset(own, &last_error));
+        assert_ok(ow_state_run(own, NULL, 0, &wanted, 1, &flat, &last_error));
         assert_true(((float *)flat.data)[2] == (float)(3 * (run % 3 + 1)));
         ow_tensor_release(&flat);
     }
     assert_int_equal(ow_state_run(NULL, NULL, 0, NULL, 0, NULL, NULL), OW_ERR_ARGUMENT);
     assert_int_equal(ow_state_reset(NULL, NULL), OW_ERR_ARGUMENT);
-    ow_state_free(state);
+    ow_state_free(own);
     ow_state_free(NULL);
     ow_model_free(model);
 }

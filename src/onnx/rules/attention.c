@@ -12,12 +12,10 @@ Array *extended_past(Trace *trace, Array *past, const Array *added, const Size *
     int rank = rank_of(added), axis = rank - 2;
     require_same_type(trace, added, past);
     require_rank(trace, past, rank, rank, "the past");
-    /* A file may leave the width of its past free. Kernels are better for knowing it. */
-    SizeList shape = agreed_shape(
-        trace, past->shape, spliced(trace, added->shape, axis, 1, SHAPE(past->shape.items[axis])),
-        "the shapes that the past has and needs");
-    shape.items[axis] = extent;
-    return extended(trace, past, axis, shape);
+    agreed_shape(trace, past->shape,
+                 spliced(trace, added->shape, axis, 1, SHAPE(past->shape.items[axis])),
+                 "the shapes that the past has and needs");
+    return extended(trace, past, axis, spliced(trace, added->shape, axis, 1, SHAPE(extent)));
 }
 
 Array *appended(Trace *trace, Array *past, Array *added) {
