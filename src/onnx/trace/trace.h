@@ -25,6 +25,16 @@
 
 enum { MOST_FOLLOWED = 128 }; /* elements of an integer tensor that inference keeps track of */
 
+typedef LIST(const GraphNode *) NodePath;
+
+/* A tensor of a state, with room to grow along one axis. */
+typedef struct StateCache {
+    const Buffer *buffer;
+    int axis;         /* when inferring, -1 until something extends it */
+    NodePath growers; /* the nodes that extend it to the output which is carried; when inferring,
+                         those so far */
+} StateCache;
+
 typedef struct Array {
     ow_type type;
     bool is_wide; /* its half floats are held in f32 */
@@ -37,10 +47,8 @@ typedef struct Array {
     bool is_number;       /* as an argument, it takes the type of its parameter */
     const char *variable; /* it only gives this type variable its `type` */
     const char *label;    /* if it is measured: "count" makes its name y.count, for an output y */
-    /* If not NULL, the array is the leading part of this tensor of a state, along `cache_axis`. */
-    const Buffer *cache;
-    int cache_axis;            /* when inferring, -1 until something extends it */
-    const GraphNode *extender; /* the node that has taken the room after it, or NULL */
+    const StateCache *cache;   /* if the array is the leading part of one */
+    const GraphNode *extender; /* the node that has taken the room after it there, or NULL */
     /* When welding, how it was made, if that saves work: see rules/dequantized.c. */
     const struct Quantized *quantized;
     const struct Join *join;
@@ -278,7 +286,7 @@ Array *reshaped(Trace *trace, Array *source, SizeList shape);
 
 Buffer *add_operand(Program *program, const char *name, ow_type type, SizeList shape);
 /* Makes the array the leading part of a cache. */
-void view_cache(Trace *trace, Array *array, const Buffer *cache, int axis);
+void view_cache(Trace *trace, Array *array, const StateCache *cache);
 Formula formula_of(Trace *trace, Array *array);
 /* Those of a formula that reads an operand, row-major: symbols, or the bits of floats. For any
  * other formula, it gives up. */
@@ -319,12 +327,10 @@ Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,
 
 /* A new row-major array, which may be written. */
 Array *copied(Trace *trace, Array *source, ow_type type);
-/* A writable array that is `extent` long on the axis, and starts with `past`. The caller stores the
- * rest, and may overwrite the start. If a state carries it to `past`, the start is not copied. So
- * read the past from the result, and never from `past`. */
-Array *extended(Trace *trace, Array *past, int axis, const Size *extent);
-/* The same, given the whole shape, whose other extents may be plainer than those of `past`. */
-Array *extended_to(Trace *trace, Array *past, int axis, SizeList shape);
+/* A writable array of that shape, which starts with `past` along the axis. The caller stores the
+ * rest, and may overwrite the start. If `past` is a state's cache, the start is not copied. So read
+ * the past from the result, and never from `past`. */
+Array *extended(Trace *trace, Array *past, int axis, SizeList shape);
 /* The array itself, if it has that type. */
 Array *cast_to(Trace *trace, Array *source, ow_type type);
 /* The same, and its elements are truly of that type. */
