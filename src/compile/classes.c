@@ -77,7 +77,8 @@ void plan_risks(PlanBuilder *builder, KernelList kernels) {
         }
     }
     const uint64_t *symbols = find_dependences(context, plan);
-    uint64_t lengths = plan->growing | symbols_of_caches(plan, symbols);
+    uint64_t lengths =
+        plan->cache_length < 0 ? symbols_of_caches(plan, symbols) : symbols[plan->cache_length];
     /* A callee gets the constant too, and so is another region, with kernels of its own. That is
      * worth it only for a whole generation. */
     bool may_pin = !plan_last_step(plan)->callee;
@@ -118,6 +119,12 @@ static bool are_narrow(uint64_t symbols, const int64_t *registers) {
     return true;
 }
 
+/* The capacity of a state's caches comes before the other symbols, and tells nothing of the work.
+ */
+static int first_classed(const Plan *plan) {
+    return plan->capacity == 0;
+}
+
 bool find_class(const Plan *plan, int64_t *registers, SizeClass *found) {
     EACH(step, plan->estimates)
         if (!size_compute(step->kind, registers[step->left], registers[step->right],
@@ -139,7 +146,8 @@ bool find_class(const Plan *plan, int64_t *registers, SizeClass *found) {
     if (!loses) return false;
     *found = (SizeClass){0};
     int lengthened = 0;
-    for (int i = 0; i < plan->symbol_count - plan->read_count && i < MOST_CLASSED; i++) {
+    for (int i = first_classed(plan); i < plan->symbol_count - plan->read_count && i < MOST_CLASSED;
+         i++) {
         int64_t value = registers[i];
         if (small >> i & 1)
             found->scales[i] = (uint8_t)value;
@@ -200,7 +208,8 @@ static bool accepts_probe(const Search *search) {
         if (guard->opcode != OPCODE_GUARD || guard->relation != IS_EQUAL) return false;
         int symbol = guard->right < given ? guard->right : guard->left;
         int64_t value = registers[guard->left + guard->right - symbol];
-        if (symbol >= given || (symbol < MOST_PROBED && search->symbols[symbol] > 1) ||
+        if (symbol >= given ||
+            (symbol < first_classed(plan) + MOST_PROBED && search->symbols[symbol] > 1) ||
             value < search->least[symbol] || value > search->most[symbol])
             return false;
         registers[symbol] = value;
@@ -226,7 +235,8 @@ static void note_class(Search *search) {
 
 /* A symbol that is 0 is so in all calls of the plan. */
 static void probe_from(Search *search, int symbol) {
-    if (symbol == search->plan->symbol_count - search->plan->read_count || symbol == MOST_PROBED) {
+    if (symbol == search->plan->symbol_count - search->plan->read_count ||
+        symbol == first_classed(search->plan) + MOST_PROBED) {
         note_class(search);
         return;
     }
@@ -256,7 +266,7 @@ ClassList list_classes(Context *context, const Plan *plan, const int64_t *regist
                      most,
                      duplicate(context, registers, bytes),
                      duplicate(context, registers, bytes)};
-    if (plan->risks.count) probe_from(&search, 0);
+    if (plan->risks.count) probe_from(&search, first_classed(plan));
     ClassList classes = search.classes;
     if (classes.count)
         qsort(classes.items, (size_t)classes.count, sizeof(ClassExample), compare_times);
