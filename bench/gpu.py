@@ -1,11 +1,12 @@
-"""The core and fused cases and two models on a GPU, beside PyTorch and a device-to-device copy."""
+"""Core and fused cases, products and two models on a GPU, beside PyTorch and a plain copy."""
 
 import gc
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from statistics import geometric_mean
 
-from bench import report
+from bench import gpu_products, report
 from bench.cases import CORE_CASES, Case
 from bench.formulas import FUSED_CASES
 from bench.gpu_measure import Contender, copy_bandwidth, measure, opweld_side, scaled, torch_side
@@ -23,6 +24,11 @@ def chosen_cases(options: Namespace) -> list[Case]:
     cases = [case for section in options.sections for case in SECTIONS.get(section, [])]
     cases = [scaled(case, options.megabytes * 10**6) for case in cases]
     return [case for case in cases if any(text in case.name for text in options.cases)]
+
+
+def chosen_names(options: Namespace, section: str, names: Iterable[str]) -> list[str]:
+    wanted = options.cases if section in options.sections else []
+    return [name for name in names if any(text in name for text in wanted)]
 
 
 def find_devices(device: str) -> tuple[str, str]:
@@ -84,12 +90,13 @@ def run_cases(
 
 def run(options: Namespace) -> None:
     cases = chosen_cases(options)
-    networks = [name for name in MODELS if any(text in name for text in options.cases)]
-    networks = networks if "models" in options.sections else []
-    if not cases and not networks:
+    products = chosen_names(options, "products", gpu_products.PRODUCTS)
+    networks = chosen_names(options, "models", MODELS)
+    names = [*(case.name for case in cases), *products, *networks]
+    if not names:
         sys.exit(f"bench: no case or model has any of {options.cases} in its name")
     if options.list:
-        print(*(case.name for case in cases), *networks, sep="\n")
+        print(*names, sep="\n")
         return
     name, peer_device = find_devices(options.device)
     ours, theirs = opweld_side(options.device), torch_side(peer_device)
@@ -104,13 +111,15 @@ def run(options: Namespace) -> None:
     report.print_row("Copy, GB/s read and written", f"{bandwidth / 1e9:.1f}")
     measurements = run_cases(cases, contenders, bandwidth, options.rounds) if cases else []
     failures = len(cases) - len(measurements)
+    if products:
+        failures += gpu_products.run(products, options.megabytes, ours, theirs, options.rounds)
     if networks:
         from bench import gpu_models  # Late, as it needs PyTorch.
 
         peers = [library for library in libraries if library != SUBJECT]
         failures += gpu_models.run(networks, ours, theirs, peers, options.rounds)
     if failures:
-        sys.exit(f"bench: {failures} of {len(cases) + len(networks)} cases failed")
+        sys.exit(f"bench: {failures} of {len(names)} cases failed")
     if measurements:
         report.print_summary({options.device: measurements})
         print_targets(measurements, bandwidth)

@@ -47,7 +47,7 @@ def parse_options() -> argparse.Namespace:
     add("--cases", nargs="+", default=[""], metavar="TEXT", help="cases with a TEXT in their name")
     add("--seed", type=int, default=1, help="draws the seeded cases (default: %(default)s)")
     add("--rounds", type=positive, default=5, help="turns per library (default: %(default)s)")
-    add("--device", help="a GPU, such as cuda or opencl:1, for core, fused and models")
+    add("--device", help="a GPU, such as cuda or opencl:1, for core, fused, products, models")
     add("--megabytes", type=positive, default=1000, help="of a case there (default: %(default)s)")
     add("--models", type=Path, metavar="FOLDER", help="keeps the exports (default: build/models)")
     add(

@@ -1,10 +1,13 @@
 """Products of integers, half floats and packed weights on GPUs, and in cuBLAS on the stand-in."""
 
+import re
+
+import numpy as np
 import pytest
 
 import nvrtc
 import opweld as ow
-from narrow_cases import CASES
+from narrow_cases import CASES, floats, packed_model
 from test_gpu_products import on_stand_in, sampled
 from test_oclgrind import simulate
 
@@ -25,10 +28,31 @@ def test_what_cublas_takes_and_what_is_copied_for_it(rng, name):
     assert summary.count("prepares a factor") == case.copies
 
 
+@pytest.mark.parametrize("device", ["opencl", "cuda"])
+@pytest.mark.parametrize("name", [x for x in CASES if "weights" in x or x == "listed blocks"])
+def test_weights_are_widened_only_for_cublas_and_many_rows(rng, name, device):
+    ow.configure(device=device)
+    summary = CASES[name].draw(rng).explain("summary")
+    sizes = map(int, re.findall(r"^temporary .*, (\d+) bytes", summary, re.MULTILINE))
+    is_widened = max(sizes, default=0) > 128 * 160
+    assert is_widened == (device == "cuda" and "many rows" in name)
+
+
+def test_one_token_has_a_plan_of_its_own(rng):
+    ow.configure(device="cuda")
+    for rows, served in (1, "1 to 3"), (4, "4 to 255"), (256, "256 to "):
+        assert f"serves m from {served}" in packed_model(rng, rows).explain("summary")
+
+
+def test_half_floats_go_to_cublas_as_they_lie(rng):
+    ow.configure(device="cuda")
+    assert "temporary" not in floats(rng, np.float16, np.float16, 300, 300).explain("summary")
+
+
 def test_cublas_gets_the_narrow_type(request):
     names = [name for name, case in CASES.items() if case.cublas]
     if not request.config.getoption("--full"):
-        names = ["i8", "f16", "bf16", "wide range, f16"]
+        names = ["i8", "f16", "bf16", "f16 weights"]
     on_stand_in(f"""{SETUP}
 for name in {names}:
     counter = CASES[name].cublas + " products"
@@ -68,3 +92,19 @@ def test_on_oclgrind(tmp_path, name):
 def test_the_text_compiles_and_stays_in_registers(rng, name):
     compiled = nvrtc.compile_text(CASES[name].draw(rng).explain("cuda"), "sm_90")
     assert not compiled.warnings and compiled.local_bytes == 0
+
+
+@pytest.mark.full
+def test_factors_are_prepared_in_each_iteration_of_a_loop():
+    on_stand_in("""
+        op = ow.compile('''op f(x: f32[T, M, K], w: f16[K, K]) -> (h: f32[T, M, K]) {
+            h[0, m, n] = x[0, m, n]
+            for t in 1..T { h[t, m, n] = x[t, m, n] + sum(k: h[t - 1, m, k] * f32(w[k, n])) }
+        }''').f
+        x, w = rng.normal(size=(4, 16, 192)).astype("f"), rng.normal(0, 0.07, (192, 192)).astype("e")
+        h = x.astype("d")
+        for t in range(1, 4):
+            h[t] += h[t - 1] @ w
+        np.testing.assert_allclose(op(on(x), on(w)).numpy(), h, atol=1e-5)
+        assert cuda.count("f16 products") == 3
+    """)
