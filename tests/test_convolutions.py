@@ -190,3 +190,21 @@ def test_a_constant_divisor_after_a_product(backend, rng, divisor):
     x[:3, 0] = np.inf, -np.inf, np.nan
     (y,) = run(parse(graph, w=w, d=np.float32(divisor)), {"x": x})
     np.testing.assert_array_equal(y, (x[:, :, None] * w).sum(1) / divisor)
+
+
+@pytest.mark.parametrize(
+    ("taps", "strides", "dilations"),
+    [([5, 5], [1, 1], [1, 1]), ([3, 7], [1, 2], [1, 1]), ([2, 4], [2, 2], [1, 2])],
+    ids=str,
+)
+def test_a_depthwise_and_a_pointwise_layer_share_a_kernel(backend, rng, taps, strides, dilations):
+    graph = f"""g (float[n, 72, h, w] x) => (y) {{
+        each = Conv<group = 72, pads = [2, 3, 2, 1], strides = {strides}, dilations = {dilations}>(x, f)
+        active = Relu(each)
+        mixed = Conv(active, p)
+        y = Neg(mixed) }}"""
+    model = parse(graph, f=whole(rng, 72, 1, *taps), p=whole(rng, 5, 72, 1, 1))
+    for x in whole(rng, 2, 72, 3, 31), whole(rng, 1, 72, 5, 4):
+        if backend.device == "cpu":
+            assert "local active" in groups_of(model, x)
+        assert_close(run(model, {"x": x})[0], run_on_peer(model, {"x": x})[0])

@@ -94,8 +94,10 @@ typedef struct TileAccess {
 typedef struct ProductBlock {
     const Expr *term;
     LIST(TileAccess) reads;
-    SizeList unrolled;       /* the planes of words, and the steps of the term's own sum */
-    TileAccess results;      /* where the sums will go, to be prefetched; it may be all NULL */
+    SizeList unrolled; /* the planes of words, and the steps of the term's own sum */
+    /* Where the sums will go, and what will be added to them, to be prefetched. */
+    TileAccess results, addends; /* either may be all NULL */
+    int slide; /* if not 0: the next row of a line reads the left factor so many steps further on */
     const Expr *sums;        /* the first, in `local` */
     int height, last_height; /* the rows that are in registers at a time, and towards the end */
     bool has_all_heights;    /* every even one and 1, so that a few rows are one strip that fits */

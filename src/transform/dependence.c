@@ -139,6 +139,10 @@ bool shares_its_loops(const Expr *access, SizeList shared) {
     return true;
 }
 
+const Size *image_extent(Ir *ir, const Size *index) {
+    return size_scale(ir, index_extent(index), size_is_constant(index_extent(index)) ? 1 : 2);
+}
+
 const char *stage_barrier(Ir *ir, const Stage *stage) {
     if (stage->failure && stage->failure->status != OW_ERR_INDEX)
         return "a 'require' must hold before anything is written";

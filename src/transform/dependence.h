@@ -46,6 +46,9 @@ Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList l
 /* Whether all dimensions that distributed loops gave the temporary have shared subscripts. */
 bool shares_its_loops(const Expr *access, SizeList shared);
 
+/* For estimates: a free extent counts twice, as its hint is small for an image. */
+const Size *image_extent(Ir *ir, const Size *index);
+
 /* Why the stage must be finished before any later one starts, or NULL. */
 const char *stage_barrier(Ir *ir, const Stage *stage);
 const char *sweep_barrier(Ir *ir, SweepList sweeps);

@@ -156,6 +156,54 @@ static bool has_product(SweepList sweeps) {
     return false;
 }
 
+/* A task takes some rows along the longest shared index, and reads all of a constant factor for
+ * them. That must cost less than storing and loading the rows' temporaries, of `row_bytes`. */
+static bool keeps_rows_in_cache(const Trial *trial, const Sweep *product, int64_t row_bytes) {
+    Ir *ir = trial->ir;
+    const Expr *right = sweep_factor(product, 1);
+    const Size *longest = size_constant(ir, 1), *rows = longest;
+    EACH(index, trial->group.shared) {
+        const Size *extent = image_extent(ir, *index);
+        if (expr_uses(right, *index)) return false;
+        longest = size_max(ir, longest, extent);
+        rows = size_mul(ir, rows, extent);
+    }
+    int64_t factor_bytes = count_points(ir, right->indices)->hint * type_size(right->type);
+    int64_t cache_bytes = trial->target->second_cache_bytes;
+    return likely_at_least(ir, longest, FEWEST_BAND_ROWS) &&
+           likely_at_least(ir, rows, 2 * cache_bytes / row_bytes) &&
+           (factor_bytes <= cache_bytes / 4 * 3 ||
+            (factor_bytes <= USUAL_BAND_ROWS * row_bytes &&
+             likely_at_least(ir, longest, factor_bytes / row_bytes)));
+}
+
+static bool has_window(const Expr *load) {
+    EACH(subscript, load->sizes)
+        if ((*subscript)->indices.count > 1) return true;
+    return false;
+}
+
+/* A convolution along long lines, such as a depthwise one, and the pointwise ones that follow. */
+static bool is_chain_of_layers(const Trial *trial) {
+    enum { LONG_LINE = 48 };
+    Ir *ir = trial->ir;
+    SizeList shared = trial->group.shared;
+    SweepList sweeps = trial->group.sweeps;
+    const Sweep *last = &sweeps.items[sweeps.count - 1];
+    EACH(sweep, sweeps)
+        if (!sweep->product || sweep_factor(sweep, 1)->buffer->phase != ONCE) return false;
+    Access between = {sweep_factor(last, 0)};
+    const Size *steps = count_points(ir, last->reduced);
+    if (trial->group.loops.count || !shared.count || !size_is_constant(steps) ||
+        !has_window(sweep_factor(sweeps.items, 0)) ||
+        !find_conflict(sweep_accesses(ir, ONE(SweepList, last - 1)), ONE(AccessList, &between)))
+        return false;
+    EACH(sweep, sweeps)
+        if (!keeps_rows_in_cache(trial, sweep, steps->hint * type_size(between.place->type)))
+            return false;
+    return likely_at_least(ir, image_extent(ir, shared.items[shared.count - 1]), LONG_LINE);
+}
+
 /* In a group, a product packs its right factor again for each tile of rows. That must be cheap, or
  * spare a much larger temporary, as in attention. */
 static const char *judge_product(const Trial *trial, const Sweep *product) {
@@ -184,6 +232,7 @@ static const char *judge_product(const Trial *trial, const Sweep *product) {
 }
 
 static const char *judge_tiles(Trial *trial) {
+    if (!is_gpu(trial->target) && is_chain_of_layers(trial)) return NULL;
     bool has_loops = false;
     EACH(sweep, trial->group.sweeps) {
         const char *reason = sweep->product ? judge_product(trial, sweep) : NULL;
@@ -193,29 +242,6 @@ static const char *judge_tiles(Trial *trial) {
     }
     if (!has_product(trial->group.sweeps)) return judge_columns(trial);
     return has_loops ? "a product is tiled better without a loop" : NULL;
-}
-
-/* A task takes some rows along the longest shared index, and reads all of a constant factor for
- * them. That must cost less than storing and loading the rows' temporaries, of `row_bytes`. A free
- * extent counts as twice its hint, which is small for an image. */
-static bool keeps_rows_in_cache(const Trial *trial, const Sweep *product, int64_t row_bytes) {
-    Ir *ir = trial->ir;
-    const Expr *right = sweep_factor(product, 1);
-    const Size *longest = size_constant(ir, 1), *rows = longest;
-    EACH(index, trial->group.shared) {
-        const Size *extent = index_extent(*index);
-        if (expr_uses(right, *index)) return false;
-        if (!size_is_constant(extent)) extent = size_scale(ir, extent, 2);
-        longest = size_max(ir, longest, extent);
-        rows = size_mul(ir, rows, extent);
-    }
-    int64_t factor_bytes = count_points(ir, right->indices)->hint * type_size(right->type);
-    int64_t cache_bytes = trial->target->second_cache_bytes;
-    return likely_at_least(ir, longest, FEWEST_BAND_ROWS) &&
-           likely_at_least(ir, rows, 2 * cache_bytes / row_bytes) &&
-           (factor_bytes <= cache_bytes / 4 * 3 ||
-            (factor_bytes <= USUAL_BAND_ROWS * row_bytes &&
-             likely_at_least(ir, longest, factor_bytes / row_bytes)));
 }
 
 /* The steps of a convolution in Winograd's form share their tiles, and join nothing else. */

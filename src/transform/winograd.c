@@ -366,8 +366,8 @@ static void add_stages(Convolution *conv, Stage stage, StageList *stages) {
 
 /* ---- Choosing the tiles ---- */
 
-/* For each pair of a channel and a column. A free extent counts as twice its hint, which is small
- * for an image, and a free batch as 1. NULL if the tiles are too large. */
+/* For each pair of a channel and a column. A free batch counts as 1. NULL if the tiles are too
+ * large. */
 static const Size *cost_of(const Convolution *conv) {
     Ir *ir = conv->program->ir;
     double channels = (double)index_extent(conv->channel)->hint;
@@ -377,8 +377,7 @@ static const Size *cost_of(const Convolution *conv) {
     SizeList rows = list_without(ir->context, conv->sum->indices, conv->weights->indices);
     const Size *tiles = size_constant(ir, 1);
     EACH(axis, conv->axes) {
-        const Size *extent = index_extent(axis->point);
-        if (!size_is_constant(extent)) extent = size_scale(ir, extent, 2);
+        const Size *extent = image_extent(ir, axis->point);
         rows = list_without(ir->context, rows, ONE(SizeList, &axis->point));
         if (axis->tile > 1) {
             if (points_of(axis).count > MOST_POINTS) return NULL;

@@ -82,6 +82,13 @@ static const char *pass_read(MicroKernel *micro, int number) {
     return offset.bytes;
 }
 
+static void pass_rows(MicroKernel *micro, const char *name, TileAccess access) {
+    if (!access.place) return;
+    add_parameter(micro, "const char *", name, address_text(micro->caller, access.place));
+    add_parameter(micro, "const char *", FORMAT(micro->caller, "%s_offsets", name),
+                  address_text(micro->caller, access.offsets));
+}
+
 static void pass_arguments(MicroKernel *micro) {
     Emitter *caller = micro->caller;
     const Stmt *stmt = micro->stmt;
@@ -94,11 +101,10 @@ static void pass_arguments(MicroKernel *micro) {
     for (int i = 0; i < product->reads.count; i++) micro->offsets[i] = pass_read(micro, i);
     add_parameter(micro, "char *", "sums", address_text(caller, product->sums));
     add_parameter(micro, "i64 ", "block", size_text(caller, stmt->from));
-    if (!product->results.place) return;
-    add_parameter(micro, "i64 ", "blocks", size_text(caller, stmt->to));
-    add_parameter(micro, "const char *", "results", address_text(caller, product->results.place));
-    add_parameter(micro, "const char *", "result_offsets",
-                  address_text(caller, product->results.offsets));
+    if (product->results.place || product->addends.place)
+        add_parameter(micro, "i64 ", "blocks", size_text(caller, stmt->to));
+    pass_rows(micro, "results", product->results);
+    pass_rows(micro, "addends", product->addends);
 }
 
 /* ---- The term ---- */
@@ -263,14 +269,15 @@ static void find_rows(MicroKernel *micro) {
                  i, row, i, i, row);
 }
 
-static void prefetch_results(MicroKernel *micro) {
+static void prefetch_rows(MicroKernel *micro, const char *name, TileAccess access,
+                          const char *primitive) {
     Emitter *own = &micro->own;
+    if (!access.place) return;
     LINE(own, "for (i64 next = row; block == blocks - 1 && next < min(row + %d, rows); next++) {",
          micro->height);
-    LINE(own, "const char *result = results + load_i64(result_offsets + 8 * next);");
-    for (int at = 0; at < own->lanes * type_size(micro->product->results.place->type);
-         at += CACHE_LINE)
-        LINE(own, "prefetch_to_write(result + %d);", at);
+    LINE(own, "const char *line = %s + load_i64(%s_offsets + 8 * next);", name, name);
+    for (int at = 0; at < own->lanes * type_size(access.place->type); at += CACHE_LINE)
+        LINE(own, "%s(line + %d);", primitive, at);
     LINE(own, "}");
 }
 
@@ -290,6 +297,46 @@ static void store_sums(MicroKernel *micro, const Value *sums) {
              part_name(own, sums[i / vectors], i % vectors));
 }
 
+/* A strip within one line loads each vector of the left factor once, for all rows that have it as a
+ * tap. Each sum keeps its order. This leaves open the branch for other strips. */
+static void slide_along_line(MicroKernel *micro, const Value *sums) {
+    Emitter *own = &micro->own;
+    const Expr *term = micro->product->term;
+    const char *type = lane_type(*sums);
+    int left = number_of(micro, term->operands[0]), right = number_of(micro, term->operands[1]);
+    int last = micro->steps.count - 1, slide = micro->product->slide;
+    const Size *tap = micro->steps.items[last];
+    int taps = (int)index_extent(tap)->hint;
+    LINE(own, "i64 apart = 0;");
+    for (int d = 0; d <= last; d++) LINE(own, "i64 k%d = 0;", d);
+    for (int row = 1; row < micro->height; row++)
+        LINE(own, "k%d = %d, apart |= from%d_%d - from%d_0 - (%s);", last, row * slide, left, row,
+             left, micro->offsets[left]);
+    LINE(own, "if (!apart) {");
+    for (int d = 0; d < last; d++)
+        LINE(own, "for (i64 k%d = 0; k%d < extent%d; k%d++) {", d, d, d, d);
+    LINE(own, "v%s point, weights[%d];", type, taps);
+    for (int part = 0; part < sums->parts; part++) {
+        int at = part * own->vector_bytes;
+        for (int point = 0; point < (micro->height - 1) * slide + taps; point++) {
+            LINE(own, "k%d = %d;", last, point);
+            if (point < taps)
+                LINE(own, "weights[%d] = (v%s)load_vector(from%d + (%s) + %d);", point, type, right,
+                     micro->offsets[right], at);
+            LINE(own, "point = (v%s)load_vector(from%d_0 + (%s) + %d);", type, left,
+                 micro->offsets[left], at);
+            for (int row = 0; row < micro->height; row++) {
+                const char *sum = part_name(own, sums[row], part);
+                if (point >= row * slide && point < row * slide + taps)
+                    LINE(own, "%s = multiply_add_%s(point, weights[%d], %s);", sum, type,
+                         point - row * slide, sum);
+            }
+        }
+    }
+    for (int d = 0; d < last; d++) LINE(own, "}");
+    LINE(own, "} else {");
+}
+
 /* Goes on while more than `spare` rows are left. */
 static void emit_strips(MicroKernel *micro, int height, int spare) {
     const ProductBlock *product = micro->product;
@@ -297,8 +344,12 @@ static void emit_strips(MicroKernel *micro, int height, int spare) {
     LINE(&micro->own, "for (; row < rows - %d; row += %d) {", spare, height);
     find_rows(micro);
     const Value *sums = start_sums(micro, product->term->type, NULL);
-    if (product->results.place) prefetch_results(micro);
+    prefetch_rows(micro, "results", product->results, "prefetch_to_write");
+    prefetch_rows(micro, "addends", product->addends, "__builtin_prefetch");
+    bool slides = product->slide && height == product->height;
+    if (slides) slide_along_line(micro, sums);
     add_steps(micro, sums, product->term, micro->stmt->indices);
+    if (slides) LINE(&micro->own, "}");
     store_sums(micro, sums);
     LINE(&micro->own, "}");
 }

@@ -268,17 +268,37 @@ static TileAccess list_rows(const Product *product, Block *point, RowRange range
     return listed;
 }
 
-/* The last store that takes whole vectors to memory, or NULL. */
-static const Expr *main_result(const Product *product) {
+/* The epilogue's last store and last load, of those that take whole vectors of each row. */
+static void list_upcoming(const Product *product, Block *point, RowRange range,
+                          ProductBlock *parts) {
     Ir *ir = product->nest->ir;
-    const Expr *result = NULL;
-    EACH(stage, product->nest->outer) {
-        const Expr *place = (*stage)->target;
-        if (place->kind == EXPR_READ && place->buffer->kind != BUFFER_LOCAL &&
-            size_is_affine(ir, read_offset(place)) && has_stride(ir, place, product->lane, 1))
-            result = place;
-    }
-    return result;
+    const Expr *last[2] = {0};
+    ExprList nodes = all_nodes(ir, product->nest->outer);
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_READ && (*node)->buffer->kind != BUFFER_LOCAL &&
+            !(*node)->inside && !expr_is_picked(*node) && size_is_affine(ir, read_offset(*node)) &&
+            has_stride(ir, *node, product->lane, 1) && has_rows(product, *node))
+            last[stages_write(product->nest->outer, *node)] = *node;
+    if (last[0]) parts->addends = list_rows(product, point, range, last[0]);
+    if (last[1]) parts->results = list_rows(product, point, range, last[1]);
+}
+
+/* In a depthwise convolution, neighbouring rows have most of their taps in common. With few taps,
+ * the cache sets the pace, and not the loads. */
+static int find_slide(const Product *product, const Expr *term, SizeList steps) {
+    enum { FEWEST_TAPS = 4, MOST_TAPS = 7, MOST_SLIDE = 2 };
+    Ir *ir = product->nest->ir;
+    if (product->nest->product != PRODUCT_BY_LANES || term->kind != EXPR_APPLY || !steps.count ||
+        term->operands[0]->kind != EXPR_READ || term->operands[1]->kind != EXPR_READ ||
+        !type_is_float(term->type) || !product->rows.count)
+        return 0;
+    const Size *tap = steps.items[steps.count - 1], *taps = index_extent(tap);
+    if (!size_is_constant(taps) || taps->hint < FEWEST_TAPS || taps->hint > MOST_TAPS) return 0;
+    const Size *row = product->rows.items[product->rows.count - 1];
+    const Size *pitch = stride_of(ir, nest_factor(product->nest, 0), row);
+    for (int slide = 1; slide <= MOST_SLIDE; slide++)
+        if (pitch == size_scale(ir, stride_of(ir, term->operands[0], tap), slide)) return slide;
+    return 0;
 }
 
 static const Expr *in_panel(const Product *product, const Buffer *buffer, const Size *offset) {
@@ -340,6 +360,7 @@ static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlo
         if (!is_known)
             PUSH(ir->context, parts.reads, list_rows(product, NULL, (RowRange){0}, *node));
     }
+    parts.slide = find_slide(product, parts.term, blocks.steps);
     sums.product = duplicate(ir->context, &parts, sizeof parts);
     sums.indices = list_without(ir->context, blocks.steps, parts.unrolled);
     if (!product->decodes_ahead)
@@ -418,9 +439,7 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
     EACH(node, nodes)
         if ((*node)->buffer && has_rows(product, *node))
             PUSH(builder->ir->context, parts.reads, list_rows(product, point, range, *node));
-    const Expr *result = main_result(product);
-    if (result && has_rows(product, result))
-        parts.results = list_rows(product, point, range, result);
+    list_upcoming(product, point, range, &parts);
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
     add_sums(product, block,
              (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
