@@ -7,6 +7,9 @@
  *     softmax of f32[n, m] at [1000, 5]     loses microseconds, and keeps the general plan
  *                          at [400000, 5]   gets a plan for a huge n, with m the constant 5
  *
+ * Generation is the exception. Its cache grows by a token at each call, and planning takes as long
+ * as many tokens. So one token gets its class from the start, and the lengths are no part of that.
+ *
  * The class and its hints follow from the sizes alone, so results and kernels do not depend on the
  * order of runs. Times are in bytes that could be moved meanwhile. */
 #include "compile/classes.h"
@@ -38,34 +41,57 @@ static uint64_t *find_dependences(Context *context, const Plan *plan) {
 }
 
 /* Risks that are about the same symbols add up. */
-static void add_loss(PlanBuilder *builder, SizeList *losses, uint64_t small, const Size *loss) {
+static void add_loss(PlanBuilder *builder, SizeList *losses, PlanRisk kind, const Size *loss) {
     Ir *ir = builder->ir;
     Plan *plan = builder->plan;
     int i = 0;
-    while (i < losses->count && plan->risks.items[i].small != small) i++;
+    while (i < losses->count &&
+           (plan->risks.items[i].small != kind.small || plan->risks.items[i].grows != kind.grows))
+        i++;
     if (i == losses->count) {
-        PUSH(ir->context, plan->risks, (PlanRisk){.small = small});
+        PUSH(ir->context, plan->risks, kind);
         PUSH(ir->context, *losses, size_constant(ir, 0));
     }
     losses->items[i] = size_add(ir, losses->items[i], loss);
+}
+
+/* The symbols in the lengths of results that are like caches: [..., head, token, width]. */
+static uint64_t symbols_of_caches(const Plan *plan, const uint64_t *symbols) {
+    uint64_t found = 0;
+    for (int slot = first_result(plan); slot < plan->operand_count; slot++) {
+        IntList shape = plan->buffers.items[slot].shape;
+        for (int d = 1; shape.count > 2 && d < shape.count - 1; d++)
+            found |= symbols[shape.items[d]];
+    }
+    return found;
 }
 
 void plan_risks(PlanBuilder *builder, KernelList kernels) {
     Context *context = builder->ir->context;
     Plan *plan = builder->plan;
     int first = plan->instructions.count;
-    EACH(kernel, kernels)
-        EACH(risk, (*kernel)->risks)
+    EACH(kernel, kernels) {
+        EACH(risk, (*kernel)->risks) {
             if (risk->small) plan_register(builder, risk->small);
+            if (risk->growing) plan_register(builder, risk->growing);
+        }
+    }
     const uint64_t *symbols = find_dependences(context, plan);
-    /* A callee would get the constant too. It would be another region, with kernels of its own. */
+    uint64_t lengths =
+        plan->cache_length < 0 ? symbols_of_caches(plan, symbols) : symbols[plan->cache_length];
+    /* A callee gets the constant too, and so is another region, with kernels of its own. That is
+     * worth it only for a whole generation. */
     bool may_pin = !plan_last_step(plan)->callee;
     SizeList losses = {0};
     EACH(kernel, kernels) {
         EACH(risk, (*kernel)->risks) {
-            uint64_t small = risk->small ? symbols[plan_register(builder, risk->small)] : 0;
-            if (!(small >> MOST_CLASSED) && (!small || may_pin))
-                add_loss(builder, &losses, small, risk->loss);
+            PlanRisk kind = {risk->small ? symbols[plan_register(builder, risk->small)] : 0,
+                             .grows = risk->growing != NULL};
+            bool counts =
+                kind.grows ? symbols[plan_register(builder, risk->growing)] & lengths & ~kind.small
+                           : !kind.small || may_pin;
+            if (counts && !(kind.small >> MOST_CLASSED))
+                add_loss(builder, &losses, kind, risk->loss);
         }
     }
     for (int i = 0; i < losses.count; i++)
@@ -93,16 +119,25 @@ static bool are_narrow(uint64_t symbols, const int64_t *registers) {
     return true;
 }
 
+/* The capacity of a state's caches comes before the other symbols, and tells nothing of the work.
+ */
+static int first_classed(const Plan *plan) {
+    return plan->capacity == 0;
+}
+
 bool find_class(const Plan *plan, int64_t *registers, SizeClass *found) {
     EACH(step, plan->estimates)
         if (!size_compute(step->kind, registers[step->left], registers[step->right],
                           &registers[step->target]))
             return false;
     uint64_t small = 0;
-    bool loses = false;
+    EACH(risk, plan->risks)
+        if (risk->grows && registers[risk->loss] && are_narrow(risk->small, registers))
+            small |= risk->small;
+    bool generates = small, loses = small;
     EACH(risk, plan->risks) {
         int64_t loss = registers[risk->loss];
-        if (loss < LEAST_LOSS || !are_narrow(risk->small, registers) ||
+        if (generates || loss < LEAST_LOSS || !are_narrow(risk->small, registers) ||
             (double)loss * SHARE < estimate_time(plan, registers))
             continue;
         small |= risk->small;
@@ -111,11 +146,12 @@ bool find_class(const Plan *plan, int64_t *registers, SizeClass *found) {
     if (!loses) return false;
     *found = (SizeClass){0};
     int lengthened = 0;
-    for (int i = 0; i < plan->symbol_count - plan->read_count && i < MOST_CLASSED; i++) {
+    for (int i = first_classed(plan); i < plan->symbol_count - plan->read_count && i < MOST_CLASSED;
+         i++) {
         int64_t value = registers[i];
         if (small >> i & 1)
             found->scales[i] = (uint8_t)value;
-        else if (value >= LEAST_LONG && lengthened++ < MOST_LENGTHENED)
+        else if (!generates && value >= LEAST_LONG && lengthened++ < MOST_LENGTHENED)
             found->scales[i] = value < LEAST_HUGE ? SCALE_LONG : SCALE_HUGE;
     }
     return small || lengthened;
@@ -172,7 +208,8 @@ static bool accepts_probe(const Search *search) {
         if (guard->opcode != OPCODE_GUARD || guard->relation != IS_EQUAL) return false;
         int symbol = guard->right < given ? guard->right : guard->left;
         int64_t value = registers[guard->left + guard->right - symbol];
-        if (symbol >= given || (symbol < MOST_PROBED && search->symbols[symbol] > 1) ||
+        if (symbol >= given ||
+            (symbol < first_classed(plan) + MOST_PROBED && search->symbols[symbol] > 1) ||
             value < search->least[symbol] || value > search->most[symbol])
             return false;
         registers[symbol] = value;
@@ -198,7 +235,8 @@ static void note_class(Search *search) {
 
 /* A symbol that is 0 is so in all calls of the plan. */
 static void probe_from(Search *search, int symbol) {
-    if (symbol == search->plan->symbol_count - search->plan->read_count || symbol == MOST_PROBED) {
+    if (symbol == search->plan->symbol_count - search->plan->read_count ||
+        symbol == first_classed(search->plan) + MOST_PROBED) {
         note_class(search);
         return;
     }
@@ -228,7 +266,7 @@ ClassList list_classes(Context *context, const Plan *plan, const int64_t *regist
                      most,
                      duplicate(context, registers, bytes),
                      duplicate(context, registers, bytes)};
-    if (plan->risks.count) probe_from(&search, 0);
+    if (plan->risks.count) probe_from(&search, first_classed(plan));
     ClassList classes = search.classes;
     if (classes.count)
         qsort(classes.items, (size_t)classes.count, sizeof(ClassExample), compare_times);

@@ -492,7 +492,8 @@ static void ask(Context *context, void *state) {
     Region *region = own->owner->region;
     const Target *target = exploration->target, *host = exploration->host;
     own->made = specialize(context, region, &question->example, target, host);
-    if (exploration->follows_one_run && is_known_in_full(context, own))
+    if (question->point->symbols == exploration->favoured ||
+        (exploration->follows_one_run && is_known_in_full(context, own)))
         own->made =
             specialize_for_class(context, region, &question->example, own->made, target, host);
     if (exploration->adopt) exploration->adopt(context, exploration, own);
@@ -690,20 +691,60 @@ static void spread_errors(const Exploration *exploration) {
     }
 }
 
-void explore(Context *context, Exploration *exploration) {
-    Explored *first = add_region(context, exploration, exploration->first, exploration->ranges,
-                                 exploration->feeds);
-    add_first_seeds(context, first);
+static void find_cases(Context *context, Exploration *exploration) {
     for (bool has_found = true; has_found;) {
         has_found = false;
         for (int i = 0; i < exploration->regions.count; i++)
             has_found |= add_case(context, exploration, exploration->regions.items[i]);
     }
+}
+
+/* Its calls have a general variant already, so it has no route and no neighbours. */
+static void add_favoured(Context *context, Exploration *exploration, Explored *first) {
+    Case *own = resolve(context, exploration, first, &(Point){exploration->favoured}).end;
+    if (!own->made.is_for_class) return;
+    own->has_neighbours = true;
+    PUSH(context, first->cases, own);
+    follow_call(context, exploration, own);
+    find_cases(context, exploration);
+}
+
+void explore(Context *context, Exploration *exploration) {
+    Explored *first = add_region(context, exploration, exploration->first, exploration->ranges,
+                                 exploration->feeds);
+    add_first_seeds(context, first);
+    find_cases(context, exploration);
+    if (exploration->favoured) add_favoured(context, exploration, first);
     spread_errors(exploration);
     const Case *failure = failure_of(first);
     if (!failure) return;
     exploration->culprit = failure->culprit;
     raise_error(context, failure->error->status, "%s", failure->error->message);
+}
+
+static void explore_all(Context *context, void *exploration) {
+    explore(context, exploration);
+}
+
+/* A class hands its constants on, so its callee is a region that no general variant calls. */
+static void ask_for_class(Context *context, void *state) {
+    const Question *question = state;
+    ask(context, state);
+    Region *callee = plan_last_step(question->own->made.compiled.plan)->callee;
+    EACH(known, question->exploration->regions)
+        if ((*known)->region == callee) return;
+    if (!callee) return;
+    Exploration *exploration = question->exploration, outer = *exploration;
+    *exploration =
+        (Exploration){callee,
+                      .feeds = NEW_ARRAY(context, const ow_tensor *, callee->operand_count),
+                      .target = outer.target,
+                      .host = outer.host,
+                      .follows_routes = outer.follows_routes,
+                      .adopt = outer.adopt};
+    ow_status status = context_run(context->arena, context->error, explore_all, exploration);
+    *exploration = outer;
+    raise_unless_ok(context, status);
 }
 
 static void adopt_classes_of(Context *context, Exploration *exploration, const Case *general) {
@@ -724,7 +765,7 @@ static void adopt_classes_of(Context *context, Exploration *exploration, const C
                              &point,
                              &(Case){general->owner}};
         Arena arena = {0};
-        ow_status status = context_run(&arena, context->error, ask, &question);
+        ow_status status = context_run(&arena, context->error, ask_for_class, &question);
         arena_free(&arena);
         if (!is_fault_of_model(status)) pass_on(context, status);
     }

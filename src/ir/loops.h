@@ -161,6 +161,9 @@ typedef struct LibraryProduct {
 typedef struct Risk {
     const Size *small; /* the extent whose being small is the cause, or NULL */
     const Size *loss;  /* as long as moving about this many bytes; 0 at usual sizes */
+    /* If not NULL, the risk counts only if a result is as long as this, like a key-value cache. It
+     * then counts however small the loss is, as the next calls will be longer. */
+    const Size *growing;
 } Risk;
 
 typedef struct Kernel {
@@ -183,8 +186,10 @@ typedef struct Kernel {
     Phase phase;
     SizeList loops; /* the indices of the plan's loops around it, outermost first */
     bool packs;     /* a factor of the group's product, for a later kernel */
+    bool prepares;  /* likewise, for a GPU's library, and in each iteration of the loops */
     const Group *group;
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */
+    bool is_thin;  /* a few rows times a matrix that comes from memory, whatever the hints say */
     const Size *traffic, *operations;
     LIST(TileNote) tiles;
     LIST(Risk) risks;

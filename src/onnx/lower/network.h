@@ -19,11 +19,8 @@ typedef SharedTensor *FindConstant(void *state, const GraphValue *value);
 /* flatten.c: `find` may be NULL. The copy borrows the weights. */
 FlatGraph flatten_graph(Context *context, const Graph *graph, FindConstant *find, void *state);
 
-/* A node, after those around it. */
-typedef LIST(const GraphNode *) NodePath;
-
-/* graph.c: "node 'a' (If): node 'b' (Gather): ", with the calls of functions that each was inlined
- * from. */
+/* graph.c: for a node after those around it, "node 'a' (If): node 'b' (Gather): ", with the calls
+ * of functions that each was inlined from. */
 const char *describe_path(Context *context, NodePath path);
 
 /* It starts as zeros, but for what its maker sets. */
@@ -51,9 +48,7 @@ typedef struct Shaped {
     ow_type type; /* OW_AUTO if it is left out, or is a list of sizes, which `shape` then holds */
     int rank;
     Dimension shape[OW_MAX_RANK];
-    /* For the runs of a state: */
-    const struct Carried *carried; /* NULL for one that is fed */
-    uint32_t growing;              /* as bits, the axes that grow from run to run */
+    const struct Carried *carried; /* NULL unless a state carries it */
 } Shaped;
 
 /* The first region for such inputs, which are a graph's in its order. Its symbols are the names, as
