@@ -31,9 +31,11 @@ static const Size *prune_offset(Ir *ir, const Size *size, const Expr *user, void
 static void drop_single_dims(Nest *nest) {
     SizeList dims = nest->dims;
     EACH(dim, dims) {
-        /* An alias, such as a count of chunks, is 1 at the hints only by chance. */
-        if (nest->ir->is_general && index_extent(*dim)->kind == SIZE_ALIAS) continue;
-        if (!guard_equals(nest->ir, index_extent(*dim), 1)) continue;
+        /* A count of chunks, as max(n / 256, 1) or an alias, is 1 at the hints only by chance. */
+        const Size *extent = index_extent(*dim);
+        if (nest->ir->is_general && (extent->kind == SIZE_ALIAS || extent->kind == SIZE_MAXIMUM))
+            continue;
+        if (!guard_equals(nest->ir, extent, 1)) continue;
         nest_substitute(nest, *dim, size_constant(nest->ir, 0));
         nest_remove(nest, *dim);
     }
