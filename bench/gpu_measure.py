@@ -1,5 +1,6 @@
 """Measures one case on a GPU. Each library has its own copy of the operands there."""
 
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -84,6 +85,18 @@ def time_batch(call: Idiom, side: Side) -> float:
     count = ceil(BATCH_SECONDS / time_calls(call, side, 1))
     time_calls(call, side, count)
     return time_calls(call, side, count)
+
+
+def count_failures(names: list[str], measure_one: Callable[[str], None]) -> int:
+    """Goes on after a failure, so that one run on a borrowed GPU shows all the others."""
+    failures = 0
+    for name in names:
+        try:
+            measure_one(name)
+        except Exception as error:
+            print(f"bench: '{name}' failed: {error!r}", file=sys.stderr)
+            failures += 1
+    return failures
 
 
 def copy_bandwidth(side: Side, size: int, rounds: int) -> float:

@@ -4,7 +4,6 @@ They are PyTorch's own layers, as a borrowed machine may have neither transforme
 """
 
 import io
-import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +16,7 @@ from torch import nn
 
 import opweld as ow
 from bench import models, report
-from bench.gpu_measure import Side, time_batch
+from bench.gpu_measure import Side, count_failures, time_batch
 from bench.libraries import SUBJECT, Idiom
 from bench.measure import WrongResultError
 from bench.tables import DASH
@@ -113,11 +112,4 @@ def run(names: list[str], ours: Side, theirs: Side, peers: list[str], rounds: in
     torch.backends.cudnn.allow_tf32 = False  # opweld computes in f32.
     columns = (f"{library}, ms" for library in (SUBJECT, *peers))
     report.start_table("Whole models", "Model", "Feed", *columns, "Ratio to fastest peer", "Error")
-    failures = 0
-    for name in names:
-        try:
-            measure(name, ours, theirs, peers, rounds)
-        except Exception as error:
-            print(f"bench: model '{name}' failed: {error!r}", file=sys.stderr)
-            failures += 1
-    return failures
+    return count_failures(names, lambda name: measure(name, ours, theirs, peers, rounds))

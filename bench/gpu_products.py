@@ -1,6 +1,5 @@
 """Products of narrow factors on a GPU, beside PyTorch's own where it has one."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from statistics import median
@@ -10,7 +9,7 @@ import numpy as np
 
 import opweld as ow
 from bench import report
-from bench.gpu_measure import Side, time_batch
+from bench.gpu_measure import Side, count_failures, time_batch
 from bench.measure import WrongResultError
 from bench.tables import DASH
 
@@ -106,11 +105,4 @@ def run(names: list[str], megabytes: int, ours: Side, theirs: Side, rounds: int)
     """Returns how many failed."""
     size = 4096 if megabytes >= 100 else 256
     report.start_table("Products", "Case", "Sizes", "opweld, ms", "torch, ms", "Ratio", "Error")
-    failures = 0
-    for name in names:
-        try:
-            measure(name, size, ours, theirs, rounds)
-        except Exception as error:
-            print(f"bench: case '{name}' failed: {error!r}", file=sys.stderr)
-            failures += 1
-    return failures
+    return count_failures(names, lambda name: measure(name, size, ours, theirs, rounds))

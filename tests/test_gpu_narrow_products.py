@@ -40,7 +40,7 @@ def test_weights_are_widened_only_for_cublas_and_many_rows(rng, name, device):
 
 def test_one_token_has_a_plan_of_its_own(rng):
     ow.configure(device="cuda")
-    for rows, served in (1, "1 to 3"), (4, "4 to 255"), (256, "256 to "):
+    for rows, served in (1, "1 to 3"), (4, "4 to 255"), (256, "256 on"):
         assert f"serves m from {served}" in packed_model(rng, rows).explain("summary")
 
 
@@ -101,7 +101,8 @@ def test_factors_are_prepared_in_each_iteration_of_a_loop():
             h[0, m, n] = x[0, m, n]
             for t in 1..T { h[t, m, n] = x[t, m, n] + sum(k: h[t - 1, m, k] * f32(w[k, n])) }
         }''').f
-        x, w = rng.normal(size=(4, 16, 192)).astype("f"), rng.normal(0, 0.07, (192, 192)).astype("e")
+        x = rng.normal(size=(4, 16, 192)).astype("f")
+        w = rng.normal(0, 0.07, (192, 192)).astype("e")
         h = x.astype("d")
         for t in range(1, 4):
             h[t] += h[t - 1] @ w
