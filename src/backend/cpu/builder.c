@@ -156,21 +156,24 @@ static bool needs_accumulators(Ir *ir, StagePointers stages, const Expr *conditi
     return false;
 }
 
-Block *skip_unless_needed(Builder *builder, Block *block, const Nest *nest) {
-    Ir *ir = builder->ir;
+const Expr *when_sums_are_used(const Nest *nest) {
+    Ir *ir = nest->ir;
     EACH(stage, nest->inner)
-        if (!stage_accumulates(*stage)) return block;
+        if (!stage_accumulates(*stage)) return NULL;
     ExprList nodes = all_nodes(ir, nest->outer);
     EACH(node, nodes) {
         const Expr *condition = (*node)->kind == EXPR_SELECT ? (*node)->operands[0] : NULL;
         if (!condition || expr_is_picked(condition) || expr_find(ir, condition, EXPR_ACCUMULATOR))
             continue;
-        for (int truth = 0; truth < 2; truth++) {
-            if (needs_accumulators(ir, nest->outer, condition, truth)) continue;
-            Stmt branch = {STMT_IF, .condition = truth ? expr_apply(ir, OP_NOT, condition, NULL)
-                                                       : condition};
-            return &add_stmt(builder, block, branch)->body;
-        }
+        for (int truth = 0; truth < 2; truth++)
+            if (!needs_accumulators(ir, nest->outer, condition, truth))
+                return truth ? expr_apply(ir, OP_NOT, condition, NULL) : condition;
     }
-    return block;
+    return NULL;
+}
+
+Block *skip_unless_needed(Builder *builder, Block *block, const Nest *nest) {
+    const Expr *condition = when_sums_are_used(nest);
+    if (!condition) return block;
+    return &add_stmt(builder, block, (Stmt){STMT_IF, .condition = condition})->body;
 }

@@ -49,7 +49,9 @@ void add_stages(Builder *builder, Block *block, StagePointers stages);
 /* Opens an accumulator for each stage that feeds one. */
 Block *add_accumulators(Builder *builder, Block *block, StagePointers stages, bool is_short);
 
-/* Opens a branch that runs only where the results of the nest's reductions are used. */
+/* The condition under which the results of the nest's reductions are used; NULL for always. */
+const Expr *when_sums_are_used(const Nest *nest);
+/* Opens a branch that runs only there. */
 Block *skip_unless_needed(Builder *builder, Block *block, const Nest *nest);
 
 /* Gives a local buffer its place in scratch memory. */

@@ -326,6 +326,8 @@ static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlo
     Blocks blocks = cut_sum(product);
     block = add_loop(product->builder, add_loops(product->builder, block, blocks.loops),
                      product->member, NULL);
+    block = skip_zero_block(product, block, expr_rename(ir, product_term(product), blocks.renaming),
+                            blocks.steps, flat_position(ir, blocks.loops));
     parts.term = packed_term(product, block, blocks);
     parts.unrolled = list_join(
         ir->context, product->decodes_ahead ? (SizeList){0} : product->planes, product->block);
@@ -422,7 +424,7 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
     if (result && has_rows(product, result))
         parts.results = list_rows(product, point, range, result);
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
-    add_sums(product, block,
+    add_sums(product, skip_hidden_panel(product, block),
              (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
                     .local = parts.sums->buffer, .lanes = product->lanes,
                     .prefetches = kind == PRODUCT_BY_COLUMNS && is_worth_prefetching(product)},
@@ -567,6 +569,8 @@ void add_product_part(Rows *rows, Block *block, Nest *nest) {
     Ir *ir = nest->ir;
     Product product = shape_product(rows->builder, nest, rows->row.local);
     if (has_constant_factor(&product)) pack_ahead(rows->packers, &product, nest_stages(&rows->all));
+    EACH(part, rows->parts) product.may_skip |= hides_sums(&part->nest);
+    product.may_skip &= product.rows.count && !product.member && !has_constant_factor(&product);
     SizeList own_rows = list_without(ir->context, product.rows, ONE(SizeList, &rows->row.local));
     const Size *most = count_points(ir, own_rows);
     if (own_rows.count < product.rows.count) most = size_mul(ir, most, rows->row.tile);

@@ -29,6 +29,7 @@ typedef struct Product {
         block; /* the steps that pick a word's codes, and those of the term's own sum */
     /* The right factor of each block is decoded into a local buffer, and not in registers. */
     bool decodes_ahead;
+    bool may_skip; /* it takes all rows of a tile of a group that has a mask */
 } Product;
 
 static inline const Expr *product_term(const Product *product) {
@@ -65,6 +66,14 @@ SizeList packed_order(const Product *product, const Expr *source);
  * earlier kernel has packed the same. */
 const Kernel *pack_whole(Program *program, const Kernel *model, const Product *product,
                          Panels *right, const Target *host);
+
+/* product_skip.c: whether the nest is a product with a mask on its sums. */
+bool hides_sums(const Nest *nest);
+/* These open a branch that runs unless the present panel is hidden, or the block with this `number`
+ * adds nothing. */
+Block *skip_hidden_panel(const Product *product, Block *block);
+Block *skip_zero_block(const Product *product, Block *block, const Expr *term, SizeList steps,
+                       const Size *number);
 
 /* product.c: a product that is a kernel of its own. */
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,

@@ -63,6 +63,65 @@ static const Size *tile_of_rows(const Rows *rows, Survey found) {
     return even_tile(ir, dim, size_max(ir, most, size_constant(ir, 1)), 1);
 }
 
+/* ---- Local buffers that take each other's place ---- */
+
+static bool touches(const Nest *nest, const Buffer *buffer) {
+    ExprList nodes = nest_nodes(nest);
+    EACH(node, nodes)
+        if ((*node)->buffer == buffer) return true;
+    return false;
+}
+
+/* Whether the store, which is the part's first use of its buffer, may overwrite what `read` reads.
+ */
+static bool may_overwrite(const Rows *rows, const Part *part, const Expr *place, const Expr *read) {
+    const Buffer *fresh = place->buffer, *old = read->buffer;
+    if (old == fresh || old->kind != BUFFER_LOCAL || old->type != fresh->type ||
+        read_offset(read) != read_offset(place) || !list_equals(old->shape, fresh->shape) ||
+        stages_write(nest_stages(&part->nest), read))
+        return false;
+    ExprList nodes = nest_nodes(&part->nest);
+    EACH(node, nodes)
+        if ((*node)->buffer == old && *node != read) return false;
+    EACH(other, rows->parts)
+        if (other != part && touches(&other->nest, other < part ? fresh : old)) return false;
+    return true;
+}
+
+static const Expr *swap_buffer(Ir *ir, const Expr *node, void *state) {
+    const Buffer *const *pair = state;
+    return node->buffer == pair[0] ? expr_read(ir, pair[1], read_offset(node), node->inside) : node;
+}
+
+static void store_in_place(Rows *rows, const Part *part, const Stage *stage) {
+    const Expr *place = stage->target;
+    if (place->kind != EXPR_READ || place->buffer->kind != BUFFER_LOCAL || stage->condition ||
+        list_without(rows->all.ir->context, part->nest.dims, place->indices).count)
+        return;
+    ExprList reads = nest_reads(&part->nest);
+    EACH(read, reads) {
+        if (!may_overwrite(rows, part, place, *read)) continue;
+        nest_rewrite(&rows->all, swap_buffer, (const Buffer *[]){place->buffer, (*read)->buffer});
+        BufferList kept = {0};
+        EACH(local, rows->locals)
+            if (*local != place->buffer) PUSH(rows->all.ir->context, kept, *local);
+        rows->locals = kept;
+        return;
+    }
+}
+
+/* Products pack their right factors again for each tile of rows, and a tile is the taller the less
+ * a row takes. So a softmax between them stores its terms over its scores. */
+static void reuse_locals(Rows *rows) {
+    EACH(part, rows->parts) {
+        StagePointers stages = nest_innermost(&part->nest);
+        EACH(stage, stages)
+            if (!part->nest.product) store_in_place(rows, part, *stage);
+    }
+}
+
+/* ---- The tasks ---- */
+
 static void choose_row(Rows *rows) {
     Ir *ir = rows->all.ir;
     Survey found = survey(ir, rows->parts);
@@ -71,6 +130,7 @@ static void choose_row(Rows *rows) {
     bool has_products = lead_with_rows(rows);
     const Size *dim = rows->row.dim = rows->all.dims.items[rows->all.dims.count - 1];
     if (has_products) {
+        reuse_locals(rows);
         rows->row.tile = tile_for_products(rows);
         return;
     }
