@@ -15,7 +15,7 @@ Array *extended_past(Trace *trace, Array *past, const Array *added, const Size *
     agreed_shape(trace, past->shape,
                  spliced(trace, added->shape, axis, 1, SHAPE(past->shape.items[axis])),
                  "the shapes that the past has and needs");
-    return extended_to(trace, past, axis, spliced(trace, added->shape, axis, 1, SHAPE(extent)));
+    return extended(trace, past, axis, spliced(trace, added->shape, axis, 1, SHAPE(extent)));
 }
 
 Array *appended(Trace *trace, Array *past, Array *added) {
