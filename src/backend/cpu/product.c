@@ -565,15 +565,33 @@ const Size *tile_for_products(const Rows *rows) {
     return even_band(ir, index_extent(rows->row.dim), most, 2);
 }
 
+/* Many tiles of rows read the right factor, and the group does not compute it. */
+static bool repays_packing_ahead(const Rows *rows, const Product *product) {
+    Ir *ir = product->nest->ir;
+    const Expr *right = nest_factor(product->nest, 1);
+    EACH(index, right->indices)
+        if (*index != product->lane && size_varies(index_extent(*index))) return false;
+    return rows->row.dim && !product->may_skip && product->rights.count == 1 &&
+           !expr_uses(right, rows->row.local) && !stages_write(nest_stages(&rows->all), right) &&
+           likely_at_least(ir, index_extent(rows->row.dim), MANY_ROWS);
+}
+
 void add_product_part(Rows *rows, Block *block, Nest *nest) {
     Ir *ir = nest->ir;
     Product product = shape_product(rows->builder, nest, rows->row.local);
     if (has_constant_factor(&product)) pack_ahead(rows->packers, &product, nest_stages(&rows->all));
     EACH(part, rows->parts) product.may_skip |= hides_sums(&part->nest);
     product.may_skip &= product.rows.count && !product.member && !has_constant_factor(&product);
+    SizeList own_batches = product.batches;
+    if (!has_constant_factor(&product) && repays_packing_ahead(rows, &product)) {
+        const Expr *right = nest_factor(nest, 1);
+        SizeList own = list_join(ir->context, packed_order(&product, right), ONE(SizeList, &product.lane));
+        product.batches = list_join(ir->context, list_without(ir->context, right->indices, own), own_batches);
+        pack_ahead(rows->packers, &product, nest_stages(&rows->all));
+    }
     SizeList own_rows = list_without(ir->context, product.rows, ONE(SizeList, &rows->row.local));
     const Size *most = count_points(ir, own_rows);
     if (own_rows.count < product.rows.count) most = size_mul(ir, most, rows->row.tile);
     RowRange range = {size_constant(ir, 0), count_points(ir, product.rows), most};
-    add_product_rows(&product, add_loops(rows->builder, block, product.batches), range, true);
+    add_product_rows(&product, add_loops(rows->builder, block, own_batches), range, true);
 }

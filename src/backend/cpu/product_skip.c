@@ -8,33 +8,53 @@
  * no others, and a sum starts with its first block. */
 #include "backend/cpu/product.h"
 
-/* Feeds `any` whether the condition holds in a lane, at one of the points from..to of a grid. */
-static void add_search(Builder *builder, Block *block, Stmt grid, const Size *lane, const Expr *any,
-                       const Expr *condition) {
-    Stage *search = &(Stage){.target = any, .value = condition};
-    Block *inside = add_accumulators(builder, block, ONE(StagePointers, &search), true);
-    add_vector_loop(builder, &add_stmt(builder, inside, grid)->body, lane,
-                    ONE(StagePointers, &search), 1)
-        ->prefetches = false;
+typedef struct Search {
+    const Product *product;
+    Block *block;
+    const Expr *is_found; /* a local bool */
+} Search;
+
+static Block *add_branch(Builder *builder, Block *block, const Expr *condition) {
+    return &add_stmt(builder, block, (Stmt){STMT_IF, .condition = condition})->body;
 }
 
-/* Whether the condition holds anywhere, or `number` is 0. */
-static const Expr *holds_anywhere(const Product *product, Block *block, SizeList indices,
-                                  const Size *lane, const Expr *condition, const Size *number) {
+static void set_found(const Search *search, Block *block, const Expr *value) {
+    Builder *builder = search->product->builder;
+    add_stmt(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body,
+             (Stmt){STMT_STORE, .place = search->is_found, .value = value});
+}
+
+/* For the panel or block with this number. */
+static Search start_search(const Product *product, Block *block, const Size *number) {
     Ir *ir = product->nest->ir;
-    const Size *count =
-        size_mul(ir, count_points(ir, indices), size_min(ir, number, size_constant(ir, 1)));
-    const Expr *any = expr_accumulator(ir, OP_OR, OW_BOOL);
-    add_search(product->builder, block,
-               (Stmt){STMT_GRID, .indices = indices, .from = size_constant(ir, 0), .to = count},
-               lane, any, condition);
-    return expr_apply(ir, OP_OR, any,
-                      expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, number),
-                                 expr_constant(ir, OW_I64, 0)));
+    const Buffer *flag = add_local(product->builder, "found", OW_BOOL, size_constant(ir, 1));
+    Search search = {product, block, element_of(ir, flag, size_constant(ir, 0))};
+    set_found(&search, block,
+              expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, number), expr_constant(ir, OW_I64, 0)));
+    return search;
 }
 
-static Block *add_branch(const Product *product, Block *block, const Expr *condition) {
-    return &add_stmt(product->builder, block, (Stmt){STMT_IF, .condition = condition})->body;
+/* Unless something is found already: whether the condition holds in a lane, at a point of the grid
+ * from `from` on. */
+static void look_for(const Search *search, const Expr *condition, SizeList indices,
+                     const Size *from, const Size *lane) {
+    Builder *builder = search->product->builder;
+    Ir *ir = builder->ir;
+    Block *block = add_branch(builder, search->block, expr_apply(ir, OP_NOT, search->is_found, NULL));
+    Stage *any = &(Stage){.target = expr_accumulator(ir, OP_OR, OW_BOOL), .value = condition};
+    Stmt *grid = add_stmt(
+        builder, add_accumulators(builder, block, ONE(StagePointers, &any), true),
+        (Stmt){STMT_GRID, .indices = indices, .from = from, .to = count_points(ir, indices)});
+    add_vector_loop(builder, &grid->body, lane, ONE(StagePointers, &any), 1)->prefetches = false;
+    set_found(search, block, any->target);
+}
+
+/* Where anything is seen, it mostly is in the last row. */
+static void look_in_rows(const Search *search, const Expr *condition, const Size *lane) {
+    Ir *ir = search->product->nest->ir;
+    SizeList rows = search->product->rows;
+    look_for(search, condition, rows, size_offset(ir, count_points(ir, rows), -1), lane);
+    look_for(search, condition, rows, size_constant(ir, 0), lane);
 }
 
 bool hides_sums(const Nest *nest) {
@@ -44,9 +64,9 @@ bool hides_sums(const Nest *nest) {
 Block *skip_hidden_panel(const Product *product, Block *block) {
     const Expr *is_used = product->may_skip ? when_sums_are_used(product->nest) : NULL;
     if (!is_used || !expr_uses(is_used, product->lane)) return block;
-    return add_branch(
-        product, block,
-        holds_anywhere(product, block, product->rows, product->lane, is_used, product->panel));
+    Search search = start_search(product, block, product->panel);
+    look_in_rows(&search, is_used, product->lane);
+    return add_branch(product->builder, block, search.is_found);
 }
 
 Block *skip_zero_block(const Product *product, Block *block, const Expr *term, SizeList steps,
@@ -58,10 +78,9 @@ Block *skip_zero_block(const Product *product, Block *block, const Expr *term, S
         steps.count != 1 || !has_stride(ir, left, steps.items[0], 1))
         return block;
     const Expr *zero = expr_constant(ir, term->type, 0);
-    const Expr *counts = holds_anywhere(product, block, product->rows, steps.items[0],
-                                        expr_apply(ir, OP_NOT_EQUAL, left, zero), number);
-    const Expr *spreads = holds_anywhere(
-        product, block, steps, product->lane,
-        expr_apply(ir, OP_NOT_EQUAL, expr_apply(ir, OP_MUL, right, zero), zero), number);
-    return add_branch(product, block, expr_apply(ir, OP_OR, counts, spreads));
+    Search search = start_search(product, block, number);
+    look_in_rows(&search, expr_apply(ir, OP_NOT_EQUAL, left, zero), steps.items[0]);
+    look_for(&search, expr_apply(ir, OP_NOT_EQUAL, expr_apply(ir, OP_MUL, right, zero), zero), steps,
+             size_constant(ir, 0), product->lane);
+    return add_branch(product->builder, block, search.is_found);
 }
