@@ -2,27 +2,21 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 import opweld as ow
-from onnx_models import assert_close, run, run_on_peer, single_node
+from microsoft_nodes import microsoft_node, normal
+from onnx_models import assert_close, run, run_on_peer
 
 HEADS, KEY_HEADS, WIDTH = 6, 2, 16
 GROUP_INPUTS = """query key value past_key past_value seqlens_k total cos sin position_ids bias
     head_sink k_scale v_scale q_norm k_norm query_seqlens""".split()
 
 
-def normal(rng, *shape):
-    return rng.standard_normal(shape, np.float32)
-
-
 def node(op, inputs, outputs=1, **attributes):
     while inputs[-1] is None:
         inputs = inputs[:-1]
-    model, feeds = single_node(op, inputs, outputs=outputs, **attributes)
-    model.graph.node[0].domain = "com.microsoft"
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    return model, feeds
+    return microsoft_node(op, inputs, outputs=outputs, **attributes)
 
 
 def check(model, feeds):
