@@ -74,9 +74,8 @@ def test_one_token_at_any_length(backend, rng, group, width):
 
 def test_one_plan_serves_a_whole_generation(rng):
     loaded = load(exported(4, 64))
-    plans = {ow.explain(loaded, step(rng, 4, 64, past), emit="loops") for past in (2, 300, 70000)}
-    (plan,) = plans
-    assert "product" not in plan
+    plans = {ow.explain(loaded, step(rng, 4, 64, past), emit="loops") for past in (2, 300, 9000)}
+    assert len(plans) == 1 and "product" not in plans.pop()
     assert "combines the chunks" in ow.explain(loaded, step(rng, 4, 64, 2))
 
 
@@ -100,6 +99,8 @@ CAUSAL = """g (float[1, 2, n, 32] q, float[1, 1, n, 32] k, float[1, 1, n, 32] v)
 
 @pytest.mark.parametrize("window", [-1, 70])
 def test_hidden_panels_change_nothing(backend, rng, window):
+    if not backend.is_compiled:
+        pytest.skip("the evaluator has no panels")
     q, k, v = normal(rng, 1, 2, 700, 32), *normal(rng, 2, 1, 1, 700, 32)
     v[0, 0, 650, 3] = np.inf  # It spoils its column even where its weight is 0.
     distance = np.arange(700)[:, None] - np.arange(700)

@@ -158,11 +158,27 @@ static bool is_taken(const Move *move, int64_t value) {
     return false;
 }
 
+/* One size takes another's value, or grows to be a sum, as a mask's length is of the past's and the
+ * tokens'. */
+static bool make_equal(const Move *move) {
+    const Instruction *guard = move->attempt->refusal;
+    EACH(symbol, move->involved)
+        EACH(other, move->involved)
+            if (try_value(move, *symbol, move->registers[*other])) return true;
+    plan_refusal(move->attempt->plan, move->registers, NULL);
+    int64_t gap, value;
+    if (__builtin_sub_overflow(move->registers[guard->left], move->registers[guard->right], &gap) ||
+        gap == INT64_MIN)
+        return false;
+    EACH(symbol, move->involved)
+        if (!__builtin_add_overflow(move->registers[*symbol], gap < 0 ? -gap : gap, &value) &&
+            try_value(move, *symbol, value))
+            return true;
+    return false;
+}
+
 static bool move_one(const Move *move) {
-    if (move->attempt->refusal->relation == IS_NOT_EQUAL)
-        EACH(symbol, move->involved)
-            EACH(other, move->involved)
-                if (try_value(move, *symbol, move->registers[*other])) return true;
+    if (move->attempt->refusal->relation == IS_NOT_EQUAL && make_equal(move)) return true;
     for (int i = 0; i < COUNT_OF(candidates); i++)
         EACH(symbol, move->involved)
             if (!is_taken(move, candidates[i]) && try_value(move, *symbol, candidates[i]))

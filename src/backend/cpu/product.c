@@ -585,8 +585,10 @@ void add_product_part(Rows *rows, Block *block, Nest *nest) {
     SizeList own_batches = product.batches;
     if (!has_constant_factor(&product) && repays_packing_ahead(rows, &product)) {
         const Expr *right = nest_factor(nest, 1);
-        SizeList own = list_join(ir->context, packed_order(&product, right), ONE(SizeList, &product.lane));
-        product.batches = list_join(ir->context, list_without(ir->context, right->indices, own), own_batches);
+        SizeList own =
+            list_join(ir->context, packed_order(&product, right), ONE(SizeList, &product.lane));
+        product.batches =
+            list_join(ir->context, list_without(ir->context, right->indices, own), own_batches);
         pack_ahead(rows->packers, &product, nest_stages(&rows->all));
     }
     SizeList own_rows = list_without(ir->context, product.rows, ONE(SizeList, &rows->row.local));

@@ -29,8 +29,9 @@ static Search start_search(const Product *product, Block *block, const Size *num
     Ir *ir = product->nest->ir;
     const Buffer *flag = add_local(product->builder, "found", OW_BOOL, size_constant(ir, 1));
     Search search = {product, block, element_of(ir, flag, size_constant(ir, 0))};
-    set_found(&search, block,
-              expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, number), expr_constant(ir, OW_I64, 0)));
+    set_found(
+        &search, block,
+        expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, number), expr_constant(ir, OW_I64, 0)));
     return search;
 }
 
@@ -40,7 +41,8 @@ static void look_for(const Search *search, const Expr *condition, SizeList indic
                      const Size *from, const Size *lane) {
     Builder *builder = search->product->builder;
     Ir *ir = builder->ir;
-    Block *block = add_branch(builder, search->block, expr_apply(ir, OP_NOT, search->is_found, NULL));
+    Block *block =
+        add_branch(builder, search->block, expr_apply(ir, OP_NOT, search->is_found, NULL));
     Stage *any = &(Stage){.target = expr_accumulator(ir, OP_OR, OW_BOOL), .value = condition};
     Stmt *grid = add_stmt(
         builder, add_accumulators(builder, block, ONE(StagePointers, &any), true),
@@ -80,7 +82,7 @@ Block *skip_zero_block(const Product *product, Block *block, const Expr *term, S
     const Expr *zero = expr_constant(ir, term->type, 0);
     Search search = start_search(product, block, number);
     look_in_rows(&search, expr_apply(ir, OP_NOT_EQUAL, left, zero), steps.items[0]);
-    look_for(&search, expr_apply(ir, OP_NOT_EQUAL, expr_apply(ir, OP_MUL, right, zero), zero), steps,
-             size_constant(ir, 0), product->lane);
+    look_for(&search, expr_apply(ir, OP_NOT_EQUAL, expr_apply(ir, OP_MUL, right, zero), zero),
+             steps, size_constant(ir, 0), product->lane);
     return add_branch(product->builder, block, search.is_found);
 }
