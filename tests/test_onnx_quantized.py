@@ -204,6 +204,7 @@ PRODUCTS = {
         (5, 4, 4),
         weights_of(9, 16),
     ),
+    "vector": (f"{W1} y = MatMul(x, w)", (16,), weights_of(16, 9, axis=1)),
     "attention": ("k = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, k)", (2, 9, 3), {}),
 }
 
@@ -246,6 +247,20 @@ def test_a_long_sum_does_not_overflow(evaluator, op, left, right, declared):
     a, b = (np.full([70000 if n == "K" else n for n in shape], 255, U8) for shape in (left, right))
     (y,) = run(parse(graph, s=F32(0.5)), {"a": a, "b": b})
     assert y.ravel() == pytest.approx(70000 * 127.5**2, rel=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 3), (1, 4, 1), (3, 4, 7)])
+def test_free_sizes_half_floats_and_scales_from_data(evaluator, shape):
+    graph = f"""g (float[N, 4, L] image) => (y) {{
+        q, s, z = DynamicQuantizeLinear(image) h = Cast<to = 10>(s) x = DequantizeLinear(q, h, z)
+        {W0} y = Conv<pads = [1, 1]>(x, w, b) }}"""
+    weights = weights_of(8, 4, 3)
+    weights |= {name: weights[name].astype("f2") for name in ("ws", "bs")}
+    model, feeds = parse(graph, **weights), {"image": F32(RANDOM.normal(size=shape))}
+    (y,) = run(model, feeds)
+    assert (y.dtype, y.shape) == (np.float16, (shape[0], 8, shape[2]))
+    if y.size:
+        assert_close(y, *run_on_peer(model, feeds), 1e-2, 1e-2)
 
 
 MOVES = [

@@ -89,15 +89,16 @@ Array *trace_narrow(Trace *trace, const Rule *rule) {
         " TensorScatter Transpose Unsqueeze ";
     if (has_word(take_codes, rule->op)) return rule->trace(trace);
     bool takes_floats = has_word(" Dropout IsInf IsNaN ", rule->op);
+    Array *x = required_input(trace, 0), *values = decoded(trace, x);
     ArrayList inputs = {0};
     EACH(input, trace->inputs) {
         if (*input && type_is_narrow((*input)->type) && !takes_floats)
             refuse(trace, OW_ERR_TYPE, "it cannot compute with %s; cast or dequantise that first",
                    spell_array(trace, *input));
-        PUSH(trace->context, inputs, *input ? decoded(trace, *input) : NULL);
+        PUSH(trace->context, inputs, *input == x ? values : *input ? decoded(trace, *input) : NULL);
     }
-    Array *x = required_input(trace, 0), *y = apply_as(trace, "", rule->op, trace->opset, inputs);
-    if (y == inputs.items[0]) return x;
+    Array *y = apply_as(trace, "", rule->op, trace->opset, inputs);
+    if (y == values) return x;
     return y->type == OW_BOOL || !type_is_narrow(x->type) ? y : encoded(trace, y, x->type);
 }
 

@@ -65,7 +65,8 @@ static Array *view_codes(Trace *trace, const Rule *rule, Quantized x) {
 /* For an operator whose first output is made of elements of its first input. */
 static Array *move_codes(Trace *trace, const Rule *rule, Quantized x) {
     if (!is_per_tensor(&x)) return NULL;
-    x.codes = applied_to(trace, rule, x.codes).items[0];
+    applied_to(trace, rule, x.codes);
+    x.codes = trace->outputs.items[0];
     return dequantized(trace, x, required_input(trace, 0)->type);
 }
 
