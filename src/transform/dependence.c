@@ -50,10 +50,24 @@ const Access *find_conflict(AccessList earlier, AccessList later) {
     return NULL;
 }
 
-static bool moves_only_with(Ir *ir, const Size *subscript, const Size *index, SizeList fixed) {
+/* Whether the subscript tells the index's values apart: it moves with no other, or has the index as
+ * a digit, like h in 64 * h + d for d below 64. */
+static bool determines(Ir *ir, const Size *subscript, const Size *index, SizeList fixed) {
     const Size *step = size_stride(ir, subscript, index);
-    return step && size_is_constant(step) && step->hint != 0 &&
-           list_without(ir->context, subscript->indices, fixed).count == 1;
+    if (!step || !size_is_constant(step) || step->hint == 0) return false;
+    SizeList others = list_without(ir->context, subscript->indices, fixed);
+    if (others.count == 1) return true;
+    const Size *period = size_mul(ir, step, index_extent(index)), *lower = size_constant(ir, 0);
+    EACH(other, others) {
+        if (*other == index) continue;
+        const Size *stride = size_stride(ir, subscript, *other);
+        if (!stride || !size_is_constant(stride) || stride->hint < 0 || step->hint < 0) return false;
+        if (stride->hint < step->hint)
+            lower = size_add(ir, lower, size_mul(ir, stride, size_offset(ir, index_extent(*other), -1)));
+        else if (!size_is_constant(period) || period->hint < 1 || stride->hint % period->hint != 0)
+            return false;
+    }
+    return list_contains(others, index) && size_is_constant(lower) && lower->hint < step->hint;
 }
 
 static bool all_agree(AccessList accesses, Access write, int position) {
@@ -75,7 +89,7 @@ const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeL
         const void **is_apart = table_slot(ir->context, &done, &buffer->slot, sizeof buffer->slot);
         SizeList subscripts = access->place->sizes;
         for (int d = 0; d < subscripts.count && !*is_apart; d++)
-            if (moves_only_with(ir, subscripts.items[d], index, fixed) &&
+            if (determines(ir, subscripts.items[d], index, fixed) &&
                 all_agree(accesses, *access, d))
                 *is_apart = buffer;
         if (!*is_apart) return buffer;

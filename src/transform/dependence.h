@@ -33,7 +33,7 @@ const Access *find_common(AccessList earlier, AccessList later);
 const Access *find_conflict(AccessList earlier, AccessList later);
 
 /* A written buffer that different values of `index` may meet in, or NULL. They cannot if all its
- * accesses have one subscript in one position, which moves with `index` and the `fixed` alone. */
+ * accesses have one subscript in one position, which tells them apart if the `fixed` stay. */
 const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeList fixed);
 
 /* Whether the expression, which may be NULL, has the same value in every iteration of the loop. */

@@ -234,9 +234,16 @@ static Array *cached(Trace *trace, const Attention *attention, Array *added, int
     Array *cache =
         past ? extended_past(trace, past, added, room)
              : new_array(trace, added->type, spliced(trace, added->shape, TOKEN, 1, SHAPE(room)));
-    Array *fresh = part_of(trace, cache, TOKEN, before, size_sub(trace->ir, room, before));
-    CALL(trace, "assign", fresh, repeated_number(trace, fresh->type, fresh->shape, 0));
-    if (surely_less(trace, room, size_add(trace->ir, before, added->shape.items[TOKEN])))
+    const Size *count = added->shape.items[TOKEN];
+    bool is_first = size_is(before, 0); /* then all samples start at 0 */
+    const Size *filled = is_first ? count : before;
+    if (is_first) CALL(trace, "assign", part_of(trace, cache, TOKEN, NULL, count), added);
+    if (surely_less(trace, filled, room)) {
+        Array *rest = part_of(trace, cache, TOKEN, filled, size_sub(trace->ir, room, filled));
+        CALL(trace, "assign", rest, repeated_number(trace, rest->type, rest->shape, 0));
+    }
+    if (is_first) return cache;
+    if (surely_less(trace, room, size_add(trace->ir, before, count)))
         CALL(trace, "clear_tokens", cache, attention->starts);
     CALL(trace, "store_tokens", cache, added, attention->starts);
     return cache;
