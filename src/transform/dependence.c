@@ -61,9 +61,11 @@ static bool determines(Ir *ir, const Size *subscript, const Size *index, SizeLis
     EACH(other, others) {
         if (*other == index) continue;
         const Size *stride = size_stride(ir, subscript, *other);
-        if (!stride || !size_is_constant(stride) || stride->hint < 0 || step->hint < 0) return false;
+        if (!stride || !size_is_constant(stride) || stride->hint < 0 || step->hint < 0)
+            return false;
         if (stride->hint < step->hint)
-            lower = size_add(ir, lower, size_mul(ir, stride, size_offset(ir, index_extent(*other), -1)));
+            lower = size_add(ir, lower,
+                             size_mul(ir, stride, size_offset(ir, index_extent(*other), -1)));
         else if (!size_is_constant(period) || period->hint < 1 || stride->hint % period->hint != 0)
             return false;
     }

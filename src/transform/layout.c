@@ -25,11 +25,22 @@ static const Expr *reorder(Ir *ir, const Expr *node, void *state) {
                  : node;
 }
 
-/* A constant, such as a table of positions, has a layout that means nothing to the others. */
+static bool gives_positions(Ir *ir, ExprList nodes, const Expr *load) {
+    EACH(node, nodes) {
+        ExprList parts = expr_nodes(ir, (*node)->kind == EXPR_PICK ? (*node)->operands[0] : NULL);
+        EACH(part, parts)
+            if (*part == load) return true;
+    }
+    return false;
+}
+
+/* A constant, such as a table of positions, has a layout that means nothing to the others. Nor has
+ * what says where to gather from. */
 static const Expr *largest_load(Ir *ir, const Stage *stage) {
     const Expr *largest = NULL;
-    ExprList loads = stage_loads(ir, stage);
+    ExprList loads = stage_loads(ir, stage), nodes = stage_nodes(ir, stage);
     EACH(load, loads) {
+        if (type_is_integer((*load)->type) && gives_positions(ir, nodes, *load)) continue;
         int lead = largest ? (*load)->indices.count - largest->indices.count : 1;
         if (lead > 0 || (lead == 0 && (*load)->buffer->phase < largest->buffer->phase))
             largest = *load;
@@ -53,15 +64,13 @@ static void move_last(int *order, int rank, int dimension) {
 }
 
 /* The dimensions that the leader knows take each other's places, and the rest stay. But channels
- * that are its innermost pass the rest too, such as the axes of a resize. Positions to gather from
- * are no channels. */
+ * that are its innermost pass the rest too, such as the axes of a resize. */
 static void follow(Ir *ir, const Expr *leader, SizeList subscripts, int *order) {
     const Size **spacings = NEW_ARRAY(ir->context, const Size *, subscripts.count);
     for (int d = 0; d < subscripts.count; d++) {
         spacings[d] = spacing_in(ir, leader, subscripts.items[d]);
         if (spacings[d] && size_is(spacings[d], type_size(leader->type)) &&
-            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY &&
-            leader->type != OW_I64)
+            leader->buffer->phase == EACH_CALL && leader->buffer->kind == BUFFER_TEMPORARY)
             move_last(order, subscripts.count, d);
     }
     for (int d = 0; d < subscripts.count; d++) {
