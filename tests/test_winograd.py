@@ -64,6 +64,8 @@ def test_a_residual_block_at_free_sizes(rng):
         ((1, 64, 41, 37), (64, 64, 3, 3), "pads = [2, 3, 2, 3], dilations = [2, 3]"),
         ((1, 64, 41, 37), (64, 64, 3, 3), "pads = [1, 1, 1, 1], strides = [2, 1]"),
         ((1, 96, 33, 30), (64, 48, 3, 3), "pads = [1, 1, 1, 1], group = 2"),
+        ((1, 64, 3, 200), (64, 64, 3, 3), "pads = [1, 1, 1, 1]"),
+        ((1, 64, 5, 200), (64, 64, 3, 3), "pads = [4, 1, 4, 1], dilations = [4, 1]"),
         ((1, 64, 17, 17), (96, 64, 1, 7), "pads = [0, 3, 0, 3]"),
         ((1, 32, 5, 15, 17), (32, 32, 3, 3, 3), "pads = [1, 1, 1, 1, 1, 1]"),
         ((1, 128, 301), (128, 128, 3), "pads = [5, 5], dilations = [5]"),
@@ -94,6 +96,18 @@ def test_the_tiles_of_a_large_input_stay_in_the_cache(rng, shape, filters, attri
     check(model, x)
 
 
+def test_an_enlarged_image_is_added_within_the_tiles(rng):
+    graph = """g (float[1, 48, 22, 26] x) => (y) {
+        sums = Conv<pads = [1, 1, 1, 1]>(x, first)
+        small = Conv<strides = [2, 2]>(x, second)
+        large = Resize(small, "", scales)
+        both = Add(large, sums)
+        y = MaxPool<kernel_shape = [2, 2]>(both) }"""
+    arrays = {"first": weights(rng, 48, 48, 3, 3), "second": weights(rng, 48, 48, 1, 1)}
+    check(parse(graph, scales=np.float32([1, 1, 2, 2]), **arrays), normal(rng, 1, 48, 22, 26))
+
+
+@pytest.mark.full
 def test_the_phases_of_a_transposed_convolution(rng):
     attributes = "strides = [2, 2], pads = [1, 1, 1, 1]"
     model = convolution(rng, (1, 64, 21, 19), (64, 32, 4, 4), attributes, "ConvTranspose")

@@ -147,4 +147,10 @@ const Expr *expr_substitute(Ir *ir, const Expr *root, const Size *index, const S
 
 const Expr *expr_rename(Ir *ir, const Expr *root, Renaming renaming);
 
+/* The same, in place, for many expressions. A node that they have in common is visited once. */
+typedef LIST(const Expr **) ExprPointers;
+void exprs_rewrite(Ir *ir, ExprPointers roots, ExprChange *change, void *state);
+void exprs_change_sizes(Ir *ir, ExprPointers roots, SizeChange *change, void *state);
+void exprs_rename(Ir *ir, ExprPointers roots, Renaming renaming);
+
 #endif

@@ -41,8 +41,11 @@ Sweep sweep_copy(Context *context, const Sweep *sweep) {
 void sweep_rename(Ir *ir, Sweep *sweep, Renaming renaming) {
     sweep->kept = rename_all(ir, sweep->kept, renaming);
     sweep->reduced = rename_all(ir, sweep->reduced, renaming);
-    EACH(stage, sweep->inner) stage_rename(ir, stage, renaming);
-    EACH(stage, sweep->outer) stage_rename(ir, stage, renaming);
+    if (!sweep->body.count) {
+        StagePointers stages = sweep_stages(ir->context, ONE(SweepList, sweep));
+        EACH(stage, stages) (*stage)->domain = rename_all(ir, (*stage)->domain, renaming);
+        exprs_rename(ir, stage_roots(ir->context, stages), renaming);
+    }
     EACH(inner, sweep->body) sweep_rename(ir, inner, renaming);
 }
 

@@ -83,3 +83,17 @@ const Expr *expr_rename(Ir *ir, const Expr *root, Renaming renaming) {
     if (list_equals(renaming.from, renaming.to)) return root;
     return expr_change_sizes(ir, root, rename_size, &renaming);
 }
+
+void exprs_rewrite(Ir *ir, ExprPointers roots, ExprChange *change, void *state) {
+    Rewriter rewriter = {.ir = ir, .change = change, .state = state, .number = ++ir->walk_count};
+    EACH(root, roots) **root = rewrite(&rewriter, **root);
+}
+
+void exprs_change_sizes(Ir *ir, ExprPointers roots, SizeChange *change, void *state) {
+    exprs_rewrite(ir, roots, change_sizes, &(SizeChanger){change, state});
+}
+
+void exprs_rename(Ir *ir, ExprPointers roots, Renaming renaming) {
+    if (!list_equals(renaming.from, renaming.to))
+        exprs_change_sizes(ir, roots, rename_size, &renaming);
+}

@@ -145,6 +145,16 @@ void stage_rewrite(Ir *ir, Stage *stage, ExprChange *change, void *state) {
     stage->target = rewrite_positions(ir, stage->target, change, state);
 }
 
+ExprPointers stage_roots(Context *context, StagePointers stages) {
+    ExprPointers roots = {0};
+    EACH(stage, stages) {
+        PUSH(context, roots, &(*stage)->target);
+        PUSH(context, roots, &(*stage)->value);
+        PUSH(context, roots, &(*stage)->condition);
+    }
+    return roots;
+}
+
 void stage_rename(Ir *ir, Stage *stage, Renaming renaming) {
     stage->domain = rename_all(ir, stage->domain, renaming);
     stage->target = expr_rename(ir, stage->target, renaming);

@@ -137,6 +137,8 @@ ExprList stage_loads(Ir *ir, const Stage *stage);
 const Expr *stage_reduction(Ir *ir, const Stage *stage);
 /* Like expr_rewrite(), on all that a store or a check computes. */
 void stage_rewrite(Ir *ir, Stage *stage, ExprChange *change, void *state);
+/* Their targets, values and conditions. */
+ExprPointers stage_roots(Context *context, StagePointers stages);
 /* Renames indices everywhere in a store or a check. */
 void stage_rename(Ir *ir, Stage *stage, Renaming renaming);
 

@@ -156,25 +156,25 @@ static bool has_product(SweepList sweeps) {
     return false;
 }
 
-/* A task takes some rows along the longest shared index, and reads all of a constant factor for
+/* A task takes some rows along the last shared index, and reads all of a constant factor for
  * them. That must cost less than storing and loading the rows' temporaries, of `row_bytes`. */
 static bool keeps_rows_in_cache(const Trial *trial, const Sweep *product, int64_t row_bytes) {
     Ir *ir = trial->ir;
     const Expr *right = sweep_factor(product, 1);
-    const Size *longest = size_constant(ir, 1), *rows = longest;
+    const Size *line = size_constant(ir, 1), *rows = line;
     EACH(index, trial->group.shared) {
         const Size *extent = image_extent(ir, *index);
         if (expr_uses(right, *index)) return false;
-        longest = size_max(ir, longest, extent);
+        line = extent;
         rows = size_mul(ir, rows, extent);
     }
     int64_t factor_bytes = count_points(ir, right->indices)->hint * type_size(right->type);
     int64_t cache_bytes = trial->target->second_cache_bytes;
-    return likely_at_least(ir, longest, FEWEST_BAND_ROWS) &&
+    return likely_at_least(ir, line, FEWEST_BAND_ROWS) &&
            likely_at_least(ir, rows, 2 * cache_bytes / row_bytes) &&
            (factor_bytes <= cache_bytes / 4 * 3 ||
             (factor_bytes <= USUAL_BAND_ROWS * row_bytes &&
-             likely_at_least(ir, longest, factor_bytes / row_bytes)));
+             likely_at_least(ir, line, factor_bytes / row_bytes)));
 }
 
 static bool has_window(const Expr *load) {

@@ -52,7 +52,7 @@ static bool take_check(Ir *ir, Sweep *sweep, AccessList accesses, Stage check) {
     SizeList indices = list_join(ir->context, sweep->kept, sweep->reduced);
     Renaming renaming = match_indices(ir, accesses, indices,
                                       level_accesses(ir, ONE(StageList, &check)), check.domain);
-    if (sweep->body.count || sweep->product || sweep_is_rare(sweep) ||
+    if (sweep->body.count || sweep->product || tile_accesses(ir, accesses, true).count ||
         renaming.from.count < check.domain.count ||
         sweep_phase(sweep) != stage_buffer(&check)->phase)
         return false;

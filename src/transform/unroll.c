@@ -7,7 +7,8 @@
  *                      a[p / 2] - b[p / 2]) }                 y[2 * t + 1] = a[t] - b[t] } */
 #include "transform/dependence.h"
 
-/* The choice is index / step % ways, so the index is (tile * ways + choice) * step + phase. */
+/* The choice is index / step % ways, so the index is (tile * ways + choice) * step + phase. The new
+ * index is tile * step + phase. */
 typedef struct Unrolling {
     const Size *index, *position;
     Renaming parts; /* of the atoms that are the choice, the tile and the phase */
@@ -44,24 +45,22 @@ static Stage stage_at(Ir *ir, Stage stage, Unrolling unrolling) {
     return stage;
 }
 
-/* Or 0, if it would have only that value. */
-static const Size *add_index(Ir *ir, SizeList *indices, const char *name, const Size *extent) {
-    if (size_is(extent, 1)) return size_constant(ir, 0);
-    PUSH(ir->context, *indices, size_index(ir, name, extent));
-    return indices->items[indices->count - 1];
-}
-
 static void unroll_choice(Ir *ir, Sweep *sweep, const Expr *node) {
     const Size *choice = node->sizes.items[0], *index = choice->indices.items[0];
     const Size *quotient = choice->kind == SIZE_MOD ? choice->left : choice;
     const Size *step = quotient->kind == SIZE_DIV ? quotient->right : size_constant(ir, 1);
     const Size *period = size_scale(ir, step, (int64_t)node->bits), *extent = index_extent(index);
-    int place = list_position(sweep->kept, index);
-    SizeList kept = list_join(ir->context, list_slice(sweep->kept, 0, place), (SizeList){0});
-    const Size *tile = add_index(ir, &kept, index->name, size_ceil_div(ir, extent, period));
-    const Size *phase = add_index(ir, &kept, index->name, step);
-    sweep->kept = list_join(ir->context, kept,
-                            list_slice(sweep->kept, place + 1, sweep->kept.count - place - 1));
+    const Size *count = size_mul(ir, size_ceil_div(ir, extent, period), step);
+    const Size *number = size_constant(ir, 0);
+    if (size_is(count, 1)) {
+        sweep->kept = list_without(ir->context, sweep->kept, ONE(SizeList, &index));
+    } else {
+        number = size_index(ir, index->name, count);
+        sweep->kept =
+            rename_all(ir, sweep->kept, (Renaming){ONE(SizeList, &index), ONE(SizeList, &number)});
+    }
+    const Size *tile = size_div(ir, number, step),
+               *phase = size_sub(ir, number, size_mul(ir, tile, step));
     StageList stages = {0};
     for (int i = 0; i < (int)node->bits; i++) {
         const Size *start = size_scale(ir, step, i);

@@ -10,7 +10,8 @@
  *     y[p, n] = sum(a: A[p % m, a] * s[a, p / m, n])
  *
  * G, B and A are Toom and Cook's matrices, written out as formulas. A long filter is cut into
- * chunks of m taps, of which chunk q reads the tile t + q. A dilated one takes each phase apart.
+ * chunks of m taps, of which chunk q reads the tile t + q. With a dilation d, the tiles of
+ * its d phases take turns.
  *
  * An infinity or a NaN would spread over its tile. Such a tile is summed again in the plain way. */
 #include "transform/dependence.h"
@@ -37,9 +38,8 @@ typedef struct Axis {
     const Size *point, *tap; /* p and k */
     int dimension;           /* of the image */
     int taps, dilation;
-    int tile, chunk_taps; /* m and r; a tile of 1 leaves the axis as it is */
-    /* The indices a, t and q, and the phase of a dilation. */
-    const Size *choice, *number, *chunk, *phase;
+    int tile, chunk_taps;                /* m and r; a tile of 1 leaves the axis as it is */
+    const Size *choice, *number, *chunk; /* the indices a, t and q */
 } Axis;
 
 typedef struct Convolution {
@@ -154,7 +154,8 @@ static int count_chunks(const Axis *axis) {
 }
 
 static const Size *count_tiles(Ir *ir, const Axis *axis, const Size *extent) {
-    return size_ceil_div(ir, extent, size_constant(ir, (int64_t)axis->tile * axis->dilation));
+    const Size *span = size_constant(ir, (int64_t)axis->tile * axis->dilation);
+    return size_scale(ir, size_ceil_div(ir, extent, span), axis->dilation);
 }
 
 /* An index that has only one value is the constant 0, and is left out of every domain. */
@@ -169,8 +170,9 @@ static void add_index(Context *context, SizeList *domain, const Size *index) {
 /* Element `within` of the tile `number`. One that the last tile has too many repeats the `last`. */
 static const Size *position_in(Ir *ir, const Axis *axis, const Size *number, const Size *within,
                                const Size *last) {
-    const Size *position = size_add(ir, size_scale(ir, number, axis->tile), within);
-    return size_min(ir, size_add(ir, size_scale(ir, position, axis->dilation), axis->phase), last);
+    const Size *turn = size_div(ir, number, size_constant(ir, axis->dilation));
+    const Size *steps = size_add(ir, size_scale(ir, turn, axis->tile - 1), within);
+    return size_min(ir, size_add(ir, number, size_scale(ir, steps, axis->dilation)), last);
 }
 
 static const Expr *stored(const Convolution *conv, StageList *stages, const char *name,
@@ -240,9 +242,10 @@ static const Expr *store_image(const Convolution *conv, StageList *stages) {
             const Size *extent = index_extent(axis->point);
             const Size *last =
                 size_offset(ir, extent, (int64_t)(axis->taps - 1) * axis->dilation - 1);
-            index = index_or_zero(
-                ir, size_offset(ir, count_tiles(ir, axis, extent), count_chunks(axis) - 1));
-            read = size_add(ir, axis->number, axis->chunk);
+            index =
+                index_or_zero(ir, size_offset(ir, count_tiles(ir, axis, extent),
+                                              (int64_t)(count_chunks(axis) - 1) * axis->dilation));
+            read = size_add(ir, axis->number, size_scale(ir, axis->chunk, axis->dilation));
             PUSH(context, within, new_index(ir, points_of(axis).count));
             subscript = size_substitute(
                 ir, size_substitute(ir, subscript, axis->tap, size_constant(ir, 0)), axis->point,
@@ -259,7 +262,6 @@ static const Expr *store_image(const Convolution *conv, StageList *stages) {
             PUSH(context, reading.from, index);
             PUSH(context, reading.to, read);
         }
-        if (axis) add_index(context, &domain, axis->phase);
     }
     PUSH(context, domain, conv->channel);
     const Expr *value = expr_load(ir, conv->image->buffer, subscripts, NULL);
@@ -281,7 +283,6 @@ static SizeList tiles_of(const Convolution *conv, const Stage *stage) {
         EACH(axis, conv->axes)
             if (axis->point == *row) own = axis;
         add_index(context, &tiles, own ? own->number : *row);
-        if (own) add_index(context, &tiles, own->phase);
     }
     return tiles;
 }
@@ -340,7 +341,6 @@ static void add_stages(Convolution *conv, Stage stage, StageList *stages) {
         axis->choice = new_index(ir, points_of(axis).count);
         axis->number = index_or_zero(ir, count_tiles(ir, axis, index_extent(axis->point)));
         axis->chunk = index_or_zero(ir, size_constant(ir, count_chunks(axis)));
-        axis->phase = index_or_zero(ir, size_constant(ir, axis->dilation));
     }
     SizeList tiles = tiles_of(conv, &stage);
     const Expr *sums = store_sums(conv, stages, tiles);
@@ -354,8 +354,9 @@ static void add_stages(Convolution *conv, Stage stage, StageList *stages) {
         const Size *dilation = size_constant(ir, axis->dilation);
         const Size *step = size_div(ir, axis->point, dilation), *within = size_mod(ir, step, tile);
         result = transformed(ir, axis, transform_sums, result, axis->choice, within, axis->tile);
-        const Size *from[] = {axis->choice, axis->number, axis->phase};
-        const Size *to[] = {within, size_div(ir, step, tile), size_mod(ir, axis->point, dilation)};
+        const Size *first = size_mul(ir, size_div(ir, step, tile), dilation);
+        const Size *from[] = {axis->choice, axis->number};
+        const Size *to[] = {within, size_add(ir, first, size_mod(ir, axis->point, dilation))};
         to_points.from = list_join(ir->context, to_points.from, (SizeList){from, COUNT_OF(from)});
         to_points.to = list_join(ir->context, to_points.to, (SizeList){to, COUNT_OF(to)});
     }
@@ -383,7 +384,7 @@ static const Size *cost_of(const Convolution *conv) {
             if (points_of(axis).count > MOST_POINTS) return NULL;
             points *= points_of(axis).count;
             weights *= (double)(points_of(axis).count * count_chunks(axis)) / axis->taps;
-            extent = size_scale(ir, count_tiles(ir, axis, extent), axis->dilation);
+            extent = count_tiles(ir, axis, extent);
         }
         tiles = size_mul(ir, tiles, extent);
     }

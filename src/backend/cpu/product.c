@@ -560,11 +560,7 @@ bool lead_with_rows(Rows *rows) {
             list_without(rows->all.ir->context, candidates, nest_factor(&part->nest, 1)->indices);
     }
     if (!has_products || !candidates.count) return has_products;
-    const Size *row = candidates.items[0];
-    EACH(other, candidates) /* the last, unless it is far shorter */
-        if (likely_holds(rows->all.ir, index_extent(row), IS_AT_MOST,
-                         size_scale(rows->all.ir, index_extent(*other), 2)))
-            row = *other;
+    const Size *row = candidates.items[candidates.count - 1];
     nest_remove(&rows->all, row);
     nest_insert(&rows->all, rows->all.kept, row, true);
     return true;

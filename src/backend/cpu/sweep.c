@@ -199,7 +199,7 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     if (rows->row.local != sweeper.lane)
         block = add_loop(rows->builder, block, rows->row.local, NULL);
     const Stage *first = nest->outer.items[0];
-    if (first->is_rare && !expr_uses(first->condition, sweeper.lane))
+    if (first->is_rare && !rows->is_across)
         block =
             &add_stmt(rows->builder, block, (Stmt){STMT_IF, .condition = first->condition})->body;
     block = add_loops(rows->builder, block, sweeper.kept);

@@ -63,8 +63,7 @@ void parameterize_extents(Nest *nest, const Size *literal) {
             *dim == literal ? size_constant(ir, guard_value(ir, extent)) : as_argument(ir, extent);
         PUSH(ir->context, renewed, size_ruled_index(ir, (*dim)->name, extent, (*dim)->rule));
     }
-    StagePointers stages = nest_stages(nest);
-    EACH(stage, stages) stage_rename(ir, *stage, (Renaming){nest->dims, renewed});
+    exprs_rename(ir, stage_roots(ir->context, nest_stages(nest)), (Renaming){nest->dims, renewed});
     nest->dims = renewed;
 }
 

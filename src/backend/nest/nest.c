@@ -140,14 +140,12 @@ const Expr *nest_leader(const Nest *nest) {
     return store ? larger_access(nest, leader, store) : leader;
 }
 
+static ExprPointers nest_roots(const Nest *nest) {
+    return stage_roots(nest->ir->context, nest_stages(nest));
+}
+
 void nest_rewrite(Nest *nest, ExprChange *change, void *state) {
-    StagePointers stages = nest_stages(nest);
-    EACH(item, stages) {
-        Stage *stage = *item;
-        stage->target = expr_rewrite(nest->ir, stage->target, change, state);
-        stage->value = expr_rewrite(nest->ir, stage->value, change, state);
-        stage->condition = expr_rewrite(nest->ir, stage->condition, change, state);
-    }
+    exprs_rewrite(nest->ir, nest_roots(nest), change, state);
 }
 
 /* A store's own place stays as it is. */
@@ -162,37 +160,13 @@ void nest_replace(Nest *nest, const Expr *old, const Expr *replacement) {
     }
 }
 
-typedef struct Once {
-    SizeChange *change;
-    void *state;
-    Table done;
-} Once;
-
-/* A change may make new aliases, but what the stages had in common must stay so. */
-static const Size *change_once(Ir *ir, const Size *size, const Expr *user, void *state) {
-    Once *once = state;
-    int key[] = {size->id, user->id};
-    const void **done = table_slot(ir->context, &once->done, key, sizeof key);
-    if (!*done) *done = once->change(ir, size, user, once->state);
-    return *done;
-}
-
 void nest_change_sizes(Nest *nest, SizeChange *change, void *state) {
-    Once once = {change, state};
-    StagePointers stages = nest_stages(nest);
-    EACH(item, stages) {
-        Stage *stage = *item;
-        stage->target = expr_change_sizes(nest->ir, stage->target, change_once, &once);
-        stage->value = expr_change_sizes(nest->ir, stage->value, change_once, &once);
-        stage->condition = expr_change_sizes(nest->ir, stage->condition, change_once, &once);
-    }
+    exprs_change_sizes(nest->ir, nest_roots(nest), change, state);
 }
 
 void nest_substitute(Nest *nest, const Size *dim, const Size *replacement) {
-    StagePointers stages = nest_stages(nest);
-    EACH(stage, stages)
-        stage_rename(nest->ir, *stage,
-                     (Renaming){ONE(SizeList, &dim), ONE(SizeList, &replacement)});
+    exprs_rename(nest->ir, nest_roots(nest),
+                 (Renaming){ONE(SizeList, &dim), ONE(SizeList, &replacement)});
 }
 
 void nest_insert(Nest *nest, int position, const Size *dim, bool is_kept) {

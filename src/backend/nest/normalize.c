@@ -163,7 +163,7 @@ void normalize_nest(Nest *nest) {
     drop_single_dims(nest);
     nest_change_sizes(nest, prune_offset, NULL);
     merge_contiguous_dims(nest);
-    if (nest->product) return;
+    if (nest->product || has_tiles(nest)) return; /* tiles stay in the order of their numbers */
     split_at_quotients(nest);
     nest_change_sizes(nest, prune_offset, NULL);
     flip_backward_dims(nest);
