@@ -10,6 +10,8 @@ enum {
     MOST_ADDRESS_SCALE = 8 /* an address multiplies an index by up to this for free */
 };
 
+enum { SMALL_PAGE = 4096, PAGES_AHEAD = 8 };
+
 static const char kernel_start[] = "\nvoid kernel_0";
 
 static void emit_body(Emitter *emitter, const Stmt *stmt) {
@@ -110,6 +112,10 @@ static void emit_prefetch(Emitter *emitter, const Expr *place, const Size *bytes
     if (bytes) LINE(emitter, "prefetch_bytes(%s, %s);", address, size_text(emitter, bytes));
     for (int at = 0; !bytes && at < emitter->lanes * type_size(place->type); at += CACHE_LINE)
         LINE(emitter, "__builtin_prefetch(%s + %d);", address, at);
+    /* A state's caches have small pages, whose addresses take longer to translate than to read. */
+    if (emitter->kernel->is_thin)
+        LINE(emitter, "__builtin_prefetch((char *)((u64)(%s + %d) & -%d));", address,
+             PAGES_AHEAD * SMALL_PAGE, SMALL_PAGE);
 }
 
 /* What is hoisted out of a loop may be stale after it. */
