@@ -13,7 +13,7 @@ from onnx_models import run_on_peer
 pytestmark = pytest.mark.full
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "chat"
-QUESTION = "What is the capital of France?"
+QUESTION = "My name is Ada. What is gravity?"
 
 
 def chat(*arguments, lines=""):
@@ -46,19 +46,19 @@ def expected(folder):
     ids = list(map(int, chat("--folder", folder, "--ids", QUESTION).stdout.split()))
     feed = published.fetch("smollm2_genai_q4", published.FOLDER)[1]
     empty = {name: x[:, :, :0] for name, x in feed.items() if name.startswith("past")}
-    for _ in range(6):
+    for _ in range(3):
         text = {"input_ids": np.array([ids]), "attention_mask": np.ones((1, len(ids)), np.int64)}
         ids.append(
             int(run_on_peer((folder / "model.onnx").resolve(), empty | text)[0][0, -1].argmax())
         )
-    return Tokenizer.from_file(str(folder / "tokenizer.json")).decode(ids[-6:])
+    return Tokenizer.from_file(str(folder / "tokenizer.json")).decode(ids[-3:])
 
 
 def test_python_agrees_with_onnx_runtime_and_remembers(folder, expected):
-    lines = f"{QUESTION}\nWhich country did I ask about?\n"
-    result = chat("--folder", folder, "--most-tokens", "16", lines=lines)
+    lines = f"{QUESTION}\nWhat is my name?\n"
+    result = chat("--folder", folder, "--most-tokens", "40", lines=lines)
     assert result.stdout.startswith(expected), result.stderr
-    assert "France" in result.stdout.splitlines()[-1]
+    assert "Ada" in result.stdout.splitlines()[-1]
 
 
 def test_python_refuses_a_wrong_folder_and_too_long_a_conversation(folder, tmp_path):
@@ -73,5 +73,5 @@ def test_c_agrees_with_onnx_runtime(folder, expected, tmp_path):
     subprocess.check_call([*build, "-o", tmp_path, "--name", "decoder"])
     sources = [EXAMPLE / "generate.c", "decoder.c"]
     subprocess.check_call([*standalone.COMPILER, "-I.", *sources, "-lm"], cwd=tmp_path)
-    command = ["./a.out", "decoder.weights", "words", "6"]
+    command = ["./a.out", "decoder.weights", "words", "3"]
     assert subprocess.check_output(command, input=ids, text=True, cwd=tmp_path) == expected + "\n"

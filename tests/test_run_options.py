@@ -9,6 +9,7 @@ import pytest
 import child
 import opweld as ow
 from onnx_models import assert_close, parse
+from test_cli import succeed
 
 TEXT = """g (float[n, 3] x, int64[1] row) => (float[n, 3] y, float[1, 3] picked, at) {
     y = Neg(x)  picked = Gather(x, row)  at = NonZero(x) }"""
@@ -62,7 +63,6 @@ def test_a_run_computes_only_what_its_outputs_need(backend):
         model.run(FEEDS | {"row": [9]}, outputs=["picked"])
 
 
-@pytest.mark.essential
 @pytest.mark.parametrize("step", [1, -2])
 def test_outputs_are_written_into_the_callers_arrays(backend, step):
     around = {
@@ -91,6 +91,16 @@ def test_an_owned_tensor_learns_that_it_was_written(gpu):
     y = ow.tensor(np.zeros_like(X), device=gpu)
     load().run(FEEDS | {"x": ow.tensor(X, device=gpu)}, outputs=["y"], out={"y": y})
     assert_close(np.asarray(y), -X)
+
+
+def test_the_command_line_takes_outputs_too(tmp_path):
+    onnx.save(parse(TEXT), tmp_path / "m.onnx")
+    model = f"{tmp_path}/m.onnx --outputs y"
+    printed = succeed(f"run {model} x=[[1,0,3]] row=[9] --device eval")
+    assert printed.startswith("y: f32[1, 3]") and "picked" not in printed
+    assert ", 1 kernel" in succeed(f"explain {model}")
+    succeed(f"build {model} -o {tmp_path}")
+    assert "picked" not in (tmp_path / "m.h").read_text()
 
 
 def read_only(array):

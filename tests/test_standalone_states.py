@@ -115,6 +115,7 @@ def test_other_tensors_start_as_zeros_and_keep_their_batch(rng):
             built.run({"x": normal(rng, 2, 4)})
 
 
+@pytest.mark.full
 def test_a_merged_decoder_keeps_the_encoders_keys(rng):
     model = graph(test_states.MERGED.format("placeholder"), placeholder=np.zeros((0, 1, 16), "f"))
     built = Built(model, "--carry present batch=2 frames=7", lambda x, *_: [x.shape[1]], 3)

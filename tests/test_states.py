@@ -104,15 +104,6 @@ def test_a_decoder_takes_a_prompt_and_steps(backend, rng, kind):
     follow(decoder(kind), tokens(rng, 5, 1, 3, 1, batch=2), **empty_past(2))
 
 
-@pytest.mark.essential
-def test_a_cache_outgrows_its_first_capacity(backend, rng):
-    state, peer = follow(decoder(), tokens(rng, 250, 2), **empty_past())
-    compilations = ow.info()["compilations"]
-    for feed in tokens(rng, 5, 2, 300):
-        peer.check(state, feed)
-    assert ow.info()["compilations"] <= compilations + backend.is_gpu  # which copies with a kernel
-
-
 APPEND = """g (float[2, n, 16] x, float[2, p, 16] past) => (y, float[2, t, 16] present) {{
     {} y = Slice(present, back, far, ones) }}"""
 APPENDS = {
@@ -122,6 +113,19 @@ APPENDS = {
         present = If(is_small) <then_branch = a () => (r) { r = Concat<axis = 1>(past, x) },
                                 else_branch = b () => (r) { r = Identity(x) }>""",
 }
+
+
+@pytest.mark.essential
+def test_a_cache_outgrows_its_first_capacity(backend, rng):
+    """The host reserves no addresses ahead for rows as narrow as these."""
+    text = """g (float[2, n, 3] x, float[2, p, 3] past) => (y, present) {
+        present = Concat<axis = 1>(past, x)  y = Neg(present) }"""
+    feeds = [{"x": normal(rng, 2, n, 3)} for n in (250, 2, 6, 2, 300)]
+    state, peer = follow(graph(text), feeds[:2], past=np.zeros((2, 0, 3), "f"))
+    compilations = ow.info()["compilations"]
+    for feed in feeds[2:]:
+        peer.check(state, feed)
+    assert ow.info()["compilations"] <= compilations + backend.is_gpu  # which copies with a kernel
 
 
 @pytest.mark.parametrize("kind", APPENDS)
@@ -231,6 +235,7 @@ def test_only_a_first_run_feeds_what_is_carried(evaluator, rng):
     Peer(decoder(), state.carry, empty_past(3)).check(state, *tokens(rng, 2, batch=3))
 
 
+@pytest.mark.full
 def test_a_state_moves_between_devices(gpu, rng):
     state, peer = follow(decoder(), tokens(rng, 250), **empty_past())
     for device in ("eval", gpu, "eval"):

@@ -72,10 +72,11 @@ static IntList find_wanted(Context *context, const Feeds *feeds) {
 /* A run gives them in the graph's order, so that the caller's order needs no plan of its own. */
 void choose_outputs(Context *context, Feeds *feeds) {
     int count = ow_model_output_count(feeds->model);
-    feeds->places = find_wanted(context, feeds);
+    IntList wanted = find_wanted(context, feeds);
     int *asked_as = NEW_ARRAY(context, int, count); /* from 1 on */
-    for (int i = 0; i < feeds->places.count; i++) asked_as[feeds->places.items[i]] = i + 1;
+    for (int i = 0; i < wanted.count; i++) asked_as[wanted.items[i]] = i + 1;
     feeds->outputs = (IntList){0};
+    feeds->places = (IntList){NEW_ARRAY(context, int, wanted.count), wanted.count};
     feeds->targets = NEW_ARRAY(context, const ow_tensor *, count);
     for (int position = 0; position < count; position++) {
         int number = asked_as[position] - 1, place = feeds->outputs.count;

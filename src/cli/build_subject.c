@@ -121,8 +121,8 @@ static Shaped model_input(Reader *reader, ow_port port, ow_tensor *value) {
 }
 
 /* As in a state's run, an extent that the model leaves no choice of is a constant. */
-static void mark_carried(Shaped *input, const Carried *carried, const ow_tensor *value,
-                         Context *context) {
+static void mark_carried(Context *context, Shaped *input, const Carried *carried,
+                         const ow_tensor *value) {
     if (carried && (value->data || !input->type))
         raise_error(context, OW_ERR_ARGUMENT,
                     "'%s' is carried, and so takes a type and a shape, not a value", input->name);
@@ -230,8 +230,8 @@ Subject read_subject(Context *context, const Invocation *invocation, const Optio
     }
     EACH(input, reader.inputs) fix_sizes(&reader, input);
     read_types(&reader, !model);
-    for (int i = 0; invocation->carry && i < count; i++)
-        mark_carried(&reader.inputs.items[i], invocation->carry->by_input[i], &values[i], context);
+    for (int i = 0; invocation->carry && i < reader.inputs.count; i++)
+        mark_carried(context, &reader.inputs.items[i], invocation->carry->by_input[i], &values[i]);
     if (!model) {
         own->op = invocation->op;
         own->settings = reader.settings.items;

@@ -177,6 +177,27 @@ static bool attempt_model(int doomed) {
     return has_failed;
 }
 
+/* Of two runs, each of which adds 3 to the last element. */
+static bool attempt_state(int doomed) {
+    ow_argument wanted = ow_arg_tensor("flat", NULL);
+    ow_tensor flat = {0};
+    ow_model *model;
+    ow_state *own = NULL;
+    countdown = doomed;
+    ow_status status = ow_model_from_bytes(sample_model, sample_model_length, &model, &last_error);
+    if (status == OW_OK)
+        status = ow_model_start(model, &(ow_carry){"y", "x"}, 1, &own, &last_error);
+    if (status == OW_OK) status = ow_state_run(own, NULL, 0, NULL, 0, NULL, &last_error);
+    if (status == OW_OK) status = ow_state_run(own, NULL, 0, &wanted, 1, &flat, &last_error);
+    bool has_failed = check_outcome(status);
+    if (status == OW_OK) assert_true(((float *)flat.data)[2] == 6);
+    ow_tensor_release(&flat);
+    ow_state_free(own);
+    ow_model_free(model);
+    ow_trim_memory();
+    return has_failed;
+}
+
 static bool attempt_loop(int doomed) {
     float values[] = {0, 1, 2};
     int64_t count = 3;
@@ -282,6 +303,12 @@ TEST(loading_and_running_a_model) {
     }
 }
 
+TEST(starting_and_running_a_state) {
+    assert_ok(ow_configure("device", "eval", &last_error));
+    attempt_state(0);
+    fail_each_allocation(attempt_state);
+}
+
 TEST(a_loop_with_a_branch) {
     assert_ok(ow_configure("device", "eval", &last_error));
     attempt_loop(0);
@@ -327,6 +354,7 @@ int main(void) {
         cmocka_unit_test(calling_the_evaluator),
         cmocka_unit_test(calling_a_device),
         cmocka_unit_test(loading_and_running_a_model),
+        cmocka_unit_test(starting_and_running_a_state),
         cmocka_unit_test(a_loop_with_a_branch),
         cmocka_unit_test(folding),
         cmocka_unit_test(explaining),
