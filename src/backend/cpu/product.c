@@ -268,17 +268,37 @@ static TileAccess list_rows(const Product *product, Block *point, RowRange range
     return listed;
 }
 
-/* The last store that takes whole vectors to memory, or NULL. */
-static const Expr *main_result(const Product *product) {
+/* The epilogue's last store and last load, of those that take whole vectors of each row. */
+static void list_upcoming(const Product *product, Block *point, RowRange range,
+                          ProductBlock *parts) {
     Ir *ir = product->nest->ir;
-    const Expr *result = NULL;
-    EACH(stage, product->nest->outer) {
-        const Expr *place = (*stage)->target;
-        if (place->kind == EXPR_READ && place->buffer->kind != BUFFER_LOCAL &&
-            size_is_affine(ir, read_offset(place)) && has_stride(ir, place, product->lane, 1))
-            result = place;
-    }
-    return result;
+    const Expr *last[2] = {0};
+    ExprList nodes = all_nodes(ir, product->nest->outer);
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_READ && (*node)->buffer->kind != BUFFER_LOCAL &&
+            !(*node)->inside && !expr_is_picked(*node) && size_is_affine(ir, read_offset(*node)) &&
+            has_stride(ir, *node, product->lane, 1) && has_rows(product, *node))
+            last[stages_write(product->nest->outer, *node)] = *node;
+    if (last[0]) parts->addends = list_rows(product, point, range, last[0]);
+    if (last[1]) parts->results = list_rows(product, point, range, last[1]);
+}
+
+/* In a depthwise convolution, neighbouring rows have most of their taps in common. With few taps,
+ * the cache sets the pace, and not the loads. */
+static int find_slide(const Product *product, const Expr *term, SizeList steps) {
+    enum { FEWEST_TAPS = 4, MOST_TAPS = 7, MOST_SLIDE = 2 };
+    Ir *ir = product->nest->ir;
+    if (product->nest->product != PRODUCT_BY_LANES || term->kind != EXPR_APPLY || !steps.count ||
+        term->operands[0]->kind != EXPR_READ || term->operands[1]->kind != EXPR_READ ||
+        !type_is_float(term->type) || !product->rows.count)
+        return 0;
+    const Size *tap = steps.items[steps.count - 1], *taps = index_extent(tap);
+    if (!size_is_constant(taps) || taps->hint < FEWEST_TAPS || taps->hint > MOST_TAPS) return 0;
+    const Size *row = product->rows.items[product->rows.count - 1];
+    const Size *pitch = stride_of(ir, nest_factor(product->nest, 0), row);
+    for (int slide = 1; slide <= MOST_SLIDE; slide++)
+        if (pitch == size_scale(ir, stride_of(ir, term->operands[0], tap), slide)) return slide;
+    return 0;
 }
 
 static const Expr *in_panel(const Product *product, const Buffer *buffer, const Size *offset) {
@@ -326,6 +346,8 @@ static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlo
     Blocks blocks = cut_sum(product);
     block = add_loop(product->builder, add_loops(product->builder, block, blocks.loops),
                      product->member, NULL);
+    block = skip_zero_block(product, block, expr_rename(ir, product_term(product), blocks.renaming),
+                            blocks.steps, flat_position(ir, blocks.loops));
     parts.term = packed_term(product, block, blocks);
     parts.unrolled = list_join(
         ir->context, product->decodes_ahead ? (SizeList){0} : product->planes, product->block);
@@ -340,6 +362,7 @@ static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlo
         if (!is_known)
             PUSH(ir->context, parts.reads, list_rows(product, NULL, (RowRange){0}, *node));
     }
+    parts.slide = find_slide(product, parts.term, blocks.steps);
     sums.product = duplicate(ir->context, &parts, sizeof parts);
     sums.indices = list_without(ir->context, blocks.steps, parts.unrolled);
     if (!product->decodes_ahead)
@@ -418,11 +441,9 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
     EACH(node, nodes)
         if ((*node)->buffer && has_rows(product, *node))
             PUSH(builder->ir->context, parts.reads, list_rows(product, point, range, *node));
-    const Expr *result = main_result(product);
-    if (result && has_rows(product, result))
-        parts.results = list_rows(product, point, range, result);
+    list_upcoming(product, point, range, &parts);
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
-    add_sums(product, block,
+    add_sums(product, skip_hidden_panel(product, block),
              (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
                     .local = parts.sums->buffer, .lanes = product->lanes,
                     .prefetches = kind == PRODUCT_BY_COLUMNS && is_worth_prefetching(product)},
@@ -541,11 +562,7 @@ bool lead_with_rows(Rows *rows) {
             list_without(rows->all.ir->context, candidates, nest_factor(&part->nest, 1)->indices);
     }
     if (!has_products || !candidates.count) return has_products;
-    const Size *row = candidates.items[0];
-    EACH(other, candidates) /* the last, unless it is far shorter */
-        if (likely_holds(rows->all.ir, index_extent(row), IS_AT_MOST,
-                         size_scale(rows->all.ir, index_extent(*other), 2)))
-            row = *other;
+    const Size *row = candidates.items[candidates.count - 1];
     nest_remove(&rows->all, row);
     nest_insert(&rows->all, rows->all.kept, row, true);
     return true;
@@ -563,13 +580,35 @@ const Size *tile_for_products(const Rows *rows) {
     return even_band(ir, index_extent(rows->row.dim), most, 2);
 }
 
+/* Many tiles of rows read the right factor, and the group does not compute it. */
+static bool repays_packing_ahead(const Rows *rows, const Product *product) {
+    Ir *ir = product->nest->ir;
+    const Expr *right = nest_factor(product->nest, 1);
+    EACH(index, right->indices)
+        if (*index != product->lane && size_varies(index_extent(*index))) return false;
+    return rows->row.dim && !product->may_skip && product->rights.count == 1 &&
+           !expr_uses(right, rows->row.local) && !stages_write(nest_stages(&rows->all), right) &&
+           likely_at_least(ir, index_extent(rows->row.dim), MANY_ROWS);
+}
+
 void add_product_part(Rows *rows, Block *block, Nest *nest) {
     Ir *ir = nest->ir;
     Product product = shape_product(rows->builder, nest, rows->row.local);
     if (has_constant_factor(&product)) pack_ahead(rows->packers, &product, nest_stages(&rows->all));
+    EACH(part, rows->parts) product.may_skip |= hides_sums(&part->nest);
+    product.may_skip &= product.rows.count && !product.member && !has_constant_factor(&product);
+    SizeList own_batches = product.batches;
+    if (!has_constant_factor(&product) && repays_packing_ahead(rows, &product)) {
+        const Expr *right = nest_factor(nest, 1);
+        SizeList own =
+            list_join(ir->context, packed_order(&product, right), ONE(SizeList, &product.lane));
+        product.batches =
+            list_join(ir->context, list_without(ir->context, right->indices, own), own_batches);
+        pack_ahead(rows->packers, &product, nest_stages(&rows->all));
+    }
     SizeList own_rows = list_without(ir->context, product.rows, ONE(SizeList, &rows->row.local));
     const Size *most = count_points(ir, own_rows);
     if (own_rows.count < product.rows.count) most = size_mul(ir, most, rows->row.tile);
     RowRange range = {size_constant(ir, 0), count_points(ir, product.rows), most};
-    add_product_rows(&product, add_loops(rows->builder, block, product.batches), range, true);
+    add_product_rows(&product, add_loops(rows->builder, block, own_batches), range, true);
 }
