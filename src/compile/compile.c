@@ -92,12 +92,23 @@ static const Kernel *bind_loop_indices(Ir *ir, const Kernel *scheduled) {
     return kernel;
 }
 
-/* A kernel that packs a factor goes before the loops that do not change that factor. */
+static bool share_a_temporary(const Kernel *first, const Kernel *second) {
+    EACH(one, first->buffers)
+        EACH(other, second->buffers)
+            if (one->buffer == other->buffer && one->buffer->kind == BUFFER_TEMPORARY) return true;
+    return false;
+}
+
+/* A kernel that packs a factor goes before the loops that do not change that factor. One that packs
+ * a computed constant follows the kernel that makes it, which frees that memory for the next. */
 static void add_in_order(Context *context, KernelList *kernels, const Kernel *kernel) {
     SizeList skipped = list_without(context, kernel->group->loops, kernel->loops);
     int place = kernels->count;
     for (int i = kernels->count - 1; skipped.count && i >= 0; i--)
         if (list_contains(kernels->items[i]->loops, skipped.items[0])) place = i;
+    for (int i = 0; kernel->packs && kernel->phase == ONCE && i < kernels->count; i++)
+        if (kernels->items[i]->phase == ONCE && share_a_temporary(kernels->items[i], kernel))
+            place = i + 1;
     PUSH(context, *kernels, kernel);
     for (int i = kernels->count - 1; i > place; i--) kernels->items[i] = kernels->items[i - 1];
     kernels->items[place] = kernel;

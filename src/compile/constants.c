@@ -348,8 +348,8 @@ static void follow_recipe(Preparation *job, const Recipe *recipe) {
                                                   job->context->error));
     release_block(job->sources); /* the device has finished with it */
     job->sources = NULL;
-    EACH(slot, sources)
-        if (!job->plan->buffers.items[*slot].is_used) drop_pages(constant_at(job->plan, *slot));
+    /* A kernel that still reads one, as a gather or a rare sum, needs few of its pages. */
+    EACH(slot, sources) drop_pages(constant_at(job->plan, *slot));
 }
 
 static void prepare(Context *context, void *state) {

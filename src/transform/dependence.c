@@ -33,7 +33,9 @@ AccessList tile_accesses(Ir *ir, AccessList accesses, bool hold_tiles) {
 }
 
 bool sweep_has_tiles(Ir *ir, const Sweep *sweep) {
-    return tile_accesses(ir, sweep_accesses(ir, ONE(SweepList, sweep)), true).count > 0;
+    EACH(stage, sweep->outer) /* with many stages, the first mostly tells */
+        if (tile_accesses(ir, level_accesses(ir, ONE(StageList, stage)), true).count) return true;
+    return false;
 }
 
 const Access *find_common(AccessList earlier, AccessList later) {

@@ -29,20 +29,26 @@ static const Size *at_choice(Ir *ir, const Size *size, const Expr *user, void *s
 }
 
 /* Where the last tile hangs over the end, loads repeat the last point and stores are skipped. */
-static Stage stage_at(Ir *ir, Stage stage, Unrolling unrolling) {
+static void move_to_choice(Ir *ir, StagePointers stages, Unrolling unrolling) {
     const Size *extent = index_extent(unrolling.index), *position = unrolling.position;
     Unrolling clamped = unrolling;
     clamped.position = size_min(ir, position, size_offset(ir, extent, -1));
-    stage.target = expr_change_sizes(ir, stage.target, at_choice,
-                                     stage.target->kind == EXPR_PICK ? &clamped : &unrolling);
-    stage.value = expr_change_sizes(ir, stage.value, at_choice, &clamped);
-    stage.condition = expr_change_sizes(ir, stage.condition, at_choice, &clamped);
-    if (clamped.position == position) return stage;
+    ExprPointers loading = {0}, storing = {0};
+    EACH(stage, stages) {
+        ExprPointers *target = (*stage)->target->kind == EXPR_PICK ? &loading : &storing;
+        PUSH(ir->context, *target, &(*stage)->target);
+        PUSH(ir->context, loading, &(*stage)->value);
+        PUSH(ir->context, loading, &(*stage)->condition);
+    }
+    exprs_change_sizes(ir, storing, at_choice, &unrolling);
+    exprs_change_sizes(ir, loading, at_choice, &clamped);
+    if (clamped.position == position) return;
     const Expr *is_inside =
         expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, position), expr_size(ir, OW_I64, extent));
-    stage.condition =
-        stage.condition ? expr_apply(ir, OP_AND, stage.condition, is_inside) : is_inside;
-    return stage;
+    EACH(stage, stages) {
+        const Expr *own = (*stage)->condition;
+        (*stage)->condition = own ? expr_apply(ir, OP_AND, own, is_inside) : is_inside;
+    }
 }
 
 static void unroll_choice(Ir *ir, Sweep *sweep, const Expr *node) {
@@ -70,7 +76,10 @@ static void unroll_choice(Ir *ir, Sweep *sweep, const Expr *node) {
         Unrolling unrolling = {index,
                                size_add(ir, size_mul(ir, tile, period), size_add(ir, start, phase)),
                                {{from, COUNT_OF(from)}, {to, COUNT_OF(to)}}};
-        EACH(stage, sweep->outer) PUSH(ir->context, stages, stage_at(ir, *stage, unrolling));
+        int count_before = stages.count;
+        EACH(stage, sweep->outer) PUSH(ir->context, stages, *stage);
+        StageList added = {stages.items + count_before, sweep->outer.count};
+        move_to_choice(ir, stage_leaves(ir->context, added), unrolling);
     }
     sweep->outer = stages;
 }
