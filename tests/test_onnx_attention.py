@@ -114,6 +114,15 @@ def test_group_positions_bias_and_sinks(evaluator, rng, step, shown):
         assert_close(run(model, feeds)[3], run_on_peer(model, feeds)[3], 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize("step", ["prompt", "ragged tokens"])
+def test_group_half_floats(evaluator, rng, step):
+    inputs = group_inputs(rng, *STEPS[step], rotated=WIDTH)
+    halves = {name: x.astype("f2") if x.dtype == "f4" else x for name, x in inputs.items()}
+    actual = run(*group_node(halves))
+    assert {x.dtype for x in actual} == {np.dtype("f2")}
+    assert_close(actual[0].astype("f4"), run_on_peer(*group_node(inputs))[0], 1e-2, 2e-2)
+
+
 def test_group_padded_chunks(evaluator, rng):
     inputs = group_inputs(rng, 4, 12, [6, 3, 5], rotated=WIDTH)
     check_group({**inputs, "query_seqlens": np.int32([2, 3, 4]), "total": np.int32(12)})
@@ -190,6 +199,13 @@ def test_multi_head_attention(evaluator, rng, mask, past, causal):
 def test_multi_head_cross_attention(backend, rng):
     inputs = [normal(rng, 2, 3, 12), normal(rng, 2, 3, 7, 4), normal(rng, 2, 3, 7, 4)]
     check(*node("MultiHeadAttention", [*inputs, normal(rng, 36)], num_heads=3, scale=0.3))
+
+
+def test_multi_head_single_query_sees_all_keys(evaluator, rng):
+    inputs = [normal(rng, 2, count, 12) for count in (1, 5, 5)]
+    model, feeds = node("MultiHeadAttention", inputs, num_heads=3, unidirectional=1)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "tokens"
+    check(model, feeds)
 
 
 def test_multi_head_scores(evaluator, rng):

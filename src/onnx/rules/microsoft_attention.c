@@ -442,7 +442,11 @@ static Array *multi_head_attention(Trace *trace) {
     Attention attention = start_attention(trace, type, flag_attribute(trace, "unidirectional"));
     Array *parts[3];
     unpack_heads(trace, parts);
-    if (size_is(parts[0]->shape.items[TOKEN], 1)) attention.ahead = UNLIMITED;
+    /* A single query sees all keys, even if they are more than its own. */
+    const Size *tokens = parts[0]->shape.items[TOKEN];
+    if (attention.ahead == 0 && surely_less(trace, tokens, parts[1]->shape.items[TOKEN]) &&
+        surely_at_most(trace, tokens, fixed_size(trace, 1)))
+        attention.ahead = UNLIMITED;
     bool has_past = has_pair(trace, MULTI_PAST_KEY, "past_key and past_value");
     for (int i = 1; i < 3; i++) {
         Array *present = has_past ? open_present(trace, &attention,
