@@ -104,7 +104,8 @@ def test_integers_in_blocks(ops, rng):
 
 ARM_OPS = """
 op each(a: u8[M, 64], b: i8[M, 2, 32], w: i8[21, 64], v: u8[21, 64], q: u8[21, 2, 16],
-       s: f32[21, 2], h: f16[21, 64]) -> (y: i32[M, 21], z: i32[M, 21], u: f32[M, 21], t: f32[M, 21]) {
+       s: f32[21, 2], h: f16[21, 64])
+        -> (y: i32[M, 21], z: i32[M, 21], u: f32[M, 21], t: f32[M, 21]) {
     y = rows(a, w)
     z = rows(a, v)
     u[m, n] = sum(g: s[n, g] * f32(sum(j: i32(b[m, g, j]) *

@@ -39,30 +39,23 @@ static bool is_small(Bounds bounds) {
     return bounds.low > INT32_MIN && bounds.high < INT32_MAX;
 }
 
-static bool bounds_of_operation(Operation op, Bounds left, Bounds right, Bounds *result) {
-    bool is_fixed = right.low == right.high && right.low >= 0;
-    if (op == OP_BIT_AND && right.low >= 0)
-        *result = (Bounds){0, right.high};
-    else if (op == OP_MOD && is_fixed && right.low)
-        *result = (Bounds){0, right.low - 1};
-    else if (!is_small(left) || !is_small(right))
-        return false;
-    else if (op == OP_ADD)
-        *result = (Bounds){left.low + right.low, left.high + right.high};
-    else if (op == OP_SUB)
-        *result = (Bounds){left.low - right.high, left.high - right.low};
-    else if (op == OP_MUL) {
-        int64_t most = higher(-left.low, left.high) * higher(-right.low, right.high);
-        *result = (Bounds){left.low < 0 || right.low < 0 ? -most : 0, most};
-    } else if (op == OP_SHIFT_RIGHT && is_fixed && right.low < WORD_BITS)
-        *result = (Bounds){left.low >> right.low, left.high >> right.low};
-    else if (op == OP_DIV && is_fixed && right.low)
-        *result = (Bounds){floor_divide(left.low, right.low), floor_divide(left.high, right.low)};
-    else if ((op == OP_BIT_XOR || op == OP_BIT_OR) && left.low >= 0 && right.low >= 0)
-        *result = (Bounds){0, (1LL << bits_within((Bounds){0, left.high | right.high})) - 1};
-    else
-        return false;
-    return true;
+static Bounds bounds_of_operation(Operation op, Bounds left, Bounds right, Bounds otherwise) {
+    int64_t fixed = right.low == right.high ? right.low : -1;
+    if (op == OP_BIT_AND && right.low >= 0) return (Bounds){0, right.high};
+    if (op == OP_MOD && fixed > 0) return (Bounds){0, fixed - 1};
+    if (!is_small(left) || !is_small(right)) return otherwise;
+    bool is_natural = left.low >= 0 && right.low >= 0;
+    int64_t most = higher(-left.low, left.high) * higher(-right.low, right.high);
+    if (op == OP_ADD) return (Bounds){left.low + right.low, left.high + right.high};
+    if (op == OP_SUB) return (Bounds){left.low - right.high, left.high - right.low};
+    if (op == OP_MUL) return (Bounds){is_natural ? 0 : -most, most};
+    if (op == OP_SHIFT_RIGHT && fixed >= 0 && fixed < WORD_BITS)
+        return (Bounds){left.low >> fixed, left.high >> fixed};
+    if (op == OP_DIV && fixed > 0)
+        return (Bounds){floor_divide(left.low, fixed), floor_divide(left.high, fixed)};
+    if ((op == OP_BIT_XOR || op == OP_BIT_OR) && is_natural)
+        return (Bounds){0, (1LL << bits_within((Bounds){0, left.high | right.high})) - 1};
+    return otherwise;
 }
 
 static Bounds bounds_to_depth(const Expr *node, int depth) {
@@ -76,7 +69,7 @@ static Bounds bounds_to_depth(const Expr *node, int depth) {
         own = (Bounds){lower(operands[1].low, operands[2].low),
                        higher(operands[1].high, operands[2].high)};
     if (node->kind == EXPR_APPLY && node->operands[1])
-        bounds_of_operation(node->op, operands[0], operands[1], &own);
+        own = bounds_of_operation(node->op, operands[0], operands[1], all);
     return own.low >= all.low && own.high <= all.high ? own : all;
 }
 
@@ -158,7 +151,7 @@ static const Expr *load_word(const Finder *finder, const Expr *byte, int dimensi
 /* If the codes are bits of four neighbouring bytes, it returns their word and where each lies. */
 static const Expr *source_word(const Finder *finder, ExprList codes, int bits, int *shifts) {
     Ir *ir = finder->program->ir;
-    const Expr *first = source_byte(codes.items[0], bits, &(int){0});
+    const Expr *first = codes.count ? source_byte(codes.items[0], bits, &(int){0}) : NULL;
     int dimension = -1, highest = 0;
     for (int i = 0; first && i < codes.count; i++) {
         const Expr *byte = source_byte(codes.items[i], bits, &shifts[i]);
@@ -246,7 +239,7 @@ const Expr *plane_of(Ir *ir, const Expr *word, const Size *plane, WordFormat for
 /* It is stored no wider than it needs to be. */
 static const Expr *plain_side(Finder *finder, const Expr *side) {
     Ir *ir = finder->program->ir;
-    if (!expr_find(ir, side, EXPR_LOAD) && side->kind == EXPR_CONSTANT) return side;
+    if (side->kind == EXPR_CONSTANT) return side;
     if (side->kind == EXPR_CAST && bits_of(side->operands[0]) <= MOST_CODE_BITS &&
         side->operands[0]->type != OW_BOOL)
         return expr_cast(ir, side->type, plain_side(finder, side->operands[0]));
