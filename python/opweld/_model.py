@@ -166,7 +166,7 @@ def load(
     """Read an ONNX model from a path, or from its bytes.
 
     With a seed, random operators draw the same numbers in the first run of every such model, other
-    ones in the second, and so on. With `threads`, its runs use that many, whatever the process does.
+    ones in the second, and so on. With `threads`, its runs have a limit of their own.
     """
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**64):
         raise ArgumentError(f"the seed must be an integer from 0 to 2**64 - 1, not {seed!r:.100}")

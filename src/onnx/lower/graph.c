@@ -267,11 +267,45 @@ static void weld_node(Weld *weld, const GraphNode *node) {
     weld->path.count--;
 }
 
+/* Counts the tensors that the region has computed and that later nodes will read. */
+static void count_live(Weld *weld, const GraphNode *node) {
+    EACH(value, node->inputs) {
+        ValueFacts *facts = *value && !node->reads_only_shape ? facts_of(weld, *value) : NULL;
+        if (!facts || --facts->readers > 0) continue;
+        weld->live_count -= facts->is_live;
+        facts->is_live = false;
+    }
+    EACH(value, node->outputs) {
+        const Array *array = array_so_far(weld, *value);
+        ValueFacts *facts = array && !array->elements ? facts_of(weld, *value) : NULL;
+        if (!facts || facts->is_constant || facts->readers <= 0 || facts->is_live) continue;
+        weld->live_count++;
+        facts->is_live = true;
+    }
+}
+
+/* Planning takes memory for each stage, so a long region ends well before its limit, where that
+ * costs next to nothing: at a waist such as the end of a layer, where as few tensors are live as
+ * anywhere in the latter half. */
+static bool is_at_waist(Weld *weld) {
+    enum { SHARE_OF_THE_LIMIT = 6 };
+    int stages = weld->trial->stage_count, enough = weld->trial->most_stages / SHARE_OF_THE_LIMIT;
+    if (stages > enough) return weld->live_count <= weld->fewest_live;
+    if (stages <= enough / 2 || weld->live_count < weld->fewest_live)
+        weld->fewest_live = weld->live_count;
+    return false;
+}
+
 void weld_graph(Weld *weld, const Graph *graph) {
+    EACH(node, graph->nodes)
+        if (is_needed(weld, *node) && !(*node)->reads_only_shape)
+            EACH(value, (*node)->inputs)
+                if (*value) facts_of(weld, *value)->readers++;
     EACH(node, graph->nodes) {
         if (!is_needed(weld, *node)) continue;
-        if (weld->is_full) cut_region(weld);
+        if (weld->is_full || is_at_waist(weld)) cut_region(weld);
         weld_node(weld, *node);
+        count_live(weld, *node);
     }
 }
 

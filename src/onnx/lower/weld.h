@@ -28,6 +28,8 @@ typedef struct ValueFacts {
     bool is_chosen;       /* its elements are known, but would be others after another branch */
     ArrayList state;      /* of the node that it is the first output of, while that is unfinished */
     int uncounted_stages; /* that make it, if it is a constant that nothing has used yet */
+    int readers;          /* the nodes that have yet to read it */
+    bool is_live;         /* this region has computed it for those */
 } ValueFacts;
 
 typedef struct Weld {
@@ -49,8 +51,9 @@ typedef struct Weld {
     Table widened;     /* from an array to the shape that it is to be handed on with */
     bool has_branched; /* a whole If has been decided by an element of an operand */
     bool has_iterated;
-    int size_comparisons; /* nodes that have compared sizes, and so have added guards */
-    bool is_full;         /* the region ends before the next node */
+    int size_comparisons;        /* nodes that have compared sizes, and so have added guards */
+    bool is_full;                /* the region ends before the next node */
+    int live_count, fewest_live; /* see is_at_waist() */
 } Weld;
 
 /* ---- region.c ---- */
