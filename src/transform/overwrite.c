@@ -215,9 +215,11 @@ StageList merge_overwrites(Program *program, StageList stages) {
     return result;
 }
 
-/* ---- Parts that are only gathered to be copied ---- */
+/* ---- Forwarding copies ---- */
 
-/*     t[n, c] = a[n, c]; t[n, c + 8] = b[n, c]   ->   p[n + 1, c] = a[n, c]
+/* The parts of a tensor that is only copied into another are stored there at once:
+ *
+ *     t[n, c] = a[n, c]; t[n, c + 8] = b[n, c]   ->   p[n + 1, c] = a[n, c]
  *     p[n + 1, c] = t[n, c]                           p[n + 1, c + 8] = b[n, c] */
 
 typedef struct Uses {

@@ -84,8 +84,7 @@ static void unroll_choice(Ir *ir, Sweep *sweep, const Expr *node) {
     sweep->outer = stages;
 }
 
-static void put_lanes_last(Ir *ir, Sweep *sweep) {
-    const Expr *place = without_picks(sweep->outer.items[0].target);
+static void put_lanes_last(Ir *ir, Sweep *sweep, const Expr *place) {
     SizeList kept = sweep->kept;
     EACH(index, kept) {
         const Size *stride = size_stride(ir, load_offset(ir, place), *index);
@@ -105,7 +104,7 @@ static const Expr *choice_in(Ir *ir, const Sweep *sweep) {
 void unroll_choices(Ir *ir, SweepList sweeps) {
     EACH(sweep, sweeps) {
         if (sweep->reduced.count || !choice_in(ir, sweep)) continue;
+        put_lanes_last(ir, sweep, without_picks(sweep->outer.items[0].target));
         for (const Expr *choice; (choice = choice_in(ir, sweep));) unroll_choice(ir, sweep, choice);
-        put_lanes_last(ir, sweep);
     }
 }

@@ -38,8 +38,8 @@ typedef struct Axis {
     const Size *point, *tap; /* p and k */
     int dimension;           /* of the image */
     int taps, dilation;
-    int tile, chunk_taps;                /* m and r; a tile of 1 leaves the axis as it is */
-    const Size *choice, *number, *chunk; /* the indices a, t and q */
+    int tile, chunk_taps; /* m and r; a tile of 1 leaves the axis as it is */
+    const Size *choice, *number, *within, *chunk; /* the indices a, t, j and q */
 } Axis;
 
 typedef struct Convolution {
@@ -233,7 +233,7 @@ static const Axis *axis_at(const Convolution *conv, int dimension) {
 static const Expr *store_image(const Convolution *conv, StageList *stages) {
     Ir *ir = conv->program->ir;
     Context *context = ir->context;
-    SizeList domain = choices_of(conv), within = {0}, subscripts = {0};
+    SizeList domain = choices_of(conv), subscripts = {0};
     Renaming reading = {0};
     for (int d = 0; d < conv->image->sizes.count; d++) {
         const Size *subscript = conv->image->sizes.items[d], *index = NULL, *read = NULL;
@@ -246,10 +246,9 @@ static const Expr *store_image(const Convolution *conv, StageList *stages) {
                 index_or_zero(ir, size_offset(ir, count_tiles(ir, axis, extent),
                                               (int64_t)(count_chunks(axis) - 1) * axis->dilation));
             read = size_add(ir, axis->number, size_scale(ir, axis->chunk, axis->dilation));
-            PUSH(context, within, new_index(ir, points_of(axis).count));
-            subscript = size_substitute(
-                ir, size_substitute(ir, subscript, axis->tap, size_constant(ir, 0)), axis->point,
-                position_in(ir, axis, index, within.items[within.count - 1], last));
+            subscript =
+                size_substitute(ir, size_substitute(ir, subscript, axis->tap, size_constant(ir, 0)),
+                                axis->point, position_in(ir, axis, index, axis->within, last));
         } else if (subscript->indices.count > 1) {
             read = subscript;
             subscript = index = size_index(ir, "i", conv->image->buffer->shape.items[d]);
@@ -265,11 +264,9 @@ static const Expr *store_image(const Convolution *conv, StageList *stages) {
     }
     PUSH(context, domain, conv->channel);
     const Expr *value = expr_load(ir, conv->image->buffer, subscripts, NULL);
-    for (int i = 0; i < conv->axes.count; i++) {
-        const Axis *axis = &conv->axes.items[i];
-        value = transformed(ir, axis, transform_image, value, within.items[i], axis->choice,
+    EACH(axis, conv->axes)
+        value = transformed(ir, axis, transform_image, value, axis->within, axis->choice,
                             points_of(axis).count);
-    }
     return expr_rename(ir, stored(conv, stages, "transformed image", domain, value, EACH_CALL),
                        reading);
 }
@@ -339,6 +336,7 @@ static void add_stages(Convolution *conv, Stage stage, StageList *stages) {
     Ir *ir = conv->program->ir;
     EACH(axis, conv->axes) {
         axis->choice = new_index(ir, points_of(axis).count);
+        axis->within = new_index(ir, points_of(axis).count);
         axis->number = index_or_zero(ir, count_tiles(ir, axis, index_extent(axis->point)));
         axis->chunk = index_or_zero(ir, size_constant(ir, count_chunks(axis)));
     }

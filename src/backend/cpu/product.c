@@ -403,7 +403,7 @@ static void add_epilogue(const Product *product, Block *block, RowRange range, c
 /* A loop finds a factor that fits still in the cache, and prefetches would only delay its loads. */
 static bool is_worth_prefetching(const Product *product) {
     Ir *ir = product->nest->ir;
-    const Buffer *packed = product->rights.items[0].packed;
+    const Buffer *packed = product->rights.count ? product->rights.items[0].packed : NULL;
     EACH(right, product->rights)
         if (right->source == nest_factor(product->nest, 1)) packed = right->packed;
     return packed && !product->decodes_ahead &&
