@@ -86,6 +86,18 @@ def test_grouped_heads_copy_no_keys(rng, tokens):
     assert sums == ["present_k", "present_v"]
 
 
+def test_a_prompt_is_one_kernel_with_tiles_of_tokens(rng):
+    model = parse(
+        """g (float[b, n, 192] q, float[b, n, 32] k, float[b, n, 32] v) => (y) {
+            y = Attention<q_num_heads = 6, kv_num_heads = 1, is_causal = 1>(q, k, v) }""",
+        23,
+    )
+    feeds = {"q": normal(rng, 1, 50, 192), "k": normal(rng, 1, 50, 32), "v": normal(rng, 1, 50, 32)}
+    loops = ow.explain(load(model), feeds, emit="loops")
+    (kernel,) = [text for text in loops.split("kernel,") if "product" in text]
+    assert not re.search(r"product\(.*\) of [^:]*\b6\b[^:]* rows", kernel)
+
+
 def test_a_region_that_calls_another_has_a_plan_for_one_token(rng):
     model = exported(3, 64, "out = NonZero(y)")
     loaded, feeds = load(model), step(rng, 3, 64, 9)

@@ -562,7 +562,12 @@ bool lead_with_rows(Rows *rows) {
             list_without(rows->all.ir->context, candidates, nest_factor(&part->nest, 1)->indices);
     }
     if (!has_products || !candidates.count) return has_products;
-    const Size *row = candidates.items[candidates.count - 1];
+    /* The last, unless it is far shorter, as a group of heads is than their tokens. */
+    const Size *row = candidates.items[0];
+    EACH(other, candidates)
+        if (likely_holds(rows->all.ir, index_extent(row), IS_AT_MOST,
+                         size_scale(rows->all.ir, index_extent(*other), 2)))
+            row = *other;
     nest_remove(&rows->all, row);
     nest_insert(&rows->all, rows->all.kept, row, true);
     return true;
