@@ -178,6 +178,8 @@ def test_a_mask_from_two_transposed_convolutions(backend, rng):
         y = Sigmoid(scores) }"""
     model = parse(graph, first=whole(rng, 8, 9, 2, 2) / 4, second=whole(rng, 9, 1, 2, 2) / 4)
     x = whole(rng, 2, 8, 5, 11)
+    if backend.device == "cpu":  # each product stores its phases apart, with its epilogue
+        assert groups_of(model, x).count("group(") == 3
     assert_close(run(model, {"x": x})[0], run_on_peer(model, {"x": x})[0])
 
 

@@ -191,8 +191,10 @@ static bool split_buffer(Splitter *splitter, Change change) {
 }
 
 /* Such a store unpacks a few codes from each byte. Its readers are better off with whole rows. */
-static bool shreds_rows(Access access, int dimension, const Size *factor) {
-    return access.writes && dimension == access.place->sizes.count - 1 &&
+static bool shreds_rows(AccessList accesses, Access access, int dimension, const Size *factor) {
+    bool has_bytes = false;
+    EACH(other, accesses) has_bytes |= type_size(other->place->type) == 1;
+    return has_bytes && access.writes && dimension == access.place->sizes.count - 1 &&
            size_is_constant(factor) && factor->hint <= MOST_CODES_IN_A_BYTE;
 }
 
@@ -207,7 +209,7 @@ static void split_a_buffer(Splitter *splitter, const Stage *stage) {
             SizeParts parts = size_parts(splitter->ir, place->sizes.items[d]);
             EACH(part, parts)
                 if (part->variable->kind == SIZE_INDEX &&
-                    !shreds_rows(*access, d, part->coefficient) &&
+                    !shreds_rows(accesses, *access, d, part->coefficient) &&
                     split_buffer(splitter, (Change){.buffer = place->buffer,
                                                     .dimension = d,
                                                     .factor = part->coefficient}))
