@@ -585,13 +585,14 @@ const Size *tile_for_products(const Rows *rows) {
     return even_band(ir, index_extent(rows->row.dim), most, 2);
 }
 
-/* Many tiles of rows read the right factor, and the group does not compute it. */
+/* Many tiles of rows read the right factor, and the group does not compute it. A model has a
+ * workspace for the copy, where an operator would allocate one for it. */
 static bool repays_packing_ahead(const Rows *rows, const Product *product) {
     Ir *ir = product->nest->ir;
     const Expr *right = nest_factor(product->nest, 1);
     EACH(index, right->indices)
         if (*index != product->lane && size_varies(index_extent(*index))) return false;
-    return rows->row.dim && !product->may_skip && product->rights.count == 1 &&
+    return ir->is_general && rows->row.dim && !product->may_skip && product->rights.count == 1 &&
            !expr_uses(right, rows->row.local) && !stages_write(nest_stages(&rows->all), right) &&
            likely_at_least(ir, index_extent(rows->row.dim), MANY_ROWS);
 }

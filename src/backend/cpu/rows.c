@@ -244,6 +244,15 @@ static bool can_be_variable(const Rows *rows, const Buffer *local) {
     return false;
 }
 
+/* A product goes down the rows. An odd number of lines spreads them over the cache's sets. */
+static const Size *pitch_for(const Rows *rows, const Size *bytes) {
+    Ir *ir = rows->all.ir;
+    EACH(part, rows->parts)
+        if (part->nest.product)
+            return size_offset(ir, round_up(ir, bytes, (int64_t)2 * CACHE_LINE), CACHE_LINE);
+    return round_up(ir, bytes, CACHE_LINE);
+}
+
 /* Either way, the lanes of a vector are neighbours. */
 static Layout place_local(Rows *rows, Buffer *local) {
     Ir *ir = rows->all.ir;
@@ -267,7 +276,7 @@ static Layout place_local(Rows *rows, Buffer *local) {
         if (row->is_bounded)
             bytes = size_add(ir, bytes, size_scale(ir, element, TRANSPOSE_OVERHANG));
     } else if (bytes != element) {
-        bytes = layout.pitch = size_alias(ir, round_up(ir, bytes, CACHE_LINE));
+        bytes = layout.pitch = size_alias(ir, pitch_for(rows, bytes));
     }
     reserve_local(rows->builder, local, size_mul(ir, bytes, count));
     return layout;
