@@ -201,7 +201,8 @@ def test_a_constant_divisor_after_a_product(backend, rng, divisor):
 )
 def test_a_depthwise_and_a_pointwise_layer_share_a_kernel(backend, rng, taps, strides, dilations):
     graph = f"""g (float[n, 72, h, w] x) => (y) {{
-        each = Conv<group = 72, pads = [2, 3, 2, 1], strides = {strides}, dilations = {dilations}>(x, f)
+        each = Conv<group = 72, pads = [2, 3, 2, 1],
+                    strides = {strides}, dilations = {dilations}>(x, f)
         active = Relu(each)
         mixed = Conv(active, p)
         y = Neg(mixed) }}"""
