@@ -181,3 +181,5 @@ def test_an_exported_phase_is_numpy_s_in_the_first_bin(backend, frame, rng):
     spectrum = np.fft.rfft(x.reshape(12, frame).astype("f8"))
     phases = ow.load(model.SerializeToString()).run({"x": x})["y"][0]
     np.testing.assert_allclose(phases[:, 0], np.pi * (spectrum[:, 0].real < 0), atol=1e-6)
+    x[0, :frame], x[0, frame : 2 * frame] = 1, np.arange(frame)[:, None] % 2 * 2 - 1
+    assert np.isfinite(ow.load(model.SerializeToString()).run({"x": x})["y"]).all()
