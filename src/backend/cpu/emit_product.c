@@ -157,6 +157,32 @@ static Value step_value(MicroKernel *micro, const Expr *node) {
                         (int)size_stride(own->ir, node->sizes.items[0], step)->hint));
 }
 
+/* The plane of codes that is all which varies in the node, or NULL. */
+static const Expr *lone_code(const MicroKernel *micro, const Expr *node) {
+    ExprList nodes = expr_nodes(micro->own.ir, node);
+    EACH(item, nodes) {
+        const Expr *code = *item, *mask = code->operands[1];
+        if (code->kind != EXPR_APPLY || code->op != OP_BIT_AND || mask->kind != EXPR_CONSTANT ||
+            mask->bits >= (Bits)micro->own.vector_bytes / 4 || micro->own.vector_bytes < 32)
+            continue;
+        const Expr *rest = expr_replace(micro->own.ir, node, code, mask);
+        return rest->kind == EXPR_CONSTANT ? code : NULL;
+    }
+    return NULL;
+}
+
+/* Where a register has a lane for each code, it is a table, and one shuffle does all the decoding. */
+static Value look_up(MicroKernel *micro, const Expr *node, const Expr *code, int row) {
+    Emitter *own = &micro->own;
+    Text table = text_new(own->context);
+    for (int lane = 0; lane < own->vector_bytes / 4; lane++) {
+        const Expr *number = expr_constant(own->ir, code->type, lane & code->operands[1]->bits);
+        text_add(&table, "0x%" PRIX32 ", ", (uint32_t)expr_replace(own->ir, node, code, number)->bits);
+    }
+    return compute1(own, node->type, FORMAT(own, "look_up((vu32){%s}, (vu32)#0)", table.bytes),
+                    value_of(micro, code->operands[0], row));
+}
+
 static Value compute_node(MicroKernel *micro, const Expr *node, int row) {
     Emitter *own = &micro->own;
     const Expr *first = node->operands[0];
@@ -166,6 +192,8 @@ static Value compute_node(MicroKernel *micro, const Expr *node, int row) {
         return load(micro, node, row, type_size(node->type) < 4 ? OW_I32 : node->type, false);
     if (node->kind == EXPR_CAST && first->kind == EXPR_READ && type_size(first->type) < 4)
         return load(micro, first, row, node->type, true);
+    const Expr *code = node->type == OW_F32 ? lone_code(micro, node) : NULL;
+    if (code) return look_up(micro, node, code, row);
     Value operands[3] = {0};
     for (int i = 0; i < 3 && node->operands[i]; i++)
         operands[i] = value_of(micro, node->operands[i], row);
