@@ -481,11 +481,13 @@ static const Size *rows_in_cache(const Builder *builder, const Size *row_bytes, 
  * weights. Otherwise a band is tall, as each reads or packs the right factor again. */
 static const Size *rows_in_a_band(const Product *product, const Size *rows) {
     Ir *ir = product->nest->ir;
+    bool is_dot = product_term(product)->kind == EXPR_DOT; /* each step is a word */
     const Size *row_bytes = size_scale(ir, count_points(ir, nest_reduced(product->nest)),
-                                       type_size(nest_factor(product->nest, 0)->type));
+                                       is_dot ? 4 : type_size(nest_factor(product->nest, 0)->type));
     const Size *most = has_constant_factor(product)
                            ? size_constant(ir, BAND_ROWS)
-                           : rows_in_cache(product->builder, row_bytes, BAND_ROWS, MOST_BAND_ROWS);
+                           : rows_in_cache(product->builder, row_bytes, BAND_ROWS,
+                                           (is_dot ? 2 : 1) * MOST_BAND_ROWS);
     return even_band(ir, rows, most, product->height);
 }
 
