@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import opweld as ow
@@ -143,6 +144,37 @@ IMAGE, FILTERS = codes(U8, 1, 2, 3), codes(U8, 4, 2, 1)
 def test_wrong_parameters_are_refused_at_load_by_node(op, inputs, attributes, message):
     with pytest.raises(ow.Error, match=f"{op}.*{message}"):
         ow.load(single_node(op, inputs, **attributes)[0].SerializeToString())
+
+
+WRONG = "r = DequantizeLinear<axis = 0>(x, s)"
+BRANCHES = f"""<then_branch = a () => (float[2, 4] r) {{ {WRONG} }},
+    else_branch = b () => (float[2, 4] r) {{ r = Cast<to = 1>(x) }}>"""
+NESTS = {
+    "If": f"y = If(flag) {BRANCHES} }}",
+    "Loop": f"""y = Loop(two, "") <body = b (int64 i, bool go) => (bool on, r) {{
+        on = Identity(go)  {WRONG} }}> }}""",
+    "Decode": f"""y = own.Decode(x, s) }}
+        <domain: "own", opset_import: ["": 21]> Decode (x, s) => (r) {{ {WRONG} }}""",
+}
+
+
+def nested(nodes):
+    text = f"g (uint8[2, 4] x, bool flag) => (y) {{ {nodes}"
+    model = parse(text, s=F32([1, 2, 3]), two=2, never=False)
+    model.opset_import.append(onnx.helper.make_opsetid("own", 1))
+    return ow.load(model.SerializeToString())
+
+
+@pytest.mark.parametrize("outer", NESTS)
+def test_they_are_refused_at_load_in_subgraphs_and_functions_too(outer):
+    with pytest.raises(ow.ShapeError, match=f"{outer}.*DequantizeLinear.*along axis 0"):
+        nested(NESTS[outer])
+
+
+def test_a_branch_that_is_never_taken_is_not_refused(evaluator):
+    x = codes(U8, 2, 4)
+    y = nested(f"y = If(never) {BRANCHES} }}").run({"x": x, "flag": True})["y"]
+    assert np.array_equal(y, x)
 
 
 # ---- Quantise-dequantise graphs ----

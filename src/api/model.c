@@ -23,6 +23,7 @@ static ow_status prepare(Model *read, ow_model **model, ow_error *error) {
     made->network.generated = &made->generated;
     ow_status status = check_support(read, error);
     if (status == OW_OK) status = context_run(&made->network.arena, error, flatten, &made->network);
+    if (status == OW_OK) status = check_parameters(made->network.flat.graph, error);
     if (status == OW_OK)
         *model = made;
     else

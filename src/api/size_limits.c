@@ -116,15 +116,6 @@ static void mark_needed(const Inquiry *inquiry, const Graph *graph) {
     }
 }
 
-static const Graph *decided_branch(Inference *inference, const GraphNode *node) {
-    if (!node_is(node, "If") || check_form(node, &(ow_error){0}) != OW_OK) return NULL;
-    const Array *condition = inferred(inference, node_input(node, 0));
-    if (!condition || !condition->elements || count_of(condition) != 1 ||
-        !size_is_constant(condition->elements[0]))
-        return NULL;
-    return subgraph_of(node, condition->elements[0]->hint ? "then_branch" : "else_branch");
-}
-
 static const char *infer_stop(Inference *inference, Stop stop) {
     inference->status = OW_OK;
     if (!stop.branch) return infer_node(inference, stop.node);

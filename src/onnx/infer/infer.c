@@ -129,6 +129,15 @@ static Array *either_of(Inference *inference, const Array *left, const Array *ri
     return array;
 }
 
+const Graph *decided_branch(Inference *inference, const GraphNode *node) {
+    if (!node_is(node, "If") || check_form(node, &(ow_error){0}) != OW_OK) return NULL;
+    const Array *condition = inferred(inference, node_input(node, 0));
+    if (!condition || !condition->elements || count_of(condition) != 1 ||
+        !size_is_constant(condition->elements[0]))
+        return NULL;
+    return subgraph_of(node, condition->elements[0]->hint ? "then_branch" : "else_branch");
+}
+
 static void infer_if(Inference *inference, const GraphNode *node, const GraphNode *call,
                      ArrayList outputs) {
     Graph *first = subgraph_of(node, "then_branch"), *second = subgraph_of(node, "else_branch");

@@ -24,6 +24,8 @@ typedef struct Inference {
 void infer_inputs(Inference *inference, const Graph *main_graph);
 /* Returns what is wrong with a node that cannot run, or NULL. */
 const char *infer_node(Inference *inference, const GraphNode *node);
+/* The branch that an If takes, if its condition is known; else NULL. */
+const Graph *decided_branch(Inference *inference, const GraphNode *node);
 
 /* NULL if not even its type and rank are known. */
 Array *inferred(Inference *inference, const GraphValue *value);

@@ -1,7 +1,5 @@
 #include "onnx/infer/support.h"
 
-#include "onnx/infer/infer.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -197,36 +195,11 @@ static Text list_lacks(const Survey *survey, bool with_places) {
     return text;
 }
 
-/* Those whose scales, zero points and packed weights are checked as the model is loaded. */
-static bool is_quantized(const GraphNode *node) {
-    const Rule *rule = rule_for(node);
-    for (const Rule *own = quantize_rules; own->op; own++)
-        if (rule == own) return true;
-    return rule == gguf_rules || (rule && *node->domain);
-}
-
-/* As far as inference knows their inputs. Any other node that cannot run says so when it is run. */
-static void check_quantized_nodes(Context *context, const Graph *graph) {
-    int end = graph->nodes.count;
-    while (end > 0 && !is_quantized(graph->nodes.items[end - 1])) end--;
-    Inference inference = {context, .doubts_names = true};
-    if (end) infer_inputs(&inference, graph);
-    for (int i = 0; i < end; i++) {
-        const GraphNode *node = graph->nodes.items[i];
-        const char *fault = infer_node(&inference, node);
-        if (fault && is_quantized(node))
-            raise_error(context, inference.status, "%s: %s", describe_node(node).text, fault);
-    }
-}
-
 static void survey_model(Context *context, void *state) {
     enum { ROOM = sizeof context->error->message - 300 };
     Survey survey = {context, state};
     survey_graph(&survey, survey.model->graph);
-    if (!survey.lacks.count) {
-        check_quantized_nodes(context, survey.model->graph);
-        return;
-    }
+    if (!survey.lacks.count) return;
     Text text = list_lacks(&survey, true);
     if (text.length > ROOM) text = list_lacks(&survey, false);
     raise_error(context, OW_ERR_UNSUPPORTED, "%.250s needs what opweld does not support:%s",

@@ -23,6 +23,9 @@ FlatGraph flatten_graph(Context *context, const Graph *graph, FindConstant *find
  * of functions that each was inlined from. */
 const char *describe_path(Context *context, NodePath path);
 
+/* parameters.c: refuses a quantised node whose inputs do not fit each other. */
+ow_status check_parameters(Graph *flat, ow_error *error);
+
 /* It starts as zeros, but for what its maker sets. */
 typedef struct Network {
     Arena arena;
