@@ -278,32 +278,43 @@ void supply_carried(Context *context, Feeds *feeds) {
     raise_unless_ok(context, settle_tensors(feeds, capacity, context->error));
 }
 
-/* Of the first cache, after the run and before it; false if there is none. */
-static bool find_lengths(const Feeds *feeds, int64_t *after, int64_t *before) {
-    for (int place = 0; place < feeds->outputs.count; place++) {
-        const Carried *carried = feeds->carry->by_output[feeds->outputs.items[place]];
-        if (!is_cache(carried) || feeds->results[place].owner) continue;
-        *after = feeds->lengths[place];
-        *before = feeds->by_input[carried->input]->shape[carried->cache_axis];
-        return true;
+/* That of a carried tensor, once the run is kept. */
+static int64_t next_extent(const Feeds *feeds, const Carried *carried, int axis) {
+    int place = 0;
+    while (feeds->outputs.items[place] != carried->output) place++;
+    const ow_tensor *result = &feeds->results[place];
+    if (!result->owner && axis == carried->cache_axis) return feeds->lengths[place];
+    return axis < result->rank ? result->shape[axis] : 0;
+}
+
+/* The most that a carried tensor has grown by, whether in place or not. */
+static int64_t tokens_added(const Feeds *feeds) {
+    int64_t most = 0;
+    EACH(size, feeds->sizes) {
+        const Carried *carried = feeds->carry->by_input[size->input];
+        if (!carried || !grows(feeds->carry, size->input, size->dimension)) continue;
+        int64_t added = next_extent(feeds, carried, size->dimension) - size->extent;
+        if (added > most) most = added;
     }
-    return false;
+    return most;
 }
 
 /* A prompt is followed by single tokens, whose plan takes as long to make as many of them take to
  * run. So the first token waits for that, and none later does. */
 static void plan_step(Context *context, void *state) {
     const Feeds *feeds = state;
-    int64_t length, before;
-    if (!find_lengths(feeds, &length, &before) || length == before) return;
+    int64_t added = tokens_added(feeds);
+    if (!added) return;
     int count = feeds->region->sizes.count;
     int64_t *symbols = duplicate(context, feeds->symbols, sizeof *symbols * (size_t)count);
     int64_t *symbol = symbols + count - feeds->sizes.count;
     EACH(size, feeds->sizes) {
-        int64_t grown = extent_in_step(feeds->carry, size->input, size->dimension, length);
+        const Carried *carried = feeds->carry->by_input[size->input];
         bool is_batch = !size->dimension && feeds->by_input[size->input]->rank > 1;
-        bool counts_tokens = !is_batch && size->extent == length - before;
-        *symbol++ = grown >= 0 ? grown : counts_tokens ? 1 : size->extent;
+        if (grows(feeds->carry, size->input, size->dimension))
+            *symbol++ = carried ? next_extent(feeds, carried, size->dimension) : size->extent + 1;
+        else
+            *symbol++ = !is_batch && size->extent == added ? 1 : size->extent;
     }
     RegionRun run = {feeds->location, .error = context->error};
     raise_unless_ok(context, prepare_region(&run, feeds->region, symbols));

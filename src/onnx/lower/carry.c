@@ -113,12 +113,25 @@ static bool find_first_extent(Study *study, Carried *carried, const Array *input
     return false;
 }
 
-/* A mask grows with the cache, which only the name of its extent tells: "total", or "past + 1". */
+/* The longer of the past and the total is as long as GroupQueryAttention's present. */
+static void note_total(Study *study, const Carried *carried, int axis) {
+    const Array *present =
+        inferred(&study->inference, study->graph->outputs.items[carried->output].value);
+    const Size *after = present && axis < rank_of(present) ? present->shape.items[axis] : NULL;
+    FirstExtent total;
+    if (after && after->kind == SIZE_MAXIMUM &&
+        (is_given(study, after->left, &total) || is_given(study, after->right, &total)) &&
+        total.input >= 0)
+        study->carry->growing[total.input] |= UINT32_C(1) << total.axis;
+}
+
+/* A mask grows with the cache. Mostly only the name of its extent tells: "total", or "past + 1". */
 static void note_growth(Study *study, const Carried *carried, int axis) {
     PortList inputs = study->graph->inputs;
     const char *past = name_at(inputs.items[carried->input], axis);
     const char *present = name_at(study->graph->outputs.items[carried->output], axis);
     study->carry->growing[carried->input] |= UINT32_C(1) << axis;
+    note_total(study, carried, axis);
     for (int i = 0; i < inputs.count; i++) {
         for (int d = 0; d < inputs.items[i].declared->shape.count; d++) {
             const char *name = name_at(inputs.items[i], d);
@@ -174,6 +187,6 @@ void study_carry(Context *context, const Graph *graph, Carry *carry) {
 }
 
 int64_t extent_in_step(const Carry *carry, int input, int axis, int64_t length) {
-    if (carry->growing[input] >> axis & 1) return carry->by_input[input] ? length : length + 1;
+    if (grows(carry, input, axis)) return carry->by_input[input] ? length : length + 1;
     return -1;
 }

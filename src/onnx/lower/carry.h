@@ -30,6 +30,10 @@ typedef struct Carry {
     bool has_caches;
 } Carry;
 
+static inline bool grows(const Carry *carry, int input, int axis) {
+    return carry->growing[input] >> axis & 1;
+}
+
 /* Completes a carry whose tensors have only their two positions. */
 void study_carry(Context *context, const Graph *graph, Carry *carry);
 /* The extent of an input in a run that adds one token to `length` of them; -1 unless it grows. */
