@@ -30,6 +30,9 @@ DECODERS = {
     "Concat": f"{NEW} {CONCATS} {ATTEND}",
     "Attention": f"""{NEW} y, "present.0.key", "present.0.value" =
         Attention(q, k, v, "", "past_key_values.0.key", "past_key_values.0.value")""",
+    "copied": f"""{NEW}  keys = Neg("past_key_values.0.key")  values = Neg("past_key_values.0.value")
+        "present.0.key" = Concat<axis = 2>(keys, k)  "present.0.value" = Concat<axis = 2>(values, v)
+        {ATTEND}""",
     # Counts from data end one region before the caches grow, and another after.
     "regions": f"""low = Less(ids, zero)  places = NonZero(low)  n = Size(places)
         same = Add(ids, n)  {NEW.replace("ids", "same")}  {CONCATS}  {ATTEND.replace("y =", "z =")}
@@ -380,22 +383,25 @@ def test_a_warmed_state_needs_no_compiler(tmp_path, monkeypatch):
     ]
 
 
-def test_the_prompt_leaves_the_steps_nothing_to_compile(tmp_path, rng):
+@pytest.mark.parametrize("kind", ["Concat", "copied"])
+def test_the_prompt_leaves_the_steps_nothing_to_compile(tmp_path, rng, kind):
     ow.configure(cache=str(tmp_path))
-    state, peer = follow(decoder(), tokens(rng, 5), **empty_past())
+    state, peer = follow(decoder(kind), tokens(rng, 5), **empty_past())
     compilations = ow.info()["compilations"]
     for feed in tokens(rng, 1, 1):
         peer.check(state, feed)
     assert ow.info()["compilations"] == compilations
 
 
-def test_grouped_query_attention_appends_in_place_up_to_its_longest_context(backend, rng):
+def grouped(rng, attributes=""):
+    """A model with a longest context of 8, and a function that makes its feeds."""
     text = """g (float[b, n, 128] qkv, int32[b] last, int32 total,
                  float[b, 2, p, w] past_key, float[b, 2, p, w] past_value)
         => (y, float[b, 2, t, w] present_key, float[b, 2, t, w] present_value) {
         y, present_key, present_value = com.microsoft.GroupQueryAttention
             <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
             (qkv, "", "", past_key, past_value, last, total, cosines, sines) }"""
+    text = text.replace("do_rotary = 1", f"do_rotary = 1 {attributes}")
     model = graph(text, cosines=normal(rng, 8, 8), sines=normal(rng, 8, 8))
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
 
@@ -406,6 +412,11 @@ def test_grouped_query_attention_appends_in_place_up_to_its_longest_context(back
             "total": np.array(total, np.int32),
         }
 
+    return model, feed
+
+
+def test_grouped_query_attention_appends_in_place_up_to_its_longest_context(backend, rng):
+    model, feed = grouped(rng)
     empty = np.zeros((1, 2, 0, 16), "f")
     state, peer = follow(model, [feed(5, 5), feed(1, 6)], past_key=empty, past_value=empty)
     for wrong in (feed(3, 9), feed(1, 7) | {"last": np.int32([-1])}):
@@ -413,3 +424,37 @@ def test_grouped_query_attention_appends_in_place_up_to_its_longest_context(back
             state.run(wrong)
     peer.check(state, feed(1, 7))
     peer.check(state, feed(1, 8))
+
+
+@pytest.mark.parametrize("total", [4, 6])
+def test_a_run_that_goes_back_overwrites_nothing_unless_it_succeeds(backend, rng, total):
+    model, feed = grouped(rng)
+    empty = np.zeros((1, 2, 0, 16), "f")
+    state, peer = follow(model, [feed(5, 5)], past_key=empty, past_value=empty)
+    with pytest.raises(ow.ShapeError, match="output 'y'"):
+        state.run(feed(2, total), out={"y": np.empty(3, "f")})
+    for feeds in (feed(1, 6), feed(2, total), feed(1, total + 1)):
+        peer.check(state, feeds)
+
+
+@pytest.mark.parametrize("room", [3, 5])
+def test_a_sliding_cache_evicts_as_onnx_runtime_does_and_needs_no_buffer_in_a_state(
+    backend, rng, room
+):
+    model, feed = grouped(rng, ", local_window_size = 3, sliding_window_cache = 1")
+    loaded, step = load(model), room - 3 + 1
+    state = loaded.start()
+    held = dict.fromkeys(["past_key", "past_value"], np.full((1, 2, room, 16), 7, "f"))
+    for count, total in [(4, 4), (1, 5), (2, 7), (1, 8)]:
+        feeds = feed(count, total)
+        y, *presents = run_on_peer(model, feeds | held)
+        own_y, *own_presents = loaded.run(feeds | held).values()
+        assert_close(own_y, y, 1e-4, 1e-5)
+        assert_close(state.run(feeds)["y"], y, 1e-4, 1e-5)
+        resident = min(range(total, 0, -step), key=lambda length: (length > room, -length))
+        for own, present in zip(own_presents, presents, strict=True):
+            assert own.shape == present.shape
+            assert_close(own[:, :, :resident], present[:, :, :resident], 1e-4, 1e-5)
+        held = dict(zip(held, presents, strict=True))
+    with pytest.raises(ow.ShapeError, match="room for 2 tokens, but the window is 3"):
+        loaded.run(feed(1, 1) | {name: past[:, :, :2] for name, past in held.items()})

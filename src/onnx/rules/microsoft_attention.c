@@ -224,13 +224,24 @@ static void rotate_tokens(Trace *trace, Attention *attention, const Size *total)
     }
 }
 
+/* A run whose total leaves the new tokens no room after the past goes back, and stores them over
+ * old ones. A state must keep those until the run has succeeded, so its cache is copied then. The
+ * copy ends at the total if its length is free, so that the next run appends in place again. */
+static void spare_caches(Trace *trace, Array *pasts[2], const Size *total, const Size *tokens) {
+    const Size *length = pasts[0]->shape.items[TOKEN];
+    if (!trace->welding || !(pasts[0]->cache || pasts[1]->cache) ||
+        !surely_less(trace, total, size_add(trace->ir, length, tokens)))
+        return;
+    if (!size_is_constant(length) && surely_less(trace, total, length)) length = total;
+    for (int i = 0; i < 2; i++) pasts[i] = part_of(trace, pasts[i], TOKEN, NULL, length);
+}
+
 /* Stores the new tokens, and returns the cache. What follows them must not be left as it is: the
  * weights of hidden keys are 0, and 0 times a NaN is not. A past that has only grown by runs like
  * this one has nothing of the kind, and is not read. */
-static Array *cached(Trace *trace, const Attention *attention, Array *added, int position,
+static Array *cached(Trace *trace, const Attention *attention, Array *added, Array *past,
                      const Size *room) {
     const Size *before = attention->past;
-    Array *past = optional_input(trace, position);
     Array *cache =
         past ? extended_past(trace, past, added, room)
              : new_array(trace, added->type, spliced(trace, added->shape, TOKEN, 1, SHAPE(room)));
@@ -249,12 +260,59 @@ static Array *cached(Trace *trace, const Attention *attention, Array *added, int
     return cache;
 }
 
+/* With sliding_window_cache the past keeps its length, and its oldest tokens make way. A state's
+ * cache of a free length grows instead, as nobody sees its layout and that copies nothing. */
+static bool past_slides(Trace *trace, const Attention *attention, const Array *past) {
+    if (!flag_attribute(trace, "sliding_window_cache")) return false;
+    if (!past || attention->behind == UNLIMITED)
+        refuse(trace, OW_ERR_MODEL, "sliding_window_cache needs a past and local_window_size");
+    return !past->cache || (!is_running(trace) && size_is_constant(past->shape.items[TOKEN]));
+}
+
+/* Joins the past's tokens and the new ones for the attention, and gives those that stay as the
+ * presents. `starts` and `counts` are of the whole sequence before, and of the joined rows after.
+ */
+static void slide_pasts(Trace *trace, Attention *attention, Array *const pasts[2]) {
+    refuse_if(trace, optional_input(trace, GROUP_BIAS) || wants_output(trace, 3),
+              "attention_bias or output_qk with sliding_window_cache");
+    const Size *room = pasts[0]->shape.items[TOKEN];
+    const Size *window = fixed_size(trace, attention->behind + 1);
+    if (is_running(trace) && surely_less(trace, room, window))
+        refuse(trace, OW_ERR_SHAPE, "the past has room for %s tokens, but the window is %s",
+               spell_size(trace, room), spell_size(trace, window));
+    Array *starts = attention->starts, *counts = attention->counts;
+    Array *shifts = new_array(trace, OW_I64, starts->shape);
+    attention->starts = new_array(trace, OW_I64, starts->shape);
+    attention->counts = new_array(trace, OW_I64, starts->shape);
+    CALL(trace, "evict_tokens", starts, counts, size_number(trace, room),
+         size_number(trace, window), attention->starts, attention->counts, shifts);
+    Array **parts[] = {&attention->keys, &attention->values};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        Array *added = *parts[i];
+        require_same_type(trace, added, pasts[i]);
+        input_of_shape(trace, pasts[i], spliced(trace, added->shape, TOKEN, 1, SHAPE(room)),
+                       "the past");
+        const Size *both = size_add(trace->ir, room, added->shape.items[TOKEN]);
+        Array *joined =
+            new_array(trace, added->type, spliced(trace, added->shape, TOKEN, 1, SHAPE(both)));
+        CALL(trace, "assign", part_of(trace, joined, TOKEN, NULL, room), pasts[i]);
+        CALL(trace, "assign", part_of(trace, joined, TOKEN, room, added->shape.items[TOKEN]),
+             added);
+        CALL(trace, "clear_tokens", joined, attention->starts);
+        CALL(trace, "store_tokens", joined, added, attention->starts);
+        set_output(trace, 1 + i,
+                   COMPUTE(trace, added->type, pasts[i]->shape, "tokens_from", joined, shifts,
+                           size_number(trace, room)));
+        *parts[i] = joined;
+    }
+    attention->past = room;
+}
+
 static Attention read_group_attributes(Trace *trace, ow_type type) {
     refuse_if(trace,
               choice_attribute(trace, "k_quant_type", "NONE PER_TENSOR PER_CHANNEL") ||
                   choice_attribute(trace, "v_quant_type", "NONE PER_TENSOR PER_CHANNEL"),
               "a quantised key-value cache");
-    refuse_if(trace, flag_attribute(trace, "sliding_window_cache"), "sliding_window_cache");
     Attention attention = start_attention(trace, type, choice_up_to(trace, "causal", 1, 1));
     attention.cap = real_attribute(trace, "softcap", 0);
     int64_t window = integer_attribute(trace, "local_window_size", UNLIMITED);
@@ -271,17 +329,23 @@ static Array *group_query_attention(Trace *trace) {
     Attention attention = read_group_attributes(trace, type);
     int64_t shown = choice_up_to(trace, "qk_output", 0, 2);
     unpack_groups(trace, &attention);
-    if (has_pair(trace, GROUP_PAST_KEY, "past_key and past_value")) {
-        Array *past = required_input(trace, GROUP_PAST_KEY);
-        require_rank(trace, past, 4, 4, "past_key");
-        attention.past = past->shape.items[TOKEN];
-        input_of_shape(trace, required_input(trace, GROUP_PAST_VALUE), past->shape, "past_value");
-    }
+    const Size *tokens = attention.queries->shape.items[TOKEN];
     const Size *total = size_in(trace, input_holding(trace, GROUP_TOTAL, HOLDS_INTEGERS));
-    if (surely_less(trace, total, attention.queries->shape.items[TOKEN]))
+    if (surely_less(trace, total, tokens))
         refuse(trace, OW_ERR_SHAPE, "total_sequence_length is %s, but there are %s new tokens",
-               spell_size(trace, total), spell_size(trace, attention.queries->shape.items[TOKEN]));
-    const Size *room = !is_running(trace) ? greater_size(trace, total, attention.past)
+               spell_size(trace, total), spell_size(trace, tokens));
+    Array *pasts[] = {optional_input(trace, GROUP_PAST_KEY),
+                      optional_input(trace, GROUP_PAST_VALUE)};
+    bool has_past = has_pair(trace, GROUP_PAST_KEY, "past_key and past_value");
+    if (has_past) {
+        require_rank(trace, pasts[0], 4, 4, "past_key");
+        input_of_shape(trace, pasts[1], pasts[0]->shape, "past_value");
+    }
+    bool slides = past_slides(trace, &attention, pasts[0]);
+    if (has_past && !slides) spare_caches(trace, pasts, total, tokens);
+    if (has_past) attention.past = slides ? total : pasts[0]->shape.items[TOKEN];
+    const Size *room = slides               ? size_add(trace->ir, total, tokens)
+                       : !is_running(trace) ? greater_size(trace, total, attention.past)
                        : surely_less(trace, attention.past, total) ? total
                                                                    : attention.past;
     place_tokens(trace, &attention, total, room);
@@ -291,18 +355,22 @@ static Array *group_query_attention(Trace *trace) {
         attention.keys = normalised_heads(trace, attention.keys, GROUP_KEY_GAIN, "k_norm_epsilon");
     }
     if (flag_attribute(trace, "do_rotary")) rotate_tokens(trace, &attention, total);
-    Array *keys = cached(trace, &attention, attention.keys, GROUP_PAST_KEY, room);
-    Array *values = cached(trace, &attention, attention.values, GROUP_PAST_VALUE, room);
-    attention.keys = part_of(trace, set_output(trace, 1, keys), TOKEN, NULL, total);
-    attention.values = part_of(trace, set_output(trace, 2, values), TOKEN, NULL, total);
+    if (slides) {
+        slide_pasts(trace, &attention, pasts);
+    } else {
+        Array *keys = cached(trace, &attention, attention.keys, pasts[0], room);
+        Array *values = cached(trace, &attention, attention.values, pasts[1], room);
+        attention.keys = part_of(trace, set_output(trace, 1, keys), TOKEN, NULL, total);
+        attention.values = part_of(trace, set_output(trace, 2, values), TOKEN, NULL, total);
+    }
 
     attention.bias = score_bias(trace, &attention, GROUP_BIAS);
     SizeList heads = SHAPE(attention.queries->shape.items[HEAD]);
     if (integer_attribute(trace, "smooth_softmax", 0) == 1)
         attention.sinks = repeated_number(trace, type, heads, 0);
     if (optional_input(trace, GROUP_SINKS))
-        attention.sinks =
-            input_of_shape(trace, input_like(trace, GROUP_SINKS, keys), heads, "head_sink");
+        attention.sinks = input_of_shape(trace, input_like(trace, GROUP_SINKS, attention.keys),
+                                         heads, "head_sink");
     Array *y = attend(trace, &attention), *scores = attention.scores[SCORES_MASKED];
     if (!shown && wants_output(trace, 3))
         refuse(trace, OW_ERR_MODEL, "output_qk needs the attribute 'qk_output'");
