@@ -142,3 +142,14 @@ def test_equal_stages_are_computed_once(backend, rng):
     check(loaded, model, feeds)
     ow.configure(device="cpu")
     assert ow.explain(loaded, feeds, emit="stages").count("exp(") == 3
+
+
+@pytest.mark.parametrize(
+    "scaling", ["top = ReduceMax<keepdims = 0>(x)  t = Div(x, top)", "t = Mul(x, c)"]
+)
+def test_a_scale_that_keeps_a_sum_in_range_stays_inside_it(rng, scaling):
+    graph = f"g (float[16, 16] x) => (y, z) {{ {scaling}  y = ReduceL2(t)  z = MatMul(t, t) }}"
+    model = parse(graph, c=np.float32(1e-25))
+    feeds = {"x": rng.random((16, 16), np.float32) * np.float32(1e25)}
+    for actual, expected in zip(run(model, feeds), run_on_peer(model, feeds), strict=True):
+        assert_close(actual, expected)

@@ -11,6 +11,8 @@
  */
 #include "transform/dependence.h"
 
+#include <math.h>
+
 typedef struct Writes {
     int count;
     const Stage *last; /* or the loop that it is in */
@@ -115,11 +117,20 @@ static Scaled split_softmax(Mover *mover, const Expr *formula, SizeList indices)
                     unless_nan(ir, quotient->operands[1], 1)};
 }
 
+/* A scale from data, or an extreme one, may be what keeps the sum in range, as in the norm of
+ * x / max(x). */
+static bool is_mild(Ir *ir, const Expr *scale) {
+    if (scale->kind != EXPR_CONSTANT)
+        return !scale->indices.count && expr_phase(ir, scale) != EACH_CALL;
+    double magnitude = fabs(scalar_to_double(scale->type, scale->bits));
+    return magnitude >= 0x1p-10 && magnitude <= 0x1p10;
+}
+
 /* The stage that computes a tensor scales it for nothing, unless the scaled one repeats it. */
 static Scaled split_scalar(const Mover *mover, const Expr *factor, const Expr *formula) {
     for (int side = 0; side < applies(formula, OP_DIV) + 2 * applies(formula, OP_MUL); side++) {
         const Expr *inside = formula->operands[side], *scale = formula->operands[!side];
-        if (inside->kind == EXPR_LOAD && !scale->indices.count &&
+        if (inside->kind == EXPR_LOAD && is_mild(mover->program->ir, scale) &&
             (!formula_of(mover, inside) || inside->indices.count < factor->indices.count))
             return (Scaled){inside, formula->op, scale};
     }
