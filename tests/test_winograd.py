@@ -139,3 +139,10 @@ def test_small_images_and_narrow_weights_are_left_alone(rng):
     )
     for proto, x in [(small, normal(rng, 1, 256, 3, 3)), (narrow, normal(rng, 1, 64, 32, 32))]:
         assert "transformed" not in groups_of(ow.load(proto.SerializeToString()), x)
+
+
+def test_tiles_along_one_axis_that_keep_the_other_in_a_task(rng):
+    graph = "g (float[1, 64, 31, n] x) => (y) { y = Conv<pads = [0, 0, 4, 4]>(x, w) }"
+    x = normal(rng, 1, 64, 31, 50)
+    x[0, 5, 17, 30] = np.inf
+    check(parse(graph, w=weights(rng, 16, 64, 5, 5)), x)

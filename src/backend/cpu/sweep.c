@@ -185,6 +185,19 @@ static void add_along(Sweeper *sweeper, Block *block) {
     add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, nest->outer);
 }
 
+/* A rare condition is tested as soon as its own indices are known, and skips the other loops. */
+static Block *add_kept_loops(const Sweeper *sweeper, Block *block) {
+    Builder *builder = sweeper->builder;
+    const Stage *first = sweeper->nest->outer.items[0];
+    SizeList inner = sweeper->kept;
+    if (first->is_rare && !expr_uses(first->condition, sweeper->lane)) {
+        inner = list_without(builder->ir->context, inner, first->condition->indices);
+        block = add_loops(builder, block, list_without(builder->ir->context, sweeper->kept, inner));
+        block = &add_stmt(builder, block, (Stmt){STMT_IF, .condition = first->condition})->body;
+    }
+    return add_loops(builder, block, inner);
+}
+
 void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     Ir *ir = nest->ir;
     if (nest->inner.count && nest->dims.count == nest->kept)
@@ -198,11 +211,7 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     if (sweeper.kept.count) sweeper.around = sweeper.kept.items[sweeper.kept.count - 1];
     if (rows->row.local != sweeper.lane)
         block = add_loop(rows->builder, block, rows->row.local, NULL);
-    const Stage *first = nest->outer.items[0];
-    if (first->is_rare && !rows->is_across)
-        block =
-            &add_stmt(rows->builder, block, (Stmt){STMT_IF, .condition = first->condition})->body;
-    block = add_loops(rows->builder, block, sweeper.kept);
+    block = add_kept_loops(&sweeper, block);
     if (!nest->inner.count)
         add_map(&sweeper, block);
     else if (is_along)
