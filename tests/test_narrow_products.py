@@ -102,6 +102,75 @@ def test_integers_in_blocks(ops, rng):
     np.testing.assert_allclose(got, want, atol=1e-6 * np.abs(want).max())
 
 
+UNUSUAL_OPS = """
+op widened(a: u8[K], w: i8[N, K]) -> (y: i32[N]) {
+    y[n] = i32(sum(k: (i32(i16(a[k])) - 3) * i32(w[n, k])))
+}
+op uneven(a: i8[M, 32], w: u8[N, 32]) -> (y: i32[M, N]) {
+    y[m, n] = i32(sum(k: i32(a[m, k]) * where(k % 2 == 0, i32(bit_and(w[n, k], 7)) + 8,
+                                              i32(bit_and(w[n, k], 15)))))
+}
+op switched(x: f32[M, K], w: u8[N, K], s: f32[N]) -> (y: f32[M, N]) {
+    y[m, n] = sum(k: x[m, k] * where(bool(w[n, k]), s[n], 2))
+}
+op masked(x: f32[M, K], w: u8[N, K], on: bool[N]) -> (y: f32[M, N]) {
+    y[m, n] = sum(k: x[m, k] * where(f32(w[n, k]) < 99 and on[n], f32(w[n, k]), 1))
+}
+op some_blocks(a: i8[G, 32], w: u8[N, G, 32], on: bool[N, G]) -> (y: f32[N]) {
+    y[n] = sum(g: where(on[n, g], f32(sum(j: i32(a[g, j]) * i32(bit_and(w[n, g, j], 15)))), 0))
+}
+op scaled(x: f32[M, K], w: i8[B, N, K], s: f32[B, N]) -> (y: f32[B, M, N]) {
+    y[b, m, n] = sum(k: x[m, k] * (f32(w[b, n, k]) * s[b, n]))
+}
+op recur(x: f32[M, K], w: i8[K, K], s: f32[T, K]) -> (h: f32[M, K]) {
+    h[m, k] = x[m, k]
+    gain[n] = s[0, n]
+    for t in 0..T {
+        gain[n] = gain[n] * s[t, n]
+        h[m, n] = sum(k: h[m, k] * (f32(w[n, k]) * gain[n]))
+    }
+}
+"""
+
+
+def test_codes_of_unusual_forms(rng):
+    ops = ow.compile(UNUSUAL_OPS)
+    a, w = draw(rng, np.uint8, 9, 32), draw(rng, np.int8, 20, 32)
+    np.testing.assert_array_equal(ops.widened(a[0], w), w @ (np.int32(a[0]) - 3))
+    codes = np.where(np.arange(32) % 2, a & 15, a & 7 | 8).astype(np.int32)
+    np.testing.assert_array_equal(ops.uneven(w, a), w @ codes.T)
+    x, s = np.float32(w[:5]), np.float32(a[:, 0])
+    np.testing.assert_array_equal(ops.switched(x, a & 1, s), x @ np.where(a.T & 1, s, 2))
+
+
+def test_conditions_beside_codes(rng):
+    ops = ow.compile(UNUSUAL_OPS)
+    a, w, on = draw(rng, np.int8, 5, 32), draw(rng, np.uint8, 20, 5, 32), rng.random((20, 5)) < 0.5
+    x, first, flags = np.float32(a), w[:, 0], on[:, 0].copy()
+    want = x @ np.where((first.T < 99) & flags, first.T, 1)
+    np.testing.assert_array_equal(ops.masked(x, first, flags), want)
+    want = np.einsum("gj,ngj,ng->n", x, w & 15, on)
+    np.testing.assert_array_equal(ops.some_blocks(a, w, on), want)
+
+
+def test_scales_move_where_their_codes_are_broadcast(rng):
+    x, s = np.float32(draw(rng, np.int8, 9, 24)), np.float32(draw(rng, np.int8, 3, 20) // 16)
+    w = np.broadcast_to(draw(rng, np.int8, 20, 24), (3, 20, 24))
+    want = np.einsum("mk,bnk,bn->bmn", x, w, s)
+    np.testing.assert_array_equal(ow.compile(UNUSUAL_OPS).scaled(x, w, s), want)
+
+
+def test_scales_that_change_in_a_loop_are_packed_again(rng):
+    x, w = rng.standard_normal((4, 512), np.float32), draw(rng, np.int8, 512, 512)
+    s = 1 + rng.random((20, 512), np.float32) / 50
+    s[0] = 1 / 40
+    want = x.astype(np.float64)
+    for gain in s[0] * s.cumprod(0):
+        want = want @ w.T * gain
+    got = ow.compile(UNUSUAL_OPS).recur(x, w, s)
+    np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
+
+
 ARM_OPS = """
 op each(a: u8[M, 64], b: i8[M, 2, 32], w: i8[21, 64], v: u8[21, 64], q: u8[21, 2, 16],
        s: f32[21, 2], h: f16[21, 64])

@@ -187,7 +187,7 @@ static const Expr *shifted(Ir *ir, Operation op, const Expr *word, int amount) {
     return amount ? expr_apply(ir, op, word, number(ir, OW_I32, amount)) : word;
 }
 
-/* A word of codes that differ from the source's only by a constant, which flips the highest bit. */
+/* Takes off a constant that only flips the code's highest bit, as one XOR does that for a word. */
 static const Expr *without_flip(Ir *ir, const Expr *code, int bits, bool *is_flipped) {
     const Expr *right = code->operands[1];
     *is_flipped = code->kind == EXPR_APPLY && code->op == OP_ADD && right->kind == EXPR_CONSTANT &&
@@ -199,13 +199,13 @@ const Expr *words_of(Finder *finder, const Expr *code, const Size *along, const 
                      WordFormat format) {
     Ir *ir = finder->program->ir;
     int count = format.fields * format.planes, shifts[WORD_BITS] = {0};
-    bool is_whole = divides(ir, count, index_extent(along)), is_flipped = false;
+    bool is_whole = divides(ir, count, index_extent(along)), is_flipped[WORD_BITS] = {0};
     ExprList codes = {0};
     for (int i = 0; i < count; i++) {
         const Size *position = size_offset(ir, size_scale(ir, word, count), i);
         const Expr *own = is_whole ? expr_substitute(ir, code, along, position)
                                    : padded(ir, code, along, position);
-        PUSH(ir->context, codes, without_flip(ir, own, format.bits, &is_flipped));
+        PUSH(ir->context, codes, without_flip(ir, own, format.bits, &is_flipped[i]));
     }
     const Expr *source = source_word(finder, codes, format.bits, shifts), *joined = NULL;
     const Expr *mask = number(ir, OW_I32, (1 << format.bits) - 1);
@@ -218,7 +218,7 @@ const Expr *words_of(Finder *finder, const Expr *code, const Size *along, const 
         own = shifted(ir, OP_SHIFT_LEFT, expr_apply(ir, OP_BIT_AND, own, mask), shift);
         joined = joined ? expr_apply(ir, OP_BIT_OR, joined, own) : own;
         is_in_order &= shift == shifts[i];
-        flips |= (uint32_t)is_flipped << (shift + format.bits - 1);
+        flips |= (uint32_t)is_flipped[i] << (shift + format.bits - 1);
     }
     if (is_in_order) joined = source;
     return flips ? expr_apply(ir, OP_BIT_XOR, joined, number(ir, OW_I32, flips)) : joined;

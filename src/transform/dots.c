@@ -260,6 +260,7 @@ static DotSum sum_by_lanes(Finder *finder, const Expr *sum, Factors factors, boo
             !fits_field(value_bounds(left.code), dot->left)))
         dot++;
     if (!dot->primitive || left.code->kind != EXPR_CAST ||
+        left.code->operands[0]->type == OW_BOOL ||
         !orient_by_lanes(finder, sum, left.code->operands[0], factors.right, has_columns))
         return (DotSum){0};
     const Expr *mask = expr_constant(ir, OW_I32, ((Bits)1 << 8 * type_size(dot->right)) - 1);
@@ -301,11 +302,12 @@ static bool find_factors(const Finder *finder, const Expr *node, Factors *factor
 static bool is_along_operand(const Finder *finder, Factors factors) {
     Ir *ir = finder->program->ir;
     const Expr *load = load_under(ir, take_zero(ir, factors.right, factors.steps).code);
+    const Expr *left = take_zero(ir, factors.left, factors.steps).code;
     const Size *step = factors.steps.items[0];
     int dimension = load && factors.steps.count == 1 ? dimension_along(ir, load, step) : -1;
     return dimension >= 0 && load->buffer->kind == BUFFER_OPERAND &&
            only_in(finder, factors.right, factors.left).count &&
-           choose_dot(finder->target->isa, factors.left, 8)->right != OW_I16 &&
+           choose_dot(finder->target->isa, left, 8)->right != OW_I16 &&
            lay_along(finder, load, dimension, WORD_BYTES, index_extent(step));
 }
 
@@ -358,8 +360,9 @@ static bool suits_tile(const Finder *finder, const Expr *term, const Expr *block
     if (nodes.count > MOST_NODES || list_without(ir->context, term->indices, all).count)
         return false;
     EACH(node, nodes) {
-        bool is_inner = only_in(finder, *node, factors.left).count &&
-                        only_in(finder, *node, factors.right).count;
+        bool is_inner =
+            expr_find(ir, *node, EXPR_ACCUMULATOR) || (only_in(finder, *node, factors.left).count &&
+                                                       only_in(finder, *node, factors.right).count);
         if ((*node)->inside || (*node)->kind == EXPR_PICK) return false;
         if (is_inner && *node != block &&
             (((*node)->kind != EXPR_APPLY && (*node)->kind != EXPR_CAST) ||

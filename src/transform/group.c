@@ -352,15 +352,28 @@ typedef struct Grouper {
     SweepList loops; /* of the plan, around the present sweep */
 } Grouper;
 
-/* How many of the loops around a product change its right factor. */
-static int factor_depth(const Grouper *grouper, const Sweep *product) {
-    Access factor = {sweep_factor(product, 1)};
+/* How many of the loops around a product change the load. */
+static int load_depth(const Grouper *grouper, const Expr *load) {
+    Access read = {load};
     int depth = grouper->loops.count;
     for (; depth > 0; depth--) {
         const Sweep *loop = &grouper->loops.items[depth - 1];
-        if (expr_uses(factor.place, loop->kept.items[0]) ||
-            find_conflict(sweep_accesses(grouper->ir, loop->body), ONE(AccessList, &factor)))
+        if (expr_uses(load, loop->kept.items[0]) ||
+            find_conflict(sweep_accesses(grouper->ir, loop->body), ONE(AccessList, &read)))
             break;
+    }
+    return depth;
+}
+
+/* Likewise for all that is packed: its right factor, and the scales and zero points of columns. */
+static int factor_depth(const Grouper *grouper, const Sweep *product) {
+    Context *context = grouper->ir->context;
+    SizeList columns = list_without(context, product->kept, sweep_factor(product, 0)->indices);
+    int depth = load_depth(grouper, sweep_factor(product, 1));
+    ExprList loads = stage_loads(grouper->ir, product->inner.items);
+    EACH(load, loads) {
+        bool has_columns = list_without(context, columns, (*load)->indices).count < columns.count;
+        if (has_columns && load_depth(grouper, *load) > depth) depth = load_depth(grouper, *load);
     }
     return depth;
 }

@@ -71,10 +71,10 @@ Sweep jam_rows(Ir *ir, const Sweep *sweep, SizeList rows) {
                      .value = expr_rename(ir, sweep->inner.items[0].value, renaming)};
         PUSH(ir->context, jammed.inner, sum);
         EACH(original, sweep->outer) {
-            Stage stage = {.target = expr_rename(ir, original->target, renaming),
-                           .value = expr_rename(ir, original->value, renaming),
-                           .condition = expr_rename(ir, original->condition, renaming)};
-            stage.value = expr_replace(ir, stage.value, shared, sum.target);
+            Stage stage = *original;
+            ExprPointers roots = stage_roots(ir->context, ONE(StagePointers, &(Stage *){&stage}));
+            EACH(root, roots)
+                **root = expr_replace(ir, expr_rename(ir, **root, renaming), shared, sum.target);
             PUSH(ir->context, jammed.outer, stage);
         }
     }

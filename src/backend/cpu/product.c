@@ -12,15 +12,18 @@ enum {
     LONG_LINE_BYTES = 2048
 };
 
+/* Only where the right factor is broadcast along them do the columns belong to neither factor. */
 static const Size *find_columns(const Nest *nest) {
     const Expr *left = nest_factor(nest, 0);
+    const Size *unused = NULL;
     for (int d = nest->kept - 1; d >= 0; d--) {
         const Size *dim = nest->dims.items[d];
-        if (nest->product == PRODUCT_BY_COLUMNS
-                ? !expr_uses(left, dim)
-                : expr_uses(nest_factor(nest, 1), dim) && has_stride(nest->ir, left, dim, 1))
-            return dim;
+        bool suits_left = nest->product == PRODUCT_BY_COLUMNS ? !expr_uses(left, dim)
+                                                              : has_stride(nest->ir, left, dim, 1);
+        if (suits_left && expr_uses(nest_factor(nest, 1), dim)) return dim;
+        if (!unused && !expr_uses(left, dim)) unused = dim;
     }
+    if (unused && nest->product == PRODUCT_BY_COLUMNS) return unused;
     raise_error(nest->ir->context, OW_ERR_INTERNAL, "internal error: a product with no columns");
 }
 
@@ -114,6 +117,13 @@ static void find_rights(Product *product, const Size *column) {
             PUSH(ir->context, product->rights, (Panels){*node});
 }
 
+/* Codes may be broadcast along a dimension that their scales move with. */
+static bool is_batch(const Product *product, const Size *dim) {
+    EACH(right, product->rights)
+        if (expr_uses(right->source, dim)) return true;
+    return expr_uses(term_core(product_term(product))->operands[1], dim);
+}
+
 /* A micro-kernel holds each value in lanes as wide as the sums'. Many rows also repay storing what
  * takes more than one operation to decode. */
 static void choose_decoding(Product *product) {
@@ -124,11 +134,13 @@ static void choose_decoding(Product *product) {
     bool fits_lanes = true;
     int operations = 0;
     EACH(item, nodes) {
-        const Expr *node = *item, *first = node->operands[0];
+        const Expr *node = *item;
         if (node->kind == EXPR_SIZE && !block) product->planes = node->indices;
         operations += node->kind == EXPR_APPLY && node != term;
-        if (first && first->kind == EXPR_READ)
-            fits_lanes &= node->kind == EXPR_CAST || type_size(first->type) >= 4;
+        bool widens = node->kind == EXPR_CAST && node->type != OW_BOOL;
+        for (int i = 0; i < 3 && node->operands[i]; i++)
+            if (node->operands[i]->kind == EXPR_READ)
+                fits_lanes &= widens || type_size(node->operands[i]->type) >= 4;
         fits_lanes &= node->kind == EXPR_READ || node->type == OW_BOOL ||
                       type_size(node->type) == type_size(term->type);
     }
@@ -146,12 +158,12 @@ static Product shape_product(Builder *builder, Nest *nest, const Size *row) {
     Product product = {builder, nest};
     const Size *columns = find_columns(nest);
     SizeList kept = list_join(context, (SizeList){&row, row != NULL}, nest_kept(nest));
+    find_rights(&product, columns);
     EACH(dim, kept) {
-        SizeList *kind = expr_uses(nest_factor(nest, 1), *dim) ? &product.batches : &product.rows;
+        SizeList *kind = is_batch(&product, *dim) ? &product.batches : &product.rows;
         if (*dim != columns) PUSH(context, *kind, *dim);
     }
     const Size *extent = index_extent(columns);
-    find_rights(&product, columns);
     choose_decoding(&product);
     choose_tile(&product, extent);
     int panel_bytes = product.lanes * type_size(nest_factor(nest, 1)->type);
