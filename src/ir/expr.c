@@ -175,6 +175,19 @@ bool expr_uses(const Expr *expr, const Size *index) {
     return list_contains(expr->indices, index);
 }
 
+bool expr_uses_any(const Expr *expr, SizeList indices) {
+    EACH(index, indices)
+        if (expr_uses(expr, *index)) return true;
+    return false;
+}
+
+bool is_plain_load(Ir *ir, const Expr *expr) {
+    if (expr->kind != EXPR_LOAD || expr->inside) return false;
+    EACH(subscript, expr->sizes)
+        if (!size_is_affine(ir, *subscript)) return false;
+    return true;
+}
+
 static const Expr *block_under(const Expr *node) {
     const Expr *block = node->kind == EXPR_BLOCK_SUM ? node : NULL;
     for (int i = 0; i < 3 && node->operands[i] && !block; i++)

@@ -251,17 +251,13 @@ static const Expr *plain_side(Finder *finder, const Expr *side) {
     return expr_plus(ir, expr_cast(ir, side->type, byte), low);
 }
 
-static bool uses_any(Ir *ir, const Expr *node, SizeList indices) {
-    return list_without(ir->context, indices, node->indices).count < indices.count;
-}
-
 /* A single row has no index, so only its phase tells a row's load from a constant. */
 static bool has_lone_row(Ir *ir, const Expr *node, SizeList columns) {
     if ((node->kind != EXPR_APPLY && node->kind != EXPR_CAST) || type_size(node->type) != 4)
         return false;
     ExprList parts = expr_nodes(ir, node);
     EACH(part, parts)
-        if ((*part)->buffer && (*part)->buffer->phase != ONCE && !uses_any(ir, *part, columns))
+        if ((*part)->buffer && (*part)->buffer->phase != ONCE && !expr_uses_any(*part, columns))
             return true;
     return false;
 }
@@ -272,8 +268,8 @@ static const Expr *with_sides(Finder *finder, const Expr *node, const Expr *core
     if (!node || node == core) return node;
     const void **known = table_slot(ir->context, done, &node->id, sizeof node->id);
     if (*known) return *known;
-    bool is_inner = uses_any(ir, node, columns) &&
-                    (rows.count ? uses_any(ir, node, rows) : has_lone_row(ir, node, columns));
+    bool is_inner = expr_uses_any(node, columns) &&
+                    (rows.count ? expr_uses_any(node, rows) : has_lone_row(ir, node, columns));
     ExprList parts = expr_nodes(ir, node);
     EACH(part, parts) is_inner |= *part == core;
     Expr model = *node;

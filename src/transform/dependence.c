@@ -157,6 +157,23 @@ bool shares_its_loops(const Expr *access, SizeList shared) {
     return true;
 }
 
+bool spans_lines(Ir *ir, const Stage *stage, SizeList indices) {
+    const Expr *target = without_picks(stage->target);
+    if (target->inside || target->indices.count != target->sizes.count) return false;
+    for (int d = 0; d < target->sizes.count; d++) {
+        const Size *index = target->sizes.items[d];
+        if (index->kind != SIZE_INDEX || (!index->is_picked && !list_contains(indices, index)) ||
+            !proved_equal(ir, index_extent(index), target->buffer->shape.items[d]))
+            return false;
+    }
+    return true;
+}
+
+bool stage_covers(Ir *ir, const Stage *stage) {
+    return stage->target && stage->target->buffer && !stage->condition &&
+           spans_lines(ir, stage, stage->domain);
+}
+
 const Size *image_extent(Ir *ir, const Size *index) {
     return size_scale(ir, index_extent(index), size_is_constant(index_extent(index)) ? 1 : 2);
 }

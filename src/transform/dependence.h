@@ -46,6 +46,12 @@ Renaming match_indices(Ir *ir, AccessList earlier, SizeList wanted, AccessList l
 /* Whether all dimensions that distributed loops gave the temporary have shared subscripts. */
 bool shares_its_loops(const Expr *access, SizeList shared);
 
+/* Whether each dimension of the target is either picked, or covered by one of the `indices` alone.
+ */
+bool spans_lines(Ir *ir, const Stage *stage, SizeList indices);
+/* Whether it is a formula for all of its target. */
+bool stage_covers(Ir *ir, const Stage *stage);
+
 /* For estimates: a free extent counts twice, as its hint is small for an image. */
 const Size *image_extent(Ir *ir, const Size *index);
 

@@ -21,10 +21,6 @@ typedef struct DotSum {
     const Expr *correction; /* to add to the sum, or NULL */
 } DotSum;
 
-static bool is_apply(const Expr *node, Operation op) {
-    return node->kind == EXPR_APPLY && node->op == op;
-}
-
 static bool is_zero(const Expr *node) {
     return node->kind == EXPR_CONSTANT && !node->bits;
 }
@@ -40,14 +36,10 @@ static const Expr *in_i32(Ir *ir, const Expr *node) {
     return expr_apply(ir, node->op, in_i32(ir, node->operands[0]), in_i32(ir, node->operands[1]));
 }
 
-static bool moves_with(Ir *ir, const Expr *node, SizeList steps) {
-    return list_without(ir->context, steps, node->indices).count < steps.count;
-}
-
 static Integers take_zero(Ir *ir, const Expr *factor, SizeList steps) {
     Integers integers = {factor, expr_constant(ir, OW_I32, 0)};
-    while ((is_apply(integers.code, OP_SUB) || is_apply(integers.code, OP_ADD)) &&
-           !moves_with(ir, integers.code->operands[1], steps)) {
+    while ((expr_applies(integers.code, OP_SUB) || expr_applies(integers.code, OP_ADD)) &&
+           !expr_uses_any(integers.code->operands[1], steps)) {
         const Expr *own = integers.code->operands[1];
         Operation op = integers.code->op == OP_SUB ? OP_ADD : OP_SUB;
         integers.zero =
@@ -143,7 +135,7 @@ static bool lay_along(const Finder *finder, const Expr *load, int dimension, int
 
 /* The load that the code is made of, or NULL. */
 static const Expr *load_under(Ir *ir, const Expr *code) {
-    if (is_apply(code, OP_ADD) && code->operands[1]->kind == EXPR_CONSTANT)
+    if (expr_applies(code, OP_ADD) && code->operands[1]->kind == EXPR_CONSTANT)
         code = code->operands[0];
     return code->kind == EXPR_CAST && is_plain_load(ir, code->operands[0]) ? code->operands[0]
                                                                            : NULL;
@@ -159,9 +151,9 @@ static const Expr *load_along(Finder *finder, const Expr *code, ow_type type, co
         lay_along(finder, load, dimension, count, index_extent(along)))
         return load;
     /* An offset wraps alike in the narrow type, which has more lanes. */
-    code = load && is_apply(code, OP_ADD) ? expr_apply(ir, OP_ADD, expr_cast(ir, type, load),
-                                                       expr_cast(ir, type, code->operands[1]))
-                                          : expr_cast(ir, type, code);
+    code = load && expr_applies(code, OP_ADD) ? expr_apply(ir, OP_ADD, expr_cast(ir, type, load),
+                                                           expr_cast(ir, type, code->operands[1]))
+                                              : expr_cast(ir, type, code);
     bool has_windows = false;
     for (int d = 0; dimension >= 0 && d < load->sizes.count; d++)
         has_windows |= load->sizes.items[d]->indices.count > 1;
@@ -281,7 +273,7 @@ static bool find_factors(const Finder *finder, const Expr *node, Factors *factor
         type_size(sum->type) < WORD_BYTES || expr_find(ir, sum->operands[0], EXPR_REDUCE))
         return false;
     const Expr *term = in_i32(ir, sum->operands[0]);
-    if (!is_apply(term, OP_MUL)) return false;
+    if (!expr_applies(term, OP_MUL)) return false;
     for (int side = 0; side < 2; side++) {
         const Expr *code = take_zero(ir, term->operands[side], sum->sizes).code;
         if (list_without(ir->context, sum->sizes, code->indices).count ||

@@ -371,10 +371,9 @@ static int factor_depth(const Grouper *grouper, const Sweep *product) {
     SizeList columns = list_without(context, product->kept, sweep_factor(product, 0)->indices);
     int depth = load_depth(grouper, sweep_factor(product, 1));
     ExprList loads = stage_loads(grouper->ir, product->inner.items);
-    EACH(load, loads) {
-        bool has_columns = list_without(context, columns, (*load)->indices).count < columns.count;
-        if (has_columns && load_depth(grouper, *load) > depth) depth = load_depth(grouper, *load);
-    }
+    EACH(load, loads)
+        if (expr_uses_any(*load, columns) && load_depth(grouper, *load) > depth)
+            depth = load_depth(grouper, *load);
     return depth;
 }
 

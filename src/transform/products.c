@@ -28,13 +28,6 @@ typedef struct Choice {
     int lane_dimension; /* of the left factor's buffer */
 } Choice;
 
-bool is_plain_load(Ir *ir, const Expr *factor) {
-    if (factor->kind != EXPR_LOAD || factor->inside) return false;
-    EACH(subscript, factor->sizes)
-        if (!size_is_affine(ir, *subscript)) return false;
-    return true;
-}
-
 SizeList own_indices(const Finder *finder, const Expr *factor) {
     return list_without(finder->program->ir->context, factor->indices, finder->loops);
 }

@@ -30,7 +30,6 @@ typedef struct Factors {
 
 /* ---- products.c ---- */
 
-bool is_plain_load(Ir *ir, const Expr *factor);
 /* Those that move within one iteration of the loops around. */
 SizeList own_indices(const Finder *finder, const Expr *factor);
 SizeList only_in(const Finder *finder, const Expr *factor, const Expr *other);

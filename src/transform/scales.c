@@ -43,10 +43,6 @@ static const Expr *formula_of(const Mover *mover, const Expr *load) {
     return expr_rename(ir, stage->value, (Renaming){stage->domain, load->sizes});
 }
 
-static bool applies(const Expr *expr, Operation op) {
-    return expr && expr->kind == EXPR_APPLY && expr->op == op;
-}
-
 /* Looks through copies, and through choices between equal values. */
 static const Expr *original_of(const Mover *mover, const Expr *load) {
     const Expr *formula = formula_of(mover, load);
@@ -70,9 +66,9 @@ static bool is_reduction(const Mover *mover, const Expr *load, Operation op, con
 }
 
 static bool is_softmax(const Mover *mover, const Expr *quotient, SizeList indices) {
-    if (!applies(quotient, OP_DIV)) return false;
+    if (!expr_applies(quotient, OP_DIV)) return false;
     const Expr *term = quotient->operands[0], *power = formula_of(mover, term);
-    if (!applies(power, OP_EXP) || !applies(power->operands[0], OP_SUB)) return false;
+    if (!expr_applies(power, OP_EXP) || !expr_applies(power->operands[0], OP_SUB)) return false;
     const Expr *const *sides = power->operands[0]->operands;
     return is_reduction(mover, quotient->operands[1], OP_ADD, term, indices) &&
            is_reduction(mover, sides[1], OP_MAX, sides[0], indices);
@@ -128,7 +124,8 @@ static bool is_mild(Ir *ir, const Expr *scale) {
 
 /* The stage that computes a tensor scales it for nothing, unless the scaled one repeats it. */
 static Scaled split_scalar(const Mover *mover, const Expr *factor, const Expr *formula) {
-    for (int side = 0; side < applies(formula, OP_DIV) + 2 * applies(formula, OP_MUL); side++) {
+    for (int side = 0; side < expr_applies(formula, OP_DIV) + 2 * expr_applies(formula, OP_MUL);
+         side++) {
         const Expr *inside = formula->operands[side], *scale = formula->operands[!side];
         if (inside->kind == EXPR_LOAD && is_mild(mover->program->ir, scale) &&
             (!formula_of(mover, inside) || inside->indices.count < factor->indices.count))
@@ -140,7 +137,7 @@ static Scaled split_scalar(const Mover *mover, const Expr *factor, const Expr *f
 static const Expr *move_out(Ir *ir, const Expr *node, void *state) {
     Mover *mover = state;
     if (node->kind != EXPR_REDUCE || node->op != OP_ADD || !type_is_float(node->type) ||
-        !applies(node->operands[0], OP_MUL))
+        !expr_applies(node->operands[0], OP_MUL))
         return node;
     Scaled factors[2];
     for (int side = 0; side < 2; side++) {

@@ -429,13 +429,6 @@ static void choose_tiles(Convolution *conv) {
 
 /* ---- Finding convolutions ---- */
 
-static bool is_plain_load(Ir *ir, const Expr *factor) {
-    if (factor->kind != EXPR_LOAD || factor->inside) return false;
-    EACH(subscript, factor->sizes)
-        if (!size_is_affine(ir, *subscript)) return false;
-    return true;
-}
-
 /* Whether the subscript is `point + dilation * tap`, and some offset. */
 static void consider_axis(Convolution *conv, int dimension, const Size *point, const Size *tap) {
     enum { MOST_TAPS = 64, MOST_DILATION = 1024 };

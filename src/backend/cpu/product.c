@@ -196,10 +196,6 @@ typedef struct Blocks {
     const Size *most;  /* steps in a block */
 } Blocks;
 
-static const Size *as_argument(Ir *ir, const Size *size) {
-    return size_is_constant(size) ? size : size_alias(ir, size);
-}
-
 static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *most) {
     const Size *extent = index_extent(dim);
     const Size *tile = as_argument(ir, even_tile(ir, dim, most, 1));
@@ -255,11 +251,6 @@ static const Size *row_in_range(const Product *product, RowRange range) {
                                : size_constant(ir, 0);
 }
 
-static bool has_rows(const Product *product, const Expr *access) {
-    return list_without(product->nest->ir->context, product->rows, access->indices).count <
-           product->rows.count;
-}
-
 /* With a list of where the rows are, a strip may cross from one line of an image to the next. */
 static TileAccess list_rows(const Product *product, Block *point, RowRange range,
                             const Expr *access) {
@@ -270,7 +261,7 @@ static TileAccess list_rows(const Product *product, Block *point, RowRange range
         access,
         expr_read(ir, access->buffer, at_zero(ir, first, ONE(SizeList, &product->lane)), NULL),
         .has_lanes = expr_uses(access, product->lane)};
-    if (!has_rows(product, access)) return listed;
+    if (!expr_uses_any(access, product->rows)) return listed;
     const Buffer *list =
         add_local(builder, "rows", OW_I64, size_scale(ir, range.most, sizeof(int64_t)));
     add_stmt(builder, point,
@@ -289,7 +280,7 @@ static void list_upcoming(const Product *product, Block *point, RowRange range,
     EACH(node, nodes)
         if ((*node)->kind == EXPR_READ && (*node)->buffer->kind != BUFFER_LOCAL &&
             !(*node)->inside && !expr_is_picked(*node) && size_is_affine(ir, read_offset(*node)) &&
-            has_stride(ir, *node, product->lane, 1) && has_rows(product, *node))
+            has_stride(ir, *node, product->lane, 1) && expr_uses_any(*node, product->rows))
             last[stages_write(product->nest->outer, *node)] = *node;
     if (last[0]) parts->addends = list_rows(product, point, range, last[0]);
     if (last[1]) parts->results = list_rows(product, point, range, last[1]);
@@ -451,7 +442,7 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
                           .has_all_heights = is_in_loop(product)};
     ExprList nodes = expr_nodes(builder->ir, product_term(product));
     EACH(node, nodes)
-        if ((*node)->buffer && has_rows(product, *node))
+        if ((*node)->buffer && expr_uses_any(*node, product->rows))
             PUSH(builder->ir->context, parts.reads, list_rows(product, point, range, *node));
     list_upcoming(product, point, range, &parts);
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);

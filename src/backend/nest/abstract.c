@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static const Size *as_argument(Ir *ir, const Size *size) {
+const Size *as_argument(Ir *ir, const Size *size) {
     return size_is_constant(size) ? size : size_alias(ir, size);
 }
 

@@ -98,5 +98,7 @@ void normalize_nest(Nest *nest);
  */
 void parameterize_extents(Nest *nest, const Size *literal);
 void parameterize_strides(Nest *nest);
+/* A size as one argument of the kernel, unless it is a constant. */
+const Size *as_argument(Ir *ir, const Size *size);
 
 #endif

@@ -128,10 +128,6 @@ static const Expr *real(Ir *ir, double value) {
     return expr_constant(ir, OW_F32, scalar_from_double(OW_F32, value));
 }
 
-static bool is_application(const Expr *node, Operation op) {
-    return node->kind == EXPR_APPLY && node->op == op;
-}
-
 /* The zero point as one of the type's numbers, or NULL. */
 static const Expr *as_code(Ir *ir, const Expr *zero, ow_type type) {
     if (zero->kind == EXPR_CAST) return zero->operands[0]->type == type ? zero->operands[0] : NULL;
@@ -150,12 +146,12 @@ static Rounding find_rounding(Ir *ir, const Expr *node) {
         node->operands[0]->type != OW_F32)
         return (Rounding){0};
     const Expr *whole = node->operands[0], *zero = real(ir, 0);
-    if (is_application(whole, OP_ADD)) {
+    if (expr_applies(whole, OP_ADD)) {
         zero = whole->operands[1];
         whole = whole->operands[0];
     }
     const Expr *code = as_code(ir, zero, node->type);
-    if (!code || !is_application(whole, OP_ROUND)) return (Rounding){0};
+    if (!code || !expr_applies(whole, OP_ROUND)) return (Rounding){0};
     const Expr *x = whole->operands[0];
     double lowest = scalar_to_double(node->type, scalar_lowest(node->type));
     double highest = scalar_to_double(node->type, scalar_highest(node->type));
@@ -172,8 +168,7 @@ static Rounding find_rounding(Ir *ir, const Expr *node) {
 
 static const Expr *skip_codes(Ir *ir, const Expr *node, void *state) {
     (void)state;
-    if (!is_application(node, OP_SUB) || node->type != OW_F32 ||
-        node->operands[0]->kind != EXPR_CAST)
+    if (!expr_applies(node, OP_SUB) || node->type != OW_F32 || node->operands[0]->kind != EXPR_CAST)
         return node;
     Rounding rounding = find_rounding(ir, node->operands[0]->operands[0]);
     if (!rounding.sum || rounding.zero != node->operands[1]) return node;
