@@ -119,6 +119,9 @@ op masked(x: f32[M, K], w: u8[N, K], on: bool[N]) -> (y: f32[M, N]) {
 op some_blocks(a: i8[G, 32], w: u8[N, G, 32], on: bool[N, G]) -> (y: f32[N]) {
     y[n] = sum(g: where(on[n, g], f32(sum(j: i32(a[g, j]) * i32(bit_and(w[n, g, j], 15)))), 0))
 }
+op triples(a: i8[M, K, 3], w: u8[N, K, 3]) -> (y: i32[M, N]) {
+    y[m, n] = i32(sum(k, c: i32(a[m, K - 1 - k, c]) * i32(bit_and(w[n, k, c], 15))))
+}
 op scaled(x: f32[M, K], w: i8[B, N, K], s: f32[B, N]) -> (y: f32[B, M, N]) {
     y[b, m, n] = sum(k: x[m, k] * (f32(w[b, n, k]) * s[b, n]))
 }
@@ -141,6 +144,12 @@ def test_codes_of_unusual_forms(rng):
     np.testing.assert_array_equal(ops.uneven(w, a), w @ codes.T)
     x, s = np.float32(w[:5]), np.float32(a[:, 0])
     np.testing.assert_array_equal(ops.switched(x, a & 1, s), x @ np.where(a.T & 1, s, 2))
+
+
+def test_words_that_are_longer_than_their_rows(rng):
+    a, w = draw(rng, np.int8, 9, 300, 3), draw(rng, np.uint8, 20, 300, 3)
+    want = np.einsum("mkc,nkc->mn", np.int32(a[:, ::-1]), w & 15)
+    np.testing.assert_array_equal(ow.compile(UNUSUAL_OPS).triples(a, w), want)
 
 
 def test_conditions_beside_codes(rng):

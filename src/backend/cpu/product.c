@@ -212,7 +212,8 @@ static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *m
 /* The innermost dimensions that fit are whole in each block. The next is split. */
 static Blocks cut_sum(const Product *product) {
     Ir *ir = product->nest->ir;
-    SizeList dims = nest_reduced(product->nest);
+    SizeList dims = list_without(ir->context, nest_reduced(product->nest), product->planes);
+    dims = list_join(ir->context, dims, product->planes); /* a word is never cut */
     int64_t depth = product->member ? SHALLOW_STEPS : STEPS;
     if (!product->decodes_ahead) { /* a block has as many words as it would have floats */
         SizeList within = steps_of(product, nest_factor(product->nest, 1), (SizeList){0});
