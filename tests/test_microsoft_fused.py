@@ -174,6 +174,13 @@ def test_fused_conv(backend, rng, attributes, count):
     check_node("FusedConv", *inputs, group=2, pads=[1] * 4, strides=[2, 1], **attributes)
 
 
+@sampled
+@pytest.mark.parametrize("attributes", [{"ndim": 1, "state_window": 0}, {"activation": "silu"}])
+def test_causal_conv_with_state(backend, rng, attributes):
+    inputs = [normal(rng, *shape) for shape in [(2, 6, 5), (6, 1, 3), (6,), (2, 6, 2)]]
+    check_node("CausalConvWithState", *inputs, outputs=2, **attributes)
+
+
 def test_fused_conv_with_silu(evaluator, rng):
     """Not every release of ONNX Runtime has it."""
     x = normal(rng, 1, 1, 9)
@@ -191,6 +198,7 @@ def test_fused_conv_with_silu(evaluator, rng):
         ("FusedConv", [(1, 1, 2), (1, 1, 1)], {"activation": "Clip"}, "but Clip takes 2"),
         ("FusedConv", [(1, 1, 2), (1, 1, 1), (1,), (2,)], {}, "the residual"),
         ("GroupNorm", [(1, 1, 1, 2), (2,), (2,)], {"groups": 1, "activation": 2}, "0 or 1"),
+        ("CausalConvWithState", [(1, 2, 2), (2, 1, 2)], {"channels_last": 1}, "only as 0"),
         ("Relu", [(2,)], {}, "Relu of domain com.microsoft"),
     ],
 )

@@ -123,6 +123,21 @@ static Array *fused_conv(Trace *trace) {
     return activated(trace, plus_residual(trace, y, 3), true);
 }
 
+/* Without its further layouts, it is the operator that ONNX has since taken over. */
+static Array *causal_conv(Trace *trace) {
+    static const struct {
+        const char *name;
+        int64_t plain;
+    } layouts[] = {{"ndim", 1},           {"channels_last", 0},       {"state_channels_last", -1},
+                   {"state_window", 0},   {"state_length", 0},        {"state_update_capacity", 0},
+                   {"input_channels", 0}, {"input_channel_offset", 0}};
+    for (int i = 0; i < COUNT_OF(layouts); i++)
+        if (integer_attribute(trace, layouts[i].name, layouts[i].plain) != layouts[i].plain)
+            refuse(trace, OW_ERR_UNSUPPORTED, "opweld supports the attribute '%s' only as %d",
+                   layouts[i].name, (int)layouts[i].plain);
+    return apply_as(trace, "", "CausalConvWithState", 27, trace->inputs);
+}
+
 const Rule microsoft_fused_rules[] = {{"Gelu", 1, 1, 1, biased_function, "gelu"},
                                       {"BiasGelu", 1, 2, 2, biased_function, "gelu"},
                                       {"FastGelu", 1, 1, 2, biased_function, "gelu_tanh"},
@@ -133,4 +148,5 @@ const Rule microsoft_fused_rules[] = {{"Gelu", 1, 1, 1, biased_function, "gelu"}
                                       {"TransposeMatMul", 1, 2, 2, fused_matmul},
                                       {"FusedGemm", 1, 2, 3, fused_gemm},
                                       {"FusedConv", 1, 2, 4, fused_conv},
+                                      {"CausalConvWithState", 1, 2, 4, causal_conv},
                                       {NULL}};
