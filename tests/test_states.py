@@ -458,3 +458,41 @@ def test_a_sliding_cache_evicts_as_onnx_runtime_does_and_needs_no_buffer_in_a_st
         held = dict(zip(held, presents, strict=True))
     with pytest.raises(ow.ShapeError, match="room for 2 tokens, but the window is 3"):
         loaded.run(feed(1, 1) | {name: past[:, :, :2] for name, past in held.items()})
+
+
+WINDOWED = """g (float[1, n, 64] qkv, int64[1, total] mask,
+        float[1, 1, p, 16] past_a, float[1, 1, p, 16] past_b,
+        float[1, 1, {0}, 16] past_c, float[1, 1, {0}, 16] past_d)
+    => (y, present_a, present_b, present_c, present_d) {{
+    count = ReduceSum<keepdims = 0>(mask, ones)  less = Add(count, back)  last = Cast<to = 6>(less)
+    length = Shape<start = 1>(mask)  all = Cast<to = 6>(length)
+    u, present_a, present_b = com.microsoft.GroupQueryAttention
+        <num_heads = 2, kv_num_heads = 1>(qkv, "", "", past_a, past_b, last, all)
+    v, present_c, present_d = com.microsoft.GroupQueryAttention
+        <num_heads = 2, kv_num_heads = 1, local_window_size = 2, sliding_window_cache = 1>
+        (qkv, "", "", past_c, past_d, last, all)
+    y = Add(u, v) }}"""
+
+
+def windowed(length="window"):
+    """As in ONNX Runtime's model builder, no name tells that the mask grows with the caches."""
+    model = graph(WINDOWED.format(length))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+@pytest.mark.parametrize("length", ["window", 3])
+def test_steps_of_windowed_attention_have_nothing_to_compile(tmp_path, rng, length):
+    ow.configure(cache=str(tmp_path))
+    state = load(windowed(length)).start()
+    first = {f"past_{c}": np.zeros((1, 1, 3 * (c > "b"), 16), "f") for c in "abcd"}
+    peer, compilations = Peer(windowed(length), state.carry, first), set()
+    for count, total in [(5, 5), (1, 6), (1, 7)]:
+        peer.check(state, {"qkv": normal(rng, 1, count, 64), "mask": np.ones((1, total), "i8")})
+        compilations.add(ow.info()["compilations"])
+    assert len(compilations) == 1
+
+
+def test_caches_of_one_total_have_one_length_in_a_build(tmp_path):
+    onnx.save(windowed(), tmp_path / "m.onnx")
+    assert "window" not in succeed(f"build {tmp_path / 'm.onnx'} --carry present -o {tmp_path}")

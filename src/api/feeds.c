@@ -214,7 +214,7 @@ static IntList describe_feeds(const Feeding *feeding, FedSizeList *sizes) {
         PUSH(feeding->context, key, carried ? carried->output : -1);
         for (int d = 0; tensor && d < tensor->rank; d++) {
             Dimension given = declared->has_shape ? declared->shape.items[d] : (Dimension){-1};
-            FedSize size = {given.name, tensor->shape[d], i, d};
+            FedSize size = {name_in_state(carried, d, given.name), tensor->shape[d], i, d};
             bool is_fixed = given.extent >= 0 || (carried && carried->first[d].is_fixed &&
                                                   carried->first[d].extent == size.extent);
             PUSH(feeding->context, key, is_fixed ? -1 : symbol_for(feeding, sizes, size));

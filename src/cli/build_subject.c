@@ -127,9 +127,11 @@ static void mark_carried(Context *context, Shaped *input, const Carried *carried
         raise_error(context, OW_ERR_ARGUMENT,
                     "'%s' is carried, and so takes a type and a shape, not a value", input->name);
     input->carried = carried;
-    for (int d = 0; carried && d < input->rank; d++)
+    for (int d = 0; carried && d < input->rank; d++) {
+        input->shape[d].name = name_in_state(carried, d, input->shape[d].name);
         if (input->shape[d].name && carried->first[d].is_fixed)
             input->shape[d] = (Dimension){carried->first[d].extent};
+    }
 }
 
 static const IntList *chosen_outputs(Context *context, const Invocation *invocation) {

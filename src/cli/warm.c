@@ -34,7 +34,7 @@ static Region *find_entrance(Context *context, ow_model *model, Subject subject,
             if (carried && carried->first[d].is_fixed &&
                 carried->first[d].extent == inputs[i].shape[d].extent)
                 continue;
-            const char *name = d < port.rank ? port.size_names[d] : NULL;
+            const char *name = name_in_state(carried, d, d < port.rank ? port.size_names[d] : NULL);
             inputs[i].shape[d].name =
                 name ? name : format_text(context, "%s_%d", inputs[i].name, d);
         }

@@ -14,6 +14,7 @@ typedef struct Study {
     Inference inference;
     const Graph *graph;
     Carry *carry;
+    Table lengths; /* by the id of a total: the name for the length of its caches */
 } Study;
 
 static Array *input_array(Study *study, int position) {
@@ -113,16 +114,22 @@ static bool find_first_extent(Study *study, Carried *carried, const Array *input
     return false;
 }
 
-/* The longer of the past and the total is as long as GroupQueryAttention's present. */
-static void note_total(Study *study, const Carried *carried, int axis) {
-    const Array *present =
-        inferred(&study->inference, study->graph->outputs.items[carried->output].value);
-    const Size *after = present && axis < rank_of(present) ? present->shape.items[axis] : NULL;
-    FirstExtent total;
-    if (after && after->kind == SIZE_MAXIMUM &&
-        (is_given(study, after->left, &total) || is_given(study, after->right, &total)) &&
-        total.input >= 0)
-        study->carry->growing[total.input] |= UINT32_C(1) << total.axis;
+/* GroupQueryAttention is told its cache's length, which is mostly that of the mask. Caches that are
+ * told the same get one name for it, which spares a build the variants in which they differ. */
+static void note_total(Study *study, Carried *carried) {
+    enum { TOTAL_SEQUENCE_LENGTH = 6 };
+    const GraphNode *grower = carried->growers.count == 1 ? carried->growers.items[0] : NULL;
+    if (!grower || !same_text(grower->op, "GroupQueryAttention")) return;
+    const GraphValue *total = node_input(grower, TOTAL_SEQUENCE_LENGTH);
+    while (node_is(total->producer, "Cast")) total = node_input(total->producer, 0);
+    const void **name =
+        table_slot(study->inference.context, &study->lengths, &total->id, sizeof total->id);
+    if (!*name) *name = name_at(study->graph->inputs.items[carried->input], carried->cache_axis);
+    carried->length_name = *name;
+    const Array *array = inferred(&study->inference, total);
+    FirstExtent fed;
+    if (array->elements && is_given(study, array->elements[0], &fed) && fed.input >= 0)
+        study->carry->growing[fed.input] |= UINT32_C(1) << fed.axis;
 }
 
 /* A mask grows with the cache. Mostly only the name of its extent tells: "total", or "past + 1". */
@@ -131,7 +138,6 @@ static void note_growth(Study *study, const Carried *carried, int axis) {
     const char *past = name_at(inputs.items[carried->input], axis);
     const char *present = name_at(study->graph->outputs.items[carried->output], axis);
     study->carry->growing[carried->input] |= UINT32_C(1) << axis;
-    note_total(study, carried, axis);
     for (int i = 0; i < inputs.count; i++) {
         for (int d = 0; d < inputs.items[i].declared->shape.count; d++) {
             const char *name = name_at(inputs.items[i], d);
@@ -167,6 +173,7 @@ static void study_tensors(Context *context, void *state) {
         carried->cache_axis = -1;
         if (input) find_growers(study, carried, output, input);
         carry->has_caches |= is_cache(carried);
+        note_total(study, carried);
         for (int d = 0; input && d < rank_of(input); d++)
             if (find_first_extent(study, carried, input, d)) note_growth(study, carried, d);
     }

@@ -17,10 +17,18 @@ typedef struct Carried {
     int cache_axis;    /* along which the output extends the input, or -1 */
     NodePath growers;  /* as in StateCache */
     FirstExtent first[OW_MAX_RANK];
+    const char *length_name; /* unless NULL, one name for all caches that are always as long */
 } Carried;
 
 static inline bool is_cache(const Carried *carried) {
     return carried && carried->cache_axis >= 0;
+}
+
+/* What a state's plans call an extent that the input declares with that name. `carried` may be
+ * NULL. */
+static inline const char *name_in_state(const Carried *carried, int axis, const char *name) {
+    bool is_shared = name && carried && carried->length_name && axis == carried->cache_axis;
+    return is_shared ? carried->length_name : name;
 }
 
 typedef struct Carry {
