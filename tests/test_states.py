@@ -200,6 +200,17 @@ def test_a_merged_decoder_keeps_the_encoders_keys(backend, rng, unchanged):
         assert_close(state.run(feeds)["y"], np.concatenate([x[:, : n + 1], -states], 1))
 
 
+def test_a_merged_decoder_has_nothing_to_compile_after_its_first_run(tmp_path, rng):
+    ow.configure(cache=str(tmp_path))
+    text = MERGED.format("placeholder")
+    state = load(graph(text, placeholder=np.zeros((0, 1, 16), "f"))).start()
+    feeds, compilations = {"x": normal(rng, 2, 1, 16), "states": normal(rng, 2, 7, 16)}, set()
+    for n in range(3):
+        state.run(feeds | {"use_cache_branch": [n > 0]})
+        compilations.add(ow.info()["compilations"])
+    assert len(compilations) == 1
+
+
 # ---- Other tensors, and how they start ----
 
 STARTS = {

@@ -299,6 +299,19 @@ static int64_t tokens_added(const Feeds *feeds) {
     return most;
 }
 
+/* As operands, of which only the flags have data. A model that merges its first run with the later
+ * ones is fed a flag, which is true for those. */
+static const ow_tensor *flags_of_step(Context *context, const Feeds *feeds) {
+    static uint8_t truth = 1;
+    ow_tensor *flags = NEW_ARRAY(context, ow_tensor, feeds->region->operand_count);
+    for (int i = 0; i < feeds->region->operand_count; i++) {
+        const ow_tensor *fed = &feeds->operands[i];
+        if (fed->type == OW_BOOL && span_of(fed).count == 1)
+            flags[i] = ow_tensor_view(&truth, OW_BOOL, fed->rank, fed->shape);
+    }
+    return flags;
+}
+
 /* A prompt is followed by single tokens, whose plan takes as long to make as many of them take to
  * run. So the first token waits for that, and none later does. */
 static void plan_step(Context *context, void *state) {
@@ -311,13 +324,16 @@ static void plan_step(Context *context, void *state) {
     EACH(size, feeds->sizes) {
         const Carried *carried = feeds->carry->by_input[size->input];
         bool is_batch = !size->dimension && feeds->by_input[size->input]->rank > 1;
-        if (grows(feeds->carry, size->input, size->dimension))
-            *symbol++ = carried ? next_extent(feeds, carried, size->dimension) : size->extent + 1;
+        if (carried)
+            *symbol++ = next_extent(feeds, carried, size->dimension);
+        else if (grows(feeds->carry, size->input, size->dimension))
+            *symbol++ = size->extent + 1;
         else
             *symbol++ = !is_batch && size->extent == added ? 1 : size->extent;
     }
     RegionRun run = {feeds->location, .error = context->error};
-    raise_unless_ok(context, prepare_region(&run, feeds->region, symbols));
+    raise_unless_ok(context,
+                    prepare_region(&run, feeds->region, symbols, flags_of_step(context, feeds)));
 }
 
 ow_status prepare_step(Feeds *feeds, ow_error *error) {

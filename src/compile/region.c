@@ -368,6 +368,13 @@ static ow_status call_region(Caller *caller, ow_tensor *outputs) {
     return status;
 }
 
+static ow_status borrow_operand(Value **value, const ow_tensor *operand, ow_error *error) {
+    TRY(new_value(value, error));
+    (*value)->tensor = *operand;
+    if (operand->device == OW_CPU) (*value)->on_host = operand->data;
+    return OW_OK;
+}
+
 static ow_status call_all(Caller *caller, const int64_t *symbols, const ow_tensor *operands,
                           ow_tensor *outputs) {
     const Region *first = caller->region;
@@ -375,11 +382,8 @@ static ow_status call_all(Caller *caller, const int64_t *symbols, const ow_tenso
     Arguments *now = &caller->now;
     TRY(reserve_arguments(now, first->sizes.count + first->operand_count, run->error));
     for (int i = 0; i < first->sizes.count; i++) now->symbols[i] = symbols[i];
-    for (int i = 0; i < first->operand_count; i++) {
-        TRY(new_value(&now->values[i], run->error));
-        now->values[i]->tensor = operands[i];
-        if (operands[i].device == OW_CPU) now->values[i]->on_host = operands[i].data;
-    }
+    for (int i = 0; i < first->operand_count; i++)
+        TRY(borrow_operand(&now->values[i], &operands[i], run->error));
     for (int64_t calls = 1;; calls++) {
         TRY(call_region(caller, outputs));
         if (!caller->region) return OW_OK;
@@ -400,13 +404,17 @@ ow_status run_region(RegionRun *run, Region *region, const int64_t *symbols,
     return status;
 }
 
-ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols) {
+ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols,
+                         const ow_tensor *operands) {
     enum { MOST_CALLS = 64 }; /* a loop would go on */
     Caller caller = {.run = run, .region = region};
     ow_status status =
         reserve_arguments(&caller.now, region->sizes.count + region->operand_count, run->error);
     for (int i = 0; status == OW_OK && i < region->sizes.count; i++)
         caller.now.symbols[i] = symbols[i];
+    for (int i = 0; status == OW_OK && i < region->operand_count; i++)
+        if (operands[i].data)
+            status = borrow_operand(&caller.now.values[i], &operands[i], run->error);
     for (int calls = 0; status == OW_OK && caller.region && calls < MOST_CALLS; calls++) {
         Frame frame;
         status = find_variant(&caller, &frame);
@@ -418,6 +426,7 @@ ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols)
         }
         close_frame(&frame);
     }
+    clear_arguments(&caller.now);
     free(caller.now.symbols);
     free(caller.next.symbols);
     return status;

@@ -118,7 +118,8 @@ typedef struct RegionRun {
 ow_status run_region(RegionRun *run, Region *region, const int64_t *symbols,
                      const ow_tensor *operands, ow_tensor *outputs);
 /* Makes the variants that such a run would take, and runs nothing. It fails at the first that reads
- * an element. */
-ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols);
+ * an element, unless that is of an operand with data. Those are on the host. */
+ow_status prepare_region(RegionRun *run, Region *region, const int64_t *symbols,
+                         const ow_tensor *operands);
 
 #endif
