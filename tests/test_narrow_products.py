@@ -122,6 +122,9 @@ op some_blocks(a: i8[G, 32], w: u8[N, G, 32], on: bool[N, G]) -> (y: f32[N]) {
 op triples(a: i8[M, K, 3], w: u8[N, K, 3]) -> (y: i32[M, N]) {
     y[m, n] = i32(sum(k, c: i32(a[m, K - 1 - k, c]) * i32(bit_and(w[n, k, c], 15))))
 }
+op reserved(x: f32[M, K], w: u8[N, K], s: f32[N]) -> (y: f32[M, N]) {
+    y[m, n] = sum(k: x[m, k] * where(f32(bit_and(w[n, k], 3)) == 3, 0, s[n]))
+}
 op scaled(x: f32[M, K], w: i8[B, N, K], s: f32[B, N]) -> (y: f32[B, M, N]) {
     y[b, m, n] = sum(k: x[m, k] * (f32(w[b, n, k]) * s[b, n]))
 }
@@ -158,6 +161,8 @@ def test_conditions_beside_codes(rng):
     x, first, flags = np.float32(a), w[:, 0], on[:, 0].copy()
     want = x @ np.where((first.T < 99) & flags, first.T, 1)
     np.testing.assert_array_equal(ops.masked(x, first, flags), want)
+    s = np.float32(w[:, 1, 0])
+    np.testing.assert_array_equal(ops.reserved(x, first, s), x @ np.where(first.T & 3 == 3, 0, s))
     want = np.einsum("gj,ngj,ng->n", x, w & 15, on)
     np.testing.assert_array_equal(ops.some_blocks(a, w, on), want)
 

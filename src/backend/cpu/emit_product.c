@@ -165,19 +165,24 @@ static const Expr *lone_code(const MicroKernel *micro, const Expr *node) {
         if (code->kind != EXPR_APPLY || code->op != OP_BIT_AND || mask->kind != EXPR_CONSTANT ||
             mask->bits >= (Bits)micro->own.vector_bytes / 4 || micro->own.vector_bytes < 32)
             continue;
-        const Expr *rest = expr_replace(micro->own.ir, node, code, mask);
-        return rest->kind == EXPR_CONSTANT ? code : NULL;
+        for (Bits value = 0; value <= mask->bits; value++) {
+            const Expr *number = expr_constant(micro->own.ir, code->type, value);
+            if (expr_replace(micro->own.ir, node, code, number)->kind != EXPR_CONSTANT) return NULL;
+        }
+        return code;
     }
     return NULL;
 }
 
-/* Where a register has a lane for each code, it is a table, and one shuffle does all the decoding. */
+/* Where a register has a lane for each code, it is a table, and one shuffle does all the decoding.
+ */
 static Value look_up(MicroKernel *micro, const Expr *node, const Expr *code, int row) {
     Emitter *own = &micro->own;
     Text table = text_new(own->context);
     for (int lane = 0; lane < own->vector_bytes / 4; lane++) {
         const Expr *number = expr_constant(own->ir, code->type, lane & code->operands[1]->bits);
-        text_add(&table, "0x%" PRIX32 ", ", (uint32_t)expr_replace(own->ir, node, code, number)->bits);
+        text_add(&table, "0x%" PRIX32 ", ",
+                 (uint32_t)expr_replace(own->ir, node, code, number)->bits);
     }
     return compute1(own, node->type, FORMAT(own, "look_up((vu32){%s}, (vu32)#0)", table.bytes),
                     value_of(micro, code->operands[0], row));
