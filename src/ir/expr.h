@@ -118,9 +118,8 @@ bool expr_uses_any(const Expr *expr, SizeList indices);
 /* A load that is always in range, and has affine subscripts. */
 bool is_plain_load(Ir *ir, const Expr *expr);
 
-/* False for NULL. */
 static inline bool expr_applies(const Expr *expr, Operation op) {
-    return expr && expr->kind == EXPR_APPLY && expr->op == op;
+    return expr->kind == EXPR_APPLY && expr->op == op;
 }
 
 /* The load that moves with the most indices in a product's left (0) or right (1) factor. */

@@ -66,9 +66,10 @@ static bool is_reduction(const Mover *mover, const Expr *load, Operation op, con
 }
 
 static bool is_softmax(const Mover *mover, const Expr *quotient, SizeList indices) {
-    if (!expr_applies(quotient, OP_DIV)) return false;
+    if (!quotient || !expr_applies(quotient, OP_DIV)) return false;
     const Expr *term = quotient->operands[0], *power = formula_of(mover, term);
-    if (!expr_applies(power, OP_EXP) || !expr_applies(power->operands[0], OP_SUB)) return false;
+    if (!power || !expr_applies(power, OP_EXP) || !expr_applies(power->operands[0], OP_SUB))
+        return false;
     const Expr *const *sides = power->operands[0]->operands;
     return is_reduction(mover, quotient->operands[1], OP_ADD, term, indices) &&
            is_reduction(mover, sides[1], OP_MAX, sides[0], indices);
