@@ -30,7 +30,8 @@ DECODERS = {
     "Concat": f"{NEW} {CONCATS} {ATTEND}",
     "Attention": f"""{NEW} y, "present.0.key", "present.0.value" =
         Attention(q, k, v, "", "past_key_values.0.key", "past_key_values.0.value")""",
-    "copied": f"""{NEW}  keys = Neg("past_key_values.0.key")  values = Neg("past_key_values.0.value")
+    "copied": f"""{NEW}
+        keys = Neg("past_key_values.0.key")  values = Neg("past_key_values.0.value")
         "present.0.key" = Concat<axis = 2>(keys, k)  "present.0.value" = Concat<axis = 2>(values, v)
         {ATTEND}""",
     # Counts from data end one region before the caches grow, and another after.
