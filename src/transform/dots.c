@@ -21,10 +21,6 @@ typedef struct DotSum {
     const Expr *correction; /* to add to the sum, or NULL */
 } DotSum;
 
-static bool is_apply(const Expr *node, Operation op) {
-    return node->kind == EXPR_APPLY && node->op == op;
-}
-
 static bool is_zero(const Expr *node) {
     return node->kind == EXPR_CONSTANT && !node->bits;
 }
@@ -40,14 +36,10 @@ static const Expr *in_i32(Ir *ir, const Expr *node) {
     return expr_apply(ir, node->op, in_i32(ir, node->operands[0]), in_i32(ir, node->operands[1]));
 }
 
-static bool moves_with(Ir *ir, const Expr *node, SizeList steps) {
-    return list_without(ir->context, steps, node->indices).count < steps.count;
-}
-
 static Integers take_zero(Ir *ir, const Expr *factor, SizeList steps) {
     Integers integers = {factor, expr_constant(ir, OW_I32, 0)};
-    while ((is_apply(integers.code, OP_SUB) || is_apply(integers.code, OP_ADD)) &&
-           !moves_with(ir, integers.code->operands[1], steps)) {
+    while ((expr_applies(integers.code, OP_SUB) || expr_applies(integers.code, OP_ADD)) &&
+           !expr_uses_any(integers.code->operands[1], steps)) {
         const Expr *own = integers.code->operands[1];
         Operation op = integers.code->op == OP_SUB ? OP_ADD : OP_SUB;
         integers.zero =
@@ -143,7 +135,7 @@ static bool lay_along(const Finder *finder, const Expr *load, int dimension, int
 
 /* The load that the code is made of, or NULL. */
 static const Expr *load_under(Ir *ir, const Expr *code) {
-    if (is_apply(code, OP_ADD) && code->operands[1]->kind == EXPR_CONSTANT)
+    if (expr_applies(code, OP_ADD) && code->operands[1]->kind == EXPR_CONSTANT)
         code = code->operands[0];
     return code->kind == EXPR_CAST && is_plain_load(ir, code->operands[0]) ? code->operands[0]
                                                                            : NULL;
@@ -159,9 +151,9 @@ static const Expr *load_along(Finder *finder, const Expr *code, ow_type type, co
         lay_along(finder, load, dimension, count, index_extent(along)))
         return load;
     /* An offset wraps alike in the narrow type, which has more lanes. */
-    code = load && is_apply(code, OP_ADD) ? expr_apply(ir, OP_ADD, expr_cast(ir, type, load),
-                                                       expr_cast(ir, type, code->operands[1]))
-                                          : expr_cast(ir, type, code);
+    code = load && expr_applies(code, OP_ADD) ? expr_apply(ir, OP_ADD, expr_cast(ir, type, load),
+                                                           expr_cast(ir, type, code->operands[1]))
+                                              : expr_cast(ir, type, code);
     bool has_windows = false;
     for (int d = 0; dimension >= 0 && d < load->sizes.count; d++)
         has_windows |= load->sizes.items[d]->indices.count > 1;
@@ -260,6 +252,7 @@ static DotSum sum_by_lanes(Finder *finder, const Expr *sum, Factors factors, boo
             !fits_field(value_bounds(left.code), dot->left)))
         dot++;
     if (!dot->primitive || left.code->kind != EXPR_CAST ||
+        left.code->operands[0]->type == OW_BOOL ||
         !orient_by_lanes(finder, sum, left.code->operands[0], factors.right, has_columns))
         return (DotSum){0};
     const Expr *mask = expr_constant(ir, OW_I32, ((Bits)1 << 8 * type_size(dot->right)) - 1);
@@ -280,7 +273,7 @@ static bool find_factors(const Finder *finder, const Expr *node, Factors *factor
         type_size(sum->type) < WORD_BYTES || expr_find(ir, sum->operands[0], EXPR_REDUCE))
         return false;
     const Expr *term = in_i32(ir, sum->operands[0]);
-    if (!is_apply(term, OP_MUL)) return false;
+    if (!expr_applies(term, OP_MUL)) return false;
     for (int side = 0; side < 2; side++) {
         const Expr *code = take_zero(ir, term->operands[side], sum->sizes).code;
         if (list_without(ir->context, sum->sizes, code->indices).count ||
@@ -301,11 +294,12 @@ static bool find_factors(const Finder *finder, const Expr *node, Factors *factor
 static bool is_along_operand(const Finder *finder, Factors factors) {
     Ir *ir = finder->program->ir;
     const Expr *load = load_under(ir, take_zero(ir, factors.right, factors.steps).code);
+    const Expr *left = take_zero(ir, factors.left, factors.steps).code;
     const Size *step = factors.steps.items[0];
     int dimension = load && factors.steps.count == 1 ? dimension_along(ir, load, step) : -1;
     return dimension >= 0 && load->buffer->kind == BUFFER_OPERAND &&
            only_in(finder, factors.right, factors.left).count &&
-           choose_dot(finder->target->isa, factors.left, 8)->right != OW_I16 &&
+           choose_dot(finder->target->isa, left, 8)->right != OW_I16 &&
            lay_along(finder, load, dimension, WORD_BYTES, index_extent(step));
 }
 
@@ -358,8 +352,9 @@ static bool suits_tile(const Finder *finder, const Expr *term, const Expr *block
     if (nodes.count > MOST_NODES || list_without(ir->context, term->indices, all).count)
         return false;
     EACH(node, nodes) {
-        bool is_inner = only_in(finder, *node, factors.left).count &&
-                        only_in(finder, *node, factors.right).count;
+        bool is_inner =
+            expr_find(ir, *node, EXPR_ACCUMULATOR) || (only_in(finder, *node, factors.left).count &&
+                                                       only_in(finder, *node, factors.right).count);
         if ((*node)->inside || (*node)->kind == EXPR_PICK) return false;
         if (is_inner && *node != block &&
             (((*node)->kind != EXPR_APPLY && (*node)->kind != EXPR_CAST) ||

@@ -12,15 +12,18 @@ enum {
     LONG_LINE_BYTES = 2048
 };
 
+/* Only where the right factor is broadcast along them do the columns belong to neither factor. */
 static const Size *find_columns(const Nest *nest) {
     const Expr *left = nest_factor(nest, 0);
+    const Size *unused = NULL;
     for (int d = nest->kept - 1; d >= 0; d--) {
         const Size *dim = nest->dims.items[d];
-        if (nest->product == PRODUCT_BY_COLUMNS
-                ? !expr_uses(left, dim)
-                : expr_uses(nest_factor(nest, 1), dim) && has_stride(nest->ir, left, dim, 1))
-            return dim;
+        bool suits_left = nest->product == PRODUCT_BY_COLUMNS ? !expr_uses(left, dim)
+                                                              : has_stride(nest->ir, left, dim, 1);
+        if (suits_left && expr_uses(nest_factor(nest, 1), dim)) return dim;
+        if (!unused && !expr_uses(left, dim)) unused = dim;
     }
+    if (unused && nest->product == PRODUCT_BY_COLUMNS) return unused;
     raise_error(nest->ir->context, OW_ERR_INTERNAL, "internal error: a product with no columns");
 }
 
@@ -114,6 +117,13 @@ static void find_rights(Product *product, const Size *column) {
             PUSH(ir->context, product->rights, (Panels){*node});
 }
 
+/* Codes may be broadcast along a dimension that their scales move with. */
+static bool is_batch(const Product *product, const Size *dim) {
+    EACH(right, product->rights)
+        if (expr_uses(right->source, dim)) return true;
+    return expr_uses(term_core(product_term(product))->operands[1], dim);
+}
+
 /* A micro-kernel holds each value in lanes as wide as the sums'. Many rows also repay storing what
  * takes more than one operation to decode. */
 static void choose_decoding(Product *product) {
@@ -124,11 +134,13 @@ static void choose_decoding(Product *product) {
     bool fits_lanes = true;
     int operations = 0;
     EACH(item, nodes) {
-        const Expr *node = *item, *first = node->operands[0];
+        const Expr *node = *item;
         if (node->kind == EXPR_SIZE && !block) product->planes = node->indices;
         operations += node->kind == EXPR_APPLY && node != term;
-        if (first && first->kind == EXPR_READ)
-            fits_lanes &= node->kind == EXPR_CAST || type_size(first->type) >= 4;
+        bool widens = node->kind == EXPR_CAST && node->type != OW_BOOL;
+        for (int i = 0; i < 3 && node->operands[i]; i++)
+            if (node->operands[i]->kind == EXPR_READ)
+                fits_lanes &= widens || type_size(node->operands[i]->type) >= 4;
         fits_lanes &= node->kind == EXPR_READ || node->type == OW_BOOL ||
                       type_size(node->type) == type_size(term->type);
     }
@@ -146,12 +158,12 @@ static Product shape_product(Builder *builder, Nest *nest, const Size *row) {
     Product product = {builder, nest};
     const Size *columns = find_columns(nest);
     SizeList kept = list_join(context, (SizeList){&row, row != NULL}, nest_kept(nest));
+    find_rights(&product, columns);
     EACH(dim, kept) {
-        SizeList *kind = expr_uses(nest_factor(nest, 1), *dim) ? &product.batches : &product.rows;
+        SizeList *kind = is_batch(&product, *dim) ? &product.batches : &product.rows;
         if (*dim != columns) PUSH(context, *kind, *dim);
     }
     const Size *extent = index_extent(columns);
-    find_rights(&product, columns);
     choose_decoding(&product);
     choose_tile(&product, extent);
     int panel_bytes = product.lanes * type_size(nest_factor(nest, 1)->type);
@@ -184,10 +196,6 @@ typedef struct Blocks {
     const Size *most;  /* steps in a block */
 } Blocks;
 
-static const Size *as_argument(Ir *ir, const Size *size) {
-    return size_is_constant(size) ? size : size_alias(ir, size);
-}
-
 static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *most) {
     const Size *extent = index_extent(dim);
     const Size *tile = as_argument(ir, even_tile(ir, dim, most, 1));
@@ -204,7 +212,8 @@ static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *m
 /* The innermost dimensions that fit are whole in each block. The next is split. */
 static Blocks cut_sum(const Product *product) {
     Ir *ir = product->nest->ir;
-    SizeList dims = nest_reduced(product->nest);
+    SizeList dims = list_without(ir->context, nest_reduced(product->nest), product->planes);
+    dims = list_join(ir->context, dims, product->planes); /* a word is never cut */
     int64_t depth = product->member ? SHALLOW_STEPS : STEPS;
     if (!product->decodes_ahead) { /* a block has as many words as it would have floats */
         SizeList within = steps_of(product, nest_factor(product->nest, 1), (SizeList){0});
@@ -243,11 +252,6 @@ static const Size *row_in_range(const Product *product, RowRange range) {
                                : size_constant(ir, 0);
 }
 
-static bool has_rows(const Product *product, const Expr *access) {
-    return list_without(product->nest->ir->context, product->rows, access->indices).count <
-           product->rows.count;
-}
-
 /* With a list of where the rows are, a strip may cross from one line of an image to the next. */
 static TileAccess list_rows(const Product *product, Block *point, RowRange range,
                             const Expr *access) {
@@ -258,7 +262,7 @@ static TileAccess list_rows(const Product *product, Block *point, RowRange range
         access,
         expr_read(ir, access->buffer, at_zero(ir, first, ONE(SizeList, &product->lane)), NULL),
         .has_lanes = expr_uses(access, product->lane)};
-    if (!has_rows(product, access)) return listed;
+    if (!expr_uses_any(access, product->rows)) return listed;
     const Buffer *list =
         add_local(builder, "rows", OW_I64, size_scale(ir, range.most, sizeof(int64_t)));
     add_stmt(builder, point,
@@ -277,7 +281,7 @@ static void list_upcoming(const Product *product, Block *point, RowRange range,
     EACH(node, nodes)
         if ((*node)->kind == EXPR_READ && (*node)->buffer->kind != BUFFER_LOCAL &&
             !(*node)->inside && !expr_is_picked(*node) && size_is_affine(ir, read_offset(*node)) &&
-            has_stride(ir, *node, product->lane, 1) && has_rows(product, *node))
+            has_stride(ir, *node, product->lane, 1) && expr_uses_any(*node, product->rows))
             last[stages_write(product->nest->outer, *node)] = *node;
     if (last[0]) parts->addends = list_rows(product, point, range, last[0]);
     if (last[1]) parts->results = list_rows(product, point, range, last[1]);
@@ -439,7 +443,7 @@ static void add_product_rows(const Product *product, Block *block, RowRange rang
                           .has_all_heights = is_in_loop(product)};
     ExprList nodes = expr_nodes(builder->ir, product_term(product));
     EACH(node, nodes)
-        if ((*node)->buffer && has_rows(product, *node))
+        if ((*node)->buffer && expr_uses_any(*node, product->rows))
             PUSH(builder->ir->context, parts.reads, list_rows(product, point, range, *node));
     list_upcoming(product, point, range, &parts);
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
