@@ -205,3 +205,16 @@ def test_ctrl_c_while_a_class_compiles_does_not_give_the_class_up(tmp_path):
     compiler = write_compiler(tmp_path / "cc", script)
     settings = {"OPWELD_CC": compiler, "OPWELD_CACHE": tmp_path / "cache"}
     assert child.run(program, FOLDER=tmp_path, **settings) == "True"
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (float[n, n] a) => (y) { y = MatMul(a, a) }",
+        "g (float[k, m] a) => (y) { y = Gemm<transA = 1>(a, a) }",
+    ],
+)
+def test_a_leading_extent_may_grow_into_a_product(graph):
+    ow.configure(device="cpu")
+    model = ow.load(parse(graph).SerializeToString())
+    assert "product(" in ow.explain(model, {"a": np.ones((600, 600), np.float32)}, emit="groups")

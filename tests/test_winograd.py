@@ -4,13 +4,14 @@ Runtime is the reference."""
 import numpy as np
 import pytest
 
+import backends
 import opweld as ow
 from onnx_models import parse, run_on_peer
 
 
 @pytest.fixture(autouse=True)
 def on_some_vector_set(rng):
-    ow.configure(device="cpu", isa=str(rng.choice(ow.info()["isas"][:3])))
+    ow.configure(device="cpu", isa=str(rng.choice(backends.ISAS[:3])))
 
 
 def normal(rng, *shape):
@@ -146,3 +147,13 @@ def test_tiles_along_one_axis_that_keep_the_other_in_a_task(rng):
     x = normal(rng, 1, 64, 31, 50)
     x[0, 5, 17, 30] = np.inf
     check(parse(graph, w=weights(rng, 16, 64, 5, 5)), x)
+
+
+def test_a_huge_fill_reaches_only_its_windows(rng):
+    proto = convolution(rng, (1, 48, 29, 31), (48, 48, 3, 3), "pads = [1, 1, 1, 1]")
+    x = normal(rng, 1, 48, 29, 31)
+    x[0, 5, 9, 9], x[0, 7, 20, 3] = np.finfo(np.float32).min, 1e30
+    model = ow.load(proto.SerializeToString())
+    assert "transformed sums" in groups_of(model, x)
+    expected = run_on_peer(proto, {"x": x})[0]
+    np.testing.assert_allclose(model.run({"x": x})["y"], expected, rtol=1e-5, atol=1e-4)

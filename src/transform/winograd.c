@@ -13,7 +13,8 @@
  * chunks of m taps, of which chunk q reads the tile t + q. With a dilation d, the tiles of
  * its d phases take turns.
  *
- * An infinity or a NaN would spread over its tile. Such a tile is summed again in the plain way. */
+ * An infinity, a NaN or a huge fill would spread over its tile. Such a tile is summed again in the
+ * plain way. */
 #include "transform/dependence.h"
 
 #include <math.h>
@@ -299,8 +300,8 @@ static const Expr *store_sums(const Convolution *conv, StageList *stages, SizeLi
                   EACH_CALL);
 }
 
-/* Whether a tile has read a value that is not finite. Each value reaches one of the first three
- * points, and from there every column. */
+/* Whether a tile has read a value that is not finite, or as huge as a fill. Each value reaches one
+ * of the first three points, and from there every column. */
 static const Expr *find_spoilt_tiles(const Convolution *conv, StageList *stages, SizeList tiles,
                                      const Expr *sums) {
     Ir *ir = conv->program->ir;
@@ -312,6 +313,8 @@ static const Expr *find_spoilt_tiles(const Convolution *conv, StageList *stages,
                              expr_substitute(ir, sums, axis->choice, size_constant(ir, a)));
         sums = total;
     }
+    sums =
+        expr_apply(ir, OP_MUL, sums, expr_constant(ir, OW_F32, scalar_from_double(OW_F32, 0x1p64)));
     const Expr *zero_or_nan = expr_apply(ir, OP_SUB, sums, sums);
     return expr_apply(ir, OP_NOT_EQUAL,
                       stored(conv, stages, "spoilt tiles", tiles, zero_or_nan, EACH_CALL),

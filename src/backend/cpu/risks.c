@@ -117,6 +117,21 @@ static void note_few_rows(Kernel *kernel, const Nest *nest, SizeList shared, Siz
                         if_above(ir, count_points(ir, nest->dims), LONG_ROW, loss)));
 }
 
+/* A sum that is too small to be a product, as where its columns are a batch, may grow into one. */
+static void note_plain_product(Kernel *kernel, const Nest *nest, SizeList dims) {
+    Ir *ir = nest->ir;
+    const Expr *term = nest->inner.count == 1 ? nest->inner.items[0]->value : NULL;
+    if (term && term->kind == EXPR_CAST) term = term->operands[0];
+    if (!term || !expr_applies(term, OP_MUL)) return;
+    const Size *steps = count_points(ir, nest_reduced(nest));
+    const Size *loss = if_above(ir, steps, SHORT_REDUCTION, count_points(ir, dims));
+    for (int side = 0; side < 2; side++) {
+        SizeList own = list_without(ir->context, dims, term->operands[side]->indices);
+        loss = if_above(ir, count_points(ir, own), NARROW_ROW, loss);
+    }
+    add_risk(ir, kernel, NULL, loss);
+}
+
 void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target *target) {
     Ir *ir = nest->ir;
     if (!ir->is_general || kernel->phase != EACH_CALL) return;
@@ -126,6 +141,7 @@ void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target 
         return;
     }
     note_narrow_rows(kernel, nest, dims);
+    note_plain_product(kernel, nest, dims);
     if (shared.count) note_few_rows(kernel, nest, shared, dims);
 
     /* What is too large for the cache wants prefetching and streaming stores. */

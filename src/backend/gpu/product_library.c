@@ -37,7 +37,7 @@ static bool has_library(const Grid *grid) {
     bool is_found = gpu->dialect == OW_CUDA;
     if (gpu->find_library)
         raise_unless_ok(context, gpu->find_library(gpu->device, &is_found, context->error));
-    return is_found;
+    return is_found && gpu->capability >= 50; /* which its products of any type need */
 }
 
 /* ---- Accesses as the library's matrices ---- */

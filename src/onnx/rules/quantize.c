@@ -131,7 +131,10 @@ static Quantized linear_parameters(Trace *trace, Array *x, ow_type type) {
     int64_t axis = integer_attribute(trace, "axis", 1);
     int64_t block = integer_attribute(trace, "block_size", 0);
     if (block < 0) refuse(trace, OW_ERR_MODEL, "the attribute 'block_size' must not be negative");
-    if (zero && !(has_one_element(scale) && has_one_element(zero)))
+    if (zero && rank_of(scale) + rank_of(zero) == 1) /* one element, as a scalar and as a vector */
+        agreed_size(trace, size_product(trace->ir, scale->shape),
+                    size_product(trace->ir, zero->shape), "the counts of scales and zero points");
+    else if (zero && !(has_one_element(scale) && has_one_element(zero)))
         agreed_shape(trace, scale->shape, zero->shape,
                      "the shapes of the scale and the zero point");
     if (!zero) zero = broadcast_to(trace, no_zero_point(trace, type), scale->shape);
