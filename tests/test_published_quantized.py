@@ -13,7 +13,11 @@ from onnx_models import run_on_peer
 @pytest.mark.full
 def test_kokoro_agrees_from_each_rounding_to_the_next():
     """A last bit can flip a code, and those flips grow. So each rounding is fed ONNX Runtime's."""
-    path, feeds = published.fetch("kokoro_quantized", published.FOLDER)
+    pytest.importorskip("huggingface_hub")
+    try:
+        path, feeds = published.fetch("kokoro_quantized", published.FOLDER)
+    except OSError as error:
+        pytest.skip(str(error))
     model = onnx.load(path)
     roundings = [node for node in model.graph.node if node.op_type.startswith("DynamicQuantize")]
     names = dict.fromkeys(node.input[0] for node in roundings)

@@ -11,76 +11,9 @@ enum {
     MOST_PACKED_BITS = 4,
     MOST_CODE_BITS = 16,
     MOST_NODES = 160,
-    MOST_DEPTH = 8,
     MOST_COST = 24, /* of decoding one vector */
     SMALLEST_BLOCK = 8
 };
-
-static const int64_t unbounded = INT64_C(1) << 40;
-
-/* ---- Bounds of integers ---- */
-
-static Bounds type_bounds(ow_type type) {
-    if (type == OW_BOOL) return (Bounds){0, 1};
-    if (type_is_float(type) || type_size(type) == 8)
-        return (Bounds){type == OW_U64 ? 0 : -unbounded, unbounded};
-    return (Bounds){(int64_t)scalar_lowest(type), (int64_t)scalar_highest(type)};
-}
-
-static int64_t lower(int64_t left, int64_t right) {
-    return left < right ? left : right;
-}
-
-static int64_t higher(int64_t left, int64_t right) {
-    return left > right ? left : right;
-}
-
-static bool is_small(Bounds bounds) {
-    return bounds.low > INT32_MIN && bounds.high < INT32_MAX;
-}
-
-static Bounds bounds_of_operation(Operation op, Bounds left, Bounds right, Bounds otherwise) {
-    int64_t fixed = right.low == right.high ? right.low : -1;
-    if (op == OP_BIT_AND && right.low >= 0) return (Bounds){0, right.high};
-    if (op == OP_MOD && fixed > 0) return (Bounds){0, fixed - 1};
-    if (!is_small(left) || !is_small(right)) return otherwise;
-    bool is_natural = left.low >= 0 && right.low >= 0;
-    int64_t most = higher(-left.low, left.high) * higher(-right.low, right.high);
-    if (op == OP_ADD) return (Bounds){left.low + right.low, left.high + right.high};
-    if (op == OP_SUB) return (Bounds){left.low - right.high, left.high - right.low};
-    if (op == OP_MUL) return (Bounds){is_natural ? 0 : -most, most};
-    if (op == OP_SHIFT_RIGHT && fixed >= 0 && fixed < WORD_BITS)
-        return (Bounds){left.low >> fixed, left.high >> fixed};
-    if (op == OP_DIV && fixed > 0)
-        return (Bounds){floor_divide(left.low, fixed), floor_divide(left.high, fixed)};
-    if ((op == OP_BIT_XOR || op == OP_BIT_OR) && is_natural)
-        return (Bounds){0, (1LL << bits_within((Bounds){0, left.high | right.high})) - 1};
-    return otherwise;
-}
-
-static Bounds bounds_to_depth(const Expr *node, int depth) {
-    Bounds all = type_bounds(node->type), own = all, operands[3] = {0};
-    if (!type_is_integer(node->type) || depth == MOST_DEPTH) return all;
-    for (int i = 0; i < 3 && node->operands[i]; i++)
-        operands[i] = bounds_to_depth(node->operands[i], depth + 1);
-    if (node->kind == EXPR_CONSTANT) own = (Bounds){(int64_t)node->bits, (int64_t)node->bits};
-    if (node->kind == EXPR_CAST && is_small(operands[0])) own = operands[0];
-    if (node->kind == EXPR_SELECT)
-        own = (Bounds){lower(operands[1].low, operands[2].low),
-                       higher(operands[1].high, operands[2].high)};
-    if (node->kind == EXPR_APPLY && node->operands[1])
-        own = bounds_of_operation(node->op, operands[0], operands[1], all);
-    return own.low >= all.low && own.high <= all.high ? own : all;
-}
-
-Bounds value_bounds(const Expr *node) {
-    return bounds_to_depth(node, 0);
-}
-
-int bits_within(Bounds bounds) {
-    uint64_t span = (uint64_t)(bounds.high - bounds.low);
-    return span ? 64 - __builtin_clzll(span) : 0;
-}
 
 static int bits_of(const Expr *node) {
     return type_is_float(node->type) ? 8 * type_size(node->type) : bits_within(value_bounds(node));
@@ -164,7 +97,7 @@ static const Expr *source_word(const Finder *finder, ExprList codes, int bits, i
                 return NULL;
             dimension = d;
             shifts[i] += 8 * (int)distance->hint;
-            highest = (int)higher(highest, distance->hint);
+            highest = distance->hint > highest ? (int)distance->hint : highest;
         }
     }
     return first && highest == 3 ? load_word(finder, first, dimension) : NULL;
@@ -404,8 +337,7 @@ static const Expr *skip_narrow_cast(Ir *ir, const Expr *node, void *state) {
     const Expr *middle = node->operands[0];
     if (node->kind != EXPR_CAST || middle->kind != EXPR_CAST || !type_is_integer(middle->type))
         return node;
-    Bounds own = value_bounds(middle->operands[0]), room = type_bounds(middle->type);
-    return is_small(own) && own.low >= room.low && own.high <= room.high
+    return always_fits(middle->operands[0], middle->type)
                ? expr_cast(ir, node->type, middle->operands[0])
                : node;
 }

@@ -25,6 +25,8 @@ void split_dimensions(Program *program);
  * call is rounded correctly, as its results are often cast to integers; by way of f64, if the
  * target has that. The target is NULL for the evaluator. */
 void find_phases(Program *program, const Target *target);
+/* Only the phases, as a processor would have them. */
+void infer_phases(Program *program);
 /* Of the expression's values at all its points. */
 Phase expr_phase(Ir *ir, const Expr *expr);
 

@@ -18,7 +18,7 @@ enum {
     MOST_SWEEPS = 16,
     MOST_SWEEPS_TO_SHARE = 64,
     ENOUGH_ROWS = 8,
-    FEWEST_BAND_ROWS = 12,
+    SHORTEST_IMAGE_LINE = 12,
     USUAL_BAND_ROWS = 48,
     ENOUGH_ROWS_FOR_A_GPU = 128,
     POINTS_FOR_ONE_THREAD = 1 << 16, /* sharing out fewer saves less than further kernels cost */
@@ -170,7 +170,7 @@ static bool keeps_rows_in_cache(const Trial *trial, const Sweep *product, int64_
     }
     int64_t factor_bytes = count_points(ir, right->indices)->hint * type_size(right->type);
     int64_t cache_bytes = trial->target->second_cache_bytes;
-    return likely_at_least(ir, line, FEWEST_BAND_ROWS) &&
+    return likely_at_least(ir, line, SHORTEST_IMAGE_LINE) &&
            likely_at_least(ir, rows, 2 * cache_bytes / row_bytes) &&
            (factor_bytes <= cache_bytes / 4 * 3 ||
             (factor_bytes <= USUAL_BAND_ROWS * row_bytes &&

@@ -9,6 +9,7 @@
 #ifndef OW_TRANSFORM_PRODUCTS_H
 #define OW_TRANSFORM_PRODUCTS_H
 
+#include "ir/value_bounds.h"
 #include "transform/dependence.h"
 
 typedef struct Finder {
@@ -49,14 +50,6 @@ const Expr *marked_sum(Ir *ir, ProductKind kind, SizeList steps, const Expr *ter
 
 /* ---- codes.c ---- */
 
-typedef struct Bounds {
-    int64_t low, high;
-} Bounds;
-
-/* Of an integer, by its form. Where that says nothing, they are those of its type. */
-Bounds value_bounds(const Expr *node);
-/* The fewest that tell all values apart. */
-int bits_within(Bounds bounds);
 const Expr *expr_plus(Ir *ir, const Expr *value, int64_t amount);
 
 /* How a 32-bit word holds fields * planes neighbouring codes. Number p * fields + f is in field f,

@@ -50,10 +50,24 @@ static inline bool is_packed_ahead(const Product *product) {
     return has_constant_factor(product) || group->factor_depth < group->loops.count;
 }
 
-/* product.c */
+/* Such a product is a recurrence's: its rows are the batch, and may well be one. */
+static inline bool is_in_loop(const Product *product) {
+    return product->builder->kernel->group->loops.count > 0;
+}
+
+/* product_tile.c: sorts out the dimensions of an abstract nest, and splits its columns into panels.
+ * `row` is NULL, or an index from outside the nest that is to be its first kind of row. */
+Product shape_product(Builder *builder, Nest *nest, const Size *row);
 const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece);
 /* Where a step of the sum lies in a packed panel of that type, in bytes. */
 const Size *packed_offset(const Product *product, SizeList steps, ow_type type);
+
+typedef struct RowRange {
+    const Size *from, *to, *most; /* to - from <= most */
+} RowRange;
+
+/* product.c: with `has_all_panels` it loops over the panels; else that index is in scope. */
+void add_product_rows(const Product *product, Block *block, RowRange range, bool has_all_panels);
 
 /* product_pack.c: copies the `source` into a panel, for all `steps`. Spare lanes get zeros. */
 void add_packing(const Product *product, Block *block, const Expr *source, SizeList steps,
@@ -75,7 +89,7 @@ Block *skip_hidden_panel(const Product *product, Block *block);
 Block *skip_zero_block(const Product *product, Block *block, const Expr *term, SizeList steps,
                        const Size *number);
 
-/* product.c: a product that is a kernel of its own. */
+/* product_tasks.c: a product that is a kernel of its own. */
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,
                             const Target *host);
 /* And those among the parts of a group. The first puts a dimension that is a row of each last. */

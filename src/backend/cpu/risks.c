@@ -12,7 +12,6 @@ enum {
     IDLE_PANEL_COST = 16, /* of a step of one row, in a panel that is mostly empty */
     PACKING_IN_ROWS = 8,  /* packing costs as much as so many rows */
     FEWEST_PACKED_ROWS = 4,
-    FEWEST_BAND_ROWS = 24,
     ENOUGH_ROWS = 8,
     LONG_ROW = 1 << 16
 };

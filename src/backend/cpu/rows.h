@@ -50,6 +50,8 @@ void add_transposed_loop(Rows *rows, Block *block, Part *loop);
 void add_transpose_in(Rows *rows, Block *block, const Nest *copy);
 void add_transpose_out(Rows *rows, Block *block, const Nest *copy);
 
+enum { FEWEST_BAND_ROWS = 24 }; /* of a tile in a group with products */
+
 /* Extents up to these are too short for vectors of their own. */
 enum { SHORT_REDUCTION = 7, NARROW_ROW = 24, MOST_TRANSPOSED = 64 /* columns at a time */ };
 
