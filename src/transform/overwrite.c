@@ -141,7 +141,8 @@ StageList merge_overwrites(Program *program, StageList stages) {
         Stage stage = *original;
         streamline_scans(program, &result, &stage);
         if (stage.target && stage.target->kind == EXPR_PICK) absorb_formula(ir, &result, &stage);
-        if (stage_covers(ir, &stage) && stage.target->buffer->kind == BUFFER_OPERAND)
+        if (stage.target && stage_covers(ir, &stage) &&
+            stage.target->buffer->kind == BUFFER_OPERAND)
             drop_formula(ir, &result, &stage);
         PUSH(ir->context, result, stage);
     }
