@@ -144,7 +144,7 @@ def test_a_concatenation_is_stored_within_its_padding(backend, rng):
         both = Concat<axis = 1>(first, second, x)
         y = Conv<pads = [1, 2, 0, 1]>(both, c) }"""
     model = parse(
-        graph, a=whole(rng, 5, 3, 1, 1), b=whole(rng, 4, 3, 3, 3), c=whole(rng, 4, 12, 3, 3)
+        graph, a=whole(rng, 5, 3, 1, 1), b=whole(rng, 4, 3, 3, 3), c=whole(rng, 24, 12, 3, 3)
     )
     x = whole(rng, 2, 3, 5, 7)
     if backend.device == "cpu":

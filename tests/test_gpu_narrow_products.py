@@ -90,7 +90,11 @@ def test_on_oclgrind(tmp_path, name):
 
 @pytest.mark.parametrize("name", sampled(CASES, {"zero points, padded"}))
 def test_the_text_compiles_and_stays_in_registers(rng, name):
-    compiled = nvrtc.compile_text(CASES[name].draw(rng).explain("cuda"), "sm_90")
+    text = CASES[name].draw(rng).explain("cuda")
+    if name in ("i8", "f16", "bf16"):  # cuBLAS takes these as they are
+        assert "kernel_0" not in text
+        return
+    compiled = nvrtc.compile_text(text, "sm_90")
     assert not compiled.warnings and compiled.local_bytes == 0
 
 

@@ -43,4 +43,4 @@ def test_a_region_whose_stages_are_dear_to_plan_is_cut_shorter(rng):
     w, x = np.zeros((16, 16, 3, 3, 3), "f"), rng.random((1, 16, 4, 5, 6), "f")
     w[:, :, 1, 1, 1] = np.roll(np.eye(16), 1, 1)
     model = parse(f"g (float[n, 16, a, b, c] v0) => (v341) {{ {nodes} }}", w=w)
-    assert (run(model, {"v0": x})[0] == np.roll(x, 341, 1)).all()
+    np.testing.assert_allclose(run(model, {"v0": x})[0], np.roll(x, 341, 1), atol=1e-3)

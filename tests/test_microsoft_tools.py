@@ -104,7 +104,8 @@ def distance(actual, expected):
 
 
 def weight_bytes(model):
-    return sum(weight.ByteSize() for weight in model.graph.initializer)
+    constants = [node for node in model.graph.node if node.op_type == "Constant"]
+    return sum(weight.ByteSize() for weight in [*model.graph.initializer, *constants])
 
 
 @pytest.mark.backends(0, full=1)
