@@ -38,7 +38,7 @@ const Expr *expr_plus(Ir *ir, const Expr *value, int64_t amount) {
 /* Lets a remainder of an index become a constant. */
 static const Expr *fold_remainder(Ir *ir, const Expr *node, void *state) {
     (void)state;
-    if (node->kind != EXPR_APPLY || node->op != OP_MOD || node->type != OW_I64 ||
+    if (!expr_applies(node, OP_MOD) || node->type != OW_I64 ||
         node->operands[0]->kind != EXPR_SIZE || node->operands[1]->kind != EXPR_CONSTANT ||
         (int64_t)node->operands[1]->bits < 1)
         return node;
@@ -123,7 +123,7 @@ static const Expr *shifted(Ir *ir, Operation op, const Expr *word, int amount) {
 /* Takes off a constant that only flips the code's highest bit, as one XOR does that for a word. */
 static const Expr *without_flip(Ir *ir, const Expr *code, int bits, bool *is_flipped) {
     const Expr *right = code->operands[1];
-    *is_flipped = code->kind == EXPR_APPLY && code->op == OP_ADD && right->kind == EXPR_CONSTANT &&
+    *is_flipped = expr_applies(code, OP_ADD) && right->kind == EXPR_CONSTANT &&
                   (right->bits & ((1U << bits) - 1)) == 1U << (bits - 1);
     return expr_rewrite(ir, *is_flipped ? code->operands[0] : code, fold_remainder, NULL);
 }

@@ -62,11 +62,6 @@ static Bounds room_of(ow_type type, int bits) {
                : (Bounds){0, (1 << bits) - 1};
 }
 
-static bool fits_field(Bounds bounds, ow_type type) {
-    Bounds room = room_of(type, 8 * type_size(type));
-    return bounds.low >= room.low && bounds.high <= room.high;
-}
-
 /* The first that is exact for so many bits, and best one that reads the left factor as it is. */
 static const Dot *choose_dot(const Isa *isa, const Expr *left, int right_bits) {
     const Dot *first = NULL;
@@ -82,8 +77,7 @@ static const Dot *choose_dot(const Isa *isa, const Expr *left, int right_bits) {
  * factor at each call, which cost more than an offset on that. */
 static const Dot *dot_for_weights(const Isa *isa, const Expr *code, const Dot *otherwise) {
     for (const Dot *dot = isa->dots; dot->primitive; dot++)
-        if (dot->right_bits == 8 && type_size(dot->right) == 1 &&
-            fits_field(value_bounds(code), dot->right))
+        if (dot->right_bits == 8 && type_size(dot->right) == 1 && always_fits(code, dot->right))
             return dot;
     return otherwise;
 }
@@ -247,9 +241,8 @@ static DotSum sum_by_lanes(Finder *finder, const Expr *sum, Factors factors, boo
     Ir *ir = finder->program->ir;
     Integers left = take_zero(ir, factors.left, factors.steps);
     const Dot *dots = finder->target->isa->dots, *dot = dots;
-    while (dot->primitive &&
-           (dot->right_bits < 8 || !fits_field(value_bounds(factors.right), dot->right) ||
-            !fits_field(value_bounds(left.code), dot->left)))
+    while (dot->primitive && (dot->right_bits < 8 || !always_fits(factors.right, dot->right) ||
+                              !always_fits(left.code, dot->left)))
         dot++;
     if (!dot->primitive || left.code->kind != EXPR_CAST ||
         left.code->operands[0]->type == OW_BOOL ||

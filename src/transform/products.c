@@ -180,7 +180,7 @@ static bool is_sum_of_products(const Finder *finder, const Expr *node) {
     Ir *ir = finder->program->ir;
     const Expr *body = node->operands[0];
     if (node->kind != EXPR_REDUCE || node->bits || node->op != OP_ADD ||
-        !type_is_float(node->type) || body->kind != EXPR_APPLY || body->op != OP_MUL ||
+        !type_is_float(node->type) || !expr_applies(body, OP_MUL) ||
         expr_find(ir, body, EXPR_REDUCE) ||
         list_without(ir->context, own_indices(finder, node), finder->stage->domain).count)
         return false;

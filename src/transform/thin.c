@@ -10,9 +10,7 @@
 enum { LARGE_MATRIX = 1 << 12, MOST_NODES = 400, SHORT_SUM = 256 };
 
 const Expr *thin_matrix(Ir *ir, const Expr *term) {
-    if (!ir->is_general || term->kind != EXPR_APPLY || term->op != OP_MUL ||
-        !type_is_float(term->type))
-        return NULL;
+    if (!ir->is_general || !expr_applies(term, OP_MUL) || !type_is_float(term->type)) return NULL;
     for (int side = 0; side < 2; side++) {
         const Expr *matrix = term->operands[side], *other = term->operands[!side];
         if (matrix->kind == EXPR_CAST) matrix = matrix->operands[0];

@@ -484,7 +484,7 @@ static bool find_convolution(Convolution *conv, const Stage *stage, const bool *
     const Expr *sum = conv->sum = stage_reduction(ir, stage);
     if (!sum || sum->op != OP_ADD || sum->type != OW_F32 || stage->condition ||
         stage->target->kind != EXPR_LOAD || stage_buffer(stage)->kind != BUFFER_TEMPORARY ||
-        sum->operands[0]->kind != EXPR_APPLY || sum->operands[0]->op != OP_MUL)
+        !expr_applies(sum->operands[0], OP_MUL))
         return false;
     const Expr *image = conv->image = sum->operands[0]->operands[0];
     const Expr *weights = conv->weights = sum->operands[0]->operands[1];

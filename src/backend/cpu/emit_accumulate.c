@@ -103,8 +103,8 @@ const Expr *accumulated(const Emitter *emitter, const Stmt *stmt) {
 /* Like any product's terms, those of a thin one are not rounded. */
 static bool is_fused(const Emitter *emitter, const Stmt *stmt) {
     const Expr *term = stmt->value;
-    return emitter->kernel->is_thin && term->kind == EXPR_APPLY && term->op == OP_MUL &&
-           !type_is_half(term->type) && !emitter->is_partial && !emitter->is_overlapping;
+    return emitter->kernel->is_thin && expr_applies(term, OP_MUL) && !type_is_half(term->type) &&
+           !emitter->is_partial && !emitter->is_overlapping;
 }
 
 /* A shorter step feeds only the first registers. */

@@ -132,7 +132,7 @@ static Value emit_constant(Emitter *emitter, const Expr *expr) {
 /* A choice between the two sides of its own comparison is one instruction. */
 static const char *choosing_form(const Expr *select) {
     const Expr *less = select->operands[0], *yes = select->operands[1], *no = select->operands[2];
-    if (less->kind != EXPR_APPLY || less->op != OP_LESS || select->type != OW_F32) return NULL;
+    if (!expr_applies(less, OP_LESS) || select->type != OW_F32) return NULL;
     if (less->operands[0] == yes && less->operands[1] == no) return "smaller_f32(#0, #1)";
     return less->operands[0] == no && less->operands[1] == yes ? "larger_f32(#0, #1)" : NULL;
 }
@@ -151,8 +151,7 @@ static Value emit_new(Emitter *emitter, const Expr *expr) {
         return compute(emitter, OW_F32, choosing_form(expr), yes,
                        emit_expr(emitter, expr->operands[2]), (Value){0});
     }
-    if (expr->kind == EXPR_APPLY && expr->bits && expr->operands[0]->kind == EXPR_APPLY &&
-        expr->operands[0]->op == OP_MUL) {
+    if (expr->kind == EXPR_APPLY && expr->bits && expr_applies(expr->operands[0], OP_MUL)) {
         Value left = emit_expr(emitter, expr->operands[0]->operands[0]);
         Value right = emit_expr(emitter, expr->operands[0]->operands[1]);
         return compute(emitter, OW_F32, "multiply_add_f32(#0, #1, #2)", left, right,

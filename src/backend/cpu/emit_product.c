@@ -162,7 +162,7 @@ static const Expr *lone_code(const MicroKernel *micro, const Expr *node) {
     ExprList nodes = expr_nodes(micro->own.ir, node);
     EACH(item, nodes) {
         const Expr *code = *item, *mask = code->operands[1];
-        if (code->kind != EXPR_APPLY || code->op != OP_BIT_AND || mask->kind != EXPR_CONSTANT ||
+        if (!expr_applies(code, OP_BIT_AND) || mask->kind != EXPR_CONSTANT ||
             mask->bits >= (Bits)micro->own.vector_bytes / 4 || micro->own.vector_bytes < 32)
             continue;
         for (Bits value = 0; value <= mask->bits; value++) {
@@ -244,7 +244,7 @@ static void add_term(MicroKernel *micro, const Value *sums, const Expr *term) {
             PUSH(own->context, micro->computed,
                  (Computed){block, differs_by_row(micro, block) ? row : ALL_ROWS, inner[row]});
     }
-    bool multiplies = term->kind == EXPR_DOT || (term->kind == EXPR_APPLY && term->op == OP_MUL);
+    bool multiplies = term->kind == EXPR_DOT || expr_applies(term, OP_MUL);
     const char *form = term->kind == EXPR_DOT ? dot_form(own, term)
                        : multiplies ? FORMAT(own, "multiply_add_%s(#0, #1, #2)", lane_type(*sums))
                                     : "#0 + #2";

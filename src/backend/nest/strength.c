@@ -95,7 +95,7 @@ static bool is_exact(ow_type source, Bits divisor, Bits high, Bits low) {
 
 static const Expr *multiply_instead(Ir *ir, const Expr *node, void *state) {
     (void)state;
-    if (node->kind != EXPR_APPLY || node->op != OP_DIV || node->type != OW_F32) return node;
+    if (!expr_applies(node, OP_DIV) || node->type != OW_F32) return node;
     const Expr *value = node->operands[0];
     const Expr *divisor = node->operands[1];
     if (divisor->kind != EXPR_CONSTANT || value->kind != EXPR_CAST ||
@@ -191,7 +191,7 @@ void spare_roundings(Nest *nest) {
 /* ---- Fused multiply-adds ---- */
 
 static bool is_product(const Expr *node) {
-    return node->kind == EXPR_APPLY && node->op == OP_MUL && node->indices.count;
+    return expr_applies(node, OP_MUL) && node->indices.count;
 }
 
 static const Expr *multiply_add(Ir *ir, const Expr *product, const Expr *addend) {
