@@ -35,6 +35,7 @@ ORIGINALS = {
     "smollm2_genai_q4": "smollm2_decode",
     "kokoro_quantized": "kokoro",
 }
+VOICES = "kokoro_voices.npz"  # In the folder, once Kokoro's feed is.
 SHARED_FILES = {"smollm2_prefill": "smollm2", "smollm2_decode": "smollm2"}
 
 
