@@ -75,7 +75,7 @@ MISTAKES_IN_A_BODY = [
     ("total = sum(i: x[i]); y[i] = $totl", "unknown name totl; did you mean total?"),
     ("y[i] = $X[i]", "unknown name X; did you mean x?"),
     ("y[i] = x[i] / $n", "unknown name n; did you mean N?"),
-    ("y[i] = x[i] / $M", "a size must be a whole dimension of some parameter"),
+    ("y[i] = x[i] / $M", "a size is bound by a parameter's shape"),
     ("y[i] = x[$k]", "an index is introduced on the left, by a reduction"),
     ("y[i] = $sqr(x[i])", "unknown function sqr; did you mean sqrt?"),
     ("y[i] = $argmx(k: x[k])", "did you mean argmax?"),

@@ -101,6 +101,12 @@ typedef struct Operand {
     const Node *fallback; /* the default, a number */
 } Operand;
 
+/* A computed extent of a parameter that binds a size, as `R + 1` binds R. */
+typedef struct SizeEquation {
+    int parameter, item;
+    const Node *unknown;
+} SizeEquation;
+
 typedef enum StatementKind {
     STATEMENT_FORMULA, /* targets[0] = value */
     STATEMENT_VIEW,    /* likewise */
@@ -132,6 +138,7 @@ struct Definition {
     LIST(TypeVariable) type_variables;
     LIST(Operand) operands;
     int parameter_count;
+    LIST(SizeEquation) equations; /* once linked; each may use the sizes of those before it */
     StatementList statements;
     NodeList calls;  /* of operators */
     int token_count; /* once linked, with every call written out */

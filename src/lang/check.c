@@ -35,7 +35,8 @@ static const char *advise(Checker *checker, const Node *node, NameKind kind) {
         consider_name(&suggestion, ow_type_name(type));
     const char *advice = advice_on_name(checker->context, &suggestion);
     if (*advice || kind == NAME_TENSOR || kind == NAME_TYPE) return advice;
-    if (is_capitalised(node)) return "; a size must be a whole dimension of some parameter";
+    if (is_capitalised(node))
+        return "; a size is bound by a parameter's shape, as in f32[N] or f32[2 * N + 1]";
     return "; an index is introduced on the left, by a reduction as in sum(k: x[k]), or by 'for'";
 }
 
@@ -97,6 +98,32 @@ static void declare_sizes(Checker *checker, const Operand *parameter) {
     }
 }
 
+/* Lists each use of an undeclared name. NULL stands for one that cannot be solved for. */
+static void find_unknowns(Checker *checker, const Node *node, bool is_linear, NodeList *unknowns) {
+    if (node->kind == NODE_NAME && !find_name(checker, node))
+        PUSH(checker->context, *unknowns, is_linear && is_capitalised(node) ? node : NULL);
+    is_linear &= node->kind == NODE_APPLY && node->op <= OP_MUL;
+    EACH(operand, node->children) find_unknowns(checker, *operand, is_linear, unknowns);
+}
+
+/* Declares the sizes that are the one unknown of a computed extent. Returns whether it has any. */
+static bool declare_solved_sizes(Checker *checker) {
+    Definition *definition = checker->definition;
+    int count_before = definition->equations.count;
+    for (int i = 0; i < definition->parameter_count; i++) {
+        NodeList shape = definition->operands.items[i].shape;
+        for (int item = 0; item < shape.count; item++) {
+            NodeList unknowns = {0};
+            find_unknowns(checker, shape.items[item], true, &unknowns);
+            if (unknowns.count != 1 || !unknowns.items[0]) continue;
+            declare_name(checker, unknowns.items[0], NAME_SIZE);
+            PUSH(checker->context, definition->equations,
+                 (SizeEquation){i, item, unknowns.items[0]});
+        }
+    }
+    return definition->equations.count > count_before;
+}
+
 static void check_block(Checker *checker, StatementList block);
 
 void check_definition(Context *context, Definition *definition, Names *operators) {
@@ -105,6 +132,7 @@ void check_definition(Context *context, Definition *definition, Names *operators
     EACH(operand, definition->operands) declare_operand(&checker, operand);
     EACH(operand, definition->operands)
         if (operand->kind != OW_PARAMETER_RESULT) declare_sizes(&checker, operand);
+    for (int pass = 0; pass < OW_MAX_OPERANDS && declare_solved_sizes(&checker); pass++) continue;
     EACH(operand, definition->operands) check_extents(&checker, operand->shape, 0);
     check_block(&checker, definition->statements);
     EACH(operand, definition->operands)

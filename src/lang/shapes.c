@@ -62,6 +62,44 @@ static void bind_shape(Lowering *lowering, const Argument *argument) {
                   list_slice(argument->view->shape, first, lengths.items[i]));
 }
 
+static bool contains(const Node *node, const Node *part) {
+    return node->start <= part->start && part->end <= node->end;
+}
+
+/* Undoes the extent's operations, from the outermost to the unknown. Beside a factor of 0 any size
+ * would do, and dividing by 0 gives 0. */
+static const Size *solve(Lowering *lowering, const Node *node, const Node *unknown,
+                         const Size *value) {
+    Ir *ir = lowering->ir;
+    if (node == unknown) return value;
+    int side = contains(child(node, 1), unknown);
+    const Size *known = lower_size(lowering, child(node, !side));
+    if (node->op == OP_MUL)
+        value = size_div(ir, value, known);
+    else if (node->op == OP_ADD)
+        value = size_sub(ir, value, known);
+    else
+        value = side == 0 ? size_add(ir, value, known) : size_sub(ir, known, value);
+    return solve(lowering, child(node, side), unknown, value);
+}
+
+static void bind_unknown(Lowering *lowering, const Argument *argument, SizeEquation equation) {
+    Ir *ir = lowering->ir;
+    const Node *item = argument->operand->shape.items[equation.item];
+    int dimension = 0;
+    for (int i = 0; i < equation.item; i++) dimension += argument->lengths.items[i];
+    const Size *extent = argument->view->shape.items[dimension];
+    const Size *size = solve(lowering, item, equation.unknown, extent);
+    check_size_length(lowering, item, size);
+    Binding *binding = bind_size(lowering, equation.unknown->name, size);
+    binding->origin = show_operand(lowering, argument);
+    if (!guard_at_least(ir, size, 0) ||
+        !guard_holds(ir, extent, IS_EQUAL, lower_size(lowering, item)))
+        reject(lowering, item, OW_ERR_SHAPE,
+               "%s, but its dimension %d must be %s for a whole number %s from 0 up",
+               binding->origin, dimension, quote(lowering, item), equation.unknown->name);
+}
+
 static void check_extent(Lowering *lowering, const Node *item, const Argument *argument,
                          int dimension) {
     const Size *wanted = lower_size(lowering, item);
@@ -115,6 +153,11 @@ void bind_parameters(Lowering *lowering, const View *const *given) {
             PUSH(lowering->context, arguments,
                  (Argument){&definition->operands.items[i], given[i], lengths[i]});
     EACH(argument, arguments) bind_shape(lowering, argument);
+    EACH(equation, definition->equations) {
+        int i = equation->parameter;
+        bind_unknown(lowering, &(Argument){&definition->operands.items[i], given[i], lengths[i]},
+                     *equation);
+    }
     EACH(argument, arguments) {
         const View *view = stretch_parameter(lowering, argument);
         bind_name(lowering, argument->operand->name->name)->view = view;
