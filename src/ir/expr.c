@@ -196,7 +196,7 @@ static const Expr *block_under(const Expr *node) {
 }
 
 const Expr *term_core(const Expr *term) {
-    const Expr *block = block_under(term);
+    const Expr *block = term->kind == EXPR_PAIR ? NULL : block_under(term);
     return block ? block->operands[0] : term;
 }
 

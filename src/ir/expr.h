@@ -57,12 +57,15 @@ typedef enum ExprKind {
     EXPR_DOT,
     /* Only in a product: operands[1], and the sum of operands[0] over the indices `sizes`. */
     EXPR_BLOCK_SUM,
+    /* Only as the whole term of a product: operands[2], which is any function of rows and columns.
+     * Two of its loads, operands[0] and operands[1], play the left and the right factor. */
+    EXPR_PAIR,
     EXPR_ACCUMULATOR /* after fusion: the result of a reduction by `op`, which varies with `sizes`
                       */
 } ExprKind;
 
-/* A sum of `left * right` that gets a schedule of its own. Both are made of plain affine loads, and
- * both move with every index that is summed over. Indices that only `left` has are rows.
+/* A sum of `left * right`, or a reduction of an EXPR_PAIR, that gets a schedule of its own. Both
+ * factors are made of plain affine loads. Indices that only `left` has are rows.
  * transform/products.h shows the forms of a term. */
 typedef enum ProductKind {
     NO_PRODUCT,
@@ -124,8 +127,12 @@ static inline bool expr_applies(const Expr *expr, Operation op) {
 
 /* The load that moves with the most indices in a product's left (0) or right (1) factor. */
 const Expr *term_factor(const Expr *term, int side);
-/* The node in the term that multiplies the two factors. */
+/* The node in the term that multiplies or pairs the two factors. */
 const Expr *term_core(const Expr *term);
+/* What is summed, without an EXPR_PAIR around it. */
+static inline const Expr *term_value(const Expr *term) {
+    return term->kind == EXPR_PAIR ? term->operands[2] : term;
+}
 
 static inline const Size *read_offset(const Expr *read) {
     return read->sizes.items[0];

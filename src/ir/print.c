@@ -73,6 +73,7 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
                  expr_text(printer, expr->operands[0]));
         break;
     case EXPR_DOT: add_operands(printer, &text, "dot", expr); break;
+    case EXPR_PAIR: add_operands(printer, &text, "pair", expr); break;
     case EXPR_BLOCK_SUM:
         add_operands(printer, &text, format_text(text.context, "block over %s", sizes), expr);
         break;

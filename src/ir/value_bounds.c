@@ -52,6 +52,8 @@ static Bounds bounds_to_depth(const Expr *node, int depth) {
     if (node->kind == EXPR_SELECT)
         own = (Bounds){lower(operands[1].low, operands[2].low),
                        higher(operands[1].high, operands[2].high)};
+    if (expr_applies(node, OP_ABS) && is_small(operands[0]))
+        own = (Bounds){0, higher(-operands[0].low, operands[0].high)};
     if (node->kind == EXPR_APPLY && node->operands[1])
         own = bounds_of_operation(node->op, operands[0], operands[1], all);
     return own.low >= all.low && own.high <= all.high ? own : all;
