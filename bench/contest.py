@@ -51,10 +51,12 @@ def checked_calls(name: str, contest: Contest) -> tuple[dict[str, Idiom], dict[s
     return calls, errors
 
 
-def print_row(name: str, contest: Contest, libraries: Sequence[str], rounds: int) -> float | None:
+def print_row(
+    name: str, contest: Contest, libraries: Sequence[str], rounds: int, duration: float
+) -> float | None:
     """Returns how many times faster the first library is than the fastest of the others."""
     calls, errors = checked_calls(name, contest)
-    seconds = time_interleaved(calls, rounds, ROUND_SECONDS)
+    seconds = time_interleaved(calls, rounds, duration)
     cells = dict.fromkeys(libraries, DASH) | dict.fromkeys(contest.entries, REFUSED)
     cells |= dict.fromkeys(errors, DIFFERS)
     cells |= {library: report.milliseconds(time) for library, time in seconds.items()}
@@ -72,13 +74,14 @@ def print_table(
     names: Iterable[str],
     prepare: Callable[[str], Contest],
     rounds: int,
+    duration: float = ROUND_SECONDS,
 ) -> None:
     times = (f"{library}, ms" for library in libraries)
     ratio_column = PEER_RATIO if libraries[0] == SUBJECT else "Ratio"
     report.start_table(title, "Case", *times, ratio_column, "Error", "Limit")
     ratios = {}
     for name in names:
-        ratios[name] = print_row(name, prepare(name), libraries, rounds)
+        ratios[name] = print_row(name, prepare(name), libraries, rounds, duration)
         gc.collect()  # No case's weights and threads may outlive it.
     if text := summary(ratios):
         print(f"\n{text}", flush=True)

@@ -12,9 +12,9 @@ import numpy as np
 
 from bench import published, report, runners
 from bench.libraries import SUBJECT
+from bench.libraries.with_c import plain_c
 from bench.measure import WrongResultError
 from bench.models import Feed
-from bench.operators import plain_c
 from bench.process import THREADS, in_fresh_process
 from bench.runners import PEER
 from bench.tables import PEER_RATIO

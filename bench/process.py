@@ -28,6 +28,7 @@ ALLOCATOR_TUNABLES = ":".join(
 ENVIRONMENT = {
     "GLIBC_TUNABLES": ALLOCATOR_TUNABLES,
     "OMP_NUM_THREADS": str(THREADS),
+    "HL_NUM_THREADS": str(THREADS),
     "OPENBLAS_NUM_THREADS": str(THREADS),
     # Milliseconds of spinning: enough to bridge two calls, while the default 200 only makes the
     # pauses between libraries long.

@@ -4,6 +4,7 @@ import gc
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from bench import (
 )
 from bench.cases import CORE_CASES, Assign, Case
 from bench.formulas import FUSED_CASES, LOOP_CASES, PRODUCT_CASES, ROW_CASES
-from bench.libraries import SUBJECT, Library, load
+from bench.libraries import ONLY_WRITTEN, SUBJECT, Library, load
 from bench.measure import Measurement, measure
 from bench.options import MODEL_SECTIONS
 from bench.process import touch_heap
@@ -41,7 +42,7 @@ TITLES = {
     "loops": "Loops and indexing",
     "products": "Matrix products",
 }
-PEER_PACKAGES = ("onnxruntime", "openvino", "onnxslim", "torch")  # Of the sections below.
+PEER_PACKAGES = ("onnxruntime", "openvino", "onnxslim", "torch", "halide")  # Of the sections below.
 
 
 class Section(NamedTuple):
@@ -57,7 +58,6 @@ def models_of(*titles: str) -> Section:
 
 
 OTHER_SECTIONS = {
-    "written": Section(list(operators.CASES), operators.run),
     "float": models_of("Float models", "A text detector"),
     "quantised": models_of("Quantised models"),
     "flow": models_of("Models with control flow"),
@@ -127,7 +127,10 @@ def run_latency(sections: list[str], rounds: int) -> None:
 
 def chosen_others(options: Namespace) -> dict[str, Section]:
     wanted = {*options.sections, *MODEL_SECTIONS * ("models" in options.sections)}
-    sections = {key: section for key, section in OTHER_SECTIONS.items() if key in wanted}
+    libraries = [name for name in operators.LIBRARIES if name in options.libraries]
+    written = Section(operators.NAMES, partial(operators.run, libraries=libraries))
+    known = {"written": written} | OTHER_SECTIONS
+    sections = {key: section for key, section in known.items() if key in wanted}
     if "fold" in wanted:
         from bench import folding  # Late: the other sections can do without onnx.
 
@@ -143,7 +146,8 @@ def run_each(
 ) -> Iterator[None]:
     """Yields whenever the tables that it has printed are whole."""
     # The other sections need not wait for these peers to load.
-    libraries = load_libraries([name for name in options.libraries if chosen or name == SUBJECT])
+    needed = [name for name in options.libraries if chosen or name == SUBJECT]
+    libraries = load_libraries([name for name in needed if name not in ONLY_WRITTEN])
     installed = {package.name: package.version for package in distributions()}
     versions = {name: installed[name] for name in PEER_PACKAGES if others and name in installed}
     versions = {name: library.VERSION for name, library in libraries.items()} | versions

@@ -171,10 +171,29 @@ def test_a_generated_token_may_only_be_a_near_tie():
         generation.count_agreeing(start, prompt, [2, 3, 7, 0])
 
 
-def test_four_bit_weights_in_ow_and_in_plain_c():
+SMALL_SIZES = {
+    "rope_pairs": (2, 5, 6),
+    "rms_backward": (5, 19),
+    "mamba": (7, 5, 3),
+    "int8_product": (3, 70, 5),
+    "q4_matvec": (5, 256),
+    "distances": (5, 7, 19),
+    "histogram": (100, 7),
+    "jacobi": (9, 3),
+    "gauss_seidel": (9, 3),
+    "edit_distance": (11, 17),
+    "blur": (7, 21),
+    "heat_periodic": (9,),
+    "nbody": (21,),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_SIZES)
+def test_an_operator_agrees_with_plain_c(name):
     ow.configure(device="eval")
-    calls, _ = contest.checked_calls("q4_matvec", operators.q4_matvec(5, 256))
-    assert list(calls) == [SUBJECT, "plain C"]
+    case = next(case for case in operators.CASES.values() if case.operator == name)
+    small = operators.prepare(case._replace(sizes=SMALL_SIZES[name]), [SUBJECT, "C"])
+    assert list(contest.checked_calls(name, small)[0]) == [SUBJECT, "C"]
 
 
 def test_standalone_c_runs_on_arrays(tmp_path, rng):

@@ -16,7 +16,10 @@ MODULES = {
     "torch.compile": "with_torch_compile",
     "jax": "with_jax",
     "onnxruntime": "with_onnxruntime",
+    "C": "with_c",
+    "halide": "with_halide",
 }
+ONLY_WRITTEN = ("C", "halide")  # They have the cases of operators.py and no others.
 
 
 class Library(Protocol):

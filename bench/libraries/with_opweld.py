@@ -1,6 +1,6 @@
 """opweld, called as a user would: there is one idiom per case."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -48,3 +48,9 @@ def formula_idiom(case: Formula, inputs: list[np.ndarray], out: np.ndarray | Non
     numbers = {"scatter_add_rows": [case.table_rows], "adam": [RATE, STEP]}.get(case.kind, [])
     call = partial(user_operator(case.kind), *inputs, *numbers)
     return call if out is None else partial(call, out=out)
+
+
+def written(
+    name: str, arguments: Sequence, results: list[np.ndarray], sizes: Sequence[int]
+) -> Iterator[Idiom]:
+    yield lambda: user_operator(name)(*arguments)  # A refusal is then that of the call.

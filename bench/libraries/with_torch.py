@@ -1,6 +1,6 @@
 """PyTorch in eager mode, on the very arrays that opweld gets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 
 from bench.cases import TYPES, Assign, Case, EqualCount, Fill, OneHot
 from bench.formulas import Formula
-from bench.libraries import Idiom, torch_formulas
+from bench.libraries import Idiom, torch_formulas, torch_operators
 from bench.process import THREADS
 
 torch.set_num_threads(THREADS)
@@ -75,3 +75,14 @@ def one_hot_idioms(case: OneHot, column: torch.Tensor, destination: Destination)
     else:
         values = column.new_tensor([on, off], dtype=torch_type(case.result_type)).unbind()
         yield lambda: torch.where(column == classes, *values, out=destination())
+
+
+def written(
+    name: str, arguments: Sequence, results: list[np.ndarray], sizes: Sequence[int]
+) -> Iterator[Idiom]:
+    if function := torch_operators.function(name, torch_operators.EAGER):
+        yield bound(function, arguments)
+
+
+def bound(function: Callable, arguments: Sequence) -> Idiom:
+    return partial(function, *(from_numpy(x) if np.ndim(x) else x for x in arguments))

@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,7 +13,7 @@ from torch._inductor import config, cpu_vec_isa
 
 from bench.cases import Assign, Case, EqualCount, Fill, OneHot
 from bench.formulas import Formula
-from bench.libraries import Idiom, torch_formulas, with_torch
+from bench.libraries import Idiom, torch_formulas, torch_operators, with_torch
 
 # Where PyTorch links SLEEF dynamically, Inductor's kernels cannot find its exp and log unless they
 # are made global. Its probe of the vector set fails likewise, in a process of its own, and it then
@@ -77,3 +77,12 @@ def one_hot_function(case: OneHot, dtype: torch.dtype) -> Function:
         return (hot if case.is_plain else torch.where(hot, case.on_value, case.off_value)).to(dtype)
 
     return one_hot
+
+
+def written(
+    name: str, arguments: Sequence, results: list[np.ndarray], sizes: Sequence[int]
+) -> Iterator[Idiom]:
+    torch.compiler.reset()
+    compile_whole = partial(torch.compile, fullgraph=True, dynamic=False)
+    if function := torch_operators.function(name, torch_operators.COMPILABLE, compile_whole):
+        yield with_torch.bound(function, arguments)
