@@ -123,6 +123,32 @@ def test_group_half_floats(evaluator, rng, step):
     assert_close(actual[0].astype("f4"), run_on_peer(*group_node(inputs))[0], 1e-2, 2e-2)
 
 
+def with_quantised_cache(rng, step, bits, kind):
+    inputs = group_inputs(rng, *STEPS[step], rotated=WIDTH)
+    for name in ["key", "value"]:
+        shape = (*inputs[f"past_{name}"].shape[:3], WIDTH * bits // 8)
+        inputs[f"past_{name}"] = rng.integers(0, 256, shape, "u1").view("i1" if bits == 8 else "u1")
+        shape = [1] if kind == "PER_TENSOR" else [1, KEY_HEADS, 1, WIDTH]
+        inputs[f"{name[0]}_scale"] = rng.uniform(3, 6, shape).astype("f4") / 2**bits
+    return inputs, {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+
+
+@pytest.mark.parametrize("step", list(STEPS)[1:])
+@pytest.mark.parametrize("kind", ["PER_TENSOR", "PER_CHANNEL"])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_group_quantised_cache(evaluator, rng, step, bits, kind):
+    inputs, attributes = with_quantised_cache(rng, step, bits, kind)
+    check_group(inputs, **attributes)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_group_quantised_cache_in_kernels(backend, rng, bits):
+    inputs, attributes = with_quantised_cache(rng, "ragged tokens", bits, "PER_CHANNEL")
+    check_group(inputs, **attributes)
+    with pytest.raises(ow.Error, match="a cache's scale"):
+        run(*group_node(inputs | {"v_scale": np.ones(WIDTH, "f4")}, **attributes))
+
+
 def test_group_padded_chunks(evaluator, rng):
     inputs = group_inputs(rng, 4, 12, [6, 3, 5], rotated=WIDTH)
     check_group({**inputs, "query_seqlens": np.int32([2, 3, 4]), "total": np.int32(12)})
@@ -161,7 +187,8 @@ def test_group_ignores_the_rest_of_a_buffer(evaluator, rng):
         ({}, {"kv_num_heads": 0}, ow.Error, "no count of heads"),
         ({}, {"qk_output": 3}, ow.Error, "from 0 to 2"),
         ({}, {"local_window_size": 0}, ow.Error, "local_window_size"),
-        ({}, {"k_quant_type": "PER_TENSOR"}, ow.Error, "quantised key-value cache"),
+        ({}, {"k_quant_type": "PER_TENSOR"}, ow.Error, "codes of 8 bits as i8"),
+        ({}, {"k_quant_type": "PER_HEAD"}, ow.Error, "k_quant_type"),
     ],
 )
 def test_group_refusals(evaluator, rng, change, attributes, error, message):

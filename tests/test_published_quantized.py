@@ -9,7 +9,6 @@ import opweld as ow
 from bench import inference, published, runners
 from onnx_models import run_on_peer
 
-
 pytestmark = pytest.mark.full
 
 

@@ -14,13 +14,10 @@ static const Rule *const onnx_families[] = {
     quantize_rules,  gguf_rules,        NULL};
 
 static const Rule *const microsoft_families[] = {
-    microsoft_attention_rules,
-    microsoft_fused_rules,
-    microsoft_norm_rules,
-    microsoft_quantized_rules,
-    microsoft_recurrent_rules,
-    microsoft_product_rules,
-    NULL,
+    microsoft_attention_rules, group_attention_rules,
+    microsoft_fused_rules,     microsoft_norm_rules,
+    microsoft_quantized_rules, microsoft_recurrent_rules,
+    microsoft_product_rules,   NULL,
 };
 
 const Exclusion exclusions[] = {

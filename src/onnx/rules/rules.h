@@ -23,6 +23,7 @@ extern const Rule elementwise_rules[], cast_rules[], constant_rules[], reshape_r
     convolution_rules[], pool_rules[], resize_rules[];
 
 extern const Rule microsoft_attention_rules[];
+extern const Rule group_attention_rules[];
 
 extern const Rule quantize_rules[], gguf_rules[];
 
