@@ -1,5 +1,6 @@
 """After `opweld warm`, a model runs at every size with no compiler."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -75,6 +76,48 @@ def test_the_faster_variants_for_classes_of_sizes_are_there_too():
     succeed("warm model.onnx m=5")
     feeds = '[{"x": rng.random((n, 5), "f")} for n in (3, 400_000)]'
     assert child.run(RUN.format(path=str(Path("model.onnx").resolve()), feeds=feeds)) == "0"
+
+
+def save_deep_decoder(layers=48):
+    """It is long enough for several regions, which all decide alike what to do with a cache."""
+    each = [f"{part}{i}" for i in range(layers) for part in "kv"]
+    body = "".join(
+        f"""y{i}, present.k{i}, present.v{i} = com.microsoft.GroupQueryAttention
+            <num_heads = 2, kv_num_heads = 1>
+            (x{i}, "", "", past_key_values.k{i}, past_key_values.v{i}, last, total)
+        x{i + 1} = MatMul(y{i}, w)  """
+        for i in range(layers)
+    )
+    pasts = ", ".join(f"float[1, 1, past, 16] past_key_values.{name}" for name in each)
+    text = f"""g (float[1, n, 64] x0, int32[1] last, int64[1, length] mask, {pasts})
+        => (x{layers}, {", ".join(f"present.{name}" for name in each)}) {{
+        extent = Shape<start = 1>(mask)  total = Cast<to = 6>(extent)  {body} }}"""
+    model = parse(re.sub(r"\w+\.[kv]\d+", r'"\g<0>"', text), w=np.eye(32, 64, dtype="f"))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, "model.onnx")
+
+
+def test_layers_are_not_tried_in_ways_that_earlier_ones_rule_out():
+    save_deep_decoder()
+    printed = succeed("build model.onnx --carry present -o built")
+    assert printed.endswith("past: from 0 on\nonly where n <= length\n")
+
+
+@pytest.mark.full
+def test_a_deep_decoder_takes_prompts_steps_and_tokens_back(monkeypatch):
+    save_deep_decoder()
+    assert "may take more" not in succeed("warm model.onnx --carry present")
+    monkeypatch.setenv("OPWELD_CC", "none")
+    script = """
+        import warnings
+        import numpy as np, opweld as ow
+        warnings.simplefilter("error")
+        state = ow.load("model.onnx").start()
+        for n, total in [(31, 31), (1, 32), (5, 37), (2, 35), (1, 36)]:
+            mask, x = np.ones((1, total), "i8"), np.ones((1, n, 64), "f")
+            state.run({"x0": x, "last": np.int32([total - 1]), "mask": mask})
+        print(ow.info()["compilations"])"""
+    assert child.run(script.replace("model.onnx", str(Path("model.onnx").resolve()))) == "0"
 
 
 def test_it_takes_sizes_and_several_targets(monkeypatch):

@@ -125,7 +125,6 @@ static void build_and_save(Context *context, void *state) {
     build->name = options->name ? options->name : default_name(context, &job->invocation);
     job->network.generated = &job->generated;
     Subject subject = read_subject(context, &job->invocation, options, &job->network);
-    subject.network->has_long_regions = true;
     fix_inputs(context, subject);
     build->region =
         first_region(context, subject.network, subject.inputs, subject.count, subject.outputs);

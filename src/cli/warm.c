@@ -63,7 +63,7 @@ static void warm_target(Context *context, Warming *warming, Subject subject, Reg
                                  feeds,
                                  &settings->target,
                                  &settings->target,
-                                 .follows_routes = true,
+                                 .warms = true,
                                  .adopt = fill_cache};
     explore(context, exploration);
     require_free_sizes(context, exploration);

@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { SAMPLES = 2048, MOST_VISITS = 256, LONGEST_FORMULA = 400 };
+enum { SAMPLES = 2048, MOST_VISITS = 256 };
 
 /* ---- Intervals ---- */
 
@@ -64,10 +64,6 @@ static bool may_pass(const Case *own) {
             return false;
     }
     return true;
-}
-
-static int given_count(const Case *own) {
-    return own->owner->region->sizes.count;
 }
 
 /* All symbols of the case. Without `given`, feeds count as unknown too. */
@@ -187,8 +183,7 @@ Range *served_ranges(Context *context, const Exploration *exploration) {
 
 /* ---- Samples ---- */
 
-/* Small distances from an end of the range are as likely as large ones. */
-static int64_t draw_from(Range range, uint64_t *state) {
+int64_t draw_from(Range range, uint64_t *state) {
     *state = hash_bytes(state, sizeof *state, 1);
     Bits width = (Bits)range.most - (Bits)range.least;
     Bits distance = (*state >> 16) % (UINT64_C(1) << (*state % 16));
@@ -227,101 +222,79 @@ static bool *find_telling_guards(Context *context, const Case *own, const Range 
     return tells;
 }
 
-static bool refuses(const Explored *explored, const Range *given) {
-    EACH(own, explored->cases) {
-        open_ranges(*own, given, (*own)->scratch);
-        if (!(*own)->error && may_pass(*own)) return false;
-    }
-    return true;
+typedef struct Sample {
+    const int64_t *sizes;
+    bool is_served; /* by a variant, if what it reads is right */
+} Sample;
+
+typedef LIST(Sample) SampleList;
+
+/* The registers of a case at those sizes, and the elements of its example. */
+static int64_t *registers_at(const Case *own, const int64_t *sizes) {
+    int64_t *registers = &own->scratch->least;
+    for (int i = 0; i < own->guards->symbol_count; i++)
+        registers[i] = i < given_count(own) ? sizes[i] : own->example[i];
+    return registers;
 }
 
-/* Whether some sizes within the ranges have no variant, whatever is read. */
-static bool has_gap(Context *context, const Explored *explored, const Range *ranges) {
+/* The examples, and other calls within the ranges that the region's callers may make. */
+static SampleList sample_calls(Context *context, const Explored *explored, const Range *ranges) {
     int count = explored->region->sizes.count;
     Range *point = NEW_ARRAY(context, Range, count);
+    SampleList samples = {0};
     uint64_t state = 0;
     for (int sample = 0; sample < explored->cases.count + SAMPLES; sample++) {
+        int64_t *sizes = NEW_ARRAY(context, int64_t, count);
         for (int i = 0; i < count; i++) {
-            int64_t value =
+            sizes[i] =
                 sample < explored->cases.count ? explored->cases.items[sample]->example[i] : -1;
-            if (value < ranges[i].least || value > ranges[i].most)
-                value = draw_from(ranges[i], &state);
-            point[i] = (Range){value, value};
+            if (sizes[i] != clamped(sizes[i], ranges[i])) sizes[i] = draw_from(ranges[i], &state);
+            point[i] = (Range){sizes[i], sizes[i]};
         }
-        if (refuses(explored, point)) return true;
+        bool is_served = false, is_possible = true;
+        EACH(own, explored->cases) {
+            open_ranges(*own, point, (*own)->scratch);
+            is_served = is_served || (!(*own)->error && may_pass(*own));
+        }
+        EACH(own, explored->cases)
+            is_possible =
+                is_possible && (is_served || !find_unassured(*own, registers_at(*own, sizes)));
+        if (is_possible) PUSH(context, samples, (Sample){sizes, is_served});
     }
+    return samples;
+}
+
+static bool has_gap(SampleList samples) {
+    EACH(sample, samples)
+        if (!sample->is_served) return true;
     return false;
 }
 
-/* ---- Text ---- */
-
-typedef enum Precedence { OF_SUM, OF_PRODUCT, OF_ATOM } Precedence;
-
-static const Instruction *maker_of(const Plan *plan, int position) {
-    EACH(step, plan->instructions)
-        if (step->opcode == OPCODE_COMPUTE && step->target == position) return step;
-    return NULL;
-}
-
-/* The register's value if it is a constant, and else 0. */
-static int64_t constant_in(const Plan *plan, int position) {
-    return plan->registers.items[position];
-}
-
-static bool has_minus(const Plan *plan, int position) {
-    const Instruction *step = maker_of(plan, position);
-    if (step) return step->kind == SIZE_MUL && has_minus(plan, step->left);
-    return constant_in(plan, position) < 0 && constant_in(plan, position) != INT64_MIN;
-}
-
-static void add_symbol(Text *text, const Case *own, int symbol) {
-    if (symbol < given_count(own)) {
-        text_add(text, "%s", own->owner->names[symbol]);
-        return;
-    }
-    const Element *read = &own->reads.items[symbol - given_count(own)];
-    text_add(text, "%s%s", read->is_negated ? "-" : "", read->name);
-}
-
-/* If it `drops_minus`, it is one that has_minus(). */
-static void add_formula(Text *text, const Case *own, int position, Precedence around,
-                        bool drops_minus) {
+/* By instruction: guards of the case that alone tell the served calls from the others. NULL if it
+ * has none such. */
+static bool *find_deciding_guards(Context *context, const Case *own, SampleList samples) {
     const Plan *plan = own->guards;
-    const Instruction *step = maker_of(plan, position);
-    if (text->length > LONGEST_FORMULA) {
-        text_add(text, "...");
-    } else if (position < plan->symbol_count) {
-        add_symbol(text, own, position);
-    } else if (!step) {
-        text_add(text, "%" PRId64, constant_in(plan, position) * (drops_minus ? -1 : 1));
-    } else if (step->kind == SIZE_MUL && constant_in(plan, step->left) == (drops_minus ? -1 : 1)) {
-        add_formula(text, own, step->right, around == OF_SUM ? OF_PRODUCT : around, false);
-    } else if (step->kind == SIZE_MINIMUM || step->kind == SIZE_MAXIMUM) {
-        text_add(text, step->kind == SIZE_MINIMUM ? "min(" : "max(");
-        add_formula(text, own, step->left, OF_SUM, false);
-        text_add(text, ", ");
-        add_formula(text, own, step->right, OF_SUM, false);
-        text_add(text, ")");
-    } else {
-        static const char *const signs[] = {
-            [SIZE_DIV] = " / ", [SIZE_MOD] = " % ", [SIZE_ADD] = " + ", [SIZE_MUL] = " * "};
-        bool is_sum = step->kind == SIZE_ADD, swaps = is_sum && has_minus(plan, step->left);
-        int left = swaps ? step->right : step->left, right = swaps ? step->left : step->right;
-        bool subtracts = is_sum && has_minus(plan, right);
-        Precedence precedence = is_sum ? OF_SUM : OF_PRODUCT;
-        text_add(text, "%s", precedence < around ? "(" : "");
-        add_formula(text, own, left, precedence, drops_minus);
-        text_add(text, "%s", subtracts ? " - " : signs[step->kind]);
-        add_formula(text, own, right, is_sum ? OF_PRODUCT : OF_ATOM, subtracts);
-        text_add(text, "%s", precedence < around ? ")" : "");
+    int count = plan->instructions.count;
+    bool *is_optional = NEW_ARRAY(context, bool, count), *decides = NEW_ARRAY(context, bool, count);
+    for (int round = 0; round < 2; round++) { /* the served calls, and then the others */
+        EACH(sample, samples) {
+            if (sample->is_served == round) continue;
+            int64_t *registers = registers_at(own, sample->sizes);
+            compute_registers(plan, registers);
+            bool is_decided = false;
+            for (int i = 0; !is_decided && i < count; i++) {
+                const Instruction *guard = &plan->instructions.items[i];
+                if (guard->opcode != OPCODE_GUARD || guard_passes(guard, registers)) continue;
+                is_optional[i] |= sample->is_served;
+                if (!is_optional[i]) is_decided = decides[i] = true;
+            }
+            if (!sample->is_served && !is_decided) return NULL;
+        }
     }
+    return decides;
 }
 
-static const char *formula_of_register(Context *context, const Case *own, int position) {
-    Text text = text_new(context);
-    add_formula(&text, own, position, OF_SUM, false);
-    return text.bytes;
-}
+/* ---- Text ---- */
 
 const char *describe_range(Context *context, Range range) {
     if (is_single(range)) return format_text(context, "at %" PRId64, range.most);
@@ -353,24 +326,20 @@ typedef struct Conditions {
 } Conditions;
 
 static Conditions conditions_of(Context *context, const Case *own, const Range *given) {
-    static const char *const signs[] = {"==", "!=", "<", "<="};
     const Plan *plan = own->guards;
     Range *ranges = ranges_of_case(context, own, given);
     if (!ranges) return (Conditions){own, .text = ""};
     Range *open = NEW_ARRAY(context, Range, plan->symbol_count);
     open_ranges(own, given, open);
-    Text text = text_new(context), relations = text_new(context);
+    Text text = text_new(context);
     for (int i = 0; i < plan->symbol_count; i++)
         if (ranges[i].least > open[i].least ||
             (ranges[i].most < open[i].most && ranges[i].most < ENDLESS))
             text_add(&text, ", %s", describe_symbol(context, own, i, ranges[i]));
-    const bool *tells = find_telling_guards(context, own, ranges);
-    EACH(step, plan->instructions)
-        if (tells[step - plan->instructions.items])
-            text_add(&relations, ", %s %s %s", formula_of_register(context, own, step->left),
-                     signs[step->relation], formula_of_register(context, own, step->right));
-    text_add(&text, "%s", relations.bytes);
-    return (Conditions){own, ranges, relations.bytes, text.bytes + (text.length ? 2 : 0)};
+    const char *relations =
+        describe_guards(context, own, find_telling_guards(context, own, ranges));
+    text_add(&text, "%s", relations);
+    return (Conditions){own, ranges, relations, text.bytes + (text.length ? 2 : 0)};
 }
 
 const char *describe_case(Context *context, const Case *own) {
@@ -407,16 +376,16 @@ static const char *list_conditions(Context *context, const Explored *explored, c
     return lines.bytes;
 }
 
-const char *describe_callee(Context *context, const Case *own) {
-    IntList sizes = plan_last_step(own->guards)->sizes;
-    Text text = text_new(context);
-    text_add(&text, "region %d", own->callee->number);
-    for (int i = 0, count = 0; i < sizes.count; i++) {
-        const char *formula = formula_of_register(context, own, sizes.items[i]);
-        if (!same_text(formula, own->callee->names[i]))
-            text_add(&text, "%s %s = %s", count++ ? "," : " with", own->callee->names[i], formula);
+/* What all calls must meet and no more, if the guards of one variant say that. Else NULL. */
+static const char *common_conditions(Context *context, const Explored *explored,
+                                     SampleList samples) {
+    EACH(own, explored->cases)
+        if ((*own)->reads.count) return NULL;
+    EACH(own, explored->cases) {
+        const bool *decides = (*own)->error ? NULL : find_deciding_guards(context, *own, samples);
+        if (decides) return describe_guards(context, *own, decides) + strlen(", ");
     }
-    return text.bytes;
+    return NULL;
 }
 
 /* The region's own, but those of the model's sizes are no wider than what is served. */
@@ -443,12 +412,19 @@ const char *describe_served(Context *context, const Exploration *exploration, co
     EACH(item, exploration->regions) {
         const Explored *explored = *item;
         const Range *ranges = ranges_in(context, explored, first, served);
-        if (!ranges || (!explored->is_partial && !has_gap(context, explored, ranges))) continue;
-        const char *lines = list_conditions(context, explored, ranges);
+        if (!ranges) continue;
+        SampleList samples = sample_calls(context, explored, ranges);
+        if (!explored->is_partial && !has_gap(samples)) continue;
+        const char *common =
+            explored->is_partial ? NULL : common_conditions(context, explored, samples);
+        const char *lines = common ? common : list_conditions(context, explored, ranges);
         if (!*lines && !explored->is_partial) continue;
         if (explored->number) text_add(&text, "in region %d, ", explored->number);
-        text_add(&text, "only where one of these holds%s:\n%s",
-                 explored->is_partial ? ", though the model may take more" : "", lines);
+        if (common)
+            text_add(&text, "only where %s\n", common);
+        else
+            text_add(&text, "only where one of these holds%s:\n%s",
+                     explored->is_partial ? ", though the model may take more" : "", lines);
     }
     return text.bytes;
 }

@@ -12,6 +12,14 @@ typedef struct Range {
 /* No guard is looked for beyond this, and a range that gets here is said to have no end. */
 enum { ENDLESS = 1 << 30 };
 
+/* Sizes to start from. They are odd and different, so that no guard for a special size holds by
+ * chance. */
+enum { USUAL = 131, SPACING = 6, ROUND = 256 };
+
+static inline int64_t clamped(int64_t value, Range range) {
+    return value < range.least ? range.least : value > range.most ? range.most : value;
+}
+
 #define ANY_SIZE ((Range){0, INT64_MAX})
 #define ANY_NUMBER ((Range){INT64_MIN, INT64_MAX})
 
@@ -44,7 +52,7 @@ typedef struct Case {
     int64_t *example;   /* its registers, for one call */
     Range *scratch;     /* as many */
 
-    Specialized made; /* without a plan if it is an error */
+    Specialized made; /* only its hints if it warms, and nothing if it is an error */
     Explored *callee;
     ow_error *error; /* its own, or that in which all its calls end; else NULL */
     const void *culprit;
@@ -53,6 +61,7 @@ typedef struct Case {
     const Instruction *refusal; /* of its example, if it is a dropped trial */
     PointList neighbours;       /* still to be tried, the next one last */
     bool has_neighbours;
+    const bool *is_assured; /* by instruction: a guard that every caller has too; or NULL */
 } Case;
 
 typedef LIST(Case *) CaseList;
@@ -70,7 +79,7 @@ struct Explored {
     Range *ranges;           /* that hold all the symbols that it can be called with */
     const ow_tensor **feeds; /* by slot: the operand of the first region that it is, or NULL */
     bool *is_changing;       /* by symbol: it differs between the seeds, as a loop's counter does */
-    CaseList cases;
+    CaseList cases, callers;
     LIST(Route) routes;
     int variant_count;
     bool is_partial; /* it has more variants than these */
@@ -78,6 +87,11 @@ struct Explored {
     int next_seed;
     bool is_entered; /* by a search through the calls */
 };
+
+/* The case's symbols that a caller gives. */
+static inline int given_count(const Case *own) {
+    return own->owner->region->sizes.count;
+}
 
 typedef struct Exploration {
     Region *first;
@@ -88,9 +102,9 @@ typedef struct Exploration {
      * first values that serve of what is read, but takes each branch and leaves each loop. A call
      * that is known in full gets the variant for its class of sizes. */
     bool follows_one_run;
-    /* Variants may overlap. With this it finds each that a first run would ask for, not only enough
-     * of them to take all calls. */
-    bool follows_routes;
+    /* It is for filling a cache. Variants may overlap, so it finds each that a first run would ask
+     * for, not only enough of them to take all calls. It keeps no plan once that is adopted. */
+    bool warms;
     /* NULL, or the symbols of a call that also gets the variant for its class of sizes. */
     const int64_t *favoured;
     /* NULL, or called with each variant. If it finds fault with the model, that is an error. */
@@ -112,6 +126,19 @@ void adopt_classes(Context *context, Exploration *exploration);
 /* Fails if a size was pinned. */
 void require_free_sizes(Context *context, const Exploration *exploration);
 
+/* ---- neighbours.c ---- */
+
+/* A call that no known case takes. False if there is none. */
+bool next_point(Context *context, const Exploration *exploration, Explored *explored, Point *point);
+
+/* From a point to the symbols of a case's registers, and back. */
+void load_point(const Case *own, const Point *point, int64_t *registers);
+Point point_at(Context *context, const Case *own, const int64_t *registers);
+int64_t value_at(const Explored *explored, const Point *point, const Element *wanted);
+int64_t usual_value(const Element *element);
+/* The element that a symbol of the case stands for, or NULL. */
+const Element *read_of(const Case *own, int symbol);
+
 /* Whether the element is that of a feed with data. */
 bool find_fed_value(const Explored *explored, const Element *element, int64_t *value);
 
@@ -120,6 +147,12 @@ bool is_guessed(const Explored *explored, const Element *element);
 
 /* Fills the registers after the symbols, whatever the guards say. */
 void compute_registers(const Plan *plan, int64_t *registers);
+/* Does that, and returns an assured guard that fails, or NULL if the callers may make that call. */
+const Instruction *find_unassured(const Case *own, int64_t *registers);
+
+static inline bool guard_passes(const Instruction *guard, const int64_t *registers) {
+    return relation_holds(registers[guard->left], guard->relation, registers[guard->right]);
+}
 
 /* ---- conditions.c ---- */
 
@@ -131,13 +164,21 @@ Range *ranges_handed_on(Context *context, const Case *own, const Range *given);
 /* Of the first region's symbols: beyond these, every call ends in an error. */
 Range *served_ranges(Context *context, const Exploration *exploration);
 
+/* Small distances from an end of the range are as likely as large ones. */
+int64_t draw_from(Range range, uint64_t *state);
+
 /* "from 1 to 512" */
 const char *describe_range(Context *context, Range range);
 /* "n from 1 on, (n - 1) / 2 < m"; empty if it takes every call. */
 const char *describe_case(Context *context, const Case *own);
-/* "region 2 with n = n + 1" */
-const char *describe_callee(Context *context, const Case *own);
 /* A line for each range, and where those do not say it all, the conditions of the variants. */
 const char *describe_served(Context *context, const Exploration *exploration, const Range *served);
+
+/* ---- case_text.c ---- */
+
+/* ", n <= m, n % 2 == 0", of the `chosen` instructions that its callers do not assure. */
+const char *describe_guards(Context *context, const Case *own, const bool *chosen);
+/* "region 2 with n = n + 1" */
+const char *describe_callee(Context *context, const Case *own);
 
 #endif

@@ -290,7 +290,6 @@ static void count_live(Weld *weld, const GraphNode *node) {
 static bool is_at_waist(Weld *weld) {
     enum { SHARE_OF_THE_LIMIT = 6 };
     int stages = weld->trial->stage_count, enough = weld->trial->most_stages / SHARE_OF_THE_LIMIT;
-    if (weld->network->has_long_regions) return false;
     if (stages > enough) return weld->live_count <= weld->fewest_live;
     if (stages <= enough / 2 || weld->live_count < weld->fewest_live)
         weld->fewest_live = weld->live_count;

@@ -34,8 +34,6 @@ typedef struct Network {
     GeneratedOperators *generated;
     /* If not NULL, half floats are not rounded at the outputs, and this gets their true types. */
     ow_type *output_types;
-    /* For a build, in which each region has code for all its variants: none ends at a waist. */
-    bool has_long_regions;
 
     /* In place of a graph: */
     const ow_operator *op;
