@@ -103,7 +103,6 @@ def test_advice_that_loses_something_says_so(result, body, quoted):
 A = np.float64([0.3, -0.8, 0, 0.95])
 B = np.float64([0.25, 0.5, np.nan, -0.5])
 HABITS = [
-    ("rsqrt(a)", lambda a, b: 1 / np.sqrt(a)),
     ("log10(a)", lambda a, b: np.log10(a)),
     ("ln(a)", lambda a, b: np.log(a)),
     ("exp10(a)", lambda a, b: 10**a),
@@ -111,7 +110,7 @@ HABITS = [
         "tan", "sinh", "cosh", "arcsin", "arccos", "arctanh", "sign", "fabs")),
     *((f"{name}(a, b)", getattr(np, name)) for name in ("maximum", "fmax", "fmin", "mod", "power")),
     ("a % b", np.mod),
-    ("a ** b", np.power),
+    ("a ^ b", np.power),
     ("clip(a, low, high)", lambda a, b: np.clip(a, -0.5, 0.5)),
     ("pi", lambda a, b: np.pi + 0 * a),
 ]  # fmt: skip
@@ -132,31 +131,15 @@ def test_functions_of_other_languages(habit, reference):
         np.testing.assert_allclose(compute(advice), reference(A, B), rtol=1e-14)
 
 
-@pytest.mark.parametrize("name", ["atan2", "asinh", "erfinv", "softmin", "selu", "relu6", "cummax"])
+@pytest.mark.parametrize("name", ["asinh", "erfinv", "softmin", "selu", "relu6", "cummax"])
 def test_another_function_is_not_a_spelling(name):
     assert "did you mean" not in message_of("f32", f"y = {name}(x)")
-
-
-def test_the_mean_of_integers():
-    advice = re.search(r"for integers (.*)", message_of("f32", "y[j] = mean(i: p[i])"))[1]
-    assert run("f32", f"t = {advice.replace('x[', 'p[')}; y[j] = t")[0] == p.mean()
 
 
 @pytest.mark.parametrize(("name", "value"), [("zeros", 0), ("ones", 1)])
 def test_fills(name, value):
     advice = re.search(r"as in (.*)", message_of("f32", f"t = {name}(N)"))[1]
     assert run("f32", f"{advice}; y[i] = t[i]").tolist() == [value] * 4
-
-
-@pytest.mark.parametrize(
-    ("habit", "expected"),
-    [("a & b", u.astype(int) & 9), ("a | b", u.astype(int) | 9), ("~a", 255 - u)]
-    + [("a ^ b", u.astype(int) ^ 9)],
-)
-def test_bit_operators(habit, expected):
-    body = "for i in 0..N {{ a = u[i]; b = 9; y[i] = {} }}"
-    advice = re.search(r", or (?:for integers )?(.*)", message_of("u8", body.format(habit)))[1]
-    assert run("u8", body.format(advice)).tolist() == expected.tolist()
 
 
 def test_a_negative_subscript_counts_from_its_own_extent():

@@ -177,8 +177,9 @@ const Expr *with_picks(Lowering *lowering, const Access *access, const Expr *loa
     return load;
 }
 
-const Expr *lower_load(Lowering *lowering, const Node *node) {
+const Expr *lower_load(Lowering *lowering, const Node *node, ow_type type) {
     Access access = lower_access(lowering, node);
+    if (is_constant_table(lowering, node)) access.view = table_as(lowering, node, type);
     if (access.is_void) return expr_constant(lowering->ir, access.view->type, 0);
     settle(lowering, access.view->storage);
     const Expr *load = view_load(lowering, access.view, access.subscripts, access.inside);

@@ -1,5 +1,7 @@
 #include "lang/advice.h"
 
+#include "base/types.h"
+
 #include <string.h>
 
 enum { LONGEST_NAME = 40, EDIT = 4, OTHER_CASE = 1 };
@@ -16,11 +18,18 @@ static const Habit names[] = {
     {" True False ", "write true and false"},
     {" float float32 ", "the float types are f16, bf16, f32 and f64"},
     {" int int32 int64 long ", "the integer types are i8 to i64 and u8 to u64"},
-    {" mean average ", "write sum(i: x[i]) / N, or for integers f32(sum(i: x[i])) / N"},
+    {" average avg ", "write mean(i: x[i])"},
+    {" dot einsum mm bmm inner outer tensordot ",
+     "write sum(k: a[i, k] * b[k, j]), or matmul(a, b)"},
+    {" rand random randn ", "write u = uniform([N], seed) or normal([N], seed), then use u[i]"},
+    {" bit_count bitwise_count popcnt ", "did you mean popcount?"},
+    {" arctan2 ", "did you mean atan2?"},
+    {" expf logf sqrtf powf fabsf sinf cosf tanhf floorf fmaxf fminf ",
+     "one name serves every type, as in exp, sqrt, abs and max"},
     {" maximum minimum ", "write max(a, b) or min(a, b)"},
     {" fmax nanmax ", "max(a, b) lets NaN win; to skip it, write where(a > b or b != b, a, b)"},
     {" fmin nanmin ", "min(a, b) lets NaN win; to skip it, write where(a < b or b != b, a, b)"},
-    {" clip clamp ", "write min(max(a, low), high)"},
+    {" clip ", "write clamp(a, low, high)"},
     {" zeros ", "fill a tensor by a formula, as in t[i in 0..N] = f32(0)"},
     {" ones ", "fill a tensor by a formula, as in t[i in 0..N] = f32(1)"},
     {" full ", "fill a tensor by a formula, as in t[i in 0..N] = f32(value)"},
@@ -29,7 +38,6 @@ static const Habit names[] = {
     {" select ", "did you mean where?"},
     {" pi ", "write its digits: 3.141592653589793"},
     /* These are not misspelt, though a function with another meaning has nearly the name. */
-    {" rsqrt ", "write 1 / sqrt(a)"},
     {" log10 ", "write log(a) / log(10)"},
     {" exp10 ", "write pow(10, a)"},
     {" tan ", "write sin(a) / cos(a)"},
@@ -40,7 +48,7 @@ static const Habit names[] = {
     {" atanh arctanh ", "write (log1p(a) - log1p(-a)) / 2"},
     {" sign sgn ", "write where(a > 0, 1, where(a < 0, -1, a))"},
     {" mod remainder ", "write a % b, or for floats a - b * (a // b)"},
-    {" asinh acosh atan2 arctan2 erfinv erfcx sinc sinpi cospi cbrt modf cummax cummin nansum "
+    {" asinh acosh erfinv erfcx sinc sinpi cospi cbrt modf cummax cummin nansum "
      "celu selu prelu rrelu relu6 glu softmin logit logsigmoid ",
      "write out its formula"}};
 
@@ -64,8 +72,8 @@ static const Habit words[] = {
     {" = ", "compare with '=='", "')'"},
     {" = ", "a range leaves out its end, so 0..N + 1 includes N", "an expression"},
     {" + ", "to count up, write += 1", "'='"},
-    {" % ", "write t = t % n", "'='"},
-    {" @ ", "a matrix product is sum(k: a[i, k] * b[k, j])", "a statement"},
+    {" as ", "a cast is written f32(a)", NULL},
+    {" @ ", "a matrix product is sum(k: a[i, k] * b[k, j]), or matmul(a, b)", NULL},
     {" float float32 ", "did you mean f32?", "a type"},
     {" double float64 ", "did you mean f64?", "a type"},
     {" half float16 ", "did you mean f16?", "a type"},
@@ -78,13 +86,13 @@ static const struct {
 } marks[] = {{"!=", NULL},
              {"..", NULL},
              {"&&", "unexpected '&&'; write 'and'"},
-             {"&", "unexpected '&'; write 'and', or for integers bit_and(a, b)"},
+             {"?,", NULL},
+             {"?]", NULL},
              {"||", "unexpected '||'; write 'or'"},
-             {"|", "unexpected '|'; write 'or', or for integers bit_or(a, b)"},
              {"!", "unexpected '!'; write 'not'"},
-             {"~", "unexpected '~'; write 'not', or for integers -a - 1"},
-             {"**", "unexpected '**'; write pow(a, b), or a * a"},
-             {"^", "unexpected '^'; write pow(a, b) for a power, or bit_xor(a, b)"},
+             {">>>", "unexpected '>>>'; '>>' shifts in zeros if the type is unsigned"},
+             {":=", "unexpected ':='; write '='"},
+             {"\\", "unexpected '\\'; a statement may go on in the next line without it"},
              {"/*", "unexpected '/*'; '#' starts a comment"},
              {"?", "unexpected '?'; write where(condition, a, b)"},
              {"'", "a message goes between double quotes"},
@@ -153,6 +161,15 @@ const char *advice_on_name(Context *context, const Suggestion *suggestion) {
 
 const char *advice_on_word(Context *context, const char *expected, const char *word) {
     return find_habit(context, words, COUNT_OF(words), word, expected);
+}
+
+const char *advice_on_suffix(Context *context, const char *number, const char *suffix) {
+    if (suffix[0] == '_' && is_digit(suffix[1])) return "write its digits without '_'";
+    if (suffix[strspn(suffix, "fFuUlL")] && type_named(suffix + (suffix[0] == '_')) == OW_AUTO)
+        return format_text(context, "to multiply, write %s * %s", number, suffix);
+    return format_text(
+        context, "write %s alone, which takes the type of its place, or a cast such as f32(%s)",
+        number, number);
 }
 
 const char *advice_on_mark(const char *text) {

@@ -18,6 +18,9 @@ const char *advice_on_name(Context *context, const Suggestion *suggestion);
 /* "; " and what to do about finding `word` in place of what was expected; or "". */
 const char *advice_on_word(Context *context, const char *expected, const char *word);
 
+/* What to do about a word that touches a number, as in 1.0f. */
+const char *advice_on_suffix(Context *context, const char *number, const char *suffix);
+
 /* A whole message if the text starts with a mark from another language, or NULL. */
 const char *advice_on_mark(const char *text);
 

@@ -10,13 +10,14 @@ enum { MOST_TYPE_VARIABLES = 16 };
 typedef enum NodeKind {
     NODE_NUMBER,
     NODE_NAME,
-    NODE_RUN,    /* name..., or name... in children[0], which is a run of extents */
-    NODE_RANGE,  /* name in children[0]..children[1] */
-    NODE_LIST,   /* [children] */
-    NODE_APPLY,  /* an infix or prefix operation, min, max or a maths function */
-    NODE_CALL,   /* of an operator */
-    NODE_ACCESS, /* name[children] */
-    NODE_CAST,   /* name(children[0]) */
+    NODE_RUN,         /* name..., or name... in children[0], which is a run of extents */
+    NODE_RANGE,       /* name in children[0]..children[1] */
+    NODE_LIST,        /* [children] */
+    NODE_APPLY,       /* an infix or prefix operation, min, max or a maths function */
+    NODE_CALL,        /* of an operator */
+    NODE_SCALAR_CALL, /* likewise, inside a formula */
+    NODE_ACCESS,      /* name[children] */
+    NODE_CAST,        /* name(children[0]) */
     NODE_BITCAST,
     NODE_WHERE,
     NODE_REDUCE, /* op(indices: children[0]) */
@@ -29,6 +30,18 @@ typedef enum NodeKind {
     NODE_BROADCAST,
     NODE_TRANSPOSE
 } NodeKind;
+
+/* Functions that the IR lacks, and that are made of its operations. A node's `op` is then one with
+ * the same rules for types. */
+typedef enum Derived {
+    NOT_DERIVED,
+    DERIVED_RSQRT,
+    DERIVED_ATAN2,
+    DERIVED_CLAMP,
+    DERIVED_POPCOUNT,
+    DERIVED_INVERT, /* ~a */
+    DERIVED_MEAN
+} Derived;
 
 typedef struct Node Node;
 typedef struct Definition Definition;
@@ -49,8 +62,10 @@ struct Node {
     const char *name;
     Number number;
     Operation op;
-    bool swapped; /* a > b is held as b < a */
-    bool floors;  /* an OP_DIV that was written `//` */
+    Derived derived;
+    bool is_optional; /* a run that was written `N?`, and has at most one dimension */
+    bool swapped;     /* a > b is held as b < a */
+    bool floors;      /* an OP_DIV that was written `//` */
     NodeList children, indices;
     const Node *pin;   /* in a shape: the axis after '@' */
     const Node *label; /* of a named argument */
@@ -69,7 +84,24 @@ static inline bool is_arithmetic(const Node *node) {
     return node->kind == NODE_APPLY && (node->op <= OP_MAX || node->op == OP_NEGATE);
 }
 
-/* Whether it is a `sum` or a `prod`. */
+/* The power of two by which `a << 3` multiplies, `a >> 3` divides and `a & 7` takes a remainder. 0
+ * for any other node. */
+static inline int64_t power_of_two_in(const Node *node) {
+    if (node->kind != NODE_APPLY || !operation_is_bitwise(node->op) || node->derived ||
+        is_letter(node->name[0]) || child(node, 1)->number.type != OW_I64)
+        return 0;
+    Bits literal = child(node, 1)->number.bits;
+    if (node->op >= OP_SHIFT_LEFT) return literal < 63 ? (int64_t)1 << literal : 0;
+    bool is_mask = node->op == OP_BIT_AND && literal < INT64_MAX && !(literal & (literal + 1));
+    return is_mask ? (int64_t)literal + 1 : 0;
+}
+
+/* Whether it makes a size of sizes. */
+static inline bool is_size_operation(const Node *node) {
+    return is_arithmetic(node) || power_of_two_in(node);
+}
+
+/* Whether it is a `sum`, a `mean` or a `prod`. */
 static inline bool accumulates(const Node *node) {
     return node->kind == NODE_REDUCE && (node->op == OP_ADD || node->op == OP_MUL);
 }
@@ -81,6 +113,12 @@ static inline bool has_range(const Node *node) {
 
 static inline bool may_be_index(const Node *node) {
     return node->kind == NODE_NAME || node->kind == NODE_RUN || node->kind == NODE_RANGE;
+}
+
+static inline bool lists_name(NodeList nodes, const Node *node) {
+    EACH(other, nodes)
+        if (same_text((*other)->name, node->name)) return true;
+    return false;
 }
 
 typedef enum TypeClass { ANY_TYPE, INTEGER_TYPE, FLOAT_TYPE } TypeClass;
@@ -127,7 +165,7 @@ struct Statement {
     const char *message; /* or NULL */
     StatementList body, otherwise;
     bool is_compound;     /* `t += v`, held as `t = t + v` */
-    bool is_final;        /* defines a scalar that nothing changes later */
+    bool is_final;        /* defines a scalar or table that nothing changes later */
     bool has_later_store; /* a later statement in a loop around it writes the same tensor */
 };
 

@@ -54,7 +54,8 @@ Name *expect_name(Checker *checker, const Node *node, NameKind kind) {
 /* A result starts as zeros, but only a loop or `+=` has a reason to read those. */
 Name *expect_readable(Checker *checker, const Node *node) {
     Name *name = expect_name(checker, node, NAME_TENSOR);
-    bool may_be_zero = name->is_writable && (checker->loop_depth > 0 || checker->in_compound);
+    bool in_compound = checker->formula && checker->formula->is_compound;
+    bool may_be_zero = name->is_writable && (checker->loop_depth > 0 || in_compound);
     if (name->is_unwritten && !may_be_zero)
         REFUSE(checker, node, "%s is read before it is written", node->name);
     return name;
@@ -101,8 +102,9 @@ static void declare_sizes(Checker *checker, const Operand *parameter) {
 /* Lists each use of an undeclared name. NULL stands for one that cannot be solved for. */
 static void find_unknowns(Checker *checker, const Node *node, bool is_linear, NodeList *unknowns) {
     if (node->kind == NODE_NAME && !find_name(checker, node))
-        PUSH(checker->context, *unknowns, is_linear && is_capitalised(node) ? node : NULL);
+        PUSH(checker->context, *unknowns, is_linear ? node : NULL);
     is_linear &= node->kind == NODE_APPLY && node->op <= OP_MUL;
+    if (node->indices.count > 0) return;
     EACH(operand, node->children) find_unknowns(checker, *operand, is_linear, unknowns);
 }
 
@@ -115,7 +117,8 @@ static bool declare_solved_sizes(Checker *checker) {
         for (int item = 0; item < shape.count; item++) {
             NodeList unknowns = {0};
             find_unknowns(checker, shape.items[item], true, &unknowns);
-            if (unknowns.count != 1 || !unknowns.items[0]) continue;
+            if (unknowns.count != 1 || !unknowns.items[0] || !is_capitalised(unknowns.items[0]))
+                continue;
             declare_name(checker, unknowns.items[0], NAME_SIZE);
             PUSH(checker->context, definition->equations,
                  (SizeEquation){i, item, unknowns.items[0]});
@@ -142,21 +145,34 @@ void check_definition(Context *context, Definition *definition, Names *operators
 
 /* ---- Statements ---- */
 
-static bool has_new_name(Checker *checker, const Node *node) {
-    if (node->kind == NODE_NAME) return !find_name(checker, node);
-    if (!is_arithmetic(node) && node->kind != NODE_ACCESS) return false;
+static _Noreturn void refuse_scatter(Checker *checker, const Node *item) {
+    REFUSE(checker, item,
+           "on the left, a new index may only be scaled and shifted, as in y[2 * i + 1]; to store "
+           "at %s, use 'for'",
+           text_of(checker, item));
+}
+
+/* Adds the new indices that are only a part of a subscript. Returns whether this one has any. */
+static bool find_strided_indices(Checker *checker, const Node *item, NodeList *indices) {
+    NodeList names = {0};
+    int count_before = indices->count;
+    find_unknowns(checker, item, true, &names);
+    EACH(name, names)
+        if (*name && !is_capitalised(*name) && !lists_name(*indices, *name))
+            PUSH(checker->context, *indices, *name);
+    return indices->count > count_before;
+}
+
+static bool has_new_index(Checker *checker, const Node *node) {
+    if (node->kind == NODE_NAME) return !find_name(checker, node) && !is_capitalised(node);
+    if (node->kind != NODE_APPLY && node->kind != NODE_ACCESS) return false;
     EACH(operand, node->children)
-        if (has_new_name(checker, *operand)) return true;
+        if (has_new_index(checker, *operand)) return true;
     return false;
 }
 
-static bool lists_name(NodeList nodes, const Node *node) {
-    EACH(other, nodes)
-        if (same_text((*other)->name, node->name)) return true;
-    return false;
-}
-
-/* Each new index is a whole subscript, so no two points of a formula write the same element. */
+/* No two points of a formula may write the same element. That is plain for an index that is a whole
+ * subscript, and strides.c sees to the others. */
 static void check_target(Checker *checker, const Node *target, bool is_new_tensor) {
     NodeList indices = {0};
     NodeList others = {0};
@@ -170,6 +186,9 @@ static void check_target(Checker *checker, const Node *target, bool is_new_tenso
         else
             PUSH(checker->context, others, *item);
     }
+    NodeList strided = {0};
+    EACH(item, others)
+        if (find_strided_indices(checker, *item, &indices)) PUSH(checker->context, strided, *item);
     declare_indices(checker, indices);
     EACH(item, others) {
         if (is_new_tensor)
@@ -177,12 +196,12 @@ static void check_target(Checker *checker, const Node *target, bool is_new_tenso
                    "the subscripts of a new tensor must be new indices; to write a part of %s, "
                    "define all of it first, as in %s[k in 0..N] = f32(0)",
                    target->name, target->name);
-        if (has_new_name(checker, *item))
-            REFUSE(checker, *item,
-                   "on the left, a new index must be a whole subscript; to store at %s, use 'for'",
-                   text_of(checker, *item));
+        if (has_new_index(checker, *item)) refuse_scatter(checker, *item);
         check_subscript(checker, target, *item);
     }
+    bool varies = false;
+    EACH(item, strided)
+        if (!looks_like_size(checker, *item, &varies)) refuse_scatter(checker, *item);
 }
 
 static void check_formula(Checker *checker, Statement *statement) {
@@ -193,9 +212,10 @@ static void check_formula(Checker *checker, Statement *statement) {
     name->is_unwritten |= is_new;
     int outer_names = checker->names->entries.count;
     check_target(checker, target, is_new);
-    checker->in_compound = statement->is_compound;
-    check_value(checker, statement->value);
-    checker->in_compound = false;
+    bool is_table = target->kind == NODE_NAME && statement->value->kind == NODE_LIST;
+    checker->formula = statement;
+    (is_table ? check_table : check_value)(checker, statement->value);
+    checker->formula = NULL;
     names_keep(checker->names, outer_names);
     name->is_writable = true;
     name->is_unwritten = false;
@@ -203,7 +223,7 @@ static void check_formula(Checker *checker, Statement *statement) {
     name->last_nest = checker->nest;
     if (!is_new || target->children.count > 0) return;
     bool varies = false;
-    name->is_scalar = true;
+    name->is_scalar = !is_table;
     statement->is_final = true;
     name->is_size = looks_like_size(checker, statement->value, &varies);
     name->is_index = name->is_size && varies;
@@ -269,7 +289,6 @@ static void check_statement(Checker *checker, Statement *statement) {
     }
 }
 
-/* check.c */
 static void check_block(Checker *checker, StatementList block) {
     int outer_names = checker->names->entries.count;
     checker->block_depth++;
@@ -295,7 +314,6 @@ static TileKey key_of(Checker *checker, const Node *setting) {
            label->name);
 }
 
-/* check.c */
 static void check_tile(Checker *checker, const Statement *statement) {
     Context *context = checker->context;
     const Node *place = statement->value;

@@ -11,7 +11,7 @@ bool looks_like_size(Checker *checker, const Node *node, bool *varies) {
         return name && (name->kind == NAME_SIZE || name->is_size);
     }
     if (node->kind == NODE_NUMBER) return node->number.type == OW_I64;
-    if (!is_arithmetic(node)) return node->kind == NODE_COUNT;
+    if (!is_size_operation(node)) return node->kind == NODE_COUNT;
     EACH(operand, node->children)
         if (!looks_like_size(checker, *operand, varies)) return false;
     return true;
@@ -22,7 +22,7 @@ static _Noreturn void refuse_call_as_value(Checker *checker, const Node *node);
 static void check_size(Checker *checker, const Node *node, bool is_range) {
     const Name *name = node->kind == NODE_NAME ? find_name(checker, node) : NULL;
     bool is_tensor = node->kind == NODE_ACCESS || (name && name->kind == NAME_TENSOR);
-    if (is_arithmetic(node)) {
+    if (is_size_operation(node)) {
         EACH(operand, node->children) check_size(checker, *operand, is_range);
     } else if (node->kind == NODE_COUNT) {
         check_extents(checker, node->children, 0);
@@ -94,7 +94,52 @@ static _Noreturn void refuse_negative_subscript(Checker *checker, const Node *ac
            source_quote(checker->context, source, item->end, access->end));
 }
 
+/* Whether the node has a whole subscript that can only be meant as an index, and is none. */
+static bool has_unbound_index(Checker *checker, const Node *node, NodeList *found) {
+    bool has_any = false;
+    if (node->indices.count > 0) return false;
+    EACH(item, node->children) {
+        const Node *name = *item;
+        has_any |= has_unbound_index(checker, name, found);
+        if (node->kind != NODE_ACCESS || name->kind != NODE_NAME || find_name(checker, name) ||
+            name->name[0] < 'a' || name->name[1])
+            continue;
+        has_any = true;
+        if (!lists_name(*found, name)) PUSH(checker->context, *found, name);
+    }
+    return has_any;
+}
+
+/* In other notations an index that only the right side has is summed over. The message puts a sum
+ * around the least product that has all such indices. */
+static void refuse_implicit_sum(Checker *checker, const Node *item) {
+    Context *context = checker->context;
+    const Source *source = checker->definition->source;
+    const Node *value = checker->formula->value, *term = value;
+    int start = checker->formula->targets.items[0]->start;
+    NodeList indices = {0};
+    has_unbound_index(checker, value, &indices);
+    if (!lists_name(indices, item)) return;
+    while (term->kind != NODE_ACCESS && (term->op != OP_MUL || term->start == start)) {
+        NodeList users = {0};
+        EACH(operand, term->children)
+            if (has_unbound_index(checker, *operand, &indices)) PUSH(context, users, *operand);
+        if (users.count != 1) break;
+        term = users.items[0];
+    }
+    Text names = text_new(context);
+    EACH(index, indices) text_add(&names, "%s%s", names.length ? ", " : "", (*index)->name);
+    REFUSE(
+        checker, item,
+        "unknown name %s; an index is introduced on the left, by a reduction or by 'for'; to sum "
+        "over it, write %ssum(%s: %s)%s",
+        item->name, source_quote(context, source, start, term->start), names.bytes,
+        text_of(checker, term), source_quote(context, source, term->end, value->end));
+}
+
 void check_subscript(Checker *checker, const Node *access, const Node *item) {
+    if (checker->formula && item->kind == NODE_NAME && !find_name(checker, item))
+        refuse_implicit_sum(checker, item);
     if (item->kind == NODE_RUN && !has_range(item)) {
         expect_name(checker, item, NAME_RUN);
         return;
@@ -114,7 +159,10 @@ static void check_operands(Checker *checker, const Node *node) {
     names_keep(checker->names, outer_names);
 }
 
+static bool check_scalar_call(Checker *checker, const Node *node);
+
 void check_value(Checker *checker, const Node *node) {
+    if (check_scalar_call(checker, node)) return;
     const Name *name = node->kind == NODE_NAME ? find_name(checker, node) : NULL;
     if (is_view(node))
         REFUSE(checker, node, "%s makes a view: give it a new name, then use subscripts",
@@ -124,7 +172,7 @@ void check_value(Checker *checker, const Node *node) {
                "a range belongs on the left, in a 'for', or before a reduction's ':'");
     switch (node->kind) {
     case NODE_RUN: REFUSE(checker, node, "the run %s... is not a value", node->name);
-    case NODE_LIST: REFUSE(checker, node, "a list is only an argument for a 'sizes' parameter");
+    case NODE_LIST: REFUSE(checker, node, "a table needs a name of its own, as in w = [1, 2, 1]");
     case NODE_CALL: refuse_call_as_value(checker, node);
     case NODE_NAME:
         if (name && name->kind == NAME_TENSOR)
@@ -152,6 +200,29 @@ void check_value(Checker *checker, const Node *node) {
     }
 }
 
+/* `model` is the first item at the same depth. */
+static void check_entries(Checker *checker, const Node *node, const Node *model, int *count) {
+    enum { MOST_ENTRIES = 1024 };
+    bool is_list = node->kind == NODE_LIST;
+    if (is_list && node->children.count == 0) REFUSE(checker, node, "a table cannot be empty");
+    if (is_list != (model->kind == NODE_LIST) ||
+        (is_list && node->children.count != model->children.count))
+        REFUSE(checker, node, "the rows of a table must be alike, but %s is unlike %s",
+               text_of(checker, node), text_of(checker, model));
+    if (is_list) {
+        EACH(item, node->children) check_entries(checker, *item, child(model, 0), count);
+        return;
+    }
+    if (++*count > MOST_ENTRIES)
+        REFUSE(checker, node, "a table has at most %d entries; pass a larger one as a tensor",
+               MOST_ENTRIES);
+    check_value(checker, node);
+}
+
+void check_table(Checker *checker, const Node *list) {
+    check_entries(checker, list, list, &(int){0});
+}
+
 void check_view(Checker *checker, const Node *node) {
     if (is_view(node)) {
         check_view(checker, child(node, 0));
@@ -173,13 +244,15 @@ static bool is_whole_tensor(Checker *checker, const Node *node) {
     return name && name->kind == NAME_TENSOR && !name->is_scalar;
 }
 
-/* An operator may have a function's name. A function takes no whole tensor, so that decides. */
+/* An operator may have a function's name. It comes before a derived function. Any other function
+ * takes no whole tensor, so that decides. */
 bool means_call(Checker *checker, const Node *node) {
     if (node->kind == NODE_CALL) return true;
     if (node->kind == NODE_ACCESS || node->children.count == 0 || node->indices.count > 0)
         return false;
     const Definition *callee = names_find(checker->operators, node->name);
-    return callee && callee != checker->definition && is_whole_tensor(checker, child(node, 0));
+    return callee && callee != checker->definition &&
+           (node->derived || is_whole_tensor(checker, child(node, 0)));
 }
 
 static void refuse_misused_function(Checker *checker, const Node *node) {
@@ -268,7 +341,8 @@ static void check_sizes(Checker *checker, const Operand *parameter, const Node *
                parameter->name->name);
 }
 
-static void check_argument(Checker *checker, const Operand *parameter, const Node *argument) {
+static void check_argument(Checker *checker, const Node *call, const Operand *parameter,
+                           const Node *argument) {
     if (parameter->kind == OW_PARAMETER_SIZES) {
         check_sizes(checker, parameter, argument);
     } else if (!operand_has_memory(parameter)) {
@@ -278,7 +352,7 @@ static void check_argument(Checker *checker, const Operand *parameter, const Nod
             REFUSE(checker, argument, "%s is written, so it takes a tensor's name, not %s",
                    parameter->name->name, text_of(checker, argument));
         expect_writable(checker, argument)->is_unwritten = false;
-    } else if (is_view(argument) || means_call(checker, argument)) {
+    } else if (call->kind == NODE_CALL && (is_view(argument) || means_call(checker, argument))) {
         check_view(checker, argument);
     } else {
         if (argument->kind == NODE_NAME && !find_name(checker, argument))
@@ -298,27 +372,54 @@ static void check_arguments(Checker *checker, const Node *node, const Callee *ca
     for (int i = 0; i < definition->parameter_count; i++) {
         const Operand *parameter = &definition->operands.items[i];
         if (callee->arguments[i])
-            check_argument(checker, parameter, callee->arguments[i]);
+            check_argument(checker, node, parameter, callee->arguments[i]);
         else if (!parameter->fallback)
             REFUSE(checker, node, "%s needs an argument for %s", node->name, parameter->name->name);
     }
 }
 
-const Definition *check_call(Checker *checker, const Node *node, int result_count) {
+static void link_call(Checker *checker, const Node *node, NodeKind kind,
+                      const Definition *definition) {
     Context *context = checker->context;
-    const Definition *definition = find_operator(checker, node, "operator");
     Callee *callee = NEW(context, Callee);
     *callee = (Callee){definition, NEW_ARRAY(context, const Node *, definition->parameter_count),
                        NEW_ARRAY(context, const Node *, definition->type_variables.count)};
+    Node *call = (Node *)node; /* the one change to a node after parsing */
+    call->kind = kind;
+    call->derived = NOT_DERIVED;
+    call->callee = callee;
     match_arguments(checker, node, callee);
     check_arguments(checker, node, callee);
+    PUSH(context, checker->definition->calls, node);
+}
+
+/* Whether an operator's only effect is one result, which may be a scalar. */
+static bool may_give_scalar(const Definition *definition) {
+    if (definition->operands.count != definition->parameter_count + 1) return false;
+    EACH(operand, definition->operands)
+        if (operand->kind == OW_PARAMETER_MUTABLE) return false;
+    EACH(item, definition->operands.items[definition->parameter_count].shape)
+        if ((*item)->kind != NODE_RUN) return false;
+    return true;
+}
+
+/* Checks the node if it is a call of such an operator, and returns whether it is. */
+static bool check_scalar_call(Checker *checker, const Node *node) {
+    bool is_call = node->kind == NODE_CALL || node->kind == NODE_SCALAR_CALL;
+    if ((!is_call && !node->derived) || node->indices.count > 0) return false;
+    const Definition *callee = names_find(checker->operators, node->name);
+    if (!callee || !may_give_scalar(callee) || (!is_call && callee == checker->definition))
+        return false;
+    link_call(checker, node, NODE_SCALAR_CALL, callee);
+    return true;
+}
+
+const Definition *check_call(Checker *checker, const Node *node, int result_count) {
+    const Definition *definition = find_operator(checker, node, "operator");
+    link_call(checker, node, NODE_CALL, definition);
     int results = definition->operands.count - definition->parameter_count;
     if (results != result_count)
         REFUSE(checker, node, "%s has %d result%s, but %d %s taken here", node->name, results,
                results == 1 ? "" : "s", result_count, result_count == 1 ? "is" : "are");
-    Node *call = (Node *)node; /* the one change to a node after parsing */
-    call->kind = NODE_CALL;
-    call->callee = callee;
-    PUSH(context, checker->definition->calls, node);
     return definition;
 }

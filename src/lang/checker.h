@@ -25,8 +25,8 @@ typedef struct Checker {
     Names *past; /* every name so far, in scope or not */
     Table tiles; /* the limits on each literal dimension */
     int loop_depth, block_depth;
-    int nest;         /* counts the outermost loops so far */
-    bool in_compound; /* in an assignment such as += */
+    int nest;                 /* counts the outermost loops so far */
+    const Statement *formula; /* the one whose value is being checked, or NULL */
 } Checker;
 
 #define REFUSE(checker, node, ...)                                                                 \
@@ -55,6 +55,8 @@ void check_extents(Checker *checker, NodeList items, int first);
 void declare_indices(Checker *checker, NodeList indices);
 void check_subscript(Checker *checker, const Node *access, const Node *item);
 void check_value(Checker *checker, const Node *node);
+/* A list of values, or of lists that are alike. */
+void check_table(Checker *checker, const Node *list);
 void check_view(Checker *checker, const Node *node);
 
 /* check_expression.c */

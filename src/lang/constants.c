@@ -10,7 +10,9 @@ enum { MOST_PARTS = 1000 }; /* names let a formula double with each line */
 static bool capture(const Lowering *lowering, const Node *node, Constant *constant) {
     bool has_name = node->kind == NODE_NAME || node->kind == NODE_RUN || node->kind == NODE_CAST;
     Binding *binding = has_name ? look_up(lowering, node->name) : NULL;
-    if (node->kind == NODE_ACCESS || (binding && binding->view && !binding->constant)) return false;
+    if (node->kind == NODE_ACCESS || node->kind == NODE_SCALAR_CALL ||
+        (binding && binding->view && !binding->constant))
+        return false;
     if (binding) names_add(constant->scope, node->name, binding);
     if (constant->parts <= MOST_PARTS)
         constant->parts += binding && binding->constant ? binding->constant->parts + 1 : 1;
@@ -27,6 +29,8 @@ const Constant *as_constant(Lowering *lowering, const Node *value) {
     typing.is_default = !typing.is_real;
     Constant constant = {value, typing, names_new(lowering->context)};
     if (!capture(lowering, value, &constant)) return NULL;
+    if (value->kind == NODE_LIST)
+        constant.copies = NEW_ARRAY(lowering->context, const View *, OW_U64 + 1);
     return duplicate(lowering->context, &constant, sizeof constant);
 }
 

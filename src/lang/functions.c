@@ -6,29 +6,36 @@ typedef struct Function {
     NodeKind kind;
     Operation op;
     int least, most; /* arguments */
+    Derived derived;
 } Function;
 
 enum { MANY = 2 * OW_MAX_RANK };
 
-static const Function functions[] = {{"sum", true, NODE_REDUCE, OP_ADD, 1, 1},
-                                     {"prod", true, NODE_REDUCE, OP_MUL, 1, 1},
-                                     {"min", true, NODE_REDUCE, OP_MIN, 1, 1},
-                                     {"max", true, NODE_REDUCE, OP_MAX, 1, 1},
-                                     {"all", true, NODE_REDUCE, OP_AND, 1, 1},
-                                     {"any", true, NODE_REDUCE, OP_OR, 1, 1},
-                                     {"argmin", true, NODE_LOCATE, OP_MIN, 1, 1},
-                                     {"argmax", true, NODE_LOCATE, OP_MAX, 1, 1},
-                                     {"min", false, NODE_APPLY, OP_MIN, 2, 2},
-                                     {"max", false, NODE_APPLY, OP_MAX, 2, 2},
-                                     {"where", false, NODE_WHERE, OP_ADD, 3, 3},
-                                     {"bitcast", false, NODE_BITCAST, OP_ADD, 2, 2},
-                                     {"count", false, NODE_COUNT, OP_ADD, 1, MANY},
-                                     {"highest", false, NODE_HIGHEST, OP_ADD, 1, 1},
-                                     {"lowest", false, NODE_LOWEST, OP_ADD, 1, 1},
-                                     {"fit", false, NODE_FIT, OP_ADD, 1, MANY},
-                                     {"reshape", false, NODE_RESHAPE, OP_ADD, 1, MANY},
-                                     {"broadcast", false, NODE_BROADCAST, OP_ADD, 1, MANY},
-                                     {"transpose", false, NODE_TRANSPOSE, OP_ADD, 1, MANY}};
+static const Function functions[] = {
+    {"sum", true, NODE_REDUCE, OP_ADD, 1, 1},
+    {"prod", true, NODE_REDUCE, OP_MUL, 1, 1},
+    {"mean", true, NODE_REDUCE, OP_ADD, 1, 1, DERIVED_MEAN},
+    {"min", true, NODE_REDUCE, OP_MIN, 1, 1},
+    {"max", true, NODE_REDUCE, OP_MAX, 1, 1},
+    {"all", true, NODE_REDUCE, OP_AND, 1, 1},
+    {"any", true, NODE_REDUCE, OP_OR, 1, 1},
+    {"argmin", true, NODE_LOCATE, OP_MIN, 1, 1},
+    {"argmax", true, NODE_LOCATE, OP_MAX, 1, 1},
+    {"min", false, NODE_APPLY, OP_MIN, 2, 2},
+    {"max", false, NODE_APPLY, OP_MAX, 2, 2},
+    {"clamp", false, NODE_APPLY, OP_MAX, 3, 3, DERIVED_CLAMP},
+    {"rsqrt", false, NODE_APPLY, OP_SQRT, 1, 1, DERIVED_RSQRT},
+    {"atan2", false, NODE_APPLY, OP_ATAN, 2, 2, DERIVED_ATAN2},
+    {"popcount", false, NODE_APPLY, OP_BIT_XOR, 1, 1, DERIVED_POPCOUNT},
+    {"where", false, NODE_WHERE, OP_ADD, 3, 3},
+    {"bitcast", false, NODE_BITCAST, OP_ADD, 2, 2},
+    {"count", false, NODE_COUNT, OP_ADD, 1, MANY},
+    {"highest", false, NODE_HIGHEST, OP_ADD, 1, 1},
+    {"lowest", false, NODE_LOWEST, OP_ADD, 1, 1},
+    {"fit", false, NODE_FIT, OP_ADD, 1, MANY},
+    {"reshape", false, NODE_RESHAPE, OP_ADD, 1, MANY},
+    {"broadcast", false, NODE_BROADCAST, OP_ADD, 1, MANY},
+    {"transpose", false, NODE_TRANSPOSE, OP_ADD, 1, MANY}};
 
 /* Its kind is NODE_CALL if no function has the name. */
 static Function find_function(const Node *call, bool names_type) {
@@ -62,6 +69,7 @@ void identify_function(Node *call, bool names_type) {
                 !has_labels(call->children) && !has_labels(call->indices);
     call->kind = fits ? function.kind : NODE_CALL;
     call->op = function.op;
+    call->derived = fits ? function.derived : NOT_DERIVED;
 }
 
 const char *misuse_of_function(Context *context, const Node *call, bool names_type) {
@@ -69,7 +77,7 @@ const char *misuse_of_function(Context *context, const Node *call, bool names_ty
     if (function.kind == NODE_CALL) return NULL;
     if (call->indices.count > 0 && !function.has_indices)
         return format_text(context, "%s is not a reduction", call->name);
-    bool is_extreme = function.op == OP_MIN || function.op == OP_MAX;
+    bool is_extreme = (function.op == OP_MIN || function.op == OP_MAX) && !function.derived;
     bool is_lone = call->children.count == 1 || has_labels(call->children);
     if (call->indices.count == 0 && (function.has_indices || (is_extreme && is_lone)))
         return format_text(context, "%s needs indices, as in %s(i: x[i])", call->name, call->name);

@@ -51,14 +51,26 @@ static long read_exponent(const char *text, Token *token) {
     return exponent < -FAR_OUT_OF_RANGE ? -FAR_OUT_OF_RANGE : exponent;
 }
 
-static void read_number(Context *context, const Source *source, Token *token) {
+/* Of a token whose digits start at `digits`. */
+static void read_integer(Context *context, const Source *source, Token *token, int digits,
+                         int base) {
+    char *end;
+    errno = 0;
+    Bits value = strtoull(source->text + digits, &end, base);
+    token->end = (int)(end - source->text);
+    if (errno == ERANGE)
+        raise_at(context, source, token->start, OW_ERR_SYNTAX, "%s does not fit 64 bits",
+                 source_quote(context, source, token->start, token->end));
+    token->number = (Number){value > INT64_MAX ? OW_U64 : OW_I64, value};
+}
+
+static void read_decimal(Context *context, const Source *source, Token *token) {
     const char *text = source->text;
     int point = skip_digits(text, token->start);
     bool has_point = text[point] == '.' && text[point + 1] != '.'; /* unlike 0..3 */
     token->end = has_point ? skip_digits(text, point + 1) : point;
     int decimals = has_point ? token->end - point - 1 : 0;
     long exponent = read_exponent(text, token);
-    token->kind = TOKEN_NUMBER;
     if (token->end > point) {
         /* Without its point, a number reads the same in every locale. */
         const char *digits =
@@ -67,12 +79,27 @@ static void read_number(Context *context, const Source *source, Token *token) {
         token->number = real_number(strtod(digits, NULL));
         return;
     }
-    errno = 0;
-    Bits value = strtoull(text + token->start, NULL, 10);
-    if (errno == ERANGE)
-        raise_at(context, source, token->start, OW_ERR_SYNTAX, "%.*s does not fit 64 bits",
-                 point - token->start < 60 ? point - token->start : 60, text + token->start);
-    token->number = (Number){value > INT64_MAX ? OW_U64 : OW_I64, value};
+    read_integer(context, source, token, token->start, 10);
+}
+
+static void read_number(Context *context, const Source *source, Token *token) {
+    const char *at = source->text + token->start;
+    token->kind = TOKEN_NUMBER;
+    if (at[0] == '0' && (at[1] | ' ') == 'x' && strspn(at + 2, "0123456789abcdefABCDEF"))
+        read_integer(context, source, token, token->start, 16);
+    else if (at[0] == '0' && (at[1] | ' ') == 'b' && strspn(at + 2, "01"))
+        read_integer(context, source, token, token->start + 2, 2);
+    else
+        read_decimal(context, source, token);
+    int end = token->end;
+    while (is_in_name(source->text[end])) end++;
+    if (end == token->end) return;
+    const char *suffix = source_quote(context, source, token->end, end);
+    if (!has_word(" and or ", suffix))
+        raise_at(context, source, token->end, OW_ERR_SYNTAX, "unexpected '%s' after a number; %s",
+                 suffix,
+                 advice_on_suffix(context, source_quote(context, source, token->start, token->end),
+                                  suffix));
 }
 
 static void read_string(Context *context, const Source *source, Token *token) {
@@ -98,8 +125,9 @@ static bool looks_like_comment(const char *text, int position) {
 }
 
 static void read_mark(Context *context, const Source *source, Token *token) {
-    static const char *const long_marks[] = {
-        "...", "..", "->", "==", "!=", "<=", ">=", "+=", "-=", "*=", "/=", "//=", "//"};
+    static const char *const long_marks[] = {"...", "..", "->", "==",  "!=", "<=",  ">=",  "+=",
+                                             "-=",  "*=", "/=", "//=", "//", "%=",  "**=", "**",
+                                             "&=",  "|=", "^=", "<<=", "<<", ">>=", ">>"};
     const char *at = source->text + token->start;
     const char *advice = advice_on_mark(at);
     if (advice) raise_at(context, source, token->start, OW_ERR_SYNTAX, "%s", advice);
@@ -113,7 +141,7 @@ static void read_mark(Context *context, const Source *source, Token *token) {
         return;
     }
     token->end++;
-    if (*at && strchr("()[]{}<>,:;=+-*/%@", *at)) return;
+    if (*at && strchr("()[]{}<>,:;=+-*/%@&|^~?", *at)) return;
     if (*at > ' ' && *at < 127)
         raise_at(context, source, token->start, OW_ERR_SYNTAX, "unexpected character '%c'", *at);
     if (strncmp(at, "\xC2\xA0", 2) == 0)

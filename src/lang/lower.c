@@ -67,7 +67,10 @@ static void lower_require(Lowering *lowering, const Statement *statement);
 static void lower_statements(Lowering *lowering, StatementList block) {
     EACH(statement, block) {
         switch (statement->kind) {
-        case STATEMENT_FORMULA: lower_formula(lowering, statement); break;
+        case STATEMENT_FORMULA:
+            (statement->value->kind == NODE_LIST ? lower_table : lower_formula)(lowering,
+                                                                                statement);
+            break;
         case STATEMENT_VIEW: name_view(lowering, statement); break;
         case STATEMENT_CALL: lower_call_statement(lowering, statement); break;
         case STATEMENT_REQUIRE: lower_require(lowering, statement); break;
@@ -116,17 +119,6 @@ Program *lower_definition(Ir *ir, const Definition *definition, const Signature 
 /* ---- Formulas ---- */
 
 enum { MOST_NAMED_PARTS = 200 }; /* a scalar with a longer formula is data, not a size */
-
-static SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value) {
-    NodeList indices = {0};
-    EACH(item, target->children) {
-        bool is_new = may_be_index(*item) && !look_up(lowering, (*item)->name);
-        EACH(index, indices) is_new &= !same_text((*index)->name, (*item)->name);
-        if (is_new) PUSH(lowering->context, indices, *item);
-    }
-    const Node *sides[] = {target, value};
-    return bind_indices(lowering, indices, (NodeList){sides, 2, 0});
-}
 
 static void check_value_type(Lowering *lowering, const Statement *statement, const View *view,
                              Typing typing) {
@@ -212,6 +204,7 @@ static void lower_formula(Lowering *lowering, const Statement *statement) {
     Typing typing = infer_type(lowering, statement->value);
     check_value_type(lowering, statement, view, typing);
     Access access = lower_access(lowering, target);
+    check_distinct(lowering, target, domain, &access);
     const Expr *value = lower_stored_value(lowering, statement, domain, &access);
     add_store(lowering, domain, &access, value);
     note_typing(view->storage, typing);
@@ -352,7 +345,6 @@ static void check_elements(Lowering *lowering, const Node *whole, const char *me
     leave_scope(lowering, mark);
 }
 
-/* lower.c, lower.c, lower_tile.c */
 static void lower_require(Lowering *lowering, const Statement *statement) {
     const Node *node = statement->value;
     const char *message = statement->message;

@@ -15,10 +15,14 @@ static const char *operand_name(const Call *call, int position) {
     return call->definition->operands.items[position].name->name;
 }
 
+const View *named_tensor(const Lowering *lowering, const Node *argument) {
+    const Binding *binding = argument->kind == NODE_NAME ? look_up(lowering, argument->name) : NULL;
+    if (!binding || (binding->constant && !is_constant_table(lowering, argument))) return NULL;
+    return binding->view;
+}
+
 static bool is_whole_tensor(const Lowering *lowering, const Node *node) {
-    if (node->kind != NODE_NAME) return node->kind == NODE_CALL || is_view(node);
-    const Binding *binding = look_up(lowering, node->name);
-    return binding->view && !binding->constant;
+    return node->kind == NODE_CALL || is_view(node) || named_tensor(lowering, node);
 }
 
 static void bind_size_argument(const Call *call, int position) {
@@ -143,6 +147,8 @@ static Call start_call(Lowering *caller, const Node *node) {
     callee->caller = caller;
     callee->call = node;
     callee->quotients = (Table){0};
+    callee->in_sum = false;
+    callee->recurrence = NULL;
     callee->indices.capacity = 0; /* so that the caller's list stays as it is */
     return (Call){caller, callee, callee->definition, node->callee->arguments,
                   NEW_ARRAY(context, const View *, callee->definition->operands.count)};

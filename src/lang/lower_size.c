@@ -14,11 +14,12 @@ bool is_size(const Lowering *lowering, const Node *node) {
     case NODE_NUMBER: return node->number.type == OW_I64;
     case NODE_RANGE:
     case NODE_NAME: return look_up(lowering, node->name)->sizes.count > 0;
+    case NODE_ACCESS: return table_entry_as_size(lowering, node) != NULL;
     case NODE_COUNT: return true;
     case NODE_HIGHEST:
     case NODE_LOWEST: return limit_of(lowering, node).type == OW_I64;
     case NODE_APPLY:
-        if (!is_arithmetic(node)) return false;
+        if (!is_size_operation(node)) return false;
         EACH(operand, node->children)
             if (!is_size(lowering, *operand)) return false;
         return true;
@@ -28,14 +29,19 @@ bool is_size(const Lowering *lowering, const Node *node) {
 
 static const Size *lower_operation(Lowering *lowering, const Node *node) {
     static const SizeKind kinds[] = {
-        [OP_ADD] = SIZE_ADD, [OP_MUL] = SIZE_MUL,     [OP_DIV] = SIZE_DIV,
-        [OP_MOD] = SIZE_MOD, [OP_MIN] = SIZE_MINIMUM, [OP_MAX] = SIZE_MAXIMUM};
+        [OP_ADD] = SIZE_ADD,     [OP_MUL] = SIZE_MUL,        [OP_DIV] = SIZE_DIV,
+        [OP_MOD] = SIZE_MOD,     [OP_MIN] = SIZE_MINIMUM,    [OP_MAX] = SIZE_MAXIMUM,
+        [OP_BIT_AND] = SIZE_MOD, [OP_SHIFT_LEFT] = SIZE_MUL, [OP_SHIFT_RIGHT] = SIZE_DIV};
+    Ir *ir = lowering->ir;
     const Size *left = lower_size(lowering, child(node, 0));
-    if (node->op == OP_NEGATE) return size_scale(lowering->ir, left, -1);
-    const Size *right = lower_size(lowering, child(node, 1));
+    if (node->op == OP_NEGATE) return size_scale(ir, left, -1);
+    int64_t power = power_of_two_in(node);
+    const Size *right = power ? size_constant(ir, power) : lower_size(lowering, child(node, 1));
     note_quotient(lowering, node, OW_I64);
-    if (node->op == OP_SUB) return size_sub(lowering->ir, left, right);
-    return size_apply(lowering->ir, kinds[node->op], left, right);
+    if (node->op == OP_SUB) return size_sub(ir, left, right);
+    const Size *result = size_apply(ir, kinds[node->op], left, right);
+    if (node->derived != DERIVED_CLAMP) return result;
+    return size_min(ir, result, lower_size(lowering, child(node, 2)));
 }
 
 const Size *lower_size(Lowering *lowering, const Node *node) {
@@ -55,6 +61,9 @@ const Size *lower_size(Lowering *lowering, const Node *node) {
     }
     case NODE_COUNT: return size_product(ir, lower_sizes(lowering, node->children, 0));
     case NODE_APPLY: return lower_operation(lowering, node);
+    case NODE_ACCESS:
+        lower_access(lowering, node); /* holds its indices to the table's extents */
+        return table_entry_as_size(lowering, node);
     default: return size_constant(ir, (int64_t)limit_of(lowering, node).bits);
     }
 }

@@ -94,6 +94,7 @@ static const Expr *lower_application(Lowering *lowering, const Node *node, ow_ty
     bool stays_whole = operation_needs_integers(node->op) || (node->floors && !typing.loss.node);
     bool takes_place =
         type == OW_U64 ? !depends_on_signs(lowering, node) : type_is_float(type) && !stays_whole;
+    takes_place |= node->derived == DERIVED_INVERT && type_is_integer(type); /* as in x & ~7 */
     ow_type own = takes_place ? type : type_or_default(typing);
     note_quotient(lowering, node, own);
     const Expr *value = lower_arithmetic(lowering, node, own);
@@ -149,7 +150,7 @@ static const Expr *lower_size_value(Lowering *lowering, const Node *node, ow_typ
 static const Expr *lower_constant(Lowering *lowering, const Node *node, ow_type type) {
     const Binding *binding = look_up(lowering, node->name);
     const Constant *constant = binding->constant;
-    if (type == binding->view->type) return lower_load(lowering, node);
+    if (type == binding->view->type && !lowering->in_table) return lower_load(lowering, node, type);
     check_loss(lowering, node, constant->typing, type);
     if (constant->value->kind == NODE_NUMBER)
         return lower_number(lowering, node, constant->value->number, type);
@@ -171,10 +172,12 @@ const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
     case NODE_CAST: return lower_cast(lowering, node, type);
     case NODE_BITCAST: return lower_bitcast(lowering, node, type);
     case NODE_WHERE: return lower_where(lowering, node, type);
+    case NODE_SCALAR_CALL: return lower_scalar_call(lowering, node);
     case NODE_REDUCE:
     case NODE_LOCATE: return lower_reduction(lowering, node, type);
     default:
-        if (has_own_type(lowering, node)) return lower_load(lowering, node);
+        if (has_own_type(lowering, node) || is_constant_table(lowering, node))
+            return lower_load(lowering, node, type);
         if (node->kind == NODE_NAME && look_up(lowering, node->name)->constant)
             return lower_constant(lowering, node, type);
         return lower_size_value(lowering, node, type);
@@ -183,13 +186,28 @@ const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
 
 /* ---- Operations and functions on numbers of one type ---- */
 
-static Operation operation_for(Lowering *lowering, const Node *node, ow_type type) {
+static bool works_on_bool(const Node *node) {
+    if (node->derived) return node->derived == DERIVED_INVERT;
+    return node->op == OP_MIN || node->op == OP_MAX ||
+           (node->op >= OP_BIT_AND && node->op <= OP_BIT_XOR);
+}
+
+static const Expr *apply_to_bool(Ir *ir, Operation op, const Expr *left, const Expr *right) {
+    if (!right) return expr_apply(ir, OP_NOT, left, NULL);
+    const Expr *both = expr_apply(ir, OP_AND, left, right);
+    const Expr *either = expr_apply(ir, OP_OR, left, right);
+    if (op == OP_BIT_XOR) return expr_apply(ir, OP_AND, either, expr_apply(ir, OP_NOT, both, NULL));
+    return op == OP_MIN || op == OP_BIT_AND ? both : either;
+}
+
+static void check_operand_type(Lowering *lowering, const Node *node, ow_type type) {
     Operation op = node->op;
-    if (type == OW_BOOL && op == OP_MIN) return OP_AND;
-    if (type == OW_BOOL && op == OP_MAX) return OP_OR;
+    if (type == OW_BOOL && works_on_bool(node)) return;
     const char *advice;
     if (operation_needs_integers(op) && type_is_float(type)) {
-        advice = op == OP_MOD ? "write a - b * (a // b)" : "it takes integers";
+        advice = op == OP_MOD           ? "write a - b * (a // b)"
+                 : node->name[0] == '^' ? "for a power, write a ** b"
+                                        : "it takes integers";
     } else if (operation_needs_floats(op) && !type_is_float(type)) {
         /* f32 would round the large whole numbers that these give. */
         ow_type real = op >= OP_FLOOR ? OW_F64 : OW_F32;
@@ -197,7 +215,7 @@ static Operation operation_for(Lowering *lowering, const Node *node, ow_type typ
     } else if (type == OW_BOOL) {
         advice = "cast each operand, as in i32(a)";
     } else {
-        return op;
+        return;
     }
     reject(lowering, node, OW_ERR_TYPE, "'%s' does not work on %s; %s", node->name,
            ow_type_name(type), advice);
@@ -243,17 +261,26 @@ static ow_type exact_type(Operation op, ow_type left, ow_type right) {
 
 static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_type type) {
     Ir *ir = lowering->ir;
-    Operation op = operation_for(lowering, node, type);
-    const Expr *left = lower_for_arithmetic(lowering, child(node, 0), type);
-    const Expr *right =
-        operation_is_unary(op) ? NULL : lower_for_arithmetic(lowering, child(node, 1), type);
+    Operation op = node->op;
+    check_operand_type(lowering, node, type);
+    int count = node->children.count;
+    const Expr *operands[3] = {0};
+    for (int i = 0; i < count; i++)
+        operands[i] = lower_for_arithmetic(lowering, child(node, i), type);
     if (is_widened(lowering, type)) {
-        /* A left shift is meant to drop bits, as when it isolates a field. */
-        if (op != OP_SHIFT_LEFT) type = exact_type(op, left->type, (right ? right : left)->type);
-        left = expr_cast(ir, type, left);
-        if (right) right = expr_cast(ir, type, right);
+        /* A left shift is meant to drop bits, and `~` and popcount to see those of the type. */
+        bool wraps = op == OP_SHIFT_LEFT || (count == 1 && operation_is_bitwise(op));
+        if (!wraps) type = exact_type(op, operands[0]->type, operands[count > 1]->type);
+        if (count == 3) type = integer_holding(type, operands[2]->type);
+        for (int i = 0; i < count; i++) operands[i] = expr_cast(ir, type, operands[i]);
     }
+    const Expr *left = operands[0], *right = operands[1];
+    if (type == OW_BOOL) return apply_to_bool(ir, op, left, right);
+    if (node->derived) return apply_derived(ir, node->derived, operands);
     if (right && node->floors && type_is_float(type)) return floor_quotient(ir, left, right);
+    /* `k & 1` gets the schedules that `k % 2` does. */
+    if (op == OP_BIT_AND && type == OW_I64 && is_size(lowering, node))
+        return expr_apply(ir, OP_MOD, left, expr_constant(ir, type, (Bits)power_of_two_in(node)));
     return expr_apply(ir, op, left, right);
 }
 
@@ -325,6 +352,7 @@ static const Expr *lower_term(Lowering *lowering, const Node *node, ow_type type
     if (operation_is_logical(node->op)) return lower_condition(lowering, body);
     Typing typing = infer_type(lowering, body);
     bool takes_place = typing.type == OW_AUTO && node->kind == NODE_REDUCE && type != OW_BOOL;
+    if (node->derived == DERIVED_MEAN) check_place_is_float(lowering, node, type);
     ow_type own = takes_place ? type : type_or_default(typing);
     const Expr *value = lower_for_arithmetic(lowering, body, own);
     if (accumulates(node) && !type_is_float(own))
@@ -391,7 +419,18 @@ static const Expr *locate(Lowering *lowering, const Node *node, Region region, c
     return reduce(ir, OP_MIN, region, candidate);
 }
 
-/* lower_value.c, lower_value.c */
+/* Integers are summed exactly, and then take the float type of their place. */
+static const Expr *divide_by_count(Lowering *lowering, const Node *node, Region region,
+                                   const Expr *total, ow_type type) {
+    Ir *ir = lowering->ir;
+    const Expr *count = region.mask->kind == EXPR_CONSTANT && region.mask->bits
+                            ? expr_size(ir, OW_I64, count_points(ir, region.indices))
+                            : reduce(ir, OP_ADD, region, expr_constant(ir, OW_I64, 1));
+    if (infer_type(lowering, child(node, 0)).subtracts) total = expr_cast(ir, OW_I64, total);
+    return expr_apply(ir, OP_DIV, expr_cast(ir, wide_type(type), total),
+                      expr_cast(ir, wide_type(type), count));
+}
+
 static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type) {
     Ir *ir = lowering->ir;
     Mark mark = enter_scope(lowering, node);
@@ -404,6 +443,8 @@ static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type
     bool locates = node->kind == NODE_LOCATE;
     const Expr *result =
         locates ? locate(lowering, node, region, body) : reduce(ir, node->op, region, body);
+    if (node->derived == DERIVED_MEAN)
+        result = divide_by_count(lowering, node, region, result, type);
     const Expr *fails = locates ? is_nothing(lowering, node, region) : NULL;
     leave_scope(lowering, mark);
     if (fails) refuse_nothing(lowering, node, region.indices, fails);

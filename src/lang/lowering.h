@@ -62,12 +62,13 @@ typedef struct View {
     const struct Formula *formula; /* with no base: if not NULL, how it lies in its storage */
 } View;
 
-/* A scalar that reads no data, has no type of its own and never changes. */
+/* A scalar or a table that reads no data, has no type of its own and never changes. */
 typedef struct Constant {
     const Node *value;
     Typing typing;
-    Names *scope; /* of the names in its value */
-    int parts;    /* of its value, with other constants written out */
+    Names *scope;        /* of the names in its value */
+    int parts;           /* of its value, with other constants written out */
+    const View **copies; /* of a table, by type; NULL for a scalar */
 } Constant;
 
 typedef struct Binding {
@@ -84,9 +85,9 @@ typedef struct Recurrence Recurrence;
 
 /* What an operator shares with those that it calls. */
 typedef struct Output {
-    StageList checks; /* waiting for the statement that they guard */
-    int statement_number;
-    Table seen; /* the checks and picks of each statement */
+    StageList checks;                      /* waiting for the statement that they guard */
+    int statement_number, statement_count; /* the present one's, and the highest so far */
+    Table seen;                            /* the checks and picks of each statement */
     bool has_written_operand;
     const Node *looped_require; /* one on elements within the present loops, and its operator */
     const Lowering *require_owner;
@@ -109,6 +110,7 @@ struct Lowering {
     int nesting;       /* of blocks and calls */
     const Path *path;
     bool in_sum;            /* or in a `prod` */
+    bool in_table;          /* where constants are written out, so that it has no loads */
     Table quotients;        /* see note_quotient() */
     Recurrence *recurrence; /* while a formula that may be one is lowered */
 };
@@ -209,7 +211,8 @@ typedef struct Access {
 /* Proves, guards or checks each subscript. */
 Access lower_access(Lowering *lowering, const Node *node);
 const Expr *with_picks(Lowering *lowering, const Access *access, const Expr *load);
-const Expr *lower_load(Lowering *lowering, const Node *node);
+/* `type` matters only to a table. */
+const Expr *lower_load(Lowering *lowering, const Node *node, ow_type type);
 
 /* lower.c */
 View *new_tensor(Lowering *lowering, const char *name, ow_type type, SizeList shape);
@@ -244,6 +247,26 @@ const Constant *as_constant(Lowering *lowering, const Node *value);
 /* Its value, as if that were written at `use`. */
 const Expr *expand_constant(Lowering *lowering, const Node *use, ow_type type);
 
+/* tables.c */
+void lower_table(Lowering *lowering, const Statement *statement);
+/* Whether the name or the access is of a table that is a constant. */
+bool is_constant_table(const Lowering *lowering, const Node *node);
+/* Such a table, with its entries as if they were written in a place of this type. */
+const View *table_as(Lowering *lowering, const Node *use, ow_type type);
+/* The entry that an access reads, if that can be had as a size; else NULL. */
+const Size *table_entry_as_size(const Lowering *lowering, const Node *access);
+
+/* strides.c: the indices of a formula's target. */
+SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value);
+/* Refuses a formula of which two points would store to one element. */
+void check_distinct(Lowering *lowering, const Node *target, SizeList domain, const Access *access);
+
+/* derived.c: of operands that have one type, which is not a half float. */
+const Expr *apply_derived(Ir *ir, Derived function, const Expr *const *operands);
+
+/* scalar_call.c */
+const Expr *lower_scalar_call(Lowering *lowering, const Node *call);
+
 /* cast_advice.c: what to write instead, for messages. */
 /* Whether the node can be computed in a wider type, from operands of that type. */
 bool computes_in(const Lowering *lowering, const Node *node, ow_type type);
@@ -276,6 +299,8 @@ void lower_tile(Lowering *lowering, const Statement *statement);
 
 /* lower_call.c */
 void lower_call_statement(Lowering *lowering, const Statement *statement);
+/* The tensor that an argument names; NULL if it is anything else. */
+const View *named_tensor(const Lowering *lowering, const Node *argument);
 /* Of an operator with one result. */
 const View *lower_call(Lowering *lowering, const Node *call);
 

@@ -1,7 +1,7 @@
 /* file      = {"op" name ["<" variables ">"] "(" operands ")" ["->" "(" operands ")"] block}
  * variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")]
  * operand   = name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number]
- * dimension = expression ["@" expression] */
+ * dimension = name "?" | expression ["@" expression] */
 #include "lang/advice.h"
 #include "lang/ast.h"
 #include "lang/functions.h"
@@ -124,6 +124,9 @@ static Node *parse_expression(Parser *parser);
 static void parse_shape(Parser *parser, Operand *operand) {
     for (bool more = !accept_token(parser, "]"); more; more = list_continues(parser, "]")) {
         Node *dimension = parse_expression(parser);
+        dimension->is_optional = dimension->kind == NODE_NAME && accept_token(parser, "?");
+        if (dimension->is_optional) dimension->kind = NODE_RUN;
+        dimension->end = parser->previous_end;
         if (dimension->kind != NODE_RUN && accept_token(parser, "@"))
             dimension->pin = parse_expression(parser);
         PUSH(parser->context, operand->shape, dimension);
@@ -209,7 +212,7 @@ void parse_source(Context *context, const char *name, const char *text, size_t l
 /* block     = "{" {statement [";"]} "}"
  * statement = "for" items block | if | "require" expression ["," string]
  *           | "tile" name "[" expression "]" "(" arguments ")"
- *           | call | reference {"," name} ("=" | "+=" | "-=" | "*=" | "/=" | "//=") expression
+ *           | call | reference {"," name} ("=" | "+=" | "-=" | "&=" | ...) expression
  * if        = "if" expression block ["else" (if | block)] */
 
 static Token next_token(const Parser *parser) {
@@ -286,23 +289,7 @@ static const Node *reading_of(Parser *parser, const Node *target) {
     return reading;
 }
 
-static Node *take_token(Parser *parser, NodeKind kind);
-
-static const Node *parse_compound(Parser *parser, const Node *target) {
-    static const char *const marks[] = {
-        [OP_ADD] = "+=", [OP_SUB] = "-=", [OP_MUL] = "*=", [OP_DIV] = "/="};
-    bool floors = looking_at(parser, "//=");
-    for (int op = 0; op < COUNT_OF(marks); op++) {
-        if (floors ? op != OP_DIV : !looking_at(parser, marks[op])) continue;
-        Node *node = take_token(parser, NODE_APPLY);
-        node->op = (Operation)op;
-        node->floors = floors;
-        adopt(parser, node, &node->children, reading_of(parser, target));
-        adopt(parser, node, &node->children, parse_expression(parser));
-        return node;
-    }
-    return NULL;
-}
+static const Node *parse_compound(Parser *parser, const Node *target);
 
 /* Which assignments are views and calls is left to the checker, which knows the names. */
 static Statement parse_assignment(Parser *parser) {
@@ -342,7 +329,6 @@ static Statement parse_statement(Parser *parser) {
     return parse_assignment(parser);
 }
 
-/* parser.c */
 static StatementList parse_block(Parser *parser) {
     StatementList block = {0};
     enter_block(parser);
@@ -359,17 +345,31 @@ static StatementList parse_block(Parser *parser) {
 
 /* expression = or
  * or         = and {"or" and}              and = not {"and" not}
- * not        = "not" not | comparison      comparison = sum [("==" | "<" | ...) sum]
+ * not        = "not" not | comparison      comparison = bit_or [("==" | "<" | ...) bit_or]
+ * bit_or     = bit_xor {"|" bit_xor}       bit_xor = bit_and {"^" bit_and}
+ * bit_and    = shift {"&" shift}           shift = sum {("<<" | ">>") sum}
  * sum        = product {("+" | "-") product}
  * product    = unary {("*" | "/" | "//" | "%") unary}
- * unary      = "-" unary | number | "(" expression ")" | "[" items "]" | name "..." | reference
+ * unary      = ("-" | "~") unary | primary ["**" unary]
+ * primary    = number | "(" expression ")" | "[" items "]" | name "..." | reference
  * reference  = name ["[" items "]" | "(" [items ":"] arguments ")"]
- * item       = expression | name "in" sum ".." sum | name "..." "in" name "..."
+ * item       = expression | name "in" bit_or ".." bit_or | name "..." "in" name "..."
  * argument   = [name "="] item */
 
 enum { MOST_DEPTH = 1000 };
 
-typedef enum Level { LEVEL_OR, LEVEL_AND, LEVEL_COMPARE, LEVEL_SUM, LEVEL_PRODUCT } Level;
+typedef enum Level {
+    LEVEL_OR,
+    LEVEL_AND,
+    LEVEL_COMPARE,
+    LEVEL_BIT_OR,
+    LEVEL_BIT_XOR,
+    LEVEL_BIT_AND,
+    LEVEL_SHIFT,
+    LEVEL_SUM,
+    LEVEL_PRODUCT,
+    LEVEL_POWER
+} Level;
 
 typedef struct Infix {
     const char *mark;
@@ -378,14 +378,26 @@ typedef struct Infix {
     bool swapped;
 } Infix;
 
-static const Infix infixes[] = {
-    {"or", LEVEL_OR, OP_OR, false},           {"and", LEVEL_AND, OP_AND, false},
-    {"==", LEVEL_COMPARE, OP_EQUAL, false},   {"!=", LEVEL_COMPARE, OP_NOT_EQUAL, false},
-    {"<", LEVEL_COMPARE, OP_LESS, false},     {">", LEVEL_COMPARE, OP_LESS, true},
-    {"<=", LEVEL_COMPARE, OP_AT_MOST, false}, {">=", LEVEL_COMPARE, OP_AT_MOST, true},
-    {"+", LEVEL_SUM, OP_ADD, false},          {"-", LEVEL_SUM, OP_SUB, false},
-    {"*", LEVEL_PRODUCT, OP_MUL, false},      {"/", LEVEL_PRODUCT, OP_DIV, false},
-    {"//", LEVEL_PRODUCT, OP_DIV, false},     {"%", LEVEL_PRODUCT, OP_MOD, false}};
+static const Infix infixes[] = {{"or", LEVEL_OR, OP_OR, false},
+                                {"and", LEVEL_AND, OP_AND, false},
+                                {"==", LEVEL_COMPARE, OP_EQUAL, false},
+                                {"!=", LEVEL_COMPARE, OP_NOT_EQUAL, false},
+                                {"<", LEVEL_COMPARE, OP_LESS, false},
+                                {">", LEVEL_COMPARE, OP_LESS, true},
+                                {"<=", LEVEL_COMPARE, OP_AT_MOST, false},
+                                {">=", LEVEL_COMPARE, OP_AT_MOST, true},
+                                {"+", LEVEL_SUM, OP_ADD, false},
+                                {"-", LEVEL_SUM, OP_SUB, false},
+                                {"*", LEVEL_PRODUCT, OP_MUL, false},
+                                {"/", LEVEL_PRODUCT, OP_DIV, false},
+                                {"//", LEVEL_PRODUCT, OP_DIV, false},
+                                {"%", LEVEL_PRODUCT, OP_MOD, false},
+                                {"|", LEVEL_BIT_OR, OP_BIT_OR, false},
+                                {"^", LEVEL_BIT_XOR, OP_BIT_XOR, false},
+                                {"&", LEVEL_BIT_AND, OP_BIT_AND, false},
+                                {"<<", LEVEL_SHIFT, OP_SHIFT_LEFT, false},
+                                {">>", LEVEL_SHIFT, OP_SHIFT_RIGHT, false},
+                                {"**", LEVEL_POWER, OP_POW, false}};
 
 static Node *parse_level(Parser *parser, Level level);
 
@@ -426,11 +438,11 @@ static void parse_range(Parser *parser, Node *index) {
                      "a run of indices ranges over a run of extents, as in a... in A...");
     }
     index->kind = NODE_RANGE;
-    adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
+    adopt(parser, index, &index->children, parse_level(parser, LEVEL_BIT_OR));
     if (!accept_token(parser, ".."))
         SYNTAX_ERROR(parser, child(index, 0)->start,
                      "expected a range with both its ends, as in %s in 0..N", index->name);
-    adopt(parser, index, &index->children, parse_level(parser, LEVEL_SUM));
+    adopt(parser, index, &index->children, parse_level(parser, LEVEL_BIT_OR));
 }
 
 static Node *parse_item(Parser *parser) {
@@ -506,6 +518,9 @@ static Node *parse_primary(Parser *parser) {
     if (looking_at(parser, "[")) {
         Node *list = take_token(parser, NODE_LIST);
         parse_brackets(parser, list);
+        if (looking_at(parser, "["))
+            SYNTAX_ERROR(parser, parser->token.start,
+                         "give the table a name, and then subscript that");
         return list;
     }
     int start = parser->token.start;
@@ -535,6 +550,16 @@ static bool negate_number(Number *number) {
     return true;
 }
 
+/* Whether it is a bool whatever the types. On one, `& | ~` are `and`, `or` and `not`, so that they
+ * keep subscripts in range as those do. */
+static bool is_condition(const Node *node) {
+    return node->kind == NODE_APPLY &&
+           (operation_compares(node->op) || operation_is_logical(node->op));
+}
+
+/* Takes the infix mark, and the operand after it. */
+static Node *parse_infix(Parser *parser, const Infix *infix, const Node *left, bool is_compound);
+static const Infix *find_infix(const Parser *parser, Level level);
 static Node *parse_unary(Parser *parser);
 
 static Node *parse_prefixed(Parser *parser, Operation op) {
@@ -544,7 +569,8 @@ static Node *parse_prefixed(Parser *parser, Operation op) {
         operand->position = operand->start = node->start;
         return operand;
     }
-    node->op = op;
+    node->op = op == OP_BIT_XOR && is_condition(operand) ? OP_NOT : op;
+    if (node->op == OP_BIT_XOR) node->derived = DERIVED_INVERT;
     adopt(parser, node, &node->children, operand);
     return node;
 }
@@ -558,8 +584,12 @@ static Node *parse_unary(Parser *parser) {
         node = parse_prefixed(parser, OP_NEGATE);
     else if (looking_at(parser, "not"))
         node = parse_prefixed(parser, OP_NOT);
+    else if (looking_at(parser, "~"))
+        node = parse_prefixed(parser, OP_BIT_XOR);
     else
         node = parse_primary(parser);
+    const Infix *power = find_infix(parser, LEVEL_POWER);
+    if (power) node = parse_infix(parser, power, node, false);
     parser->expression_nesting--;
     return node;
 }
@@ -571,28 +601,53 @@ static const Infix *find_infix(const Parser *parser, Level level) {
 }
 
 static Node *parse_operand(Parser *parser, Level level) {
-    return level == LEVEL_PRODUCT ? parse_unary(parser) : parse_level(parser, level + 1);
+    return level >= LEVEL_PRODUCT ? parse_unary(parser) : parse_level(parser, level + 1);
+}
+
+static Node *parse_infix(Parser *parser, const Infix *infix, const Node *left, bool is_compound) {
+    Node *node = take_token(parser, NODE_APPLY);
+    const Node *right =
+        is_compound ? parse_expression(parser) : parse_operand(parser, infix->level);
+    node->op = infix->op;
+    if ((is_condition(left) || is_condition(right)) &&
+        (node->op == OP_BIT_AND || node->op == OP_BIT_OR))
+        node->op = node->op == OP_BIT_AND ? OP_AND : OP_OR;
+    node->swapped = infix->swapped;
+    node->floors = same_text(infix->mark, "//");
+    adopt(parser, node, &node->children, infix->swapped ? right : left);
+    adopt(parser, node, &node->children, infix->swapped ? left : right);
+    return node;
+}
+
+/* `t += v` as the value `t + v`. NULL if no such mark follows the target. */
+static const Node *parse_compound(Parser *parser, const Node *target) {
+    const char *mark = parser->token.kind == TOKEN_MARK ? parser->token.text : "";
+    for (const Infix *infix = infixes; infix < infixes + COUNT_OF(infixes); infix++) {
+        size_t length = strlen(infix->mark);
+        if (infix->level > LEVEL_COMPARE && strncmp(mark, infix->mark, length) == 0 &&
+            mark[length] == '=')
+            return parse_infix(parser, infix, reading_of(parser, target), true);
+    }
+    return NULL;
+}
+
+static _Noreturn void refuse_chain(Parser *parser, const Node *comparison) {
+    const Node *middle = child(comparison, !comparison->swapped);
+    bool has_bits = middle->kind == NODE_APPLY && operation_is_bitwise(middle->op);
+    SYNTAX_ERROR(parser, parser->token.start, "comparisons do not chain; %s",
+                 has_bits ? "'&' and '|' bind more tightly, so write 'and' or 'or' between them"
+                          : "join them by 'and'");
 }
 
 static Node *parse_level(Parser *parser, Level level) {
     Node *left = parse_operand(parser, level);
     for (const Infix *infix; (infix = find_infix(parser, level));) {
-        Node *node = take_token(parser, NODE_APPLY);
-        Node *right = parse_operand(parser, level);
-        node->op = infix->op;
-        node->swapped = infix->swapped;
-        node->floors = same_text(infix->mark, "//");
-        adopt(parser, node, &node->children, infix->swapped ? right : left);
-        adopt(parser, node, &node->children, infix->swapped ? left : right);
-        left = node;
-        if (level == LEVEL_COMPARE && find_infix(parser, level))
-            SYNTAX_ERROR(parser, parser->token.start,
-                         "comparisons do not chain; join them by 'and'");
+        left = parse_infix(parser, infix, left, false);
+        if (level == LEVEL_COMPARE && find_infix(parser, level)) refuse_chain(parser, left);
     }
     return left;
 }
 
-/* A name, with its subscripts or arguments if it has any. */
 static Node *parse_expression(Parser *parser) {
     return parse_level(parser, LEVEL_OR);
 }

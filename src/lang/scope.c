@@ -107,5 +107,5 @@ void end_statement(Lowering *lowering) {
     Output *output = lowering->output;
     EACH(check, output->checks) PUSH(lowering->context, *lowering->stages, *check);
     output->checks.count = 0;
-    output->statement_number++;
+    output->statement_number = ++output->statement_count;
 }

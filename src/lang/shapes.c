@@ -187,8 +187,9 @@ void bind_result(Lowering *lowering, const Operand *result, const View *view) {
 
 /* ---- Runs of dimensions ---- */
 
-/* How many dimensions each run has in a call. A pin fixes the one unknown run on its side. A
- * parameter with one unknown run gives it the rest of its rank, and the longest wins. */
+/* How many dimensions each run has in a call. `N?` takes one if its parameter has one to spare. A
+ * pin fixes the one unknown run on its side. A parameter with one unknown run gives it the rest of
+ * its rank, and the longest wins. */
 
 typedef struct Run {
     const char *name;
@@ -274,6 +275,15 @@ static bool apply_pins(Solver *solver) {
     return progress;
 }
 
+static void apply_optional(Solver *solver, NodeList shape, int rank) {
+    EACH(item, shape) rank -= (*item)->kind != NODE_RUN;
+    EACH(item, shape) {
+        Run *run = (*item)->is_optional ? run_of(solver, *item) : NULL;
+        if (run && run->length < 0) run->length = rank > 0;
+        if (run) rank -= run->length;
+    }
+}
+
 static bool apply_ranks(Solver *solver) {
     const Definition *definition = solver->lowering->definition;
     Run *chosen = NULL;
@@ -302,21 +312,26 @@ static IntList measure_parameter(Solver *solver, const Operand *operand, const V
     if (all.unknown)
         reject(lowering, operand->name, OW_ERR_SHAPE,
                "the runs in the shape of %s need an '@' between them", operand->name->name);
-    int runs = 0;
-    EACH(item, operand->shape) runs += (*item)->kind == NODE_RUN;
+    int runs = 0, spare = 0;
+    EACH(item, operand->shape) {
+        if ((*item)->kind != NODE_RUN || (*item)->is_optional) continue;
+        runs++;
+        spare = run_of(solver, *item)->length;
+    }
     /* A lone run may fall short: it is then broadcast. */
     int missing = all.known - given->shape.count;
-    bool fits = missing == 0 || (missing > 0 && runs == 1 && !all.pin &&
-                                 given->shape.count >= operand->shape.count - 1);
+    bool fits = missing == 0 || (missing > 0 && runs == 1 && !all.pin && missing <= spare);
     if (!fits && all.pin) reject_axis(solver, all.pin);
     if (!fits)
         reject(lowering, operand->name, OW_ERR_SHAPE, "%s is %s, which is the wrong rank for [%s]",
                operand->name->name, show_shape(lowering, given->type, given->shape),
                declared_shape(lowering, operand->shape));
     IntList lengths = {0};
-    EACH(item, operand->shape)
+    EACH(item, operand->shape) {
+        int length = (*item)->kind == NODE_RUN ? run_of(solver, *item)->length : 1;
         PUSH(lowering->context, lengths,
-             (*item)->kind == NODE_RUN ? run_of(solver, *item)->length - missing : 1);
+             (*item)->kind == NODE_RUN && !(*item)->is_optional ? length - missing : length);
+    }
     return lengths;
 }
 
@@ -324,6 +339,9 @@ static IntList measure_parameter(Solver *solver, const Operand *operand, const V
 static IntList *measure_runs(Lowering *lowering, const View *const *given) {
     const Definition *definition = lowering->definition;
     Solver solver = {.lowering = lowering, .given = given};
+    for (int i = 0; i < definition->parameter_count; i++)
+        if (given[i])
+            apply_optional(&solver, definition->operands.items[i].shape, given[i]->shape.count);
     while (apply_pins(&solver) || apply_ranks(&solver)) continue;
     IntList *lengths = NEW_ARRAY(lowering->context, IntList, definition->parameter_count);
     for (int i = 0; i < definition->parameter_count; i++)

@@ -108,6 +108,7 @@ static Typing infer_application(const Lowering *lowering, const Node *node) {
 static Typing infer_reduction(const Lowering *lowering, const Node *node) {
     if (operation_is_logical(node->op)) return (Typing){OW_BOOL};
     Typing typing = infer_type(lowering, child(node, 0));
+    if (node->derived == DERIVED_MEAN && is_whole(typing)) return (Typing){OW_AUTO, true};
     if (accumulates(node) && typing.type != OW_AUTO && !type_is_float(typing.type))
         typing.type = type_is_unsigned(typing.type) && !typing.subtracts ? OW_U64 : OW_I64;
     return typing;
@@ -128,6 +129,8 @@ Typing view_typing(const View *view) {
     return (Typing){view->type, .is_default = true, .loss = view->storage->loss};
 }
 
+static ow_type scalar_call_type(const Lowering *lowering, const Node *call);
+
 Typing infer_type(const Lowering *lowering, const Node *node) {
     switch (node->kind) {
     case NODE_NUMBER: return infer_number(lowering, node, node->number);
@@ -135,9 +138,12 @@ Typing infer_type(const Lowering *lowering, const Node *node) {
     case NODE_ACCESS: {
         const Binding *binding = look_up(lowering, node->name); /* an index may be unbound yet */
         if (!binding || !binding->view) return (Typing){OW_AUTO};
-        return binding->constant && node->kind == NODE_NAME ? binding->constant->typing
-                                                            : view_typing(binding->view);
+        bool is_constant =
+            binding->constant && (node->kind == NODE_NAME || is_constant_table(lowering, node));
+        return is_constant ? binding->constant->typing : view_typing(binding->view);
     }
+    case NODE_LIST: return join_children(lowering, node, 0);
+    case NODE_SCALAR_CALL: return (Typing){scalar_call_type(lowering, node)};
     case NODE_CAST: return (Typing){named_type(lowering, node->name)};
     case NODE_BITCAST: return (Typing){named_type(lowering, child(node, 1)->name)};
     case NODE_WHERE: return join_children(lowering, node, 1);
@@ -158,7 +164,7 @@ Typing infer_type(const Lowering *lowering, const Node *node) {
 typedef enum Authority { FROM_TENSORS, FROM_SCALARS, FROM_OUTPUTS } Authority;
 
 typedef struct Chooser {
-    Lowering *caller;
+    const Lowering *caller;
     const Node *call;
     const Definition *definition;
     const View *const *given;
@@ -265,20 +271,41 @@ static Typing typing_of(const Chooser *chooser, int position) {
     return (Typing){OW_AUTO, operand->fallback && operand->fallback->number.type == OW_F64};
 }
 
+static void choose_variables(Chooser *chooser) {
+    for (int i = 0; i < chooser->definition->operands.count; i++)
+        chooser->typings[i] = typing_of(chooser, i);
+    for (int i = 0; i < chooser->definition->type_variables.count; i++)
+        chooser->variables[i] = choose_variable(chooser, i);
+}
+
+static ow_type operand_type(const Chooser *chooser, int position) {
+    const Operand *operand = &chooser->definition->operands.items[position];
+    return operand->type_variable >= 0 ? chooser->variables[operand->type_variable] : operand->type;
+}
+
+static ow_type scalar_call_type(const Lowering *lowering, const Node *call) {
+    const Definition *definition = call->callee->definition;
+    const View *given[OW_MAX_OPERANDS] = {0};
+    Chooser chooser = {lowering, call, definition, given};
+    for (int i = 0; i < definition->parameter_count; i++) {
+        const Node *argument = argument_of(&chooser, i);
+        if (argument && operand_has_memory(&definition->operands.items[i]))
+            given[i] = named_tensor(lowering, argument);
+    }
+    choose_variables(&chooser);
+    return operand_type(&chooser, definition->parameter_count);
+}
+
 const ow_type *bind_call_types(Lowering *caller, Lowering *callee, const View *const *given) {
     const Definition *definition = callee->definition;
     Chooser chooser = {caller, callee->call, definition, given};
-    for (int i = 0; i < definition->operands.count; i++)
-        chooser.typings[i] = typing_of(&chooser, i);
-    ow_type *variables = chooser.variables;
-    for (int i = 0; i < definition->type_variables.count; i++) {
-        variables[i] = choose_variable(&chooser, i);
-        bind_name(callee, definition->type_variables.items[i].name->name)->type = variables[i];
-    }
+    choose_variables(&chooser);
+    for (int i = 0; i < definition->type_variables.count; i++)
+        bind_name(callee, definition->type_variables.items[i].name->name)->type =
+            chooser.variables[i];
     ow_type *types = NEW_ARRAY(caller->context, ow_type, definition->operands.count);
     for (int i = 0; i < definition->operands.count; i++) {
-        const Operand *operand = &definition->operands.items[i];
-        types[i] = operand->type_variable >= 0 ? variables[operand->type_variable] : operand->type;
+        types[i] = operand_type(&chooser, i);
         check_operand(&chooser, i, types[i]);
     }
     return types;
