@@ -65,6 +65,8 @@ def scheduled(output: hl.Func, results: list[np.ndarray], scheduler: str) -> Idi
 def written(
     name: str, arguments: Sequence, results: list[np.ndarray], sizes: Sequence[int]
 ) -> Iterator[Idiom]:
-    for scheduler in AUTOSCHEDULERS if name in PIPELINES else ():
+    # Adams2019 searches for half a minute over Jacobi's stages, and finds nothing faster.
+    schedulers = AUTOSCHEDULERS[1:] if name == "jacobi" else AUTOSCHEDULERS
+    for scheduler in schedulers if name in PIPELINES else ():
         given = [hl.Buffer(x) if isinstance(x, np.ndarray) else x for x in arguments]
         yield scheduled(PIPELINES[name](*given), results, scheduler)
