@@ -25,6 +25,7 @@ static Step launch_step(PlanBuilder *builder, const Kernel *kernel, const Target
     Step step = kernel->block ? gpu_step(builder, kernel, &target->gpu, &sizes)
                               : processor_step(builder, kernel, target->isa, &sizes);
     step.phase = kernel->phase;
+    step.has_votes = kernel->has_votes;
     step.title = kernel_title(context, kernel);
     EACH(size, sizes) PUSH(context, step.sizes, plan_register(builder, *size));
     step.task_count = plan_register(builder, kernel->task_count);
@@ -39,16 +40,34 @@ static int compare_checks(const void *left, const void *right) {
     return ((const Step *)left)->checked - ((const Step *)right)->checked;
 }
 
+static Step check_step(const Stage *check) {
+    return (Step){STEP_CHECK, .checked = stage_buffer(check)->slot, .failure = *check->failure,
+                  .phase = stage_buffer(check)->phase};
+}
+
 /* In the order in which they were written, as one failure may cause others. */
 static void add_checks(Context *context, Plan *plan, StagePointers stages) {
     int first = plan->steps.count;
     EACH(stage, stages)
-        if ((*stage)->failure)
-            PUSH(context, plan->steps,
-                 (Step){STEP_CHECK, .checked = stage_buffer(*stage)->slot,
-                        .failure = *(*stage)->failure, .phase = stage_buffer(*stage)->phase});
+        if ((*stage)->failure && !stage_vote(*stage))
+            PUSH(context, plan->steps, check_step(*stage));
     qsort(plan->steps.items + first, (size_t)(plan->steps.count - first), sizeof(Step),
           compare_checks);
+}
+
+/* A vote that is in none of the kernel's own loops belongs to the plan's. */
+static void add_outcomes(PlanBuilder *builder, const Group *group) {
+    Context *context = builder->ir->context;
+    Plan *plan = builder->plan;
+    add_checks(context, plan, sweep_stages(context, group->sweeps));
+    EACH(sweep, group->sweeps) {
+        EACH(stage, sweep->outer) {
+            if (!stage_vote(stage)) continue;
+            int loop = builder->loops.items[builder->loops.count - 1];
+            plan->steps.items[loop].is_endless = stage_vote(stage) >= VOTE_WHILE;
+            PUSH(context, plan->steps, check_step(stage));
+        }
+    }
 }
 
 static IntList buffers_of(Ir *ir, StagePointers leaves) {
@@ -106,7 +125,7 @@ Plan *plan_launches(const Program *program, KernelList kernels, const Target *ta
             PUSH(context, builder.plan->steps, step);
             if (!kernel->packs &&
                 (i + 1 == kernels.count || kernels.items[i + 1]->group != kernel->group))
-                add_checks(context, builder.plan, sweep_stages(context, kernel->group->sweeps));
+                add_outcomes(&builder, kernel->group);
         }
     }
     move_into_loops(&builder, &open, (SizeList){0}, EACH_CALL);

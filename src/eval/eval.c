@@ -1,6 +1,8 @@
 #include "eval/evaluation.h"
 
-enum { FAN_IN = 16, SUM_LEVELS = 17 };
+#include "base/progress.h"
+
+enum { FAN_IN = 16, SUM_LEVELS = 17, OPERATIONS_BETWEEN_POLLS = 1 << 16 };
 
 typedef struct Machine {
     const int64_t *symbols;
@@ -8,6 +10,8 @@ typedef struct Machine {
     int64_t *indices; /* by id */
     Bits (*rows)[ROW];
     int64_t budget;
+    int64_t last_poll;          /* the budget when it last asked whether to stop */
+    bool has_voted, has_failed; /* at some point of the latest vote, and of any check */
 } Machine;
 
 static int64_t size_value(const Machine *machine, const Size *size) {
@@ -166,8 +170,8 @@ static void reduce_row(Machine *machine, Row row, const Evaluation *evaluation) 
     go_to_lane(machine, row, first, 0);
 }
 
-static void report(Outcome *outcome, int64_t value) {
-    outcome->failed = true;
+static void report(Machine *machine, Outcome *outcome, int64_t value) {
+    outcome->failed = machine->has_failed = true;
     if (value > outcome->highest) outcome->highest = value;
 }
 
@@ -187,31 +191,65 @@ static void store_row(Machine *machine, Row row, const Evaluation *evaluation) {
     guard_row(machine, row, target->expr, inside);
     for (int i = 0; i < row.count; i++) {
         if ((int64_t)inside[i] < 0 || (condition >= 0 && !machine->rows[condition][i])) continue;
-        if (evaluation->is_check)
-            report((Outcome *)(void *)base, (int64_t)values[i]);
+        if (evaluation->vote)
+            machine->has_voted = true;
+        else if (evaluation->is_check)
+            report(machine, (Outcome *)(void *)base, (int64_t)values[i]);
         else
             scalar_store(target->expr->type, base + (int64_t)offsets[i], values[i]);
     }
 }
 
-static void run(Machine *machine, const Evaluation *evaluation) {
+static void run_stage(Machine *machine, const Evaluation *evaluation) {
     const Walk *walk = &evaluation->outer;
     Row row;
     start_walk(machine, walk);
     do {
         row = present_row(machine, walk);
-        EACH(inner, evaluation->body) run(machine, *inner);
-        if (!evaluation->target.expr) continue;
         if (evaluation->reduction.expr) reduce_row(machine, row, evaluation);
         EACH(task, walk->tasks) compute_row(machine, row, task);
         store_row(machine, row, evaluation);
     } while (next_row(machine, row));
 }
 
+/* After a failed check a loop sees values that mean nothing, and might never end on those. */
+static bool may_repeat(Machine *machine) {
+    if (machine->last_poll - machine->budget > OPERATIONS_BETWEEN_POLLS) {
+        if (check_interruption(NULL) != OW_OK) machine->budget = -1;
+        machine->last_poll = machine->budget;
+    }
+    return machine->budget >= 0 && !machine->has_failed;
+}
+
+static void run(Machine *machine, const Evaluation *evaluation);
+
+/* False if a vote ends the loop. */
+static bool run_body(Machine *machine, const Evaluation *loop) {
+    EACH(inner, loop->body) {
+        machine->has_voted = false;
+        run(machine, *inner);
+        if ((*inner)->is_check && (*inner)->vote && !machine->has_voted) return false;
+    }
+    return true;
+}
+
+static void run(Machine *machine, const Evaluation *evaluation) {
+    if (evaluation->target.expr) {
+        run_stage(machine, evaluation);
+    } else if (evaluation->vote >= VOTE_WHILE) {
+        while (may_repeat(machine) && run_body(machine, evaluation)) continue;
+    } else {
+        Row iteration = {&evaluation->outer, 1};
+        start_walk(machine, iteration.walk);
+        while (run_body(machine, evaluation) && next_row(machine, iteration)) continue;
+    }
+}
+
 bool evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
               void *scratch, int64_t *budget) {
     int64_t *indices = (int64_t *)scratch + (ptrdiff_t)evaluation->row_count * ROW;
     Machine machine = {symbols, buffers, indices, scratch, budget ? *budget : INT64_MAX};
+    machine.last_poll = machine.budget;
     run(&machine, evaluation);
     if (budget) *budget = machine.budget;
     return machine.budget >= 0;

@@ -11,7 +11,7 @@ typedef struct Evaluation Evaluation;
 const Evaluation *prepare_evaluation(Ir *ir, const Stage *stage, int64_t *scratch_bytes);
 
 /* Allocates nothing. It counts its operations off the budget, unless that is NULL, and returns
- * false as soon as it is spent. */
+ * false as soon as that is spent, or a loop with no bound is interrupted. */
 bool evaluate(const Evaluation *evaluation, const int64_t *symbols, char *const *buffers,
               void *scratch, int64_t *budget);
 

@@ -32,6 +32,7 @@ struct Evaluation {
     Task target, reduction;
     int value, condition; /* rows; -1 for no condition */
     bool is_check;
+    Vote vote;                     /* its own, or the one that stands in this loop */
     LIST(const Evaluation *) body; /* of a loop */
     int row_count;                 /* the body's included */
 };

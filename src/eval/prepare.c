@@ -62,6 +62,7 @@ static const Evaluation *prepare(Ir *ir, const Stage *stage) {
         if (part->row_count > evaluation->row_count) evaluation->row_count = part->row_count;
         PUSH(ir->context, evaluation->body, part);
     }
+    evaluation->vote = stage->target ? stage_vote(stage) : loop_vote(stage);
     if (!stage->target) return evaluation;
     Preparer preparer = {ir, evaluation, &evaluation->outer};
     evaluation->is_check = stage->failure != NULL;

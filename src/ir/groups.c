@@ -30,6 +30,15 @@ StagePointers sweep_stages(Context *context, SweepList sweeps) {
     return stages;
 }
 
+bool has_voting_loop(Context *context, SweepList sweeps) {
+    EACH(sweep, sweeps) {
+        StagePointers stages = sweep_stages(context, sweep->body);
+        EACH(stage, stages)
+            if (stage_vote(*stage)) return true;
+    }
+    return false;
+}
+
 Sweep sweep_copy(Context *context, const Sweep *sweep) {
     Sweep copy = {sweep->kept, sweep->reduced, .product = sweep->product};
     EACH(stage, sweep->inner) PUSH(context, copy.inner, *stage);

@@ -53,6 +53,9 @@ static inline bool sweep_is_rare(const Sweep *sweep) {
     return sweep->outer.count && sweep->outer.items[0].is_rare;
 }
 
+/* Whether a loop among the sweeps, at any depth, may end by a vote. */
+bool has_voting_loop(Context *context, SweepList sweeps);
+
 Phase sweep_phase(const Sweep *sweep);
 
 /* Those that are not loops, at any depth, in order. */

@@ -17,7 +17,8 @@ enum { PIECE_BYTES = 16 };
 enum { WARP = 32, WIDEST_ACCESS = 16 };
 
 typedef enum StmtKind {
-    /* `index` goes from 0 in steps of `size`, which may depend on the index. */
+    /* `index` goes from 0 in steps of `size`, which may depend on the index. One that
+     * `is_endless` ignores its extent, and `pitch` is the work of an iteration. */
     STMT_LOOP,
     /* `index` takes `lanes` values at a time, then `least_lanes`, and the last time perhaps fewer.
      * If it `aligns`, it starts with as few as bring its first store to a cache line. If it
@@ -29,13 +30,15 @@ typedef enum StmtKind {
     STMT_GRID,
     /* The body runs if `condition` holds, which is the same in all lanes. */
     STMT_IF,
-    /* The body runs once, with no vectors. */
+    /* The body runs once, with no vector loop of its own. */
     STMT_POINT,
-    /* place = value, where `condition` holds. Neighbouring statements of this and the next two
+    /* place = value, where `condition` holds. Neighbouring statements of this and the next three
      * kinds compute all their values before any of them stores. */
     STMT_STORE,
     /* Reports `value` to the Outcome at `place`, where `condition` holds. */
     STMT_CHECK,
+    /* Leaves the innermost STMT_LOOP or STMT_RANGE, unless `condition` holds in some lane. */
+    STMT_VOTE,
     /* Feeds `value` to the accumulator `place`. */
     STMT_ACCUMULATE,
     /* The body fills `local` from its start, and its first `size` bytes go to `place`. What the
@@ -68,7 +71,7 @@ typedef enum StmtKind {
      * here on, and STMT_POINT. Only that holds stores, checks and accumulations, all of whose
      * values it computes first. There are no picks. */
 
-    /* `index` goes from `from` in steps of `size`, while it is below `to`. */
+    /* `index` goes from `from` in steps of `size`, while it is below `to` or `is_endless`. */
     STMT_RANGE,
     /* Waits for all threads of the block, and then sees what they have stored. */
     STMT_BARRIER,
@@ -119,7 +122,7 @@ struct Stmt {
     int lanes, least_lanes;
     bool streams;    /* what it writes bypasses the cache */
     bool prefetches; /* what it reads is prefetched */
-    bool aligns;
+    bool aligns, is_endless;
     bool overlaps;  /* a vector loop is at least one vector long, and may repeat lanes */
     bool runs_over; /* a store may write whole vectors past its last lane */
     bool is_short;  /* a sum has too few steps to need pairs, or a transpose has short lines */
@@ -190,6 +193,9 @@ typedef struct Kernel {
     const Group *group;
     bool combines; /* the chunks of the group's reductions, which the kernel before it made */
     bool is_thin;  /* a few rows times a matrix that comes from memory, whatever the hints say */
+    /* Of loops inside it. It then stops at a check that fails, and on a CPU its first size is the
+     * address of a Watch, or 0. */
+    bool has_votes;
     const Size *traffic, *operations;
     LIST(TileNote) tiles;
     LIST(Risk) risks;

@@ -48,8 +48,8 @@ typedef enum StepKind {
     STEP_LAUNCH,
     STEP_MULTIPLY, /* a product by the device's own library; otherwise like a launch */
     STEP_EVALUATE, /* a stage, on the evaluator */
-    STEP_CHECK,
-    STEP_LOOP, /* repeats the steps that follow it */
+    STEP_CHECK,    /* one that is a vote ends the loop around it, unless a point has voted */
+    STEP_LOOP,     /* repeats the steps that follow it */
     STEP_CALL, /* the last: `callee` goes on, with `sizes` for symbols and `buffers` for operands */
     STEP_RETURN /* the last: `buffers` are the outputs */
 } StepKind;
@@ -63,6 +63,7 @@ typedef struct Step {
     IntList buffers, sizes;
     int task_count, grain, work; /* registers */
     const char *title;           /* what it computes */
+    bool has_votes;              /* as in Kernel */
     int traffic, operations;     /* registers: estimates of the bytes to and from memory, and of the
                                     arithmetic */
 
@@ -84,6 +85,7 @@ typedef struct Step {
      * Each iteration starts with the `instructions`, which compute the registers that depend on the
      * index. Only the `sizes` of steps do, so threads and memory are known before the loop. */
     int body_count, index, trips;
+    bool is_endless; /* only a vote ends it */
     InstructionList instructions;
 
     struct Region *callee; /* STEP_CALL */

@@ -104,6 +104,10 @@ static const char *condition_text(Printer *printer, const Expr *condition) {
 }
 
 static void print_store(Printer *printer, const Stage *stage) {
+    if (stage_vote(stage)) {
+        text_line(printer->text, "go on%s", condition_text(printer, stage->condition));
+        return;
+    }
     const char *target = expr_text(printer, stage->target);
     const char *value = expr_text(printer, stage->value);
     text_line(printer->text, "%s %s %s%s", target, stage_accumulates(stage) ? "takes" : "=", value,
@@ -111,7 +115,10 @@ static void print_store(Printer *printer, const Stage *stage) {
 }
 
 static void print_stage(Printer *printer, const Stage *stage) {
-    const char *kind = stage->failure ? "check" : stage->target ? "stage" : "loop";
+    const char *kind = stage_vote(stage) ? "vote"
+                       : stage->failure  ? "check"
+                       : stage->target   ? "stage"
+                                         : "loop";
     text_line(printer->text, "%s(%s) {", kind, sizes_text(printer, stage->domain, true));
     EACH(inner, stage->body) print_stage(printer, inner);
     if (stage->target) print_store(printer, stage);
@@ -174,7 +181,13 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     const char *streams = stmt->streams ? " streaming" : stmt->prefetches ? " fetching" : "";
     const char *condition = condition_text(printer, stmt->condition);
     switch (stmt->kind) {
-    case STMT_LOOP: text_line(text, "for %s step %s {", range, size); break;
+    case STMT_LOOP:
+        if (stmt->is_endless)
+            text_line(text, "repeat {");
+        else
+            text_line(text, "for %s step %s {", range, size);
+        break;
+    case STMT_VOTE: text_line(text, "go on%s", condition); break;
     case STMT_VECTOR:
         text_line(text, "vector(%d)%s%s %s {", stmt->lanes, stmt->aligns ? " aligned" : "", streams,
                   range);
@@ -226,7 +239,8 @@ static void print_gpu_head(Printer *printer, const Stmt *stmt) {
     for (int i = 0; i < COUNT_OF(sizes); i++)
         names[i] = sizes[i] ? size_text(printer, sizes[i]) : "1";
     if (stmt->kind == STMT_RANGE)
-        text_line(text, "for %s in %s..%s step %s {", names[0], names[1], names[2], names[3]);
+        text_line(text, "for %s in %s..%s step %s {", names[0], names[1],
+                  stmt->is_endless ? "" : names[2], names[3]);
     if (stmt->kind == STMT_BARRIER) text_line(text, "barrier");
     if (stmt->kind == STMT_MULTIPLY_ADD) {
         const char *place = expr_text(printer, stmt->place);

@@ -59,10 +59,13 @@ static void print_step(Text *text, const Plan *plan, const Step *step, int numbe
         break;
     case STEP_MULTIPLY: text_line(text, "multiply(%s)", arguments); break;
     case STEP_EVALUATE: text_line(text, "evaluate the next stage"); break;
-    case STEP_CHECK: text_line(text, "check %s", plan->buffers.items[step->checked].name); break;
+    case STEP_CHECK:
+        text_line(text, "%s %s", step->failure.vote ? "break unless" : "check",
+                  plan->buffers.items[step->checked].name);
+        break;
     case STEP_LOOP:
         text_line(text, "for r%d in 0..%s {", step->index,
-                  register_text(text->context, plan, step->trips));
+                  step->is_endless ? "" : register_text(text->context, plan, step->trips));
         EACH(instruction, step->instructions) print_instruction(text, plan, instruction);
         break;
     case STEP_CALL: text_line(text, "call(%s)", arguments); break;

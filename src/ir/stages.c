@@ -91,6 +91,12 @@ Stage check_stage(Program *program, SizeList loops, const Expr *fails, const Exp
                    duplicate(ir->context, &failure, sizeof failure), fails};
 }
 
+Vote loop_vote(const Stage *loop) {
+    EACH(stage, loop->body)
+        if (stage_vote(stage)) return stage_vote(stage);
+    return NO_VOTE;
+}
+
 void remove_stage(StageList *stages, int position) {
     for (stages->count--; position < stages->count; position++)
         stages->items[position] = stages->items[position + 1];

@@ -4,11 +4,22 @@
 
 #include "ir/expr.h"
 
+/* A vote is a check that never fails the call. It stands directly in a loop, and its condition says
+ * which points still have work there. At the others, the rest of the loop changes nothing that
+ * outlasts it. So the loop may end for any set of points once none of them votes. */
+typedef enum Vote {
+    NO_VOTE,
+    VOTE_BREAK, /* the loop also ends with its extent */
+    VOTE_WHILE, /* nothing else ends it: its extent is an estimate, and its index is not used */
+    VOTE_REDUCE /* likewise, and it may add up floats in any order */
+} Vote;
+
 /* OW_ERR_REQUIRE is found before any later stage writes an operand; OW_ERR_INDEX at any time. */
 typedef struct Failure {
     ow_status status;
     const char *before, *after; /* the value goes between them; with no `after` it is left out */
     bool is_unsigned;           /* the value is a u64 */
+    Vote vote;
 } Failure;
 
 /* The memory behind a check's target. On a GPU it starts as zeros, and `highest` has its sign bit
@@ -123,6 +134,13 @@ Stage check_stage(Program *program, SizeList loops, const Expr *fails, const Exp
 static inline const Buffer *stage_buffer(const Stage *stage) {
     return without_picks(stage->target)->buffer;
 }
+
+static inline Vote stage_vote(const Stage *stage) {
+    return stage->failure ? stage->failure->vote : NO_VOTE;
+}
+
+/* That of the vote which stands directly in the loop. */
+Vote loop_vote(const Stage *loop);
 
 void remove_stage(StageList *stages, int position);
 

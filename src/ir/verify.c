@@ -63,6 +63,7 @@ static void verify_stage(Ir *ir, const Stage *stage, SizeList loops, bool *defin
            "a loop has one index and no target");
     EACH(inner, stage->body) verify_stage(ir, inner, scope, defined);
     if (!stage->target) return;
+    expect(ir->context, !stage_vote(stage) || loops.count, "a vote stands in a loop");
     const Expr *target = without_picks(stage->target);
     expect(ir->context, target->kind == EXPR_LOAD && target->type == stage->value->type,
            "a stage stores its own type");
@@ -183,7 +184,8 @@ static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
     case STMT_TRANSPOSE: return !around->in_vector && is_reachable(around, stmt->local);
     case STMT_INTERLEAVE: return !around->in_vector && stmt->target;
     case STMT_GRID: return stmt->from || stmt == around->kernel->body.items[0];
-    case STMT_POINT: return !around->in_vector;
+    case STMT_POINT: return !around->in_vector || around->kernel->has_votes;
+    case STMT_VOTE: return around->kernel->has_votes;
     case STMT_CARRY: return around->in_vector;
     default: return true;
     }

@@ -89,7 +89,9 @@ static ow_status repeat_body(const Platform *platform, Run *run, const Step *loo
     int64_t *registers = run->frame->registers;
     const Step *outer = run->loop;
     run->loop = loop;
-    for (int64_t index = 0; index < registers[loop->trips]; index++) {
+    for (int64_t index = 0; !run->ends_loop && (loop->is_endless || index < registers[loop->trips]);
+         index++) {
+        if (loop->is_endless) TRY(check_interruption(run->error)); /* even if it must finish */
         registers[loop->index] = index;
         /* These are offsets within tensors, so they do not overflow. */
         EACH(step, loop->instructions)
@@ -98,12 +100,13 @@ static ow_status repeat_body(const Platform *platform, Run *run, const Step *loo
         TRY(take_steps(platform, run, loop + 1, loop->body_count));
     }
     run->loop = outer;
+    run->ends_loop = false;
     return OW_OK;
 }
 
 static ow_status take_steps(const Platform *platform, Run *run, const Step *first, int count) {
     Phase earliest = run->has_sizes ? EACH_CALL : EACH_SIZE;
-    for (int i = 0; i < count; i += 1 + first[i].body_count) {
+    for (int i = 0; i < count && !run->ends_loop; i += 1 + first[i].body_count) {
         const Step *step = &first[i];
         if (step->phase > earliest || step->kind >= STEP_CALL) continue;
         TRY(take_step(platform, run, step));
@@ -129,6 +132,7 @@ static ow_status walk(Frame *frame, Location location, const IntList *steps, ow_
     run.start = (DeviceAddress){0};
     run.has_sizes = false;
     run.loop = NULL;
+    run.ends_loop = false;
     ow_status status = platform->open(&run);
     if (status == OW_OK) {
         place_temporaries(&run);

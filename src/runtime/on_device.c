@@ -23,8 +23,10 @@ static ow_status check_capture(const Run *run) {
     const char *action = run->frame->rows ? "time kernels" : NULL;
     EACH(step, run->plan->steps) {
         if (step->is_indirect) action = "upload the arguments of a kernel that has so many";
-        if (step->kind == STEP_CHECK)
-            action = "report a subscript or a `require` that depends on data, as this call must";
+        if (step->kind != STEP_CHECK) continue;
+        action = step->failure.vote
+                     ? "end a loop of several kernels by its data"
+                     : "report a subscript or a `require` that depends on data, as this call must";
     }
     return action
                ? refuse_in_capture(run->location.device, run->location.stream, action, run->error)
@@ -121,7 +123,7 @@ static ow_status read_checks(Run *run) {
                                                 bytes, run->error);
     const Step *end = plan->steps.items + plan->steps.count;
     for (const Step *step = run->device.unread; status == OW_OK && step < end; step++) {
-        if (step->kind != STEP_CHECK) continue;
+        if (step->kind != STEP_CHECK || step->failure.vote) continue;
         Outcome outcome;
         memcpy(&outcome,
                outcomes + run->frame->registers[plan->buffers.items[step->checked].offset],
@@ -135,15 +137,28 @@ static ow_status read_checks(Run *run) {
     return status;
 }
 
+static ow_status read_vote(Run *run, const Step *vote) {
+    Device *device = run->location.device;
+    Stream stream = run->location.stream;
+    DeviceAddress address = address_of(run->frame, vote->checked);
+    Outcome outcome;
+    TRY(device->driver->download(device, stream, &outcome, address, sizeof outcome, run->error));
+    run->ends_loop = !outcome.failed;
+    return device->driver->clear(device, stream, address, sizeof outcome, run->error);
+}
+
 /* A `require` holds up the launches after it only where they write an operator's outputs or a
  * state's caches, as a refused call changes neither. One in a loop waits for its end, since such a
- * loop writes no output. */
+ * loop writes no output. Any check holds up a loop that ends by its data, which might otherwise
+ * never end. */
 static ow_status take_on_device(Run *run, const Step *step) {
+    if (run->device.unread && (step->has_votes || step->failure.vote)) TRY(read_checks(run));
+    if (step->failure.vote) return read_vote(run, step);
     if (step->kind != STEP_CHECK) {
         if (run->device.is_urgent && !run->loop) TRY(read_checks(run));
         return step->kind == STEP_LOOP ? OW_OK : launch(run, step);
     }
-    if (!run->device.unread) run->device.unread = step;
+    if (!run->device.unread || step < run->device.unread) run->device.unread = step;
     run->device.is_urgent |= step->failure.status != OW_ERR_INDEX &&
                              (!run->frame->executable->region || run->plan->cache_length >= 0);
     return OW_OK;

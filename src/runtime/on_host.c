@@ -1,5 +1,6 @@
 /* A plan's steps on the host. The threads' scratch follows the temporaries in one block. */
 #include "base/memory.h"
+#include "base/progress.h"
 #include "eval/eval.h"
 #include "runtime/platform.h"
 
@@ -71,11 +72,19 @@ static bool goes_backwards(const Run *run, const Step *step, int threads) {
            registers[step->operations] / MOST_OPERATIONS_PER_BYTE <= registers[step->traffic];
 }
 
-static void launch(const Run *run, const Step *step) {
+static int poll_interruption(Watch *watch) {
+    if (check_interruption(NULL) != OW_OK)
+        __atomic_store_n(&watch->has_stopped, 1, __ATOMIC_RELAXED);
+    return __atomic_load_n(&watch->has_stopped, __ATOMIC_RELAXED);
+}
+
+static ow_status launch(const Run *run, const Step *step) {
     const Frame *frame = run->frame;
     int64_t *argument = frame->arguments;
     EACH(slot, step->buffers) *argument++ = (intptr_t)frame->buffers[*slot];
     EACH(position, step->sizes) *argument++ = frame->registers[*position];
+    Watch watch = {poll_interruption};
+    if (step->has_votes) frame->arguments[step->buffers.count] = (intptr_t)&watch;
     int threads = run->host.threads > 1 ? threads_of(frame, step) : 1;
     if (threads > run->host.threads) threads = run->host.threads;
     Launch work = {frame->executable->code[step - run->plan->steps.items].on_host,
@@ -85,21 +94,31 @@ static void launch(const Run *run, const Step *step) {
                    run->host.scratch,
                    (int64_t)run->host.scratch_bytes,
                    frame->registers[step->work],
-                   goes_backwards(run, step, threads)};
+                   goes_backwards(run, step, threads),
+                   step->has_votes,
+                   step->has_votes ? &watch : NULL};
     parallel_for(&work, threads);
+    return watch.has_stopped ? check_interruption(run->error) : OW_OK;
+}
+
+static ow_status read_outcome(Run *run, const Step *check) {
+    Outcome *outcome = outcome_of(run, check);
+    if (!check->failure.vote) return report_outcome(&check->failure, *outcome, run->error);
+    run->ends_loop = !outcome->failed;
+    outcome->failed = false;
+    return OW_OK;
 }
 
 static ow_status take_on_host(Run *run, const Step *step) {
     const Frame *frame = run->frame;
     if (step->kind == STEP_LOOP) return OW_OK;
-    if (step->kind == STEP_CHECK)
-        return report_outcome(&step->failure, *outcome_of(run, step), run->error);
-    if (step->kind == STEP_LAUNCH)
-        launch(run, step);
-    else if (!evaluate(step->evaluation, frame->registers, frame->buffers, run->host.scratch,
-                       frame->budget))
-        return fail(run->error, OW_ERR_UNSUPPORTED, "it takes too many operations");
-    return OW_OK;
+    if (step->kind == STEP_CHECK) return read_outcome(run, step);
+    if (step->kind == STEP_LAUNCH) return launch(run, step);
+    if (evaluate(step->evaluation, frame->registers, frame->buffers, run->host.scratch,
+                 frame->budget))
+        return OW_OK;
+    TRY(check_interruption(run->error));
+    return fail(run->error, OW_ERR_UNSUPPORTED, "it takes too many operations");
 }
 
 static ow_status wait_on_host(Run *run) {

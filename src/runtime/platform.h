@@ -31,6 +31,7 @@ typedef struct Run {
     DeviceAddress start; /* of that space */
     bool has_sizes;      /* it still holds what the steps of the phase EACH_SIZE make */
     const Step *loop;    /* the innermost around the present step, or NULL */
+    bool ends_loop;      /* no point has voted for that to go on */
     union {              /* the platform's own, which its `open` starts */
         HostRun host;
         DeviceRun device;

@@ -11,6 +11,12 @@
 typedef void KernelFunction(const long long *arguments, long long begin, long long end,
                             char *scratch);
 
+/* A kernel whose loops may never end asks this now and then whether to give up. */
+typedef struct Watch {
+    int (*poll)(struct Watch *watch);
+    int has_stopped;
+} Watch;
+
 typedef struct Launch {
     KernelFunction *function;
     const long long *arguments;
@@ -19,6 +25,8 @@ typedef struct Launch {
     int64_t scratch_bytes; /* for each thread */
     int64_t work;          /* in bytes */
     int is_reversed;       /* each share goes from its last piece to its first */
+    int is_uneven;         /* the data decide how long a task takes, so a share is all tail */
+    Watch *watch;          /* or NULL */
 } Launch;
 
 /* It has a cache line to itself. */
@@ -57,6 +65,7 @@ static inline int take_ticket(Share *share, int last) {
 }
 
 static inline int tail_of(const Launch *launch, int threads) {
+    if (launch->is_uneven) return SHARE_PIECES - 1;
     return launch->work / threads >= BYTES_WORTH_A_TAIL ? TAIL_PIECES : 0;
 }
 

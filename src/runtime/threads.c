@@ -52,8 +52,9 @@ static Pool pool;
 
 /* ---- What the system and the processor provide ---- */
 
-static void sleep_while(atomic_int *word, int value) {
-    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
+/* For at most so long, unless that is NULL. */
+static void sleep_while(atomic_int *word, int value, const struct timespec *limit) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, limit, NULL, 0);
 }
 
 static void wake(atomic_int *word, int count) {
@@ -119,7 +120,7 @@ static void await_posting(int seen, double idle_since) {
         if (pool.postings != seen) return;
     }
     pool.sleepers++;
-    sleep_while(&pool.postings, seen);
+    sleep_while(&pool.postings, seen, NULL);
     pool.sleepers--;
 }
 
@@ -202,13 +203,19 @@ static void post(Job *job) {
     if (asleep && missing > 0) wake(&pool.postings, missing < helpers ? missing : helpers);
 }
 
+/* Only the caller hears of an interruption, so it polls for the workers that it awaits. */
 static void finish(Job *job) {
+    static const struct timespec between_polls = {.tv_nsec = 20000000};
+    Watch *watch = job->launch->watch;
     pool.wanted -= job->threads - 1;
     int state = atomic_fetch_sub(&job->state, OPEN) - OPEN;
     double deadline = state & INSIDE ? clock_seconds() + wait_seconds : 0;
     while ((state & INSIDE) && spin_while(&job->state, state, deadline)) state = job->state;
     if (state & INSIDE) job->state |= AWAITED;
-    for (state = job->state; state & INSIDE; state = job->state) sleep_while(&job->state, state);
+    for (state = job->state; state & INSIDE; state = job->state) {
+        sleep_while(&job->state, state, watch ? &between_polls : NULL);
+        if (watch) watch->poll(watch);
+    }
     job->state = 0;
 }
 

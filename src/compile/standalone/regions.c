@@ -112,14 +112,19 @@ static void print_launch(Printer *printer, Text *text, const Step *step) {
     const char *tasks = value_of(printer, step->task_count),
                *grain = value_of(printer, step->grain);
     text_line(text, "/* %s */", inert_text(printer->context, step->title));
-    text_line(text, "launch(run, kernel_%d, %s, %s, %s,",
+    text_line(text, "launch(run, kernel_%d, %s, %s, %s, %d,",
               kernel_number(printer->build, printer->kernels, step), tasks, grain,
-              value_of(printer, step->work));
+              value_of(printer, step->work), step->has_votes);
     text_line(text, "       (const long long[]){%s0});", arguments.bytes);
 }
 
 static void print_check(Printer *printer, Text *text, const Step *step) {
     Failure failure = step->failure;
+    if (failure.vote) {
+        text_line(text, "if (!has_failed(%s)) break;", address_of(printer, step->checked));
+        text_line(text, "clear_outcome(%s);", address_of(printer, step->checked));
+        return;
+    }
     const char *message =
         format_text(printer->context, "%s%s%s", failure.before, failure.after ? "..." : "",
                     failure.after ? failure.after : "");
@@ -133,8 +138,8 @@ static void print_steps(Printer *printer, Text *text, const Step *first, const S
 
 static void print_loop(Printer *printer, Text *text, const Step *loop) {
     const char *index = value_of(printer, loop->index);
-    text_line(text, "for (%s = 0; %s < %s; %s++) {", index, index, value_of(printer, loop->trips),
-              index);
+    text_line(text, "for (%s = 0; %s < %s; %s++) {", index, index,
+              loop->is_endless ? "INT64_MAX" : value_of(printer, loop->trips), index);
     Text body = text_new(printer->context);
     body.depth = text->depth;
     print_steps(printer, &body, loop + 1, step_after(loop));
