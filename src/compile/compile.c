@@ -48,7 +48,8 @@ static void prepare_stages(Program *program, const Signature *signature, const T
         hoist_stages(program, target); /* the factors that are now stored */
     }
     if (is_welded) find_phases(program, target); /* of the temporaries since */
-    if (has_products || is_welded) order_stages(program);
+    bool has_components = fuses && !is_welded && split_components(program);
+    if (has_products || has_components || is_welded) order_stages(program);
     if (has_products) choose_layouts(program);
     verify_stages(program);
 }

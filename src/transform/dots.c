@@ -25,8 +25,7 @@ static bool is_zero(const Expr *node) {
     return node->kind == EXPR_CONSTANT && !node->bits;
 }
 
-/* The low 32 bits, computed in as many. */
-static const Expr *in_i32(Ir *ir, const Expr *node) {
+const Expr *in_i32(Ir *ir, const Expr *node) {
     if (type_size(node->type) < WORD_BYTES || expr_nodes(ir, node).count > MOST_NODES)
         return expr_cast(ir, OW_I32, node);
     if (node->kind == EXPR_CAST && type_is_integer(node->operands[0]->type))
@@ -299,9 +298,7 @@ static bool is_along_operand(const Finder *finder, Factors factors) {
 const Expr *product_by_dots(Finder *finder, const Expr *node) {
     Ir *ir = finder->program->ir;
     Factors factors;
-    if (!find_factors(finder, node, &factors) ||
-        list_without(ir->context, own_indices(finder, node), finder->stage->domain).count)
-        return NULL;
+    if (!find_factors(finder, node, &factors)) return NULL;
     Factors written = factors;
     bool is_tiled = orient_factors(finder, &factors);
     if (!finder->is_for_processor && !is_tiled) return NULL;
@@ -360,8 +357,7 @@ static bool suits_tile(const Finder *finder, const Expr *term, const Expr *block
 const Expr *product_in_blocks(Finder *finder, const Expr *sum) {
     Ir *ir = finder->program->ir;
     if (!finder->is_for_processor || sum->kind != EXPR_REDUCE || sum->bits || sum->op != OP_ADD ||
-        sum->type != OW_F32 ||
-        list_without(ir->context, own_indices(finder, sum), finder->stage->domain).count)
+        sum->type != OW_F32)
         return NULL;
     const Expr *term = sum->operands[0], *inner = expr_find(ir, term, EXPR_REDUCE);
     Factors factors;

@@ -56,6 +56,12 @@ void choose_layouts(Program *program);
 /* Unrolls the reductions over a few literal points, such as windows, so that they are maps. A
  * whole-tensor one with another inside goes row by row, so that the two have rows to share. */
 void reshape_reductions(Program *program);
+/* Its extents are constants, or guarded to stay as they are. */
+const Expr *unrolled_reduction(Ir *ir, const Expr *reduction);
+
+/* Gives each component of a narrow dimension its own stages, in formulas over pairs of points.
+ * Returns whether it has changed any. It leaves stages that nothing needs. */
+bool split_components(Program *program);
 
 /* Leaves each stage with at most one reduction, which it needs once at each point. The others
  * become stages of their own. */

@@ -328,7 +328,11 @@ static bool has_product_inside(Context *context, SweepList sweeps) {
 /* A loop that only computes a constant stays in its kernel, where sums are plain. */
 static void unmark_products(Context *context, SweepList body) {
     SweepPointers leaves = sweep_leaves(context, body);
-    EACH(leaf, leaves) (*leaf)->product = NO_PRODUCT;
+    EACH(leaf, leaves) {
+        Stage *sum = (*leaf)->inner.items;
+        if ((*leaf)->product) sum->value = term_value(sum->value);
+        (*leaf)->product = NO_PRODUCT;
+    }
 }
 
 /* Inside a kernel, a loop has only its independent rows to share out, and no product schedule. As a

@@ -181,8 +181,7 @@ static bool is_sum_of_products(const Finder *finder, const Expr *node) {
     const Expr *body = node->operands[0];
     if (node->kind != EXPR_REDUCE || node->bits || node->op != OP_ADD ||
         !type_is_float(node->type) || !expr_applies(body, OP_MUL) ||
-        expr_find(ir, body, EXPR_REDUCE) ||
-        list_without(ir->context, own_indices(finder, node), finder->stage->domain).count)
+        expr_find(ir, body, EXPR_REDUCE))
         return false;
     return !list_without(ir->context, node->sizes, body->operands[0]->indices).count &&
            !list_without(ir->context, node->sizes, body->operands[1]->indices).count &&
@@ -286,6 +285,49 @@ static const Expr *float_product(Finder *finder, const Expr *sum) {
                       expr_apply(ir, OP_MUL, ready_factor(finder, factors.left), factors.right));
 }
 
+static const Expr *product_for(Finder *finder, const Expr *node);
+
+/* A sign or a mild scale goes after the sum. Adding 0 then gives a zero the sign of a sum's. */
+static const Expr *scaled_product(Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    const Expr *term = sum->operands[0];
+    if (sum->op != OP_ADD || !type_is_float(sum->type)) return NULL;
+    bool negates = expr_applies(term, OP_NEGATE), multiplies = expr_applies(term, OP_MUL);
+    int inside = multiplies && is_mild(ir, term->operands[0]);
+    const Expr *scale = term->operands[!inside];
+    if (!negates && !((multiplies || expr_applies(term, OP_DIV)) && is_mild(ir, scale)))
+        return NULL;
+    const Expr *marked =
+        product_for(finder, expr_reduce(ir, OP_ADD, sum->sizes, term->operands[inside]));
+    return marked ? expr_apply(ir, OP_ADD, expr_apply(ir, term->op, marked, scale),
+                               expr_constant(ir, sum->type, 0))
+                  : NULL;
+}
+
+/* The node is a reduction, or a cast of one. */
+static const Expr *product_for(Finder *finder, const Expr *node) {
+    const Expr *marked = product_in_blocks(finder, node);
+    if (!marked) marked = product_by_dots(finder, node);
+    if (!marked && node->kind == EXPR_REDUCE) marked = float_product(finder, node);
+    if (!marked && node->kind == EXPR_REDUCE) marked = scaled_product(finder, node);
+    return marked ? marked : product_of_pairs(finder, node);
+}
+
+/* One inside another reduction becomes a stage. A processor fuses the two again, row by row. */
+static const Expr *nested_product(Finder *finder, const Expr *node) {
+    Program *program = finder->program;
+    if (!finder->is_for_processor || expr_is_picked(node)) return NULL;
+    const Stage *user = finder->stage;
+    Stage own = temporary_stage(program, "pairs", own_indices(finder, node), node);
+    Buffer *buffer = program->buffers.items[own.target->buffer->slot];
+    buffer->phase = stage_buffer(user)->phase;
+    finder->stage = &own;
+    own.value = product_for(finder, node);
+    finder->stage = user;
+    if (own.value) PUSH(program->ir->context, finder->stages, own);
+    return own.value ? own.target : NULL;
+}
+
 /* The outermost first, as a sum of blocks holds what would be a product of its own. */
 static const Expr *mark_products(Finder *finder, const Expr *value) {
     Ir *ir = finder->program->ir;
@@ -294,9 +336,9 @@ static const Expr *mark_products(Finder *finder, const Expr *value) {
         const Expr *node = nodes.items[i];
         const Expr *sum = node->kind == EXPR_CAST ? node->operands[0] : node;
         if (sum->kind != EXPR_REDUCE || sum->bits || !repays_launches(finder, sum)) continue;
-        const Expr *marked = product_in_blocks(finder, node);
-        if (!marked) marked = product_by_dots(finder, node);
-        if (!marked && node == sum) marked = float_product(finder, sum);
+        bool is_nested =
+            list_without(ir->context, own_indices(finder, node), finder->stage->domain).count;
+        const Expr *marked = (is_nested ? nested_product : product_for)(finder, node);
         if (marked) return mark_products(finder, expr_replace(ir, value, node, marked));
     }
     return value;

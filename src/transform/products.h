@@ -5,7 +5,8 @@
  *     x[m, k] * f32(w[k, n])                              decoded from a narrower code
  *     i32(a[m, k]) * i32(w[n, k])                         i8, on a GPU
  *     dot(a[m, 4 * k], words[k, n])                       several integers in each step
- *     s[m, g] * t[g, n] * f32(block(k: dot(...)))         integers in blocks with scales */
+ *     s[m, g] * t[g, n] * f32(block(k: dot(...)))         integers in blocks with scales
+ *     pair(x[m, k], z[n, k], abs(x[m, k] - z[n, k]))      any other function, in any reduction */
 #ifndef OW_TRANSFORM_PRODUCTS_H
 #define OW_TRANSFORM_PRODUCTS_H
 
@@ -71,8 +72,19 @@ bool is_packed(const Finder *finder, const Expr *factor);
 /* Leaves a right factor as narrow in memory as its codes. False if it has none. */
 bool keep_codes(Finder *finder, Factors *factors);
 
-/* ---- dots.c: these give NULL for any other node ---- */
+/* ---- dots.c ---- */
 
+/* The low 32 bits of an integer, computed in as many. */
+const Expr *in_i32(Ir *ir, const Expr *node);
+
+/* ---- scales.c ---- */
+
+/* Whether the scale may be applied after a sum, instead of to each term. */
+bool is_mild(Ir *ir, const Expr *scale);
+
+/* ---- dots.c and pairs.c: for a reduction, or a cast of one. They give NULL if it is not theirs */
+
+const Expr *product_of_pairs(Finder *finder, const Expr *node);
 const Expr *product_by_dots(Finder *finder, const Expr *node);
 const Expr *product_in_blocks(Finder *finder, const Expr *sum);
 

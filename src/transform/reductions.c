@@ -29,6 +29,10 @@ static const Expr *combine(Ir *ir, const Expr *reduction, int64_t first, int64_t
     return body;
 }
 
+const Expr *unrolled_reduction(Ir *ir, const Expr *reduction) {
+    return combine(ir, reduction, 0, count_points(ir, reduction->sizes)->hint);
+}
+
 static const Expr *reshape(Ir *ir, const Expr *node, void *state) {
     (void)state;
     if (node->kind != EXPR_REDUCE || node->bits) return node;
@@ -43,7 +47,7 @@ static const Expr *reshape(Ir *ir, const Expr *node, void *state) {
     const Size *points = count_points(ir, indices);
     bool is_small = size_is_constant(points) && points->hint >= 1 && points->hint <= MOST_POINTS &&
                     points->hint * expr_nodes(ir, node).count <= MOST_NODES;
-    return is_small ? combine(ir, node, 0, points->hint) : node;
+    return is_small ? unrolled_reduction(ir, node) : node;
 }
 
 void reshape_reductions(Program *program) {

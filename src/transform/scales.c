@@ -9,7 +9,7 @@
  *
  * The second is done only for a softmax, whose terms are at most 1, so that the sum stays in range.
  */
-#include "transform/dependence.h"
+#include "transform/products.h"
 
 #include <math.h>
 
@@ -116,7 +116,7 @@ static Scaled split_softmax(Mover *mover, const Expr *formula, SizeList indices)
 
 /* A scale from data, or an extreme one, may be what keeps the sum in range, as in the norm of
  * x / max(x). */
-static bool is_mild(Ir *ir, const Expr *scale) {
+bool is_mild(Ir *ir, const Expr *scale) {
     if (scale->kind != EXPR_CONSTANT)
         return !scale->indices.count && expr_phase(ir, scale) != EACH_CALL;
     double magnitude = fabs(scalar_to_double(scale->type, scale->bits));

@@ -24,6 +24,7 @@ typedef struct MicroKernel {
     const ProductBlock *product;
     SizeList steps; /* the statement's, and then those of a block */
     Text parameters, arguments;
+    Operation op;         /* of the reduction */
     const char **offsets; /* of the present step, for each read */
     int pitch;            /* the bytes of the right factor in each step, if that is prefetched */
     int height;           /* of the present strip */
@@ -162,7 +163,8 @@ static const Expr *lone_code(const MicroKernel *micro, const Expr *node) {
     ExprList nodes = expr_nodes(micro->own.ir, node);
     EACH(item, nodes) {
         const Expr *code = *item, *mask = code->operands[1];
-        if (!expr_applies(code, OP_BIT_AND) || mask->kind != EXPR_CONSTANT ||
+        if (!expr_applies(code, OP_BIT_AND) || type_size(code->type) != 4 ||
+            mask->kind != EXPR_CONSTANT ||
             mask->bits >= (Bits)micro->own.vector_bytes / 4 || micro->own.vector_bytes < 32)
             continue;
         for (Bits value = 0; value <= mask->bits; value++) {
@@ -219,17 +221,22 @@ static Value value_of(MicroKernel *micro, const Expr *node, int row) {
     return value;
 }
 
-/* For each row. They start as the node's value, or as 0 if it is NULL. */
-static Value *start_sums(MicroKernel *micro, ow_type type, const Expr *start) {
+/* For each row. They start as the node's value. */
+static Value *start_sums(MicroKernel *micro, const Expr *start) {
     Emitter *own = &micro->own;
     Value *sums = NEW_ARRAY(own->context, Value, micro->height);
     for (int row = 0; row < micro->height; row++) {
-        Value first = start ? value_of(micro, start, row) : (Value){0};
-        sums[row] = new_value(own, type, type_size(type), false);
+        Value first = value_of(micro, start, row);
+        sums[row] = new_value(own, start->type, type_size(start->type), false);
         for (int part = 0; part < sums[row].parts; part++)
-            define_part(own, sums[row], part, start ? part_name(own, first, part) : "(vu8){0}");
+            define_part(own, sums[row], part, part_name(own, first, part));
     }
     return sums;
+}
+
+static void assign(Emitter *own, Value variable, Value value) {
+    for (int part = 0; part < variable.parts; part++)
+        LINE(own, "%s = %s;", part_name(own, variable, part), part_name(own, value, part));
 }
 
 static void add_steps(MicroKernel *micro, const Value *sums, const Expr *term, SizeList steps);
@@ -238,22 +245,23 @@ static void add_term(MicroKernel *micro, const Value *sums, const Expr *term) {
     Emitter *own = &micro->own;
     const Expr *block = expr_find(own->ir, term, EXPR_BLOCK_SUM);
     if (block) {
-        const Value *inner = start_sums(micro, block->type, block->operands[1]);
+        const Value *inner = start_sums(micro, block->operands[1]);
         add_steps(micro, inner, block->operands[0], block->sizes);
         for (int row = 0; row < micro->height; row++)
             PUSH(own->context, micro->computed,
                  (Computed){block, differs_by_row(micro, block) ? row : ALL_ROWS, inner[row]});
     }
-    bool multiplies = term->kind == EXPR_DOT || expr_applies(term, OP_MUL);
-    const char *form = term->kind == EXPR_DOT ? dot_form(own, term)
-                       : multiplies ? FORMAT(own, "multiply_add_%s(#0, #1, #2)", lane_type(*sums))
-                                    : "#0 + #2";
+    bool multiplies = term->kind == EXPR_DOT || (expr_applies(term, OP_MUL) &&
+                                                 micro->op == OP_ADD && type_is_float(term->type));
+    const char *form = term->kind == EXPR_DOT
+                           ? dot_form(own, term)
+                           : FORMAT(own, "multiply_add_%s(#0, #1, #2)", lane_type(*sums));
     for (int row = 0; row < micro->height; row++) {
         Value right = value_of(micro, multiplies ? term->operands[1] : term, row);
         Value left = multiplies ? value_of(micro, term->operands[0], row) : right;
-        Value sum = compute(own, term->type, form, left, right, sums[row]);
-        for (int part = 0; part < sum.parts; part++)
-            LINE(own, "%s = %s;", part_name(own, sums[row], part), part_name(own, sum, part));
+        assign(own, sums[row],
+               multiplies ? compute(own, term->type, form, left, right, sums[row])
+                          : emit_operation(own, micro->op, sums[row], right));
     }
 }
 
@@ -318,12 +326,13 @@ static void prefetch_rows(MicroKernel *micro, const char *name, TileAccess acces
 static void store_sums(MicroKernel *micro, const Value *sums) {
     Emitter *own = &micro->own;
     int vectors = sums->parts, count = micro->height * vectors;
-    const char *type = sums->type == OW_I32 ? "vu32" : vector_type(*sums); /* so that it wraps */
-    LINE(own, "%s *tile = (%s *)sums + row * %d;", type, type, vectors);
+    LINE(own, "%s *tile = (%s *)sums + row * %d;", vector_type(*sums), vector_type(*sums), vectors);
     LINE(own, "if (block) {");
-    for (int i = 0; i < count; i++) {
-        const char *sum = part_name(own, sums[i / vectors], i % vectors);
-        LINE(own, "%s = (%s)((%s)%s + tile[%d]);", sum, vector_type(*sums), type, sum, i);
+    for (int row = 0; row < micro->height; row++) {
+        Value earlier = new_value(own, sums->type, sums->width, false);
+        for (int part = 0; part < vectors; part++)
+            define_part(own, earlier, part, FORMAT(own, "tile[%d]", row * vectors + part));
+        assign(own, sums[row], emit_operation(own, micro->op, sums[row], earlier));
     }
     LINE(own, "}");
     for (int i = 0; i < count; i++)
@@ -377,12 +386,15 @@ static void emit_strips(MicroKernel *micro, int height, int spare) {
     micro->height = height;
     LINE(&micro->own, "for (; row < rows - %d; row += %d) {", spare, height);
     find_rows(micro);
-    const Value *sums = start_sums(micro, product->term->type, NULL);
+    micro->computed.count = 0;
+    ow_type type = product->term->type;
+    const Value *sums =
+        start_sums(micro, expr_constant(micro->own.ir, type, operation_identity(micro->op, type)));
     prefetch_rows(micro, "results", product->results, "prefetch_to_write");
     prefetch_rows(micro, "addends", product->addends, "__builtin_prefetch");
     bool slides = product->slide && height == product->height;
     if (slides) slide_along_line(micro, sums);
-    add_steps(micro, sums, product->term, micro->stmt->indices);
+    add_steps(micro, sums, term_value(product->term), micro->stmt->indices);
     if (slides) LINE(&micro->own, "}");
     store_sums(micro, sums);
     LINE(&micro->own, "}");
@@ -434,7 +446,8 @@ void emit_product(Emitter *emitter, const Stmt *stmt) {
         product,
         list_join(context, stmt->indices, list_without(context, product->unrolled, stmt->indices)),
         text_new(context),
-        text_new(context)};
+        text_new(context),
+        product->term->kind == EXPR_PAIR ? product->term->op : OP_ADD};
     pass_arguments(&micro);
     text_line(&body, "(%s) {", micro.parameters.bytes);
     text_line(&body, "i64 row = 0;");

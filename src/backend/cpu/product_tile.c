@@ -6,6 +6,7 @@ enum {
     MOST_HEIGHT = 8,         /* each row needs a register for its address */
     BUSY_SUMS = 8,           /* fewer would wait for each other */
     VECTORS_FOR_ONE_ROW = 3, /* likewise, where a strip has one row */
+    COSTLY_TERM = 16,
     FEW_ROWS = 32,
     ROWS_TO_DECODE_AHEAD = 16,
     LONG_LINE_BYTES = 2048
@@ -47,9 +48,21 @@ static int count_vectors(Ir *ir, const Size *columns, int lanes, int most) {
     return best;
 }
 
+/* Its further loads of columns, its constants, and what it computes on the way. */
+static int registers_for_pair(const Product *product, int vectors) {
+    ExprList nodes = expr_nodes(product->nest->ir, term_value(product_term(product)));
+    int count = 2 + (product->rights.count - 1) * vectors, operations = 0;
+    EACH(node, nodes) {
+        count += (*node)->kind == EXPR_CONSTANT;
+        operations += (*node)->operands[0] != NULL;
+    }
+    return count + (operations > 2);
+}
+
 /* Beside the sums and one row of the right factor: a word that holds its codes, or a dot's own. */
 static int spare_registers(const Product *product, int vectors) {
     const Expr *core = term_core(product_term(product));
+    if (core->kind == EXPR_PAIR) return registers_for_pair(product, vectors);
     bool has_words = product->planes.count || core->operands[1]->kind == EXPR_APPLY;
     return has_words && !product->decodes_ahead ? vectors + 2 : 1;
 }
@@ -59,9 +72,14 @@ static void choose_tile(Product *product, const Size *columns) {
     int lanes = isa->vector_bytes / type_size(product_term(product)->type);
     int most = isa->registers / 8;
     if (is_in_loop(product) && most < VECTORS_FOR_ONE_ROW) most = VECTORS_FOR_ONE_ROW;
+    /* A costly term keeps the processor busy with few sums, and more would only be more code. */
+    bool is_costly = product_term(product)->kind == EXPR_PAIR &&
+                     stages_cost(product->nest->ir, product->nest->inner) > COSTLY_TERM;
+    if (is_costly) most = 2;
     int vectors = count_vectors(product->nest->ir, columns, lanes, most);
     if (vectors < 1) vectors = 1;
     int height = (isa->registers - vectors - spare_registers(product, vectors)) / vectors;
+    if (is_costly || height < 2) height = 2;
     product->lanes = vectors * lanes;
     product->height = height < MOST_HEIGHT ? height : MOST_HEIGHT;
     product->last_height = vectors > 2 || height < MOST_HEIGHT ? 2 : BUSY_SUMS / vectors;
@@ -140,7 +158,7 @@ static void choose_decoding(Product *product) {
     }
     const Size *rows = count_points(ir, product->rows);
     product->decodes_ahead =
-        term_core(term)->kind != EXPR_DOT &&
+        term_core(term)->kind == EXPR_APPLY &&
         (!fits_lanes ||
          (operations && (size_varies(rows) || likely_at_least(ir, rows, ROWS_TO_DECODE_AHEAD))));
 }

@@ -26,7 +26,12 @@ static void maxima_as_minima(Nest *nest) {
         const Expr *least = expr_accumulator(ir, OP_MIN, stage->target->type);
         nest_replace(nest, stage->target, expr_apply(ir, OP_NEGATE, least, NULL));
         stage->target = least;
-        stage->value = expr_apply(ir, OP_NEGATE, stage->value, NULL);
+        Expr pair = *stage->value;
+        stage->value = expr_apply(ir, OP_NEGATE, term_value(stage->value), NULL);
+        if (pair.kind != EXPR_PAIR) continue;
+        pair.op = OP_MIN;
+        pair.operands[2] = stage->value;
+        stage->value = expr_make(ir, pair);
     }
 }
 
