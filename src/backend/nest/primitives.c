@@ -64,6 +64,7 @@ static int shuffled_lane(const char *pattern, int lane, int lanes, int side) {
     if (same_text(pattern, "odds")) return from_pair + 1;
     if (same_text(pattern, "evens_first")) return start + 2 * place % side + (2 * place >= side);
     if (same_text(pattern, "spread")) return lane / 2 + lane % 2 * lanes;
+    if (same_text(pattern, "spread_high")) return (lanes + lane) / 2 + lane % 2 * lanes;
     if (strncmp(pattern, "partner_", 8) == 0) return lane ^ (pattern[8] - '0');
     if (same_text(pattern, "alternate")) return 2 * lane + (2 * lane >= lanes);
     if (same_text(pattern, "narrow")) return 2 * lane;
