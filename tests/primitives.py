@@ -91,6 +91,8 @@ def call_text(result, name, parameters, isa):
             source = f"data.{pool_of(type)} + 512 * round + 64 * {i}"
             lines.append(f"{type} a{i}; __builtin_memcpy(&a{i}, {source}, sizeof a{i});")
             lines.append(in_high_register(type, f"a{i}", 17 + 3 * i))
+        elif type == "const int":
+            lines.append(f"{type} a{i} = 8;")  # callers give a literal, by which loops unroll
         else:
             lines.append(f"{type} a{i} = sixteen;")
     call = f"{name}({', '.join(f'a{i}' for i in range(len(types)))})"

@@ -28,7 +28,8 @@ static const Dot by_neon[] = {{"dot_i8_i8", OW_I8, OW_I8, 8},
                               {NULL}};
 
 #define PORTABLE_TABLES                                                                            \
-    "lanes", "memory", "maths", "maths_exp", "maths_log", "maths_sin", "maths_series", "bits", "sort"
+    "lanes", "memory", "maths", "maths_exp", "maths_log", "maths_sin", "maths_series", "bits",     \
+        "sort"
 #define LIKE_AVX512                                                                                \
     "avx512", 64, 32, {"avx512", "avx", "x86", "maths_avx512", "maths_fma", PORTABLE_TABLES}, {    \
         "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"                   \
