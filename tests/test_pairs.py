@@ -33,7 +33,11 @@ def steps(x):
 
 # The body, the types of the inputs and of the result, and NumPy's way with x[:, None] and z[None].
 TERMS = {
-    "squared": ("sqrt(sum(d: pow(x[n, d] - z[m, d], 2)))", "f32 f32", lambda x, z: np.sqrt(squares(x, z))),
+    "squared": (
+        "sqrt(sum(d: pow(x[n, d] - z[m, d], 2)))",
+        "f32 f32",
+        lambda x, z: np.sqrt(squares(x, z)),
+    ),
     "manhattan": ("sum(d: abs(x[n, d] - z[m, d]))", "f64 f64", lambda x, z: abs(x - z).sum(2)),
     "chebyshev": ("max(d: abs(x[n, d] - z[m, d]))", "f32 f32", lambda x, z: abs(x - z).max(2)),
     "min_plus": ("min(d: x[n, d] + z[m, d])", "i32 i32", lambda x, z: (x + z).min(2)),
@@ -52,7 +56,9 @@ TERMS = {
     "condition": (
         "sum(d: where(x[n, d] > 0 and d != m, x[n, d] - z[m, d], 1))",
         "f32 f32",
-        lambda x, z: np.where((x > 0) & (steps(x) != np.arange(z.shape[1])[:, None]), x - z, 1).sum(2),
+        lambda x, z: np.where((x > 0) & (steps(x) != np.arange(z.shape[1])[:, None]), x - z, 1).sum(
+            2
+        ),
     ),
     "hamming": ("sum(d: i32(x[n, d] != z[m, d]))", "f32 i64", lambda x, z: (x != z).sum(2)),
     "bytes": (
@@ -71,8 +77,10 @@ TERMS = {
         lambda x, z: (x * np.int8(100) + z).max(2),
     ),
 }
-DTYPES = {name: np.dtype(name[0] + str(int(name[1:]) // 8)) for name in
-          ["f32", "f64", "i8", "u8", "i32", "i64", "u64"]}
+DTYPES = {
+    name: np.dtype(name[0] + str(int(name[1:]) // 8))
+    for name in ["f32", "f64", "i8", "u8", "i32", "i64", "u64"]
+}
 
 
 def case_of(name):
@@ -83,7 +91,9 @@ def case_of(name):
 
 
 def is_tiled(text, *arguments):
-    return bool(re.search(r"product\(\d+ x \d+\)", ow.explain(operator(text), *arguments, emit="loops")))
+    return bool(
+        re.search(r"product\(\d+ x \d+\)", ow.explain(operator(text), *arguments, emit="loops"))
+    )
 
 
 @pytest.mark.parametrize("name", TERMS)
@@ -97,7 +107,9 @@ def test_a_term(name, backend, rng):
     text, source, result, reference = case_of(name)
     for rows, columns, depth in [(13, 65, 300), (20, 70, 9)]:
         x, z = draw(rng, rows, depth, dtype=source), draw(rng, columns, depth, dtype=source)
-        np.testing.assert_array_equal(operator(text)(x, z), reference(x[:, None], z[None]).astype(result))
+        np.testing.assert_array_equal(
+            operator(text)(x, z), reference(x[:, None], z[None]).astype(result)
+        )
 
 
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
@@ -139,9 +151,7 @@ def test_an_extreme_scale_stays_in_the_sum(backend):
 
 NAMED = pairs_of("e[n, m, d] = x[n, d] - z[m, d]; y[n, m] = sum(d: e[n, m, d] * e[n, m, d])")
 NEAREST = pairs_of("y[n] = argmin(m: sum(d: pow(x[n, d] - z[m, d], 2)))", result="i64[N]")
-DENSITY = pairs_of(
-    "y[n] = sum(m: max(40 - sum(d: pow(x[n, d] - z[m, d], 2)), 0))", result="f32[N]"
-)
+DENSITY = pairs_of("y[n] = sum(m: max(40 - sum(d: pow(x[n, d] - z[m, d], 2)), 0))", result="f32[N]")
 
 
 @pytest.mark.parametrize("text", [NAMED, NEAREST, DENSITY], ids=["named", "nearest", "density"])
@@ -201,7 +211,12 @@ def test_components_are_sibling_sums_along_the_bodies(name):
 
 @pytest.mark.parametrize(
     ("name", "count", "width"),
-    [*((name, 131, 3) for name in BODIES), ("named", 1, 3), ("named", 16, 3), ("free_width", 33, 2)],
+    [
+        *((name, 131, 3) for name in BODIES),
+        ("named", 1, 3),
+        ("named", 16, 3),
+        ("free_width", 33, 2),
+    ],
 )
 def test_bodies(name, count, width, backend, rng):
     p, mass = rng.standard_normal((count, width), "f"), rng.random(count, "f")

@@ -81,13 +81,15 @@ static bool is_pairwise(Splitter *splitter, const Stage *stage) {
     return goes_on;
 }
 
-/* A free extent counts only in a last dimension, so that a small batch gets no kernel of its own. */
+/* A free extent counts only in a last dimension, so that a small batch gets no kernel of its own.
+ */
 static bool is_narrow(Ir *ir, const Stage *stage, const Size *index) {
     const Size *extent = index_extent(index);
     bool is_last = size_is_constant(extent);
     ExprList loads = stage_loads(ir, stage);
     EACH(load, loads)
-        is_last |= (*load)->sizes.count > 1 && (*load)->sizes.items[(*load)->sizes.count - 1] == index;
+        is_last |=
+            (*load)->sizes.count > 1 && (*load)->sizes.items[(*load)->sizes.count - 1] == index;
     return is_last && !is_long(ir, index) && guard_value(ir, extent) > 1 &&
            extent->hint * expr_nodes(ir, stage->value).count <= MOST_NODES;
 }
@@ -109,7 +111,8 @@ static const Expr *read_component(Ir *ir, const Expr *node, void *splitter) {
     const Temporary *temporary = node->buffer ? temporary_of(splitter, node->buffer) : NULL;
     if (!temporary || !temporary->formula || node->inside) return node;
     const Size *position = node->sizes.items[temporary->dimension];
-    if (!size_is_constant(position) || (uint64_t)position->hint >= (uint64_t)temporary->components.count)
+    if (!size_is_constant(position) ||
+        (uint64_t)position->hint >= (uint64_t)temporary->components.count)
         return node;
     return read_component(ir,
                           expr_rename(ir, temporary->components.items[position->hint],
@@ -176,7 +179,8 @@ static const Expr *choose_component(Ir *ir, ExprList components, const Size *ind
     const Expr *chosen = components.items[components.count - 1];
     for (int i = components.count - 2; i >= 0; i--)
         chosen = expr_select(
-            ir, expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I32, index), expr_constant(ir, OW_I32, i)),
+            ir,
+            expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I32, index), expr_constant(ir, OW_I32, i)),
             components.items[i], chosen);
     return chosen;
 }
@@ -229,7 +233,8 @@ static StageList split_stages(Splitter *splitter, StageList stages, SizeList loo
     StageList result = {0};
     EACH(stage, stages) {
         if (!stage->target) {
-            stage->body = split_stages(splitter, stage->body, list_join(context, loops, stage->domain));
+            stage->body =
+                split_stages(splitter, stage->body, list_join(context, loops, stage->domain));
             PUSH(context, result, *stage);
             continue;
         }

@@ -58,6 +58,8 @@ void choose_layouts(Program *program);
 void reshape_reductions(Program *program);
 /* Its extents are constants, or guarded to stay as they are. */
 const Expr *unrolled_reduction(Ir *ir, const Expr *reduction);
+/* A reduction over its first index, of one over the others. */
+const Expr *reduction_by_rows(Ir *ir, const Expr *reduction);
 
 /* Gives each component of a narrow dimension its own stages, in formulas over pairs of points.
  * Returns whether it has changed any. It leaves stages that nothing needs. */

@@ -180,8 +180,8 @@ static const Expr *with_stored_sides(Pairing *pairing, const Expr *term) {
     for (int i = nodes.count - 1; i >= 0; i--) {
         const Expr *side = nodes.items[i];
         if (!contains(pairing->sides, side)) continue;
-        const Expr *load = stored_factor(pairing->finder,
-                                         side->type == OW_BOOL ? expr_cast(ir, OW_I32, side) : side);
+        const Expr *load = stored_factor(
+            pairing->finder, side->type == OW_BOOL ? expr_cast(ir, OW_I32, side) : side);
         if (contains(expr_nodes(ir, side), pairing->leaves.left)) pairing->loads[0] = load;
         if (contains(expr_nodes(ir, side), pairing->leaves.right)) pairing->loads[1] = load;
         term = expr_replace(ir, term, side, expr_cast(ir, side->type, load));
@@ -199,9 +199,9 @@ const Expr *product_of_pairs(Finder *finder, const Expr *node) {
     Ir *ir = finder->program->ir;
     const Expr *sum = node->kind == EXPR_CAST ? node->operands[0] : node;
     bool adds_integers = sum->op == OP_ADD && type_is_integer(sum->type);
-    bool is_cut = adds_integers && type_is_integer(node->type) && type_size(node->type) <= WORD_BYTES;
-    if ((node != sum && !is_cut) || type_size(sum->type) < WORD_BYTES ||
-        !finder->is_for_processor)
+    bool is_cut =
+        adds_integers && type_is_integer(node->type) && type_size(node->type) <= WORD_BYTES;
+    if ((node != sum && !is_cut) || type_size(sum->type) < WORD_BYTES || !finder->is_for_processor)
         return NULL;
     const Expr *term = expand_term(finder, sum->operands[0]);
     if (!is_plain_term(ir, term) || !find_opposites(finder, sum->sizes, term).left) return NULL;
@@ -211,7 +211,8 @@ const Expr *product_of_pairs(Finder *finder, const Expr *node) {
 
     Pairing pairing = {finder, .leaves = find_opposites(finder, sum->sizes, term)};
     if (!pairing.leaves.left || !orient_factors(finder, &pairing.leaves)) return NULL;
-    pairing.rows = list_without(ir->context, only_in(finder, term, pairing.leaves.right), sum->sizes);
+    pairing.rows =
+        list_without(ir->context, only_in(finder, term, pairing.leaves.right), sum->sizes);
     pairing.columns = list_without(
         ir->context, only_in(finder, pairing.leaves.right, pairing.leaves.left), sum->sizes);
     if (!find_sides(&pairing, term, &(ExprList){0})) return NULL;

@@ -328,6 +328,14 @@ static const Expr *nested_product(Finder *finder, const Expr *node) {
     return own.value ? own.target : NULL;
 }
 
+/* A reduction over both its rows and its columns goes row by row, so that there are rows to share.
+ */
+static const Expr *reduce_rows_apart(Ir *ir, const Expr *node, void *sums) {
+    if (node->kind != EXPR_REDUCE || node->bits) return node;
+    SizeList all = node->operands[0]->indices;
+    return list_equals(all, ((const Expr *)sums)->indices) ? reduction_by_rows(ir, node) : node;
+}
+
 /* The outermost first, as a sum of blocks holds what would be a product of its own. */
 static const Expr *mark_products(Finder *finder, const Expr *value) {
     Ir *ir = finder->program->ir;
@@ -339,7 +347,10 @@ static const Expr *mark_products(Finder *finder, const Expr *value) {
         bool is_nested =
             list_without(ir->context, own_indices(finder, node), finder->stage->domain).count;
         const Expr *marked = (is_nested ? nested_product : product_for)(finder, node);
-        if (marked) return mark_products(finder, expr_replace(ir, value, node, marked));
+        if (!marked) continue;
+        value = expr_replace(ir, value, node, marked);
+        if (is_nested) value = expr_rewrite(ir, value, reduce_rows_apart, (void *)marked);
+        return mark_products(finder, value);
     }
     return value;
 }

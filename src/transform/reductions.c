@@ -33,17 +33,19 @@ const Expr *unrolled_reduction(Ir *ir, const Expr *reduction) {
     return combine(ir, reduction, 0, count_points(ir, reduction->sizes)->hint);
 }
 
+const Expr *reduction_by_rows(Ir *ir, const Expr *reduction) {
+    SizeList indices = reduction->sizes, rest = list_slice(indices, 1, indices.count - 1);
+    return expr_reduce(ir, reduction->op, list_slice(indices, 0, 1),
+                       expr_reduce(ir, reduction->op, rest, reduction->operands[0]));
+}
+
 static const Expr *reshape(Ir *ir, const Expr *node, void *state) {
     (void)state;
     if (node->kind != EXPR_REDUCE || node->bits) return node;
     SizeList indices = node->sizes;
     const Expr *inner = expr_find(ir, node->operands[0], EXPR_REDUCE);
-    if (inner) {
-        if (node->indices.count || list_equals(inner->sizes, indices)) return node;
-        const Expr *row =
-            expr_reduce(ir, node->op, list_slice(indices, 1, indices.count - 1), node->operands[0]);
-        return expr_reduce(ir, node->op, list_slice(indices, 0, 1), row);
-    }
+    if (inner && (node->indices.count || list_equals(inner->sizes, indices))) return node;
+    if (inner) return reduction_by_rows(ir, node);
     const Size *points = count_points(ir, indices);
     bool is_small = size_is_constant(points) && points->hint >= 1 && points->hint <= MOST_POINTS &&
                     points->hint * expr_nodes(ir, node).count <= MOST_NODES;

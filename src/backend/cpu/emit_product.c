@@ -164,8 +164,8 @@ static const Expr *lone_code(const MicroKernel *micro, const Expr *node) {
     EACH(item, nodes) {
         const Expr *code = *item, *mask = code->operands[1];
         if (!expr_applies(code, OP_BIT_AND) || type_size(code->type) != 4 ||
-            mask->kind != EXPR_CONSTANT ||
-            mask->bits >= (Bits)micro->own.vector_bytes / 4 || micro->own.vector_bytes < 32)
+            mask->kind != EXPR_CONSTANT || mask->bits >= (Bits)micro->own.vector_bytes / 4 ||
+            micro->own.vector_bytes < 32)
             continue;
         for (Bits value = 0; value <= mask->bits; value++) {
             const Expr *number = expr_constant(micro->own.ir, code->type, value);
