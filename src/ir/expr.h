@@ -47,11 +47,13 @@ typedef enum ExprKind {
     EXPR_CAST,
     EXPR_BITCAST, /* between types of one width, of which one is a float and neither is bool */
     EXPR_APPLY,   /* an OP_ADD with `bits` need not round its first operand, which is a product */
-    EXPR_SELECT,
+    EXPR_SELECT,  /* with `bits`, a mask: see ir/span.h */
     /* operands[1], where the picked index sizes[0] stands for the i64 operands[0], which is within
      * its extent. This is how a subscript depends on data. */
     EXPR_PICK,
-    EXPR_REDUCE, /* in stages: operands[0] over the indices `sizes`; `bits` is a ProductKind */
+    /* In stages: operands[0] over the indices `sizes`; `bits` is a ProductKind. A product may have
+     * a mask, operands[1], and then takes only the terms for which that holds. */
+    EXPR_REDUCE,
     /* The i32 sum of the products of the small integers in two words, by the vector set's Dot
      * number `bits`. In a product, the left word is the one that starts at a narrower element. */
     EXPR_DOT,

@@ -64,7 +64,7 @@ typedef enum StmtKind {
     STMT_CARRY,
     /* A block of a product, with a tile of sums in registers: see ProductBlock. */
     STMT_PRODUCT,
-    /* For the rest of the block, `index` is `size`, or on a GPU the i64 `value`. */
+    /* For the rest of the block, `index` is `size`, or else the i64 `value`. */
     STMT_LET,
 
     /* On a GPU, every thread runs the whole body, which has STMT_REDUCE, STMT_LET, the kinds from
@@ -115,6 +115,7 @@ struct Stmt {
     const Size *index;
     SizeList indices;
     const Size *from, *to;
+    const Size *first, *end; /* if not NULL, STMT_LOOP and STMT_VECTOR take only this span */
     const Size *size, *pitch;
     const Expr *place, *value, *target, *condition;
     const Buffer *local;
@@ -196,6 +197,7 @@ typedef struct Kernel {
     /* Of loops inside it. It then stops at a check that fails, and on a CPU its first size is the
      * address of a Watch, or 0. */
     bool has_votes;
+    SizeList uneven; /* the indices that decide how much work a mask leaves */
     const Size *traffic, *operations;
     LIST(TileNote) tiles;
     LIST(Risk) risks;

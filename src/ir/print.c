@@ -1,5 +1,7 @@
 #include "ir/print.h"
 
+#include "ir/span.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -53,6 +55,7 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
         sizes_text(printer, expr->sizes, expr->kind == EXPR_REDUCE || expr->kind == EXPR_BLOCK_SUM);
     switch (expr->kind) {
     case EXPR_CONSTANT:
+        if (is_undefined(expr)) return "undefined";
         text_add(&text, "%s", describe_number((Number){expr->type, expr->bits}).text);
         break;
     case EXPR_SIZE: text_add(&text, "%s(%s)", ow_type_name(expr->type), sizes); break;
@@ -64,11 +67,14 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
                      format_text(text.context, "bitcast_%s", ow_type_name(expr->type)), expr);
         break;
     case EXPR_APPLY: add_application(printer, &text, expr); break;
-    case EXPR_SELECT: add_operands(printer, &text, "where", expr); break;
+    case EXPR_SELECT: add_operands(printer, &text, expr->bits ? "mask" : "where", expr); break;
     case EXPR_PICK:
         add_operands(printer, &text, format_text(text.context, "pick %s", sizes), expr);
         break;
     case EXPR_REDUCE:
+        if (expr->operands[1])
+            sizes =
+                format_text(text.context, "%s if %s", sizes, expr_text(printer, expr->operands[1]));
         text_add(&text, "reduce(%s over %s: %s)", operation_name(expr->op), sizes,
                  expr_text(printer, expr->operands[0]));
         break;
@@ -174,6 +180,9 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     const char *range = !stmt->index             ? ""
                         : stmt->kind == STMT_LET ? size_text(printer, stmt->index)
                                                  : range_text(printer, stmt->index);
+    if (stmt->end)
+        range = format_text(text->context, "%s in %s..%s", size_text(printer, stmt->index),
+                            size_text(printer, stmt->first), size_text(printer, stmt->end));
     const char *ranges = sizes_text(printer, stmt->indices, true);
     const char *place = stmt->place ? expr_text(printer, stmt->place) : "";
     const char *value = stmt->value ? expr_text(printer, stmt->value) : "";

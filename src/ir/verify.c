@@ -197,6 +197,8 @@ static void verify_stmt(Surroundings around, const Stmt *stmt) {
     expect(around.ir->context, is_in_place(&around, stmt), "statements nest properly");
     if (stmt->kind != STMT_VECTOR) verify_kernel_size(&around, stmt->from);
     verify_kernel_size(&around, stmt->to);
+    verify_kernel_size(&around, stmt->first);
+    verify_kernel_size(&around, stmt->end);
     if (stmt->index) enter_index(&around, stmt->index);
     EACH(index, stmt->indices) enter_index(&around, *index);
     verify_kernel_size(&around, stmt->size);

@@ -25,11 +25,19 @@ static void emit_body(Emitter *emitter, const Stmt *stmt) {
     emitter->known.count = known;
 }
 
+static const char *first_text(Emitter *emitter, const Stmt *loop) {
+    return loop->first ? size_text(emitter, loop->first) : "0";
+}
+
+static const Size *end_of(const Stmt *loop) {
+    return loop->end ? loop->end : index_extent(loop->index);
+}
+
 static void emit_loop(Emitter *emitter, const Stmt *loop) {
     const char *index = size_text(emitter, loop->index);
-    const char *extent = extent_text(emitter, index_extent(loop->index), MOST_UNROLLED_ITERATIONS);
-    LINE(emitter, "for (i64 %s = 0; %s < %s; %s += %s) {", index, index, extent, index,
-         size_text(emitter, loop->size));
+    const char *extent = extent_text(emitter, end_of(loop), MOST_UNROLLED_ITERATIONS);
+    LINE(emitter, "for (i64 %s = %s; %s < %s; %s += %s) {", index, first_text(emitter, loop), index,
+         extent, index, size_text(emitter, loop->size));
     emit_body(emitter, loop);
     LINE(emitter, "}");
 }
@@ -86,8 +94,11 @@ static void emit_if(Emitter *emitter, const Stmt *stmt) {
 }
 
 static void emit_let(Emitter *emitter, const Stmt *let) {
-    LINE(emitter, "const i64 %s = %s;", size_text(emitter, let->index),
-         size_text(emitter, let->size));
+    int known = emitter->known.count;
+    const char *value =
+        let->value ? emit_scalar(emitter, let->value) : size_text(emitter, let->size);
+    emitter->known.count = known;
+    LINE(emitter, "const i64 %s = %s;", size_text(emitter, let->index), value);
     PUSH(emitter->context, emitter->indices, let->index);
 }
 
@@ -331,11 +342,12 @@ static void emit_aligned(Emitter *emitter, const Stmt *loop) {
     const Stmt *store = loop->body.items[0];
     const char *address = address_text(emitter, store->place);
     int size = type_size(store->place->type);
+    const char *first = first_text(emitter, loop);
     if (store->streams)
-        LINE(emitter, "prefetch_edges(%s + (%s), length * %d, %d);", address,
-             distance_ahead(emitter, store->place, "0"), size, loop->lanes * size);
-    LINE(emitter, "for (i64 edge = lanes_to_line(%s, %d, length, %d);; edge = length) {", address,
-         size, store->streams);
+        LINE(emitter, "prefetch_edges(%s + (%s), (length - %s) * %d, %d);", address,
+             distance_ahead(emitter, store->place, "0"), first, size, loop->lanes * size);
+    LINE(emitter, "for (i64 edge = %s + lanes_to_line(%s, %d, length - %s, %d);; edge = length) {",
+         first, address, size, first, store->streams);
     emit_partial_vectors(emitter, loop, "edge");
     LINE(emitter, "if (edge == length) break;");
     LINE(emitter, "%s = edge;", size_text(emitter, loop->index));
@@ -353,16 +365,17 @@ static bool is_whole_multiple(const Size *size, int lanes) {
 }
 
 static void emit_vector(Emitter *emitter, const Stmt *loop) {
-    const Size *extent = index_extent(loop->index);
+    const Size *extent = end_of(loop);
     const char *index = size_text(emitter, loop->index);
     LINE(emitter, "{");
-    LINE(emitter, "i64 %s = 0, length = %s;", index, extent_text(emitter, extent, loop->lanes));
+    LINE(emitter, "i64 %s = %s, length = %s;", index, first_text(emitter, loop),
+         extent_text(emitter, extent, loop->lanes));
     emitter->vector = loop;
     Tail tail = tail_of(emitter, loop);
     if (tail != TAIL_RUNS_OVER && loop->overlaps) tail = TAIL_OF_ITS_OWN;
     bool has_whole = (tail == TAIL_OF_ITS_OWN || loop->lanes > loop->least_lanes) &&
                      (!size_is_constant(extent) || extent->hint >= loop->lanes);
-    bool has_tail = !has_whole || !is_whole_multiple(extent, loop->lanes);
+    bool has_tail = !has_whole || loop->first || !is_whole_multiple(extent, loop->lanes);
     if (has_whole && !loop->aligns) emit_whole_vectors(emitter, loop, false);
     if (loop->aligns)
         emit_aligned(emitter, loop);
