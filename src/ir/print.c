@@ -1,5 +1,7 @@
 #include "ir/print.h"
 
+#include "ir/span.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -53,6 +55,7 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
         sizes_text(printer, expr->sizes, expr->kind == EXPR_REDUCE || expr->kind == EXPR_BLOCK_SUM);
     switch (expr->kind) {
     case EXPR_CONSTANT:
+        if (is_undefined(expr)) return "undefined";
         text_add(&text, "%s", describe_number((Number){expr->type, expr->bits}).text);
         break;
     case EXPR_SIZE: text_add(&text, "%s(%s)", ow_type_name(expr->type), sizes); break;
@@ -64,11 +67,14 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
                      format_text(text.context, "bitcast_%s", ow_type_name(expr->type)), expr);
         break;
     case EXPR_APPLY: add_application(printer, &text, expr); break;
-    case EXPR_SELECT: add_operands(printer, &text, "where", expr); break;
+    case EXPR_SELECT: add_operands(printer, &text, expr->bits ? "mask" : "where", expr); break;
     case EXPR_PICK:
         add_operands(printer, &text, format_text(text.context, "pick %s", sizes), expr);
         break;
     case EXPR_REDUCE:
+        if (expr->operands[1])
+            sizes =
+                format_text(text.context, "%s if %s", sizes, expr_text(printer, expr->operands[1]));
         text_add(&text, "reduce(%s over %s: %s)", operation_name(expr->op), sizes,
                  expr_text(printer, expr->operands[0]));
         break;
@@ -104,6 +110,10 @@ static const char *condition_text(Printer *printer, const Expr *condition) {
 }
 
 static void print_store(Printer *printer, const Stage *stage) {
+    if (stage_vote(stage)) {
+        text_line(printer->text, "go on%s", condition_text(printer, stage->condition));
+        return;
+    }
     const char *target = expr_text(printer, stage->target);
     const char *value = expr_text(printer, stage->value);
     text_line(printer->text, "%s %s %s%s", target, stage_accumulates(stage) ? "takes" : "=", value,
@@ -111,7 +121,10 @@ static void print_store(Printer *printer, const Stage *stage) {
 }
 
 static void print_stage(Printer *printer, const Stage *stage) {
-    const char *kind = stage->failure ? "check" : stage->target ? "stage" : "loop";
+    const char *kind = stage_vote(stage) ? "vote"
+                       : stage->failure  ? "check"
+                       : stage->target   ? "stage"
+                                         : "loop";
     text_line(printer->text, "%s(%s) {", kind, sizes_text(printer, stage->domain, true));
     EACH(inner, stage->body) print_stage(printer, inner);
     if (stage->target) print_store(printer, stage);
@@ -167,6 +180,9 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     const char *range = !stmt->index             ? ""
                         : stmt->kind == STMT_LET ? size_text(printer, stmt->index)
                                                  : range_text(printer, stmt->index);
+    if (stmt->end)
+        range = format_text(text->context, "%s in %s..%s", size_text(printer, stmt->index),
+                            size_text(printer, stmt->first), size_text(printer, stmt->end));
     const char *ranges = sizes_text(printer, stmt->indices, true);
     const char *place = stmt->place ? expr_text(printer, stmt->place) : "";
     const char *value = stmt->value ? expr_text(printer, stmt->value) : "";
@@ -174,7 +190,13 @@ static void print_head(Printer *printer, const Stmt *stmt) {
     const char *streams = stmt->streams ? " streaming" : stmt->prefetches ? " fetching" : "";
     const char *condition = condition_text(printer, stmt->condition);
     switch (stmt->kind) {
-    case STMT_LOOP: text_line(text, "for %s step %s {", range, size); break;
+    case STMT_LOOP:
+        if (stmt->is_endless)
+            text_line(text, "repeat {");
+        else
+            text_line(text, "for %s step %s {", range, size);
+        break;
+    case STMT_VOTE: text_line(text, "go on%s", condition); break;
     case STMT_VECTOR:
         text_line(text, "vector(%d)%s%s %s {", stmt->lanes, stmt->aligns ? " aligned" : "", streams,
                   range);
@@ -226,7 +248,8 @@ static void print_gpu_head(Printer *printer, const Stmt *stmt) {
     for (int i = 0; i < COUNT_OF(sizes); i++)
         names[i] = sizes[i] ? size_text(printer, sizes[i]) : "1";
     if (stmt->kind == STMT_RANGE)
-        text_line(text, "for %s in %s..%s step %s {", names[0], names[1], names[2], names[3]);
+        text_line(text, "for %s in %s..%s step %s {", names[0], names[1],
+                  stmt->is_endless ? "" : names[2], names[3]);
     if (stmt->kind == STMT_BARRIER) text_line(text, "barrier");
     if (stmt->kind == STMT_MULTIPLY_ADD) {
         const char *place = expr_text(printer, stmt->place);
