@@ -219,15 +219,13 @@ def test_folding_quantises_and_moves_weights_and_never_expands_them(evaluator, n
 
 # ---- GGUF ----
 
-CODEBOOKS = [name for name in GGUF_FORMATS if re.match("gguf:iq[123]", name)]
-
 
 def packed_node(name, length, shape):
     x = RANDOM.integers(0, 256, length, np.uint8)
     return single_node("DequantizePacked", [x], 29, format=name, shape=shape)
 
 
-@pytest.mark.parametrize("name", [name for name in GGUF_FORMATS if name not in CODEBOOKS])
+@pytest.mark.parametrize("name", GGUF_FORMATS)
 def test_each_format_is_decoded(evaluator, name):
     elements, length = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]]
     model, feeds = packed_node(name, 12 * length, [4, 3 * elements])
@@ -241,9 +239,20 @@ def test_each_format_is_decoded(evaluator, name):
         ("gguf:q4_0", 35, [2, 32], r"takes u8\[36\]"),
         ("gguf:q4_0", 36, [4, 16], "a multiple of 32"),
         ("q4_0", 36, [2, 32], "none of ONNX's"),
-        (CODEBOOKS[0], 66, [256], "lacks the codebook"),
     ],
 )
 def test_wrong_blocks_are_refused_at_load(name, length, shape, message):
     with pytest.raises(ow.Error, match=f"DequantizePacked.*{message}"):
         ow.load(packed_node(name, length, shape)[0].SerializeToString())
+
+
+@pytest.mark.parametrize("name", ["gguf:iq1_m", "gguf:iq3_xxs"])
+def test_weights_from_a_codebook_are_multiplied(backend, name):
+    length = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]][1]
+    text = f"""g (float[2, 512] x) => (y) {{
+        w = DequantizePacked<format = "{name}", shape = [64, 512]>(blocks)
+        y = Gemm<transB = 1>(x, w) }}"""
+    blocks = RANDOM.integers(0, 256, 128 * length, np.uint8) & 0xBF  # so the scales are finite
+    model, feeds = parse(text, 29, blocks=blocks), {"x": RANDOM.random((2, 512), "f")}
+    (expected,) = ReferenceEvaluator(model).run(None, feeds)
+    assert_close(*run(model, feeds), expected, 1e-4, 1e-5 * np.abs(expected).max())
