@@ -304,13 +304,49 @@ static const Expr *scaled_product(Finder *finder, const Expr *sum) {
                   : NULL;
 }
 
+static bool is_made_of_bytes(const Finder *finder, const Expr *factor) {
+    ExprList nodes = expr_nodes(finder->program->ir, factor);
+    EACH(node, nodes)
+        if (type_is_integer((*node)->type) && bits_within(value_bounds(*node)) <= 8 &&
+            !only_in(finder, factor, *node).count)
+            return true;
+    return false;
+}
+
+/* x * code * scale is x * (code * scale). A code is small, so that cannot leave the range. */
+static const Expr *product_with_scaled_codes(Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    const Expr *term = sum->operands[0];
+    if (!expr_applies(term, OP_MUL)) return NULL;
+    int side = !expr_applies(term->operands[0], OP_MUL);
+    const Expr *two = term->operands[side];
+    if (!expr_applies(two, OP_MUL)) return NULL;
+    const Expr *factors[] = {two->operands[0], two->operands[1], term->operands[!side]};
+    for (int i = 0; i < 6; i++) {
+        const Expr *code = factors[i % 3], *scale = factors[(i + 1 + i / 3) % 3];
+        if (!is_made_of_bytes(finder, code) || only_in(finder, scale, code).count ||
+            !list_without(ir->context, own_indices(finder, scale), sum->sizes).count)
+            continue;
+        term = expr_apply(ir, OP_MUL, factors[(i + 2 - i / 3) % 3],
+                          expr_apply(ir, OP_MUL, code, scale));
+        return float_product(finder, expr_reduce(ir, sum->op, sum->sizes, term));
+    }
+    return NULL;
+}
+
 /* The node is a reduction, or a cast of one. */
 static const Expr *product_for(Finder *finder, const Expr *node) {
     const Expr *marked = product_in_blocks(finder, node);
     if (!marked) marked = product_by_dots(finder, node);
     if (!marked && node->kind == EXPR_REDUCE) marked = float_product(finder, node);
     if (!marked && node->kind == EXPR_REDUCE) marked = scaled_product(finder, node);
+    if (!marked && node->kind == EXPR_REDUCE) marked = product_with_scaled_codes(finder, node);
     return marked ? marked : product_of_pairs(finder, node);
+}
+
+static bool is_nested(const Finder *finder, const Expr *node) {
+    Context *context = finder->program->ir->context;
+    return list_without(context, own_indices(finder, node), finder->stage->domain).count;
 }
 
 /* One inside another reduction becomes a stage. A processor fuses the two again, row by row. */
@@ -326,6 +362,20 @@ static const Expr *nested_product(Finder *finder, const Expr *node) {
     finder->stage = user;
     if (own.value) PUSH(program->ir->context, finder->stages, own);
     return own.value ? own.target : NULL;
+}
+
+/* One with other reductions in its term, as in a kernel function of a distance times values. Those
+ * become stages, if it is then a product. */
+static const Expr *product_around(Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    int count = finder->stages.count;
+    const Expr *inner;
+    while ((inner = expr_find(ir, sum->operands[0], EXPR_REDUCE)) && !expr_is_picked(inner) &&
+           !size_varies(count_points(ir, inner->indices)))
+        sum = expr_replace(ir, sum, inner, store_ahead(finder, "pairs", inner, NULL));
+    const Expr *marked = finder->stages.count > count && !inner ? product_for(finder, sum) : NULL;
+    if (!marked) finder->stages.count = count;
+    return marked;
 }
 
 /* A reduction over both its rows and its columns goes row by row, so that there are rows to share.
@@ -344,13 +394,20 @@ static const Expr *mark_products(Finder *finder, const Expr *value) {
         const Expr *node = nodes.items[i];
         const Expr *sum = node->kind == EXPR_CAST ? node->operands[0] : node;
         if (sum->kind != EXPR_REDUCE || sum->bits || !repays_launches(finder, sum)) continue;
-        bool is_nested =
-            list_without(ir->context, own_indices(finder, node), finder->stage->domain).count;
-        const Expr *marked = (is_nested ? nested_product : product_for)(finder, node);
+        const Expr *marked = (is_nested(finder, node) ? nested_product : product_for)(finder, node);
         if (!marked) continue;
         value = expr_replace(ir, value, node, marked);
-        if (is_nested) value = expr_rewrite(ir, value, reduce_rows_apart, (void *)marked);
+        if (is_nested(finder, node))
+ value = expr_rewrite(ir, value, reduce_rows_apart, (void *)marked);
         return mark_products(finder, value);
+    }
+    EACH(node, nodes) {
+        const Expr *sum = *node;
+        if (sum->kind != EXPR_REDUCE || sum->bits || !finder->is_for_processor ||
+            is_nested(finder, sum) || !repays_launches(finder, sum))
+            continue;
+        const Expr *marked = product_around(finder, sum);
+        if (marked) return mark_products(finder, expr_replace(ir, value, sum, marked));
     }
     return value;
 }
