@@ -18,7 +18,7 @@ FORMULAS = [
 
 
 def compute(kind, body, *values, result=None):
-    return operator(f"""op f(p: {kind}[N], q: {kind}[N], r: {kind}[N]) -> (y: {result or kind}[N]) {{
+    return operator(f"""op f<T = {kind}>(p: T[N], q: T[N], r: T[N]) -> (y: {result or kind}[N]) {{
         for i in 0..N {{ a = p[i]; b = q[i]; c = r[i]; {body} }} }}""")(*values)
 
 

@@ -20,8 +20,11 @@ from ._core import (
     leaky_relu,
     log_softmax,
     logistic,
+    matmul,
     max_pool2d,
+    normal,
     one_hot,
+    random_bits,
     relu,
     rms_norm,
     scatter_add,
@@ -30,6 +33,7 @@ from ._core import (
     silu,
     softmax,
     softplus,
+    uniform,
 )
 from ._devices import DeviceInfo, device_info, devices, stream, synchronize, trim_memory
 from ._errors import (
@@ -106,8 +110,11 @@ __all__ = [
     "FoldReport",
     "log_softmax",
     "logistic",
+    "matmul",
     "max_pool2d",
+    "normal",
     "one_hot",
+    "random_bits",
     "relu",
     "rms_norm",
     "scatter_add",
@@ -120,4 +127,5 @@ __all__ = [
     "synchronize",
     "tensor",
     "trim_memory",
+    "uniform",
 ]

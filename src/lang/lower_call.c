@@ -185,7 +185,22 @@ const View *lower_call(Lowering *lowering, const Node *call) {
     return unroll(lowering, call, (NodeList){0})[0];
 }
 
+static bool is_scalar_function(const Definition *definition) {
+    EACH(operand, definition->operands)
+        if (operand->shape.count > 0 || operand->kind == OW_PARAMETER_MUTABLE) return false;
+    return definition->operands.count == definition->parameter_count + 1;
+}
+
 void lower_call_statement(Lowering *lowering, const Statement *statement) {
+    /* `t = f(x[i])` in a loop is as fast as a call in a formula. */
+    if (lowering->loop_count > 0 && is_scalar_function(statement->value->callee->definition) &&
+        !look_up(lowering, statement->targets.items[0]->name)) {
+        const char *name = statement->targets.items[0]->name;
+        const Expr *value = lower_scalar_call(lowering, statement->value);
+        const View *result = store_scalar(lowering, name, value->type, value);
+        bind_name(lowering, name)->view = result;
+        return;
+    }
     const View *const *results = unroll(lowering, statement->value, statement->targets);
     EACH(target, statement->targets) {
         const View *result = *results++;
