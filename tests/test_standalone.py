@@ -411,7 +411,7 @@ def test_a_relation_between_sizes_is_printed(rng):
         "op f(q: f32[Q], x: f32[K]) -> (y: f32[K]) { y[k] = q[k / 2] * x[k] }"
     )
     program = Program("ops.ow")
-    assert "Q from 1 on, K from 1 on, 0 <= Q - (K - 1) / 2 - 1\n" in program.printed
+    assert "K: from 0 on\nonly where 0 <= Q - (K - 1) / 2 - 1\n" in program.printed
     q, x = rng.random(500, "f"), rng.random(1000, "f")
     np.testing.assert_array_equal(program.run((500, 1000), q, x)[0], q.repeat(2) * x)
     assert program.refusal((499, 1000), q, x)[0] == "BAD_SIZE"
