@@ -19,9 +19,10 @@ const char *kernel_title(Context *context, const Kernel *kernel) {
                                           : "");
 }
 
-static void print_tiles(Text *text, const Kernel *kernel) {
+static void print_schedule(Text *text, const Kernel *kernel) {
     Text line = text_new(text->context);
-    EACH(note, kernel->tiles)
+    text_line(text, "schedule: %s", describe_schedule(text->context, &kernel->schedule));
+    EACH(note, kernel->schedule.tiles)
         text_add(&line, "%s%s %" PRId64 " of %" PRId64, line.length ? ", " : "", note->name,
                  note->tile->hint, note->extent->hint);
     text_line(text, "tiles: %s", line.length ? line.bytes : "one point");
@@ -74,9 +75,10 @@ void print_summary(Text *text, const Program *program, KernelList kernels, int f
         EACH(index, kernel->loops)
             text_line(text, "runs %" PRId64 " times, in the loop over %s",
                       index_extent(*index)->hint, (*index)->name);
-        (kernel->library ? print_library : print_tiles)(text, kernel);
+        (kernel->library ? print_library : print_schedule)(text, kernel);
         print_traffic(text, kernel);
         print_locals(text, kernel->group);
+        EACH(remark, kernel->schedule.slow) text_line(text, "slow: %s", *remark);
         if (i > 0 && kernel->group != kernels.items[i - 1]->group)
             text_line(text, "not fused with kernel %d: %s", first_number + i - 1,
                       kernel->group->refusal);

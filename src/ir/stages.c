@@ -28,6 +28,17 @@ Buffer *add_temporary(Program *program, const char *name, ow_type type, SizeList
     return buffer;
 }
 
+PhraseList *rewrites_of(Program *program, const Buffer *buffer) {
+    Context *context = program->ir->context;
+    const void **list = table_slot(context, &program->rewrites, &buffer, sizeof buffer);
+    if (!*list) *list = NEW(context, PhraseList);
+    return (PhraseList *)*list;
+}
+
+void note_rewrite(Program *program, const Buffer *buffer, const char *phrase) {
+    add_phrase(program->ir->context, rewrites_of(program, buffer), "%s", phrase);
+}
+
 const char *buffer_title(Context *context, const Buffer *buffer) {
     return copy_text(context, buffer->name, strcspn(buffer->name, "#"));
 }

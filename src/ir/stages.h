@@ -3,6 +3,7 @@
 #define OW_IR_STAGES_H
 
 #include "ir/expr.h"
+#include "ir/schedule.h"
 
 /* A vote is a check that never fails the call. It stands directly in a loop, and its condition says
  * which points still have work there. At the others, the rest of the loop changes nothing that
@@ -103,10 +104,16 @@ typedef struct Program {
     bool has_overlaps;         /* an input shares memory with an output */
     Table packed;              /* the constants that have been packed, by how they were read */
     LIST(TileRule) tile_rules; /* at most one for each dimension */
+    Table rewrites;            /* see note_rewrite() */
 } Program;
 
 SizeList row_major_strides(Ir *ir, ow_type type, SizeList shape);
 Buffer *add_temporary(Program *program, const char *name, ow_type type, SizeList shape);
+
+/* Records what a pass over stages chose for those that store `buffer`, such as "a wavefront over i
+ * and j". `explain` prints it in the schedule of their kernels. */
+void note_rewrite(Program *program, const Buffer *buffer, const char *phrase);
+PhraseList *rewrites_of(Program *program, const Buffer *buffer);
 
 /* Its name as the user wrote it. */
 const char *buffer_title(Context *context, const Buffer *buffer);

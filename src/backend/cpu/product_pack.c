@@ -155,6 +155,7 @@ const Kernel *pack_whole(Program *program, const Kernel *model, const Product *p
     const Size *bytes = size_scale(ir, shape.items[0], (int64_t)2 * type_size(source->type));
     Kernel kernel = {.phase = packed->phase,
                      .packs = true,
+                     .schedule = {LAYOUT_PACKING},
                      .group = model->group,
                      .traffic = bytes,
                      .operations = size_constant(ir, 0)};

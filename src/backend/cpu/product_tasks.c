@@ -67,8 +67,21 @@ static void add_strips(const Product *product) {
     const Expr *is_within =
         expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, from), expr_size(ir, OW_I64, rows));
     block = &add_stmt(builder, block, (Stmt){STMT_IF, .condition = is_within})->body;
-    PUSH(ir->context, builder->kernel->tiles, (TileNote){"rows", size_min(ir, tall, rows), rows});
+    PUSH(ir->context, builder->kernel->schedule.tiles,
+         (TileNote){"rows", size_min(ir, tall, rows), rows});
     add_product_rows(product, block, (RowRange){from, to, tall}, false);
+}
+
+/* Completes the product's schedule, and returns whether an earlier kernel is to pack. */
+static bool choose_packing(const Product *product, bool repays_a_kernel) {
+    FactorPacking packing = has_constant_factor(product) ? PACKED_ONCE
+                            : repays_a_kernel            ? PACKED_AHEAD
+                            : product->member            ? PACKED_BY_STEPS
+                                                         : PACKED_BY_BLOCKS;
+    PUSH(product->nest->ir->context, product->builder->kernel->schedule.products,
+         (RegisterTile){product->height, product->lanes, product_term(product),
+                        nest_factor(product->nest, 1), packing});
+    return packing == PACKED_ONCE || packing == PACKED_AHEAD;
 }
 
 /* The kernel, which has the `stages`, then reads the packed copies instead. */
@@ -95,8 +108,10 @@ KernelList schedule_product(Program *program, const Kernel *model, Nest nest, co
     parameterize_extents(&nest, NULL);
     parameterize_strides(&nest);
     Product product = shape_product(&builder, &nest, NULL);
-    if (is_packed_ahead(&product) ||
-        likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS))
+    builder.kernel->schedule.layout = LAYOUT_PRODUCT;
+    bool is_reused = is_packed_ahead(&product) ||
+                     likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS);
+    if (choose_packing(&product, is_reused))
         pack_ahead(&packers, &product, nest_stages(&nest));
     add_strips(&product);
     PUSH(nest.ir->context, packers.kernels, builder.kernel);
@@ -151,18 +166,19 @@ static bool repays_packing_ahead(const Rows *rows, const Product *product) {
 void add_product_part(Rows *rows, Block *block, Nest *nest) {
     Ir *ir = nest->ir;
     Product product = shape_product(rows->builder, nest, rows->row.local);
-    if (has_constant_factor(&product)) pack_ahead(rows->packers, &product, nest_stages(&rows->all));
     EACH(part, rows->parts) product.may_skip |= hides_sums(&part->nest);
     product.may_skip &= product.rows.count && !product.member && !has_constant_factor(&product);
     SizeList own_batches = product.batches;
-    if (!has_constant_factor(&product) && repays_packing_ahead(rows, &product)) {
+    bool is_reused = !has_constant_factor(&product) && repays_packing_ahead(rows, &product);
+    if (is_reused) {
         const Expr *right = nest_factor(nest, 1);
         SizeList own =
             list_join(ir->context, packed_order(&product, right), ONE(SizeList, &product.lane));
         product.batches =
             list_join(ir->context, list_without(ir->context, right->indices, own), own_batches);
-        pack_ahead(rows->packers, &product, nest_stages(&rows->all));
     }
+    if (choose_packing(&product, is_reused))
+        pack_ahead(rows->packers, &product, nest_stages(&rows->all));
     SizeList own_rows = list_without(ir->context, product.rows, ONE(SizeList, &rows->row.local));
     const Size *most = count_points(ir, own_rows);
     if (own_rows.count < product.rows.count) most = size_mul(ir, most, rows->row.tile);

@@ -39,6 +39,7 @@ Stmt grid_for_chunk(Ir *ir, SizeList indices, const Size *chunk) {
 
 /* The reduced dimensions are tiled like a map's, so that reads may lie crosswise. */
 static void schedule_along(Builder *builder, Nest nest, bool has_chunks) {
+    builder->kernel->schedule.layout = LAYOUT_RESULTS;
     Tiling tiling = tile_nest(builder, &nest, nest.kept);
     Block *task = add_tasks(builder, nest_kept(&nest));
     for (int d = has_chunks; d < nest.kept; d++)

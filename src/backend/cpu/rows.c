@@ -189,6 +189,9 @@ void schedule_rows(Rows *rows) {
     Nest *all = &rows->all;
     choose_row(rows);
     Axis *row = &rows->row;
+    builder->kernel->schedule.layout = row->is_bounded   ? LAYOUT_TRANSPOSED_ROWS
+                                       : rows->is_across ? LAYOUT_COLUMNS
+                                                         : LAYOUT_ROWS;
     AxisList axes = complete_axes(all->ir, all->dims, ONE(AxisList, &row));
     parameterize_extents(all, NULL);
     parameterize_own_extents(rows->parts);

@@ -130,6 +130,8 @@ Tiles cut_tiles(Grid *grid, Nest *nest, AxisList axes);
 Block *add_tiles(Grid *grid, SizeList outer);
 /* Tells the summary how far so many points of the box reach. */
 void note_points(Grid *grid, SizeList dims, const Size *points);
+/* And that a thread takes `copies` runs of `lanes` neighbours at a time. */
+void note_thread_tile(Grid *grid, int copies, int lanes);
 
 /* A map with a block for each tile. `row` is NULL, or the dimension that a read runs along. */
 void schedule_tiles(Grid *grid, Nest nest, const Size *row);

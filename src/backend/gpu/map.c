@@ -85,6 +85,8 @@ static void schedule_flat(Grid *grid, Nest nest, const Size *lane, const Size *c
     copies = affordable_copies(ir, nest.outer, flat.lanes, copies);
     const Size *threads = size_constant(ir, block_threads(grid->gpu));
     const Size *share = size_scale(ir, threads, (int64_t)copies * flat.lanes);
+    grid->kernel->schedule.layout = channels ? LAYOUT_INTERLEAVED_MAP : LAYOUT_MAP;
+    note_thread_tile(grid, copies, flat.lanes);
     launch_blocks(grid, size_ceil_div(ir, points, share), threads);
     note_points(grid, flat.dims, share);
     parameterize_stages(grid, &nest, flat.near, flat.channels, flat.lanes);

@@ -419,6 +419,10 @@ void schedule_thread_groups(ThreadGroups *groups, bool has_chunks) {
     Ir *ir = grid->ir;
     SizeList shared = groups->all.dims;
     const Size *threads = size_mul(ir, groups->size, groups->rows);
+    Schedule *schedule = &grid->kernel->schedule;
+    schedule->layout = groups->is_across ? LAYOUT_COLUMNS : LAYOUT_ROWS;
+    add_phrase(ir->context, &schedule->choices, "thread groups of %d", (int)groups->size->hint);
+    note_thread_tile(grid, groups->thread_set.copies, groups->thread_set.lanes);
     if (!is_alone(groups)) reserve_shared(grid, size_scale(ir, threads, ACCUMULATOR_BYTES));
     AxisList axes = has_rules(shared) ? fill_tiles(ir, shared, groups->rows) : (AxisList){0};
     obey_rules(ir, axes);

@@ -142,6 +142,7 @@ static void add_transposition(Tiler *tiler, Block *block, SizeList inner) {
 void schedule_tiles(Grid *grid, Nest nest, const Size *row) {
     Ir *ir = grid->ir;
     Tiler tiler = {grid, nest};
+    grid->kernel->schedule.layout = row ? LAYOUT_TRANSPOSED_MAP : LAYOUT_MAP;
     const Size *threads = size_constant(ir, block_threads(grid->gpu));
     AxisList axes = row ? transposing_axes(&tiler, row)
                         : fill_tiles(ir, nest.dims, size_scale(ir, threads, POINTS_FOR_A_THREAD));
@@ -179,6 +180,10 @@ AxisList fill_tiles(Ir *ir, SizeList dims, const Size *points) {
 void note_points(Grid *grid, SizeList dims, const Size *points) {
     AxisList axes = fill_tiles(grid->ir, dims, points);
     EACH(axis, axes) note_tile(grid->ir->context, grid->kernel, (*axis)->dim, (*axis)->tile);
+}
+
+void note_thread_tile(Grid *grid, int copies, int lanes) {
+    add_phrase(grid->ir->context, &grid->kernel->schedule.choices, "thread tiles of %d x %d", copies, lanes);
 }
 
 static void cut_axis(Grid *grid, Nest *nest, Axis *axis, Tiles *tiles) {

@@ -192,7 +192,7 @@ int widest_element(const Nest *nest, const Size *lane) {
 }
 
 void note_tile(Context *context, Kernel *kernel, const Size *dim, const Size *tile) {
-    EACH(note, kernel->tiles)
+    EACH(note, kernel->schedule.tiles)
         if (same_text(note->name, dim->name) && note->tile->hint == tile->hint) return;
-    if (*dim->name) PUSH(context, kernel->tiles, (TileNote){dim->name, tile, index_extent(dim)});
+    if (*dim->name) PUSH(context, kernel->schedule.tiles, (TileNote){dim->name, tile, index_extent(dim)});
 }

@@ -1,0 +1,314 @@
+/* Reviews finished kernels for `explain`. It reads the loops, and so stays true whichever schedule
+ * built them. It counts how often each statement runs at the sizes shown, and calls slow only what
+ * takes a good share of a kernel that is not tiny: a border may well go lane by lane.
+ *
+ *     vector(16) j in 0..N { y@(4 * j) = x@(s0 * j) }
+ *  -> schedule: map; vectors of 16 along y[1]
+ *     slow: gathers x, whose elements along y[1] lie 4096 bytes apart ... */
+#include "backend/nest/review.h"
+
+#include "transform/dependence.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    FEWEST_OPERATIONS = 1 << 15, /* instructions, roughly, below which nothing is slow */
+    SHARE = 8,                   /* what takes less than this part of a kernel is left out */
+    WORTH_THREADS = 1 << 20,     /* operations on elements */
+    WORTH_A_TILE = 1 << 22,      /* terms of a product */
+    FEWEST_REUSES = 16,
+    GPU_CACHE_BYTES = 32 << 20
+};
+
+/* A phrase, and the instructions that it is about. */
+typedef struct Finding {
+    const char *text;
+    double cost;
+} Finding;
+
+typedef LIST(Finding) FindingList;
+
+typedef struct Reviewer {
+    Ir *ir;
+    const Target *target;
+    Kernel *kernel;
+    Table typical; /* by the id of an index: the value that stands for all of its own */
+    double cost;   /* of the whole kernel */
+    FindingList vectors, slow;
+    PhraseList streams;
+} Reviewer;
+
+#define PHRASE(reviewer, ...) format_text((reviewer)->ir->context, __VA_ARGS__)
+
+static const char *title_of(const Reviewer *reviewer, const Buffer *buffer) {
+    return buffer_title(reviewer->ir->context, buffer);
+}
+
+static void add_finding(Reviewer *reviewer, FindingList *list, const char *text, double cost) {
+    EACH(known, *list) {
+        if (!same_text(known->text, text)) continue;
+        known->cost += cost;
+        return;
+    }
+    PUSH(reviewer->ir->context, *list, (Finding){text, cost});
+}
+
+/* ---- How often a statement runs ---- */
+
+static const void **typical_slot(Reviewer *reviewer, const Size *index) {
+    return table_slot(reviewer->ir->context, &reviewer->typical, &index->id, sizeof index->id);
+}
+
+static int64_t combine(SizeKind kind, int64_t left, int64_t right) {
+    int64_t result;
+    return size_compute(kind, left, right, &result) ? result : INT64_MAX;
+}
+
+/* Its value in the middle of the loops around. */
+static int64_t estimate(Reviewer *reviewer, const Size *size) {
+    if (!size_varies(size)) return size->hint;
+    if (size->kind == SIZE_ALIAS) return estimate(reviewer, size->left);
+    if (size->kind == SIZE_INDEX) {
+        const int64_t *bound = *typical_slot(reviewer, size);
+        return bound ? *bound : (estimate(reviewer, index_extent(size)) - 1) / 2;
+    }
+    if (size->kind != SIZE_POLYNOMIAL)
+        return combine(size->kind, estimate(reviewer, size->left), estimate(reviewer, size->right));
+    int64_t sum = 0;
+    EACH(term, size->terms) {
+        int64_t product = term->coefficient;
+        EACH(factor, term->factors)
+            product = combine(SIZE_MUL, product, estimate(reviewer, *factor));
+        sum = combine(SIZE_ADD, sum, product);
+    }
+    return sum;
+}
+
+static void set_typical(Reviewer *reviewer, const Size *index, int64_t value) {
+    *typical_slot(reviewer, index) = duplicate(reviewer->ir->context, &value, sizeof value);
+}
+
+static double points_of(Reviewer *reviewer, SizeList indices) {
+    double points = 1;
+    EACH(index, indices)
+        if (!(*index)->is_picked) points *= (double)estimate(reviewer, index_extent(*index));
+    return points;
+}
+
+/* How often its body runs. A vector loop's counts for each lane. */
+static double trips_of(Reviewer *reviewer, const Stmt *stmt) {
+    switch (stmt->kind) {
+    case STMT_LOOP:
+        set_typical(reviewer, stmt->index, 0);
+        int64_t step = estimate(reviewer, stmt->size);
+        int64_t trips = (estimate(reviewer, index_extent(stmt->index)) - 1) / (step + !step) + 1;
+        set_typical(reviewer, stmt->index, (trips - 1) / 2 * step);
+        return (double)trips;
+    case STMT_VECTOR: return (double)estimate(reviewer, index_extent(stmt->index));
+    case STMT_GRID:
+        if (stmt->index) set_typical(reviewer, stmt->index, 1);
+        if (!stmt->from) return points_of(reviewer, stmt->indices);
+        return (double)estimate(reviewer, stmt->to) - (double)estimate(reviewer, stmt->from);
+    default: return 1;
+    }
+}
+
+/* ---- Dependences ---- */
+
+static bool has_pick_in(AccessList accesses, const Buffer *buffer) {
+    EACH(access, accesses)
+        if (access->place->buffer == buffer && expr_is_picked(access->place)) return true;
+    return false;
+}
+
+/* Why the innermost or else the outermost of the user's loops keeps its order, or NULL. */
+static const char *find_order(Reviewer *reviewer, SweepList sweeps, SizeList fixed,
+                              bool is_innermost) {
+    Ir *ir = reviewer->ir;
+    EACH(sweep, sweeps) {
+        if (!sweep->body.count) continue;
+        const Size *index = sweep->kept.items[0];
+        SizeList inside = list_join(ir->context, fixed, sweep->kept);
+        const char *inner = is_innermost ? find_order(reviewer, sweep->body, inside, true) : NULL;
+        if (inner) return inner;
+        if (!reviewer->target->fuses) return "fusion is switched off, so loops keep their order";
+        AccessList accesses = sweep_accesses(ir, sweep->body);
+        const Buffer *carrier = find_carrier(ir, accesses, index, fixed);
+        if (!carrier) continue;
+        return PHRASE(reviewer,
+                      has_pick_in(accesses, carrier)
+                          ? "iterations of the loop over %s may meet in %s, at subscripts from data"
+                          : "the loop over %s passes %s from one iteration to the next",
+                      index->name, title_of(reviewer, carrier));
+    }
+    return NULL;
+}
+
+static const char *why_ordered(Reviewer *reviewer, bool is_innermost) {
+    const Group *group = reviewer->kernel->group;
+    return find_order(reviewer, group->sweeps, group->loops, is_innermost);
+}
+
+static void review_tasks(Reviewer *reviewer) {
+    Kernel *kernel = reviewer->kernel;
+    if (kernel->library || kernel->task_count->hint > 1 || kernel->operations->hint < WORTH_THREADS)
+        return;
+    const char *reason = why_ordered(reviewer, false);
+    add_phrase(reviewer->ir->context, &kernel->schedule.slow, "runs on one %s, as %s",
+               kernel->block ? "block" : "thread", reason ? reason : "all of it is one tile");
+}
+
+/* ---- Vectors ---- */
+
+typedef struct Place {
+    const Stmt *vector; /* the loop around, or NULL */
+    double times;
+} Place;
+
+static const char *lane_name(const Stmt *vector) {
+    return *vector->index->name ? vector->index->name : "the lanes";
+}
+
+/* Whether a pick among the nodes gives each lane another subscript of the access. */
+static bool is_picked_by_lane(ExprList nodes, const Expr *access, const Size *lane) {
+    EACH(item, nodes) {
+        const Expr *pick = *item;
+        if (pick->kind == EXPR_PICK && expr_uses(access, pick->sizes.items[0]) &&
+            (expr_uses(pick->operands[0], lane) ||
+             is_picked_by_lane(nodes, pick->operands[0], lane)))
+            return true;
+    }
+    return false;
+}
+
+/* Why an access goes lane by lane, or NULL if it takes whole vectors. */
+static const char *why_by_lanes(Reviewer *reviewer, ExprList nodes, const Expr *access,
+                                const Stmt *vector, bool stores) {
+    if (is_picked_by_lane(nodes, access, vector->index))
+        return PHRASE(reviewer, "a subscript from data changes along %s", lane_name(vector));
+    if (!size_uses(read_offset(access), vector->index)) return NULL;
+    const Size *stride = size_stride(reviewer->ir, read_offset(access), vector->index);
+    if (!stride)
+        return PHRASE(reviewer, "a subscript is divided, wrapped or clamped along %s",
+                      lane_name(vector));
+    int64_t bytes = type_size(access->type);
+    if (size_is(stride, bytes) || (!stores && (size_is(stride, -bytes) || size_is(stride, 2 * bytes))))
+        return NULL;
+    if (!stride->hint) return NULL; /* a broadcast, in the cache */
+    return PHRASE(reviewer, "its elements lie %" PRId64 " bytes apart along %s%s", stride->hint,
+                  lane_name(vector),
+                  access->buffer->kind == BUFFER_OPERAND ? "; make them neighbours if you can" : "");
+}
+
+/* A store, an accumulation or a check. */
+static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
+    Ir *ir = reviewer->ir;
+    ExprList nodes = expr_nodes(ir, stmt->value);
+    if (stmt->place) expr_collect(ir, stmt->place, &nodes);
+    if (stmt->condition) expr_collect(ir, stmt->condition, &nodes);
+    const Expr *target = stmt->kind == STMT_STORE ? without_picks(stmt->place) : NULL;
+    double cost = at.times / (at.vector ? at.vector->least_lanes : 1), operations = 1;
+    EACH(node, nodes) operations += expr_cost(*node);
+    cost *= operations;
+    reviewer->cost += cost;
+    if (!at.vector) {
+        const char *reason = why_ordered(reviewer, true);
+        if (target && target->buffer->kind == BUFFER_LOCAL && stmt->value->kind == EXPR_SIZE)
+            return; /* a list of a product's rows */
+        add_finding(reviewer, &reviewer->slow,
+                    PHRASE(reviewer, "computes one element at a time, as %s",
+                           reason ? reason : "no index that is free runs along what it stores"),
+                    cost);
+        return;
+    }
+    add_finding(reviewer, &reviewer->vectors,
+                PHRASE(reviewer, "%d along %s", at.vector->lanes, lane_name(at.vector)), cost);
+    EACH(node, nodes) {
+        if ((*node)->kind != EXPR_READ) continue;
+        const char *reason = why_by_lanes(reviewer, nodes, *node, at.vector, *node == target);
+        if (!reason) continue;
+        reviewer->cost += at.times;
+        add_finding(reviewer, &reviewer->slow,
+                    PHRASE(reviewer, "%s %s, as %s", *node == target ? "scatters" : "gathers",
+                           title_of(reviewer, (*node)->buffer), reason),
+                    at.times);
+    }
+}
+
+static void review_block(Reviewer *reviewer, Block block, Place at) {
+    double word_lanes = reviewer->target->isa->vector_bytes / 4.0;
+    EACH(item, block) {
+        const Stmt *stmt = *item;
+        if (stmt->streams)
+            add_phrase(reviewer->ir->context, &reviewer->streams, "streams %s",
+                       title_of(reviewer, (stmt->target ? stmt->target : stmt->place)->buffer));
+        if (stmt_is_at_point(stmt)) review_point(reviewer, stmt, at);
+        if (stmt->kind == STMT_LET && stmt->size)
+            set_typical(reviewer, stmt->index, estimate(reviewer, stmt->size));
+        if (stmt->kind == STMT_PRODUCT)
+            reviewer->cost += at.times * (double)estimate(reviewer, stmt->size) * stmt->lanes *
+                              points_of(reviewer, stmt->indices) / word_lanes;
+        double times = at.times * trips_of(reviewer, stmt);
+        if (times > 0)
+            review_block(reviewer, stmt->body,
+                         (Place){stmt->kind == STMT_VECTOR ? stmt : at.vector, times});
+    }
+}
+
+static void review_loops(Reviewer *reviewer) {
+    Context *context = reviewer->ir->context;
+    Schedule *schedule = &reviewer->kernel->schedule;
+    review_block(reviewer, reviewer->kernel->body, (Place){NULL, 1});
+    Text vectors = text_new(context);
+    EACH(found, reviewer->vectors)
+        if (found->cost * SHARE * SHARE >= reviewer->cost && !reviewer->kernel->packs)
+            text_add(&vectors, "%s%s", vectors.length ? ", " : "", found->text);
+    if (vectors.length) add_phrase(context, &schedule->choices, "vectors of %s", vectors.bytes);
+    EACH(stream, reviewer->streams) add_phrase(context, &schedule->choices, "%s", *stream);
+    double launches = points_of(reviewer, reviewer->kernel->loops);
+    EACH(found, reviewer->slow)
+        if (found->cost * launches >= FEWEST_OPERATIONS && found->cost * SHARE >= reviewer->cost)
+            add_phrase(context, &schedule->slow, "%s", found->text);
+}
+
+/* ---- Temporaries ---- */
+
+/* `is_known` has the slots of those that earlier kernels touch. */
+static void review_temporaries(Reviewer *reviewer, bool *is_known) {
+    Ir *ir = reviewer->ir;
+    Kernel *kernel = reviewer->kernel;
+    int64_t room = kernel->block ? GPU_CACHE_BYTES : reviewer->target->cache_bytes;
+    EACH(used, kernel->buffers) {
+        const Buffer *buffer = used->buffer;
+        if (buffer->kind != BUFFER_TEMPORARY || is_known[buffer->slot]) continue;
+        is_known[buffer->slot] = true;
+        int64_t bytes = size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type))->hint;
+        if (bytes > room)
+            add_phrase(ir->context, &kernel->schedule.slow,
+                       "stores %s, whose %" PRId64 " bytes outgrow the cache",
+                       title_of(reviewer, buffer), bytes);
+    }
+}
+
+KernelList review_kernels(Program *program, KernelList kernels, const Target *target) {
+    Context *context = program->ir->context;
+    bool *is_known = NEW_ARRAY(context, bool, program->buffers.count);
+    KernelList reviewed = {0};
+    EACH(original, kernels) {
+        Kernel *kernel = duplicate(context, *original, sizeof **original);
+        Reviewer reviewer = {program->ir, target, kernel};
+        StagePointers stages = sweep_stages(context, kernel->group->sweeps);
+        EACH(stage, stages) {
+            if (!stage_stores(*stage) || kernel->packs || kernel->combines) continue;
+            EACH(phrase, *rewrites_of(program, stage_buffer(*stage)))
+                add_phrase(context, &kernel->schedule.choices, "%s", *phrase);
+        }
+        if (!is_gpu(target)) review_loops(&reviewer);
+        review_tasks(&reviewer);
+        review_temporaries(&reviewer, is_known);
+        if (kernel->phase != EACH_CALL) kernel->schedule.slow.count = 0;
+        PUSH(context, reviewed, kernel);
+    }
+    return reviewed;
+}
