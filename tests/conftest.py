@@ -20,10 +20,11 @@ import pytest
 
 import opweld as ow
 import tools
+from opweld._settings import Settings
 
 pytest.register_assert_rewrite("checks", "child", "guarded", "oracle")
 
-SETTINGS = ("device", "isa", "cc", "cache", "cache_limit", "cache_bytes", "launch_cost", "fuse")
+SETTINGS = tuple(Settings.__annotations__)
 SHARES = {"cpu": 0.12, "opencl": 0.01}  # of the runs that compile, those that are kept
 
 

@@ -15,10 +15,10 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 FRAME = Path(__file__).with_name("manual_frame.txt")
-# What changes with the processor, by the command that prints it: times, tiles and tasks.
+# What changes with the processor, by the command that prints it: times, tiles, tasks and vectors.
 VARYING = {
     "opweld bench": r" +\d+\.\d|\d+ calls",
-    "opweld explain": r"\d+(?= of \d)|\d+ tasks?",
+    "opweld explain": r"\d+(?= of \d)|\d+ tasks?|(?<=; vectors of ).*",
 }
 
 

@@ -31,6 +31,7 @@ class Settings(TypedDict, total=False):
     cache: str | os.PathLike[str] | None
     cache_limit: int | None
     cache_bytes: int | None
+    cache_sizes: str | None
     launch_cost: int | None
     fuse: bool | None
 

@@ -3,6 +3,7 @@
 #include "backend/cpu/emit.h"
 #include "backend/gpu/emit.h"
 #include "backend/gpu/schedule.h"
+#include "backend/nest/review.h"
 #include "backend/nest/tiling.h"
 #include "ir/print.h"
 #include "ir/verify.h"
@@ -203,7 +204,8 @@ const char *explain_compiled(Compiled compiled, const Target *target, const char
     if (same_text(form, "stages")) {
         print_stages(&text, compiled.program);
     } else if (same_text(form, "summary")) {
-        print_summary(&text, compiled.program, compiled.kernels, first);
+        KernelList kernels = review_kernels(compiled.program, compiled.kernels, target);
+        print_summary(&text, compiled.program, kernels, first);
     } else if (same_text(form, "groups")) {
         EACH(group, compiled.groups) print_group(&text, group);
     } else if (same_text(form, "loops")) {

@@ -138,12 +138,6 @@ typedef struct KernelBuffer {
                                 read all between */
 } KernelBuffer;
 
-/* How a dimension is tiled, for people. */
-typedef struct TileNote {
-    const char *name;
-    const Size *tile, *extent;
-} TileNote;
-
 /* A batch of column-major matrices. */
 typedef struct LibraryMatrix {
     const Buffer *buffer;
@@ -199,7 +193,7 @@ typedef struct Kernel {
     bool has_votes;
     SizeList uneven; /* the indices that decide how much work a mask leaves */
     const Size *traffic, *operations;
-    LIST(TileNote) tiles;
+    Schedule schedule;
     LIST(Risk) risks;
 } Kernel;
 

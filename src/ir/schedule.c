@@ -27,6 +27,7 @@ const char *describe_schedule(Context *context, const Schedule *schedule) {
                                           [LAYOUT_ROWS] = "along rows",
                                           [LAYOUT_COLUMNS] = "across rows",
                                           [LAYOUT_TRANSPOSED_ROWS] = "across transposed rows",
+                                          [LAYOUT_WHOLE] = "in one piece",
                                           [LAYOUT_RESULTS] = "result by result",
                                           [LAYOUT_PRODUCT] = "product",
                                           [LAYOUT_PACKING] = "packing"};

@@ -17,6 +17,7 @@ typedef enum LoopLayout {
     LAYOUT_ROWS,            /* vectors, or a GPU's threads, run along each row */
     LAYOUT_COLUMNS,         /* each of them has a row of its own */
     LAYOUT_TRANSPOSED_ROWS, /* likewise, after the rows have been transposed */
+    LAYOUT_WHOLE,           /* no index is common to all its sweeps and free of dependences */
     LAYOUT_RESULTS,         /* a task for each result of a reduction, or for a chunk of one */
     LAYOUT_PRODUCT,
     LAYOUT_PACKING

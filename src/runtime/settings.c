@@ -68,6 +68,24 @@ static ow_status read_cache_bytes(Settings *settings, const char *value, ow_erro
     return parse_bytes("OPWELD_CACHE_BYTES", value, &settings->target.cache_bytes, error);
 }
 
+/* Of the first, the second and the last cache, as in "48K,1M,32M". */
+static ow_status read_processor_caches(Settings *settings, const char *value, ow_error *error) {
+    char texts[3][24], rest;
+    int64_t sizes[3];
+    bool is_valid =
+        sscanf(value, "%23[^,],%23[^,],%23[^,]%c", texts[0], texts[1], texts[2], &rest) == 3;
+    for (int i = 0; i < 3 && is_valid; i++)
+        is_valid = parse_bytes("", texts[i], &sizes[i], NULL) == OW_OK && sizes[i] >= 4 << 10 &&
+                   sizes[i] <= 1 << 30;
+    if (!is_valid)
+        return fail(
+            error, OW_ERR_ARGUMENT,
+            "OPWELD_CACHE_SIZES takes three sizes from 4K to 1G, as in 48K,1M,32M, not '%s'",
+            value);
+    set_cache_sizes(settings, (CacheSizes){sizes[0], sizes[1], sizes[2]});
+    return OW_OK;
+}
+
 static ow_status read_cache_limit(Settings *settings, const char *value, ow_error *error) {
     return parse_bytes("OPWELD_CACHE_LIMIT", value, &settings->cache_limit, error);
 }
@@ -91,6 +109,7 @@ static const Setting known[] = {{"device", "OPWELD_DEVICE", read_device},
                                 {"cache", "OPWELD_CACHE", read_cache},
                                 {"cache_limit", "OPWELD_CACHE_LIMIT", read_cache_limit},
                                 {"cache_bytes", "OPWELD_CACHE_BYTES", read_cache_bytes},
+                                {"cache_sizes", "OPWELD_CACHE_SIZES", read_processor_caches},
                                 {"launch_cost", "OPWELD_LAUNCH_COST", read_launch_cost},
                                 {"fuse", "OPWELD_FUSE", read_fuse}};
 
@@ -100,7 +119,7 @@ static atomic_uint version = 1;
 ow_status ow_configure(const char *name, const char *value, ow_error *error) {
     for (int i = 0; i < COUNT_OF(known); i++) {
         if (!same_text(known[i].name, name)) continue;
-        Settings trial;
+        Settings trial = {0};
         if (value && *value) TRY(known[i].read(&trial, value, error));
         lock_library();
         snprintf(overrides[i], PATH_MAX, "%s", value ? value : "");
@@ -110,7 +129,7 @@ ow_status ow_configure(const char *name, const char *value, ow_error *error) {
     }
     return fail(error, OW_ERR_ARGUMENT,
                 "unknown setting '%s'; there are device, isa, cc, cache, cache_limit, cache_bytes, "
-                "launch_cost and fuse",
+                "cache_sizes, launch_cost and fuse",
                 name ? name : "(null)");
 }
 

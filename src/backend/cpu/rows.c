@@ -189,7 +189,8 @@ void schedule_rows(Rows *rows) {
     Nest *all = &rows->all;
     choose_row(rows);
     Axis *row = &rows->row;
-    builder->kernel->schedule.layout = row->is_bounded   ? LAYOUT_TRANSPOSED_ROWS
+    builder->kernel->schedule.layout = !row->dim         ? LAYOUT_WHOLE
+                                       : row->is_bounded ? LAYOUT_TRANSPOSED_ROWS
                                        : rows->is_across ? LAYOUT_COLUMNS
                                                          : LAYOUT_ROWS;
     AxisList axes = complete_axes(all->ir, all->dims, ONE(AxisList, &row));

@@ -10,7 +10,6 @@
 #include "transform/dependence.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 enum {
     FEWEST_OPERATIONS = 1 << 15, /* instructions, roughly, below which nothing is slow */
@@ -25,6 +24,7 @@ enum {
 typedef struct Finding {
     const char *text;
     double cost;
+    int lanes; /* of a vector loop, whose index is the text */
 } Finding;
 
 typedef LIST(Finding) FindingList;
@@ -33,8 +33,8 @@ typedef struct Reviewer {
     Ir *ir;
     const Target *target;
     Kernel *kernel;
-    Table typical; /* by the id of an index: the value that stands for all of its own */
-    double cost;   /* of the whole kernel */
+    Table typical;            /* by the id of an index: the value that stands for all of its own */
+    double cost, scalar_cost; /* of the whole kernel, and of what is in no vector loop */
     FindingList vectors, slow;
     PhraseList streams;
 } Reviewer;
@@ -45,13 +45,14 @@ static const char *title_of(const Reviewer *reviewer, const Buffer *buffer) {
     return buffer_title(reviewer->ir->context, buffer);
 }
 
-static void add_finding(Reviewer *reviewer, FindingList *list, const char *text, double cost) {
+static void add_finding(Reviewer *reviewer, FindingList *list, Finding found) {
     EACH(known, *list) {
-        if (!same_text(known->text, text)) continue;
-        known->cost += cost;
+        if (!same_text(known->text, found.text)) continue;
+        if (found.cost > known->cost) known->lanes = found.lanes;
+        known->cost += found.cost;
         return;
     }
-    PUSH(reviewer->ir->context, *list, (Finding){text, cost});
+    PUSH(reviewer->ir->context, *list, found);
 }
 
 /* ---- How often a statement runs ---- */
@@ -139,7 +140,7 @@ static const char *find_order(Reviewer *reviewer, SweepList sweeps, SizeList fix
         return PHRASE(reviewer,
                       has_pick_in(accesses, carrier)
                           ? "iterations of the loop over %s may meet in %s, at subscripts from data"
-                          : "the loop over %s passes %s from one iteration to the next",
+                          : "an iteration of the loop over %s may need %s from an earlier one",
                       index->name, title_of(reviewer, carrier));
     }
     return NULL;
@@ -193,12 +194,15 @@ static const char *why_by_lanes(Reviewer *reviewer, ExprList nodes, const Expr *
         return PHRASE(reviewer, "a subscript is divided, wrapped or clamped along %s",
                       lane_name(vector));
     int64_t bytes = type_size(access->type);
-    if (size_is(stride, bytes) || (!stores && (size_is(stride, -bytes) || size_is(stride, 2 * bytes))))
+    if (size_is(stride, bytes) ||
+        (!stores && (size_is(stride, -bytes) || size_is(stride, 2 * bytes))))
         return NULL;
     if (!stride->hint) return NULL; /* a broadcast, in the cache */
     return PHRASE(reviewer, "its elements lie %" PRId64 " bytes apart along %s%s", stride->hint,
                   lane_name(vector),
-                  access->buffer->kind == BUFFER_OPERAND ? "; make them neighbours if you can" : "");
+                  access->buffer->kind == BUFFER_OPERAND
+                      ? "; store it with that dimension last if you can"
+                      : "");
 }
 
 /* A store, an accumulation or a check. */
@@ -213,26 +217,22 @@ static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
     cost *= operations;
     reviewer->cost += cost;
     if (!at.vector) {
-        const char *reason = why_ordered(reviewer, true);
         if (target && target->buffer->kind == BUFFER_LOCAL && stmt->value->kind == EXPR_SIZE)
             return; /* a list of a product's rows */
-        add_finding(reviewer, &reviewer->slow,
-                    PHRASE(reviewer, "computes one element at a time, as %s",
-                           reason ? reason : "no index that is free runs along what it stores"),
-                    cost);
+        reviewer->scalar_cost += cost;
         return;
     }
     add_finding(reviewer, &reviewer->vectors,
-                PHRASE(reviewer, "%d along %s", at.vector->lanes, lane_name(at.vector)), cost);
+                (Finding){lane_name(at.vector), cost, at.vector->lanes});
     EACH(node, nodes) {
         if ((*node)->kind != EXPR_READ) continue;
         const char *reason = why_by_lanes(reviewer, nodes, *node, at.vector, *node == target);
         if (!reason) continue;
+        const char *text =
+            PHRASE(reviewer, "%s %s, as %s", *node == target ? "scatters" : "gathers",
+                   title_of(reviewer, (*node)->buffer), reason);
         reviewer->cost += at.times;
-        add_finding(reviewer, &reviewer->slow,
-                    PHRASE(reviewer, "%s %s, as %s", *node == target ? "scatters" : "gathers",
-                           title_of(reviewer, (*node)->buffer), reason),
-                    at.times);
+        add_finding(reviewer, &reviewer->slow, (Finding){text, at.times});
     }
 }
 
@@ -262,10 +262,17 @@ static void review_loops(Reviewer *reviewer) {
     review_block(reviewer, reviewer->kernel->body, (Place){NULL, 1});
     Text vectors = text_new(context);
     EACH(found, reviewer->vectors)
-        if (found->cost * SHARE * SHARE >= reviewer->cost && !reviewer->kernel->packs)
-            text_add(&vectors, "%s%s", vectors.length ? ", " : "", found->text);
-    if (vectors.length) add_phrase(context, &schedule->choices, "vectors of %s", vectors.bytes);
+        if (found->cost * SHARE * SHARE >= reviewer->cost)
+            text_add(&vectors, "%s%d along %s", vectors.length ? ", " : "", found->lanes,
+                     found->text);
+    if (vectors.length && !schedule->products.count && !reviewer->kernel->packs)
+        add_phrase(context, &schedule->choices, "vectors of %s", vectors.bytes);
     EACH(stream, reviewer->streams) add_phrase(context, &schedule->choices, "%s", *stream);
+    const char *order = why_ordered(reviewer, true);
+    const char *scalar =
+        PHRASE(reviewer, "computes one element at a time, as %s",
+               order ? order : "its stores are not neighbours along any of its loops");
+    add_finding(reviewer, &reviewer->slow, (Finding){scalar, reviewer->scalar_cost});
     double launches = points_of(reviewer, reviewer->kernel->loops);
     EACH(found, reviewer->slow)
         if (found->cost * launches >= FEWEST_OPERATIONS && found->cost * SHARE >= reviewer->cost)
@@ -283,7 +290,8 @@ static void review_temporaries(Reviewer *reviewer, bool *is_known) {
         const Buffer *buffer = used->buffer;
         if (buffer->kind != BUFFER_TEMPORARY || is_known[buffer->slot]) continue;
         is_known[buffer->slot] = true;
-        int64_t bytes = size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type))->hint;
+        int64_t bytes =
+            size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type))->hint;
         if (bytes > room)
             add_phrase(ir->context, &kernel->schedule.slow,
                        "stores %s, whose %" PRId64 " bytes outgrow the cache",
