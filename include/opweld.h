@@ -444,8 +444,8 @@ OW_API const ow_tensor *ow_node_tensor(const ow_node *node, const char *name);
 /* ---- Settings ---- */
 
 /* Overrides one of the settings "device", "isa", "cc", "cache", "cache_limit", "cache_bytes",
- * "launch_cost" and "fuse", which otherwise come from OPWELD_DEVICE and so on. NULL goes back to
- * the environment. */
+ * "cache_sizes", "launch_cost" and "fuse", which otherwise come from OPWELD_DEVICE and so on. NULL
+ * goes back to the environment. */
 OW_API ow_status ow_configure(const char *setting, const char *value, ow_error *error);
 /* 0 goes back to the default: OMP_NUM_THREADS, or else what affinity and the cgroup's quota allow.
  */
