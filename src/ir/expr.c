@@ -254,3 +254,9 @@ const Expr *find_choice(ExprList nodes) {
         if ((*node)->kind == EXPR_SIZE && (*node)->bits) return *node;
     return NULL;
 }
+
+const Expr *find_sort(ExprList nodes) {
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_PICK && (*node)->operands[0]->kind == EXPR_RANK) return *node;
+    return NULL;
+}

@@ -51,6 +51,9 @@ typedef enum ExprKind {
     /* operands[1], where the picked index sizes[0] stands for the i64 operands[0], which is within
      * its extent. This is how a subscript depends on data. */
     EXPR_PICK,
+    /* Only as the position of a pick, which is then a sort: where the pick's operands[1], an i32 or
+     * an i64, takes its sizes[0]-th smallest value. */
+    EXPR_RANK,
     /* In stages: operands[0] over the indices `sizes`; `bits` is a ProductKind. A product may have
      * a mask, operands[1], and then takes only the terms for which that holds. */
     EXPR_REDUCE,
@@ -149,6 +152,8 @@ const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind);
 
 /* The first that expr_choice() has made, or NULL. */
 const Expr *find_choice(ExprList nodes);
+/* The first pick by an EXPR_RANK, or NULL. */
+const Expr *find_sort(ExprList nodes);
 
 /* Rebuilds an expression with each node, operands first, passed through `change`. Here and below,
  * a NULL root stays NULL. */

@@ -71,6 +71,7 @@ static const char *spell_out(Printer *printer, const Expr *expr) {
     case EXPR_PICK:
         add_operands(printer, &text, format_text(text.context, "pick %s", sizes), expr);
         break;
+    case EXPR_RANK: text_add(&text, "rank(%s)", sizes); break;
     case EXPR_REDUCE:
         if (expr->operands[1])
             sizes =

@@ -22,6 +22,8 @@ typedef enum NodeKind {
     NODE_WHERE,
     NODE_REDUCE, /* op(indices: children[0]) */
     NODE_LOCATE, /* argmin or argmax, likewise */
+    NODE_NTH,    /* nth(index: value, rank), perhaps with whether the order descends */
+    NODE_ARGNTH,
     NODE_COUNT,
     NODE_HIGHEST,
     NODE_LOWEST,

@@ -196,6 +196,11 @@ void check_value(Checker *checker, const Node *node) {
         if (child(node, 0)->kind != NODE_NAME) REFUSE(checker, node, "%s takes a type", node->name);
         check_type(checker, child(node, 0));
         break;
+    case NODE_NTH:
+    case NODE_ARGNTH: /* only the value may use the index */
+        for (int i = 1; i < node->children.count; i++) check_value(checker, child(node, i));
+        check_operands(checker, node);
+        break;
     default: check_operands(checker, node);
     }
 }

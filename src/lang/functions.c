@@ -21,6 +21,8 @@ static const Function functions[] = {
     {"any", true, NODE_REDUCE, OP_OR, 1, 1},
     {"argmin", true, NODE_LOCATE, OP_MIN, 1, 1},
     {"argmax", true, NODE_LOCATE, OP_MAX, 1, 1},
+    {"nth", true, NODE_NTH, OP_ADD, 2, 3},
+    {"argnth", true, NODE_ARGNTH, OP_ADD, 2, 3},
     {"min", false, NODE_APPLY, OP_MIN, 2, 2},
     {"max", false, NODE_APPLY, OP_MAX, 2, 2},
     {"clamp", false, NODE_APPLY, OP_MAX, 3, 3, DERIVED_CLAMP},
@@ -79,6 +81,9 @@ const char *misuse_of_function(Context *context, const Node *call, bool names_ty
         return format_text(context, "%s is not a reduction", call->name);
     bool is_extreme = (function.op == OP_MIN || function.op == OP_MAX) && !function.derived;
     bool is_lone = call->children.count == 1 || has_labels(call->children);
+    if (function.has_indices && function.least == 2 && !has_labels(call->children))
+        return format_text(context, "%s takes an index, a value and a rank, as in %s(i: x[i], 0)",
+                           call->name, call->name);
     if (call->indices.count == 0 && (function.has_indices || (is_extreme && is_lone)))
         return format_text(context, "%s needs indices, as in %s(i: x[i])", call->name, call->name);
     if (takes_count(function, call))

@@ -173,6 +173,8 @@ const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
     case NODE_BITCAST: return lower_bitcast(lowering, node, type);
     case NODE_WHERE: return lower_where(lowering, node, type);
     case NODE_SCALAR_CALL: return lower_scalar_call(lowering, node);
+    case NODE_NTH:
+    case NODE_ARGNTH: return lower_sorting(lowering, node, type);
     case NODE_REDUCE:
     case NODE_LOCATE: return lower_reduction(lowering, node, type);
     default:

@@ -294,6 +294,9 @@ Lowering start_lowering(Program *program, const Definition *definition);
 /* The statements of the operator, whose operands are bound. */
 void lower_body(Lowering *lowering);
 
+/* sorting.c: `nth` or `argnth`. */
+const Expr *lower_sorting(Lowering *lowering, const Node *node, ow_type type);
+
 /* lower_tile.c */
 void lower_tile(Lowering *lowering, const Statement *statement);
 

@@ -149,6 +149,8 @@ Typing infer_type(const Lowering *lowering, const Node *node) {
     case NODE_WHERE: return join_children(lowering, node, 1);
     case NODE_APPLY: return infer_application(lowering, node);
     case NODE_REDUCE: return infer_reduction(lowering, node);
+    case NODE_NTH: return (Typing){type_or_default(infer_type(lowering, child(node, 0)))};
+    case NODE_ARGNTH:
     case NODE_LOCATE: return (Typing){OW_I64};
     case NODE_HIGHEST:
     case NODE_LOWEST: return infer_number(lowering, node, limit_of(lowering, node));

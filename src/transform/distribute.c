@@ -5,7 +5,9 @@
  *     for r in 0..R {
  *         m = max(i: x[r, i])           m[r] = max(i: x[r, i])
  *         y[r, i] = x[r, i] - m    ->   y[r, i] = x[r, i] - m[r]
- *     } */
+ *     }
+ *
+ * A loop that scatters loses its other stages in the same way, and keeps the order of the rest. */
 #include "transform/dependence.h"
 
 typedef struct Distributor {
@@ -70,6 +72,76 @@ static void take_index(Loop *loop, Stage *stage) {
         stage->domain = after(ir, loop->index, stage->domain);
 }
 
+/* ---- A loop with scatters keeps only the stages whose order matters ---- */
+
+enum { MOST_SPLIT_STAGES = 64 };
+
+typedef struct Part {
+    AccessList accesses;
+    bool stays; /* in the loop */
+} Part;
+
+static bool is_carried(const Loop *loop, AccessList all, Access access, SizeList outer_loops) {
+    Ir *ir = loop->distributor->program->ir;
+    AccessList own = {0};
+    EACH(other, all)
+        if (same_memory(*other, access)) PUSH(ir->context, own, *other);
+    return !lasts_one_iteration(loop, access.place->buffer) &&
+           find_carrier(ir, own, loop->index, outer_loops);
+}
+
+/* A stage stays if it touches what the loop carries, as do the checks of its subscripts. NULL if
+ * there is no scatter among those, or if the others cannot go first. */
+static Part *find_parts(const Loop *loop, StageList body, SizeList outer_loops) {
+    Ir *ir = loop->distributor->program->ir;
+    Part *parts = NEW_ARRAY(ir->context, Part, body.count);
+    AccessList all = {0}, leaving = {0};
+    for (int i = 0; i < body.count; i++) {
+        StagePointers leaves = stage_leaves(ir->context, ONE(StageList, &body.items[i]));
+        EACH(leaf, leaves) add_accesses(ir, *leaf, &parts[i].accesses);
+        EACH(access, parts[i].accesses) PUSH(ir->context, all, *access);
+    }
+    bool scatters = false;
+    for (int i = body.count - 1; i >= 0; i--) {
+        const Failure *failure = body.items[i].failure;
+        Part *part = &parts[i];
+        part->stays =
+            failure && failure->status == OW_ERR_INDEX && i + 1 < body.count && part[1].stays;
+        EACH(access, part->accesses) part->stays |= is_carried(loop, all, *access, outer_loops);
+        EACH(access, part->accesses) {
+            if (!part->stays) PUSH(ir->context, leaving, *access);
+            if (!part->stays || !access->writes) continue;
+            if (lasts_one_iteration(loop, access->place->buffer)) return NULL;
+            scatters |= expr_is_picked(access->place);
+        }
+        if (part->stays && find_conflict(part->accesses, leaving)) return NULL;
+    }
+    return scatters ? parts : NULL;
+}
+
+/* Distributes the other stages, and returns those that stay. */
+static StageList split_off_scatters(Loop *loop, StageList body, SizeList outer_loops,
+                                    StageList *result) {
+    Context *context = loop->distributor->program->ir->context;
+    StagePointers all = stage_leaves(context, body);
+    bool may_split = loop->distributor->may_widen && all.count <= MOST_SPLIT_STAGES;
+    EACH(leaf, all) may_split &= !stage_vote(*leaf);
+    const Part *part = may_split ? find_parts(loop, body, outer_loops) : NULL;
+    if (!part) return body;
+    StageList staying = {0};
+    EACH(stage, body) {
+        bool stays = (part++)->stays;
+        StagePointers leaves = stage_leaves(context, ONE(StageList, stage));
+        EACH(leaf, leaves) {
+            SizeList domain = (*leaf)->domain;
+            take_index(loop, *leaf);
+            if (stays) (*leaf)->domain = domain;
+        }
+        PUSH(context, *(stays ? &staying : result), *stage);
+    }
+    return staying;
+}
+
 static void distribute(Distributor *distributor, StageList stages, SizeList loops,
                        StageList *result);
 
@@ -84,6 +156,7 @@ static void distribute_loop(Distributor *distributor, Stage stage, SizeList loop
         EACH(leaf, leaves) take_index(&loop, *leaf);
         EACH(inner, body) PUSH(context, *result, *inner);
     } else {
+        body = split_off_scatters(&loop, body, loops, result);
         PUSH(context, *result, (Stage){stage.domain, .body = body});
     }
 }

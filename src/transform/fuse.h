@@ -6,6 +6,10 @@
 #include "ir/target.h"
 #include "lang/lower.h"
 
+/* Turns each sort into passes that merge runs, where there is no schedule for one. */
+void expand_sorts(Program *program);
+bool has_sort(Ir *ir, SweepList sweeps);
+
 /* Drops the stages that compute or check the same as an earlier one. */
 void share_common_stages(Program *program);
 
@@ -77,6 +81,13 @@ void protect_old_values(Program *program);
  * inside, and the shapes of the temporaries that lasted one iteration. Unless it `may_widen`
  * those, a loop that has any stays. */
 void distribute_loops(Program *program, bool may_widen);
+
+/* Gives each scatter a loop of its own, and private copies if its order does not matter. */
+void separate_scatters(Program *program, const Target *target);
+/* The store of a loop that a CPU schedules as a scatter, or NULL. */
+const Stage *scatter_store(Ir *ir, const Sweep *loop);
+/* The indices that decide where a scatter stores, and whether. */
+SizeList steering_indices(Ir *ir, const Stage *store);
 
 /* Moves the large temporaries that are the same in every iteration before their loops. */
 void hoist_stages(Program *program, const Target *target);

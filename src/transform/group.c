@@ -273,6 +273,10 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     SweepList newcomer = ONE(SweepList, sweep);
     if (!target->fuses) return "fusion is switched off";
     if (sweep_phase(sweep) != sweep_phase(group->sweeps.items)) return "one is computed less often";
+    if (has_sort(ir, newcomer) || has_sort(ir, group->sweeps))
+        return "a sort has a schedule of its own";
+    if (!is_gpu(target) && (scatter_store(ir, sweep) || scatter_store(ir, group->sweeps.items)))
+        return "a scatter has a schedule of its own";
     if (sweep_has_tiles(ir, sweep) || sweep_has_tiles(ir, group->sweeps.items))
         return join_tiles(ir, group, sweep, target);
     AccessList earlier = sweep_accesses(ir, group->sweeps);
@@ -342,6 +346,7 @@ static bool belongs_in_plan(const Trial *alone) {
     const Sweep *loop = alone->group.sweeps.items;
     if (!loop->body.count || !alone->target->fuses || sweep_phase(loop) == ONCE) return false;
     if (!alone->target->launch_cost || has_product_inside(ir->context, loop->body)) return true;
+    if (has_sort(ir, loop->body)) return true;
     const Size *rows = count_points(ir, alone->group.shared), *work = sweep_work(ir, loop->body);
     const Size *launches = size_scale(ir, rows, loop->body.count * alone->target->launch_cost);
     return !work->overflows && !launches->overflows &&

@@ -56,6 +56,7 @@ static bool repeats(const Inliner *inliner, const Stage *stage, const Expr *load
         scope = list_join(ir->context, scope, reduction->sizes);
     EACH(subscript, load->sizes)
         if ((*subscript)->indices.count > 1 && is_affine(ir, load)) return true; /* a window */
+    if (find_sort(ONE(ExprList, &stage->value))) return false; /* it reads each key once */
     return expr_is_picked(load) || list_without(ir->context, scope, load->indices).count;
 }
 
@@ -154,7 +155,7 @@ static bool may_inline(Inliner *inliner, const Stage *stage, ExprList nodes) {
     EACH(rule, inliner->program->tile_rules)
         if (rule->buffer == buffer) return false;
     EACH(node, nodes) {
-        if ((*node)->kind == EXPR_REDUCE) return false;
+        if ((*node)->kind == EXPR_REDUCE || (*node)->kind == EXPR_RANK) return false;
         if ((*node)->buffer && changes_until(inliner, (*node)->buffer, life->last_use))
             return false;
         /* Divisions within divisions would double the subscripts with each stage. */

@@ -104,6 +104,13 @@ void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target 
 /* map.c: for a nest whose stores are all plain. */
 void schedule_map(Builder *builder, Nest nest);
 
+/* sort.c: for a map over the ranks of one sort. */
+const Kernel *schedule_sort(Program *program, const Kernel *model, Nest nest, const Target *target);
+
+/* scatter.c: for a loop that has a scatter_store(). */
+const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
+                               const Target *target);
+
 /* reduce.c: whether the stages do little but read and accumulate. On long rows the processor's own
  * prefetcher then does best alone. */
 bool only_reads(Ir *ir, StagePointers stages);
