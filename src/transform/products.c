@@ -398,7 +398,7 @@ static const Expr *mark_products(Finder *finder, const Expr *value) {
         if (!marked) continue;
         value = expr_replace(ir, value, node, marked);
         if (is_nested(finder, node))
- value = expr_rewrite(ir, value, reduce_rows_apart, (void *)marked);
+            value = expr_rewrite(ir, value, reduce_rows_apart, (void *)marked);
         return mark_products(finder, value);
     }
     EACH(node, nodes) {

@@ -13,9 +13,14 @@ typedef struct Blocks {
     const Size *most;  /* steps in a block */
 } Blocks;
 
-static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *most) {
-    const Size *extent = index_extent(dim);
-    const Size *tile = as_argument(ir, even_tile(ir, dim, most, 1));
+static void cut_dimension(Builder *builder, Blocks *blocks, const Size *dim, const Size *most) {
+    Ir *ir = builder->ir;
+    const Size *extent = index_extent(dim), *tile = even_tile(ir, dim, most, 1);
+    if (dim->rule) {
+        tile = size_min(ir, ruled_tile(ir, dim, tile), extent);
+        note_tile(ir->context, builder->kernel, dim, tile);
+    }
+    tile = as_argument(ir, tile);
     const Size *number = size_index(ir, "block", as_argument(ir, size_ceil_div(ir, extent, tile)));
     const Size *start = size_mul(ir, number, tile);
     const Size *step = size_index(ir, dim->name, size_min(ir, tile, size_sub(ir, extent, start)));
@@ -26,7 +31,8 @@ static void cut_dimension(Ir *ir, Blocks *blocks, const Size *dim, const Size *m
     PUSH(ir->context, blocks->renaming.to, size_add(ir, start, step));
 }
 
-/* The innermost dimensions that fit are whole in each block. The next is split. */
+/* The innermost dimensions that fit are whole in each block. The next is split, as is any
+ * with a constraint. */
 static Blocks cut_sum(const Product *product) {
     Ir *ir = product->nest->ir;
     SizeList dims = list_without(ir->context, nest_reduced(product->nest), product->planes);
@@ -38,7 +44,7 @@ static Blocks cut_sum(const Product *product) {
     }
     Blocks blocks = {.most = size_constant(ir, 1)};
     int first = dims.count;
-    for (; first > 0; first--) {
+    for (; first > 0 && !dims.items[first - 1]->rule; first--) {
         const Size *extent = index_extent(dims.items[first - 1]);
         const Size *more = size_mul(ir, blocks.most, extent);
         if ((first == 1 && !size_is_constant(extent)) || !likely_at_most(ir, more, depth)) break;
@@ -46,9 +52,14 @@ static Blocks cut_sum(const Product *product) {
     }
     blocks.steps = list_slice(dims, first, dims.count - first);
     if (first == 0) return blocks;
-    blocks.loops = list_slice(dims, 0, first - 1);
+    SizeList outer = list_slice(dims, 0, first - 1);
+    EACH(dim, outer)
+        if (!(*dim)->rule) PUSH(ir->context, blocks.loops, *dim);
     const Size *room = size_div(ir, size_constant(ir, depth), blocks.most);
-    cut_dimension(ir, &blocks, dims.items[first - 1], size_max(ir, room, size_constant(ir, 1)));
+    const Size *one = size_constant(ir, 1);
+    cut_dimension(product->builder, &blocks, dims.items[first - 1], size_max(ir, room, one));
+    EACH(dim, outer)
+        if ((*dim)->rule) cut_dimension(product->builder, &blocks, *dim, one);
     return blocks;
 }
 

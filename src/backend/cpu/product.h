@@ -24,6 +24,8 @@ typedef struct Product {
     const Size *panel, *member, *lane;
     int panels_abreast;
     int lanes, height, last_height;
+    /* If not 0, a constraint asks for tiles of so many columns, each with a narrow last panel. */
+    int64_t odd_width;
     LIST(Panels) rights;
     SizeList planes,
         block; /* the steps that pick a word's codes, and those of the term's own sum */
@@ -58,6 +60,8 @@ static inline bool is_in_loop(const Product *product) {
 /* product_tile.c: sorts out the dimensions of an abstract nest, and splits its columns into panels.
  * `row` is NULL, or an index from outside the nest that is to be its first kind of row. */
 Product shape_product(Builder *builder, Nest *nest, const Size *row);
+/* The tile nearest to `usual` that the dimension's `tile` constraint, if any, allows. */
+const Size *ruled_tile(Ir *ir, const Size *dim, const Size *usual);
 const Size *index_of_pieces(Ir *ir, const char *name, const Size *extent, int piece);
 /* Where a step of the sum lies in a packed panel of that type, in bytes. */
 const Size *packed_offset(const Product *product, SizeList steps, ow_type type);

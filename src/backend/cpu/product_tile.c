@@ -67,22 +67,45 @@ static int spare_registers(const Product *product, int vectors) {
     return has_words && !product->decodes_ahead ? vectors + 2 : 1;
 }
 
-static void choose_tile(Product *product, const Size *columns) {
+const Size *ruled_tile(Ir *ir, const Size *dim, const Size *usual) {
+    const TileRule *rule = dim->rule;
+    if (!rule) return usual;
+    usual = round_up(ir, size_max(ir, usual, size_constant(ir, rule->least)), rule->multiple);
+    return size_min(ir, usual, size_constant(ir, rule->most));
+}
+
+/* A tile of columns is a run of panels: of whole ones, if the constraint allows that. */
+static const Size *tile_of_columns(Ir *ir, const Size *dim, int lanes) {
+    const TileRule *rule = dim->rule;
+    int64_t whole =
+        rule ? round_up(ir, size_constant(ir, rule->least), lanes * rule->multiple)->hint : 0;
+    return ruled_tile(ir, dim, size_constant(ir, rule && whole <= rule->most ? whole : lanes));
+}
+
+static void choose_tile(Product *product, const Size *dim) {
+    Ir *ir = product->nest->ir;
     const Isa *isa = product->builder->target->isa;
     int lanes = isa->vector_bytes / type_size(product_term(product)->type);
     int most = isa->registers / 8;
     if (is_in_loop(product) && most < VECTORS_FOR_ONE_ROW) most = VECTORS_FOR_ONE_ROW;
     /* A costly term keeps the processor busy with few sums, and more would only be more code. */
     bool is_costly = product_term(product)->kind == EXPR_PAIR &&
-                     stages_cost(product->nest->ir, product->nest->inner) > COSTLY_TERM;
+                     stages_cost(ir, product->nest->inner) > COSTLY_TERM;
     if (is_costly) most = 2;
-    int vectors = count_vectors(product->nest->ir, columns, lanes, most);
+    int vectors = count_vectors(ir, index_extent(dim), lanes, most);
     if (vectors < 1) vectors = 1;
+    const Size *width = tile_of_columns(ir, dim, vectors * lanes);
+    note_tile(ir->context, product->builder->kernel, dim, size_min(ir, width, index_extent(dim)));
+    if (width->hint % ((int64_t)vectors * lanes)) vectors = count_vectors(ir, width, lanes, most);
+    if (width->hint % ((int64_t)vectors * lanes)) product->odd_width = width->hint;
     int height = (isa->registers - vectors - spare_registers(product, vectors)) / vectors;
     if (is_costly || height < 2) height = 2;
     product->lanes = vectors * lanes;
     product->height = height < MOST_HEIGHT ? height : MOST_HEIGHT;
     product->last_height = vectors > 2 || height < MOST_HEIGHT ? 2 : BUSY_SUMS / vectors;
+    EACH(row, product->rows)
+        if ((*row)->rule && (*row)->rule->most < product->height)
+            product->height = (int)(*row)->rule->most;
     if (!product->rows.count) product->height = product->last_height = 1;
 }
 
@@ -92,8 +115,8 @@ static bool goes_abreast(const Product *product, const Size *dim, const Size *co
     const Expr *right = nest_factor(product->nest, 1);
     const Size *rows = count_points(ir, product->rows);
     return right == product_term(product)->operands[1] && !is_packed_ahead(product) &&
-           !size_varies(rows) && likely_at_most(ir, rows, FEW_ROWS) &&
-           has_stride(ir, right, dim, 1) &&
+           !has_rules(product->nest->dims) && !size_varies(rows) &&
+           likely_at_most(ir, rows, FEW_ROWS) && has_stride(ir, right, dim, 1) &&
            likely_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
 }
 
@@ -107,15 +130,25 @@ static void cut_columns(Product *product, const Size *dim) {
     Ir *ir = product->nest->ir;
     const Size *extent = index_extent(dim);
     int width = product->lanes * product->panels_abreast;
-    product->panel = index_of_pieces(ir, "panel", extent, width);
-    const Size *start = size_scale(ir, product->panel, width);
+    const Size *lanes = size_constant(ir, product->lanes), *start;
+    if (product->odd_width) {
+        const Size *tile = size_constant(ir, product->odd_width);
+        const Size *panels = size_ceil_div(ir, tile, lanes);
+        const Size *whole = size_mul(ir, size_div(ir, extent, tile), size_mul(ir, panels, lanes));
+        product->panel =
+            index_of_pieces(ir, "panel", size_add(ir, whole, size_mod(ir, extent, tile)), width);
+        const Size *within = size_mul(ir, size_mod(ir, product->panel, panels), lanes);
+        start = size_add(ir, size_mul(ir, size_div(ir, product->panel, panels), tile), within);
+        lanes = size_min(ir, lanes, size_sub(ir, tile, within));
+    } else {
+        product->panel = index_of_pieces(ir, "panel", extent, width);
+        start = size_scale(ir, product->panel, width);
+    }
     if (product->panels_abreast > 1) {
         const Size *left = size_min(ir, size_constant(ir, width), size_sub(ir, extent, start));
         product->member = index_of_pieces(ir, "member", left, product->lanes);
         start = size_add(ir, start, size_scale(ir, product->member, product->lanes));
     }
-    const Size *lanes = size_constant(ir, product->lanes);
-    note_tile(ir->context, product->builder->kernel, dim, size_min(ir, lanes, extent));
     product->lane = size_index(ir, dim->name, size_min(ir, lanes, size_sub(ir, extent, start)));
     nest_substitute(product->nest, dim, size_add(ir, start, product->lane));
 }
@@ -169,13 +202,19 @@ Product shape_product(Builder *builder, Nest *nest, const Size *row) {
     const Size *columns = find_columns(nest);
     SizeList kept = list_join(context, (SizeList){&row, row != NULL}, nest_kept(nest));
     find_rights(&product, columns);
+    kept = list_without(context, kept, ONE(SizeList, &columns));
+    /* Rows are counted as one dimension, so one with a constraint is the only one, or a batch. */
+    const Size *last = NULL;
+    EACH(dim, kept)
+        if (!row && !is_batch(&product, *dim)) last = *dim;
     EACH(dim, kept) {
-        SizeList *kind = is_batch(&product, *dim) ? &product.batches : &product.rows;
-        if (*dim != columns) PUSH(context, *kind, *dim);
+        bool is_apart = *dim != row && *dim != last && ((*dim)->rule || (last && last->rule));
+        SizeList *kind = is_apart || is_batch(&product, *dim) ? &product.batches : &product.rows;
+        PUSH(context, *kind, *dim);
     }
     const Size *extent = index_extent(columns);
     choose_decoding(&product);
-    choose_tile(&product, extent);
+    choose_tile(&product, columns);
     int panel_bytes = product.lanes * type_size(nest_factor(nest, 1)->type);
     product.panels_abreast =
         goes_abreast(&product, columns, extent) ? LONG_LINE_BYTES / panel_bytes : 1;
