@@ -40,7 +40,7 @@ bool has_voting_loop(Context *context, SweepList sweeps) {
 }
 
 Sweep sweep_copy(Context *context, const Sweep *sweep) {
-    Sweep copy = {sweep->kept, sweep->reduced, .product = sweep->product};
+    Sweep copy = {sweep->kept, sweep->reduced, .product = sweep->product, .skew = sweep->skew};
     EACH(stage, sweep->inner) PUSH(context, copy.inner, *stage);
     EACH(stage, sweep->outer) PUSH(context, copy.outer, *stage);
     EACH(inner, sweep->body) PUSH(context, copy.body, sweep_copy(context, inner));

@@ -20,6 +20,7 @@ struct Sweep {
     StageList outer;     /* over the kept indices, with the accumulators' results */
     SweepList body;      /* instead of stages: a loop over the one kept index, in order */
     ProductKind product; /* then `inner` is that product alone */
+    const struct Skew *skew; /* of a loop that a CPU may skew: see transform/skew.h */
 };
 
 typedef LIST(Buffer *) BufferList;

@@ -4,7 +4,7 @@
  *
  *     e[n, c] = exp(x[n, c])                     group(n) { local e[c]
  *     y[n, c] = e[n, c] / sum(k: e[n, k])   ->       e[c] = exp(x[n, c]); ... } */
-#include "transform/dependence.h"
+#include "transform/skew.h"
 
 enum {
     UNUSED = 0,
@@ -54,6 +54,7 @@ static bool can_be_local(Ir *ir, Home home, GroupList groups, const Target *targ
     if (home.group <= UNUSED || !home.access) return false;
     const Group *group = &groups.items[home.group - 1];
     if (group->sweeps.count == 1 && !group->sweeps.items[0].body.count) return false;
+    if (group->sweeps.items[0].skew) return false; /* it takes many launches */
     if (list_without(ir->context, group->shared, home.access->sizes).count) return false;
     EACH(index, group->loops) /* a later iteration reads such a slice, in another launch */
         if (expr_uses(home.access, *index)) return false;
@@ -109,6 +110,7 @@ static GroupList make_groups(Program *program, const Target *target, const bool 
     StageList stages = merge_overwrites(program, inline_stages(program, is_large));
     SweepList sweeps = merge_sweeps(program, make_sweeps(ir, stages), target);
     unroll_choices(ir, sweeps);
+    if (!is_gpu(target)) sweeps = skew_loops(program, sweeps, target);
     return group_sweeps(ir, sweeps, target);
 }
 
@@ -124,6 +126,7 @@ bool has_outgrown_loops(const Program *program) {
 
 /* The first round counts on every temporary staying in the cache. The second knows which do not. */
 GroupList fuse_stages(Program *program, const Target *target) {
+    if (target->fuses) double_buffer(program);
     int count = program->buffers.count;
     bool *is_large = NEW_ARRAY(program->ir->context, bool, count);
     GroupList groups = make_groups(program, target, is_large);
