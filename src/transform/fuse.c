@@ -4,7 +4,7 @@
  *
  *     e[n, c] = exp(x[n, c])                     group(n) { local e[c]
  *     y[n, c] = e[n, c] / sum(k: e[n, k])   ->       e[c] = exp(x[n, c]); ... } */
-#include "transform/skew.h"
+#include "transform/dependence.h"
 
 enum {
     UNUSED = 0,

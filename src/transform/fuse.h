@@ -77,6 +77,10 @@ void isolate_reductions(Program *program);
  * than at the element being written goes by way of a temporary. */
 void protect_old_values(Program *program);
 
+/* Interchanges and splits nests whose loops all carry dependences, and resolves those that go
+ * through a pivot. */
+void reorder_loops(Program *program);
+
 /* Distributes each loop whose iterations are independent: its index joins the domains of the stores
  * inside, and the shapes of the temporaries that lasted one iteration. Unless it `may_widen`
  * those, a loop that has any stays. */
@@ -102,6 +106,9 @@ GroupList fuse_stages(Program *program, const Target *target);
 /* Whether fusion has left a huge temporary that the user had for one iteration at a time. */
 bool has_outgrown_loops(const Program *program);
 
+/* Has a tensor and a twin take turns in a loop that would copy its next values back. */
+void double_buffer(Program *program);
+
 /* Replaces loads of a temporary by its formula, where recomputing costs less than storing. Storing
  * costs far more for those that `is_large` marks, by slot. */
 StageList inline_stages(const Program *program, const bool *is_large);
@@ -120,6 +127,9 @@ SweepList merge_sweeps(const Program *program, SweepList sweeps, const Target *t
 
 /* Makes each map with choices a map over tiles. The index of its lanes then comes last. */
 void unroll_choices(Ir *ir, SweepList sweeps);
+
+/* Marks the loops that a CPU runs as wavefronts, or tiles in time. */
+SweepList skew_loops(const Program *program, SweepList sweeps, const Target *target);
 
 /* Joins sweeps over their outer indices, and chooses which loops are the plan's. */
 GroupList group_sweeps(Ir *ir, SweepList sweeps, const Target *target);

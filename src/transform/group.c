@@ -140,6 +140,13 @@ static bool is_small_input(const Trial *trial, const Group *group, const Sweep *
            size_is(points_within(trial->ir, group->sweeps, trial->group.shared), 1);
 }
 
+/* Such as a border that is stored after the whole of its tensor. */
+static bool is_small_follower(const Trial *trial, const Group *group, const Sweep *sweep) {
+    Group alone = {.sweeps = ONE(SweepList, &trial->group.sweeps.items[1])};
+    return group->sweeps.count == 1 && !sweep->body.count &&
+           is_small_input(trial, &alone, trial->group.sweeps.items);
+}
+
 /* Apart, they would store for all iterations of a loop what the user asked for one at a time. */
 static bool carries_iterations(const Trial *trial, AccessList earlier, AccessList later) {
     EACH(access, later)
@@ -298,6 +305,7 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     if (is_small_input(&trial, group, sweep))
         return REASON(&trial, "%s is small beside it, and it is tiled better alone",
                       buffer_title(ir->context, link->place->buffer));
+    if (is_small_follower(&trial, group, sweep)) return "it is small beside a map that is tiled better alone";
     const char *reason = judge_rows(&trial, link->place->buffer);
     if (!reason) reason = judge_tiles(&trial);
     if (!reason) *group = trial.group;
@@ -339,6 +347,12 @@ static void unmark_products(Context *context, SweepList body) {
     }
 }
 
+static bool has_skewed_loop(SweepList sweeps) {
+    EACH(sweep, sweeps)
+        if (sweep->skew || has_skewed_loop(sweep->body)) return true;
+    return false;
+}
+
 /* Inside a kernel, a loop has only its independent rows to share out, and no product schedule. As a
  * loop of the plan it has both, and pays for a launch of each sweep in each iteration. */
 static bool belongs_in_plan(const Trial *alone) {
@@ -346,7 +360,7 @@ static bool belongs_in_plan(const Trial *alone) {
     const Sweep *loop = alone->group.sweeps.items;
     if (!loop->body.count || !alone->target->fuses || sweep_phase(loop) == ONCE) return false;
     if (!alone->target->launch_cost || has_product_inside(ir->context, loop->body)) return true;
-    if (has_sort(ir, loop->body)) return true;
+    if (has_sort(ir, loop->body) || has_skewed_loop(loop->body)) return true;
     const Size *rows = count_points(ir, alone->group.shared), *work = sweep_work(ir, loop->body);
     const Size *launches = size_scale(ir, rows, loop->body.count * alone->target->launch_cost);
     return !work->overflows && !launches->overflows &&
@@ -394,6 +408,13 @@ static void add_groups(Grouper *grouper, SweepList sweeps, SizeList loops) {
     EACH(sweep, sweeps) {
         if (sweep_phase(sweep) == ONCE) unmark_products(ir->context, sweep->body);
         Trial alone = {ir, target, {loops, .factor_depth = loops.count}};
+        if (sweep->skew) {
+            PUSH(ir->context, alone.group.sweeps, *sweep);
+            alone.group.refusal = "a skewed loop is tiled alone";
+            PUSH(ir->context, *groups, alone.group);
+            first = groups->count;
+            continue;
+        }
         admit(&alone, sweep);
         if (belongs_in_plan(&alone)) {
             PUSH(ir->context, grouper->loops, *sweep);

@@ -19,6 +19,11 @@ typedef struct Reorderer {
     LIST(int) depths; /* by slot: how many loops a temporary is private to, or -1 */
 } Reorderer;
 
+static void note_new_temporaries(Reorderer *reorderer, int depth) {
+    while (reorderer->depths.count < reorderer->program->buffers.count)
+        PUSH(reorderer->ir->context, reorderer->depths, depth);
+}
+
 /* Those that may carry a dependence of a loop inside so many others. */
 static AccessList lasting_accesses(const Reorderer *reorderer, StageList stages, int depth) {
     Ir *ir = reorderer->ir;
@@ -26,8 +31,7 @@ static AccessList lasting_accesses(const Reorderer *reorderer, StageList stages,
     StagePointers leaves = stage_leaves(ir->context, stages);
     EACH(leaf, leaves) add_accesses(ir, *leaf, &all);
     EACH(access, all) {
-        int slot = access->place->buffer->slot;
-        if (slot < reorderer->depths.count && reorderer->depths.items[slot] <= depth)
+        if (reorderer->depths.items[access->place->buffer->slot] <= depth)
             PUSH(ir->context, lasting, *access);
     }
     return lasting;
@@ -119,8 +123,7 @@ static bool may_split(const Reorderer *reorderer, const Stage *loop, int positio
 }
 
 static bool is_private(const Reorderer *reorderer, const Stage *stage, int depth) {
-    int slot = stage->target && !stage->failure ? stage_buffer(stage)->slot : 0;
-    return slot >= reorderer->depths.count || reorderer->depths.items[slot] > depth;
+    return stage->target && !stage->failure && reorderer->depths.items[stage_buffer(stage)->slot] > depth;
 }
 
 typedef struct Expansion {
@@ -135,15 +138,14 @@ static const Expr *expand(Ir *ir, const Expr *node, void *state) {
                : node;
 }
 
-/* A scalar that lasted one iteration gets an element for each. */
-static void expand_scalars(Reorderer *reorderer, const Stage *loop, int depth) {
-    Ir *ir = reorderer->ir;
-    EACH(stage, loop->body) {
+/* A scalar that lasted one iteration gets an element for each. A first store must write all of them. */
+static void expand_scalars(Reorderer *reorderer, const Stage *loop, int depth, StageList *before) { Ir *ir = reorderer->ir; EACH(stage, loop->body) {
         if (!is_private(reorderer, stage, depth) || stage->target->sizes.count) continue;
         Buffer *buffer = reorderer->program->buffers.items[stage_buffer(stage)->slot];
         buffer->shape = extents_of(ir, loop->domain);
         buffer->strides = row_major_strides(ir, buffer->type, buffer->shape);
-        buffer->outlasts_loops = true;
+        SizeList all = indices_over(ir, buffer->shape);
+PUSH(ir->context, *before, (Stage){all, expr_load(ir, buffer, all, NULL), expr_constant(ir, buffer->type, 0)});
         reorderer->depths.items[buffer->slot] = depth;
         exprs_rewrite(ir, stage_roots(ir->context, stage_leaves(ir->context, loop->body)), expand,
                       &(Expansion){buffer, loop->domain});
@@ -170,7 +172,7 @@ static void split(Reorderer *reorderer, Stage *loop, SizeList outer, StageList *
     if (!may_split(reorderer, loop, position, outer) ||
         !may_split(reorderer, loop, position + 1, outer))
         return;
-    expand_scalars(reorderer, loop, outer.count);
+    expand_scalars(reorderer, loop, outer.count, before);
     add_part(reorderer->ir, loop, (StageList){body.items, position}, before);
     add_part(reorderer->ir, loop, (StageList){inner + 1, body.count - position - 1}, after);
     loop->body = ONE(StageList, inner);
@@ -268,13 +270,16 @@ static StageList reorder(Reorderer *reorderer, StageList stages, SizeList outer)
     EACH(stage, stages) {
         StageList after = {0};
         bool is_plain = is_plain_loop(ir, stage);
-        if (is_plain && resolve_nest(reorderer, stage, outer, &result)) continue;
+        if (is_plain && resolve_nest(reorderer, stage, outer, &result)) {
+note_new_temporaries(reorderer, outer.count);
+continue;
+}
         stage->body = reorder(reorderer, stage->body, list_join(ir->context, outer, stage->domain));
         if (is_plain) {
             split(reorderer, stage, outer, &result, &after);
             privatise(reorderer, stage, outer, &result, &after);
-            interchange(reorderer, stage, outer);
-        }
+            note_new_temporaries(reorderer, outer.count);
+interchange(reorderer, stage, outer); }
         PUSH(ir->context, result, *stage);
         EACH(later, after) PUSH(ir->context, result, *later);
     }
@@ -293,8 +298,7 @@ static void find_depths(Reorderer *reorderer, StageList stages, int depth) {
 
 void reorder_loops(Program *program) {
     Reorderer reorderer = {program->ir, program};
-    for (int slot = 0; slot < program->buffers.count; slot++)
-        PUSH(program->ir->context, reorderer.depths, -1);
+    note_new_temporaries(&reorderer, -1);
     find_depths(&reorderer, program->stages, 0);
     program->stages = reorder(&reorderer, program->stages, (SizeList){0});
 }

@@ -84,10 +84,6 @@ typedef struct Skew {
     const TimeTiles *time_tiles;
 } Skew;
 
-SweepList skew_loops(const Program *program, SweepList sweeps, const Target *target);
-void double_buffer(Program *program);
-void reorder_loops(Program *program);
-
 /* wavefronts.c: replaces the stage's loads of what the `stores` write by their values. */
 void forward_stores(Ir *ir, Stage *stage, StageList stores);
 

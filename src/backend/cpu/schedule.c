@@ -1,6 +1,6 @@
 #include "backend/cpu/product.h"
 #include "backend/cpu/rows.h"
-#include "transform/fuse.h"
+#include "backend/cpu/skewed.h"
 
 static bool is_plain_map(const Nest *nest) {
     bool stores = false;
@@ -73,9 +73,16 @@ KernelList schedule_group(Program *program, const Group *group, const Target *ta
                     .traffic = group_traffic(ir, group),
                     .operations = group_operations(ir, group)};
     if (model.phase == ONCE) target = host;
+    KernelList kernels = {0};
+    const Skew *skew = group->sweeps.items[0].skew;
+    if (skew) {
+        PUSH(ir->context, kernels,
+             skew->wavefront ? schedule_wavefront(ir, &model, skew->wavefront, target)
+                             : schedule_time_tiles(ir, &model, skew->time_tiles, target));
+        return kernels;
+    }
     Group labelled = label_indices(program, group);
     const Sweep *first = labelled.sweeps.items;
-    KernelList kernels = {0};
     if (labelled.sweeps.count > 1 || first->body.count || labelled.shared.count < first->kept.count)
         return schedule_sweeps(program, &model, &labelled, target, host);
     SizeList rows = target->fuses ? thin_rows(ir, first) : (SizeList){0};

@@ -12,7 +12,7 @@ const Kernel *schedule_time_tiles(Ir *ir, const Kernel *model, const TimeTiles *
                                   const Target *target);
 
 /* time_tiles.c: launches the kernel for each value of `launch`, and returns a task's block. */
-Block *add_launches(Builder *builder, const Size *launch, SizeList tasks);
+Block *add_launches(Builder *builder, const Size *launch, SizeList batch, const Size *task);
 /* An index that has the value, which is from 0 up to `bound`, for the rest of the block. */
 const Size *add_let(Builder *builder, Block *block, const Size *value, const Size *bound);
 

@@ -12,7 +12,6 @@
  * Every point is computed once, in place, from the same values as in written order. */
 #include "backend/cpu/skewed.h"
 
-#include <stdlib.h>
 
 enum { FEWEST_ITERATIONS = 4, MOST_ITERATIONS = 128, MOST_STRIPS = 64 };
 
@@ -29,7 +28,7 @@ typedef struct Tiler {
     const Size *slide, *step, *time, *turn;
 } Tiler;
 
-Block *add_launches(Builder *builder, const Size *launch, SizeList tasks) {
+Block *add_launches(Builder *builder, const Size *launch, SizeList batch, const Size *task) {
     Ir *ir = builder->ir;
     Kernel *kernel = builder->kernel;
     Group *group = duplicate(ir->context, kernel->group, sizeof *group);
@@ -37,7 +36,7 @@ Block *add_launches(Builder *builder, const Size *launch, SizeList tasks) {
     kernel->group = group;
     kernel->operations = size_div(ir, kernel->operations, index_extent(launch));
     kernel->traffic = size_div(ir, kernel->traffic, index_extent(launch));
-    Block *block = add_tasks(builder, tasks);
+    Block *block = add_tasks(builder, list_join(ir->context, batch, ONE(SizeList, &task)));
     add_stmt(builder, block, (Stmt){STMT_LET, .index = launch, .size = size_alias(ir, launch)});
     return block;
 }
@@ -55,7 +54,6 @@ static const Size *divided(Ir *ir, const Size *size, int64_t divisor) {
     return size_div(ir, size, size_constant(ir, divisor));
 }
 
-static int64_t env(const char *n, int64_t d) { return getenv(n) ? atoi(getenv(n)) : d; }
 
 /* The rows that a window leans over stay in the second cache, and its own in the first. */
 static void choose_tiles(Tiler *tiler, const Size *bytes) {
@@ -68,16 +66,16 @@ static void choose_tiles(Tiler *tiler, const Size *bytes) {
     const Size *room = size_sub(ir, divided(ir, tiles->rows, FEWEST_STRIPS),
                                 strip_rows(ir, tiles, size_constant(ir, 0)));
     const Size *most =
-        size_min(ir, clamped(ir, divided(ir, cached, slopes), FEWEST_ITERATIONS, env("TT", MOST_ITERATIONS)),
+        size_min(ir, clamped(ir, divided(ir, cached, slopes), FEWEST_ITERATIONS, MOST_ITERATIONS),
                  clamped(ir, divided(ir, room, slopes), 1, MOST_ITERATIONS));
     tiler->iterations = size_ceil_div(ir, all, size_ceil_div(ir, all, most));
     const Size *least = strip_rows(ir, tiles, tiler->iterations);
-    const Size *eighths = size_div(ir, tiles->rows, size_scale(ir, least, env("TS", 3) * FEWEST_STRIPS));
+    const Size *eighths = size_div(ir, tiles->rows, size_scale(ir, least, 3 * FEWEST_STRIPS));
     tiler->strips =
         size_scale(ir, clamped(ir, eighths, 1, MOST_STRIPS / FEWEST_STRIPS), FEWEST_STRIPS);
     tiler->rows = size_max(ir, tiles->rows, size_mul(ir, tiler->strips, least));
     tiler->window = size_max(ir, size_div(ir, size_constant(ir, task_bytes(tiler->builder)), row_bytes),
-                             size_constant(ir, env("TH", 1)));
+                             size_constant(ir, 1));
     note_tile(ir->context, tiler->builder->kernel, tiles->time, tiler->iterations);
     note_tile(ir->context, tiler->builder->kernel, size_index(ir, "rows", tiles->rows),
               size_ceil_div(ir, tiler->rows, tiler->strips));
@@ -124,7 +122,7 @@ static void add_map(const Tiler *tiler, Block *block, const TimedMap *map) {
         return;
     }
     block = add_loops(builder, block, list_slice(nest.dims, 0, nest.dims.count - 1));
-    Stmt *loop = add_vector_loop(builder, block, lane, nest.outer, env("TU", 2));
+    Stmt *loop = add_vector_loop(builder, block, lane, nest.outer, 2);
     if (!nest.outer.items[0]->condition) align_store(loop, place->buffer, false);
 }
 
@@ -136,7 +134,7 @@ static Block *add_strips(Tiler *tiler) {
     const Size *launch = size_index(ir, "tiles in time, and seams",
                                     size_scale(ir, size_ceil_div(ir, all, tiler->iterations), 2));
     const Size *strip = size_index(ir, "strip", as_argument(ir, tiler->strips));
-    Block *block = add_launches(builder, launch, ONE(SizeList, &strip));
+    Block *block = add_launches(builder, launch, (SizeList){0}, strip);
     const Size *iterations = as_argument(ir, tiler->iterations);
     all = as_argument(ir, all);
     tiler->rows = as_argument(ir, tiler->rows);

@@ -535,7 +535,7 @@ static Block *add_lines(Tiler *tiler, const Size *const counts[2], const Size *t
     const Size *most = as_argument(ir, size_min(ir, counts[0], size_ceil_div(ir, counts[1], lag)));
     const Size *slot = size_index(ir, "task", most), *line = size_index(ir, "wavefronts", lines);
     Block *block = add_launches(tiler->builder, line,
-                                list_join(ir->context, tiler->outer.to, ONE(SizeList, &slot)));
+                                tiler->outer.to, slot);
     lag = as_argument(ir, lag);
     const Size *height = as_argument(ir, counts[0]), *next = size_add(ir, line, lag);
     Interval all = intersect(ir,
