@@ -16,10 +16,10 @@ typedef LIST(Sweep) SweepList;
  * count: they use the sweep's. */
 struct Sweep {
     SizeList kept, reduced;
-    StageList inner;     /* over both; a stage whose target is an accumulator feeds it */
-    StageList outer;     /* over the kept indices, with the accumulators' results */
-    SweepList body;      /* instead of stages: a loop over the one kept index, in order */
-    ProductKind product; /* then `inner` is that product alone */
+    StageList inner;         /* over both; a stage whose target is an accumulator feeds it */
+    StageList outer;         /* over the kept indices, with the accumulators' results */
+    SweepList body;          /* instead of stages: a loop over the one kept index, in order */
+    ProductKind product;     /* then `inner` is that product alone */
     const struct Skew *skew; /* of a loop that a CPU may skew: see transform/skew.h */
 };
 

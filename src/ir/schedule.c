@@ -29,6 +29,8 @@ const char *describe_schedule(Context *context, const Schedule *schedule) {
                                           [LAYOUT_TRANSPOSED_ROWS] = "across transposed rows",
                                           [LAYOUT_WHOLE] = "in one piece",
                                           [LAYOUT_RESULTS] = "result by result",
+                                          [LAYOUT_WAVEFRONT] = "wavefront",
+                                          [LAYOUT_TIME_TILES] = "tiled in time",
                                           [LAYOUT_PRODUCT] = "product",
                                           [LAYOUT_PACKING] = "packing"};
     static const char *const packings[] = {[PACKED_BY_BLOCKS] = "packed block by block",

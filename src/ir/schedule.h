@@ -19,6 +19,8 @@ typedef enum LoopLayout {
     LAYOUT_TRANSPOSED_ROWS, /* likewise, after the rows have been transposed */
     LAYOUT_WHOLE,           /* no index is common to all its sweeps and free of dependences */
     LAYOUT_RESULTS,         /* a task for each result of a reduction, or for a chunk of one */
+    LAYOUT_WAVEFRONT,       /* lanes and tasks lie on slanted lines of a nest */
+    LAYOUT_TIME_TILES,      /* a task takes a strip of rows through many iterations */
     LAYOUT_PRODUCT,
     LAYOUT_PACKING
 } LoopLayout;

@@ -1,5 +1,5 @@
-/* Double buffering. A stencil in a loop computes its tensor's next values into a temporary, which is
- * then copied back. With two iterations at a time, the tensor and a twin take turns instead:
+/* Double buffering. A stencil in a loop computes its tensor's next values into a temporary, which
+ * is then copied back. With two iterations at a time, the tensor and a twin take turns instead:
  *
  *     for t in 0..T {                        w[0] = u[0]; w[N - 1] = u[N - 1]
  *         v[i] = u[i] + u[i + 2]             for t in 0..T / 2 {
@@ -87,7 +87,8 @@ static const Stage *find_formula(const Swapper *swapper, StageList body, const S
         if (formula || stage >= copy) return NULL;
         formula = stage;
     }
-    if (!formula || formula->condition || !is_box(ir, formula->target, formula->domain)) return NULL;
+    if (!formula || formula->condition || !is_box(ir, formula->target, formula->domain))
+        return NULL;
     for (int d = 0; d < load->sizes.count; d++) {
         const Size *read = load->sizes.items[d], *written = formula->target->sizes.items[d];
         const Size *from = written->indices.items[0], *to = read->indices.items[0];
@@ -164,7 +165,7 @@ static void add_iteration(Ir *ir, const Stage *loop, const Size *time, SwapList 
 static bool has_only_maps(Ir *ir, const Stage *loop) {
     EACH(stage, loop->body)
         if (!stage->target || stage->failure || stage->target->kind != EXPR_LOAD ||
-            stage_reduction(ir, stage))
+            stage_reduction(ir, stage) || find_sort(stage_nodes(ir, stage)))
             return false;
     return true;
 }
@@ -182,6 +183,7 @@ static bool take_turns(const Swapper *swapper, const Stage *loop, StageList *res
             add_swap(swapper, loop->body, swap, &swaps);
     }
     if (!swaps.count) return false;
+    EACH(swap, swaps) note_rewrite(swapper->program, swap->buffers[1], "two buffers take turns");
     EACH(swap, swaps)
         EACH(border, swap->borders[0])
             if (!swap->writes_borders) PUSH(ir->context, *result, *border);

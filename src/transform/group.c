@@ -305,7 +305,8 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     if (is_small_input(&trial, group, sweep))
         return REASON(&trial, "%s is small beside it, and it is tiled better alone",
                       buffer_title(ir->context, link->place->buffer));
-    if (is_small_follower(&trial, group, sweep)) return "it is small beside a map that is tiled better alone";
+    if (is_small_follower(&trial, group, sweep))
+        return "it is small beside a map that is tiled better alone";
     const char *reason = judge_rows(&trial, link->place->buffer);
     if (!reason) reason = judge_tiles(&trial);
     if (!reason) *group = trial.group;

@@ -42,7 +42,8 @@ static bool both_carry(const Reorderer *reorderer, const Stage *loop, const Stag
                        StageList stages, SizeList outer) {
     Ir *ir = reorderer->ir;
     AccessList across = lasting_accesses(reorderer, stages, outer.count);
-    return across.count <= MOST_ACCESSES && find_carrier(ir, across, loop->domain.items[0], outer) &&
+    return across.count <= MOST_ACCESSES &&
+           find_carrier(ir, across, loop->domain.items[0], outer) &&
            find_carrier(ir, lasting_accesses(reorderer, stages, outer.count + 1),
                         inner->domain.items[0], outer);
 }
@@ -108,7 +109,8 @@ static Stage *find_inner_loop(const Stage *loop) {
 /* Whether no iteration of the earlier stages needs a previous one of the later stages. */
 static bool may_split(const Reorderer *reorderer, const Stage *loop, int position, SizeList outer) {
     StageList body = loop->body;
-    AccessList earlier = lasting_accesses(reorderer, (StageList){body.items, position}, outer.count);
+    AccessList earlier =
+        lasting_accesses(reorderer, (StageList){body.items, position}, outer.count);
     AccessList later = lasting_accesses(
         reorderer, (StageList){body.items + position, body.count - position}, outer.count);
     EACH(first, earlier) {
@@ -123,7 +125,8 @@ static bool may_split(const Reorderer *reorderer, const Stage *loop, int positio
 }
 
 static bool is_private(const Reorderer *reorderer, const Stage *stage, int depth) {
-    return stage->target && !stage->failure && reorderer->depths.items[stage_buffer(stage)->slot] > depth;
+    return stage->target && !stage->failure &&
+           reorderer->depths.items[stage_buffer(stage)->slot] > depth;
 }
 
 typedef struct Expansion {
@@ -138,14 +141,18 @@ static const Expr *expand(Ir *ir, const Expr *node, void *state) {
                : node;
 }
 
-/* A scalar that lasted one iteration gets an element for each. A first store must write all of them. */
-static void expand_scalars(Reorderer *reorderer, const Stage *loop, int depth, StageList *before) { Ir *ir = reorderer->ir; EACH(stage, loop->body) {
+/* A scalar that lasted one iteration gets an element for each. A first store must write all of
+ * them. */
+static void expand_scalars(Reorderer *reorderer, const Stage *loop, int depth, StageList *before) {
+    Ir *ir = reorderer->ir;
+    EACH(stage, loop->body) {
         if (!is_private(reorderer, stage, depth) || stage->target->sizes.count) continue;
         Buffer *buffer = reorderer->program->buffers.items[stage_buffer(stage)->slot];
         buffer->shape = extents_of(ir, loop->domain);
         buffer->strides = row_major_strides(ir, buffer->type, buffer->shape);
         SizeList all = indices_over(ir, buffer->shape);
-PUSH(ir->context, *before, (Stage){all, expr_load(ir, buffer, all, NULL), expr_constant(ir, buffer->type, 0)});
+        PUSH(ir->context, *before,
+             (Stage){all, expr_load(ir, buffer, all, NULL), expr_constant(ir, buffer->type, 0)});
         reorderer->depths.items[buffer->slot] = depth;
         exprs_rewrite(ir, stage_roots(ir->context, stage_leaves(ir->context, loop->body)), expand,
                       &(Expansion){buffer, loop->domain});
@@ -165,7 +172,8 @@ static void split(Reorderer *reorderer, Stage *loop, SizeList outer, StageList *
                   StageList *after) {
     Stage *inner = find_inner_loop(loop);
     StageList body = loop->body;
-    if (!inner || body.count == 1 || !both_carry(reorderer, loop, inner, inner->body, outer)) return;
+    if (!inner || body.count == 1 || !both_carry(reorderer, loop, inner, inner->body, outer))
+        return;
     int position = (int)(inner - body.items);
     EACH(stage, body)
         if (is_private(reorderer, stage, outer.count) && stage_buffer(stage)->shape.count) return;
@@ -192,7 +200,8 @@ static bool is_reduction(Ir *ir, const Stage *stage, SizeList loops, AccessList 
         return false;
     int count = 0;
     EACH(access, accesses) count += same_memory(*access, (Access){place});
-    Stage rest = {.target = place, .value = value->operands[value->operands[0] == place],
+    Stage rest = {.target = place,
+                  .value = value->operands[value->operands[0] == place],
                   .condition = stage->condition};
     ExprList loads = stage_loads(ir, &rest);
     EACH(load, loads) count += *load == place;
@@ -227,7 +236,8 @@ static void privatise(const Reorderer *reorderer, const Stage *loop, SizeList ou
         stage->target = expr_load(ir, start.target->buffer, loop->domain, NULL);
         stage->value = expr_replace(ir, stage->value, total, stage->target);
         const Expr *all = expr_reduce(ir, op, start.domain, start.target);
-        PUSH(ir->context, *after, (Stage){.target = total, .value = expr_apply(ir, op, total, all)});
+        PUSH(ir->context, *after,
+             (Stage){.target = total, .value = expr_apply(ir, op, total, all)});
     }
 }
 
@@ -271,15 +281,16 @@ static StageList reorder(Reorderer *reorderer, StageList stages, SizeList outer)
         StageList after = {0};
         bool is_plain = is_plain_loop(ir, stage);
         if (is_plain && resolve_nest(reorderer, stage, outer, &result)) {
-note_new_temporaries(reorderer, outer.count);
-continue;
-}
+            note_new_temporaries(reorderer, outer.count);
+            continue;
+        }
         stage->body = reorder(reorderer, stage->body, list_join(ir->context, outer, stage->domain));
         if (is_plain) {
             split(reorderer, stage, outer, &result, &after);
             privatise(reorderer, stage, outer, &result, &after);
             note_new_temporaries(reorderer, outer.count);
-interchange(reorderer, stage, outer); }
+            interchange(reorderer, stage, outer);
+        }
         PUSH(ir->context, result, *stage);
         EACH(later, after) PUSH(ir->context, result, *later);
     }

@@ -60,7 +60,8 @@ static const Expr *decide(Ir *ir, const Expr *node, void *state) {
     for (int i = 0; i < 2; i++) {
         const Expr *side = node->operands[i];
         if (side->type != OW_I64 || side->kind > EXPR_SIZE) return node;
-        sides[i] = side->sizes.count ? side->sizes.items[0] : size_constant(ir, (int64_t)side->bits);
+        sides[i] =
+            side->sizes.count ? side->sizes.items[0] : size_constant(ir, (int64_t)side->bits);
     }
     return always_at_most(ir, size_offset(ir, sides[1], node->op == OP_AT_MOST), sides[0])
                ? expr_constant(ir, OW_BOOL, false)
@@ -129,7 +130,8 @@ static const Expr *read_pivot(Pivoter *pivoter, Pins own, Pins pins) {
     Ir *ir = pivoter->ir;
     pins |= own;
     if (!pivoter->old[pins])
-        pivoter->old[pins] = store_ahead(pivoter, pinned(pivoter, pivoter->store.target, pins), pins);
+        pivoter->old[pins] =
+            store_ahead(pivoter, pinned(pivoter, pivoter->store.target, pins), pins);
     if (pins == own || is_skipped(pivoter, pins)) return pivoter->old[pins];
     if (!pivoter->updated[pins]) {
         Stage store = store_at(pivoter, pins);
@@ -137,7 +139,8 @@ static const Expr *read_pivot(Pivoter *pivoter, Pins own, Pins pins) {
             store.value = expr_select(ir, store.condition, store.value, pivoter->old[pins]);
         pivoter->updated[pins] = store_ahead(pivoter, store.value, pins);
     }
-    return expr_select(ir, is_after(pivoter, pins & ~own), pivoter->updated[pins], pivoter->old[pins]);
+    return expr_select(ir, is_after(pivoter, pins & ~own), pivoter->updated[pins],
+                       pivoter->old[pins]);
 }
 
 static Stage store_at(Pivoter *pivoter, Pins pins) {

@@ -159,7 +159,7 @@ typedef struct Marker {
 static Skew find_skew(const Marker *marker, const Sweep *loop, SizeList outer) {
     Ir *ir = marker->program->ir;
     if (!loop->body.count || sweep_phase(loop) == ONCE ||
-        has_voting_loop(ir->context, ONE(SweepList, loop)))
+        has_voting_loop(ir->context, ONE(SweepList, loop)) || has_sort(ir, loop->body))
         return (Skew){0};
     Wavefront *front = find_wavefront(ir, loop, outer, marker->reads);
     if (front) return (Skew){front};

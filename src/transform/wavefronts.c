@@ -358,5 +358,6 @@ void narrow_fills(Ir *ir, SweepList *earlier, const Wavefront *front) {
     SizeList loops = {(const Size *[]){front->row, front->column}, 2, 0};
     EACH(recurrence, front->recurrences)
         if (recurrence->is_fresh)
-            narrow_fill(ir, earlier, recurrence->frame, list_join(ir->context, front->batch, loops));
+            narrow_fill(ir, earlier, recurrence->frame,
+                        list_join(ir->context, front->batch, loops));
 }

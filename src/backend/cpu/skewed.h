@@ -1,5 +1,5 @@
-/* The schedules of skewed loops (transform/skew.h). Each is one kernel in a loop of the plan that it
- * adds, and works out its ranges from that loop's index. */
+/* The schedules of skewed loops (transform/skew.h). Each is one kernel in a loop of the plan that
+ * it adds, and works out its ranges from that loop's index. */
 #ifndef OW_BACKEND_CPU_SKEWED_H
 #define OW_BACKEND_CPU_SKEWED_H
 
@@ -35,11 +35,13 @@ static inline Interval interval_moved(Ir *ir, Interval interval, const Size *dis
 }
 
 static inline Interval intersect(Ir *ir, Interval interval, Interval limits) {
-    return (Interval){size_max(ir, interval.from, limits.from), size_min(ir, interval.to, limits.to)};
+    return (Interval){size_max(ir, interval.from, limits.from),
+                      size_min(ir, interval.to, limits.to)};
 }
 
 static inline Interval nth_interval(Ir *ir, const Size *number, const Size *length) {
-    return (Interval){size_mul(ir, number, length), size_mul(ir, size_offset(ir, number, 1), length)};
+    return (Interval){size_mul(ir, number, length),
+                      size_mul(ir, size_offset(ir, number, 1), length)};
 }
 
 /* Of `count` shares that are as even as can be. */

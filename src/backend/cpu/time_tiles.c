@@ -12,7 +12,6 @@
  * Every point is computed once, in place, from the same values as in written order. */
 #include "backend/cpu/skewed.h"
 
-
 enum { FEWEST_ITERATIONS = 4, MOST_ITERATIONS = 128, MOST_STRIPS = 64 };
 
 typedef struct Tiler {
@@ -54,7 +53,6 @@ static const Size *divided(Ir *ir, const Size *size, int64_t divisor) {
     return size_div(ir, size, size_constant(ir, divisor));
 }
 
-
 /* The rows that a window leans over stay in the second cache, and its own in the first. */
 static void choose_tiles(Tiler *tiler, const Size *bytes) {
     Ir *ir = tiler->ir;
@@ -74,8 +72,9 @@ static void choose_tiles(Tiler *tiler, const Size *bytes) {
     tiler->strips =
         size_scale(ir, clamped(ir, eighths, 1, MOST_STRIPS / FEWEST_STRIPS), FEWEST_STRIPS);
     tiler->rows = size_max(ir, tiles->rows, size_mul(ir, tiler->strips, least));
-    tiler->window = size_max(ir, size_div(ir, size_constant(ir, task_bytes(tiler->builder)), row_bytes),
-                             size_constant(ir, 1));
+    tiler->window =
+        size_max(ir, size_div(ir, size_constant(ir, task_bytes(tiler->builder)), row_bytes),
+                 size_constant(ir, 1));
     note_tile(ir->context, tiler->builder->kernel, tiles->time, tiler->iterations);
     note_tile(ir->context, tiler->builder->kernel, size_index(ir, "rows", tiles->rows),
               size_ceil_div(ir, tiler->rows, tiler->strips));
@@ -88,19 +87,23 @@ static Interval rows_of(const Tiler *tiler, const TimedMap *map) {
     for (int end = 0; end < 2; end++)
         margins[end] = size_offset(ir, size_scale(ir, tiler->step, tiler->tiles->slopes.ends[end]),
                                    map->margins.ends[end]);
-    Interval own = {size_add(ir, tiler->strip.from, margins[0]), size_sub(ir, tiler->strip.to, margins[1])};
+    Interval own = {size_add(ir, tiler->strip.from, margins[0]),
+                    size_sub(ir, tiler->strip.to, margins[1])};
     Interval seam = {size_sub(ir, tiler->strip.from, margins[1]), own.from};
-    own = intersect(ir, own, interval_moved(ir, nth_interval(ir, tiler->slide, tiler->window), seam.from));
-    own.from = size_add(ir, own.from, size_mul(ir, tiler->is_seam, size_sub(ir, seam.from, own.from)));
+    own = intersect(ir, own,
+                    interval_moved(ir, nth_interval(ir, tiler->slide, tiler->window), seam.from));
+    own.from =
+        size_add(ir, own.from, size_mul(ir, tiler->is_seam, size_sub(ir, seam.from, own.from)));
     own.to = size_add(ir, own.to, size_mul(ir, tiler->is_seam, size_sub(ir, seam.to, own.to)));
-    return interval_moved(ir, own, size_sub(ir, size_mul(ir, tiler->turn, tiler->rows),
-                                        as_argument(ir, map->start)));
+    return interval_moved(
+        ir, own, size_sub(ir, size_mul(ir, tiler->turn, tiler->rows), as_argument(ir, map->start)));
 }
 
 static void add_map(const Tiler *tiler, Block *block, const TimedMap *map) {
     Ir *ir = tiler->ir;
     Builder *builder = tiler->builder;
-    Nest nest = nest_from_sweep(ir, map->sweep, (SizeList){(const Size **)&map->row, !!map->row, 0});
+    Nest nest =
+        nest_from_sweep(ir, map->sweep, (SizeList){(const Size **)&map->row, !!map->row, 0});
     narrow_comparisons(&nest);
     spare_divisions(&nest);
     normalize_nest(&nest);
@@ -131,7 +134,7 @@ static Block *add_strips(Tiler *tiler) {
     Builder *builder = tiler->builder;
     const Size *one = size_constant(ir, 1), *two = size_constant(ir, 2);
     const Size *all = index_extent(tiler->tiles->time);
-    const Size *launch = size_index(ir, "tiles in time, and seams",
+    const Size *launch = size_index(ir, "strips and their seams",
                                     size_scale(ir, size_ceil_div(ir, all, tiler->iterations), 2));
     const Size *strip = size_index(ir, "strip", as_argument(ir, tiler->strips));
     Block *block = add_launches(builder, launch, (SizeList){0}, strip);
@@ -144,14 +147,17 @@ static Block *add_strips(Tiler *tiler) {
     const Size *limit = size_offset(ir, tiler->rows, 1);
     tiler->strip.from = add_let(builder, block, share.from, limit);
     tiler->strip.to = add_let(builder, block, share.to, limit);
-    const Size *height = size_mul(ir, interval_length(ir, tiler->strip), size_sub(ir, one, tiler->is_seam));
-    tiler->slide = size_index(ir, "window", size_max(ir, size_ceil_div(ir, height, tiler->window), one));
+    const Size *height =
+        size_mul(ir, interval_length(ir, tiler->strip), size_sub(ir, one, tiler->is_seam));
+    tiler->slide =
+        size_index(ir, "window", size_max(ir, size_ceil_div(ir, height, tiler->window), one));
     Interval times = nth_interval(ir, size_div(ir, launch, two), iterations);
     tiler->step = size_index(ir, "step", size_min(ir, iterations, size_sub(ir, all, times.from)));
     block = add_loop(builder, add_loop(builder, block, tiler->slide, NULL), tiler->step, NULL);
     tiler->time = add_let(builder, block, size_add(ir, times.from, tiler->step), all);
     /* The first seam is also the last. */
-    tiler->turn = size_index(ir, "turn", size_max(ir, size_offset(ir, size_sub(ir, tiler->is_seam, strip), 1), one));
+    tiler->turn = size_index(
+        ir, "turn", size_max(ir, size_offset(ir, size_sub(ir, tiler->is_seam, strip), 1), one));
     return block;
 }
 
@@ -160,10 +166,13 @@ const Kernel *schedule_time_tiles(Ir *ir, const Kernel *model, const TimeTiles *
     SweepList body = model->group->sweeps.items[0].body;
     Builder builder = open_kernel(model, sweep_stages(ir->context, body), ir, target);
     builder.is_large = false; /* what a window reads is in the cache */
+    builder.kernel->schedule.layout = LAYOUT_TIME_TILES;
     Tiler tiler = {ir, &builder, tiles};
     const Size *bytes = size_constant(ir, 0);
     EACH(used, builder.kernel->buffers)
-        bytes = size_add(ir, bytes, size_scale(ir, size_product(ir, used->buffer->shape), type_size(used->buffer->type)));
+        bytes = size_add(
+            ir, bytes,
+            size_scale(ir, size_product(ir, used->buffer->shape), type_size(used->buffer->type)));
     choose_tiles(&tiler, bytes);
     Block *block = add_strips(&tiler);
     builder.kernel->work = size_mul(ir, sweep_work(ir, body), tiler.iterations);

@@ -51,7 +51,7 @@ typedef struct Tiler {
     const Size *row_count, *column_count;
     Renaming outer; /* to the kernel's indices */
 
-    Interval rows;              /* of the present band */
+    Interval rows;          /* of the present band */
     const Size *first_step; /* of the present tile */
     const Size *step, *lane;
 } Tiler;
@@ -93,7 +93,8 @@ static void add_vectors(const Tiler *tiler, Block *block, const Size *lane, Stag
 /* ---- Local buffers ---- */
 
 static Axes axes_of(const Wavefront *front, const Expr *node) {
-    return expr_uses(node, front->row) * ALONG_ROWS + expr_uses(node, front->column) * ALONG_COLUMNS;
+    return expr_uses(node, front->row) * ALONG_ROWS +
+           expr_uses(node, front->column) * ALONG_COLUMNS;
 }
 
 /* Whether to compute the node ahead. If it only combines rows and columns, they cost less apart. */
@@ -254,7 +255,7 @@ static Cells own_cells(const Tiler *tiler) {
 static Cells all_cells(const Tiler *tiler, const Recurrence *recurrence) {
     Ir *ir = tiler->ir;
     Interval rows = {size_offset(ir, tiler->rows.from, -tiler->top),
-                 size_offset(ir, tiler->rows.to, tiler->bottom)};
+                     size_offset(ir, tiler->rows.to, tiler->bottom)};
     return (Cells){intersect(ir, rows, extent_of(tiler, recurrence, 0)),
                    extent_of(tiler, recurrence, 1), fixed_interval(tiler, 0, tiler->columns)};
 }
@@ -277,8 +278,8 @@ static void copy_edge(const Tiler *tiler, Block *block, const Local *local, Cell
 
 /* The rectangle, for elements of the local's type. */
 static Local rectangle_for(const Tiler *tiler, const Local *local) {
-    Local rectangle = {.pitch = whole_multiple(tiler->columns,
-                                               CACHE_LINE / type_size(local->source->type))};
+    Local rectangle = {
+        .pitch = whole_multiple(tiler->columns, CACHE_LINE / type_size(local->source->type))};
     rectangle.buffer = duplicate(tiler->ir->context, tiler->rectangle, sizeof(Buffer));
     rectangle.buffer->type = local->source->type;
     return rectangle;
@@ -325,9 +326,11 @@ static void load_along_columns(const Tiler *tiler, Block *block, const Local *lo
     int skew = tiler->front->skew;
     const Size *end =
         size_offset(ir, tiler->first_step, tiler->columns - tiler->left + skew * tiler->top);
-    Interval interval = intersect(ir, fixed_interval(tiler, 0, tiler->columns + skew * tiler->lanes),
-                            (Interval){size_sub(ir, end, tiler->column_count), end});
-    const Size *index = index_over(ir, "column", interval), *position = size_add(ir, interval.from, index);
+    Interval interval =
+        intersect(ir, fixed_interval(tiler, 0, tiler->columns + skew * tiler->lanes),
+                  (Interval){size_sub(ir, end, tiler->column_count), end});
+    const Size *index = index_over(ir, "column", interval),
+               *position = size_add(ir, interval.from, index);
     const Size *column = size_sub(ir, size_offset(ir, end, -1), position);
     add_vectors(tiler, block, index,
                 copy_stage(element_of(ir, local->buffer, position),
@@ -363,7 +366,8 @@ static void store_edges(const Tiler *tiler, Block *block, const Local *local, co
     copy_edge(tiler, block, local, (Cells){intersect(ir, last, own.rows), own.columns, own.window},
               true);
     copy_edge(tiler, add_if_less(tiler, block, index_extent(tile), size_offset(ir, tile, 2)), local,
-              (Cells){own.rows, own.columns, fixed_interval(tiler, tiler->length, tiler->left)}, true);
+              (Cells){own.rows, own.columns, fixed_interval(tiler, tiler->length, tiler->left)},
+              true);
     last = (Interval){size_offset(ir, own.columns.to, -1), own.columns.to};
     const Size *end = size_offset(ir, tiler->first_step, tiler->length);
     copy_edge(tiler, add_if_less(tiler, block, last.from, end), local,
@@ -401,10 +405,11 @@ static void store_local(const Tiler *tiler, Block *block, const Local *local, co
         if (!store->writes || &tiler->locals.items[store->recurrence] != local) continue;
         Interval rows = interval_moved(ir, own.rows, number(tiler, store->rows));
         Interval columns = interval_moved(ir, own.columns, number(tiler, store->columns));
-        copy_rows(tiler, block, local,
-                  (Cells){intersect(ir, rows, all.rows), intersect(ir, columns, all.columns),
-                          fixed_interval(tiler, tiler->left + steps_to(tiler, store), tiler->length)},
-                  true);
+        copy_rows(
+            tiler, block, local,
+            (Cells){intersect(ir, rows, all.rows), intersect(ir, columns, all.columns),
+                    fixed_interval(tiler, tiler->left + steps_to(tiler, store), tiler->length)},
+            true);
     }
 }
 
@@ -435,10 +440,11 @@ static const Expr *is_active(const Tiler *tiler, ow_type type) {
     Ir *ir = tiler->ir;
     const Size *skew = number(tiler, tiler->front->skew);
     const Size *next = size_add(ir, size_add(ir, tiler->first_step, tiler->step), skew);
-    Interval interval = intersect(
-        ir,
-        (Interval){size_div(ir, size_sub(ir, next, tiler->column_count), skew), size_div(ir, next, skew)},
-        (Interval){number(tiler, 0), interval_length(ir, tiler->rows)});
+    Interval interval =
+        intersect(ir,
+                  (Interval){size_div(ir, size_sub(ir, next, tiler->column_count), skew),
+                             size_div(ir, next, skew)},
+                  (Interval){number(tiler, 0), interval_length(ir, tiler->rows)});
     const Size *position = size_sub(ir, size_offset(ir, tiler->lane, -tiler->top), interval.from);
     type = integer_type(type_size(type), false);
     return expr_apply(ir, OP_LESS, expr_size(ir, type, position),
@@ -467,7 +473,8 @@ static void prefetch_next(const Tiler *tiler, Block *block, const Local *local) 
 static void add_steps(Tiler *tiler, Block *block, const Size *steps) {
     Ir *ir = tiler->ir;
     tiler->step = size_index(
-        ir, "step", size_min(ir, number(tiler, tiler->length), size_sub(ir, steps, tiler->first_step)));
+        ir, "step",
+        size_min(ir, number(tiler, tiler->length), size_sub(ir, steps, tiler->first_step)));
     tiler->lane = size_index(ir, "lane", number(tiler, tiler->lanes));
     block = add_loop(tiler->builder, block, tiler->step, NULL);
     EACH(local, tiler->locals) prefetch_next(tiler, block, local);
@@ -504,19 +511,22 @@ static void add_bands(Tiler *tiler, Block *block, Interval bands, Interval tiles
     Ir *ir = tiler->ir;
     const Size *band = index_over(ir, "band", bands);
     block = add_loop(tiler->builder, block, band, NULL);
-    const Size *first = add_let(tiler->builder, block,
-                                size_scale(ir, size_add(ir, bands.from, band), tiler->band), tiler->row_count);
+    const Size *first =
+        add_let(tiler->builder, block, size_scale(ir, size_add(ir, bands.from, band), tiler->band),
+                tiler->row_count);
     const Size *height =
         add_let(tiler->builder, block,
-                size_min(ir, number(tiler, tiler->band), size_sub(ir, tiler->row_count, first)), number(tiler, tiler->band + 1));
+                size_min(ir, number(tiler, tiler->band), size_sub(ir, tiler->row_count, first)),
+                number(tiler, tiler->band + 1));
     tiler->rows = (Interval){first, size_add(ir, first, height)};
     const Size *steps = size_add(ir, tiler->column_count,
                                  size_scale(ir, size_offset(ir, height, -1), tiler->front->skew));
     tiles.to = size_min(ir, tiles.to, size_ceil_div(ir, steps, number(tiler, tiler->length)));
     const Size *tile = index_over(ir, "tile", tiles);
     block = add_loop(tiler->builder, block, tile, NULL);
-    tiler->first_step = add_let(tiler->builder, block,
-                                size_scale(ir, size_add(ir, tiles.from, tile), tiler->length), steps);
+    tiler->first_step =
+        add_let(tiler->builder, block,
+                size_scale(ir, size_add(ir, tiles.from, tile), tiler->length), steps);
     EACH(check, tiler->front->checks) add_check(tiler, block, check);
     EACH(local, tiler->locals) load_local(tiler, block, local, tile);
     add_steps(tiler, block, steps);
@@ -534,14 +544,14 @@ static Block *add_lines(Tiler *tiler, const Size *const counts[2], const Size *t
     const Size *lines = size_add(ir, size_mul(ir, lag, size_offset(ir, counts[0], -1)), counts[1]);
     const Size *most = as_argument(ir, size_min(ir, counts[0], size_ceil_div(ir, counts[1], lag)));
     const Size *slot = size_index(ir, "task", most), *line = size_index(ir, "wavefronts", lines);
-    Block *block = add_launches(tiler->builder, line,
-                                tiler->outer.to, slot);
+    Block *block = add_launches(tiler->builder, line, tiler->outer.to, slot);
     lag = as_argument(ir, lag);
     const Size *height = as_argument(ir, counts[0]), *next = size_add(ir, line, lag);
-    Interval all = intersect(ir,
-                           (Interval){size_div(ir, size_sub(ir, next, as_argument(ir, counts[1])), lag),
-                                  size_div(ir, next, lag)},
-                           (Interval){number(tiler, 0), height});
+    Interval all =
+        intersect(ir,
+                  (Interval){size_div(ir, size_sub(ir, next, as_argument(ir, counts[1])), lag),
+                             size_div(ir, next, lag)},
+                  (Interval){number(tiler, 0), height});
     Interval own = nth_share(ir, slot, most, interval_length(ir, all));
     block = add_if_less(tiler, block, own.from, own.to);
     task[0] = add_let(tiler->builder, block, size_add(ir, all.from, own.from), height);
@@ -592,6 +602,9 @@ const Kernel *schedule_wavefront(Ir *ir, const Kernel *model, const Wavefront *f
     EACH(check, front->checks) PUSH(ir->context, stages, check);
     Builder builder = open_kernel(model, stages, ir, target);
     builder.is_large = false; /* it has prefetches of its own */
+    builder.kernel->schedule.layout = LAYOUT_WAVEFRONT;
+    add_phrase(ir->context, &builder.kernel->schedule.choices, "skews %s by %d * %s",
+               front->column->name, front->skew, front->row->name);
     Tiler tiler = {ir, &builder, front, .row_count = as_argument(ir, index_extent(front->row)),
                    .column_count = as_argument(ir, index_extent(front->column))};
     EACH(index, front->batch) {
@@ -600,8 +613,12 @@ const Kernel *schedule_wavefront(Ir *ir, const Kernel *model, const Wavefront *f
              size_index(ir, (*index)->name, as_argument(ir, index_extent(*index))));
     }
     EACH(recurrence, front->recurrences) {
-        const Expr *frame = expr_load(ir, recurrence->frame->buffer, recurrence->frame->sizes, NULL);
+        const Expr *frame =
+            expr_load(ir, recurrence->frame->buffer, recurrence->frame->sizes, NULL);
         PUSH(ir->context, tiler.locals, (Local){frame, recurrence, axes_of(front, frame)});
+        if (recurrence->is_transient)
+            add_phrase(ir->context, &builder.kernel->schedule.choices,
+                       "stores only the edges of %s", buffer_title(ir->context, frame->buffer));
     }
     Table seen = {0};
     EACH(store, front->stores) add_inputs(&tiler, store->value, &seen);
