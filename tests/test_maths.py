@@ -156,6 +156,16 @@ def test_pow_of_every_pair_of_special_values(backend, name):
     check("pow", name, x.ravel(), powers.ravel())
 
 
+def test_constant_powers_that_are_roots(rng, backend):
+    x = np.concatenate([special_values("f32"), sweep(rng, "f32", 1 << 14)])
+    run = operator("""op f(x: f32[N]) -> (y: f32[4, N]) {
+        y[0, i] = pow(x[i], 0.5); y[1, i] = pow(x[i], -0.5)
+        y[2, i] = pow(x[i], 1.5); y[3, i] = pow(x[i], -1.5) }""")
+    powers = np.repeat([[0.5], [-0.5], [1.5], [-1.5]], x.size, axis=1)
+    exact = np.power(x.astype(float) * 1, powers)
+    assert errors_in_ulp(run(x).astype(float), exact, "f32").max() <= 2.5
+
+
 @pytest.mark.parametrize("name", FLOATS)
 def test_fmod_is_exact(rng, backend, name):
     grids = np.meshgrid(*[special_values("f64" if name == "f64" else "f32")] * 2)

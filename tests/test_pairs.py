@@ -170,6 +170,15 @@ def test_distances_on_the_way(depth, backend, rng):
     check_formula(rng, DENSITY, [x, z], np.maximum(40 - expected, 0).sum(1))
 
 
+def test_a_function_of_a_narrow_distance_is_a_factor(backend, rng):
+    text = """op f(x: f32[N, D], z: f32[M, D], v: f32[M, C]) -> (y: f32[N, C]) {
+        y[n, c] = sum(m: max(9 - sum(d: pow(x[n, d] - z[m, d], 2)), 0) * v[m, c])
+    }"""
+    x, z, v = draw(rng, 50, 3), draw(rng, 70, 3), draw(rng, 70, 20)
+    check_formula(rng, text, [x, z, v], np.maximum(9 - squares(x[:, None], z[None]), 0) @ v)
+    assert backend.device != "cpu" or is_tiled(text, x, z, v)
+
+
 def test_a_named_difference_keeps_the_values_that_it_was_made_from(backend, rng):
     text = """op f(x: mut f32[N, D], z: f32[M, D]) -> (y: f32[N, M]) {
         e[n, m, d] = x[n, d] - z[m, d]

@@ -118,3 +118,37 @@ def test_new_sizes_compile_nothing(rng):
     for rows, depth, columns in rng.integers(70, 300, (10, 3)):
         OPS.product(draw(rng, rows, depth), draw(rng, depth, columns))
     assert ow.info()["compilations"] == before
+
+
+@pytest.mark.parametrize("rows", [2, 3, 5])
+def test_a_few_rows_read_the_matrix_once(rows, backend, rng):
+    x, w = draw(rng, rows, 301), draw(rng, 45, 301)
+    bias, skip = draw(rng, 45), draw(rng, rows, 45)
+    expected = np.maximum(x @ w.T + bias, 0) + skip
+    for matrix in (w, np.asfortranarray(w)):
+        np.testing.assert_array_equal(OPS.layer(x, matrix, bias, skip), expected)
+    if backend.device == "cpu":
+        loops = ow.explain(OPS.layer, x, w, bias, skip, emit="loops")
+        assert loops.count("reduce accumulator") == rows
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_scale_may_come_after_the_codes(rows, backend, rng):
+    run = ow.compile("""op f(x: f32[M, K], q: u8[N, P], s: f32[N, G]) -> (y: f32[M, N]) {
+        y[m, n] = sum(k: x[m, k] * (f32(bit_and(shift_right(q[n, k / 2], u8(4 * (k % 2))), 15)) - 8)
+                         * s[n, k / 32])
+    }""").f
+    x, q, s = draw(rng, rows, 96), rng.integers(0, 256, (21, 48), np.uint8), draw(rng, 21, 3)
+    w = (np.stack([q & 15, q >> 4], 2).reshape(21, 96) - 8.0) * s.repeat(32, 1)
+    np.testing.assert_array_equal(run(x, q, s), x @ w.T)
+    if backend.device == "cpu":
+        assert "product(" in ow.explain(run, x, q, s, emit="loops")
+
+
+def test_a_few_rows_of_bytes_do_not_copy_the_weights(backend, rng):
+    run = ow.compile("""op f(a: i8[M, K], w: i8[N, K]) -> (y: i32[M, N]) {
+        y[m, n] = i32(sum(k: a[m, k] * w[n, k])) }""").f
+    a, w = (rng.integers(-128, 128, (count, 260), np.int8) for count in (9, 70))
+    np.testing.assert_array_equal(run(a, w), a.astype(int) @ w.T)
+    if backend.device == "cpu" and "vnni" in backend.isa:
+        assert "temporary factor" not in ow.explain(run, a, w, emit="summary")

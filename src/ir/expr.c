@@ -1,5 +1,7 @@
 #include "ir/expr.h"
 
+#include <math.h>
+
 static SizeList free_indices(Context *context, const Expr *expr) {
     if (expr->kind == EXPR_PICK)
         return list_union(context, expr->operands[0]->indices,
@@ -61,6 +63,20 @@ static const Expr *simplify_bitcast(Ir *ir, ow_type type, const Expr *operand) {
     return expr_constant(ir, type, scalar_bitcast(type, operand->bits));
 }
 
+/* pow(x, power) for a power of 0.5 or 1.5, of either sign. Unlike a root, it takes -inf as inf. */
+static const Expr *power_by_root(Ir *ir, const Expr *x, double power) {
+    const Expr *one = expr_constant(ir, x->type, scalar_from_double(x->type, 1));
+    const Expr *lowest = expr_constant(ir, x->type, scalar_from_double(x->type, -INFINITY));
+    const Expr *magnitude = expr_apply(ir, OP_ABS, x, NULL);
+    const Expr *is_negative =
+        expr_apply(ir, OP_AND, expr_apply(ir, OP_LESS, x, expr_constant(ir, x->type, 0)),
+                   expr_apply(ir, OP_NOT_EQUAL, x, lowest));
+    const Expr *root = expr_apply(ir, OP_SQRT, expr_select(ir, is_negative, x, magnitude), NULL);
+    if (power > 0) return power == 0.5 ? root : expr_apply(ir, OP_MUL, magnitude, root);
+    return expr_apply(ir, OP_DIV, power == -0.5 ? one : expr_apply(ir, OP_DIV, one, magnitude),
+                      root);
+}
+
 static const Expr *simplify_apply(Ir *ir, Operation op, const Expr *left, const Expr *right) {
     bool left_known = left->kind == EXPR_CONSTANT;
     if (!right) right = left;
@@ -73,6 +89,7 @@ static const Expr *simplify_apply(Ir *ir, Operation op, const Expr *left, const 
                        : 0;
     if (power == 2) return expr_apply(ir, OP_MUL, left, left);
     if (power == 3) return expr_apply(ir, OP_MUL, expr_apply(ir, OP_MUL, left, left), left);
+    if (fabs(power) == 0.5 || fabs(power) == 1.5) return power_by_root(ir, left, power);
     if ((op != OP_AND && op != OP_OR) || (!left_known && right->kind != EXPR_CONSTANT)) return NULL;
     const Expr *known = left_known ? left : right;
     if (known->bits != operation_identity(op, OW_BOOL)) return known;

@@ -8,7 +8,7 @@
  * A GPU's library has such instructions too. It gets a plain product of i8 that lie along k. */
 #include "transform/products.h"
 
-enum { WORD_BYTES = 4, FEWEST_STEPS = 4, LONGEST_BLOCK = 512, MOST_NODES = 64 };
+enum { WORD_BYTES = 4, FEWEST_STEPS = 4, LONGEST_BLOCK = 512, MOST_NODES = 64, FEW_ROWS = 128 };
 
 /* A factor, as code - zero in i32. Only the code moves with the sum. */
 typedef struct Integers {
@@ -197,6 +197,16 @@ static DotSum sum_of_bytes(Finder *finder, Factors factors) {
                     correction_for(finder, sides[0], sides[1], factors.steps)};
 }
 
+/* For few rows, a copy of the words with other signs would cost more than all the dots. */
+static bool is_flipped_in_registers(const Finder *finder, Factors factors, const Expr *words) {
+    Ir *ir = finder->program->ir;
+    return expr_applies(words, OP_BIT_XOR) && is_plain_load(ir, words->operands[0]) &&
+           words->operands[1]->kind == EXPR_CONSTANT && expr_phase(ir, words) == EACH_CALL &&
+           !finder->loop &&
+           likely_at_most(ir, count_points(ir, only_in(finder, factors.left, factors.right)),
+                          FEW_ROWS);
+}
+
 /* Unless it `is_tiled`, vectors will run along the sum, and so both factors are words. */
 static DotSum sum_by_dots(Finder *finder, Factors factors, bool is_tiled) {
     Ir *ir = finder->program->ir;
@@ -223,7 +233,7 @@ static DotSum sum_by_dots(Finder *finder, Factors factors, bool is_tiled) {
     if (is_tiled) {
         lefts = expr_substitute(ir, load_along(finder, left.code, dot->left, along, count), along,
                                 size_scale(ir, flat_position(ir, pieces), format.fields));
-        words = stored_factor(finder, words);
+        if (!is_flipped_in_registers(finder, factors, words)) words = stored_factor(finder, words);
     } else {
         lefts = stored_factor(finder, words_of(finder, left.code, along, word, format));
     }

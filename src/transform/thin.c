@@ -8,9 +8,29 @@
 #include "transform/dependence.h"
 
 enum { LARGE_MATRIX = 1 << 12, MOST_NODES = 400, SHORT_SUM = 256 };
+enum { MOST_ROWS_IN_A_CALL = 6, MOST_ROWS_WITHOUT_TILE = 3 };
+
+/* A call of an operator gets a kernel for its number of rows. */
+static bool are_few(Ir *ir, SizeList rows) {
+    const Size *count = count_points(ir, rows);
+    if (ir->is_general) return size_is_constant(count) && count->hint <= MOST_THIN_ROWS;
+    return !size_varies(count) && likely_at_most(ir, count, MOST_ROWS_IN_A_CALL) &&
+           likely_at_least(ir, count, 2);
+}
+
+/* In an operator, one row is a plain sum anyway, and batches are rather fused with their softmax.
+ * From a few rows on, a tile does as well, unless it would transpose long rows of the matrix. */
+static bool suits_operator(Ir *ir, const Expr *matrix, const Expr *other, SizeList rows) {
+    SizeList steps = list_without(ir->context, other->indices, rows);
+    if (steps.count != 1 || !is_plain_load(ir, matrix) || !are_few(ir, rows)) return false;
+    const Size *stride = size_stride(ir, load_offset(ir, matrix), steps.items[0]);
+    return likely_at_most(ir, count_points(ir, rows), MOST_ROWS_WITHOUT_TILE) ||
+           (guard_equals(ir, stride, type_size(matrix->type)) &&
+            !likely_at_most(ir, count_points(ir, steps), SHORT_SUM));
+}
 
 const Expr *thin_matrix(Ir *ir, const Expr *term) {
-    if (!ir->is_general || !expr_applies(term, OP_MUL) || !type_is_float(term->type)) return NULL;
+    if (!expr_applies(term, OP_MUL) || !type_is_float(term->type)) return NULL;
     for (int side = 0; side < 2; side++) {
         const Expr *matrix = term->operands[side], *other = term->operands[!side];
         if (matrix->kind == EXPR_CAST) matrix = matrix->operands[0];
@@ -18,8 +38,7 @@ const Expr *thin_matrix(Ir *ir, const Expr *term) {
             matrix->buffer->phase == ONCE)
             continue;
         SizeList rows = list_without(ir->context, other->indices, matrix->indices);
-        const Size *count = count_points(ir, rows);
-        if (size_is_constant(count) && count->hint <= MOST_THIN_ROWS &&
+        if ((ir->is_general ? are_few(ir, rows) : suits_operator(ir, matrix, other, rows)) &&
             likely_holds(ir, count_points(ir, other->indices), IS_LESS,
                          count_points(ir, matrix->indices)) &&
             likely_at_least(ir, count_points(ir, matrix->indices), LARGE_MATRIX))
@@ -43,8 +62,8 @@ SizeList thin_rows(Ir *ir, const Sweep *sweep) {
     const Size *count = count_points(ir, rows);
     EACH(stage, sweep->outer)
         if (stage->failure) return (SizeList){0};
-    return size_is_constant(count) && count->hint <= MOST_THIN_ROWS &&
-                   count->hint * count_nodes(ir, ONE(SweepList, sweep)) <= MOST_NODES
+    return are_few(ir, rows) &&
+                   guard_value(ir, count) * count_nodes(ir, ONE(SweepList, sweep)) <= MOST_NODES
                ? rows
                : (SizeList){0};
 }
@@ -62,8 +81,9 @@ Sweep jam_rows(Ir *ir, const Sweep *sweep, SizeList rows) {
         Renaming renaming = {rows};
         int64_t rest = row;
         EACH(index, rows) {
-            PUSH(ir->context, renaming.to, size_constant(ir, rest % index_extent(*index)->hint));
-            rest /= index_extent(*index)->hint;
+            int64_t extent = guard_value(ir, index_extent(*index));
+            PUSH(ir->context, renaming.to, size_constant(ir, rest % extent));
+            rest /= extent;
         }
         Stage sum = {.target = expr_accumulator(ir, OP_ADD, shared->type),
                      .value = expr_rename(ir, sweep->inner.items[0].value, renaming)};

@@ -171,7 +171,9 @@ void schedule_map(Builder *builder, Nest nest) {
     Map map = {builder, nest, .store = nest.outer.items[0]};
     map.tiling = tile_nest(builder, &map.nest, 0);
     builder->kernel->schedule.layout = map.tiling.pattern == PATTERN_PLAIN ? LAYOUT_MAP
-        : map.tiling.pattern == PATTERN_TRANSPOSED ? LAYOUT_TRANSPOSED_MAP : LAYOUT_INTERLEAVED_MAP;
+                                       : map.tiling.pattern == PATTERN_TRANSPOSED
+                                           ? LAYOUT_TRANSPOSED_MAP
+                                           : LAYOUT_INTERLEAVED_MAP;
     Block *block = add_tasks(builder, map.tiling.tiles);
     keep_bands_together(&map);
     block = add_loops(builder, block, map.tiling.slabs);

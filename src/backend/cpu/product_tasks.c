@@ -111,8 +111,7 @@ KernelList schedule_product(Program *program, const Kernel *model, Nest nest, co
     builder.kernel->schedule.layout = LAYOUT_PRODUCT;
     bool is_reused = is_packed_ahead(&product) ||
                      likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS);
-    if (choose_packing(&product, is_reused))
-        pack_ahead(&packers, &product, nest_stages(&nest));
+    if (choose_packing(&product, is_reused)) pack_ahead(&packers, &product, nest_stages(&nest));
     add_strips(&product);
     PUSH(nest.ir->context, packers.kernels, builder.kernel);
     return packers.kernels;

@@ -385,8 +385,9 @@ void schedule_product_tiles(Grid *grid, Nest nest, const Matrices *matrices, Pro
                              .sums = duplicate(ir->context, &sums, sizeof sums)};
     grid->kernel->schedule.layout = LAYOUT_PRODUCT;
     PUSH(ir->context, grid->kernel->schedule.products,
-         (RegisterTile){tile.thread_tile[ROWS], tile.thread_tile[COLUMNS], nest.inner.items[0]->value,
-                        nest_factor(&nest, 1), PACKED_IN_SHARED_MEMORY});
+         (RegisterTile){tile.thread_tile[ROWS], tile.thread_tile[COLUMNS],
+                        nest.inner.items[0]->value, nest_factor(&nest, 1),
+                        PACKED_IN_SHARED_MEMORY});
     for (int side = ROWS; side <= COLUMNS; side++) prepare_side(&multiplier, tile, side);
     const Size *near[] = {last_of(matrices->sides[COLUMNS]), last_of(matrices->sides[ROWS]),
                           last_of(matrices->steps)};

@@ -183,7 +183,8 @@ void note_points(Grid *grid, SizeList dims, const Size *points) {
 }
 
 void note_thread_tile(Grid *grid, int copies, int lanes) {
-    add_phrase(grid->ir->context, &grid->kernel->schedule.choices, "thread tiles of %d x %d", copies, lanes);
+    add_phrase(grid->ir->context, &grid->kernel->schedule.choices, "thread tiles of %d x %d",
+               copies, lanes);
 }
 
 static void cut_axis(Grid *grid, Nest *nest, Axis *axis, Tiles *tiles) {

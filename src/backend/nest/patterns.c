@@ -194,5 +194,6 @@ int widest_element(const Nest *nest, const Size *lane) {
 void note_tile(Context *context, Kernel *kernel, const Size *dim, const Size *tile) {
     EACH(note, kernel->schedule.tiles)
         if (same_text(note->name, dim->name) && note->tile->hint == tile->hint) return;
-    if (*dim->name) PUSH(context, kernel->schedule.tiles, (TileNote){dim->name, tile, index_extent(dim)});
+    if (*dim->name)
+        PUSH(context, kernel->schedule.tiles, (TileNote){dim->name, tile, index_extent(dim)});
 }
