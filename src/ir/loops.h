@@ -16,9 +16,12 @@ enum { PIECE_BYTES = 16 };
 /* On a GPU: the threads that run in step, and the bytes of the widest access. */
 enum { WARP = 32, WIDEST_ACCESS = 16 };
 
+enum { FILTER_BITS = 16 };
+
 typedef enum StmtKind {
     /* `index` goes from 0 in steps of `size`, which may depend on the index. One that
-     * `is_endless` ignores its extent, and `pitch` is the work of an iteration. */
+     * `is_endless` ignores its extent, and `pitch` is the work of an iteration. With `lanes`, the C
+     * compiler unrolls it so many times. */
     STMT_LOOP,
     /* `index` takes `lanes` values at a time, then `least_lanes`, and the last time perhaps fewer.
      * If it `aligns`, it starts with as few as bring its first store to a cache line. If it
@@ -64,6 +67,13 @@ typedef enum StmtKind {
     STMT_CARRY,
     /* A block of a product, with a tile of sums in registers: see ProductBlock. */
     STMT_PRODUCT,
+    /* `target` has `size` keys of a row of `to`, those from `from` on. After the last, `place` has
+     * the `pitch` smallest in order. Both need the room that backend/cpu/sort.c gives them. */
+    STMT_SORT,
+    /* `place` has an i32 for each value of `index`, with that in its low FILTER_BITS. The body runs
+     * for those whose other bits are below `to`, in order. The list is used up. Otherwise it
+     * is like STMT_LOOP. */
+    STMT_FILTER,
     /* For the rest of the block, `index` is `size`, or else the i64 `value`. */
     STMT_LET,
 

@@ -235,6 +235,14 @@ static void print_head(Printer *printer, const Stmt *stmt) {
                   stmt->lanes, size, ranges, expr_text(printer, stmt->product->term),
                   stmt->local->name);
         break;
+    case STMT_SORT:
+        text_line(text, "sort %s keys from %s into %s", size, expr_text(printer, stmt->target),
+                  place);
+        break;
+    case STMT_FILTER:
+        text_line(text, "for %s where %s is below %s {", range, place,
+                  size_text(printer, stmt->to));
+        break;
     case STMT_LET: text_line(text, "let %s = %s", range, stmt->value ? value : size); break;
     case STMT_REDUCE: text_line(text, "reduce %s {", place); break;
     case STMT_ACCUMULATE: text_line(text, "accumulate %s into %s", value, place); break;
