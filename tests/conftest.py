@@ -31,6 +31,7 @@ SHARES = {"cpu": 0.12, "opencl": 0.01}  # of the runs that compile, those that a
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="more back ends, and the huge tensors")
     parser.addoption("--seed", type=int, default=0, help="other values, layouts and back ends")
+    parser.addoption("--write-schedules", action="store_true", help="rewrite tests/schedules")
     parser.addoption("--kernel-cache", metavar="FOLDER", help="keep kernels there between runs")
     parser.addoption("--device", metavar="cuda|opencl", help="the only back end, for every test")
 

@@ -23,18 +23,25 @@ def idioms(case: Case, inputs: list[np.ndarray], out: np.ndarray | None) -> Iter
     match case:
         case Assign():
             source = inputs[0].transpose(case.order)
-            yield lambda: ow.assign(out, source)
+            yield partial(ow.assign, out, source)
         case OneHot(kind="scatter_ones"):
             yield partial(user_operator(case.kind), *inputs, case.depth, case.axis, out=out)
         case OneHot(depth=depth, axis=axis, on_value=on, off_value=off):
-            yield lambda: ow.one_hot(
-                inputs[0], depth, on_value=on, off_value=off, axis=axis, dtype=dtype, out=out
+            yield partial(
+                ow.one_hot,
+                inputs[0],
+                depth,
+                on_value=on,
+                off_value=off,
+                axis=axis,
+                dtype=dtype,
+                out=out,
             )
         case EqualCount():
             x, y = inputs
-            yield lambda: ow.equal_count(x, y, dtype=dtype, out=out)
+            yield partial(ow.equal_count, x, y, dtype=dtype, out=out)
         case Fill(shape=shape, value=value):
-            yield lambda: ow.constant_of_shape(shape, value, dtype=dtype, out=out)
+            yield partial(ow.constant_of_shape, shape, value, dtype=dtype, out=out)
         case Formula():
             yield formula_idiom(case, inputs, out)
 

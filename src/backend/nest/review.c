@@ -236,10 +236,22 @@ static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
     }
 }
 
+/* Whether the branch tests what the condition of a rare stage reads. */
+static bool is_rare(const Reviewer *reviewer, const Stmt *branch) {
+    const Expr *read = expr_find(reviewer->ir, branch->condition, EXPR_READ);
+    EACH(sweep, reviewer->kernel->group->sweeps) {
+        if (!read || !sweep_is_rare(sweep)) continue;
+        const Expr *load = expr_find(reviewer->ir, sweep->outer.items[0].condition, EXPR_LOAD);
+        if (load && load->buffer == read->buffer) return true;
+    }
+    return false;
+}
+
 static void review_block(Reviewer *reviewer, Block block, Place at) {
     double word_lanes = reviewer->target->isa->vector_bytes / 4.0;
     EACH(item, block) {
         const Stmt *stmt = *item;
+        if (stmt->kind == STMT_IF && is_rare(reviewer, stmt)) continue;
         if (stmt->streams)
             add_phrase(reviewer->ir->context, &reviewer->streams, "streams %s",
                        title_of(reviewer, (stmt->target ? stmt->target : stmt->place)->buffer));
@@ -279,6 +291,99 @@ static void review_loops(Reviewer *reviewer) {
             add_phrase(context, &schedule->slow, "%s", found->text);
 }
 
+/* ---- Products that were missed ---- */
+
+/* A sum, and the indices that only one or the other of two of its loads has. */
+typedef struct Sum {
+    const Stage *stage;
+    SizeList steps, rows, columns;
+    SizeList loops; /* those around it in the kernel */
+} Sum;
+
+static bool is_operand(const Expr *node, SizeList steps) {
+    return without_picks(node)->buffer && !expr_is_picked(node) && expr_uses_any(node, steps);
+}
+
+/* Whether a register tile would use each load many times. */
+static bool find_reuse(Reviewer *reviewer, Sum *sum) {
+    Context *context = reviewer->ir->context;
+    ExprList nodes = expr_nodes(reviewer->ir, sum->stage->value);
+    SizeList others = list_join(context, sum->steps, reviewer->kernel->loops);
+    double terms = points_of(reviewer, sum->stage->value->indices);
+    if (terms < WORTH_A_TILE || points_of(reviewer, sum->steps) < FEWEST_REUSES) return false;
+    EACH(node, nodes) /* reading such a load is all the work */
+        if (is_plain_load(reviewer->ir, *node) && is_operand(*node, sum->steps) &&
+            points_of(reviewer, (*node)->indices) >= terms)
+            return false;
+    EACH(left, nodes) {
+        if (!is_operand(*left, sum->steps)) continue;
+        EACH(right, nodes) {
+            if (!is_operand(*right, sum->steps)) continue;
+            SizeList one = list_without(context, (*left)->indices, others);
+            SizeList other = list_without(context, (*right)->indices, others);
+            sum->rows = list_without(context, one, other);
+            sum->columns = list_without(context, other, one);
+            if (points_of(reviewer, sum->rows) >= FEWEST_REUSES &&
+                points_of(reviewer, sum->columns) >= FEWEST_REUSES)
+                return true;
+        }
+    }
+    return false;
+}
+
+static const char *why_no_product(Reviewer *reviewer, Sum sum) {
+    const Expr *term = sum.stage->value;
+    if (!reviewer->target->fuses) return "fusion is switched off";
+    if (!stage_accumulates(sum.stage))
+        return PHRASE(
+            reviewer,
+            "the loop over %s fixes the order of its steps; write it with sum, min or max",
+            sum.steps.items[sum.steps.count - 1]->name);
+    if (sum.loops.count)
+        return PHRASE(reviewer, "it stands in the loop over %s, which stays inside this kernel",
+                      sum.loops.items[sum.loops.count - 1]->name);
+    if (is_gpu(reviewer->target))
+        return "a GPU has tiles only for sums of a row's factor times a column's";
+    if (type_size(term->type) < 4) return "its results are narrower than 32 bits";
+    ExprList nodes = expr_nodes(reviewer->ir, term);
+    EACH(item, nodes) {
+        const Expr *node = *item;
+        if ((node->kind == EXPR_SIZE || is_operand(node, node->indices)) &&
+            expr_uses_any(node, sum.rows) && expr_uses_any(node, sum.columns))
+            return PHRASE(reviewer, "its term has a subscript or a condition on both %s and %s",
+                          sum.rows.items[0]->name, sum.columns.items[0]->name);
+    }
+    return "no micro-kernel computes its term";
+}
+
+static bool updates_itself(Ir *ir, const Stage *store) {
+    ExprList nodes = expr_nodes(ir, store->value);
+    EACH(node, nodes)
+        if (*node == store->target) return true;
+    return false;
+}
+
+/* Reductions, and the loops that add to one place again and again. */
+static void review_sums(Reviewer *reviewer, SweepList sweeps, SizeList loops) {
+    Ir *ir = reviewer->ir;
+    SizeList around = list_join(ir->context, reviewer->kernel->loops, loops);
+    EACH(sweep, sweeps) {
+        review_sums(reviewer, sweep->body, list_join(ir->context, loops, sweep->kept));
+        if (sweep->product || sweep_is_rare(sweep)) continue;
+        EACH(stage, sweep->reduced.count ? sweep->inner : sweep->outer) {
+            Sum sum = {stage, sweep->reduced, .loops = loops};
+            if (stage_stores(stage) && !updates_itself(ir, stage)) continue;
+            if (stage_stores(stage))
+                sum.steps = list_without(ir->context, around, stage->target->indices);
+            if (!stage->failure && find_reuse(reviewer, &sum))
+                add_phrase(ir->context, &reviewer->kernel->schedule.slow,
+                           "the reduction over %s gets no register tile, as %s",
+                           sum.steps.items[sum.steps.count - 1]->name,
+                           why_no_product(reviewer, sum));
+        }
+    }
+}
+
 /* ---- Temporaries ---- */
 
 /* `is_known` has the slots of those that earlier kernels touch. */
@@ -294,8 +399,8 @@ static void review_temporaries(Reviewer *reviewer, bool *is_known) {
             size_scale(ir, size_product(ir, buffer->shape), type_size(buffer->type))->hint;
         if (bytes > room)
             add_phrase(ir->context, &kernel->schedule.slow,
-                       "stores %s, whose %" PRId64 " bytes outgrow the cache",
-                       title_of(reviewer, buffer), bytes);
+                       "stores %s%s, whose %" PRId64 " bytes outgrow the cache",
+                       kernel->packs ? "a packed copy of " : "", title_of(reviewer, buffer), bytes);
     }
 }
 
@@ -314,6 +419,8 @@ KernelList review_kernels(Program *program, KernelList kernels, const Target *ta
         }
         if (!is_gpu(target)) review_loops(&reviewer);
         review_tasks(&reviewer);
+        if (!kernel->packs && !kernel->prepares && !kernel->combines)
+            review_sums(&reviewer, kernel->group->sweeps, (SizeList){0});
         review_temporaries(&reviewer, is_known);
         if (kernel->phase != EACH_CALL) kernel->schedule.slow.count = 0;
         PUSH(context, reviewed, kernel);
