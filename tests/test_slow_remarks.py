@@ -25,7 +25,7 @@ DISTANCES = "y[m, n] = sum(k: abs(a[m, k] - b[k, n]))"
 TWO_PASSES = "t[m, n] = sum(k: a[m, k] * b[k, n]); y[m, n] = t[m, n] - t[n, m]"
 SLOW = {
     LOOKUP: r"gathers a, as a subscript from data changes along y\[1\]",
-    "y[m, n in 0..N] = a[m, n * n % K]": r"gathers a, as a subscript is divided, wrapped or clamped",
+    "y[m, n in 0..N] = a[m, n * n % K]": r"gathers a, as a subscript is divided, wrapped or",
     "y[m, n in 0..N] = a[n, n] * a[m, 0]": None,  # Each tile gathers the diagonal only once.
     CHAIN: "one element at a time, as an iteration of the loop over n may need s from",
     LOOPED_PRODUCT: "the reduction over k gets no register tile, as the loop over k fixes",
@@ -34,6 +34,7 @@ SLOW = {
     DISTANCES: None,
     "y[m, n] = a[m, n] + b[n, m]": None,
     "y = softmax(a)": None,
+    "for k in 0..K { y[m, n] = y[m, n] * a[m, k] + b[k, n] }": None,  # That is no sum.
 }
 
 

@@ -308,7 +308,8 @@ static bool is_operand(const Expr *node, SizeList steps) {
 static bool find_reuse(Reviewer *reviewer, Sum *sum) {
     Context *context = reviewer->ir->context;
     ExprList nodes = expr_nodes(reviewer->ir, sum->stage->value);
-    SizeList others = list_join(context, sum->steps, reviewer->kernel->loops);
+    SizeList others =
+        list_join(context, sum->steps, list_join(context, reviewer->kernel->loops, sum->loops));
     double terms = points_of(reviewer, sum->stage->value->indices);
     if (terms < WORTH_A_TILE || points_of(reviewer, sum->steps) < FEWEST_REUSES) return false;
     EACH(node, nodes) /* reading such a load is all the work */
@@ -356,11 +357,11 @@ static const char *why_no_product(Reviewer *reviewer, Sum sum) {
     return "no micro-kernel computes its term";
 }
 
-static bool updates_itself(Ir *ir, const Stage *store) {
-    ExprList nodes = expr_nodes(ir, store->value);
-    EACH(node, nodes)
-        if (*node == store->target) return true;
-    return false;
+static bool adds_to_itself(const Stage *store) {
+    const Expr *value = store->value;
+    return (expr_applies(value, OP_ADD) || expr_applies(value, OP_MIN) ||
+            expr_applies(value, OP_MAX)) &&
+           (value->operands[0] == store->target || value->operands[1] == store->target);
 }
 
 /* Reductions, and the loops that add to one place again and again. */
@@ -372,7 +373,7 @@ static void review_sums(Reviewer *reviewer, SweepList sweeps, SizeList loops) {
         if (sweep->product || sweep_is_rare(sweep)) continue;
         EACH(stage, sweep->reduced.count ? sweep->inner : sweep->outer) {
             Sum sum = {stage, sweep->reduced, .loops = loops};
-            if (stage_stores(stage) && !updates_itself(ir, stage)) continue;
+            if (stage_stores(stage) && !adds_to_itself(stage)) continue;
             if (stage_stores(stage))
                 sum.steps = list_without(ir->context, around, stage->target->indices);
             if (!stage->failure && find_reuse(reviewer, &sum))
