@@ -137,6 +137,14 @@ def test_nan_wins_and_zeros_are_ordered(reduction, backend, rng):
     assert np.signbit(y[:3, 0]).tolist() == [False, True, reduction == "min"]
 
 
+def test_nan_wins_among_magnitudes(backend):
+    x, z = np.zeros((9, 600), "f"), np.zeros((20, 600), "f")
+    x[1, 0], x[2, 599], x[3, 9], z[7, 256] = np.nan, -np.nan, -np.inf, np.nan
+    y = operator(case_of("chebyshev")[0])(x, z)
+    np.testing.assert_array_equal(y, abs(x[:, None] - z).max(2))
+    assert not np.signbit(y[0, 0])
+
+
 def test_close_points_far_from_the_origin_keep_their_distance(backend, rng):
     x, z = draw(rng, 20, 16), draw(rng, 20, 16)
     y = operator(case_of("squared")[0])(x + 1e6, z + 1e6)

@@ -239,6 +239,15 @@ static void assign(Emitter *own, Value variable, Value value) {
         LINE(own, "%s = %s;", part_name(own, variable, part), part_name(own, value, part));
 }
 
+/* The least of negated magnitudes, as in a Chebyshev distance, has the highest bits. So has NaN. */
+static Value combine(MicroKernel *micro, Value sum, Value value) {
+    const Expr *term = term_value(micro->product->term);
+    if (micro->op != OP_MIN || term->type != OW_F32 || !expr_applies(term, OP_NEGATE) ||
+        !expr_applies(term->operands[0], OP_ABS))
+        return emit_operation(&micro->own, micro->op, sum, value);
+    return compute(&micro->own, OW_F32, "larger_u32((vu32)#0, (vu32)#1)", sum, value, (Value){0});
+}
+
 static void add_steps(MicroKernel *micro, const Value *sums, const Expr *term, SizeList steps);
 
 static void add_term(MicroKernel *micro, const Value *sums, const Expr *term) {
@@ -261,7 +270,7 @@ static void add_term(MicroKernel *micro, const Value *sums, const Expr *term) {
         Value left = multiplies ? value_of(micro, term->operands[0], row) : right;
         assign(own, sums[row],
                multiplies ? compute(own, term->type, form, left, right, sums[row])
-                          : emit_operation(own, micro->op, sums[row], right));
+                          : combine(micro, sums[row], right));
     }
 }
 
