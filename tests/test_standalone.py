@@ -247,6 +247,26 @@ def test_an_operator_takes_its_inputs_from_its_signature(rng):
         np.testing.assert_array_equal(program.run([count], x, w, np.float32(2))[0], 2 * x[2:] @ w)
 
 
+def test_a_signature_may_compute_its_extents(rng):
+    Path("ops.ow").write_text("""
+        op noisy(x: f32[2 * N + 1], scale: f32[N], seed: u64) -> (y: f32[2 * N], z: i32[N]) {
+            w = [0.25, 0.5, 0.25]
+            noise = normal([N], seed)
+            y[2 * i] = relu(sum(k: w[k] * x[2 * i + k]))
+            y[2 * i + 1] = scale[i] * noise[i]
+            z[i] = popcount(i32(i) ^ 0xff)
+        }""")
+    program = Program("ops.ow")
+    assert program.printed.endswith("N: from 0 on\n")
+    assert "f32[2 * N + 1]" in Path("m.h").read_text()
+    for count in (0, 1, 75):
+        x, scale = (rng.integers(-5, 5, size).astype("f") for size in (2 * count + 1, count))
+        y, z = program.run([count], x, scale, np.uint64(9))
+        assert np.array_equal(y[::2], np.maximum(x[:-1:2] + 2 * x[1::2] + x[2::2], 0) / 4)
+        assert np.array_equal(y[1::2], scale * ow.normal([count], 9))
+        assert z.tolist() == [(i ^ 0xFF).bit_count() for i in range(count)]
+
+
 def build(text, words="", **weights):
     model = parse(text, **weights)
     onnx.save(model, "model.onnx")

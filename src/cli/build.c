@@ -98,6 +98,8 @@ static void list_inputs(Context *context, Standalone *build, Subject subject) {
         for (int d = 0; d < shaped->rank; d++) {
             input.shape[d] = shaped->shape[d].extent;
             input.symbols[d] = symbol_named(build->region, shaped->shape[d].name);
+            input.scales[d] = shaped->forms[d].scale;
+            input.offsets[d] = shaped->forms[d].offset;
         }
         if (shaped->carried) describe_carried(build, subject, shaped->carried, &input);
         PUSH(context, build->inputs, input);

@@ -142,6 +142,28 @@ static const IntList *chosen_outputs(Context *context, const Invocation *invocat
     return &feeds->outputs;
 }
 
+/* Reads an extent made of one size, `+`, `*` and small whole numbers. False for any other. */
+static bool read_linear(const Node *node, const char **name, Linear *form) {
+    enum { MOST = 1 << 24 };
+    Linear left, right;
+    if (node->kind == NODE_NAME && !*name) {
+        *name = node->name;
+        *form = (Linear){1, 0};
+    } else if (node->kind == NODE_NUMBER && node->number.bits <= MOST) {
+        *form = (Linear){0, (int64_t)node->number.bits};
+    } else if (node->kind != NODE_APPLY || (node->op != OP_ADD && node->op != OP_MUL) ||
+               !read_linear(child(node, 0), name, &left) ||
+               !read_linear(child(node, 1), name, &right)) {
+        return false;
+    } else if (node->op == OP_ADD) {
+        *form = (Linear){left.scale + right.scale, left.offset + right.offset};
+    } else {
+        *form = (Linear){left.scale * right.offset + right.scale * left.offset,
+                         left.offset * right.offset};
+    }
+    return form->scale <= MOST && form->offset <= MOST;
+}
+
 static Shaped declared_input(Context *context, const Operand *operand) {
     const char *name = operand->name->name;
     if (operand->kind == OW_PARAMETER_SIZE) return (Shaped){name, OW_AUTO, 1, {{1, name}}};
@@ -152,6 +174,9 @@ static Shaped declared_input(Context *context, const Operand *operand) {
         is_plain = item->kind == NODE_NAME || item->kind == NODE_NUMBER;
         input.shape[d] = item->kind == NODE_NAME ? (Dimension){1, item->name}
                                                  : (Dimension){(int64_t)item->number.bits};
+        if (!is_plain)
+            is_plain =
+                read_linear(item, &input.shape[d].name, &input.forms[d]) && input.forms[d].scale;
     }
     if (is_plain) return input;
     raise_error(context, OW_ERR_ARGUMENT, "%s is missing; give it, as in %s=%s", name, name,
@@ -196,6 +221,13 @@ static void fix_sizes(Reader *reader, Shaped *input) {
             raise_error(reader->context, OW_ERR_SHAPE,
                         "%s is a size, and takes a whole number from 0 up or a name, not '%s'",
                         name, given);
+        Linear form = input->forms[d];
+        int64_t *extent = &input->shape[d].extent;
+        if (form.scale && !input->shape[d].name &&
+            !(size_compute(SIZE_MUL, *extent, form.scale, extent) &&
+              size_compute(SIZE_ADD, *extent, form.offset, extent)))
+            raise_error(reader->context, OW_ERR_SHAPE,
+                        "with %s=%s, an extent of %s overflows 64 bits", name, given, input->name);
     }
 }
 

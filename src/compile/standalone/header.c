@@ -25,10 +25,13 @@ static const char *describe_input(const Standalone *build, const StandaloneInput
     Text text = text_new(build->context);
     for (int d = 0; d < input->rank; d++) {
         text_add(&text, "%s", d ? ", " : "");
-        if (input->symbols[d] < 0)
+        if (input->symbols[d] < 0) {
             text_add(&text, "%" PRId64, input->shape[d]);
-        else
-            text_add(&text, "%s", build->region->sizes.items[input->symbols[d]].name);
+            continue;
+        }
+        if (input->scales[d] > 1) text_add(&text, "%" PRId64 " * ", input->scales[d]);
+        text_add(&text, "%s", build->region->sizes.items[input->symbols[d]].name);
+        if (input->offsets[d]) text_add(&text, " + %" PRId64, input->offsets[d]);
     }
     return inert_text(build->context, text.bytes);
 }

@@ -334,6 +334,10 @@ static void print_take_inputs(Text *text, const Standalone *build) {
                 text_add(&shape, "run->sizes[0], ");
             else if (input->symbols[d] < 0)
                 text_add(&shape, "%" PRId64 ", ", input->shape[d]);
+            else if (input->scales[d]) /* unsigned, as it may overflow before a plan refuses it */
+                text_add(&shape,
+                         "(int64_t)((uint64_t)run->sizes[%d] * %" PRId64 " + %" PRId64 "), ",
+                         input->symbols[d], input->scales[d], input->offsets[d]);
             else
                 text_add(&shape, "run->sizes[%d], ", input->symbols[d]);
         }

@@ -12,6 +12,8 @@ typedef struct StandaloneInput {
     int rank;
     int64_t shape[OW_MAX_RANK];
     int symbols[OW_MAX_RANK]; /* of its extents; -1 for the one in `shape` */
+    int64_t scales[OW_MAX_RANK],
+        offsets[OW_MAX_RANK]; /* of those symbols, where a scale is not 0 */
     bool is_written, is_seed;
     const char *member; /* its name in C, once that is chosen */
 

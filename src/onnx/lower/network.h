@@ -45,6 +45,11 @@ typedef struct Network {
     LIST(Region *) regions;
 } Network;
 
+/* A free extent that is `scale * size + offset`. With a scale of 0, it is the size itself. */
+typedef struct Linear {
+    int64_t scale, offset;
+} Linear;
+
 /* An input. An extent with a name is free, and those with the same name are one size. */
 typedef struct Shaped {
     const char *name;
@@ -52,6 +57,7 @@ typedef struct Shaped {
     int rank;
     Dimension shape[OW_MAX_RANK];
     const struct Carried *carried; /* NULL unless a state carries it */
+    Linear forms[OW_MAX_RANK];     /* of an operator's extents, such as 2 * N + 1 */
 } Shaped;
 
 /* The first region for such inputs, which are a graph's in its order. Its symbols are the names, as

@@ -182,7 +182,9 @@ static const Size *extent_of_input(Namer *namer, const Shaped *input, int axis) 
     if (!name) return size_constant(&namer->ir, input->shape[axis].extent);
     const void **known = table_slot(namer->ir.context, &namer->symbols, name, strlen(name));
     if (!*known) *known = new_symbol(namer, (FreeSize){name, !axis && input->rank > 1});
-    return *known;
+    Linear form = input->forms[axis];
+    if (!form.scale) return *known;
+    return size_offset(&namer->ir, size_scale(&namer->ir, *known, form.scale), form.offset);
 }
 
 static Binding bind_input(Namer *namer, const Shaped *input, int value) {
