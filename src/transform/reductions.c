@@ -52,9 +52,57 @@ static const Expr *reshape(Ir *ir, const Expr *node, void *state) {
     return is_small ? unrolled_reduction(ir, node) : node;
 }
 
+static void fold_tables(Program *program);
+
 void reshape_reductions(Program *program) {
     StagePointers leaves = stage_leaves(program->ir->context, program->stages);
     EACH(leaf, leaves) stage_rewrite(program->ir, *leaf, reshape, NULL);
+    fold_tables(program);
+}
+
+/* ---- Tables ---- */
+
+/* A read of a table at constant subscripts becomes the entry. Unrolling a short sum makes such
+ * subscripts, and a table that nothing reads any more is then dropped like any other temporary.
+ *
+ *     w[k] = where(k < 1, 0.25, 0.75)
+ *     y[i] = w[0] * x[i] + w[1] * x[i + 1]   ->   y[i] = 0.25 * x[i] + 0.75 * x[i + 1] */
+
+/* Whether the stage fills a temporary from nothing but numbers and its own indices. */
+static bool fills_table(Ir *ir, const Stage *stage) {
+    const Buffer *buffer = stage_buffer(stage);
+    if (buffer->kind != BUFFER_TEMPORARY || stage->condition || stage->domain.count == 0 ||
+        !list_equals(stage->target->sizes, stage->domain))
+        return false;
+    EACH(extent, buffer->shape)
+        if (!size_is_constant(*extent)) return false;
+    return !list_without(ir->context, stage->value->indices, stage->domain).count &&
+           !stage_loads(ir, stage).count && !stage_reduction(ir, stage);
+}
+
+static const Expr *fold_read(Ir *ir, const Expr *node, void *state) {
+    const Stage *const *tables = state;
+    const Stage *table = node->buffer ? tables[node->buffer->slot] : NULL;
+    if (!table) return node;
+    EACH(subscript, node->sizes)
+        if (!size_is_constant(*subscript)) return node;
+    return expr_rename(ir, table->value, (Renaming){table->domain, node->sizes});
+}
+
+static void fold_tables(Program *program) {
+    Ir *ir = program->ir;
+    StagePointers leaves = stage_leaves(ir->context, program->stages);
+    const Stage **tables = NEW_ARRAY(ir->context, const Stage *, program->buffers.count);
+    int *writes = NEW_ARRAY(ir->context, int, program->buffers.count);
+    EACH(leaf, leaves) writes[stage_buffer(*leaf)->slot]++;
+    bool has_tables = false;
+    EACH(leaf, leaves) {
+        if (has_tables) stage_rewrite(ir, *leaf, fold_read, (void *)tables);
+        int slot = stage_buffer(*leaf)->slot;
+        if (writes[slot] > 1 || !fills_table(ir, *leaf)) continue;
+        tables[slot] = *leaf;
+        has_tables = true;
+    }
 }
 
 /* ---- One reduction to a stage ---- */
