@@ -19,13 +19,17 @@ enum {
     BLOCK_UPDATES = 512,
     OWNER_BITS = 4,
     ENOUGH_BATCHES = 8,
-    NEIGHBOUR_BITS = 5, /* so many low bits of a position leave the owner the same, in short rows */
+    TURNS = 4, /* of each owner, through a tensor of short rows */
+    SHORT_ROW = 4 * CACHE_LINE,
+    FEWEST_SHARED_BYTES = 64 << 10, /* of a tensor of those, or threads meet in too many lines */
     CHEAP_COST = 4,
     UNROLL = 8,
     /* Each run of owners reads all positions. With no more work than this, a thread's share is not
      * handed out in pieces (runtime/shares.h), and so is one run. */
     MOST_SHARED_WORK = (2 << 20) - 1
 };
+
+static const uint32_t GOLDEN_RATIO = 0x9E3779B9;
 
 typedef struct Scatterer {
     Builder *builder;
@@ -115,20 +119,23 @@ static const Expr *with_number(Ir *ir, Operation op, const Expr *left, uint32_t 
     return expr_apply(ir, op, left, expr_constant(ir, OW_U32, right));
 }
 
-/* Fibonacci hashing spreads the frequent targets, which are often the first. `positions` are the
- * first stages ahead. */
+/* Long rows are hashed, which spreads the frequent ones. Short rows share cache lines, so the
+ * owners take turns with long stretches of them. The positions are the first stages ahead. */
 static const Expr *owner_of(const Scatterer *scatterer, bool has_short_rows) {
     Ir *ir = scatterer->builder->ir;
-    const Expr *hash = NULL;
+    const Expr *fraction = expr_constant(ir, OW_U32, 0); /* of 2^32 */
+    const Size *unit = size_constant(ir, (int64_t)TURNS << 32);
     Stage **position = scatterer->ahead.items;
     for (const Expr *pick = scatterer->store->target; pick->kind == EXPR_PICK;
          pick = pick->operands[1]) {
         const Expr *own = expr_cast(ir, OW_U32, (*position++)->value);
-        if (has_short_rows && pick->operands[1]->kind != EXPR_PICK)
-            own = with_number(ir, OP_SHIFT_RIGHT, own, NEIGHBOUR_BITS);
-        hash = with_number(ir, OP_MUL, hash ? expr_apply(ir, OP_ADD, hash, own) : own, 0x9E3779B9);
+        unit = size_div(ir, unit, index_extent(pick->sizes.items[0]));
+        if (has_short_rows)
+            own = expr_apply(ir, OP_MUL, own, expr_size(ir, OW_U32, as_argument(ir, unit)));
+        fraction = expr_apply(ir, OP_ADD, fraction, own);
+        if (!has_short_rows) fraction = with_number(ir, OP_MUL, fraction, GOLDEN_RATIO);
     }
-    return with_number(ir, OP_SHIFT_RIGHT, hash, 32 - OWNER_BITS);
+    return with_number(ir, OP_SHIFT_RIGHT, fraction, 32 - OWNER_BITS);
 }
 
 /* An entry of a STMT_FILTER for each update. Its high half counts the owners from the run's first.
@@ -208,10 +215,13 @@ static bool gains_from_owners(Ir *ir, const Stage *store, const Size *row_bytes,
     const Buffer *buffer = stage_buffer(store);
     const Expr *update =
         expr_replace(ir, store->value, store->target, expr_constant(ir, buffer->type, 0));
-    return store->condition && store->target->kind == EXPR_PICK &&
-           (likely_at_least(ir, row_bytes, CACHE_LINE / 2) || expr_find(ir, update, EXPR_PICK) ||
-            likely_at_least(ir, size_product(ir, buffer->shape),
-                            target->second_cache_bytes / 4 / type_size(buffer->type)));
+    if (!store->condition || store->target->kind != EXPR_PICK) return false;
+    bool is_plain =
+        !likely_at_least(ir, row_bytes, CACHE_LINE / 2) && !expr_find(ir, update, EXPR_PICK);
+    int64_t fewest_bytes = is_plain ? target->second_cache_bytes : FEWEST_SHARED_BYTES;
+    return likely_at_least(ir, row_bytes, SHORT_ROW) ||
+           likely_at_least(ir, size_product(ir, buffer->shape),
+                           fewest_bytes / type_size(buffer->type));
 }
 
 const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
@@ -229,7 +239,7 @@ const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
         if (!(*stage)->failure) scatterer.store = *stage;
     const Size *row_bytes =
         size_scale(ir, count_points(ir, nest.dims), type_size(scatterer.store->target->type));
-    bool has_short_rows = likely_at_most(ir, row_bytes, 2 * CACHE_LINE);
+    bool has_short_rows = !likely_at_least(ir, row_bytes, SHORT_ROW);
     bool has_owners = !likely_at_least(ir, count_points(ir, batches), ENOUGH_BATCHES) &&
                       gains_from_owners(ir, scatterer.store, row_bytes, target);
 

@@ -81,6 +81,8 @@ const Kernel *schedule_sort(Program *program, const Kernel *model, Nest nest,
     Builder builder = start_kernel(&own, &nest, target);
     builder.kernel->work = size_add(ir, size_add(ir, builder.kernel->work, own.traffic),
                                     size_scale(ir, size_mul(ir, row_count, room), SORTING_COST));
+    /* The processor's own prefetcher rests while a block is sorted. */
+    builder.is_large = !likely_at_most(ir, own.traffic, target->second_cache_bytes);
     builder.kernel->schedule.layout = LAYOUT_ROWS;
     add_phrase(ir->context, &builder.kernel->schedule.choices, "sorts by a bitonic network");
     EACH(dim, nest.dims)
