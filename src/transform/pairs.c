@@ -201,7 +201,8 @@ const Expr *product_of_pairs(Finder *finder, const Expr *node) {
     bool adds_integers = sum->op == OP_ADD && type_is_integer(sum->type);
     bool is_cut =
         adds_integers && type_is_integer(node->type) && type_size(node->type) <= WORD_BYTES;
-    if ((node != sum && !is_cut) || type_size(sum->type) < WORD_BYTES || !finder->is_for_processor)
+    if ((node != sum && !is_cut) || type_size(sum->type) < WORD_BYTES ||
+        own_indices(finder, sum).count < 2 || !finder->is_for_processor)
         return NULL;
     const Expr *term = expand_term(finder, sum->operands[0]);
     if (!is_plain_term(ir, term) || !find_opposites(finder, sum->sizes, term).left) return NULL;
