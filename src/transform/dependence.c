@@ -74,15 +74,21 @@ static bool determines(Ir *ir, const Size *subscript, const Size *index, SizeLis
     return list_contains(others, index) && size_is_constant(lower) && lower->hint < step->hint;
 }
 
-static bool all_agree(AccessList accesses, Access write, int position) {
-    SizeList subscripts = write.place->sizes;
+/* Subscripts such as 2 * p and 2 * p + 1 agree too, as they stay within one step of the index. */
+static bool all_agree(Ir *ir, AccessList accesses, Access write, int position, const Size *index) {
+    const Size *subscript = write.place->sizes.items[position];
+    int64_t step = size_stride(ir, subscript, index)->hint, low = 0, high = 0;
+    if (subscript->indices.count > 1 || step < 0 || step > NO_LIMIT) step = 1;
     EACH(access, accesses) {
-        SizeList others = access->place->sizes;
-        if (same_memory(*access, write) && (others.count != subscripts.count ||
-                                            others.items[position] != subscripts.items[position]))
-            return false;
+        if (!same_memory(*access, write)) continue;
+        if (access->place->sizes.count != write.place->sizes.count) return false;
+        if (access->place->sizes.items[position] == subscript) continue;
+        const Size *gap = size_sub(ir, access->place->sizes.items[position], subscript);
+        if (!size_is_constant(gap) || gap->hint <= -step || gap->hint >= step) return false;
+        if (gap->hint < low) low = gap->hint;
+        if (gap->hint > high) high = gap->hint;
     }
-    return true;
+    return high - low < step;
 }
 
 const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeList fixed) {
@@ -94,7 +100,7 @@ const Buffer *find_carrier(Ir *ir, AccessList accesses, const Size *index, SizeL
         SizeList subscripts = access->place->sizes;
         for (int d = 0; d < subscripts.count && !*is_apart; d++)
             if (determines(ir, subscripts.items[d], index, fixed) &&
-                all_agree(accesses, *access, d))
+                all_agree(ir, accesses, *access, d, index))
                 *is_apart = buffer;
         if (!*is_apart) return buffer;
     }
@@ -175,7 +181,8 @@ bool stage_covers(Ir *ir, const Stage *stage) {
 }
 
 const Size *image_extent(Ir *ir, const Size *index) {
-    return size_scale(ir, index_extent(index), size_is_constant(index_extent(index)) ? 1 : 2);
+    bool is_free = ir->is_general && !size_is_constant(index_extent(index));
+    return size_scale(ir, index_extent(index), is_free ? 2 : 1);
 }
 
 const char *stage_barrier(Ir *ir, const Stage *stage) {

@@ -14,7 +14,8 @@
  * its d phases take turns.
  *
  * An infinity, a NaN or a huge fill would spread over its tile. Such a tile is summed again in the
- * plain way. */
+ * plain way. An operator transforms its weights in each call, and its operands go by way of
+ * temporaries, which have their channels innermost. */
 #include "transform/dependence.h"
 
 #include <math.h>
@@ -32,6 +33,7 @@ enum {
     TRANSFORM_COST = 20,  /* of an element of v or s, which goes to the cache and back */
     MEMORY_COST = 28,     /* of fetching a weight, which goes on beside the arithmetic */
     WEIGHT_COST = 4,      /* of a weight in any case */
+    PREPARING_COST = 120, /* of a weight that each call transforms and packs */
     LAUNCH_COST = 1 << 20 /* of the further kernels */
 };
 
@@ -49,6 +51,7 @@ typedef struct Convolution {
     const Size *channel, *column; /* c and n */
     SizeList columns;             /* all indices of the results that only the weights have */
     LIST(Axis) axes;
+    int lane_dimension; /* of the image */
 } Convolution;
 
 /* ---- The transforms along one axis ---- */
@@ -218,7 +221,8 @@ static const Expr *store_weights(const Convolution *conv, StageList *stages) {
                            list_without(ir->context, others, ONE(SizeList, &axis->tap)));
         SizeList column = ONE(SizeList, &conv->column);
         others = list_join(ir->context, list_without(ir->context, others, column), column);
-        value = stored(conv, stages, "transformed weights", others, value, ONCE);
+        value = stored(conv, stages, "transformed weights", others, value,
+                       ir->is_general ? ONCE : EACH_CALL);
         conv->program->buffers.items[value->buffer->slot]->lane_dimension = others.count;
     }
     return value;
@@ -368,7 +372,7 @@ static void add_stages(Convolution *conv, Stage stage, StageList *stages) {
 
 /* ---- Choosing the tiles ---- */
 
-/* For each pair of a channel and a column. A free batch counts as 1. NULL if the tiles are too
+/* For each pair of a channel and a column. A model's free batch counts as 1. NULL if the tiles are too
  * large. */
 static const Size *cost_of(const Convolution *conv) {
     Ir *ir = conv->program->ir;
@@ -390,10 +394,12 @@ static const Size *cost_of(const Convolution *conv) {
         tiles = size_mul(ir, tiles, extent);
     }
     EACH(row, rows)
-        if (size_is_constant(index_extent(*row))) tiles = size_mul(ir, tiles, index_extent(*row));
+        if (size_is_constant(index_extent(*row)) || !ir->is_general)
+            tiles = size_mul(ir, tiles, index_extent(*row));
+    const Size *prepared = size_offset(ir, tiles, ir->is_general || points == 1 ? 0 : PREPARING_COST);
     /* In tenths. A close call goes to the plain sum, which takes less memory and rounds less. */
     const Size *uses =
-        size_max(ir, size_offset(ir, tiles, WEIGHT_COST), size_constant(ir, MEMORY_COST));
+        size_max(ir, size_offset(ir, prepared, WEIGHT_COST), size_constant(ir, MEMORY_COST));
     const Size *cost = size_scale(ir, uses, (int64_t)(weights * (points > 1 ? 10 : 9)));
     if (points > 1) {
         double transforms = 10 * points * TRANSFORM_COST * (1 / channels + 1 / columns);
@@ -473,28 +479,83 @@ static bool find_axes(Convolution *conv) {
         (image->buffer->lane_dimension && image->buffer->lane_dimension != lane_dimension))
         return false;
     choose_tiles(conv);
-    if (!conv->axes.count) return false;
-    conv->program->buffers.items[image->buffer->slot]->lane_dimension = lane_dimension;
+    conv->lane_dimension = lane_dimension;
+    return conv->axes.count > 0;
+}
+
+/* Gives the indices of an operator's weights literal extents, as a model's have, if there are
+ * enough of them to be worth a kernel of their own. */
+static bool fix_weights(Convolution *conv, Stage *stage) {
+    Ir *ir = conv->program->ir;
+    SizeList columns = list_without(ir->context, conv->weights->indices, conv->image->indices);
+    bool slides = false;
+    EACH(subscript, conv->image->sizes) slides |= (*subscript)->indices.count == 2;
+    if (!slides || !likely_at_least(ir, count_points(ir, columns), FEWEST_CHANNELS) ||
+        !likely_at_least(ir, count_points(ir, conv->sum->sizes), (int64_t)2 * FEWEST_CHANNELS))
+        return false;
+    Renaming literal = {conv->weights->indices};
+    EACH(index, literal.from)
+        PUSH(ir->context, literal.to, new_index(ir, guard_value(ir, index_extent(*index))));
+    stage_rename(ir, stage, literal);
+    conv->sum = stage_reduction(ir, stage);
+    conv->image = expr_rename(ir, conv->image, literal);
+    conv->weights = expr_rename(ir, conv->weights, literal);
     return true;
 }
 
 /* Weights that are stored in fewer bits must stay that small, so they are not transformed. */
-static bool find_convolution(Convolution *conv, const Stage *stage, const bool *is_widened) {
+static bool find_convolution(Convolution *conv, Stage *stage, const bool *is_widened) {
     Ir *ir = conv->program->ir;
     const Expr *sum = conv->sum = stage_reduction(ir, stage);
     if (!sum || sum->op != OP_ADD || sum->type != OW_F32 || stage->condition ||
-        stage->target->kind != EXPR_LOAD || stage_buffer(stage)->kind != BUFFER_TEMPORARY ||
-        !expr_applies(sum->operands[0], OP_MUL))
+        stage->target->kind != EXPR_LOAD || !expr_applies(sum->operands[0], OP_MUL))
         return false;
-    const Expr *image = conv->image = sum->operands[0]->operands[0];
-    const Expr *weights = conv->weights = sum->operands[0]->operands[1];
-    return is_plain_load(ir, image) && is_plain_load(ir, weights) &&
+    const Expr *const *factors = sum->operands[0]->operands;
+    bool swaps = !ir->is_general && factors[1]->indices.count > factors[0]->indices.count;
+    const Expr *image = conv->image = factors[swaps], *weights = conv->weights = factors[!swaps];
+    if (!is_plain_load(ir, image) || !is_plain_load(ir, weights) ||
+        list_without(ir->context, sum->sizes, image->indices).count ||
+        list_without(ir->context, sum->sizes, weights->indices).count ||
+        sum->indices.count != stage->domain.count ||
+        list_without(ir->context, sum->indices, stage->domain).count)
+        return false;
+    if (!ir->is_general) return fix_weights(conv, stage) && find_axes(conv);
+    return stage_buffer(stage)->kind == BUFFER_TEMPORARY &&
            image->buffer->kind == BUFFER_TEMPORARY && image->buffer->phase == EACH_CALL &&
-           expr_phase(ir, weights) == ONCE && !is_widened[weights->buffer->slot] &&
-           !list_without(ir->context, sum->sizes, image->indices).count &&
-           !list_without(ir->context, sum->sizes, weights->indices).count &&
-           sum->indices.count == stage->domain.count &&
-           !list_without(ir->context, sum->indices, stage->domain).count && find_axes(conv);
+           expr_phase(ir, weights) == ONCE && !is_widened[weights->buffer->slot] && find_axes(conv);
+}
+
+/* The load of a temporary that holds the value with `lanes` innermost. */
+static const Expr *with_lanes(Program *program, const char *name, SizeList domain,
+                              const Expr *value, const Size *lanes, Stage *store) {
+    *store = temporary_stage(program, name, domain, value);
+    program->buffers.items[store->target->buffer->slot]->lane_dimension =
+        list_position(domain, lanes) + 1;
+    return store->target;
+}
+
+static void add_convolution(Convolution *conv, Stage stage, StageList *stages) {
+    Program *program = conv->program;
+    Ir *ir = program->ir;
+    const Buffer *image = conv->image->buffer;
+    Stage copy;
+    if (image->kind == BUFFER_OPERAND) {
+        SizeList all = indices_over(ir, image->shape);
+        image = with_lanes(program, "image", all, expr_load(ir, image, all, NULL),
+                           all.items[conv->lane_dimension - 1], &copy)
+                    ->buffer;
+        PUSH(ir->context, *stages, copy);
+        conv->image = expr_load(ir, image, conv->image->sizes, NULL);
+    }
+    program->buffers.items[image->slot]->lane_dimension = conv->lane_dimension;
+    if (ir->is_general) {
+        add_stages(conv, stage, stages);
+        return;
+    }
+    const Expr *sums = with_lanes(program, "sums", stage.domain, conv->sum, conv->column, &copy);
+    add_stages(conv, copy, stages);
+    stage.value = expr_replace(ir, stage.value, conv->sum, sums);
+    PUSH(ir->context, *stages, stage);
 }
 
 static void note_widening(Ir *ir, const Stage *stage, bool *is_widened) {
@@ -512,8 +573,9 @@ void apply_winograd(Program *program) {
     EACH(stage, program->stages) {
         Convolution conv = {program};
         if (stage->target) note_widening(ir, stage, is_widened);
-        if (stage->target && find_convolution(&conv, stage, is_widened))
-            add_stages(&conv, *stage, &stages);
+        Stage own = *stage;
+        if (stage->target && find_convolution(&conv, &own, is_widened))
+            add_convolution(&conv, own, &stages);
         else
             PUSH(ir->context, stages, *stage);
     }

@@ -1,7 +1,9 @@
 /* Reads, by how their offsets move along the lanes. A partial vector reads nothing beyond the
  * highest byte of its tensor. */
 #include "backend/cpu/emitter.h"
+#include "backend/cpu/stencil.h"
 #include "base/memory.h"
+#include "ir/plan.h"
 #include <stdlib.h>
 
 enum { PREFETCH_DISTANCE = 2048 };
@@ -31,6 +33,13 @@ const char *limit_text(Emitter *emitter, const Expr *place) {
 
 static bool moves_by(const Size *stride, const Expr *place, int elements) {
     return stride && size_is(stride, (int64_t)elements * type_size(place->type));
+}
+
+/* The elements that a lane moves on by, if those are few enough to be loaded too; else 0. */
+static int short_step(const Size *stride, const Expr *place) {
+    for (int step = 1; step <= MOST_CHANNELS; step++)
+        if (moves_by(stride, place, step)) return step;
+    return 0;
 }
 
 bool is_dense(Emitter *emitter, const Expr *read) {
@@ -88,6 +97,10 @@ static const char *load_text(Emitter *emitter, const Expr *read, const char *add
         return FORMAT(emitter, "load_reversed_u%d(%s - %d)", 8 * size, address, at);
     if (moves_by(stride, read, 2))
         return FORMAT(emitter, "load_alternate_u%d(%s + %d)", 8 * size, address, 2 * at);
+    int elements = short_step(stride, read);
+    if (elements)
+        return load_strided(emitter, FORMAT(emitter, "%s + %d", address, elements * at), size,
+                            elements);
     const char *step = size_text(emitter, stride);
     return FORMAT(emitter, "gather_u%d(%s + %d * (%s), %s)", 8 * size, address, at / size, step,
                   step);
@@ -116,11 +129,22 @@ static void prefetch(Emitter *emitter, const Expr *place, int step) {
              direction * at);
 }
 
+/* A stencil reads each line many times. */
+static bool follows_neighbour(Emitter *emitter, const Expr *read) {
+    EACH(known, emitter->known) {
+        if (!known->expr || known->expr->buffer != read->buffer) continue;
+        const Size *gap = size_sub(emitter->ir, read_offset(known->expr), read_offset(read));
+        if (size_is_constant(gap) && gap->hint > -CACHE_LINE && gap->hint < CACHE_LINE) return true;
+    }
+    return false;
+}
+
 static void prefetch_for_read(Emitter *emitter, const Expr *read) {
     const Size *stride = lane_stride(emitter, read);
-    int step =
-        moves_by(stride, read, 1) - moves_by(stride, read, -1) + 2 * moves_by(stride, read, 2);
-    if (step && read->buffer->kind < BUFFER_LOCAL) prefetch(emitter, read, step);
+    int step = short_step(stride, read) - moves_by(stride, read, -1);
+    if (step && read->buffer->kind < BUFFER_LOCAL && emitter->vector->prefetches &&
+        !follows_neighbour(emitter, read))
+        prefetch(emitter, read, step);
 }
 
 static bool is_concave(Ir *ir, const Size *size, const Size *lane) {
@@ -135,8 +159,7 @@ static const char *interior_text(Emitter *emitter, const Expr *read) {
     Ir *ir = emitter->ir;
     const Size *lane = emitter->vector->index;
     const Size *stride = lane_stride(emitter, read);
-    if (read->buffer->kind < BUFFER_LOCAL &&
-        (moves_by(stride, read, 1) || moves_by(stride, read, 2))) {
+    if (read->buffer->kind < BUFFER_LOCAL && short_step(stride, read)) {
         const KernelBuffer *buffer =
             &emitter->kernel->buffers.items[buffer_number(emitter, read->buffer)];
         const char *offset = size_text(emitter, read_offset(read));
@@ -176,13 +199,13 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
 /* Prefetches, and returns an address from which a whole vector can be loaded. */
 static const char *begin_read(Emitter *emitter, const Expr *read) {
     const char *address = address_text(emitter, read);
-    int bytes = emitter->lanes * type_size(read->type);
     prefetch_for_read(emitter, read);
     if (!emitter->is_partial || read->buffer->kind >= BUFFER_LOCAL) return address;
-    int id = emitter->value_count++;
+    int stride = (int)lane_stride(emitter, read)->hint, gap = stride - type_size(read->type);
+    int id = emitter->value_count++, bytes = emitter->lanes * stride - gap;
     LINE(emitter, "char spare%d[%d];", id, bytes);
-    LINE(emitter, "const char *from%d = readable(%s, count * %d, %d, %s, spare%d);", id, address,
-         type_size(read->type), bytes, limit_text(emitter, read), id);
+    LINE(emitter, "const char *from%d = readable(%s, count * %d%s, %d, %s, spare%d);", id, address,
+         stride, gap ? FORMAT(emitter, " - %d", gap) : "", bytes, limit_text(emitter, read), id);
     return FORMAT(emitter, "from%d", id);
 }
 
@@ -190,6 +213,12 @@ static Value variable_value(Emitter *emitter, const Expr *read) {
     Value value = new_value(emitter, read->type, type_size(read->type), true);
     define_part(emitter, value, 0, FORMAT(emitter, "variable%d", read->buffer->slot));
     return value;
+}
+
+/* Whether a partial vector can load a whole one. A local buffer has only so much room at its end. */
+static bool has_room(const Emitter *emitter, const Expr *read, int step) {
+    return step == 1 || (step && (read->buffer->kind < BUFFER_LOCAL ||
+                                  emitter->lanes * step * type_size(read->type) <= OVERHANG_BYTES));
 }
 
 static Value read_stored(Emitter *emitter, const Expr *read) {
@@ -205,7 +234,7 @@ static Value read_stored(Emitter *emitter, const Expr *read) {
     }
     if (read->inside) return read_guarded(emitter, read, element);
     const Size *stride = lane_stride(emitter, read);
-    if (!stride || (emitter->is_partial && !moves_by(stride, read, 1)))
+    if (!stride || (emitter->is_partial && !has_room(emitter, read, short_step(stride, read))))
         return emit_lane_by_lane(emitter, type, element, NULL);
     const char *address = begin_read(emitter, read);
     Value value = new_value(emitter, type, type_size(type), false);
@@ -288,16 +317,20 @@ static void store_by_lanes(Emitter *emitter, const Stmt *stmt, const Expr *place
     if (mask.type) LINE(emitter, "}");
 }
 
-static void store_vectors(Emitter *emitter, const Stmt *stmt, const Expr *place, Value value) {
+/* The value has so many `channels` for each lane. */
+static void store_vectors(Emitter *emitter, const Stmt *stmt, const Expr *place, Value value,
+                          int channels) {
     const char *address = address_text(emitter, place);
-    if (!stmt->streams && place->buffer->kind < BUFFER_LOCAL) prefetch(emitter, place, 1);
+    int width = channels * value.width;
+    if (!stmt->streams && place->buffer->kind < BUFFER_LOCAL) prefetch(emitter, place, channels);
     if (emitter->is_partial && !stmt->runs_over) {
-        LINE(emitter, "store_part(%s, parts%d, count * %d);", address, spill(emitter, value),
-             value.width);
+        emitter->lanes *= channels;
+        LINE(emitter, "store_part(%s, parts%d, count * %d);", address, spill(emitter, value), width);
+        emitter->lanes /= channels;
         return;
     }
-    int whole = emitter->lanes * value.width / emitter->vector_bytes;
-    int rest = emitter->lanes * value.width % emitter->vector_bytes;
+    int whole = emitter->lanes * width / emitter->vector_bytes;
+    int rest = emitter->lanes * width % emitter->vector_bytes;
     if (rest)
         LINE(emitter, "__builtin_memcpy(%s + %d, &%s, %d);", address, whole * emitter->vector_bytes,
              part_name(emitter, value, whole), rest);
@@ -305,6 +338,38 @@ static void store_vectors(Emitter *emitter, const Stmt *stmt, const Expr *place,
         LINE(emitter, "%s_vector(%s + %d, (vu8)%s);", stmt->streams ? "stream" : "store", address,
              part * emitter->vector_bytes, part_name(emitter, value, part));
     emitter->streams |= stmt->streams;
+}
+
+/* Stores of a vector loop that fill the gaps between each other's lanes are made together, by the
+ * lowest. Returns whether this is one of them. */
+static bool store_interleaved(Emitter *emitter, const Stmt *stmt) {
+    Ir *ir = emitter->ir;
+    const Expr *place = stmt->place;
+    int size = type_size(place->type);
+    int count = varies(emitter, place) ? short_step(lane_stride(emitter, place), place) : 0;
+    if (count < 2 || emitter->lanes * size % emitter->vector_bytes) return false;
+    ExprList places = {0}, values = {0};
+    bool is_among_them = false;
+    EACH(other, emitter->vector->body) {
+        if ((*other)->kind != STMT_STORE || (*other)->condition) continue;
+        PUSH(emitter->context, places, (*other)->place);
+        PUSH(emitter->context, values, (*other)->value);
+        is_among_them |= *other == stmt;
+    }
+    for (int turn = 0; is_among_them && turn < count; turn++) {
+        const Size *offset = size_offset(ir, read_offset(place), -(int64_t)turn * size);
+        int positions[MOST_CHANNELS];
+        if (!find_channels(ir, places, expr_read(ir, place->buffer, offset, NULL), count, positions))
+            continue;
+        if (turn) return true;
+        Value channels[MOST_CHANNELS];
+        for (int i = 0; i < count; i++)
+            channels[i] = emit_cast(emitter, emit_expr(emitter, values.items[positions[i]]),
+                                    stored_type(place->type));
+        store_vectors(emitter, stmt, place, interleave_values(emitter, channels, count), count);
+        return true;
+    }
+    return false;
 }
 
 static void store_at(Emitter *emitter, const Stmt *stmt, const Expr *place) {
@@ -326,13 +391,14 @@ static void store_at(Emitter *emitter, const Stmt *stmt, const Expr *place) {
     }
     Value value = emit_cast(emitter, emit_expr(emitter, stmt->value), stored_type(place->type));
     if (!is_dense(emitter, place)) {
-        store_by_lanes(emitter, stmt, place, value);
+        if (stmt->place != place || !store_interleaved(emitter, stmt))
+            store_by_lanes(emitter, stmt, place, value);
     } else if (!is_masked) {
-        store_vectors(emitter, stmt, place, value);
+        store_vectors(emitter, stmt, place, value, 1);
     } else {
         LINE(emitter, "if (!%s) {",
              any_lane_text(emitter, emit_expr(emitter, stmt->condition), "~"));
-        store_vectors(emitter, stmt, place, value);
+        store_vectors(emitter, stmt, place, value, 1);
         LINE(emitter, "} else {");
         store_by_lanes(emitter, stmt, place, value);
         LINE(emitter, "}");

@@ -127,6 +127,11 @@ void prepare_store(Emitter *emitter, const Stmt *stmt);
 /* A store or a check. */
 void emit_store(Emitter *emitter, const Stmt *stmt);
 
+/* emit_shuffle.c: the C text for one register of elements that lie `step` apart, for 2 to 8. */
+const char *load_strided(Emitter *emitter, const char *address, int width, int step);
+/* A value with `count` times the lanes, in which the channels take turns. */
+Value interleave_values(Emitter *emitter, const Value *channels, int count);
+
 /* emit_product.c, emit_transpose.c, emit_accumulate.c */
 void emit_product(Emitter *emitter, const Stmt *stmt);
 void emit_transpose(Emitter *emitter, const Stmt *stmt);

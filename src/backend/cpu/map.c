@@ -1,6 +1,6 @@
 /* Sweeps without a reduction. Long rows are stored directly, in aligned vectors. Short ones go
  * through a window, where they can be stored as whole vectors and joined into whole cache lines. */
-#include "backend/cpu/builder.h"
+#include "backend/cpu/stencil.h"
 #include "base/memory.h"
 
 enum { UNROLLED_BYTES = 128, PLANE_BYTES = 1024, MOST_COST_TO_UNROLL = 40 };
@@ -99,7 +99,8 @@ static void add_short_rows(Map *map, Block *block) {
 }
 
 static int unroll_of(const Map *map) {
-    bool is_light = stages_cost(map->nest.ir, map->nest.outer) <= MOST_COST_TO_UNROLL;
+    bool is_light = stages_cost(map->nest.ir, map->nest.outer) <= MOST_COST_TO_UNROLL &&
+                    map->unit == type_size(map->store->target->type);
     return (is_light && !map->streams ? UNROLLED_BYTES : CACHE_LINE) /
            map->builder->target->isa->vector_bytes;
 }
@@ -131,7 +132,9 @@ static void add_tile(Map *map, Block *block) {
         add_interleaved(map, block);
         return;
     }
-    bool is_dense = has_stride(ir, map->store->target, lane->local, 1);
+    int channels = stored_channels(ir, map->nest.outer, map->store->target, lane->local);
+    bool is_dense = channels > 0;
+    if (is_dense) map->unit *= channels;
     bool is_short = proved_at_most(ir, index_extent(lane->dim), SHORT_ROW_BYTES / map->unit - 1);
     if (is_dense && is_short && map->nest.outer.count == 1 && rows_are_adjacent(map))
         add_short_rows(map, block);

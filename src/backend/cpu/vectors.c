@@ -38,66 +38,6 @@ bool suits_short_vectors(const Builder *builder, StagePointers stages, const Siz
     return true;
 }
 
-static bool is_steady_quotient(Ir *ir, const Size *atom, const Size *lane) {
-    if (!divides_by_positive(ir, atom, SIZE_DIV)) return false;
-    if (size_is_constant(atom->right) && atom->right->hint <= SHORTEST_RUN) return false;
-    EACH(index, atom->indices)
-        if ((*index)->is_picked) return false; /* it may differ in each lane */
-    const Size *stride = size_stride(ir, atom->left, lane);
-    return stride && size_is(stride, 1);
-}
-
-/* The quotients in offsets that stay the same over runs of lanes. */
-static SizeList steady_quotients(Ir *ir, StagePointers stages, const Size *lane) {
-    SizeList operations = {0};
-    SizeList quotients = {0};
-    ExprList nodes = all_nodes(ir, stages);
-    EACH(node, nodes)
-        if ((*node)->kind == EXPR_READ) size_find_operations(ir, read_offset(*node), &operations);
-    EACH(atom, operations)
-        if (is_steady_quotient(ir, *atom, lane)) PUSH(ir->context, quotients, *atom);
-    return quotients;
-}
-
-typedef struct Run {
-    SizeList quotients;
-    const Size *lane, *start;
-} Run;
-
-static const Size *hold_quotient(Ir *ir, const Size *atom, void *state) {
-    const Run *run = state;
-    if (!list_contains(run->quotients, atom)) return atom;
-    return size_substitute(ir, atom, run->lane, run->start);
-}
-
-static const Size *hold_quotients(Ir *ir, const Size *size, const Expr *user, void *run) {
-    (void)user;
-    return size_rewrite(ir, size, hold_quotient, run);
-}
-
-/* Shapes without common factors are paired by dividing once for each run, not for each element. */
-static Block *split_into_runs(Builder *builder, Block *block, const Size **lane,
-                              StagePointers *stages) {
-    Ir *ir = builder->ir;
-    Run run = {steady_quotients(ir, *stages, *lane), *lane, NULL};
-    if (!run.quotients.count) return block;
-    run.start = size_index(ir, "run", index_extent(*lane));
-    const Size *length = size_sub(ir, index_extent(*lane), run.start);
-    EACH(atom, run.quotients) {
-        const Size *position = size_substitute(ir, (*atom)->left, *lane, run.start);
-        const Size *divisor = (*atom)->right;
-        length = size_min(ir, length, size_sub(ir, divisor, size_mod(ir, position, divisor)));
-    }
-    *lane = size_index(ir, "lane", length);
-    Nest copy = {ir};
-    EACH(stage, *stages)
-        PUSH(ir->context, copy.inner, duplicate(ir->context, *stage, sizeof **stage));
-    nest_change_sizes(&copy, hold_quotients, &run);
-    nest_substitute(&copy, run.lane, size_add(ir, run.start, *lane));
-    *stages = copy.inner;
-    return add_loop(builder, block, run.start, length);
-}
-
 Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, StagePointers stages,
                       int unroll) {
     int least = lanes_for(builder, stages, lane);
@@ -109,7 +49,6 @@ Stmt *add_vector_loop(Builder *builder, Block *block, const Size *lane, StagePoi
                       : least;
         if (!(*stage)->failure && lanes < own * unroll) lanes = own * unroll;
     }
-    block = split_into_runs(builder, block, &lane, &stages);
     Stmt *loop = add_stmt(builder, block,
                           (Stmt){STMT_VECTOR, .index = lane, .lanes = lanes, .least_lanes = least,
                                  .prefetches = builder->is_large});

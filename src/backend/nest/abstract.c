@@ -13,22 +13,32 @@ static const Size *abstract_atom(Ir *ir, const Size *atom, Table *known) {
     const void **done = table_slot(ir->context, known, &atom->id, sizeof atom->id);
     if (*done) return *done;
     const Size *left = abstract_size(ir, atom->left, NULL, known);
-    return *done = size_atom(ir, atom->kind, left, abstract_size(ir, atom->right, NULL, known));
+    bool divides = (atom->kind == SIZE_DIV || atom->kind == SIZE_MOD) && !size_varies(atom->right);
+    return *done = size_atom(ir, atom->kind, left,
+                             divides ? as_argument(ir, atom->right)
+                                     : abstract_size(ir, atom->right, NULL, known));
 }
 
-/* `buffer` is NULL unless the part is of an offset. The accesses to a model's temporary share their
- * strides, so that the addresses of a window are computed once. */
+/* `buffer` is NULL unless the part is of an offset. The accesses to one buffer share their strides,
+ * and offsets that differ by a literal share an argument, so that a window takes few registers. */
 static const Size *abstract_coefficient(Ir *ir, SizePart part, const Buffer *buffer, Table *known) {
     static const int64_t steps[] = {1, -1, 2};
     int element_bytes = buffer ? type_size(buffer->type) : 0;
     for (int i = 0; element_bytes && part.variable->kind == SIZE_INDEX && i < COUNT_OF(steps); i++)
         if (guard_equals(ir, part.coefficient, steps[i] * element_bytes))
             return size_constant(ir, steps[i] * element_bytes);
-    if (!ir->is_general || !buffer || buffer->kind != BUFFER_TEMPORARY)
-        return as_argument(ir, part.coefficient);
-    int key[] = {buffer->slot, part.coefficient->id};
-    const void **alias = table_slot(ir->context, known, key, sizeof key);
-    return *alias ? *alias : (*alias = as_argument(ir, part.coefficient));
+    const Size *size = part.coefficient, *symbolic = size;
+    if (size_is_constant(size) || (ir->is_general && (!buffer || buffer->kind != BUFFER_TEMPORARY)))
+        return as_argument(ir, size);
+    EACH(term, size->terms)
+        if (!term->factors.count && !size_varies(part.variable) && !ir->is_general &&
+            term->coefficient > -NO_LIMIT && term->coefficient < NO_LIMIT)
+            symbolic = size_sub(ir, size, size_from_term(ir, *term));
+    int key[] = {buffer ? buffer->slot : -1, symbolic->id, size_varies(part.variable)};
+    const void **first = table_slot(ir->context, known, key, sizeof key);
+    if (!*first) *first = size_alias(ir, size);
+    const Size *alias = *first;
+    return size_add(ir, alias, size_sub(ir, size, alias->left));
 }
 
 static int compare_parts(const void *left, const void *right) {
