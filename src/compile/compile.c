@@ -7,7 +7,7 @@
 #include "backend/nest/tiling.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "transform/fuse.h"
+#include "transform/stencils.h"
 
 #include "compile/steps.h"
 
@@ -22,6 +22,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
                            bool may_widen) {
     bool fuses = target && target->fuses;
     bool is_welded = !signature;
+    bool tunes = fuses && !is_welded; /* a model's rules spell their windows plainly already */
     if (is_welded && fuses) share_common_stages(program);
     if (is_welded && fuses) build_in_results(program);
     if (is_welded && fuses) keep_constants_narrow(program);
@@ -33,7 +34,9 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     check_tile_rules(program);
     if (is_welded) find_phases(program, target);
     if (is_welded && fuses) forward_copies(program);
-    if (is_welded && fuses && !is_gpu(target)) apply_winograd(program);
+    if (tunes) resolve_picks(program->ir, &program->stages);
+    if (tunes) pad_windows(program);
+    if (fuses && !is_gpu(target)) apply_winograd(program);
     if (is_welded && fuses && !is_gpu(target)) move_scales(program);
     bool has_products = fuses && find_products(program, target, false);
     if (fuses) reshape_reductions(program);
@@ -45,10 +48,13 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (fuses_loops) {
         hoist_stages(program, target);
         if (is_welded) find_phases(program, target);
+        if (tunes) pad_windows(program);
         has_products |= find_products(program, target, true);
         hoist_stages(program, target); /* the factors that are now stored */
     }
     if (is_welded) find_phases(program, target); /* of the temporaries since */
+    if (tunes && !is_gpu(target)) unroll_windows(program);
+    if (tunes) join_partial_stores(program);
     bool has_components = fuses && !is_welded && split_components(program);
     if (has_products || has_components || is_welded) order_stages(program);
     if (has_products) choose_layouts(program);

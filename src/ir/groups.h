@@ -32,6 +32,7 @@ typedef struct Group {
     SweepList sweeps;
     BufferList locals;   /* temporaries that need room for only one shared point at a time */
     const char *refusal; /* why it is not part of the group before */
+    const struct Chain *chain; /* if its sweeps roll down an image: see transform/stencils.h */
 } Group;
 
 typedef LIST(Group) GroupList;

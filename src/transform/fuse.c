@@ -4,7 +4,7 @@
  *
  *     e[n, c] = exp(x[n, c])                     group(n) { local e[c]
  *     y[n, c] = e[n, c] / sum(k: e[n, k])   ->       e[c] = exp(x[n, c]); ... } */
-#include "transform/dependence.h"
+#include "transform/stencils.h"
 
 enum {
     UNUSED = 0,
@@ -54,6 +54,7 @@ static bool can_be_local(Ir *ir, Home home, GroupList groups, const Target *targ
     if (home.group <= UNUSED || !home.access) return false;
     const Group *group = &groups.items[home.group - 1];
     if (group->sweeps.count == 1 && !group->sweeps.items[0].body.count) return false;
+    if (group->chain) return ring_rows(group->chain, home.access->buffer) > 0;
     if (group->sweeps.items[0].skew) return false; /* it takes many launches */
     if (list_without(ir->context, group->shared, home.access->sizes).count) return false;
     EACH(index, group->loops) /* a later iteration reads such a slice, in another launch */
@@ -66,6 +67,8 @@ static bool can_be_local(Ir *ir, Home home, GroupList groups, const Target *targ
 static void make_local(Ir *ir, Buffer *buffer, const Expr *access, Group *group) {
     buffer->kind = BUFFER_LOCAL;
     buffer->shape = local_shape(ir, access, group->shared);
+    if (group->chain)
+        buffer->shape.items[group->chain->depth] = size_constant(ir, ring_rows(group->chain, buffer));
     buffer->strides = row_major_strides(ir, buffer->type, buffer->shape);
     for (int d = 0; d < access->sizes.count; d++)
         if (list_contains(group->shared, access->sizes.items[d]))
@@ -111,7 +114,7 @@ static GroupList make_groups(Program *program, const Target *target, const bool 
     SweepList sweeps = merge_sweeps(program, make_sweeps(ir, stages), target);
     unroll_choices(ir, sweeps);
     if (!is_gpu(target)) sweeps = skew_loops(program, sweeps, target);
-    return group_sweeps(ir, sweeps, target);
+    return chain_groups(program, group_sweeps(ir, sweeps, target), target);
 }
 
 bool has_outgrown_loops(const Program *program) {

@@ -118,6 +118,7 @@ const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, co
     }
     Builder builder = start_kernel(model, &rows.all, target);
     builder.kernel->work = size_add(ir, model->traffic, model->operations);
+    builder.kernel->schedule.layout = LAYOUT_CHAIN;
     rows.builder = &builder;
     EACH(ring, group->locals)
         reserve_local(&builder, *ring,

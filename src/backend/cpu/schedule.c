@@ -1,6 +1,7 @@
 #include "backend/cpu/product.h"
 #include "backend/cpu/rows.h"
 #include "backend/cpu/skewed.h"
+#include "backend/cpu/stencil.h"
 
 static bool is_plain_map(const Nest *nest) {
     bool stores = false;
@@ -46,6 +47,16 @@ static Nest prepare_nest(Ir *ir, const Sweep *sweep, SizeList shared) {
     return nest;
 }
 
+static Nest prepare_lanes(Ir *ir, const Sweep *sweep, SizeList shared) {
+    Nest nest = prepare_nest(ir, sweep, shared);
+    unroll_periods(&nest, !shared.count);
+    return nest;
+}
+
+static NestMaker *nest_maker(const Target *target) {
+    return target->fuses ? prepare_lanes : prepare_nest;
+}
+
 static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *group,
                                   const Target *target, const Target *host) {
     Ir *ir = program->ir;
@@ -54,7 +65,7 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
                  .locals = group->locals,
                  .packers = &packers};
     rows.locals.capacity = 0;
-    rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all, prepare_nest);
+    rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all, nest_maker(target));
     EACH(part, rows.parts)
         if (part->kind == PART_SWEEP) note_risks(model, &part->nest, group->shared, target);
     normalize_nest(&rows.all);
@@ -65,8 +76,8 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
     return packers.kernels;
 }
 
-KernelList schedule_group(Program *program, const Group *group, const Target *target,
-                          const Target *host) {
+static KernelList choose_schedule(Program *program, const Group *group, const Target *target,
+                                  const Target *host) {
     Ir *ir = program->ir;
     Kernel model = {.phase = sweep_phase(group->sweeps.items),
                     .group = group,
@@ -83,17 +94,30 @@ KernelList schedule_group(Program *program, const Group *group, const Target *ta
     }
     Group labelled = label_indices(program, group);
     const Sweep *first = labelled.sweeps.items;
+    if (group->chain) {
+        PUSH(ir->context, kernels, schedule_chain(&model, &labelled, ir, target, prepare_lanes));
+        return kernels;
+    }
     if (labelled.sweeps.count > 1 || first->body.count || labelled.shared.count < first->kept.count)
         return schedule_sweeps(program, &model, &labelled, target, host);
     SizeList rows = target->fuses ? thin_rows(ir, first) : (SizeList){0};
     Sweep sweep = rows.count ? jam_rows(ir, first, rows) : *first;
     model.is_thin = rows.count > 0;
-    Nest nest = prepare_nest(ir, &sweep, (SizeList){0});
+    Nest nest = nest_maker(target)(ir, &sweep, (SizeList){0});
     note_risks(&model, &nest, (SizeList){0}, target);
     if (nest.product) return schedule_product(program, &model, nest, target, host);
     if (!is_plain_map(&nest)) return schedule_reduction(program, &model, nest, target);
     Builder builder = start_kernel(&model, &nest, target);
     schedule_map(&builder, nest);
     PUSH(ir->context, kernels, builder.kernel);
+    return kernels;
+}
+
+KernelList schedule_group(Program *program, const Group *group, const Target *target,
+                          const Target *host) {
+    KernelList kernels = choose_schedule(program, group, target, host);
+    EACH(kernel, kernels)
+        if (target->fuses && (*kernel)->schedule.layout != LAYOUT_WAVEFRONT)
+            split_borders(program->ir, (*kernel)->body);
     return kernels;
 }

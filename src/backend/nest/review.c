@@ -97,16 +97,21 @@ static double points_of(Reviewer *reviewer, SizeList indices) {
     return points;
 }
 
+static int64_t length_of(Reviewer *reviewer, const Stmt *loop) {
+    int64_t end = estimate(reviewer, loop->end ? loop->end : index_extent(loop->index));
+    return end - (loop->first ? estimate(reviewer, loop->first) : 0);
+}
+
 /* How often its body runs. A vector loop's counts for each lane. */
 static double trips_of(Reviewer *reviewer, const Stmt *stmt) {
     switch (stmt->kind) {
     case STMT_LOOP:
-        set_typical(reviewer, stmt->index, 0);
-        int64_t step = estimate(reviewer, stmt->size);
-        int64_t trips = (estimate(reviewer, index_extent(stmt->index)) - 1) / (step + !step) + 1;
-        set_typical(reviewer, stmt->index, (trips - 1) / 2 * step);
+        set_typical(reviewer, stmt->index, stmt->first ? estimate(reviewer, stmt->first) : 0);
+        int64_t first = estimate(reviewer, stmt->index), step = estimate(reviewer, stmt->size);
+        int64_t trips = (length_of(reviewer, stmt) + step - 1) / (step + !step);
+        set_typical(reviewer, stmt->index, first + (trips - 1) / 2 * step);
         return (double)trips;
-    case STMT_VECTOR: return (double)estimate(reviewer, index_extent(stmt->index));
+    case STMT_VECTOR: return (double)length_of(reviewer, stmt);
     case STMT_GRID:
         if (stmt->index) set_typical(reviewer, stmt->index, 1);
         if (!stmt->from) return points_of(reviewer, stmt->indices);
