@@ -30,8 +30,8 @@ typedef struct Group {
     int factor_depth; /* so many of those change the right factor of its product */
     SizeList shared;  /* every sweep keeps these, and their points are independent */
     SweepList sweeps;
-    BufferList locals;   /* temporaries that need room for only one shared point at a time */
-    const char *refusal; /* why it is not part of the group before */
+    BufferList locals;         /* temporaries that need room for only one shared point at a time */
+    const char *refusal;       /* why it is not part of the group before */
     const struct Chain *chain; /* if its sweeps roll down an image: see transform/stencils.h */
 } Group;
 

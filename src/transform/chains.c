@@ -122,12 +122,14 @@ static Pace reach_of(Trial *trial, const Expr *load, const Size *row) {
         (!straight && subscript != row) ||
         !proved_equal(ir, index_extent(row), load->buffer->shape.items[trial->chain.depth]);
     for (int rate = 1; rate <= 2; rate++) {
-        const Size *drift = size_sub(ir, straight ? straight : subscript, size_scale(ir, row, rate));
+        const Size *drift =
+            size_sub(ir, straight ? straight : subscript, size_scale(ir, row, rate));
         const Size *low = lowest_by_pieces(ir, drift);
         const Size *high = lowest_by_pieces(ir, size_scale(ir, drift, -1));
         /* A slope shows as a drift of all the rows. */
         if (low && high && guard_at_least(ir, size_min(ir, low, high), -MOST_REACH) &&
-            likely_holds(ir, size_scale(ir, size_add(ir, low, high), -2), IS_LESS, index_extent(row)))
+            likely_holds(ir, size_scale(ir, size_add(ir, low, high), -2), IS_LESS,
+                         index_extent(row)))
             return (Pace){rate, guard_value(ir, low), -guard_value(ir, high)};
     }
     return (Pace){0};
@@ -184,7 +186,8 @@ static bool find_paces(Trial *trial) {
                 !keeps_to_its_row(trial, i, *access))
                 return false;
         EACH(access, trial->accesses[i])
-            if (!access->writes && find_ring(chain, access->place->buffer) && !feed(trial, i, *access))
+            if (!access->writes && find_ring(chain, access->place->buffer) &&
+                !feed(trial, i, *access))
                 return false;
         if (!chain->paces[i].rate) return false;
     }
@@ -244,7 +247,8 @@ static bool try_chain(Trial *trial) {
 
 static bool can_roll(Ir *ir, const Group *group) {
     EACH(sweep, group->sweeps) {
-        if (sweep->body.count || sweep->product || sweep_is_rare(sweep) || sweep_has_tiles(ir, sweep))
+        if (sweep->body.count || sweep->product || sweep_is_rare(sweep) ||
+            sweep_has_tiles(ir, sweep))
             return false;
         EACH(stage, sweep->outer)
             if (stage->target->kind != EXPR_LOAD) return false;
@@ -262,7 +266,8 @@ static bool has_neighbours(Ir *ir, SweepList sweeps) {
         bool is_moved = false;
         EACH(subscript, load->place->sizes)
             is_moved |= size_varies(*subscript) && (*subscript)->kind != SIZE_INDEX;
-        if (!load->writes && is_moved && find_conflict(accesses, ONE(AccessList, load))) return true;
+        if (!load->writes && is_moved && find_conflict(accesses, ONE(AccessList, load)))
+            return true;
     }
     return false;
 }

@@ -68,7 +68,8 @@ static void make_local(Ir *ir, Buffer *buffer, const Expr *access, Group *group)
     buffer->kind = BUFFER_LOCAL;
     buffer->shape = local_shape(ir, access, group->shared);
     if (group->chain)
-        buffer->shape.items[group->chain->depth] = size_constant(ir, ring_rows(group->chain, buffer));
+        buffer->shape.items[group->chain->depth] =
+            size_constant(ir, ring_rows(group->chain, buffer));
     buffer->strides = row_major_strides(ir, buffer->type, buffer->shape);
     for (int d = 0; d < access->sizes.count; d++)
         if (list_contains(group->shared, access->sizes.items[d]))

@@ -82,7 +82,8 @@ static bool covers_in_turns(Ir *ir, const Stage *stage) {
             SizeList indices = rest->indices;
             EACH(index, indices) {
                 const Size *step = size_stride(ir, rest, *index);
-                if (!step || !list_contains(stage->domain, *index) || !proved_equal(ir, step, reach))
+                if (!step || !list_contains(stage->domain, *index) ||
+                    !proved_equal(ir, step, reach))
                     continue;
                 rest = size_sub(ir, rest, size_mul(ir, step, *index));
                 reach = size_mul(ir, reach, index_extent(*index));
@@ -228,8 +229,9 @@ static Stage with_frame(Ir *ir, const Stage *stage, Stage fill) {
         for (int end = 0; end < COUNT_OF(rooms); end++) {
             if (guard_nonnegative(ir, rooms[end])) continue;
             inside = inside ? size_atom(ir, SIZE_MINIMUM, inside, rooms[end]) : rooms[end];
-            is_inside = expr_apply(ir, OP_AND, is_inside,
-                                   expr_apply(ir, OP_AT_MOST, zero, expr_size(ir, OW_I64, rooms[end])));
+            is_inside =
+                expr_apply(ir, OP_AND, is_inside,
+                           expr_apply(ir, OP_AT_MOST, zero, expr_size(ir, OW_I64, rooms[end])));
         }
         PUSH(ir->context, moved.from, index);
         PUSH(ir->context, moved.to, own);

@@ -119,7 +119,8 @@ static const Size *as_size(Ir *ir, const Expr *node, int *budget) {
     for (int i = 0; i < 3 && node->operands[i]; i++)
         if (!(parts[i] = as_size(ir, node->operands[i], budget))) return NULL;
     if (node->kind == EXPR_CONSTANT) size = size_constant(ir, (int64_t)node->bits);
-    if (node->kind == EXPR_SIZE && !node->bits && !expr_is_picked(node)) size = node->sizes.items[0];
+    if (node->kind == EXPR_SIZE && !node->bits && !expr_is_picked(node))
+        size = node->sizes.items[0];
     if (node->kind == EXPR_APPLY) size = apply_to_sizes(ir, node->op, parts[0], parts[1]);
     if (node->kind == EXPR_SELECT)
         size = size_add(ir, parts[2], size_mul(ir, parts[0], size_sub(ir, parts[1], parts[2])));
@@ -157,7 +158,8 @@ void resolve_picks(Ir *ir, StageList *stages) {
     EACH(original, *stages) {
         Stage stage = *original;
         resolve_picks(ir, &stage.body);
-        if (stage.target && stage.target->kind != EXPR_PICK) stage_rewrite(ir, &stage, resolve, NULL);
+        if (stage.target && stage.target->kind != EXPR_PICK)
+            stage_rewrite(ir, &stage, resolve, NULL);
         bool never_fails = stage.failure && stage.condition != original->condition &&
                            stage.condition == expr_constant(ir, OW_BOOL, 0) && !stage_vote(&stage);
         if (!never_fails && (stage.target || stage.body.count)) PUSH(ir->context, kept, stage);

@@ -15,7 +15,8 @@ void pad_windows(Program *program);
 /* windows.c: unrolls the taps of the windows that are no products. For a CPU. */
 void unroll_windows(Program *program);
 
-/* partial.c: joins the stores that each write a part of a tensor, as y[2 * i] and y[2 * i + 1] do. */
+/* partial.c: joins the stores that each write a part of a tensor, as y[2 * i] and y[2 * i + 1] do.
+ */
 void join_partial_stores(Program *program);
 
 /* ---- chains.c ---- */

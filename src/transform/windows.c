@@ -44,10 +44,12 @@ static Slide slide_of(Ir *ir, const Size *subscript, SizeList reduced, SizeList 
     if (own.count != 2 || points.count != 1 || points.items[0]->is_picked) return (Slide){0};
     const Size *point = points.items[0], *tap = own.items[own.items[0] == point];
     const Size *stride = size_stride(ir, core, point), *dilation = size_stride(ir, core, tap);
-    if (!stride || !dilation || size_varies(index_extent(tap)) || size_varies(index_extent(point)) ||
+    if (!stride || !dilation || size_varies(index_extent(tap)) ||
+        size_varies(index_extent(point)) ||
         !likely_at_most(ir, guard_magnitude(ir, stride), MOST_STRIDE))
         return (Slide){0};
-    return (Slide){point, tap, size_add(ir, size_mul(ir, stride, point), size_mul(ir, dilation, tap))};
+    return (Slide){point, tap,
+                   size_add(ir, size_mul(ir, stride, point), size_mul(ir, dilation, tap))};
 }
 
 static SlideList slides_of(Ir *ir, const Expr *load, SizeList reduced, SizeList loops) {
@@ -153,7 +155,8 @@ static const Expr *over_copy(const Padder *padder, const Padding *padding, const
     const Expr *back = expr_rename(ir, moved, padding->from_copy);
     SizeList scope = list_join(ir->context, padding->domain, padder->loops);
     return !list_without(ir->context, moved->indices, scope).count &&
-                   expr_rename(ir, back, padding->renewed) == expr_rename(ir, part, padding->renewed)
+                   expr_rename(ir, back, padding->renewed) ==
+                       expr_rename(ir, part, padding->renewed)
                ? moved
                : NULL;
 }
@@ -188,7 +191,8 @@ static const Expr *pad_load(Padder *padder, const Expr *reduction, const Expr *l
         if (!formula) continue;
         Stage copy = temporary_stage(program, "padded", padding.domain, formula);
         if (!has_filters) /* this also keeps it from being inlined again */
-            program->buffers.items[copy.target->buffer->slot]->lane_dimension = padding.domain.count;
+            program->buffers.items[copy.target->buffer->slot]->lane_dimension =
+                padding.domain.count;
         PUSH(ir->context, padder->stages, copy);
         return expr_replace(ir, reduction, part, expr_rename(ir, copy.target, padding.from_copy));
     }
@@ -209,7 +213,8 @@ static const Expr *pad_reduction(Padder *padder, const Expr *reduction) {
 /* An inner reduction has the indices of the outer ones among its points. */
 static const Expr *pad(Ir *ir, const Expr *node, void *padder) {
     bool is_window = node->kind == EXPR_REDUCE && !node->bits &&
-                     !expr_find(ir, node->operands[0], EXPR_REDUCE) && cost_of(ir, node) < MOST_COST;
+                     !expr_find(ir, node->operands[0], EXPR_REDUCE) &&
+                     cost_of(ir, node) < MOST_COST;
     return is_window ? pad_reduction(padder, node) : node;
 }
 
@@ -219,7 +224,8 @@ static StageList pad_stages(Program *program, StageList stages, SizeList loops) 
     EACH(original, stages) {
         Stage stage = *original;
         if (!stage.target)
-            stage.body = pad_stages(program, stage.body, list_join(ir->context, loops, stage.domain));
+            stage.body =
+                pad_stages(program, stage.body, list_join(ir->context, loops, stage.domain));
         else if (!stage.failure && !stage.is_rare)
             stage.value = expr_rewrite(ir, stage.value, pad, &padder);
         PUSH(ir->context, padder.stages, stage);
@@ -247,19 +253,22 @@ static SizeList taps_of(Ir *ir, const Expr *reduction, SizeList loops) {
 }
 
 static const Expr *unroll_window(Ir *ir, const Stage *stage, const Expr *reduction) {
-    SizeList taps = taps_of(ir, reduction, list_without(ir->context, reduction->indices, stage->domain));
+    SizeList taps =
+        taps_of(ir, reduction, list_without(ir->context, reduction->indices, stage->domain));
     if (!taps.count || !likely_at_least(ir, count_points(ir, stage->domain), FEWEST_RESULTS))
         return reduction;
     const Expr *body = reduction->operands[0];
     int64_t most = MOST_COST / (cost_of(ir, body) + 1);
-    while (taps.count && !guard_at_most(ir, count_points(ir, taps), most < MOST_TAPS ? most : MOST_TAPS))
+    while (taps.count &&
+           !guard_at_most(ir, count_points(ir, taps), most < MOST_TAPS ? most : MOST_TAPS))
         taps = list_slice(taps, 1, taps.count - 1);
     if (!taps.count) return reduction;
     SizeList literal = {0};
     EACH(tap, taps)
         PUSH(ir->context, literal,
              size_index(ir, "i", size_constant(ir, guard_value(ir, index_extent(*tap)))));
-    body = expr_reduce(ir, reduction->op, literal, expr_rename(ir, body, (Renaming){taps, literal}));
+    body =
+        expr_reduce(ir, reduction->op, literal, expr_rename(ir, body, (Renaming){taps, literal}));
     return expr_reduce(ir, reduction->op, list_without(ir->context, reduction->sizes, taps),
                        unrolled_reduction(ir, body));
 }

@@ -372,8 +372,8 @@ static void add_stages(Convolution *conv, Stage stage, StageList *stages) {
 
 /* ---- Choosing the tiles ---- */
 
-/* For each pair of a channel and a column. A model's free batch counts as 1. NULL if the tiles are too
- * large. */
+/* For each pair of a channel and a column. A model's free batch counts as 1. NULL if the tiles are
+ * too large. */
 static const Size *cost_of(const Convolution *conv) {
     Ir *ir = conv->program->ir;
     double channels = (double)index_extent(conv->channel)->hint;
@@ -396,7 +396,8 @@ static const Size *cost_of(const Convolution *conv) {
     EACH(row, rows)
         if (size_is_constant(index_extent(*row)) || !ir->is_general)
             tiles = size_mul(ir, tiles, index_extent(*row));
-    const Size *prepared = size_offset(ir, tiles, ir->is_general || points == 1 ? 0 : PREPARING_COST);
+    const Size *prepared =
+        size_offset(ir, tiles, ir->is_general || points == 1 ? 0 : PREPARING_COST);
     /* In tenths. A close call goes to the plain sum, which takes less memory and rounds less. */
     const Size *uses =
         size_max(ir, size_offset(ir, prepared, WEIGHT_COST), size_constant(ir, MEMORY_COST));

@@ -36,9 +36,9 @@ static const Size *at_corner(Ir *ir, const Size *size, bool is_upper) {
         const Size *stride = size_stride(ir, size, index);
         if (!stride || stride->overflows || index->is_picked) return NULL;
         bool at_end = size_is(stride, 0) || likely_at_least(ir, stride, 0) == is_upper;
-        value = size_substitute(
-            ir, value, index,
-            at_end ? size_offset(ir, index_extent(index), -1) : size_constant(ir, 0));
+        value = size_substitute(ir, value, index,
+                                at_end ? size_offset(ir, index_extent(index), -1)
+                                       : size_constant(ir, 0));
     }
     return value->overflows ? NULL : value;
 }
@@ -362,9 +362,9 @@ static Lanes bind_interior(Interior *interior, Block *block, Lanes all) {
         if (step > 0) first = size_max(ir, first, size_scale(ir, steps, -1));
         if (step < 0) end = size_min(ir, end, size_offset(ir, steps, 1));
         if (step == 0) /* all of the row, or none */
-            end = size_mul(ir, end,
-                           size_min(ir, size_max(ir, size_offset(ir, steps, 1), zero),
-                                    size_constant(ir, 1)));
+            end = size_mul(
+                ir, end,
+                size_min(ir, size_max(ir, size_offset(ir, steps, 1), zero), size_constant(ir, 1)));
         interior->has_wide_border |=
             !step ||
             !likely_at_least(ir, size_div(ir, at_corner(ir, *limit, false), pace), -NARROW_BORDER);

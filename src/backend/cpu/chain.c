@@ -15,7 +15,7 @@ enum { BAND_ROWS = 8 };
 /* One sweep of the chain. */
 typedef struct Link {
     const Chain *chain;
-    const Size *row, *position; /* they differ only where the chain wraps */
+    const Size *row, *position;  /* they differ only where the chain wraps */
     SizeList slots, definitions; /* the rows of rings that it touches */
     Nest nest;
 } Link;
@@ -89,7 +89,8 @@ static void add_link(Rows *rows, Block *block, Link *link, Pace pace, const Size
     add_let(builder, block, row,
             link->chain->wraps ? size_atom(ir, SIZE_MOD, link->position, extent) : link->position);
     for (int i = 0; i < link->slots.count; i++) {
-        const Size *position = size_substitute(ir, link->definitions.items[i]->left, link->row, row);
+        const Size *position =
+            size_substitute(ir, link->definitions.items[i]->left, link->row, row);
         add_let(builder, block, link->slots.items[i],
                 size_atom(ir, SIZE_MOD, with_arguments(ir, position),
                           link->definitions.items[i]->right));
@@ -121,9 +122,9 @@ const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, co
     builder.kernel->schedule.layout = LAYOUT_CHAIN;
     rows.builder = &builder;
     EACH(ring, group->locals)
-        reserve_local(&builder, *ring,
-                      size_mul(ir, (*ring)->strides.items[chain->depth],
-                               (*ring)->shape.items[chain->depth]));
+        reserve_local(
+            &builder, *ring,
+            size_mul(ir, (*ring)->strides.items[chain->depth], (*ring)->shape.items[chain->depth]));
     parameterize_extents(&rows.all, NULL);
 
     const Size *last = links[count - 1].row, *extent = index_extent(links[count - 1].position);
@@ -134,7 +135,8 @@ const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, co
     Block *block = add_tasks(&builder, list_join(ir->context, rows.all.dims, ONE(SizeList, &band)));
     builder.kernel->body.items[0]->index = run;
     const Size *first = size_mul(ir, band, height);
-    const Size *end = size_atom(ir, SIZE_MINIMUM, size_add(ir, first, size_mul(ir, run, height)), extent);
+    const Size *end =
+        size_atom(ir, SIZE_MINIMUM, size_add(ir, first, size_mul(ir, run, height)), extent);
     const Size *count_up = size_index(ir, "step", size_offset(ir, size_sub(ir, end, first), warm));
     const Size *step = size_offset(ir, size_add(ir, first, count_up), -warm);
     block = add_loop(&builder, block, count_up, NULL);

@@ -215,7 +215,8 @@ static Value variable_value(Emitter *emitter, const Expr *read) {
     return value;
 }
 
-/* Whether a partial vector can load a whole one. A local buffer has only so much room at its end. */
+/* Whether a partial vector can load a whole one. A local buffer has only so much room at its end.
+ */
 static bool has_room(const Emitter *emitter, const Expr *read, int step) {
     return step == 1 || (step && (read->buffer->kind < BUFFER_LOCAL ||
                                   emitter->lanes * step * type_size(read->type) <= OVERHANG_BYTES));
@@ -325,7 +326,8 @@ static void store_vectors(Emitter *emitter, const Stmt *stmt, const Expr *place,
     if (!stmt->streams && place->buffer->kind < BUFFER_LOCAL) prefetch(emitter, place, channels);
     if (emitter->is_partial && !stmt->runs_over) {
         emitter->lanes *= channels;
-        LINE(emitter, "store_part(%s, parts%d, count * %d);", address, spill(emitter, value), width);
+        LINE(emitter, "store_part(%s, parts%d, count * %d);", address, spill(emitter, value),
+             width);
         emitter->lanes /= channels;
         return;
     }
@@ -359,7 +361,8 @@ static bool store_interleaved(Emitter *emitter, const Stmt *stmt) {
     for (int turn = 0; is_among_them && turn < count; turn++) {
         const Size *offset = size_offset(ir, read_offset(place), -(int64_t)turn * size);
         int positions[MOST_CHANNELS];
-        if (!find_channels(ir, places, expr_read(ir, place->buffer, offset, NULL), count, positions))
+        if (!find_channels(ir, places, expr_read(ir, place->buffer, offset, NULL), count,
+                           positions))
             continue;
         if (turn) return true;
         Value channels[MOST_CHANNELS];

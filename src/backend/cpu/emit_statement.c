@@ -342,7 +342,8 @@ static void emit_aligned(Emitter *emitter, const Stmt *loop) {
     const Stmt *store = loop->body.items[0];
     const char *address = address_text(emitter, store->place);
     const Size *stride = lane_stride(emitter, store->place); /* longer if channels take turns */
-    int size = stride && size_is_constant(stride) ? (int)stride->hint : type_size(store->place->type);
+    int size =
+        stride && size_is_constant(stride) ? (int)stride->hint : type_size(store->place->type);
     const char *first = first_text(emitter, loop);
     if (store->streams)
         LINE(emitter, "prefetch_edges(%s + (%s), (length - %s) * %d, %d);", address,
@@ -374,7 +375,8 @@ static void emit_vector(Emitter *emitter, const Stmt *loop) {
     emitter->vector = loop;
     Tail tail = tail_of(emitter, loop);
     if (tail != TAIL_RUNS_OVER && loop->overlaps) tail = TAIL_OF_ITS_OWN;
-    bool has_whole = !loop->is_short && (tail == TAIL_OF_ITS_OWN || loop->lanes > loop->least_lanes) &&
+    bool has_whole = !loop->is_short &&
+                     (tail == TAIL_OF_ITS_OWN || loop->lanes > loop->least_lanes) &&
                      (!size_is_constant(extent) || extent->hint >= loop->lanes);
     bool has_tail = !has_whole || loop->first || !is_whole_multiple(extent, loop->lanes);
     if (has_whole && !loop->aligns) emit_whole_vectors(emitter, loop, false);
