@@ -86,7 +86,7 @@ typedef struct Copies {
     int replicas;
 } Copies;
 
-/* A GPU has a thread for each chunk. False if there would be only one. */
+/* A GPU has a thread for each chunk. False if there is sure to be only one. */
 static bool plan_copies(Ir *ir, Scatter scatter, const Target *target, Copies *copies) {
     const Stage *store = &scatter.stages.items[scatter.stages.count - 1];
     const Expr *element = without_picks(store->target);
@@ -104,7 +104,7 @@ static bool plan_copies(Ir *ir, Scatter scatter, const Target *target, Copies *c
     const Size *slots = size_product(ir, extents_of(ir, copies->picks));
     const Size *updates = count_points(ir, scatter.loops);
     if (updates->overflows) return false;
-    copies->replicas = !is_gpu(target) && likely_at_most(ir, slots, SMALL_COPY) ? REPLICAS : 1;
+    copies->replicas = !is_gpu(target) && proved_at_most(ir, slots, SMALL_COPY) ? REPLICAS : 1;
     const Size *length =
         size_max(ir, size_scale(ir, slots, (int64_t)copies->replicas * UPDATES_PER_SLOT),
                  size_constant(ir, shortest));
@@ -112,7 +112,7 @@ static bool plan_copies(Ir *ir, Scatter scatter, const Target *target, Copies *c
         size_min(ir, size_div(ir, updates, length), size_div(ir, size_constant(ir, most), points));
     count = size_min(ir, count, index_extent(scatter.loops.items[copies->longest]));
     copies->chunk = size_index(ir, "chunk", size_max(ir, count, size_constant(ir, 1)));
-    return likely_at_least(ir, count, 2);
+    return !proved_at_most(ir, count, 1);
 }
 
 static const Expr *whole_number(Ir *ir, const Size *size) {
@@ -298,8 +298,7 @@ void separate_scatters(Program *program, const Target *target) {
 
 /* ---- Which get the schedule of a scatter ---- */
 
-/* Short loops are better off with their neighbours, and so are positions that change along the
- * rows of memory, as each lane then has targets of its own. */
+/* One that is sure to be short is better off fused with its neighbours. */
 const Stage *scatter_store(Ir *ir, const Sweep *loop) {
     const Size *index = NULL;
     for (; loop->body.count == 1; loop = loop->body.items) index = loop->kept.items[0];
@@ -312,13 +311,6 @@ const Stage *scatter_store(Ir *ir, const Sweep *loop) {
     if (!store || !is_scatter(ir, store)) return NULL;
     EACH(check, loop->outer)
         if (check->failure && reads_target(ir, store, check->condition)) return NULL;
-    SizeList columns = list_without(ir->context, loop->kept, steering_indices(ir, store));
-    const Size *fastest = fastest_index(ir, loop, (SizeList){0});
-    if (list_contains(loop->kept, fastest) && !list_contains(columns, fastest) &&
-        likely_at_least(ir, index_extent(fastest), LONG_RUN))
-        return NULL;
-    return likely_at_least(ir, size_mul(ir, index_extent(index), count_points(ir, columns)),
-                           LONG_RUN)
-               ? store
-               : NULL;
+    const Size *run = size_mul(ir, index_extent(index), count_points(ir, loop->kept));
+    return proved_at_most(ir, run, LONG_RUN) ? NULL : store;
 }

@@ -13,7 +13,7 @@
  * } */
 #include "backend/cpu/builder.h"
 #include "base/memory.h"
-#include "transform/fuse.h"
+#include "transform/dependence.h"
 
 enum {
     BLOCK_UPDATES = 512,
@@ -24,6 +24,7 @@ enum {
     FEWEST_SHARED_BYTES = 64 << 10, /* of a tensor of those, or threads meet in too many lines */
     CHEAP_COST = 4,
     UNROLL = 8,
+    FEWEST_LANES = 16,
     /* Each run of owners reads all positions. With no more work than this, a thread's share is not
      * handed out in pieces (runtime/shares.h), and so is one run. */
     MOST_SHARED_WORK = (2 << 20) - 1
@@ -208,30 +209,42 @@ static void add_blocks(Scatterer *scatterer, Block *block, Nest *nest, const Siz
     add_updates(scatterer, &add_stmt(builder, block, each)->body, updates);
 }
 
-/* Every thread reads all positions, which takes as long as a plain update of a small target.
- * Private copies, which alone have no condition, are shared out already. */
-static bool gains_from_owners(Ir *ir, const Stage *store, const Size *row_bytes,
-                              const Target *target) {
+/* The most work that owners should share, which is 0 for a small target. Every thread reads all
+ * positions, and that takes as long as a plain update in the cache. */
+static const Size *work_for_owners(Ir *ir, const Stage *store, const Size *row_bytes,
+                                   const Target *target) {
     const Buffer *buffer = stage_buffer(store);
     const Expr *update =
         expr_replace(ir, store->value, store->target, expr_constant(ir, buffer->type, 0));
-    if (!store->condition || store->target->kind != EXPR_PICK) return false;
     bool is_plain =
         !likely_at_least(ir, row_bytes, CACHE_LINE / 2) && !expr_find(ir, update, EXPR_PICK);
     int64_t fewest_bytes = is_plain ? target->second_cache_bytes : FEWEST_SHARED_BYTES;
-    return likely_at_least(ir, row_bytes, SHORT_ROW) ||
-           likely_at_least(ir, size_product(ir, buffer->shape),
-                           fewest_bytes / type_size(buffer->type));
+    const Size *surplus =
+        size_add(ir, size_div(ir, row_bytes, size_constant(ir, SHORT_ROW)),
+                 size_div(ir, size_product(ir, buffer->shape),
+                          size_constant(ir, fewest_bytes / type_size(buffer->type))));
+    return size_scale(ir, size_min(ir, surplus, size_constant(ir, 1)), MOST_SHARED_WORK);
+}
+
+/* The independent indices that positions change with. If one runs along memory, it becomes the
+ * innermost of the `loops` instead. */
+static SizeList choose_batches(Ir *ir, const Sweep *sweep, const Stage *store, SizeList *loops) {
+    SizeList columns = list_without(ir->context, sweep->kept, steering_indices(ir, store));
+    SizeList batches = list_without(ir->context, sweep->kept, columns);
+    const Size *fastest = fastest_index(ir, sweep, (SizeList){0});
+    if (list_contains(batches, fastest) && likely_at_least(ir, index_extent(fastest), FEWEST_LANES))
+        PUSH(ir->context, *loops, fastest);
+    return list_without(ir->context, batches, *loops);
 }
 
 const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
                                const Target *target) {
-    SizeList steering = steering_indices(ir, scatter_store(ir, sweep)), loops = {0};
+    const Stage *store = scatter_store(ir, sweep);
+    SizeList loops = {0};
     for (; sweep->body.count; sweep = sweep->body.items)
         PUSH(ir->context, loops, sweep->kept.items[0]);
-    SizeList batches =
-        list_without(ir->context, sweep->kept, list_without(ir->context, sweep->kept, steering));
-    Nest nest = nest_from_sweep(ir, sweep, batches);
+    SizeList batches = choose_batches(ir, sweep, store, &loops);
+    Nest nest = nest_from_sweep(ir, sweep, list_join(ir->context, batches, loops));
     nest_rewrite(&nest, narrow_check, NULL);
     normalize_nest(&nest);
     Scatterer scatterer = {0};
@@ -240,8 +253,11 @@ const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
     const Size *row_bytes =
         size_scale(ir, count_points(ir, nest.dims), type_size(scatterer.store->target->type));
     bool has_short_rows = !likely_at_least(ir, row_bytes, SHORT_ROW);
-    bool has_owners = !likely_at_least(ir, count_points(ir, batches), ENOUGH_BATCHES) &&
-                      gains_from_owners(ir, scatterer.store, row_bytes, target);
+    const Size *shared_work = work_for_owners(ir, scatterer.store, row_bytes, target);
+    /* Only private copies have no condition. */
+    bool has_owners = store->condition && scatterer.store->target->kind == EXPR_PICK &&
+                      !likely_at_least(ir, count_points(ir, batches), ENOUGH_BATCHES) &&
+                      !proved_at_most(ir, shared_work, 0);
 
     int outer = batches.count + loops.count;
     nest.dims = list_join(ir->context, list_join(ir->context, batches, loops), nest.dims);
@@ -265,8 +281,7 @@ const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
     Stmt *grid = builder.kernel->body.items[0];
     if (has_owners) {
         grid->index = size_index(ir, "owners", size_constant(ir, (1 << OWNER_BITS) + 1));
-        builder.kernel->work =
-            size_min(ir, builder.kernel->work, size_constant(ir, MOST_SHARED_WORK));
+        builder.kernel->work = size_min(ir, builder.kernel->work, shared_work);
     }
     block = add_loops(&builder, block, list_slice(nest.dims, batches.count, loops.count - 1));
     add_blocks(&scatterer, block, &nest, nest.dims.items[outer - 1], grid, has_short_rows);
