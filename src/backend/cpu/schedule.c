@@ -98,12 +98,20 @@ static KernelList choose_schedule(Program *program, const Group *group, const Ta
         PUSH(ir->context, kernels, schedule_chain(&model, &labelled, ir, target, prepare_lanes));
         return kernels;
     }
+    if (target->fuses && labelled.sweeps.count == 1 && scatter_store(ir, first)) {
+        PUSH(ir->context, kernels, schedule_scatter(&model, ir, first, target));
+        return kernels;
+    }
     if (labelled.sweeps.count > 1 || first->body.count || labelled.shared.count < first->kept.count)
         return schedule_sweeps(program, &model, &labelled, target, host);
     SizeList rows = target->fuses ? thin_rows(ir, first) : (SizeList){0};
     Sweep sweep = rows.count ? jam_rows(ir, first, rows) : *first;
     model.is_thin = rows.count > 0;
     Nest nest = nest_maker(target)(ir, &sweep, (SizeList){0});
+    if (find_sort(nest_nodes(&nest))) {
+        PUSH(ir->context, kernels, schedule_sort(program, &model, nest, target));
+        return kernels;
+    }
     note_risks(&model, &nest, (SizeList){0}, target);
     if (nest.product) return schedule_product(program, &model, nest, target, host);
     if (!is_plain_map(&nest)) return schedule_reduction(program, &model, nest, target);
