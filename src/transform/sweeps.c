@@ -147,7 +147,8 @@ static bool may_merge(Ir *ir, const Sweep *first, const Sweep *second) {
 
 /* Vectors could follow only one of two large operands that lie crosswise. */
 static bool lie_alike(Ir *ir, const Sweep *first, const Sweep *second) {
-    if (!first->inner.count != !second->inner.count) return true;
+    if (!first->inner.count != !second->inner.count || has_sort(ir, ONE(SweepList, first)))
+        return true;
     const Size *fastest[] = {fastest_index(ir, first, (SizeList){0}),
                              fastest_index(ir, second, (SizeList){0})};
     return !fastest[0] || !fastest[1] || fastest[0] == fastest[1];
@@ -214,6 +215,9 @@ static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer, bool is_for
     AccessList earlier = sweep_accesses(ir, both[0]);
     AccessList later = sweep_accesses(ir, both[1]);
     if (!find_common(earlier, later)) return false;
+    /* A sort takes in only maps. */
+    if ((has_sort(ir, both[0]) || target->reduced.count) && has_sort(ir, both[1])) return false;
+    if (has_sort(ir, both[0]) && newcomer->reduced.count) return false;
     /* What follows such sums gets vectors only in a sweep of its own. */
     if (is_for_processor && has_short_dots(ir, target)) return false;
     /* Only a map can be unrolled over tiles. */

@@ -36,6 +36,7 @@ static const Size *end_of(const Stmt *loop) {
 static void emit_loop(Emitter *emitter, const Stmt *loop) {
     const char *index = size_text(emitter, loop->index);
     const char *extent = extent_text(emitter, end_of(loop), MOST_UNROLLED_ITERATIONS);
+    if (loop->lanes) LINE(emitter, "#pragma GCC unroll %d", loop->lanes);
     LINE(emitter, "for (i64 %s = %s; %s < %s; %s += %s) {", index, first_text(emitter, loop), index,
          extent, index, size_text(emitter, loop->size));
     emit_body(emitter, loop);
@@ -102,6 +103,35 @@ static void emit_let(Emitter *emitter, const Stmt *let) {
     PUSH(emitter->context, emitter->indices, let->index);
 }
 
+static void emit_sort(Emitter *emitter, const Stmt *sort) {
+    const Size *sizes[] = {sort->from, sort->size, sort->to, sort->pitch};
+    const char *arguments = address_text(emitter, sort->place);
+    arguments = FORMAT(emitter, "%s, %s", arguments, address_text(emitter, sort->target));
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        arguments = FORMAT(emitter, "%s, %s", arguments, size_text(emitter, sizes[i]));
+    LINE(emitter, "keep_smallest_%s(%s);", ow_type_name(sort->place->type), arguments);
+}
+
+/* A short body has a loop of its own for a list that is whole, as that needs no look-up. */
+static void emit_filter(Emitter *emitter, const Stmt *filter) {
+    const char *list = address_text(emitter, filter->place);
+    const char *count = size_text(emitter, index_extent(filter->index));
+    int id = emitter->value_count++;
+    LINE(emitter, "const i64 kept%d = keep_below(%s, %s, (%s) << %d);", id, list, count,
+         size_text(emitter, filter->to), FILTER_BITS);
+    if (filter->lanes) {
+        LINE(emitter, "if (kept%d == %s) {", id, count);
+        emit_loop(emitter, filter);
+        LINE(emitter, "} else {");
+    }
+    LINE(emitter, "for (i64 entry = 0; entry < kept%d; entry++) {", id);
+    LINE(emitter, "const i64 %s = load_i32(%s + 4 * entry) & %d;",
+         size_text(emitter, filter->index), list, (1 << FILTER_BITS) - 1);
+    emit_body(emitter, filter);
+    LINE(emitter, "}");
+    if (filter->lanes) LINE(emitter, "}");
+}
+
 static void emit_window(Emitter *emitter, const Stmt *window) {
     emitter->has_window = true;
     emitter->streams |= window->streams;
@@ -157,6 +187,8 @@ static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
     case STMT_REDUCE: emit_reduce(emitter, stmt); break;
     case STMT_CARRY: emit_carry(emitter, stmt); break;
     case STMT_PRODUCT: emit_product(emitter, stmt); break;
+    case STMT_SORT: emit_sort(emitter, stmt); break;
+    case STMT_FILTER: emit_hoisted(emitter, stmt, emit_filter); break;
     case STMT_LET: emit_let(emitter, stmt); break;
     default: break; /* only for GPUs */
     }
