@@ -107,10 +107,13 @@ static const Expr *update_ahead(Scatterer *scatterer, const Expr *value) {
     for (int i = 0; i < 2 && value->kind == EXPR_APPLY && value->operands[i]; i++) {
         const Expr *part = value->operands[i];
         int cost = 0;
+        bool is_apart = !expr_uses_any(part, scatterer->columns);
         ExprList nodes = expr_nodes(ir, part);
-        EACH(node, nodes) cost += expr_uses(*node, scatterer->lane) ? expr_cost(*node) : 0;
-        if (cost > CHEAP_COST && !expr_find(ir, part, EXPR_PICK) &&
-            !expr_uses_any(part, scatterer->columns))
+        EACH(node, nodes) {
+            cost += expr_uses(*node, scatterer->lane) ? expr_cost(*node) : 0;
+            is_apart &= (*node)->kind != EXPR_PICK && *node != scatterer->store->target;
+        }
+        if (is_apart && cost > CHEAP_COST)
             value = expr_replace(ir, value, part, compute_ahead(scatterer, "update", part));
     }
     return value;
