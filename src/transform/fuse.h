@@ -25,6 +25,9 @@ void keep_constants_narrow(Program *program);
  * with the same bare subscripts that it is written with. */
 void split_dimensions(Program *program);
 
+/* Likewise for an operator, but only where a factor of a sum is the same for a group of rows. */
+void split_groups(Program *program);
+
 /* Gives each temporary and check the phase of what it is made of. Maths that is not done for each
  * call is rounded correctly, as its results are often cast to integers; by way of f64, if the
  * target has that. The target is NULL for the evaluator. */
@@ -118,6 +121,9 @@ bool is_pattern(Ir *ir, const Stage *stage);
 /* Has each element written once: a formula becomes part of a scatter over it, and is dropped
  * before a scan or another formula. A scan then carries its last slice in a temporary. */
 StageList merge_overwrites(Program *program, StageList stages);
+
+/* Whether the access is affine, and within its tensor at every point. Leaves guards. */
+bool stays_in_range(Ir *ir, const Expr *place);
 
 /* A sweep for each store and loop. A check is fused into a later sweep that has its indices. */
 SweepList make_sweeps(Ir *ir, StageList stages);

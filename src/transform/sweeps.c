@@ -6,7 +6,7 @@
  *                                                        s[n] = a; q[n] = b } */
 #include "transform/dependence.h"
 
-static bool stays_in_range(Ir *ir, const Expr *place) {
+bool stays_in_range(Ir *ir, const Expr *place) {
     for (int d = 0; d < place->sizes.count; d++) {
         const Size *subscript = place->sizes.items[d];
         const Size *lowest = size_is_affine(ir, subscript) ? size_lowest(ir, subscript) : NULL;
@@ -40,7 +40,9 @@ static Sweep sweep_of(Ir *ir, Stage stage) {
         sweep.reduced = reduction->sizes;
         sweep.product = (ProductKind)reduction->bits;
         PUSH(ir->context, sweep.inner,
-             (Stage){.target = accumulator, .value = reduction->operands[0]});
+             (Stage){.target = accumulator,
+                     .value = reduction->operands[0],
+                     .condition = reduction->operands[1]});
         stage.value = expr_replace(ir, stage.value, reduction, accumulator);
     }
     if (!stage.failure && !stage.is_rare) blend(ir, &stage);
