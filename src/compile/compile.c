@@ -1,12 +1,14 @@
 #include "compile/compile.h"
 
 #include "backend/cpu/emit.h"
+#include "backend/cpu/split_loops.h"
 #include "backend/gpu/emit.h"
 #include "backend/gpu/schedule.h"
 #include "backend/nest/review.h"
 #include "backend/nest/tiling.h"
 #include "ir/print.h"
 #include "ir/verify.h"
+#include "transform/masks.h"
 #include "transform/stencils.h"
 
 #include "compile/steps.h"
@@ -21,6 +23,7 @@ static bool has_loops(const Program *program) {
 static void prepare_stages(Program *program, const Signature *signature, const Target *target,
                            bool may_widen) {
     bool fuses = target && target->fuses;
+    bool fuses_for_cpu = fuses && !is_gpu(target);
     bool is_welded = !signature;
     bool tunes = fuses && !is_welded; /* a model's rules spell their windows plainly already */
     if (is_welded && fuses) share_common_stages(program);
@@ -35,10 +38,12 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (is_welded) find_phases(program, target);
     if (is_welded && fuses) forward_copies(program);
     if (tunes) resolve_picks(program->ir, &program->stages);
+    if (tunes) split_groups(program);
     if (tunes) pad_windows(program);
-    if (fuses && !is_gpu(target)) apply_winograd(program);
-    if (is_welded && fuses && !is_gpu(target)) move_scales(program);
-    bool has_products = fuses && find_products(program, target, false);
+    if (fuses_for_cpu) apply_winograd(program);
+    if (fuses_for_cpu) move_scales(program);
+    bool has_products = fuses_for_cpu && find_masks(program, target, false);
+    has_products |= fuses && find_products(program, target, false);
     if (fuses) reshape_reductions(program);
     isolate_reductions(program);
     protect_old_values(program);
@@ -48,15 +53,18 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (fuses_loops) {
         hoist_stages(program, target);
         if (is_welded) find_phases(program, target);
+        if (tunes) split_groups(program);
         if (tunes) pad_windows(program);
+        has_products |= fuses_for_cpu && find_masks(program, target, true);
         has_products |= find_products(program, target, true);
         hoist_stages(program, target); /* the factors that are now stored */
     }
     if (is_welded) find_phases(program, target); /* of the temporaries since */
-    if (tunes && !is_gpu(target)) unroll_windows(program);
+    if (tunes && fuses_for_cpu) unroll_windows(program);
     if (tunes) join_partial_stores(program);
     bool has_components = fuses && !is_welded && split_components(program);
     if (has_products || has_components || is_welded) order_stages(program);
+    if (fuses_for_cpu) spread_masks(program);
     if (has_products) choose_layouts(program);
     verify_stages(program);
 }
@@ -130,6 +138,7 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
         KernelList own = is_gpu(target) ? schedule_group_on_gpu(program, group, &target->gpu)
                                         : schedule_group(program, group, target, host);
         EACH(scheduled, own) {
+            if (!is_gpu(target)) *scheduled = split_at_masks(program->ir, *scheduled);
             const Kernel *kernel = bind_loop_indices(program->ir, *scheduled);
             verify_kernel(program->ir, kernel);
             add_in_order(program->ir->context, &kernels, kernel);

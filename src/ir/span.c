@@ -6,6 +6,7 @@
 #include "ir/span.h"
 
 #include "ir/bounds.h"
+#include "ir/value_bounds.h"
 
 enum { MOST_STEPS = 200, MOST_CONJUNCTS = 16, WIDEST_BORDER = 31 };
 
@@ -20,7 +21,7 @@ typedef struct Solver {
 } Solver;
 
 typedef struct Solution {
-    Span span;
+    IndexSpan span;
     const Expr *uniform; /* the condition, if it lacks the index */
 } Solution;
 
@@ -59,7 +60,7 @@ static Solution both(const Solver *solver, Solution one, Solution other) {
 static Solution either(const Solver *solver, Solution one, Solution other) {
     Ir *ir = solver->ir;
     if (one.uniform && !other.uniform) return either(solver, other, one);
-    Span span = one.span;
+    IndexSpan span = one.span;
     if (other.uniform) {
         span.first = expr_select(ir, other.uniform, solver->zero, span.first);
         span.end = expr_select(ir, other.uniform, solver->extent, span.end);
@@ -114,6 +115,9 @@ static const Size *as_size(Solver *solver, const Expr *expr) {
 
 /* Integer data as an i64 that compares with any size as the data does. */
 static const Expr *as_limit(Ir *ir, const Expr *data) {
+    while (data->kind == EXPR_CAST && type_is_integer(data->operands[0]->type) &&
+           always_fits(data->operands[0], data->type))
+        data = data->operands[0];
     if (type_size(data->type) == sizeof(int64_t))
         data =
             clamp(ir, data,
@@ -237,7 +241,7 @@ static Solution solve(Solver *solver, const Expr *condition, bool truth) {
     return (truth == (op == OP_AND) ? both : either)(solver, first, solve(solver, right, truth));
 }
 
-Span solve_span(Ir *ir, const Expr *condition, const Size *index) {
+IndexSpan solve_span(Ir *ir, const Expr *condition, const Size *index) {
     Solver solver = {ir, index, number(ir, 0), expr_size(ir, OW_I64, index_extent(index)),
                      MOST_STEPS};
     return solve(&solver, condition, true).span;

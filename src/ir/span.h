@@ -6,14 +6,14 @@
 
 /* A condition holds only where first <= index < end. The ends are i64 and lack the index. Neither
  * is negative nor past the index's extent, but `end` may be below `first`. */
-typedef struct Span {
+typedef struct IndexSpan {
     const Expr *first, *end;
     bool is_exact;   /* it holds all through the span */
     bool hides_much; /* more than the border of a padding or a stencil may lie outside */
-} Span;
+} IndexSpan;
 
 /* May leave guards, that sizes do not wrap. */
-Span solve_span(Ir *ir, const Expr *condition, const Size *index);
+IndexSpan solve_span(Ir *ir, const Expr *condition, const Size *index);
 
 /* Lists conditions whose `and` is the condition, or with `truth` false its negation. */
 void list_conjuncts(Ir *ir, const Expr *condition, bool truth, ExprList *conjuncts);

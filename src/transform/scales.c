@@ -1,4 +1,4 @@
-/* Moves what scales a factor of a model's product to after the sum. The factor is then read where
+/* Moves what scales a factor of a product to after the sum. The factor is then read where
  * it lies, instead of being copied to be scaled, and there are fewer elements to scale.
  *
  *     t[j, d] = k[j, d] * c
@@ -7,7 +7,8 @@
  *     p[i, j] = e[i, j] / total[i]
  *     y[i, d] = sum(j: p[i, j] * v[j, d])   ->   y[i, d] = sum(j: e[i, j] * v[j, d]) / total[i]
  *
- * The second is done only for a softmax, whose terms are at most 1, so that the sum stays in range.
+ * The first is done only in a model. The second is done only for a softmax, whose terms are at most
+ * 1, so that the sum stays in range.
  */
 #include "transform/products.h"
 
@@ -143,10 +144,11 @@ static const Expr *move_out(Ir *ir, const Expr *node, void *state) {
     Scaled factors[2];
     for (int side = 0; side < 2; side++) {
         const Expr *factor = node->operands[0]->operands[side];
-        const Expr *formula = formula_of(mover, factor);
+        const Expr *formula = factor->buffer ? formula_of(mover, factor) : factor;
         factors[side] = (Scaled){0};
-        if (formula && factor->buffer->phase == EACH_CALL) {
-            factors[side] = split_scalar(mover, factor, formula);
+        if (formula && expr_phase(ir, factor) == EACH_CALL) {
+            if (ir->is_general && factor->buffer)
+                factors[side] = split_scalar(mover, factor, formula);
             if (!factors[side].scale) factors[side] = split_softmax(mover, formula, node->sizes);
         }
         if (!factors[side].scale) factors[side].inside = factor;

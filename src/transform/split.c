@@ -3,7 +3,13 @@
  * from stage to tensor to stage until all agree.
  *
  *     t[m, n] = ...                        t[b, s, n] = ...
- *     y[b, s, n] = t[b * S + s, n]    ->   y[b, s, n] = t[b, s, n] */
+ *     y[b, s, n] = t[b * S + s, n]    ->   y[b, s, n] = t[b, s, n]
+ *
+ * An operator has only its groups split, such as the heads that share their keys. The members of a
+ * group are then rows of one product, and its other factor is read where it lies.
+ *
+ *     s[h, j] = sum(d: q[h, d] * k[h / 4, j, d])   ->   s[g, r, j] = sum(d: q[4 * g + r, d] * k[g,
+ * j, d]) */
 #include "transform/dependence.h"
 #include "transform/fuse.h"
 
@@ -15,6 +21,7 @@ typedef struct Splitter {
     StagePointers *users; /* by slot */
     bool *is_fixed;       /* by slot: its shape must stay */
     StagePointers waiting;
+    const Size *group; /* if not NULL, the only factor that is split off */
 } Splitter;
 
 /* An index becomes others, or a dimension of a buffer does. */
@@ -97,15 +104,23 @@ static void drop_single_extents(Splitter *splitter) {
                       list_without(ir->context, (*buffer)->shape, ONE(SizeList, &one)));
 }
 
-/* NULL unless it is exact at every size, and neither side is 1. */
-static const Size *proper_quotient(Ir *ir, const Size *whole, const Size *factor) {
+/* NULL unless it is exact at every size, and neither side is 1. A group's is guarded instead. */
+static const Size *proper_quotient(const Splitter *splitter, const Size *whole,
+                                   const Size *factor) {
+    Ir *ir = splitter->ir;
+    if (splitter->group)
+        return factor == splitter->group && whole != factor &&
+                       guard_is_zero(ir, size_mod(ir, whole, factor))
+                   ? size_div(ir, whole, factor)
+                   : NULL;
     if (!factor->nonnegative || factor->hint < 1 || size_is(factor, 1) || whole == factor)
         return NULL;
     const Size *quotient = size_div_by_nonzero(ir, whole, factor);
     return size_mul(ir, quotient, factor) == whole ? quotient : NULL;
 }
 
-static bool split_under(Ir *ir, Stage *stage, const Size *atom) {
+static bool split_under(const Splitter *splitter, Stage *stage, const Size *atom) {
+    Ir *ir = splitter->ir;
     if ((atom->kind != SIZE_DIV && atom->kind != SIZE_MOD) || size_varies(atom->right))
         return false;
     SizeList own = own_indices(ir, stage);
@@ -114,9 +129,9 @@ static bool split_under(Ir *ir, Stage *stage, const Size *atom) {
         const Size *index = part->variable;
         const Size *piece = size_is(part->coefficient, 1)
                                 ? atom->right
-                                : proper_quotient(ir, atom->right, part->coefficient);
+                                : proper_quotient(splitter, atom->right, part->coefficient);
         const Size *count = piece && list_contains(own, index)
-                                ? proper_quotient(ir, index_extent(index), piece)
+                                ? proper_quotient(splitter, index_extent(index), piece)
                                 : NULL;
         if (!count) continue;
         const Size *pair[] = {size_index(ir, index->name, count),
@@ -132,31 +147,35 @@ static bool is_weight(const Buffer *buffer) {
     return buffer->kind == BUFFER_OPERAND && buffer->phase == ONCE;
 }
 
-static bool split_an_index(Ir *ir, Stage *stage) {
+static bool split_an_index(const Splitter *splitter, Stage *stage) {
+    Ir *ir = splitter->ir;
     AccessList accesses = level_accesses(ir, ONE(StageList, stage));
     SizeList operations = {0};
     EACH(access, accesses)
         if (!is_weight(access->place->buffer))
             EACH(subscript, access->place->sizes) size_find_operations(ir, *subscript, &operations);
     EACH(atom, operations)
-        if (split_under(ir, stage, *atom)) return true;
+        if (split_under(splitter, stage, *atom)) return true;
     return false;
 }
 
-static bool splits_cleanly(Ir *ir, const Stage *stage, const Size *subscript, const Size *factor) {
+static bool splits_cleanly(const Splitter *splitter, const Stage *stage, const Size *subscript,
+                           const Size *factor) {
+    Ir *ir = splitter->ir;
     if (size_is_affine(ir, size_div(ir, subscript, factor)) &&
         size_is_affine(ir, size_mod(ir, subscript, factor)))
         return true;
     return list_contains(own_indices(ir, stage), subscript) &&
-           proper_quotient(ir, index_extent(subscript), factor);
+           proper_quotient(splitter, index_extent(subscript), factor);
 }
 
 static bool suits_all_users(const Splitter *splitter, Change change) {
     EACH(user, splitter->users[change.buffer->slot]) {
+        if (stage_product(splitter->ir, *user)) return false; /* its factors are settled */
         AccessList accesses = level_accesses(splitter->ir, ONE(StageList, *user));
         EACH(access, accesses)
             if (access->place->buffer == change.buffer &&
-                !splits_cleanly(splitter->ir, *user, access->place->sizes.items[change.dimension],
+                !splits_cleanly(splitter, *user, access->place->sizes.items[change.dimension],
                                 change.factor))
                 return false;
     }
@@ -178,11 +197,13 @@ static const Expr *split_subscript(Ir *ir, const Expr *node, void *state) {
 static bool split_buffer(Splitter *splitter, Change change) {
     Ir *ir = splitter->ir;
     Buffer *buffer = splitter->program->buffers.items[change.buffer->slot];
-    const Size *pair[] = {proper_quotient(ir, buffer->shape.items[change.dimension], change.factor),
-                          change.factor};
+    const Size *pair[] = {
+        proper_quotient(splitter, buffer->shape.items[change.dimension], change.factor),
+        change.factor};
     if (!pair[0] || !suits_all_users(splitter, change)) return false;
     set_shape(ir, buffer,
               with_replaced(ir->context, buffer->shape, change.dimension, (SizeList){pair, 2}));
+    buffer->loop_rank += change.dimension < buffer->loop_rank;
     EACH(user, splitter->users[buffer->slot]) {
         rewrite_whole(ir, *user, split_subscript, &change);
         PUSH(ir->context, splitter->waiting, *user);
@@ -233,16 +254,86 @@ static void note_users(Splitter *splitter) {
     }
 }
 
-void split_dimensions(Program *program) {
+static Splitter start_splitter(Program *program) {
     Context *context = program->ir->context;
     int count = program->buffers.count;
     Splitter splitter = {program->ir, program, NEW_ARRAY(context, StagePointers, count),
                          NEW_ARRAY(context, bool, count), stage_leaves(context, program->stages)};
     note_users(&splitter);
+    return splitter;
+}
+
+static void split_waiting(Splitter *splitter) {
+    while (splitter->waiting.count) {
+        Stage *stage = splitter->waiting.items[--splitter->waiting.count];
+        while (split_an_index(splitter, stage)) continue;
+        split_a_buffer(splitter, stage);
+    }
+}
+
+void split_dimensions(Program *program) {
+    Splitter splitter = start_splitter(program);
     drop_single_extents(&splitter);
-    while (splitter.waiting.count) {
-        Stage *stage = splitter.waiting.items[--splitter.waiting.count];
-        while (split_an_index(program->ir, stage)) continue;
-        split_a_buffer(&splitter, stage);
+    split_waiting(&splitter);
+}
+
+/* ---- The groups of an operator ---- */
+
+/* The divisor of a kept index that one factor has only as a quotient or a remainder, or NULL. */
+static const Size *divisor_in(Ir *ir, SizeList kept, const Expr *factor, const Expr *other) {
+    if (factor->kind == EXPR_CAST) factor = factor->operands[0];
+    SizeList operations = {0};
+    for (int d = 0; factor->buffer && d < factor->sizes.count; d++)
+        size_find_operations(ir, factor->sizes.items[d], &operations);
+    const Size *atom = operations.count == 1 ? operations.items[0] : NULL;
+    if (!atom || (atom->kind != SIZE_DIV && atom->kind != SIZE_MOD) || size_varies(atom->right) ||
+        !list_contains(kept, atom->left) || list_contains(factor->sizes, atom->left) ||
+        !expr_uses(other, atom->left))
+        return NULL;
+    return guard_at_least(ir, atom->right, 1) ? atom->right : NULL;
+}
+
+static const Size *find_group(Ir *ir, const Stage *stage) {
+    ExprList nodes = stage_nodes(ir, stage);
+    EACH(node, nodes) {
+        ExprList parts =
+            expr_nodes(ir, (*node)->kind == EXPR_REDUCE && !(*node)->bits ? *node : NULL);
+        EACH(part, parts) {
+            for (int side = 0; side < 2 && expr_applies(*part, OP_MUL); side++) {
+                const Expr *factor = (*part)->operands[side], *other = (*part)->operands[!side];
+                const Size *divisor = divisor_in(ir, stage->domain, factor, other);
+                if (divisor && expr_uses_any(factor, (*node)->sizes)) return divisor;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* `divisors` has the old one, and then the new. */
+static const Size *replace_divisor(Ir *ir, const Size *atom, void *divisors) {
+    const Size **pair = divisors;
+    bool divides = (atom->kind == SIZE_DIV || atom->kind == SIZE_MOD) && atom->right == pair[0];
+    return divides ? size_apply(ir, atom->kind, atom->left, pair[1]) : atom;
+}
+
+static const Size *replace_divisors(Ir *ir, const Size *size, const Expr *user, void *divisors) {
+    (void)user;
+    return size_rewrite(ir, size, replace_divisor, divisors);
+}
+
+void split_groups(Program *program) {
+    Ir *ir = program->ir;
+    Splitter splitter = {0};
+    EACH(stage, program->stages) {
+        const Size *divisor =
+            stage->target && !program->tile_rules.count ? find_group(ir, stage) : NULL;
+        if (!divisor) continue;
+        if (!splitter.ir) splitter = start_splitter(program);
+        splitter.group = size_constant(ir, guard_value(ir, divisor));
+        splitter.waiting.count = 0;
+        PUSH(ir->context, splitter.waiting, stage);
+        exprs_change_sizes(ir, stage_roots(ir->context, stage_leaves(ir->context, program->stages)),
+                           replace_divisors, (const Size *[]){divisor, splitter.group});
+        if (!size_is(splitter.group, 1)) split_waiting(&splitter);
     }
 }

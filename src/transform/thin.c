@@ -5,31 +5,38 @@
  *     s[g, j] = sum(d: q[g, d] * k[j, d])   ->   sweep(j) { reduce(d) { a += q[0, d] * k[j, d]
  *                                                                       b += q[1, d] * k[j, d] }
  *                                                           s[0, j] = a; s[1, j] = b } */
+#include "ir/span.h"
 #include "transform/dependence.h"
 
 enum { LARGE_MATRIX = 1 << 12, MOST_NODES = 400, SHORT_SUM = 256 };
-enum { MOST_ROWS_IN_A_CALL = 6, MOST_ROWS_WITHOUT_TILE = 3 };
+enum { MOST_ROWS_IN_A_CALL = 6, MOST_ROWS_WITHOUT_TILE = 3, LARGE_BATCH = 1 << 19 };
 
 /* A call of an operator gets a kernel for its number of rows. */
 static bool are_few(Ir *ir, SizeList rows) {
     const Size *count = count_points(ir, rows);
     if (ir->is_general) return size_is_constant(count) && count->hint <= MOST_THIN_ROWS;
-    return !size_varies(count) && likely_at_most(ir, count, MOST_ROWS_IN_A_CALL) &&
+    return !size_varies(count) && likely_at_most(ir, count, MOST_THIN_ROWS) &&
            likely_at_least(ir, count, 2);
 }
 
-/* In an operator, one row is a plain sum anyway, and batches are rather fused with their softmax.
- * From a few rows on, a tile does as well, unless it would transpose long rows of the matrix. */
+/* In an operator, one row is a plain sum anyway, and small batches are rather fused with their
+ * softmax. From a few rows on, a tile does as well, unless it would transpose long rows of the
+ * matrix. */
 static bool suits_operator(Ir *ir, const Expr *matrix, const Expr *other, SizeList rows) {
     SizeList steps = list_without(ir->context, other->indices, rows);
-    if (steps.count != 1 || !is_plain_load(ir, matrix) || !are_few(ir, rows)) return false;
+    if (!steps.count || !is_plain_load(ir, matrix) || !are_few(ir, rows)) return false;
+    if (steps.count > 1)
+        return !list_without(ir->context, matrix->indices, matrix->sizes).count &&
+               likely_at_least(ir, count_points(ir, matrix->indices), LARGE_BATCH);
     const Size *stride = size_stride(ir, load_offset(ir, matrix), steps.items[0]);
     return likely_at_most(ir, count_points(ir, rows), MOST_ROWS_WITHOUT_TILE) ||
-           (guard_equals(ir, stride, type_size(matrix->type)) &&
+           (likely_at_most(ir, count_points(ir, rows), MOST_ROWS_IN_A_CALL) &&
+            guard_equals(ir, stride, type_size(matrix->type)) &&
             !likely_at_most(ir, count_points(ir, steps), SHORT_SUM));
 }
 
 const Expr *thin_matrix(Ir *ir, const Expr *term) {
+    if (is_mask(term)) term = term->operands[1];
     if (!expr_applies(term, OP_MUL) || !type_is_float(term->type)) return NULL;
     for (int side = 0; side < 2; side++) {
         const Expr *matrix = term->operands[side], *other = term->operands[!side];

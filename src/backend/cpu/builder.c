@@ -101,6 +101,10 @@ Block *add_loops(Builder *builder, Block *block, SizeList indices) {
     return block;
 }
 
+Block *add_branch(Builder *builder, Block *block, const Expr *condition) {
+    return &add_stmt(builder, block, (Stmt){STMT_IF, .condition = condition})->body;
+}
+
 void add_stages(Builder *builder, Block *block, StagePointers stages) {
     EACH(item, stages) {
         const Stage *stage = *item;
@@ -145,7 +149,7 @@ const Expr *element_of(Ir *ir, const Buffer *local, const Size *position) {
 
 /* ---- Skipping reductions whose results are not used ---- */
 
-static bool needs_accumulators(Ir *ir, StagePointers stages, const Expr *condition, bool truth) {
+bool needs_accumulators(Ir *ir, StagePointers stages, const Expr *condition, bool truth) {
     const Expr *known = expr_constant(ir, OW_BOOL, truth);
     EACH(stage, stages) {
         const Expr *parts[] = {(*stage)->target, (*stage)->value, (*stage)->condition};
@@ -174,6 +178,5 @@ const Expr *when_sums_are_used(const Nest *nest) {
 
 Block *skip_unless_needed(Builder *builder, Block *block, const Nest *nest) {
     const Expr *condition = when_sums_are_used(nest);
-    if (!condition) return block;
-    return &add_stmt(builder, block, (Stmt){STMT_IF, .condition = condition})->body;
+    return condition ? add_branch(builder, block, condition) : block;
 }

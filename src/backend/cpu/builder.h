@@ -44,11 +44,14 @@ Stmt *add_stmt(Builder *builder, Block *block, Stmt stmt);
 /* These return the innermost body; with no index, the block itself. */
 Block *add_loop(Builder *builder, Block *block, const Size *index, const Size *step);
 Block *add_loops(Builder *builder, Block *block, SizeList indices);
+Block *add_branch(Builder *builder, Block *block, const Expr *condition);
 /* Stores, checks and accumulations, for one point. */
 void add_stages(Builder *builder, Block *block, StagePointers stages);
 /* Opens an accumulator for each stage that feeds one. */
 Block *add_accumulators(Builder *builder, Block *block, StagePointers stages, bool is_short);
 
+/* Whether the stages use an accumulator where the condition is as `truth` says. */
+bool needs_accumulators(Ir *ir, StagePointers stages, const Expr *condition, bool truth);
 /* The condition under which the results of the nest's reductions are used; NULL for always. */
 const Expr *when_sums_are_used(const Nest *nest);
 /* Opens a branch that runs only there. */

@@ -1,17 +1,10 @@
 /* The loops of a product over some of its rows: the blocks of the sum, and then the epilogue. */
 #include "backend/cpu/product.h"
 #include "ir/bounds.h"
+#include "ir/span.h"
 
-enum { STEPS = 256, SHALLOW_STEPS = 16 }; /* in a block */
+enum { SHALLOW_STEPS = 16 }; /* in a block */
 enum { LIGHT_COST = 24 };
-
-/* How the sum is tiled. */
-typedef struct Blocks {
-    SizeList loops;    /* go through the blocks */
-    SizeList steps;    /* within one */
-    Renaming renaming; /* of the dimension that is split, if any */
-    const Size *most;  /* steps in a block */
-} Blocks;
 
 static void cut_dimension(Builder *builder, Blocks *blocks, const Size *dim, const Size *most) {
     Ir *ir = builder->ir;
@@ -37,7 +30,7 @@ static Blocks cut_sum(const Product *product) {
     Ir *ir = product->nest->ir;
     SizeList dims = list_without(ir->context, nest_reduced(product->nest), product->planes);
     dims = list_join(ir->context, dims, product->planes); /* a word is never cut */
-    int64_t depth = product->member ? SHALLOW_STEPS : STEPS;
+    int64_t depth = product->member ? SHALLOW_STEPS : BLOCK_STEPS;
     if (!product->decodes_ahead) { /* a block has as many words as it would have floats */
         SizeList within = steps_of(product, nest_factor(product->nest, 1), (SizeList){0});
         depth = depth * count_points(ir, product->planes)->hint / count_points(ir, within)->hint;
@@ -68,13 +61,13 @@ static const Size *at_zero(Ir *ir, const Size *size, SizeList indices) {
     return size;
 }
 
-static Block *add_row_loop(const Product *product, Block *block, RowRange range) {
+Block *add_row_loop(const Product *product, Block *block, RowRange range) {
     if (!product->rows.count) return block;
     Stmt grid = {STMT_GRID, .indices = product->rows, .from = range.from, .to = range.to};
     return &add_stmt(product->builder, block, grid)->body;
 }
 
-static const Size *row_in_range(const Product *product, RowRange range) {
+const Size *row_in_range(const Product *product, RowRange range) {
     Ir *ir = product->nest->ir;
     return product->rows.count ? size_sub(ir, flat_position(ir, product->rows), range.from)
                                : size_constant(ir, 0);
@@ -172,14 +165,9 @@ static const Expr *packed_term(const Product *product, Block *block, Blocks bloc
                       pack_block(product, block, term->operands[1], blocks));
 }
 
-/* `parts` has the reads that move with the rows. */
-static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlock parts) {
+Stmt multiply_block(const Product *product, Block *block, Blocks blocks, Stmt sums,
+                    ProductBlock parts) {
     Ir *ir = product->nest->ir;
-    Blocks blocks = cut_sum(product);
-    block = add_loop(product->builder, add_loops(product->builder, block, blocks.loops),
-                     product->member, NULL);
-    block = skip_zero_block(product, block, expr_rename(ir, product_term(product), blocks.renaming),
-                            blocks.steps, flat_position(ir, blocks.loops));
     parts.term = packed_term(product, block, blocks);
     parts.unrolled = list_join(
         ir->context, product->decodes_ahead ? (SizeList){0} : product->planes, product->block);
@@ -201,18 +189,39 @@ static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlo
         sums.indices = list_join(ir->context, sums.indices, product->planes);
     sums.from = flat_position(ir, blocks.loops);
     sums.to = count_points(ir, blocks.loops);
-    add_stmt(product->builder, block, sums);
+    return sums;
+}
+
+static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlock parts) {
+    Builder *builder = product->builder;
+    Blocks blocks = cut_sum(product);
+    block = add_loop(builder, add_loops(builder, block, blocks.loops), product->member, NULL);
+    block = skip_zero_block(product, block, blocks);
+    add_stmt(builder, block, multiply_block(product, block, blocks, sums, parts));
+}
+
+/* A panel is too narrow to be split again, and may as well store what nothing reads. */
+static const Expr *unmask(Ir *ir, const Expr *node, void *state) {
+    (void)state;
+    if (!is_mask(node)) return node;
+    const Expr *const *parts = node->operands;
+    return is_undefined(parts[2]) ? parts[1] : expr_select(ir, parts[0], parts[1], parts[2]);
 }
 
 /* A light one goes down the rows with whole panels, so that biases and scales stay in registers. */
-static void add_epilogue(const Product *product, Block *block, RowRange range, const Expr *sums) {
+static void add_epilogue(const Product *product, Block *block, RowRange range, const Expr *sums,
+                         bool keeps_masks) {
     Builder *builder = product->builder;
     Ir *ir = builder->ir;
+    block = add_loop(builder, block, product->member, NULL);
     const Size *position =
         size_add(ir, size_scale(ir, row_in_range(product, range), product->lanes), product->lane);
     const Size *offset =
         size_add(ir, read_offset(sums), size_scale(ir, position, type_size(sums->type)));
-    Nest after = {ir, .outer = product->nest->outer};
+    Nest after = {ir};
+    EACH(stage, product->nest->outer)
+        PUSH(ir->context, after.outer, duplicate(ir->context, *stage, sizeof **stage));
+    if (!keeps_masks) nest_rewrite(&after, unmask, NULL);
     nest_replace(&after, product->nest->inner.items[0]->target,
                  expr_read(ir, sums->buffer, offset, NULL));
     int least = lanes_for(builder, after.outer, product->lane);
@@ -272,11 +281,20 @@ void add_product_rows(const Product *product, Block *block, RowRange range, bool
         if ((*node)->buffer && expr_uses_any(*node, product->rows))
             PUSH(builder->ir->context, parts.reads, list_rows(product, point, range, *node));
     list_upcoming(product, point, range, &parts);
+    const Expr *mask = result_mask(product->nest), *searched = searched_mask(product->nest);
+    const Expr *is_shown = mask ? add_panel_test(product, block, range, mask) : NULL;
     if (has_all_panels) block = add_loop(builder, block, product->panel, NULL);
-    add_sums(product, skip_hidden_panel(product, block),
-             (Stmt){STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
-                    .local = parts.sums->buffer, .lanes = product->lanes,
-                    .prefetches = kind == PRODUCT_BY_COLUMNS && is_worth_prefetching(product)},
-             parts);
-    add_epilogue(product, add_loop(builder, block, product->member, NULL), range, parts.sums);
+    if (mask) {
+        Block epilogue = {0};
+        add_epilogue(product, &epilogue, range, parts.sums, true);
+        block = skip_masked_panel(product, block, is_shown, mask, epilogue);
+    }
+    Stmt sums = {STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
+                 .local = parts.sums->buffer, .lanes = product->lanes,
+                 .prefetches = kind == PRODUCT_BY_COLUMNS && is_worth_prefetching(product)};
+    if (term_mask(product->nest))
+        add_masked_sums(product, skip_hidden_panel(product, block, searched), range, sums, parts);
+    else
+        add_sums(product, skip_hidden_panel(product, block, searched), sums, parts);
+    add_epilogue(product, block, range, parts.sums, false);
 }

@@ -38,6 +38,11 @@ static inline const Expr *product_term(const Product *product) {
     return product->nest->inner.items[0]->value;
 }
 
+/* The condition under which a term counts; NULL for always. */
+static inline const Expr *term_mask(const Nest *nest) {
+    return nest->inner.items[0]->condition;
+}
+
 /* Whether the right factor is the same in every call, and in every iteration of the plan's loops.
  */
 static inline bool has_constant_factor(const Product *product) {
@@ -70,8 +75,36 @@ typedef struct RowRange {
     const Size *from, *to, *most; /* to - from <= most */
 } RowRange;
 
+enum { BLOCK_STEPS = 256 };
+
+/* How the sum is tiled. */
+typedef struct Blocks {
+    SizeList loops;    /* go through the blocks */
+    SizeList steps;    /* within one */
+    Renaming renaming; /* of the dimension that is split, if any */
+    const Size *most;  /* steps in a block */
+} Blocks;
+
 /* product.c: with `has_all_panels` it loops over the panels; else that index is in scope. */
 void add_product_rows(const Product *product, Block *block, RowRange range, bool has_all_panels);
+Block *add_row_loop(const Product *product, Block *block, RowRange range);
+const Size *row_in_range(const Product *product, RowRange range);
+/* Packs the right factor of one block, and completes `sums`, the statement that multiplies by it.
+ * `parts` has the reads that move with the rows. */
+Stmt multiply_block(const Product *product, Block *block, Blocks blocks, Stmt sums,
+                    ProductBlock parts);
+
+/* product_mask.c: the condition of a mask outside which the sums are not used, or NULL. */
+const Expr *result_mask(const Nest *nest);
+/* Finds the columns that such a mask shows to the rows. Returns whether a panel has any. */
+const Expr *add_panel_test(const Product *product, Block *block, RowRange range,
+                           const Expr *condition);
+/* Gives a hidden panel what is left of its `epilogue`, and opens a branch for the others. */
+Block *skip_masked_panel(const Product *product, Block *block, const Expr *is_shown,
+                         const Expr *condition, Block epilogue);
+/* The blocks of a sum that has a term_mask(). */
+void add_masked_sums(const Product *product, Block *block, RowRange range, Stmt sums,
+                     ProductBlock parts);
 
 /* product_pack.c: copies the `source` into a panel, for all `steps`. Spare lanes get zeros. */
 void add_packing(const Product *product, Block *block, const Expr *source, SizeList steps,
@@ -85,13 +118,13 @@ SizeList packed_order(const Product *product, const Expr *source);
 const Kernel *pack_whole(Program *program, const Kernel *model, const Product *product,
                          Panels *right, const Target *host);
 
-/* product_skip.c: whether the nest is a product with a mask on its sums. */
-bool hides_sums(const Nest *nest);
-/* These open a branch that runs unless the present panel is hidden, or the block with this `number`
- * adds nothing. */
-Block *skip_hidden_panel(const Product *product, Block *block);
-Block *skip_zero_block(const Product *product, Block *block, const Expr *term, SizeList steps,
-                       const Size *number);
+/* product_skip.c: a condition with no span, outside which a product's sums are not used; or NULL.
+ */
+const Expr *searched_mask(const Nest *nest);
+/* These open a branch that runs unless such a condition, which may be NULL, hides the present
+ * panel, or the present block adds nothing. */
+Block *skip_hidden_panel(const Product *product, Block *block, const Expr *is_used);
+Block *skip_zero_block(const Product *product, Block *block, Blocks blocks);
 
 /* product_tasks.c: a product that is a kernel of its own. */
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,

@@ -1,5 +1,5 @@
-/* Skips the parts of a group's products that a mask hides, such as half of causal attention. The
- * kernel looks at the mask itself, so it may have any form and come from data:
+/* Skips the parts of a group's products that are hidden by a condition with no span, such as a
+ * tensor of flags. The kernel looks at the condition itself, so it may have any form:
  *
  *     s[i, j] = where(seen[i, j], sum(d: ...), -inf)      a panel in which nothing is seen
  *     y[i, d] = sum(j: e[i, j] * v[j, d])                 a block in which e is 0, and v is finite
@@ -13,10 +13,6 @@ typedef struct Search {
     Block *block;
     const Expr *is_found; /* a local bool */
 } Search;
-
-static Block *add_branch(Builder *builder, Block *block, const Expr *condition) {
-    return &add_stmt(builder, block, (Stmt){STMT_IF, .condition = condition})->body;
-}
 
 static void set_found(const Search *search, Block *block, const Expr *value) {
     Builder *builder = search->product->builder;
@@ -59,21 +55,23 @@ static void look_in_rows(const Search *search, const Expr *condition, const Size
     look_for(search, condition, rows, size_constant(ir, 0), lane);
 }
 
-bool hides_sums(const Nest *nest) {
-    return nest->product && when_sums_are_used(nest);
+const Expr *searched_mask(const Nest *nest) {
+    const Expr *is_used = nest->product ? when_sums_are_used(nest) : NULL;
+    return is_used && is_used != result_mask(nest) ? is_used : NULL;
 }
 
-Block *skip_hidden_panel(const Product *product, Block *block) {
-    const Expr *is_used = product->may_skip ? when_sums_are_used(product->nest) : NULL;
-    if (!is_used || !expr_uses(is_used, product->lane)) return block;
+Block *skip_hidden_panel(const Product *product, Block *block, const Expr *is_used) {
+    if (!product->may_skip || !is_used || !expr_uses(is_used, product->lane)) return block;
     Search search = start_search(product, block, product->panel);
     look_in_rows(&search, is_used, product->lane);
     return add_branch(product->builder, block, search.is_found);
 }
 
-Block *skip_zero_block(const Product *product, Block *block, const Expr *term, SizeList steps,
-                       const Size *number) {
+Block *skip_zero_block(const Product *product, Block *block, Blocks blocks) {
     Ir *ir = product->nest->ir;
+    SizeList steps = blocks.steps;
+    const Size *number = flat_position(ir, blocks.loops);
+    const Expr *term = expr_rename(ir, product_term(product), blocks.renaming);
     const Expr *left = term->operands[0], *right = term->operands[1];
     if (!product->may_skip || size_is(number, 0) || term->kind != EXPR_APPLY ||
         left->kind != EXPR_READ || right->kind != EXPR_READ || left->buffer->kind != BUFFER_LOCAL ||

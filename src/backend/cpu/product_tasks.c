@@ -4,6 +4,7 @@
 #include "ir/bounds.h"
 
 enum {
+    SHORT_TILE = 64,
     BAND_ROWS = 96,
     MOST_BAND_ROWS = 264,
     MANY_ROWS = 768 /* from here on, the right factor is packed once for all bands */
@@ -33,7 +34,8 @@ static const Size *rows_in_a_band(const Product *product, const Size *rows) {
     bool is_dot = product_term(product)->kind == EXPR_DOT; /* each step is a word */
     const Size *row_bytes = size_scale(ir, count_points(ir, nest_reduced(product->nest)),
                                        is_dot ? 4 : type_size(nest_factor(product->nest, 0)->type));
-    const Size *most = has_constant_factor(product)
+    /* A band takes all the panels that any of its rows needs. */
+    const Size *most = has_constant_factor(product) || result_mask(product->nest)
                            ? size_constant(ir, BAND_ROWS)
                            : rows_in_cache(product->builder, row_bytes, BAND_ROWS,
                                            (is_dot ? 2 : 1) * MOST_BAND_ROWS);
@@ -150,22 +152,33 @@ const Size *tile_for_products(const Rows *rows) {
     return even_band(ir, index_extent(rows->row.dim), most, 2);
 }
 
-/* Many tiles of rows read the right factor, and the group does not compute it. A model has a
- * workspace for the copy, where an operator would allocate one for it. */
+/* A model has a workspace for the copy. An operator allocates one only if long rows leave it short
+ * tiles, and the copy is small beside its operands. */
+static bool has_room_for_copy(const Rows *rows, const Expr *right) {
+    Ir *ir = rows->all.ir;
+    const Size *bytes =
+        size_scale(ir, size_product(ir, right->buffer->shape), type_size(right->type));
+    return ir->is_general ||
+           (likely_at_most(ir, rows->row.tile, SHORT_TILE) &&
+            likely_holds(ir, size_scale(ir, bytes, 2), IS_AT_MOST, rows->builder->kernel->traffic));
+}
+
+/* Many tiles of rows read the right factor, and the group does not compute it. */
 static bool repays_packing_ahead(const Rows *rows, const Product *product) {
     Ir *ir = product->nest->ir;
     const Expr *right = nest_factor(product->nest, 1);
     EACH(index, right->indices)
         if (*index != product->lane && size_varies(index_extent(*index))) return false;
-    return ir->is_general && rows->row.dim && !product->may_skip && product->rights.count == 1 &&
+    return rows->row.dim && !product->may_skip && product->rights.count == 1 &&
            !expr_uses(right, rows->row.local) && !stages_write(nest_stages(&rows->all), right) &&
-           likely_at_least(ir, index_extent(rows->row.dim), MANY_ROWS);
+           likely_at_least(ir, index_extent(rows->row.dim), MANY_ROWS) &&
+           has_room_for_copy(rows, right);
 }
 
 void add_product_part(Rows *rows, Block *block, Nest *nest) {
     Ir *ir = nest->ir;
     Product product = shape_product(rows->builder, nest, rows->row.local);
-    EACH(part, rows->parts) product.may_skip |= hides_sums(&part->nest);
+    EACH(part, rows->parts) product.may_skip |= searched_mask(&part->nest) != NULL;
     product.may_skip &= product.rows.count && !product.member && !has_constant_factor(&product);
     SizeList own_batches = product.batches;
     bool is_reused = !has_constant_factor(&product) && repays_packing_ahead(rows, &product);

@@ -115,7 +115,7 @@ static bool goes_abreast(const Product *product, const Size *dim, const Size *co
     const Expr *right = nest_factor(product->nest, 1);
     const Size *rows = count_points(ir, product->rows);
     return right == product_term(product)->operands[1] && !is_packed_ahead(product) &&
-           !has_rules(product->nest->dims) && !size_varies(rows) &&
+           !term_mask(product->nest) && !has_rules(product->nest->dims) && !size_varies(rows) &&
            likely_at_most(ir, rows, FEW_ROWS) && has_stride(ir, right, dim, 1) &&
            likely_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
 }
