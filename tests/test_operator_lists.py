@@ -24,6 +24,7 @@ def parse(signature):
 def standard_operators():
     text = "".join(path.read_text() for path in (ROOT / "ops").glob("*.ow"))
     bare = re.sub(r": (mut )?\w+(\[.*?\])?", "", text, flags=re.DOTALL)
+    bare = bare.replace("= false", "= False").replace("= true", "= True")
     found = re.findall(r"^op (\w+)(?:<.*?>)?(\(.*?\))", bare, re.MULTILINE | re.DOTALL)
     return {name: parse(name + rest) for name, rest in found}
 

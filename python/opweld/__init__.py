@@ -4,6 +4,7 @@ from ._compile import Module, compile, explain
 from ._core import (
     __version__,
     adam_step,
+    argsort,
     assign,
     avg_pool2d,
     constant_of_shape,
@@ -33,6 +34,8 @@ from ._core import (
     silu,
     softmax,
     softplus,
+    sort,
+    top_k,
     uniform,
 )
 from ._devices import DeviceInfo, device_info, devices, stream, synchronize, trim_memory
@@ -84,6 +87,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "adam_step",
+    "argsort",
     "assign",
     "avg_pool2d",
     "compile",
@@ -123,9 +127,11 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "sort",
     "stream",
     "synchronize",
     "tensor",
+    "top_k",
     "trim_memory",
     "uniform",
 ]

@@ -26,6 +26,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     bool fuses_for_cpu = fuses && !is_gpu(target);
     bool is_welded = !signature;
     bool tunes = fuses && !is_welded; /* a model's rules spell their windows plainly already */
+    if (!fuses || is_gpu(target)) expand_sorts(program);
     if (is_welded && fuses) share_common_stages(program);
     if (is_welded && fuses) build_in_results(program);
     if (is_welded && fuses) keep_constants_narrow(program);
@@ -51,6 +52,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (fuses_loops) distribute_loops(program, may_widen);
     if (signature) protect_inputs(program, signature);
     if (fuses_loops) {
+        separate_scatters(program, target);
         hoist_stages(program, target);
         if (is_welded) find_phases(program, target);
         if (tunes) split_groups(program);

@@ -55,45 +55,6 @@ static Array *log_cumulative_sum_exp(Trace *trace) {
     return COMPUTE(trace, x->type, x->shape, "log_cumsum_exp", x, integer_argument(trace, axis));
 }
 
-/* Integers that rise in the order that is wanted, and one more after each row, which comes last. */
-static Array *sort_keys(Trace *trace, Array *rows) {
-    if (type_is_float(rows->type))
-        rows = COMPUTE(trace, rows->type == OW_F64 ? OW_I64 : OW_I32, rows->shape, "float_ordinals",
-                       rows);
-    SizeList shape = SHAPE(rows->shape.items[0], size_offset(trace->ir, rows->shape.items[1], 1));
-    return COMPUTE(trace, rows->type, shape, "sort_keys", rows,
-                   integer_argument(trace, integer_attribute(trace, "largest", 1) != 0));
-}
-
-/* A plan has a fixed number of passes. For a free extent that is a multiple of this, so one plan
- * serves rows of 17 to 256 elements, one up to 4,096, and so on. A spare pass only copies. */
-enum { PASSES_IN_CLASS = 4 };
-
-/* The positions of the first `count` elements of each sorted row, by a merge sort whose runs are
- * cut to that length: N log(count) steps for a row of N. */
-static Array *sorted_positions(Trace *trace, Array *rows, const Size *count) {
-    Ir *ir = trace->ir;
-    const Size *row_count = rows->shape.items[0], *extent = rows->shape.items[1];
-    const Size *one = fixed_size(trace, 1), *two = fixed_size(trace, 2);
-    bool is_free = !size_is_constant(extent);
-    Array *keys = sort_keys(trace, rows);
-    Array *order = new_array(trace, OW_I64, SHAPE(row_count, extent, one));
-    CALL(trace, "start_runs", order);
-    for (int pass = 1; order->shape.items[1] != one; pass++) {
-        const Size *span = fixed_size(trace, (int64_t)1 << pass);
-        bool is_last =
-            (!is_free || pass % PASSES_IN_CLASS == 0) && surely_at_most(trace, extent, span);
-        /* A plan that saw one run would hold only for that. */
-        const Size *runs = is_last ? one : size_max(ir, size_ceil_div(ir, extent, span), two);
-        /* A kernel interleaves pairs, so cutting those to a free count would double the plans. */
-        const Size *kept = pass == 1 && !size_is_constant(count) ? span : size_min(ir, span, count);
-        Array *merged = new_array(trace, OW_I64, SHAPE(row_count, runs, is_last ? count : kept));
-        CALL(trace, "merge_runs", keys, order, merged);
-        order = merged;
-    }
-    return order;
-}
-
 static const Size *top_count(Trace *trace, Array *x, int axis) {
     const Size *count = trace->opset < 10 ? fixed_size(trace, required_integer(trace, "k"))
                                           : size_in(trace, required_input(trace, 1));
@@ -112,14 +73,8 @@ static Array *top_k(Trace *trace) {
     Array *values = new_array(trace, x->type, shape);
     Array *positions = set_output(trace, 1, new_array(trace, OW_I64, shape));
     if (!is_running(trace) || surely_empty(values)) return values;
-    const Size *row_count = size_product(trace->ir, spliced(trace, shape, axis, 1, SCALAR));
-    int last = rank_of(x) - 1;
-    Array *rows =
-        reshaped(trace, moved_axis(trace, x, axis, last), SHAPE(row_count, x->shape.items[axis]));
-    Array *order = sorted_positions(trace, rows, count);
-    CALL(trace, "assign", moved_axis(trace, positions, axis, last),
-         reshaped(trace, order, moved_axis(trace, positions, axis, last)->shape));
-    CALL(trace, "values_at", x, positions, integer_argument(trace, axis), values);
+    CALL(trace, "top_k", x, size_number(trace, count), integer_argument(trace, axis),
+         integer_argument(trace, integer_attribute(trace, "largest", 1) != 0), values, positions);
     return values;
 }
 
