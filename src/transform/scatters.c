@@ -86,7 +86,8 @@ typedef struct Copies {
     int replicas;
 } Copies;
 
-/* A GPU has a thread for each chunk. False if there is sure to be only one. */
+/* A GPU has a thread for each chunk. False if there are too few updates. Either choice is slow
+ * where the other is due, so a general plan guards it. */
 static bool plan_copies(Ir *ir, Scatter scatter, const Target *target, Copies *copies) {
     const Stage *store = &scatter.stages.items[scatter.stages.count - 1];
     const Expr *element = without_picks(store->target);
@@ -112,7 +113,7 @@ static bool plan_copies(Ir *ir, Scatter scatter, const Target *target, Copies *c
         size_min(ir, size_div(ir, updates, length), size_div(ir, size_constant(ir, most), points));
     count = size_min(ir, count, index_extent(scatter.loops.items[copies->longest]));
     copies->chunk = size_index(ir, "chunk", size_max(ir, count, size_constant(ir, 1)));
-    return !proved_at_most(ir, count, 1);
+    return !proved_at_most(ir, count, 1) && guard_at_least(ir, size_div(ir, updates, length), 2);
 }
 
 static const Expr *whole_number(Ir *ir, const Size *size) {
@@ -159,13 +160,13 @@ static const Expr *slot_of(Ir *ir, const Stage *store, const Expr *counts, const
                    : pick->operands[0];
     }
     if (store->condition) counts = expr_apply(ir, OP_AND, counts, store->condition);
-    slot = expr_select(ir, counts, slot,
-                       whole_number(ir, size_product(ir, extents_of(ir, copies->picks))));
+    const Size *spare = size_product(ir, extents_of(ir, copies->picks));
+    slot = expr_select(ir, counts, slot, whole_number(ir, spare));
     if (copies->replicas == 1) return slot;
-    return expr_apply(
-        ir, OP_ADD, expr_apply(ir, OP_MUL, slot, expr_constant(ir, OW_I64, (Bits)copies->replicas)),
-        expr_apply(ir, OP_BIT_AND, whole_number(ir, turn),
-                   expr_constant(ir, OW_I64, (Bits)copies->replicas - 1)));
+    const Expr *replica = expr_apply(ir, OP_BIT_AND, whole_number(ir, turn),
+                                     expr_constant(ir, OW_I64, (Bits)copies->replicas - 1));
+    return expr_apply(ir, OP_ADD, slot,
+                      expr_apply(ir, OP_MUL, replica, whole_number(ir, size_offset(ir, spare, 1))));
 }
 
 /* `copy` is the element of the copies, at their picked index `slot`. */
@@ -173,8 +174,8 @@ static Stage add_up_copies(Ir *ir, const Stage *store, const Copies *copies, con
                            const Size *slot) {
     SizeList places = indices_over(ir, extents_of(ir, copies->picks));
     const Size *replica = size_index(ir, "replica", size_constant(ir, copies->replicas));
-    const Size *own =
-        size_add(ir, size_scale(ir, flat_position(ir, places), copies->replicas), replica);
+    const Size *slots = size_offset(ir, count_points(ir, places), 1);
+    const Size *own = size_add(ir, size_mul(ir, replica, slots), flat_position(ir, places));
     const Expr *element =
         expr_rename(ir, without_picks(store->target), (Renaming){copies->picks, places});
     Operation op = combining_operation(store);
