@@ -102,6 +102,14 @@ def test_a_term_gets_a_register_tile(name):
     assert is_tiled(text, untouched(300, 64, dtype=source), untouched(200, 64, dtype=source))
 
 
+@pytest.mark.parametrize("name", ["squared", "chebyshev", "min_plus"])
+def test_a_gpu_has_tiles_for_a_function_of_two_elements(name):
+    text, source, _, _ = case_of(name)
+    x = untouched(300, 64, dtype=source)
+    ow.configure(device="cuda")
+    assert "schedule: product" in summarise(operator(text), x, x).text
+
+
 @pytest.mark.parametrize("name", TERMS)
 def test_a_term(name, backend, rng):
     text, source, result, reference = case_of(name)

@@ -56,7 +56,8 @@ def test_a_serial_kernel_has_its_dependence(device, worker):
 
 
 def test_a_gpu_misses_other_products_than_a_processor():
-    (remark,) = remarks(DISTANCES, device="cuda")
+    assert remarks(DISTANCES, device="cuda") == []
+    (remark,) = remarks("y[m, n] = sum(k: a[m, k] * b[k, n] * b[k, 0])", device="cuda")
     assert remark.startswith("the reduction over k gets no register tile, as a GPU has tiles only")
 
 

@@ -189,6 +189,20 @@ static const Expr *with_stored_sides(Pairing *pairing, const Expr *term) {
     return term;
 }
 
+/* A GPU has a panel for one side of each kind, in the type of the result. */
+static bool suits_gpu(const Pairing *pairing, const Expr *term) {
+    int count = 0;
+    EACH(side, pairing->sides) {
+        if (!(*side)->indices.count) continue;
+        if ((*side)->type != term->type || list_without(pairing->finder->program->ir->context,
+                                                        pairing->leaves.steps, (*side)->indices)
+                                               .count)
+            return false;
+        count++;
+    }
+    return count == 2;
+}
+
 static bool is_plain_term(Ir *ir, const Expr *term) {
     ExprList nodes = expr_nodes(ir, term);
     return nodes.count <= MOST_NODES && !find_choice(nodes) && !expr_find(ir, term, EXPR_REDUCE) &&
@@ -202,7 +216,7 @@ const Expr *product_of_pairs(Finder *finder, const Expr *node) {
     bool is_cut =
         adds_integers && type_is_integer(node->type) && type_size(node->type) <= WORD_BYTES;
     if ((node != sum && !is_cut) || type_size(sum->type) < WORD_BYTES ||
-        own_indices(finder, sum).count < 2 || !finder->is_for_processor)
+        own_indices(finder, sum).count < 2)
         return NULL;
     const Expr *term = expand_term(finder, sum->operands[0]);
     if (!is_plain_term(ir, term) || !find_opposites(finder, sum->sizes, term).left) return NULL;
@@ -216,7 +230,9 @@ const Expr *product_of_pairs(Finder *finder, const Expr *node) {
         list_without(ir->context, only_in(finder, term, pairing.leaves.right), sum->sizes);
     pairing.columns = list_without(
         ir->context, only_in(finder, pairing.leaves.right, pairing.leaves.left), sum->sizes);
-    if (!find_sides(&pairing, term, &(ExprList){0})) return NULL;
+    if (!find_sides(&pairing, term, &(ExprList){0}) ||
+        (!finder->is_for_processor && !suits_gpu(&pairing, term)))
+        return NULL;
     /* Such a sum of floats has been judged as a plain product. */
     if (pairing.operations == 1 && term == sum->operands[0] && expr_applies(term, OP_MUL) &&
         sum->op == OP_ADD && !adds_integers)

@@ -98,7 +98,7 @@ static const char *bounding_form(Emitter *emitter, const Expr *expr, Value value
 }
 
 /* The C compiler divides a vector by a constant with a multiplication. */
-static Value emit_application(Emitter *emitter, const Expr *expr, Value left, Value right) {
+Value emit_application(Emitter *emitter, const Expr *expr, Value left, Value right) {
     const char *bounding = bounding_form(emitter, expr, left);
     if (bounding) return compute(emitter, expr->type, bounding, left, right, (Value){0});
     const Expr *divisor = expr->op == OP_DIV || expr->op == OP_MOD ? expr->operands[1] : NULL;

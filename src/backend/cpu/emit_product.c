@@ -208,7 +208,7 @@ static Value compute_node(MicroKernel *micro, const Expr *node, int row) {
     case EXPR_CAST: return emit_cast(own, operands[0], node->type);
     case EXPR_BITCAST: return compute1(own, node->type, "#0", operands[0]);
     case EXPR_SELECT: return select_lanes(own, operands[0], operands[1], operands[2]);
-    default: return emit_operation(own, node->op, operands[0], operands[1]);
+    default: return emit_application(own, node, operands[0], operands[1]);
     }
 }
 

@@ -89,6 +89,8 @@ bool varies(const Emitter *emitter, const Expr *expr);
 const Size *lane_stride(Emitter *emitter, const Expr *node);
 Value emit_expr(Emitter *emitter, const Expr *expr);
 Value emit_operation(Emitter *emitter, Operation op, Value left, Value right);
+/* Likewise, but it makes use of an operand that the expression has as a constant. */
+Value emit_application(Emitter *emitter, const Expr *expr, Value left, Value right);
 /* The C text that adds the dot of #0 and #1 to #2. */
 const char *dot_form(Emitter *emitter, const Expr *dot);
 /* From here to close_pick(), the pick's index has its value. */

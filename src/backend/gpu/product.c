@@ -1,6 +1,7 @@
 /* A product with a block for each tile of its result. The block copies a few steps of both factors
  * into panels in shared memory, and each thread adds their products to the sums in its registers.
  * A narrow factor is decoded on its way into the panel, once for all the sums that use it there.
+ * A term that is no multiplication is computed from the two panels' elements likewise.
  * What lies past an edge is zero in the panels, so only the copies and the results are guarded. */
 #include "backend/gpu/product.h"
 
@@ -106,27 +107,43 @@ static bool is_affordable(const Grid *grid, const Nest *nest, ProductTile tile) 
            affordable_copies(grid->ir, nest->outer, 1, sums) == sums;
 }
 
+static bool allows(const Size *dim, int tile) {
+    const TileRule *rule = dim->rule;
+    return !rule || (tile >= rule->least && tile <= rule->most && tile % rule->multiple == 0);
+}
+
+/* Whether the `tile` constraints allow so many points along the last dimension. */
+static bool allow(SizeList dims, int points) {
+    EACH(dim, dims)
+        if (!allows(*dim, *dim == last_of(dims) ? points : 1)) return false;
+    return true;
+}
+
 bool choose_product_tile(const Grid *grid, const Nest *nest, const Matrices *matrices,
                          ProductTile *tile) {
     Ir *ir = grid->ir;
     int threads = block_threads(grid->gpu);
     tile->threads[COLUMNS] = threads > DEPTH * DEPTH / 4 ? DEPTH : DEPTH / 2;
     tile->threads[ROWS] = threads / tile->threads[COLUMNS];
-    bool is_large = threads == BLOCK_THREADS && sum_type(nest) != OW_F64 &&
+    bool is_large = threads == BLOCK_THREADS && type_size(sum_type(nest)) == 4 &&
+                    nest->inner.items[0]->value->kind != EXPR_PAIR &&
                     likely_at_least(ir, count_points(ir, nest_kept(nest)), MANY_RESULTS);
     int *thread_tile = tile->thread_tile;
     for (int side = ROWS; side <= COLUMNS; side++) {
         const Size *extent = count_points(ir, matrices->sides[side]);
         thread_tile[side] = is_large ? LARGEST_THREAD_TILE : USUAL_THREAD_TILE;
         while (thread_tile[side] > 1 &&
-               likely_at_most(ir, extent, tile->threads[side] * thread_tile[side] / 2))
+               (!allow(matrices->sides[side], tile->threads[side] * thread_tile[side]) ||
+                likely_at_most(ir, extent, tile->threads[side] * thread_tile[side] / 2)))
             thread_tile[side] /= 2;
     }
     while (!is_affordable(grid, nest, *tile)) {
         if (thread_tile[ROWS] * thread_tile[COLUMNS] == 1) return false;
         thread_tile[thread_tile[ROWS] >= thread_tile[COLUMNS] ? ROWS : COLUMNS] /= 2;
     }
-    return true;
+    for (int side = ROWS; side <= COLUMNS; side++)
+        if (!allow(matrices->sides[side], tile->threads[side] * thread_tile[side])) return false;
+    return allow(matrices->batches, 1) && allow(matrices->steps, DEPTH);
 }
 
 static const Size *count_side_tiles(Ir *ir, const Matrices *matrices, ProductTile tile, int side) {
@@ -264,30 +281,53 @@ static const Expr *sum_at(const Multiplier *multiplier, int row, int column) {
 
 static void clear_sums(const Multiplier *multiplier, Block *block) {
     Ir *ir = multiplier->grid->ir;
+    Bits start = operation_identity(multiplier->nest.inner.items[0]->target->op, multiplier->type);
     StagePointers stages = {0};
     for (int row = 0; row < multiplier->sides[ROWS].thread_tile; row++)
         for (int column = 0; column < multiplier->sides[COLUMNS].thread_tile; column++)
             push_store(ir, &stages, sum_at(multiplier, row, column),
-                       expr_constant(ir, multiplier->type, 0));
+                       expr_constant(ir, multiplier->type, start));
     add_point(multiplier->grid, block, stages);
 }
 
-static void multiply_panels(const Multiplier *multiplier, Block *block) {
+/* The term, for an element of each panel. */
+static const Expr *term_of(const Multiplier *multiplier, const Expr *row, const Expr *column) {
+    Ir *ir = multiplier->grid->ir;
+    const Nest *nest = &multiplier->nest;
+    const Expr *term = nest->inner.items[0]->value;
+    if (term->kind != EXPR_PAIR) return expr_apply(ir, OP_MUL, row, column);
+    term = expr_replace(ir, term_value(term), side_factor(nest, multiplier->matrices, ROWS), row);
+    return expr_replace(ir, term, side_factor(nest, multiplier->matrices, COLUMNS), column);
+}
+
+/* Only a multiplication may take the zeros after the `remaining` steps. */
+static void multiply_panels(const Multiplier *multiplier, Block *block, const Size *remaining) {
     Ir *ir = multiplier->grid->ir;
     const Side *rows = &multiplier->sides[ROWS], *columns = &multiplier->sides[COLUMNS];
-    const Size *step = size_index(ir, "", size_constant(ir, DEPTH));
+    const Stage *reduction = multiplier->nest.inner.items[0];
+    Operation op = reduction->target->op;
+    bool is_pair = reduction->value->kind == EXPR_PAIR;
+    bool fuses = !is_pair || (op == OP_ADD && type_is_float(multiplier->type) &&
+                              expr_applies(term_value(reduction->value), OP_MUL));
+    const Size *depth = size_constant(ir, DEPTH);
+    const Size *step = size_index(ir, "", depth);
     StagePointers stages = {0};
     for (int row = 0; row < rows->thread_tile; row++) {
         const Expr *left = panel_element(ir, rows, step, place_in_tile(multiplier, rows, row));
         for (int column = 0; column < columns->thread_tile; column++) {
             const Size *place = place_in_tile(multiplier, columns, column);
-            push_store(ir, &stages, sum_at(multiplier, row, column),
-                       expr_apply(ir, OP_MUL, left, panel_element(ir, columns, step, place)));
+            const Expr *term = term_of(multiplier, left, panel_element(ir, columns, step, place));
+            const Expr *sum = sum_at(multiplier, row, column);
+            push_store(ir, &stages, sum, fuses ? term : expr_apply(ir, op, sum, term));
         }
     }
-    block = add_serial(multiplier->grid, block, ONE(SizeList, &step));
-    Stmt *point = add_point(multiplier->grid, block, stages);
-    EACH(stmt, point->body) (*stmt)->kind = STMT_MULTIPLY_ADD;
+    Stmt steps = {STMT_RANGE, .index = step, .from = size_constant(ir, 0),
+                  .size = size_constant(ir, 1),
+                  .to = is_pair ? size_min(ir, depth, remaining) : depth};
+    Stmt *point =
+        add_point(multiplier->grid, &add_to(multiplier->grid, block, steps)->body, stages);
+    EACH(stmt, point->body)
+        if (fuses) (*stmt)->kind = STMT_MULTIPLY_ADD;
 }
 
 /* Every chunk has equally many panels, so the last ones may lie past the end. */
@@ -307,7 +347,7 @@ static void add_panels(const Multiplier *multiplier, Block *block, const Size *c
         copy_panel(multiplier, &multiplier->sides[side], walk, &copies);
     add_point(grid, &body, copies);
     add_to(grid, &body, (Stmt){STMT_BARRIER});
-    multiply_panels(multiplier, &body);
+    multiply_panels(multiplier, &body, size_sub(ir, count_parameter(grid, steps), walk.first));
     add_to(grid, &body, (Stmt){STMT_BARRIER});
     *add_serial(grid, block, ONE(SizeList, &panel)) = body;
 }

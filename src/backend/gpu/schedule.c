@@ -56,7 +56,8 @@ static bool schedule_matrices(Grid grid, Nest nest, KernelList *kernels) {
     Ir *ir = grid.ir;
     Matrices matrices = find_matrices(&nest);
     if (!has_reuse(&nest, &matrices)) return false;
-    if (schedule_library_product(grid, nest, &matrices, kernels)) return true;
+    bool suits_library = nest.inner.items[0]->value->kind != EXPR_PAIR && !has_rules(nest.dims);
+    if (suits_library && schedule_library_product(grid, nest, &matrices, kernels)) return true;
     ProductTile tile;
     if (!choose_product_tile(&grid, &nest, &matrices, &tile)) return false;
     const Size *chunks = product_chunks(ir, &matrices, tile);
@@ -83,7 +84,12 @@ KernelList schedule_group_on_gpu(Program *program, const Group *group, const Gpu
         return kernels;
     }
     Nest nest = prepare_nest(ir, first, (SizeList){0});
-    if (!nest.product || !schedule_matrices(grid, nest, &kernels))
-        schedule_plain_nest(grid, nest, &kernels);
+    if (nest.product && schedule_matrices(grid, nest, &kernels)) return kernels;
+    Stage *sum = nest.product ? nest.inner.items[0] : NULL;
+    if (sum && sum->value->kind == EXPR_PAIR) {
+        sum->value = term_value(sum->value);
+        nest.product = NO_PRODUCT;
+    }
+    schedule_plain_nest(grid, nest, &kernels);
     return kernels;
 }

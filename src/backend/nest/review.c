@@ -349,7 +349,7 @@ static const char *why_no_product(Reviewer *reviewer, Sum sum) {
         return PHRASE(reviewer, "it stands in the loop over %s, which stays inside this kernel",
                       sum.loops.items[sum.loops.count - 1]->name);
     if (is_gpu(reviewer->target))
-        return "a GPU has tiles only for sums of a row's factor times a column's";
+        return "a GPU has tiles only for a function of one row's element and one column's";
     if (type_size(term->type) < 4) return "its results are narrower than 32 bits";
     ExprList nodes = expr_nodes(reviewer->ir, term);
     EACH(item, nodes) {
