@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import opweld as ow
@@ -122,6 +123,31 @@ def test_hidden_panels_change_nothing(backend, rng, window):
         expected = weights @ v / weights.sum(-1, keepdims=True)
     (y,) = run(parse(CAUSAL.format(window), 25), {"q": q, "k": k, "v": v})
     assert_close(y, expected, 1e-4, 1e-5)
+
+
+def windowed(heads, key_heads, width, window):
+    cache = f"float[1, {key_heads}, p, {width}]"
+    model = parse(
+        f"""g (float[1, n, {(heads + 2 * key_heads) * width}] qkv, int32[1] last, int32 all,
+               {cache} past_k, {cache} past_v) => (y, present_k, present_v) {{
+            y, present_k, present_v = com.microsoft.GroupQueryAttention
+                <num_heads = {heads}, kv_num_heads = {key_heads}, local_window_size = {window}>
+                (qkv, "", "", past_k, past_v, last, all) }}"""
+    )
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+def test_a_token_reads_only_its_window(backend, rng):
+    model = windowed(6, 2, 32, 70)
+    feeds = {"qkv": normal(rng, 1, 1, 320), "last": np.int32([700]), "all": np.array(701, "i4")}
+    feeds |= {f"past_{x}": normal(rng, 1, 2, 700, 32) for x in "kv"}
+    expected = run_on_peer(model, feeds)[0]
+    feeds["past_k"][:, :, :600] = feeds["past_v"][:, :, :600] = np.nan
+    loaded = load(model)
+    assert_close(loaded.run(feeds)["y"], expected, 1e-4, 1e-5)
+    ow.configure(device="cpu")
+    assert ow.explain(loaded, feeds).count("skips what a mask hides") == 3
 
 
 def test_long_attention_packs_keys_and_values_once(backend, rng):

@@ -66,19 +66,27 @@ static Array *reach(Trace *trace, int64_t distance) {
     return integer_argument(trace, distance < 0 || distance > INT32_MAX ? INT32_MAX : distance);
 }
 
-static Array *masked(Trace *trace, const Attention *attention, Array *scores) {
-    SizeList shape = scores->shape, batch = SHAPE(shape.items[BATCH]);
-    Array *bias = attention->bias, *counts = attention->counts, *starts = attention->starts;
+/* As [batch, token, key], or NULL if each query sees all keys. */
+static Array *seen_keys(Trace *trace, const Attention *attention, SizeList shape) {
+    SizeList batch = SHAPE(shape.items[BATCH]);
+    const Size *tokens = shape.items[TOKEN], *keys = shape.items[KEY_TOKEN];
+    Array *counts = attention->counts, *starts = attention->starts;
+    if (!counts && attention->behind == UNLIMITED && attention->ahead == UNLIMITED) return NULL;
+    return COMPUTE(trace, OW_BOOL, SHAPE(shape.items[BATCH], tokens, keys), "seen_keys",
+                   counts ? counts : repeated_size(trace, batch, keys),
+                   starts ? starts : repeated_size(trace, batch, attention->past),
+                   reach(trace, attention->behind), reach(trace, attention->ahead),
+                   size_number(trace, tokens), size_number(trace, keys));
+}
+
+static Array *masked(Trace *trace, Array *scores, Array *bias, Array *seen) {
+    SizeList shape = scores->shape;
     if (bias)
         scores = COMPUTE(
             trace, scores->type, shape, "add_score_bias", scores,
             broadcast_to(trace, bias,
                          spliced(trace, shape, KEY_TOKEN, 1, SHAPE(extent_of(trace, bias, -1)))));
-    if (!counts && attention->behind == UNLIMITED && attention->ahead == UNLIMITED) return scores;
-    return COMPUTE(trace, scores->type, shape, "mask_scores", scores,
-                   counts ? counts : repeated_size(trace, batch, shape.items[KEY_TOKEN]),
-                   starts ? starts : repeated_size(trace, batch, attention->past),
-                   reach(trace, attention->behind), reach(trace, attention->ahead));
+    return seen ? COMPUTE(trace, scores->type, shape, "mask_scores", scores, seen) : scores;
 }
 
 /* The weights are divided by their totals only after the sum, where there is less to divide. */
@@ -88,7 +96,8 @@ Array *attend(Trace *trace, Attention *attention) {
                  "the batches, heads and lengths of K and V");
     steps[SCORES_SCALED] = scaled_scores(trace, attention);
     steps[SCORES_CAPPED] = capped(trace, steps[SCORES_SCALED], attention->cap);
-    Array *scores = steps[SCORES_MASKED] = masked(trace, attention, steps[SCORES_CAPPED]);
+    Array *seen = seen_keys(trace, attention, steps[SCORES_CAPPED]->shape);
+    Array *scores = steps[SCORES_MASKED] = masked(trace, steps[SCORES_CAPPED], attention->bias, seen);
 
     ow_type type = scores->type;
     const Size *const *extents = scores->shape.items, *width = values->shape.items[WIDTH];
@@ -105,9 +114,15 @@ Array *attend(Trace *trace, Attention *attention) {
                   attention->is_packed ? SHAPE(extents[BATCH], extents[TOKEN],
                                                size_mul(trace->ir, extents[HEAD], width))
                                        : spliced(trace, scores->shape, WIDTH, 1, SHAPE(width)));
-    CALL(trace, "attend", by_groups(trace, weights, values), by_groups(trace, totals, values),
-         values,
-         by_groups(trace, attention->is_packed ? split_heads(trace, y, extents[HEAD]) : y, values));
+    Array *grouped =
+        by_groups(trace, attention->is_packed ? split_heads(trace, y, extents[HEAD]) : y, values);
+    weights = by_groups(trace, weights, values);
+    totals = by_groups(trace, totals, values);
+    /* For one token, looking for a NaN among the hidden values would be most of the work. */
+    if (attention->forgets && attention->behind != UNLIMITED && size_is(extents[TOKEN], 1))
+        CALL(trace, "attend_seen", weights, totals, values, seen, grouped);
+    else
+        CALL(trace, "attend", weights, totals, values, grouped);
     return y;
 }
 

@@ -357,6 +357,7 @@ static Array *group_query_attention(Trace *trace) {
     for (int i = 0; i < COUNT_OF(parts); i++)
         *parts[i] = decoded_tokens(trace, encodings[i], *parts[i], attention.queries);
 
+    attention.forgets = true;
     attention.bias = score_bias(trace, &attention, GROUP_BIAS);
     SizeList heads = SHAPE(attention.queries->shape.items[HEAD]);
     if (integer_attribute(trace, "smooth_softmax", 0) == 1)
