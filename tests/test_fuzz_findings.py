@@ -1,8 +1,9 @@
-"""Faults that scripts/fuzz-readers has found, each with the right answer."""
+"""Faults that scripts/fuzz and scripts/fuzz-readers have found, each with the right answer."""
 
 import numpy as np
 
 import opweld as ow
+from oracle import DTYPES
 
 
 def test_a_subscript_from_data_into_a_reshape_that_divides(backend, rng):
@@ -15,3 +16,51 @@ def test_a_subscript_from_data_into_a_reshape_that_divides(backend, rng):
         at = rng.integers(0, shape[1], shape[::2])
         expected = np.take_along_axis(x.T.reshape(shape), at[:, None], 1)[:, 0]
         np.testing.assert_array_equal(ops.f(x, at), expected)
+
+
+def assert_as_evaluated(text, *arguments):
+    """Of an operator whose results do not depend on the order of a sum."""
+
+    def outputs():
+        copies = [np.copy(item) if isinstance(item, np.ndarray) else item for item in arguments]
+        results = ow.compile(text).f(*copies)
+        return [*copies, *(results if isinstance(results, tuple) else [results])]
+
+    found = outputs()
+    ow.configure(device="eval")
+    for actual, expected in zip(found, outputs(), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_threads_part_ways_after_their_last_barrier(gpu, rng):
+    text = """op f(x: f32[N, M], a: f32[], b: f32[], c: f32[], score: bf16[M])
+            -> (y: f32[], z: i64[N, M]) {
+        v = transpose(x, 1, 0)
+        y = min(where(a < a, b, max(i, j: x[i, j])),
+                where(sum(j, i: v[j, i]) <= c, sum(i: v[argmax(j: score[j]), i]), 0.1))
+        p = softmax(x, axis = 0)
+        z[i, j] = i64(p[i, j])
+        tile p[0] (min = 12, priority = 2, multiple = 4, max = 192)
+    }"""
+    x = rng.integers(-3, 4, (32, 543)).astype(np.float32)
+    scalars = (np.array(value, np.float32) for value in (1, 2, 1e6))
+    assert_as_evaluated(text, x, *scalars, rng.random(543).astype(DTYPES["bf16"]))
+
+
+def test_threads_part_ways_after_a_loop(gpu, rng):
+    text = """op f(at: u64[M], a: u32[N, M, M], b: u64[N, M], copy: mut u32[N, M], c: u32[N, M])
+            -> (y: u32[N, M], s: u64[N], t: u64[N]) {
+        for i in 0..N, j in 0..M {
+            if at[j] >= 0 and at[j] < N { y[at[j], j] -= u32(sum(k: a[i, j, k])) }
+        }
+        for i in 0..N { y[i, j in min(i, M)..M] = max(y[i, j], u32(b[i, j])) }
+        assign(copy, y)
+        s[i] = sum(j: b[i, j])
+        t[i] = sum(j: min(u32(b[i, j]), where(j >= 1, c[i, j - 1], 1)))
+        tile y[1] (multiple = 48, priority = 2)
+        tile copy[0] (priority = 1, max = 96)
+    }"""
+    ow.configure(launch_cost=0)
+    at, b = (rng.integers(20, size=shape, dtype=np.uint64) for shape in [64, (17, 64)])
+    a, c = (rng.integers(20, size=shape, dtype=np.uint32) for shape in [(17, 64, 64), (17, 64)])
+    assert_as_evaluated(text, at, a, b, np.zeros((64, 17), np.uint32).T, c)

@@ -52,11 +52,6 @@ def test_on_a_gpu(request, gpu, first):
     fuzz(request, 1000 + first, 10, "--device", gpu)
 
 
-@pytest.mark.parametrize("seed", [5029, 5045])
-def test_threads_part_ways_after_their_last_barrier(request, gpu, seed):
-    fuzz(request, seed - 1_000_000 * request.config.getoption("--seed"), 1, "--device", gpu)
-
-
 @pytest.mark.full
 @pytest.mark.parametrize("first", range(200, 500, 50))
 def test_many_more(request, first):
@@ -103,6 +98,11 @@ def test_the_sample_uses_the_whole_language(cases):
     programs = tuple(case.program for case in cases)
     for kind in (tree.View, tree.Loop, tree.If, tree.Call, tree.Tile):
         assert len(list(tree.find(kind, programs))) >= 5, kind
+    for kind in (tree.While, tree.Exit, tree.Table, tree.ScalarCall, tree.Sorted):
+        assert len(list(tree.find(kind, programs))) >= 2, kind
+    ranges = list(tree.find(tree.Range, programs))
+    assert {item.step for item in ranges} >= {-1, 1, 2}
+    assert sum(isinstance(item.end, tree.Load) for item in ranges) >= 5
     assert {tensor.type for tensor in tree.find(tree.Tensor, programs)} == set(TYPES)
     assert len({node.op for node in tree.find(tree.Reduce, programs)}) >= 7
     assert 1 <= sum(case.expected is None for case in cases) <= 15

@@ -16,6 +16,7 @@ from .tree import (
     Loop,
     Program,
     Reduce,
+    Sorted,
     Tensor,
     apply,
     cast,
@@ -162,9 +163,26 @@ def cumsum(scope):
     return [Call("", (y.target.tensor,), (start, loop), f"cumsum({x.name}, axis = {axis})")]
 
 
+def ranked(scope):
+    """sort, argsort or top_k."""
+    x, descends = numbers(scope), scope.chance(0.5)
+    ranges, axis = list(scope.ranges(x.shape)), scope.choice([-1, scope.randrange(len(x.shape))])
+    name, truth = scope.choice(["sort", "argsort", "top_k", "top_k"]), str(descends).lower()
+    spelling = f"{name}({x.name}, axis = {axis}, descending = {truth})"
+    if name == "top_k":
+        k = apply("min", x.shape[axis], scope.choice([1, 2, 4, 9, 50]))
+        ranges[axis] = scope.over(k)
+        spelling = f"top_k({x.name}, {expression(k)}, axis = {axis}, largest = {truth})"
+    body = tuple(
+        define(scope, ranges, Sorted(element(x, ranges), axis, descends, is_position))
+        for is_position in {"sort": [False], "argsort": [True], "top_k": [False, True]}[name]
+    )
+    return [Call("", tuple(formula.target.tensor for formula in body), body, spelling)]
+
+
 def called(scope):
     kinds = {one_hot: 3, equal_count: 1, assign: 1, blend: 2, below_top: 2, scatter_ones: 2}
-    return scope.weighted(kinds | {softmax: 2, cumsum: 1.5})(scope)
+    return scope.weighted(kinds | {softmax: 2, cumsum: 1.5, ranked: 4})(scope)
 
 
 def outlined(scope, draw):
@@ -172,7 +190,7 @@ def outlined(scope, draw):
     before, first_result = set(scope.tensors), len(scope.results)
     body = tuple(draw(scope))
     made = [tensor for tensor in scope.tensors if tensor not in before and tensor.name[0] == "t"]
-    results = (*scope.results[first_result:], *made[-scope.choice([1, 1, 2]) :])
+    results = tuple(dict.fromkeys(scope.results[first_result:] + made[-scope.choice([1, 1, 2]) :]))
     inputs = inputs_of(Program(results, body))
     # A callee that writes what one of its other arguments views would read the old values.
     if scope.views & set(inputs) and written(body) & set(inputs):

@@ -6,8 +6,9 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from . import calls, formulas, loops, operands
-from .interpreter import Unsuitable, interpret
+from . import calls, formulas, loops, operands, patterns
+from .evaluator import evaluate, may_evaluate
+from .interpreter import TooLong, Unsuitable, interpret
 from .scope import Scope
 from .tree import Formula, Load, Program, Tile, View, find, inputs_of, written
 
@@ -20,10 +21,18 @@ KINDS = {
     formulas.gathered: 1.5,
     formulas.updated: 3,
     formulas.viewed: 2.5,
-    loops.looped: 6,
-    loops.repeated: 0.7,
+    formulas.strided: 1,
+    formulas.tabled: 0.7,
+    loops.looped: 7,
+    loops.repeated: 1.2,
     loops.branched: 0.7,
-    calls.called: 3,
+    calls.called: 4,
+    patterns.stencils: 2,
+    patterns.pairs: 2.5,
+    patterns.attention: 0.7,
+    patterns.sweeps: 2.5,
+    patterns.histogram: 0.7,
+    patterns.sparse: 0.7,
 }
 LARGEST = 400_000  # elements
 AROUND_VECTORS = [7, 8, 9, 15, 16, 17, 31, 32, 33, 37, 63, 64, 65, 100, 127, 129, 255, 257]
@@ -42,7 +51,12 @@ class Case:
     @functools.cached_property
     def expected(self):
         """Intervals by tensor, or None for an index error. May raise Unsuitable."""
-        return interpret(self.program, self.sizes, self.inputs)
+        if not may_evaluate(self):
+            return interpret(self.program, self.sizes, self.inputs)
+        try:
+            return interpret(self.program, self.sizes, self.inputs, most_steps=200)
+        except TooLong:
+            return evaluate(self)
 
     @property
     def outputs(self):
@@ -110,13 +124,20 @@ def draw_sizes(scope, largest):
     return dict(zip([size.name for size in scope.sizes], scope.shuffled(sizes), strict=True))
 
 
+def draw_long_sizes(scope, largest):
+    """All are fairly long, so that tiles have interiors and threads have work."""
+    most = min(largest, scope.choice([4000, 100_000, LARGEST])) ** (1 / len(scope.sizes))
+    return {size.name: int(most * 2 ** scope.uniform(-1.5, 0.5)) for size in scope.sizes}
+
+
 def draw_case(seed, longest=4, largest=LARGEST):
     """Statements are drawn, at times several at once, up to a count from 1 to `longest`."""
     for attempt in itertools.count():
         scope = Scope(f"{seed} {attempt}")
         program = draw_program(scope, longest)
         for _ in range(4):
-            case = Case(seed, program, draw_sizes(scope, largest))
+            draw = draw_long_sizes if scope.wants_room and scope.chance(0.75) else draw_sizes
+            case = Case(seed, program, draw(scope, largest))
             with contextlib.suppress(Unsuitable):
                 if case.outputs and (case.expected is not None or scope.chance(0.5)):
                     return case

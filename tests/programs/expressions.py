@@ -6,10 +6,14 @@ from .tree import (
     COMPARISONS,
     ZERO,
     Cast,
+    Formula,
+    If,
     Literal,
     Load,
+    Loop,
     Range,
     Reduce,
+    ScalarCall,
     Tensor,
     apply,
     cast,
@@ -18,7 +22,8 @@ from .tree import (
 
 SUBSCRIPT_TYPES = ["i32", "i32", "i64", "i64", *INTEGERS]
 ANY_ARGUMENT = ["exp", "exp", "exp2", "expm1", "tanh", "erf", "erfc", "sigmoid", "sin", "cos"]
-POSITIVE_ARGUMENT = ["log", "log2", "log1p", "sqrt", "sqrt", "pow"]
+POSITIVE_ARGUMENT = ["log", "log2", "log1p", "sqrt", "sqrt", "rsqrt", "pow", "**"]
+BITWISE = ["&", "|", "^", "<<", ">>"]
 
 
 def literal(scope, type_name):
@@ -68,7 +73,9 @@ def displaced(scope, item, ranges):
             (apply("-", last, index), []),
             (apply("max", behind, 0), []),
             (apply("min", ahead, last), []),
-            (apply("%", ahead, item.end), []),
+            (apply("clamp", scope.choice([behind, ahead]), 0, last), []),
+            (apply("%", scope.choice([behind, ahead]), item.end), []),
+            (apply(scope.choice([">>", "&"]), index, scope.choice([1, 3])), []),
             (apply(scope.choice(["/", "//"]), index, 2), []),
             (apply("*", index, 2), [apply("<", apply("*", index, 2), item.end)]),
         ]
@@ -134,6 +141,8 @@ def reduction_of(scope, ranges, body):
     weights = {"sum": 8, "max": 4, "min": 2, "prod": 1}
     if all(item.is_fixed for item in ranges):
         weights |= {"argmax": 1, "argmin": 0.5}
+    if body.type in FLOATS:
+        weights |= {"mean": 1.5}
     if body.type == "bool":
         weights |= {"any": 10, "all": 10}
     op = scope.weighted(weights)
@@ -143,11 +152,32 @@ def reduction_of(scope, ranges, body):
     return Reduce(op, tuple(ranges), body)
 
 
+def length_of(scope, extent, ranges):
+    """A number from data that is at most the extent."""
+    used = some_of(scope, ranges, 0.6)
+    shape = tuple(item.end for item in used)
+    return element(Tensor(scope.name("length"), scope.choice(SUBSCRIPT_TYPES), shape, extent), used)
+
+
+def range_from_data(scope, extent, ranges):
+    """Up to or from a length, or between neighbouring offsets, as in a sparse matrix."""
+    fixed, name = some_of(scope, ranges, 1), scope.name("j")
+    if not fixed or scope.chance(0.4):
+        length = length_of(scope, extent, ranges)
+        return Range(name, *scope.choice([(ZERO, length), (ZERO, length), (length, extent)]))
+    row = scope.choice(fixed)
+    shape = (apply("+", row.end, 1),)
+    offsets = Tensor(scope.name("start"), scope.choice(SUBSCRIPT_TYPES), shape, extent)
+    return Range(name, Load(offsets, (row.index,)), Load(offsets, (apply("+", row.index, 1),)))
+
+
 def inner_range(scope, ranges):
-    """Mostly a whole dimension, else a part of one, which may depend on an outer index."""
+    """Mostly a whole dimension, else a part of one, which may depend on an outer index or data."""
     extent = scope.extent()
-    if scope.chance(0.75):
+    if scope.chance(0.6):
         return scope.over(extent)
+    if scope.chance(0.35):
+        return range_from_data(scope, extent, ranges)
     fixed = some_of(scope, ranges, 1)
     if not fixed or scope.chance(0.4):
         return scope.over(extent, scope.choice([Literal(1), apply("//", extent, 2)]))
@@ -159,7 +189,11 @@ def inner_range(scope, ranges):
 
 
 def widened(item, ranges):
-    """A range up to an outer index lies within that index's dimension."""
+    """A range up to an outer index lies within that index's dimension, and one from data within
+    the extent that the data is meant for."""
+    for side in (item.start, item.end):
+        if isinstance(side, Load):
+            return Range(item.name, ZERO, side.tensor.limit)
     for outer in ranges:
         if item.end in (outer.index, apply("+", outer.index, 1)):
             return Range(item.name, ZERO, outer.end)
@@ -177,7 +211,7 @@ def reduction(scope, type_name, ranges, depth):
 
 def condition(scope, ranges, depth):
     if depth > 0 and scope.chance(0.25):
-        op = scope.choice(["and", "or", "not"])
+        op = scope.choice(["and", "or", "not", "^"])
         return apply(op, *(condition(scope, ranges, depth - 1) for _ in range(1 + (op != "not"))))
     op = scope.choice(COMPARISONS)
     if ranges and scope.chance(0.3):
@@ -196,18 +230,56 @@ def condition(scope, ranges, depth):
 def function(scope, operand):
     type_name = operand.type
     if type_name not in FLOATS or scope.chance(0.3):
-        rounding = ["floor", "ceil", "round"] * (type_name in FLOATS)
-        return apply(scope.choice(["abs", "negate", *rounding]), operand)
+        own = ["floor", "ceil", "round"] if type_name in FLOATS else ["~", "popcount"]
+        op = scope.choice(["abs", "negate", "clamp", *own])
+        return apply(op, operand, *(literal(scope, type_name) for _ in range(2 * (op == "clamp"))))
     op = scope.choice(ANY_ARGUMENT + POSITIVE_ARGUMENT)
     if op in POSITIVE_ARGUMENT and scope.chance(0.85):
         operand = apply("+", apply("abs", operand), Literal(0.5, type_name))
-    return apply(op, operand, *[literal(scope, type_name)] * (op == "pow"))
+    return apply(op, operand, *[literal(scope, type_name)] * (op in ("pow", "**")))
+
+
+def binary(scope, first, second):
+    ops = ["+", "+", "-", "-", "*", "*", "/", "min", "max"]
+    if first.type in INTEGERS:
+        ops += ["%", "//", *BITWISE]
+    elif scope.chance(0.3):
+        ops += ["//", "atan2"]
+    return apply(scope.choice(ops), *scope.shuffled([first, second]))
+
+
+def scalar_call(scope, type_name, ranges, depth):
+    """Of a new operator, with locals, branches and perhaps a loop, short or long."""
+
+    def scalar(value):
+        return Formula(Load(Tensor(scope.name("s"), value.type, ()), ()), (), value, defines=True)
+
+    def term():
+        first, second = (cast(type_name, scope.choice(known)) for _ in range(2))
+        found = binary(scope, first, literal(scope, type_name) if scope.chance(0.3) else second)
+        return function(scope, found) if scope.chance(0.2) else found
+
+    types = [type_name] + [scope.number_type()] * scope.chance(0.5)
+    arguments = [scalar(value_of(scope, name, ranges, depth - 1)) for name in types]
+    known, body = [argument.target for argument in arguments], []
+    for _ in range(scope.randint(1, 2)):
+        body.append(scalar(term()))
+        known.append(body[-1].target)
+    update = Formula(known[-1], (), term())
+    if scope.chance(0.4):
+        update = If(apply(scope.choice(COMPARISONS), term(), literal(scope, type_name)), (update,))
+    if scope.chance(0.3):
+        update = Loop((scope.over(Literal(scope.choice([2, 3, 33]))),), (update,))
+    body += [update] * scope.chance(0.7)
+    return ScalarCall(scope.name("g"), tuple(arguments), tuple(body), known[-1].tensor)
 
 
 def value_of(scope, type_name, ranges, depth):
     if depth <= 0 or scope.chance(0.1):
         return leaf(scope, type_name, ranges)
     kind = scope.weighted({"binary": 10, "function": 4, "where": 2, "reduction": 2.5, "cast": 1})
+    if type_name != "bool" and scope.chance(0.05):
+        return scalar_call(scope, type_name, ranges, depth)
     if kind == "reduction":
         return reduction(scope, type_name, ranges, depth)
     if kind == "cast":
@@ -223,9 +295,7 @@ def value_of(scope, type_name, ranges, depth):
     )
     if kind == "where":
         return apply("where", condition(scope, ranges, depth - 1), first, second)
-    ops = ["+", "+", "-", "-", "*", "*", "/", "min", "max"]
-    ops += ["%", "//"] if type_name in INTEGERS else ["//"] * scope.chance(0.3)
-    return apply(scope.choice(ops), *scope.shuffled([first, second]))
+    return binary(scope, first, second)
 
 
 def value(scope, type_name, ranges):

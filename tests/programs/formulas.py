@@ -5,6 +5,7 @@ import functools
 from oracle import FLOATS
 
 from .expressions import literal, picked, reduction_of, value, value_of
+from .text import extents_under
 from .tree import (
     ZERO,
     Cast,
@@ -13,6 +14,7 @@ from .tree import (
     Load,
     Range,
     Reduce,
+    Table,
     Tensor,
     View,
     apply,
@@ -175,6 +177,43 @@ def updated(scope, tensor=None):
         new = apply(scope.choice("+-*"), target, new)
     bring_forward(scope, tensor)
     return [Formula(target, tuple(ranges), new)]
+
+
+def strided(scope):
+    """Writes every second or third element along one axis, perhaps from the end."""
+    tensor = destination(scope)
+    if not tensor.shape:
+        return updated(scope, tensor)
+    ranges, axis = list(scope.ranges(tensor.shape)), scope.randrange(len(tensor.shape))
+    extent, step, first = tensor.shape[axis], scope.choice([1, 2, 2, 3]), scope.randrange(3)
+    ranges[axis] = scope.over(apply("//", apply("+", extent, step - 1 - first), step))
+    subscripts = [item.index for item in ranges]
+    subscripts[axis] = apply("+", apply("*", step, subscripts[axis]), first)
+    if scope.chance(0.2):
+        subscripts[axis] = apply("-", apply("-", extent, 1), subscripts[axis])
+    new = value(scope, tensor.type, ranges)
+    if extents_under(ranges[axis], new) - {ranges[axis].end}:  # it has no place for a range
+        new = literal(scope, tensor.type)
+    bring_forward(scope, tensor)
+    return [Formula(Load(tensor, tuple(subscripts)), tuple(ranges), new)]
+
+
+def table_of(scope, type_name, shape, is_typed=False):
+    def entries(rest):
+        if not rest:
+            return literal(scope, type_name).value
+        return tuple(entries(rest[1:]) for _ in range(rest[0].value))
+
+    return Table(Tensor(scope.name("w"), type_name, tuple(shape)), entries(shape), is_typed)
+
+
+def tabled(scope):
+    """A table, and a formula that is likely to read it."""
+    shape = [Literal(scope.choice([1, 2, 3, 5, 17])) for _ in range(scope.choice([1, 1, 2]))]
+    table = table_of(scope, scope.type(), shape, is_typed=True)
+    scope.views.add(table.tensor)  # which are not written
+    scope.tensors.append(table.tensor)
+    return [table, *scope.choice([plain, gathered])(scope)]
 
 
 def product(extents):

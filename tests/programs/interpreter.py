@@ -12,6 +12,7 @@ from .tree import (
     Apply,
     Call,
     Cast,
+    Exit,
     Formula,
     If,
     Literal,
@@ -19,7 +20,11 @@ from .tree import (
     Loop,
     Name,
     Reduce,
+    ScalarCall,
+    Sorted,
+    Table,
     View,
+    While,
     defined,
     find,
     written,
@@ -27,13 +32,25 @@ from .tree import (
 
 # Work is counted in elements, so that the same seeds are passed over on every machine.
 MOST_WORK = 4_000_000
-WORK_OF_A_STEP = 4000
+MOST_STEPS = 1000
 # Shorter loops run one iteration at a time, even if the iterations are independent.
 SHORTEST_VECTOR_LOOP = 6
 
 
 class Unsuitable(Exception):
     """The program is invalid at these sizes, takes too long, or depends on a rounding."""
+
+
+class TooLong(Unsuitable):
+    """It takes too long here."""
+
+
+@dataclass
+class Exits:
+    """The points that have left the innermost loop, and those that have left its iteration."""
+
+    broken: np.ndarray = np.False_
+    skipping: np.ndarray = np.False_
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,7 @@ class Frame:
     shape: tuple = ()
     active: np.ndarray = np.True_
     in_sum: bool = False
+    exits: Exits | None = None
 
     def under(self, condition):
         return replace(self, active=self.active & condition)
@@ -66,8 +84,20 @@ def certain(value, frame):
     return value.low
 
 
+def is_within(item, index, start, end):
+    return (start <= index) & (index < end) if item.step > 0 else (start >= index) & (index > end)
+
+
+def breaks(body):
+    """Whether a statement may end the loop whose body this is."""
+    return any(
+        node == Exit("break") or (isinstance(node, If) and breaks(node.body + node.otherwise))
+        for node in body
+    )
+
+
 class Interpreter:
-    def __init__(self, sizes, inputs):
+    def __init__(self, sizes, inputs, most_steps=MOST_STEPS):
         self.top = Frame({name: np.int64(size) for name, size in sizes.items()})
         self.tensors = {
             tensor: point(values.astype(HELD_AS[tensor.type])) for tensor, values in inputs.items()
@@ -76,12 +106,14 @@ class Interpreter:
         self.gaps = {}  # where a tensor has no more than its first zeros
         self.reads = []  # of the present formula: the tensor, the frame and the subscripts
         self.iterations = {}  # a tensor made in a vectorised loop has leading axes for them
+        self.shapes = {}  # by name
+        self.work_of_a_step = MOST_WORK // most_steps
         self.work = self.index_errors = 0
 
     def spend(self, shape):
-        self.work += WORK_OF_A_STEP + volume(shape)
+        self.work += self.work_of_a_step + volume(shape)
         if self.work > MOST_WORK:
-            raise Unsuitable
+            raise TooLong
 
     def size(self, extent):
         size = int(self.evaluate(extent, self.top).low)
@@ -90,10 +122,11 @@ class Interpreter:
         return size
 
     def shape_of(self, tensor):
-        shape = tuple(map(self.size, tensor.shape))
-        if volume(shape) > MOST_WORK:
-            raise Unsuitable
-        return shape
+        if tensor.name not in self.shapes:
+            self.shapes[tensor.name] = tuple(map(self.size, tensor.shape))
+            if volume(self.shapes[tensor.name]) > MOST_WORK:
+                raise Unsuitable
+        return self.shapes[tensor.name]
 
     def allocate(self, tensor, frame):
         self.iterations[tensor] = frame.positions()
@@ -113,11 +146,14 @@ class Interpreter:
 
     def span(self, item, frame):
         """All values that an index takes in a frame, and its ends at each point."""
-        start, end = (self.evaluate(side, frame).low for side in (item.start, item.end))
-        if item.is_fixed and end < start:
+        sides = (certain(self.evaluate(side, frame), frame) for side in (item.start, item.end))
+        start, end = (side.astype(np.int64) for side in sides)
+        if item.is_fixed and (end - start) * item.step < 0:
             raise Unsuitable
-        values = np.arange(start.min(), end.max()) if start.size and end.size else np.arange(0)
-        return values, start, end
+        if not start.size or not end.size:
+            return np.arange(0), start, end
+        ends = (start.min(), end.max()) if item.step > 0 else (start.max(), end.min())
+        return np.arange(*ends, item.step), start, end
 
     def bind(self, item, frame):
         values, start, end = self.span(item, frame)
@@ -126,7 +162,7 @@ class Interpreter:
         inner = replace(frame, names=names, shape=shape)
         if volume(inner.shape) > MOST_WORK:
             raise Unsuitable
-        return inner.under((start <= index) & (index < end))
+        return inner.under(is_within(item, index, start, end))
 
     def bind_all(self, ranges, frame):
         for item in ranges:
@@ -154,7 +190,7 @@ class Interpreter:
 
     def reduce(self, node, frame):
         inner = self.bind_all(reversed(node.ranges), frame)  # so the terms are in row-major order
-        inner = replace(inner, in_sum=frame.in_sum or node.op in ("sum", "prod"))
+        inner = replace(inner, in_sum=frame.in_sum or node.op in ("sum", "prod", "mean"))
         count = math.prod(inner.shape[: len(node.ranges)])
         if node.op.startswith("arg") and count == 0:
             raise Unsuitable
@@ -170,6 +206,10 @@ class Interpreter:
                 values = np.where(inner.active, values, reductions.identity(node.op, values.dtype))
             return inner.spread(values).reshape(count, *frame.shape)
 
+        if node.op == "mean":
+            counts = inner.spread(inner.active).reshape(count, *frame.shape).sum(0)
+            total = reductions.reduce("sum", body.map(terms))
+            return intervals.operate("/", [total, point(counts.astype(total.low.dtype))])
         result = reductions.reduce(node.op, body.map(terms))
         if node.op in ("sum", "prod") and node.body.type in NARROW:
             return result.map(lambda values: values.astype(HELD_AS[node.type]))
@@ -192,6 +232,30 @@ class Interpreter:
             return intervals.select(condition, *values)
         return intervals.operate(node.op, [condition, *values])
 
+    def sorted_element(self, node, frame):
+        """The sort is stable, and NaN is above all else."""
+        place, contents = (
+            self.place(node.load, frame),
+            self.contents(node.load.tensor, self.tensors),
+        )
+        if not np.all(contents.is_point):
+            raise Unsuitable
+        if contents.low.size == 0:
+            return point(np.zeros((), HELD_AS[node.type]))
+        ranks = np.unique(contents.low, return_inverse=True)[1].reshape(contents.low.shape)
+        order = np.argsort(-ranks if node.descends else ranks, node.axis, kind="stable")
+        found = order if node.is_position else np.take_along_axis(contents.low, order, node.axis)
+        return point(found[place])
+
+    def call(self, node, frame):
+        reads = self.reads
+        for argument in node.arguments:
+            self.store(argument, frame)
+            reads += self.reads
+        self.run(node.statements, replace(frame, in_sum=False, exits=None))
+        self.reads = reads
+        return self.load(Load(node.result, ()), frame)
+
     def evaluate(self, node, frame):
         match node:
             case Name():
@@ -204,11 +268,16 @@ class Interpreter:
                 return intervals.cast(self.evaluate(node.operand, frame), node.type)
             case Reduce():
                 return self.reduce(node, frame)
+            case Sorted():
+                return self.sorted_element(node, frame)
+            case ScalarCall():
+                return self.call(node, frame)
             case Apply(op="where" | "and" | "or"):
                 return self.branch(node, frame)
         operands = [self.evaluate(item, frame) for item in node.operands]
         if frame.in_sum and node.type in NARROW:
-            operands = [item.map(lambda values: values.astype(np.int64)) for item in operands]
+            held = HELD_AS[node.type if node.op in ("<<", "~", "popcount") else "i64"]
+            operands = [item.map(lambda values: values.astype(held)) for item in operands]
         return intervals.operate(node.op, operands)
 
     def refuse_recurrence(self, node, place):
@@ -228,7 +297,7 @@ class Interpreter:
         tensor, frame = node.target.tensor, self.bind_all(node.ranges, outer)
         self.reads = []
         value = self.evaluate(node.value, frame)
-        if tensor.type in ("f16", "bf16"):
+        if tensor.type in ("f16", "bf16", *NARROW):
             value = intervals.cast(value, tensor.type)
         if node.defines:
             self.allocate(tensor, outer)
@@ -261,20 +330,35 @@ class Interpreter:
         return True
 
     def loop(self, ranges, body, frame):
-        if not ranges:
-            return self.run(body, frame)
-        item = ranges[0]
+        item, exits = ranges[0], Exits()
         values, start, end = self.span(item, frame)
-        is_long = len(values) >= SHORTEST_VECTOR_LOOP
+        is_long = len(values) >= SHORTEST_VECTOR_LOOP and (ranges[1:] or not breaks(body))
+        within = (Loop(ranges[1:], body),) if ranges[1:] else body
         # An empty loop's body is visited too, as it may be invalid.
-        if len(values) == 0 or (is_long and self.is_independent(item.index, body)):
-            return self.loop(ranges[1:], body, self.bind(item, frame))
+        if len(values) == 0 or (is_long and self.is_independent(item.index, within)):
+            return self.iterate(within, self.bind(item, frame), exits)
         for value in values:
             inner = replace(frame, names={**frame.names, item.name: value})
-            self.loop(ranges[1:], body, inner.under((start <= value) & (value < end)))
+            self.iterate(within, inner.under(is_within(item, value, start, end)), exits)
+
+    def iterate(self, body, frame, exits):
+        exits.skipping = exits.broken
+        self.run(body, replace(frame, exits=exits))
+
+    def repeat(self, node, frame):
+        """The body is visited at least once, as it may be invalid."""
+        exits = Exits()
+        while True:
+            frame = frame.under(~exits.broken)
+            frame = frame.under(certain(self.evaluate(node.condition, frame), frame))
+            self.iterate(node.body, frame, exits)
+            if not frame.spread(frame.active).any():
+                return
 
     def run(self, body, frame):
         for node in body:
+            if frame.exits:
+                frame = frame.under(~frame.exits.skipping)
             match node:
                 case Formula():
                     self.store(node, frame)
@@ -283,6 +367,15 @@ class Interpreter:
                     self.views[node.tensor] = node
                 case Loop():
                     self.loop(node.ranges, node.body, frame)
+                case While():
+                    self.repeat(node, frame)
+                case Exit():
+                    frame.exits.skipping = frame.exits.skipping | frame.active
+                    if node.word == "break":
+                        frame.exits.broken = frame.exits.broken | frame.active
+                case Table():
+                    entries = np.array(node.entries, HELD_AS[node.tensor.type])
+                    self.tensors[node.tensor] = point(entries)
                 case If():
                     self.spend(frame.shape)
                     condition = certain(self.evaluate(node.condition, frame), frame)
@@ -297,9 +390,9 @@ class Interpreter:
         self.run(program.body, self.top)
 
 
-def interpret(program, sizes, inputs):
+def interpret(program, sizes, inputs, most_steps=MOST_STEPS):
     """The allowed values of every tensor at the end, or None for an index error."""
-    interpreter = Interpreter(sizes, inputs)
+    interpreter = Interpreter(sizes, inputs, most_steps)
     with np.errstate(all="ignore"):
         interpreter.run_operator(program)
     return None if interpreter.index_errors else interpreter.tensors

@@ -144,6 +144,21 @@ def one_by_one(function):
     return lambda values: np.asarray(np.frompyfunc(function, 1, 1)(values.astype(float)), float)
 
 
+def shift_left(a, n):
+    is_short = (n >= 0) & (n < 8 * a.dtype.itemsize)
+    return np.where(is_short, a << np.where(is_short, n, 0).astype(a.dtype), 0).astype(a.dtype)
+
+
+def shift_right(a, n):
+    is_short = (n >= 0) & (n < 8 * a.dtype.itemsize)
+    sign = np.where(a < 0, ~np.zeros_like(a), 0).astype(a.dtype)
+    return np.where(is_short, a >> np.where(is_short, n, 0).astype(a.dtype), sign)
+
+
+def popcount(a):
+    return np.bitwise_count(np.asarray(a).view(f"u{a.dtype.itemsize}")).astype(a.dtype)
+
+
 ORDERED = {
     "<": np.less,
     "<=": np.less_equal,
@@ -154,7 +169,9 @@ ORDERED = {
     "not": np.logical_not,
     "min": minimum,
     "max": maximum,
+    "clamp": lambda a, low, high: minimum(maximum(a, low), high),
     "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
@@ -168,6 +185,13 @@ WRAPPING = {
     "%": np.remainder,
     "negate": np.negative,
     "abs": np.abs,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "~": np.invert,
+    "<<": shift_left,
+    ">>": shift_right,
+    "popcount": popcount,
 }
 MATHS = {
     **{name: getattr(np, name) for name in "exp exp2 expm1 log log2 log1p tanh sin cos".split()},
@@ -175,6 +199,8 @@ MATHS = {
     "erfc": one_by_one(math.erfc),
     "sigmoid": lambda values: 1 / (1 + np.exp(-values)),
     "pow": np.power,
+    "**": np.power,
+    "atan2": np.arctan2,
 }
 
 
@@ -188,7 +214,8 @@ def maths(op, operands):
     facts = np.finfo(operands[0].low.dtype)
     wider = np.float64 if facts.bits == 32 else EXTENDED
     wide = [operand.map(lambda values: values.astype(wider)) for operand in operands]
-    true = enclose(MATHS[op], wide, op == "pow" and wide[0].low <= 0)
+    is_erratic = op in ("pow", "**") and wide[0].low <= 0
+    true = enclose(MATHS[op], wide, wide[0].holds_zero if op == "atan2" else is_erratic)
     ulps = 2 * ULPS if facts.bits == 64 else ULPS  # Python's erf errs too
     margin = ulps * (
         np.maximum(abs(true.low), abs(true.high)) * facts.eps + facts.smallest_subnormal

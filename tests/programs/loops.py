@@ -1,5 +1,7 @@
 """Draws user loops. Their bodies may read what they write, so dependences also arise by chance."""
 
+from dataclasses import replace
+
 from .expressions import (
     condition,
     conjunction,
@@ -12,7 +14,44 @@ from .expressions import (
     widened,
 )
 from .formulas import bring_forward, define, destination, forget, plain, siblings, updated
-from .tree import ZERO, Formula, If, Literal, Load, Loop, Range, Tensor, apply, element
+from .tree import (
+    ZERO,
+    Exit,
+    Formula,
+    If,
+    Literal,
+    Load,
+    Loop,
+    Range,
+    Tensor,
+    While,
+    apply,
+    cast,
+    element,
+    find,
+)
+
+
+def backwards(item):
+    return Range(item.name, apply("-", item.end, 1), apply("-", item.start, 1), -1)
+
+
+def stepped(scope, item):
+    """Mostly the range as it is; else backwards, with a step, or both."""
+    if not scope.chance(0.15) or any(find(Load, item)):
+        return item
+    stride = scope.choice([1, 2, 3]) if item.is_fixed else 1
+    item = backwards(item) if stride == 1 or scope.chance(0.3) else item
+    return replace(item, step=item.step * stride)
+
+
+def with_exit(scope, body, ranges, probability):
+    """Perhaps adds a `break` or a `continue`, under a condition."""
+    if not scope.chance(probability):
+        return tuple(body)
+    test = condition(scope, [item for item in ranges if item.is_fixed], 1)
+    at = scope.randint(0, len(body))
+    return (*body[:at], If(test, (Exit(scope.choice(["break", "continue"])),)), *body[at:])
 
 
 def nest(scope, ranges, body):
@@ -20,7 +59,8 @@ def nest(scope, ranges, body):
     if not ranges:
         return tuple(body)
     count = len(ranges) if scope.chance(0.6) else 1
-    return (Loop(tuple(ranges[:count]), nest(scope, ranges[count:], body)),)
+    body = with_exit(scope, nest(scope, ranges[count:], body), ranges[:count], 0.1)
+    return (Loop(tuple(stepped(scope, item) for item in ranges[:count]), body),)
 
 
 def guarded(guards, body):
@@ -177,6 +217,35 @@ def shifted(scope, tensor):
     return nest(scope, outer, guarded(guards, body))
 
 
+def until(scope, ranges, draw_body):
+    """A `while`, which its counter ends if its condition does not. The limit is data too."""
+    start = define(scope, (), Literal(0, "i32"))
+    counter = start.target
+    forget(scope, [counter.tensor])
+    limit = apply(
+        "%", cast("i32", value_of(scope, "i32", ranges, 0)), Literal(scope.choice([3, 7]), "i32")
+    )
+    test = apply("<=", counter, limit)
+    if scope.chance(0.6):
+        test = apply("and", test, condition(scope, ranges, 1))
+    count = Formula(counter, (), apply("+", counter, Literal(1, "i32")))
+    return [start, While(test, (count, *with_exit(scope, draw_body(), ranges, 0.4)))]
+
+
+def iterated(scope, tensor):
+    """Each element is the end of a `while` of its own, as in a fractal."""
+    ranges = scope.ranges(tensor.shape)
+    start = define(scope, (), value_of(scope, tensor.type, ranges, 0))
+    state = start.target
+
+    def draw_body():
+        return [Formula(state, (), combined(scope, state, value_of(scope, tensor.type, ranges, 1)))]
+
+    body = [start, *until(scope, ranges, draw_body), Formula(element(tensor, ranges), (), state)]
+    forget(scope, [state.tensor])
+    return nest(scope, ordered(scope, ranges), body)
+
+
 def block(scope):
     """Whole formulas, of which the last writes a tensor that outlasts the block."""
     first = scope.choice([plain, siblings])(scope) if scope.chance(0.3) else []
@@ -187,6 +256,8 @@ def block(scope):
 
 
 def repeated(scope):
+    if scope.chance(0.5):
+        return until(scope, (), lambda: block(scope))
     return [Loop((scope.over(Literal(scope.choice([1, 2, 3]))),), block(scope))]
 
 
@@ -206,6 +277,7 @@ def looped(scope):
         accumulation: 2,
         triangle: 2,
         shifted: 3,
+        iterated: 2.5,
     }
     statements = (scope.weighted(kinds) if tensor.shape else accumulation)(scope, tensor)
     bring_forward(scope, tensor)

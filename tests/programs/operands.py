@@ -33,6 +33,18 @@ def draw_subscripts(rng, tensor, shape, extent):
     return values
 
 
+def draw_ends(rng, tensor, shape, extent):
+    """Of ranges: mostly rising, often at a limit, and now and then one beyond the extent."""
+    lowest, highest = limits(tensor.type)
+    values = np.array(rng.integers(-extent // 8, extent + extent // 8 + 1, shape)).clip(0, extent)
+    if tensor.name.startswith("start") and rng.random() < 0.8:
+        values.sort()
+    if values.size and rng.random() < 0.08:
+        values = np.array(values)
+        values.flat[rng.choice([0, -1])] = rng.choice([max(-1, lowest), extent + 1])
+    return np.asarray(np.minimum(values, min(highest, extent + 1))).astype(DTYPES[tensor.type])
+
+
 def draw_values(rng, name, shape):
     style = rng.random()
     if name == "bool":
@@ -78,7 +90,8 @@ def draw_inputs(case):
         rng, shape = generator(case, tensor.name), shape_of(case, tensor)
         if tensor.limit:
             extent = Interpreter(case.sizes, {}).size(tensor.limit)
-            values = draw_subscripts(rng, tensor, shape, extent)
+            holds_ends = tensor.name.startswith(("start", "length"))
+            values = (draw_ends if holds_ends else draw_subscripts)(rng, tensor, shape, extent)
         else:
             values = np.asarray(draw_values(rng, tensor.type, shape))
         inputs[tensor] = np.broadcast_to(first_slice(values, repeated_axis(case, tensor)), shape)

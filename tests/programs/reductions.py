@@ -10,7 +10,7 @@ SUM_DEPTH = 96
 
 def identity(op, dtype):
     lowest, highest = extremes(dtype)
-    if op in ("sum", "prod"):
+    if op in ("sum", "prod", "mean"):
         return dtype.type(op == "prod")
     return lowest if op in ("max", "any") else highest
 

@@ -18,6 +18,7 @@ class Scope(random.Random):
         self.tensors = []  # those in sight, the latest last
         self.views = set()
         self.results = []
+        self.wants_room = False  # a pattern is fast only if all its sizes are fairly long
         self.counts = collections.Counter()
 
     def chance(self, probability):

@@ -12,8 +12,10 @@ from .tree import (
     Literal,
     Load,
     Reduce,
+    ScalarCall,
     Tensor,
     Tile,
+    While,
     parts,
     written,
 )
@@ -38,8 +40,10 @@ def simpler_blocks(body, may_be_empty):
 def simpler(node):
     if isinstance(node, Tensor) or (isinstance(node, Call) and node.spelling):
         return
-    if isinstance(node, Apply | Cast | Reduce | Load) and node.type != "size":
+    if isinstance(node, Apply | Cast | Reduce | Load | ScalarCall) and node.type != "size":
         yield Literal(True if node.type == "bool" else 1, node.type)
+    if isinstance(node, ScalarCall):
+        yield node.arguments[0].value
     if isinstance(node, Apply | Cast):
         operands = node.operands if isinstance(node, Apply) else [node.operand]
         yield from (operand for operand in operands if operand.type == node.type)
@@ -52,7 +56,7 @@ def simpler(node):
                 for at, item in enumerate(part)
                 for other in simpler(item)
             )
-        elif name in ("value", "operand", "body", "condition"):
+        elif name in ("value", "operand", "body", "condition") and not isinstance(node, While):
             others = simpler(part)
         else:
             continue

@@ -6,6 +6,7 @@ from .tree import (
     Apply,
     Call,
     Cast,
+    Exit,
     Formula,
     If,
     Literal,
@@ -13,17 +14,20 @@ from .tree import (
     Loop,
     Name,
     Reduce,
+    ScalarCall,
+    Table,
     Tile,
     View,
+    While,
     find,
     inputs_of,
     size_parameters,
     written,
 )
 
-ARITHMETIC = ("+", "-", "*", "/", "//")
-INFIX = (*ARITHMETIC, "%", "and", "or", *COMPARISONS)
-PREFIX = {"negate": "-", "not": "not "}
+ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<<", ">>")
+INFIX = (*ARITHMETIC, "and", "or", *COMPARISONS)
+PREFIX = {"negate": "-", "not": "not ", "~": "~"}
 # A callee has other names for the caller's sizes.
 CALLEE_SIZES = str.maketrans("NMKL", "MKLN")
 
@@ -40,7 +44,8 @@ def operands_of(node):
     """A last operand that is a literal takes its type from the one before it."""
     texts = [expression(operand) for operand in node.operands]
     if len(texts) > 1 and isinstance(node.operands[-1], Literal):
-        texts[-1] = number(node.operands[-1])
+        last = node.operands[-1]
+        texts[-1] = hex(last.value) if node.op in "&|^" and last.type != "bool" else number(last)
     if node.op not in (*INFIX, *PREFIX):
         return texts
     return [
@@ -50,18 +55,24 @@ def operands_of(node):
 
 
 def explicit(item):
-    return f"{item.name} in {expression(item.start)}..{expression(item.end)}"
+    step = f" step {item.step}" * (item.step != 1)
+    return f"{item.name} in {expression(item.start)}..{expression(item.end)}{step}"
 
 
-def binder(item, users):
-    """The bare index, if the dimensions whose whole subscript it is give its range."""
-    extents = {
+def extents_under(item, users):
+    """Of the dimensions whose whole subscript the index is."""
+    return {
         extent
         for load in find(Load, users)
         for subscript, extent in zip(load.subscripts, load.tensor.shape, strict=True)
         if subscript == item.index
     }
-    return item.name if item.start == ZERO and extents == {item.end} else explicit(item)
+
+
+def binder(item, users):
+    """The bare index, if the dimensions whose whole subscript it is give its range."""
+    is_given = item.start == ZERO and extents_under(item, users) == {item.end}
+    return item.name if is_given else explicit(item)
 
 
 def expression(node):
@@ -77,6 +88,8 @@ def expression(node):
         case Reduce():
             indices = ", ".join(binder(item, node.body) for item in node.ranges)
             return f"{node.op}({indices}: {expression(node.body)})"
+        case ScalarCall():
+            return f"{node.name}({listed(argument.value for argument in node.arguments)})"
         case Apply() if node.op in INFIX:
             return f" {node.op} ".join(operands_of(node))
         case Apply() if node.op in PREFIX:
@@ -104,6 +117,13 @@ def call(node):
     )
 
 
+def entries(table, part):
+    if isinstance(part, tuple):
+        return f"[{', '.join(entries(table, item) for item in part)}]"
+    literal = Literal(part, table.tensor.type)
+    return expression(literal) if table.is_typed else number(literal)
+
+
 def statement(node, results):
     match node:
         case Formula():
@@ -113,6 +133,12 @@ def statement(node, results):
             return f"{node.tensor.name} = {node.kind}({', '.join([node.source.name, *rest])})"
         case Loop():
             return f"for {', '.join(map(explicit, node.ranges))} {block(node.body, results)}"
+        case While():
+            return f"while {expression(node.condition)} {block(node.body, results)}"
+        case Exit():
+            return node.word
+        case Table():
+            return f"{node.tensor.name} = {entries(node, node.entries)}"
         case If():
             otherwise = f" else {block(node.otherwise, results)}" if node.otherwise else ""
             return f"if {expression(node.condition)} {block(node.body, results)}{otherwise}"
@@ -137,9 +163,17 @@ def definition(name, program):
     return f"op {name}({', '.join(parameters)}){results} {block(program.body, program.results)}\n"
 
 
+def scalar_definition(node):
+    parameters = [argument.target.tensor for argument in node.arguments]
+    declared = ", ".join(f"{tensor.name}: {tensor.type}" for tensor in parameters)
+    body = block(node.statements, [node.result])
+    return f"op {node.name}({declared}) -> ({node.result.name}: {node.type}) {body}\n"
+
+
 def text_of(program):
     """The program is the operator `f`."""
     callees = [node for node in find(Call, program) if not node.spelling]
     texts = [definition(node.name, node).translate(CALLEE_SIZES) for node in callees]
     texts += dict.fromkeys(node.definition for node in find(Call, program))
+    texts += dict.fromkeys(map(scalar_definition, find(ScalarCall, program)))
     return "".join(texts) + definition("f", program)

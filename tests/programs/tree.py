@@ -1,6 +1,5 @@
 """Programs as immutable trees. Sizes, indices and subscripts have the type "size"."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass
 
@@ -63,6 +62,7 @@ class Range:
     name: str
     start: object
     end: object
+    step: int = 1  # only in a loop
 
     @property
     def index(self):
@@ -70,8 +70,9 @@ class Range:
 
     @property
     def is_fixed(self):
-        """Whether it depends on no index."""
-        return all(name.name.isupper() for name in find(Name, (self.start, self.end)))
+        """Whether it depends on no index and no data."""
+        ends = (self.start, self.end)
+        return all(name.name.isupper() for name in find(Name, ends)) and not any(find(Load, ends))
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,34 @@ class Reduce:
             is_signed = self.body.type in NARROW and subtracts(self.body)
             return "u64" if self.body.type[0] == "u" and not is_signed else "i64"
         return "i64" if self.op.startswith("arg") else self.body.type
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """An element of a tensor that is sorted along an axis, or the position that it came from."""
+
+    load: Load
+    axis: int
+    descends: bool
+    is_position: bool
+
+    @property
+    def type(self):
+        return "i64" if self.is_position else self.load.type
+
+
+@dataclass(frozen=True)
+class ScalarCall:
+    """A call inside a formula. Each of the `arguments` is a formula that defines a parameter."""
+
+    name: str
+    arguments: tuple
+    statements: tuple
+    result: Tensor
+
+    @property
+    def type(self):
+        return self.result.type
 
 
 @dataclass(frozen=True)
@@ -108,6 +137,24 @@ class View:
 class Loop:
     ranges: tuple
     body: tuple
+
+
+@dataclass(frozen=True)
+class While:
+    condition: object
+    body: tuple
+
+
+@dataclass(frozen=True)
+class Exit:
+    word: str  # break or continue
+
+
+@dataclass(frozen=True)
+class Table:
+    tensor: Tensor
+    entries: tuple  # numbers, or tuples like this one
+    is_typed: bool = False  # else it is read only where its place has its type
 
 
 @dataclass(frozen=True)
@@ -172,8 +219,7 @@ def element(tensor, ranges):
 
 def parts(node):
     """The fields of a node, by name."""
-    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
-    return {field.name: getattr(node, field.name) for field in fields}
+    return getattr(node, "__dict__", {})
 
 
 def find(kind, node):
@@ -193,11 +239,12 @@ def written(body):
 def defined(body):
     return {
         *(formula.target.tensor for formula in find(Formula, body) if formula.defines),
-        *(view.tensor for view in find(View, body)),
+        *(node.tensor for node in find(View | Table, body)),
         *(result for call in find(Call, body) for result in call.results),
     }
 
 
+@functools.lru_cache(maxsize=256)
 def inputs_of(program):
     """Of a program or a call, in order of first use."""
     made = {*program.results, *defined(program.body)}
@@ -205,6 +252,12 @@ def inputs_of(program):
 
 
 def size_parameters(program):
-    """The sizes that no input's shape gives."""
+    """The sizes that no input's shape gives, as N, N + 1, N - 2 and N * 2 do."""
     given = {extent for tensor in inputs_of(program) for extent in tensor.shape}
+    given |= {
+        extent.operands[0]
+        for extent in given
+        if isinstance(extent, Apply) and extent.op in ("+", "-", "*")
+        if isinstance(extent.operands[1], Literal)
+    }
     return sorted({size.name for size in set(find(Name, program)) - given if size.name.isupper()})
