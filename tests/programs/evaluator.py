@@ -1,7 +1,7 @@
 """The oracle for loops that NumPy would take too long over: opweld's evaluator.
 
-It serves only programs that have one right result, bit for bit. The same loops at shorter sizes hold
-the evaluator itself to NumPy.
+It serves only programs that have one right result, bit for bit. The same loops at shorter sizes
+hold the evaluator itself to NumPy.
 """
 
 import numpy as np

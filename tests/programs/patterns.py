@@ -71,7 +71,7 @@ def total(terms):
 
 
 def at_border(scope, mode, at, extent):
-    """What becomes of a subscript that may leave its dimension, and the conditions that it needs."""
+    """What becomes of a subscript that may leave its dimension, and the conditions on it."""
     last = apply("-", extent, 1)
     if mode == "pad":
         return at, [apply(">=", at, 0), apply("<", at, extent)]
