@@ -209,21 +209,29 @@ static const Expr *largest_operand(Ir *ir, const Sweep *sweep) {
     EACH(access, accesses) {
         const Expr *place = access->place;
         /* A model's temporaries have their layouts already. */
-        bool has_layout = place->buffer->kind == BUFFER_OPERAND || ir->is_general;
+        bool has_layout = place->buffer->kind == BUFFER_OPERAND || ir->is_general ||
+                          place->buffer->lane_dimension;
         if (has_layout && (!largest || place->indices.count > largest->indices.count))
             largest = place;
     }
     return largest;
 }
 
+/* In an operator, an index that is clamped or wrapped counts by the dimension that it moves along. */
+static const Size *typical_stride(Ir *ir, const Expr *access, const Size *index) {
+    const Size *stride = size_stride(ir, load_offset(ir, access), index);
+    for (int d = access->sizes.count - 1; !stride && !ir->is_general && d >= 0; d--)
+        if (size_uses(access->sizes.items[d], index)) stride = access->buffer->strides.items[d];
+    return stride;
+}
+
 const Size *fastest_index(Ir *ir, const Sweep *sweep, SizeList shared) {
     const Expr *largest = largest_operand(ir, sweep);
     if (!largest || !list_without(ir->context, largest->indices, shared).count) return NULL;
-    const Size *offset = load_offset(ir, largest);
     const Size *fastest = NULL;
     const Size *least = NULL;
     EACH(index, largest->indices) {
-        const Size *stride = size_stride(ir, offset, *index);
+        const Size *stride = typical_stride(ir, largest, *index);
         if (!stride || guard_equals(ir, index_extent(*index), 1) || guard_equals(ir, stride, 0))
             continue;
         stride = guard_magnitude(ir, stride);

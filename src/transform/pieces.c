@@ -43,6 +43,12 @@ static bool contradicts(const Prover *prover, const Size *fact) {
     return false;
 }
 
+/* 2 * i - 1 >= 0 says that i - 1 >= 0. */
+static const Size *tightened(Ir *ir, const Size *fact) {
+    const Size *half = size_div(ir, fact, size_constant(ir, 2));
+    return size_is_affine(ir, half) ? half : fact;
+}
+
 /* NULL if the facts leave no point. */
 static const Size *lowest_under_facts(Prover *prover, const Size *size) {
     Ir *ir = prover->ir;
@@ -55,11 +61,15 @@ static const Size *lowest_under_facts(Prover *prover, const Size *size) {
     if (!atom || --prover->pieces < 0) return lowest_of_piece(prover, size);
     const Size *lead = size_sub(ir, atom->left, atom->right); /* how far the left side wins */
     if (atom->kind == SIZE_MINIMUM) lead = size_scale(ir, lead, -1);
-    const Size *facts[] = {size_offset(ir, lead, -1), size_scale(ir, lead, -1)};
     for (int side = 0; side < 2; side++) {
-        if (contradicts(prover, facts[side])) continue;
+        const Size *fact = side ? size_scale(ir, lead, -1) : size_offset(ir, lead, -1);
         const Size *pair[] = {atom, side ? atom->right : atom->left};
-        PUSH(ir->context, prover->facts, facts[side]);
+        /* If the left side wins by at most 1, it is next to the right one, which is often fixed. */
+        if (!side && always_at_most(ir, fact, size_constant(ir, 0)))
+            pair[1] = size_offset(ir, atom->right, atom->kind == SIZE_MINIMUM ? -1 : 1);
+        fact = tightened(ir, fact);
+        if (contradicts(prover, fact)) continue;
+        PUSH(ir->context, prover->facts, fact);
         const Size *own = lowest_under_facts(prover, size_rewrite(ir, size, replace_atom, pair));
         prover->facts.count--;
         if (own) lowest = lowest ? size_min(ir, lowest, own) : own;

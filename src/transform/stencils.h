@@ -12,6 +12,12 @@ const Size *lowest_by_pieces(Ir *ir, const Size *size);
 
 /* windows.c: stores an image with its border, where a large window or a convolution reads it. */
 void pad_windows(Program *program);
+/* windows.c: likewise where a convolution's condition stands around its whole term. For a CPU. */
+void pad_under_conditions(Program *program);
+/* windows.c: adds a stage for a scalar that is NaN if one of the f32 weights, over its `own`
+ * indices, is huge or not finite, and else 0. Returns its load. */
+const Expr *find_spoilt_weights(Program *program, const Expr *weights, SizeList own,
+                                StageList *stages);
 /* windows.c: unrolls the taps of the windows that are no products. For a CPU. */
 void unroll_windows(Program *program);
 

@@ -13,6 +13,7 @@
 
 enum {
     FEW_TAPS = 16, /* up to so many can each have a border of their own */
+    SHORT_ROW = 160,
     MOST_TAPS = 64,
     MOST_COST = 800, /* of what is unrolled */
     FEWEST_FILTERS = 4,
@@ -177,8 +178,12 @@ static const Expr *pad_load(Padder *padder, const Expr *reduction, const Expr *l
                                     list_join(ir->context, load->indices, padder->loops));
     bool has_filters = slides.count && expr_applies(reduction->operands[0], OP_MUL) &&
                        likely_at_least(ir, count_points(ir, filters), FEWEST_FILTERS);
-    if (!slides.count || expr_is_picked(load) ||
-        (!has_filters && likely_at_most(ir, count_points(ir, reduction->sizes), FEW_TAPS)))
+    if (!slides.count || expr_is_picked(load)) return reduction;
+    bool is_mostly_border =
+        slides.count > 1 && load->inside &&
+        likely_at_most(ir, index_extent(slides.items[slides.count - 1].point), SHORT_ROW);
+    if (!has_filters && !is_mostly_border &&
+        likely_at_most(ir, count_points(ir, reduction->sizes), FEW_TAPS))
         return reduction;
     Padding padding = padding_for(padder, load, slides);
     ExprList nodes = expr_nodes(ir, reduction->operands[0]);
@@ -216,6 +221,65 @@ static const Expr *pad(Ir *ir, const Expr *node, void *padder) {
                      !expr_find(ir, node->operands[0], EXPR_REDUCE) &&
                      cost_of(ir, node) < MOST_COST;
     return is_window ? pad_reduction(padder, node) : node;
+}
+
+const Expr *find_spoilt_weights(Program *program, const Expr *weights, SizeList own,
+                                StageList *stages) {
+    Ir *ir = program->ir;
+    SizeList all = indices_over(ir, extents_of(ir, own));
+    const Expr *large = expr_apply(ir, OP_MUL, expr_rename(ir, weights, (Renaming){own, all}),
+                                   expr_constant(ir, OW_F32, scalar_from_double(OW_F32, 0x1p64)));
+    const Expr *total = expr_reduce(ir, OP_ADD, all, expr_apply(ir, OP_SUB, large, large));
+    PUSH(ir->context, *stages, temporary_stage(program, "spoilt weights", (SizeList){0}, total));
+    return stages->items[stages->count - 1].target;
+}
+
+static AccessList reads_of(Ir *ir, const Stage *stage) {
+    AccessList accesses = level_accesses(ir, ONE(StageList, stage));
+    return (AccessList){accesses.items + 1, accesses.count - 1};
+}
+
+/* where(inside, w * x, 0) is w * where(inside, x, 0), which can be padded and is a product, as long
+ * as w is finite. If it is not, the stage runs again as it was written. */
+static bool pad_under_condition(Padder *padder, const Stage *stage) {
+    Program *program = padder->program;
+    Ir *ir = program->ir;
+    const Expr *sum = stage_reduction(ir, stage), *term = sum ? sum->operands[0] : NULL;
+    const Expr *zero = expr_constant(ir, OW_F32, 0);
+    if (!sum || sum->op != OP_ADD || sum->bits || term->kind != EXPR_SELECT ||
+        term->operands[2] != zero || !expr_applies(term->operands[1], OP_MUL) || stage->condition ||
+        stage->target->kind != EXPR_LOAD ||
+        find_conflict(ONE(AccessList, (&(Access){stage->target, true})), reads_of(ir, stage)))
+        return false;
+    const Expr *const *factors = term->operands[1]->operands;
+    const Expr *weights = factors[factors[0]->inside != NULL], *image = factors[!factors[0]->inside];
+    SizeList filters = list_without(ir->context, weights->indices, image->indices);
+    if (!is_plain_load(ir, weights) || !image->inside ||
+        !likely_at_least(ir, count_points(ir, filters), FEWEST_FILTERS))
+        return false;
+    Padder trial = {program};
+    const Expr *factor = expr_select(ir, term->operands[0], image, zero);
+    const Expr *padded = pad_reduction(
+        &trial, expr_reduce(ir, OP_ADD, sum->sizes, expr_apply(ir, OP_MUL, weights, factor)));
+    if (!trial.stages.count || !is_plain_load(ir, padded->operands[0]->operands[1])) return false;
+    Stage fast = *stage, again = *stage;
+    fast.value = expr_replace(ir, stage->value, sum, padded);
+    again.is_rare = true;
+    again.condition =
+        expr_apply(ir, OP_NOT_EQUAL,
+                   find_spoilt_weights(program, weights, weights->indices, &padder->stages), zero);
+    EACH(copy, trial.stages) PUSH(ir->context, padder->stages, *copy);
+    PUSH(ir->context, padder->stages, fast);
+    PUSH(ir->context, padder->stages, again);
+    return true;
+}
+
+void pad_under_conditions(Program *program) {
+    Padder padder = {program};
+    EACH(stage, program->stages)
+        if (!stage->target || stage->failure || !pad_under_condition(&padder, stage))
+            PUSH(program->ir->context, padder.stages, *stage);
+    program->stages = padder.stages;
 }
 
 static StageList pad_stages(Program *program, StageList stages, SizeList loops) {

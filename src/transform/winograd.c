@@ -16,7 +16,7 @@
  * An infinity, a NaN or a huge fill would spread over its tile. Such a tile is summed again in the
  * plain way. An operator transforms its weights in each call, and its operands go by way of
  * temporaries, which have their channels innermost. */
-#include "transform/dependence.h"
+#include "transform/stencils.h"
 
 #include <math.h>
 
@@ -51,7 +51,8 @@ typedef struct Convolution {
     const Size *channel, *column; /* c and n */
     SizeList columns;             /* all indices of the results that only the weights have */
     LIST(Axis) axes;
-    int lane_dimension; /* of the image */
+    int lane_dimension;         /* of the image */
+    const Expr *spoilt_weights; /* of an operator */
 } Convolution;
 
 /* ---- The transforms along one axis ---- */
@@ -223,7 +224,9 @@ static const Expr *store_weights(const Convolution *conv, StageList *stages) {
         others = list_join(ir->context, list_without(ir->context, others, column), column);
         value = stored(conv, stages, "transformed weights", others, value,
                        ir->is_general ? ONCE : EACH_CALL);
-        conv->program->buffers.items[value->buffer->slot]->lane_dimension = others.count;
+        Buffer *buffer = conv->program->buffers.items[value->buffer->slot];
+        buffer->lane_dimension = others.count;
+        buffer->holds_tiles = ir->is_general || i == 0; /* which keeps the axes apart */
     }
     return value;
 }
@@ -320,6 +323,7 @@ static const Expr *find_spoilt_tiles(const Convolution *conv, StageList *stages,
     sums =
         expr_apply(ir, OP_MUL, sums, expr_constant(ir, OW_F32, scalar_from_double(OW_F32, 0x1p64)));
     const Expr *zero_or_nan = expr_apply(ir, OP_SUB, sums, sums);
+    if (conv->spoilt_weights) zero_or_nan = expr_apply(ir, OP_ADD, zero_or_nan, conv->spoilt_weights);
     return expr_apply(ir, OP_NOT_EQUAL,
                       stored(conv, stages, "spoilt tiles", tiles, zero_or_nan, EACH_CALL),
                       expr_constant(ir, OW_F32, 0));
@@ -553,6 +557,8 @@ static void add_convolution(Convolution *conv, Stage stage, StageList *stages) {
         add_stages(conv, stage, stages);
         return;
     }
+    conv->spoilt_weights =
+        find_spoilt_weights(program, conv->weights, conv->weights->indices, stages);
     const Expr *sums = with_lanes(program, "sums", stage.domain, conv->sum, conv->column, &copy);
     add_stages(conv, copy, stages);
     stage.value = expr_replace(ir, stage.value, conv->sum, sums);

@@ -14,6 +14,7 @@
 enum {
     ODDS = 3,            /* the interior of a condition is this many times as long as its border */
     SHORTEST_SPLIT = 12, /* lanes */
+    LONG_ROW = 512,
     NARROW_BORDER = 32   /* so many lanes are cheaper one at a time than gathered */
 };
 
@@ -72,6 +73,15 @@ static bool is_mostly_positive(const Interior *interior, const Size *room, int o
     return lead && !lead->overflows && likely_at_least(ir, lead, 0);
 }
 
+/* Whether `room` is negative for only a few lanes. */
+static bool is_narrow_border(const Interior *interior, const Size *room) {
+    Ir *ir = interior->ir;
+    room = without_quotient(ir, room);
+    int64_t step = size_stride(ir, room, interior->lane)->hint;
+    const Size *pace = size_constant(ir, step < 0 ? -step : step);
+    return step && likely_at_least(ir, size_div(ir, at_corner(ir, room, false), pace), -NARROW_BORDER);
+}
+
 static void add_limit(Interior *interior, const Size *room) {
     Ir *ir = interior->ir;
     room = without_quotient(ir, room);
@@ -107,7 +117,10 @@ static const Size *resolve_atom(Ir *ir, const Size *atom, void *state) {
     for (int quotient = 0; divides && quotient < 2; quotient++) { /* 1 as in (j - 1 + N) % N */
         const Size *rest = size_sub(ir, left, size_scale(ir, right, quotient));
         const Size *room = size_offset(ir, size_sub(ir, right, rest), -1);
-        if (!is_mostly_positive(interior, room, ODDS) || !assume(interior, rest, ODDS)) continue;
+        if (!is_mostly_positive(interior, room, ODDS) || !is_mostly_positive(interior, rest, ODDS) ||
+            !is_narrow_border(interior, room) || !is_narrow_border(interior, rest))
+            continue;
+        add_limit(interior, rest);
         add_limit(interior, room);
         return atom->kind == SIZE_DIV ? size_constant(ir, quotient) : rest;
     }
@@ -262,6 +275,33 @@ static void restrict_loop(Stmt *loop, Lanes lanes) {
         if ((*stmt)->runs_over) (*stmt)->runs_over = !(*stmt)->place->buffer->shape.count;
 }
 
+/* A C compiler does not move a division out of a loop, as it may trap. */
+typedef struct Namer {
+    Block *block;
+    const Size *lane;
+    Renaming names;
+} Namer;
+
+static const Size *name_divisions(Ir *ir, const Size *size, const Expr *user, void *state) {
+    Namer *namer = state;
+    if (user->kind != EXPR_READ || size == user->inside || expr_is_picked(user)) return size;
+    SizeParts parts = size_parts(ir, size);
+    EACH(part, parts) {
+        const Size *atom = part->variable;
+        if ((atom->kind != SIZE_DIV && atom->kind != SIZE_MOD) || size_uses(atom, namer->lane))
+            continue;
+        if (!list_contains(namer->names.from, atom)) {
+            const Size *name = size_index(ir, "row", size_constant(ir, INT64_MAX));
+            append(ir, namer->block, (Stmt){STMT_LET, .index = name, .size = atom});
+            PUSH(ir->context, namer->names.from, atom);
+            PUSH(ir->context, namer->names.to, name);
+        }
+        const Size *name = namer->names.to.items[list_position(namer->names.from, atom)];
+        size = size_add(ir, size, size_mul(ir, part->coefficient, size_sub(ir, name, atom)));
+    }
+    return size;
+}
+
 static bool is_steady(Ir *ir, const Size *atom, const Size *lane) {
     if (!divides_by_positive(ir, atom, SIZE_DIV) && !divides_by_positive(ir, atom, SIZE_MOD))
         return false;
@@ -311,37 +351,9 @@ static void add_in_runs(Ir *ir, Block *block, Stmt *loop) {
         exprs_change_sizes(ir, roots_of(ir->context, loop), hold_atoms, &run);
         restrict_loop(loop, (Lanes){run.start, size_add(ir, run.start, length)});
         block = open_loop(ir, block, run.start, lanes, length);
+        exprs_change_sizes(ir, roots_of(ir->context, loop), name_divisions, &(Namer){block, run.lane});
     }
     PUSH(ir->context, *block, loop);
-}
-
-/* ---- Rows that are wrapped ---- */
-
-/* A C compiler does not move a division out of a loop, as it may trap. */
-typedef struct Namer {
-    Block *block;
-    const Size *lane;
-    Renaming names;
-} Namer;
-
-static const Size *name_divisions(Ir *ir, const Size *size, const Expr *user, void *state) {
-    Namer *namer = state;
-    if (user->kind != EXPR_READ || size == user->inside || expr_is_picked(user)) return size;
-    SizeParts parts = size_parts(ir, size);
-    EACH(part, parts) {
-        const Size *atom = part->variable;
-        if ((atom->kind != SIZE_DIV && atom->kind != SIZE_MOD) || size_uses(atom, namer->lane))
-            continue;
-        if (!list_contains(namer->names.from, atom)) {
-            const Size *name = size_index(ir, "row", size_constant(ir, INT64_MAX));
-            append(ir, namer->block, (Stmt){STMT_LET, .index = name, .size = atom});
-            PUSH(ir->context, namer->names.from, atom);
-            PUSH(ir->context, namer->names.to, name);
-        }
-        const Size *name = namer->names.to.items[list_position(namer->names.from, atom)];
-        size = size_add(ir, size, size_mul(ir, part->coefficient, size_sub(ir, name, atom)));
-    }
-    return size;
 }
 
 /* ---- The interior between its borders ---- */
@@ -365,9 +377,7 @@ static Lanes bind_interior(Interior *interior, Block *block, Lanes all) {
             end = size_mul(
                 ir, end,
                 size_min(ir, size_max(ir, size_offset(ir, steps, 1), zero), size_constant(ir, 1)));
-        interior->has_wide_border |=
-            !step ||
-            !likely_at_least(ir, size_div(ir, at_corner(ir, *limit, false), pace), -NARROW_BORDER);
+        interior->has_wide_border |= !is_narrow_border(interior, *limit);
     }
     first = bind(ir, block, size_max(ir, size_min(ir, first, all.end), all.first));
     return (Lanes){first, bind(ir, block, size_max(ir, end, first))};
@@ -402,16 +412,17 @@ static void add_split(Interior *interior, Block *block, Stmt *border, Stmt *inne
     add_in_runs(ir, &append(ir, block, (Stmt){STMT_IF, .condition = is_left})->body, inner);
 }
 
-/* A guarded read mostly takes whole vectors as it is. So a model's kernel, which may meet any size,
- * is split only to spare a gather. */
+/* A guarded read mostly takes whole vectors as it is. So one alone is worth a split only in a long
+ * row, and a model's kernel, which may meet any size, is split only to spare a gather. */
 static void split_loop(Ir *ir, Block *block, Stmt *loop) {
     Obstacles before = obstacles_in(ir, loop), after = before;
     bool heeds_guards = before.guards && !ir->is_general;
     const Size *lanes =
         before.gathers || heeds_guards ? size_highest(ir, index_extent(loop->index)) : NULL;
+    int least = before.gathers || before.guards > 1 ? SHORTEST_SPLIT : LONG_ROW;
     Interior interior = {ir, loop->index, .takes_rows = before.guards > 0};
     Stmt *inner = NULL;
-    if (lanes && !lanes->overflows && likely_at_least(ir, lanes, SHORTEST_SPLIT))
+    if (lanes && !lanes->overflows && likely_at_least(ir, lanes, least))
         after = obstacles_in(ir, inner = resolve_loop(&interior, loop));
     bool splits = after.gathers < before.gathers || (heeds_guards && after.guards < before.guards);
     Namer namer = {block, loop->index};

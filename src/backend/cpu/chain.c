@@ -18,6 +18,7 @@ typedef struct Link {
     const Size *row, *position;  /* they differ only where the chain wraps */
     SizeList slots, definitions; /* the rows of rings that it touches */
     Nest nest;
+    Block *body; /* of the loop over its rows, once that is built */
 } Link;
 
 /* An index of its own for the ring's row keeps the access affine. */
@@ -96,10 +97,44 @@ static void add_link(Rows *rows, Block *block, Link *link, Pace pace, const Size
                           link->definitions.items[i]->right));
     }
     nest_substitute(&link->nest, link->row, row);
+    link->row = row;
+    link->body = block;
     parameterize_extents(&link->nest, NULL);
     parameterize_strides(&link->nest);
     rows->points = count_points(ir, link->nest.dims);
     add_sweep(rows, block, &link->nest, NULL);
+}
+
+/* Memory would be idle while a later sweep computes from the rings. So its vector loop prefetches
+ * the rows that the `reader` starts on in the next step: of each operand, the one it reads last. */
+static void prefetch_for(Builder *builder, const Link *reader, const Size *next_row, Stmt *loop) {
+    Ir *ir = builder->ir;
+    ExprList reads = nest_reads(&reader->nest);
+    for (int i = 0; i < reads.count; i++) {
+        const Expr *read = reads.items[i];
+        bool is_wanted = read->buffer->kind < BUFFER_LOCAL && !expr_is_picked(read) &&
+                         expr_uses(read, reader->row) && expr_uses_any(read, reader->nest.dims);
+        for (int later = i + 1; later < reads.count; later++)
+            is_wanted &= reads.items[later]->buffer != read->buffer;
+        if (!is_wanted) continue;
+        const Size *offset = size_substitute(ir, read_offset(read), reader->row, next_row);
+        EACH(dim, reader->nest.dims) offset = size_substitute(ir, offset, *dim, size_constant(ir, 0));
+        offset = size_add(ir, offset, size_scale(ir, loop->index, type_size(read->type)));
+        add_stmt(builder, &loop->body,
+                 (Stmt){STMT_PREFETCH, .place = expr_read(ir, read->buffer, offset, NULL)});
+    }
+}
+
+static void add_prefetches(Builder *builder, const Link *links, int count, const Size *step) {
+    Ir *ir = builder->ir;
+    const Link *host = &links[0];
+    for (int i = 1; i < count; i++)
+        if (i == 1 || stages_cost(ir, links[i].nest.outer) > stages_cost(ir, host->nest.outer))
+            host = &links[i];
+    Stmt *loop = host->body->items[host->body->count - 1];
+    Pace pace = links->chain->paces[0];
+    for (int64_t row = 1; builder->is_large && loop->kind == STMT_VECTOR && row <= pace.rate; row++)
+        prefetch_for(builder, links, size_offset(ir, size_scale(ir, step, pace.rate), pace.high + row), loop);
 }
 
 const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, const Target *target,
@@ -141,5 +176,6 @@ const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, co
     const Size *step = size_offset(ir, size_add(ir, first, count_up), -warm);
     block = add_loop(&builder, block, count_up, NULL);
     for (int i = 0; i < count; i++) add_link(&rows, block, &links[i], chain->paces[i], step, first);
+    add_prefetches(&builder, links, count, step);
     return builder.kernel;
 }

@@ -256,6 +256,7 @@ static bool can_unroll(const Nest *nest) {
 void unroll_periods(Nest *nest, bool is_alone) {
     Ir *ir = nest->ir;
     if (!can_unroll(nest)) return;
+    if (has_neighbours(nest, nest->dims.items[nest->dims.count - 1])) narrow_integers(nest);
     SizeList dims = pixel_and_channels(nest);
     int64_t copies = 1;
     if (dims.count && (!is_alone || nest->inner.count || is_irregular(nest, dims))) {

@@ -157,7 +157,8 @@ static bool repays_packing_ahead(const Rows *rows, const Product *product) {
     const Expr *right = nest_factor(product->nest, 1);
     EACH(index, right->indices)
         if (*index != product->lane && size_varies(index_extent(*index))) return false;
-    return ir->is_general && rows->row.dim && !product->may_skip && product->rights.count == 1 &&
+    if (!ir->is_general) return has_tiles(product->nest) && !stages_write(nest_stages(&rows->all), right);
+    return rows->row.dim && !product->may_skip && product->rights.count == 1 &&
            !expr_uses(right, rows->row.local) && !stages_write(nest_stages(&rows->all), right) &&
            likely_at_least(ir, index_extent(rows->row.dim), MANY_ROWS);
 }

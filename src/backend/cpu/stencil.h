@@ -16,6 +16,9 @@ bool find_channels(Ir *ir, ExprList places, const Expr *first, int count, int *p
  * a dense one, and 0 if they leave gaps. */
 int stored_channels(Ir *ir, StagePointers stages, const Expr *first, const Size *lane);
 
+/* widths.c: for the values that a map stores. */
+void narrow_integers(Nest *nest);
+
 /* chain.c: for a group that is a chain, and has its indices labelled. */
 const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, const Target *target,
                              NestMaker *make_nest);

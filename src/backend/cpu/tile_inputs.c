@@ -1,6 +1,7 @@
 /* Local buffers for a tile's inputs: transposed reads, and what all its rows have in common. */
 #include "backend/cpu/builder.h"
 #include "base/memory.h"
+#include "ir/span.h"
 
 /* An odd number of cache lines, so that the rows do not compete for one set of the cache. */
 static int pitch_for(const Axis *lane, ow_type type) {
@@ -8,12 +9,32 @@ static int pitch_for(const Axis *lane, ow_type type) {
     return (2 * pairs + 1) * CACHE_LINE;
 }
 
+/* The rows of the tile in which a guarded read is in range. */
+static Span rows_inside(Ir *ir, const Expr *read, const Size *row) {
+    const Expr *inside = expr_size(ir, OW_I64, read->inside);
+    return solve_span(ir, expr_apply(ir, OP_AT_MOST, expr_constant(ir, OW_I64, 0), inside), row);
+}
+
+static const Size *bind_end(Builder *builder, Block *block, const Size *row, const Expr *value) {
+    const Size *end = size_index(builder->ir, "edge", size_offset(builder->ir, index_extent(row), 1));
+    add_stmt(builder, block, (Stmt){STMT_LET, .index = end, .value = value});
+    return end;
+}
+
+/* Of a guarded read, only the rows in range are copied. */
 static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling *tiling,
                                     const Expr *read) {
     Ir *ir = builder->ir;
     const Size *row = tiling->row.local;
     const Size *lane = tiling->lane.local;
-    const Size *rows = index_extent(row);
+    const Size *rows = index_extent(row), *first = size_constant(ir, 0);
+    if (read->inside) {
+        Span span = rows_inside(ir, read, row);
+        const Size *end = bind_end(builder, block, row, span.end);
+        first = bind_end(builder, block, row, span.first);
+        rows = size_max(ir, size_sub(ir, end, first), size_constant(ir, 0));
+        read = expr_read(ir, read->buffer, read_offset(read), NULL);
+    }
     int size = type_size(read->type);
     int vector_bytes = builder->target->isa->vector_bytes;
     int pitch = pitch_for(&tiling->lane, read->type);
@@ -27,8 +48,9 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
                   size_constant(ir, (int64_t)(tiling->row.most + (packed ? 0 : columns)) * pitch));
     add_stmt(builder, block,
              (Stmt){STMT_TRANSPOSE, .index = lane, .size = rows, .pitch = size_constant(ir, pitch),
-                    .place = expr_substitute(ir, read, row, size_constant(ir, 0)), .local = local,
+                    .place = expr_substitute(ir, read, row, first), .local = local,
                     .lanes = columns, .prefetches = builder->is_large, .packed = packed});
+    row = size_max(ir, size_sub(ir, row, first), size_constant(ir, 0));
     const Size *offset = size_add(ir, size_scale(ir, row, pitch), size_scale(ir, lane, size));
     return expr_read(ir, local, offset, NULL);
 }
@@ -60,8 +82,11 @@ static bool is_worth_sharing(const Builder *builder, const Tiling *tiling, const
 }
 
 static bool is_worth_transposing(Ir *ir, const Tiling *tiling, const Expr *node) {
-    return tiling->pattern != PATTERN_PLAIN && node->kind == EXPR_READ && !node->inside &&
-           crosses(ir, node, tiling->lane.local) && has_stride(ir, node, tiling->row.local, 1);
+    if (tiling->pattern == PATTERN_PLAIN || node->kind != EXPR_READ ||
+        !crosses(ir, node, tiling->lane.local) || !has_stride(ir, node, tiling->row.local, 1))
+        return false;
+    return !node->inside || (!ir->is_general && !size_uses(node->inside, tiling->lane.local) &&
+                             rows_inside(ir, node, tiling->row.local).is_exact);
 }
 
 static const void **needed_mark(Ir *ir, Table *needed, const Expr *node) {

@@ -24,7 +24,9 @@ static const Size *abstract_atom(Ir *ir, const Size *atom, Table *known) {
 static const Size *abstract_coefficient(Ir *ir, SizePart part, const Buffer *buffer, Table *known) {
     static const int64_t steps[] = {1, -1, 2};
     int element_bytes = buffer ? type_size(buffer->type) : 0;
-    for (int i = 0; element_bytes && part.variable->kind == SIZE_INDEX && i < COUNT_OF(steps); i++)
+    /* In the interior of a row, a clamp or a remainder becomes an index too. */
+    bool is_stride = element_bytes && size_varies(part.variable) && part.variable->kind != SIZE_DIV;
+    for (int i = 0; is_stride && i < COUNT_OF(steps); i++)
         if (guard_equals(ir, part.coefficient, steps[i] * element_bytes))
             return size_constant(ir, steps[i] * element_bytes);
     const Size *size = part.coefficient, *symbolic = size;
