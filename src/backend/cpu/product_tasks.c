@@ -169,6 +169,8 @@ static bool repays_packing_ahead(const Rows *rows, const Product *product) {
     const Expr *right = nest_factor(product->nest, 1);
     EACH(index, right->indices)
         if (*index != product->lane && size_varies(index_extent(*index))) return false;
+    if (!ir->is_general && has_tiles(product->nest))
+        return !stages_write(nest_stages(&rows->all), right);
     return rows->row.dim && !product->may_skip && product->rights.count == 1 &&
            !expr_uses(right, rows->row.local) && !stages_write(nest_stages(&rows->all), right) &&
            likely_at_least(ir, index_extent(rows->row.dim), MANY_ROWS) &&
