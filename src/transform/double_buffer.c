@@ -58,8 +58,10 @@ bool find_borders(Ir *ir, Stage whole, const Expr *place, SizeList indices, Stag
 
 typedef struct Swap {
     const Stage *formula, *copy;
+    const Expr *box;          /* where the copy would put the formula's values */
     const Buffer *buffers[2]; /* the tensor, and its twin */
-    StageList borders[2];     /* these copy them from each to the other */
+    StageList borders[2];     /* these fill the rest of each */
+    bool is_whole;            /* the copy takes the temporary's own borders too */
     bool writes_borders;
     int present; /* which of the two has the tensor's values */
 } Swap;
@@ -71,52 +73,85 @@ typedef struct Swapper {
     int *reads; /* by slot */
 } Swapper;
 
-/* The stage of the loop that computes just what `copy` reads, and for nothing else; or NULL. */
+static bool is_large_box(Ir *ir, const Stage *stage) {
+    return !stage->condition && is_box(ir, stage->target, stage->domain) &&
+           likely_at_least(ir, count_points(ir, stage->domain), FEWEST_POINTS);
+}
+
+/* The last stage before `copy` to store most of what that alone reads, or NULL. */
 static const Stage *find_formula(const Swapper *swapper, StageList body, const Stage *copy) {
     Ir *ir = swapper->program->ir;
     const Expr *load = copy->value;
-    if (copy->condition || load->kind != EXPR_LOAD || load->buffer->kind != BUFFER_TEMPORARY ||
+    if (load->kind != EXPR_LOAD || load->buffer->kind != BUFFER_TEMPORARY ||
         swapper->reads[load->buffer->slot] != 1 || !is_box(ir, load, copy->domain) ||
-        !is_box(ir, copy->target, copy->domain) ||
-        !likely_at_least(ir, count_points(ir, copy->domain), FEWEST_POINTS))
+        !is_large_box(ir, copy))
         return NULL;
     const Stage *formula = NULL;
-    EACH(stage, body) {
-        if (formula && stage < copy && stage_buffer(stage) == stage_buffer(copy)) return NULL;
-        if (stage_buffer(stage) != load->buffer) continue;
-        if (formula || stage >= copy) return NULL;
-        formula = stage;
-    }
-    if (!formula || formula->condition || !is_box(ir, formula->target, formula->domain))
-        return NULL;
-    for (int d = 0; d < load->sizes.count; d++) {
-        const Size *read = load->sizes.items[d], *written = formula->target->sizes.items[d];
-        const Size *from = written->indices.items[0], *to = read->indices.items[0];
-        if (size_substitute(ir, written, from, to) != read ||
-            !proved_equal(ir, index_extent(from), index_extent(to)))
-            return NULL;
+    for (const Stage *stage = body.items; stage < copy; stage++) {
+        if (stage_buffer(stage) == load->buffer && is_large_box(ir, stage) &&
+            (!formula || may_meet(ir, formula->target, stage->target, (SizeList){0})))
+            formula = stage;
+        else if (formula && (stage_buffer(stage) == stage_buffer(copy) ||
+                             may_meet(ir, formula->target, stage->target, (SizeList){0})))
+            formula = NULL;
     }
     return formula;
+}
+
+/* NULL unless the copy reads just what the formula writes, or all of the temporary. */
+static const Expr *find_box(Ir *ir, Swap *swap) {
+    const Expr *load = swap->copy->value, *written = swap->formula->target;
+    Renaming renaming = {0};
+    bool is_same = true;
+    for (int d = 0; d < load->sizes.count; d++) {
+        const Size *from = load->sizes.items[d]->indices.items[0];
+        const Size *to = written->sizes.items[d]->indices.items[0];
+        is_same = is_same &&
+                  size_substitute(ir, load->sizes.items[d], from, to) == written->sizes.items[d] &&
+                  proved_equal(ir, index_extent(from), index_extent(to));
+        PUSH(ir->context, renaming.from, from);
+        PUSH(ir->context, renaming.to, to);
+    }
+    if (is_same) return expr_rename(ir, swap->copy->target, renaming);
+    swap->is_whole = stage_covers(ir, swap->copy) &&
+                     list_equals(load->sizes, swap->copy->target->sizes) &&
+                     spans_lines(ir, &(Stage){.target = load}, swap->copy->domain);
+    return swap->is_whole ? expr_load(ir, stage_buffer(swap->copy), written->sizes, NULL) : NULL;
+}
+
+/* Rows that are a whole number of pages apart would make a load wait for the store before it. */
+static Buffer *add_twin(Program *program, const Buffer *tensor) {
+    enum { PAGE = 4096, PADDING = 256 };
+    Ir *ir = program->ir;
+    SizeList shape = list_join(ir->context, tensor->shape, (SizeList){0});
+    const Size **last = &shape.items[shape.count - 1];
+    int size = type_size(tensor->type);
+    if (shape.count > 1 && likely_at_least(ir, *last, PAGE / size))
+        *last = size_offset(ir, *last, PADDING / size);
+    Buffer *twin = add_temporary(program, buffer_title(ir->context, tensor), tensor->type, shape);
+    twin->phase = tensor->phase;
+    note_rewrite(program, twin, "two buffers take turns");
+    return twin;
 }
 
 static void add_swap(const Swapper *swapper, StageList body, Swap swap, SwapList *swaps) {
     Ir *ir = swapper->program->ir;
     const Buffer *tensor = swap.buffers[0] = stage_buffer(swap.copy);
     EACH(other, *swaps)
-        if (other->buffers[0] == tensor || other->formula == swap.copy ||
-            other->buffers[0] == swap.copy->value->buffer || other->copy->value->buffer == tensor)
+        if (other->buffers[0] == tensor || other->buffers[0] == swap.copy->value->buffer ||
+            other->copy->value->buffer == tensor)
             return;
+    swap.box = find_box(ir, &swap);
+    if (!swap.box || tensor == swap.copy->value->buffer) return;
+    swap.writes_borders = swap.is_whole;
     EACH(stage, body) swap.writes_borders |= stage != swap.copy && stage_buffer(stage) == tensor;
-    Buffer *twin = add_temporary(swapper->program, buffer_title(ir->context, tensor), tensor->type,
-                                 tensor->shape);
-    twin->phase = tensor->phase;
-    swap.buffers[1] = twin;
-    for (int from = 0; from < 2; from++) {
+    swap.buffers[1] = add_twin(swapper->program, tensor);
+    for (int to = 0; to < 2; to++) {
         SizeList domain = indices_over(ir, tensor->shape);
-        Stage whole = {domain, expr_load(ir, swap.buffers[!from], domain, NULL),
-                       expr_load(ir, swap.buffers[from], domain, NULL)};
-        if (!find_borders(ir, whole, swap.copy->target, swap.copy->domain, &swap.borders[from]))
-            return;
+        const Buffer *source = swap.is_whole ? swap.copy->value->buffer : swap.buffers[!to];
+        Stage whole = {domain, expr_load(ir, swap.buffers[to], domain, NULL),
+                       expr_load(ir, source, domain, NULL)};
+        if (!find_borders(ir, whole, swap.box, swap.formula->domain, &swap.borders[to])) return;
     }
     PUSH(ir->context, *swaps, swap);
 }
@@ -128,37 +163,35 @@ static const Expr *to_present(Ir *ir, const Expr *node, void *swaps) {
     return node;
 }
 
-/* The formula, stored where the copy would put it in the other buffer. */
-static void store_ahead(Ir *ir, const Swap *swap, Stage *formula) {
-    Renaming renaming = {0};
-    for (int d = 0; d < formula->target->sizes.count; d++) {
-        PUSH(ir->context, renaming.from, swap->copy->value->sizes.items[d]->indices.items[0]);
-        PUSH(ir->context, renaming.to, formula->target->sizes.items[d]->indices.items[0]);
+/* Adds what takes the place of the stage, or returns false if that is not about the swap. Of the
+ * temporary, at most the borders are still read. */
+static bool add_swapped(Ir *ir, Swap *swap, const Stage *original, Stage stage, StageList *body) {
+    if (original == swap->formula) {
+        stage.target = expr_load(ir, swap->buffers[!swap->present], swap->box->sizes, NULL);
+        PUSH(ir->context, *body, stage);
+    } else if (original == swap->copy) {
+        swap->present = !swap->present;
+        EACH(border, swap->borders[swap->present])
+            if (swap->writes_borders) PUSH(ir->context, *body, *border);
+    } else if (stage_buffer(original) != swap->copy->value->buffer) {
+        return false;
+    } else if (swap->is_whole) {
+        return stage_covers(ir, &stage) &&
+               find_borders(ir, stage, swap->box, swap->formula->domain, body);
     }
-    formula->target = expr_load(ir, swap->buffers[!swap->present],
-                                rename_all(ir, swap->copy->target->sizes, renaming), NULL);
-}
-
-static Stage at_time(Ir *ir, Stage stage, const Stage *loop, const Size *time) {
-    stage_rename(ir, &stage, (Renaming){loop->domain, ONE(SizeList, &time)});
-    return stage;
+    return true;
 }
 
 static void add_iteration(Ir *ir, const Stage *loop, const Size *time, SwapList swaps,
                           StageList *body) {
     EACH(original, loop->body) {
-        Stage stage = at_time(ir, *original, loop, time);
+        Stage stage = *original;
+        stage_rename(ir, &stage, (Renaming){loop->domain, ONE(SizeList, &time)});
         exprs_rewrite(ir, stage_roots(ir->context, ONE(StagePointers, &(Stage *){&stage})),
                       to_present, &swaps);
-        EACH(swap, swaps) {
-            if (original == swap->formula) store_ahead(ir, swap, &stage);
-            if (original != swap->copy) continue;
-            EACH(border, swap->borders[swap->present])
-                if (swap->writes_borders) PUSH(ir->context, *body, *border);
-            swap->present = !swap->present;
-            stage.target = NULL;
-        }
-        if (stage.target) PUSH(ir->context, *body, stage);
+        bool is_added = false;
+        EACH(swap, swaps) is_added = is_added || add_swapped(ir, swap, original, stage, body);
+        if (!is_added) PUSH(ir->context, *body, stage);
     }
 }
 
@@ -183,9 +216,8 @@ static bool take_turns(const Swapper *swapper, const Stage *loop, StageList *res
             add_swap(swapper, loop->body, swap, &swaps);
     }
     if (!swaps.count) return false;
-    EACH(swap, swaps) note_rewrite(swapper->program, swap->buffers[1], "two buffers take turns");
     EACH(swap, swaps)
-        EACH(border, swap->borders[0])
+        EACH(border, swap->borders[1])
             if (!swap->writes_borders) PUSH(ir->context, *result, *border);
     Stage pairs = {0};
     PUSH(ir->context, pairs.domain,
