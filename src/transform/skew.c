@@ -1,4 +1,5 @@
-/* Marks the loops that a CPU skews: wavefronts (wavefronts.c), and loops to be tiled in time.
+/* Marks the loops that a CPU skews: wavefronts (wavefronts.c), and loops to be tiled in time. Products
+ * that are written as loops are marked here too, to be unrolled and jammed.
  *
  * The maps of a time loop each write a range of rows, and touch only rows near those. So a strip of
  * rows can go through many iterations alone, if its ends move inwards as fast as dependences do:
@@ -148,6 +149,52 @@ static TimeTiles *find_time_tiles(Ir *ir, const Sweep *loop, SizeList outer, con
                : NULL;
 }
 
+/* ---- Jams ---- */
+
+/* The longest index of the store that a load lacks, if that moves with the loop and the lanes. */
+static const Size *find_row(Ir *ir, const Sweep *loop, const Size *lane) {
+    const Sweep *map = loop->body.items;
+    const Size *row = NULL;
+    ExprList loads = stage_loads(ir, map->outer.items);
+    EACH(load, loads) {
+        const Expr *place = map->outer.items[0].target;
+        if (expr_is_picked(*load) ||
+            (*load != place && memory_of((*load)->buffer) == place->buffer))
+            return NULL;
+        if (!expr_uses(*load, lane) || !expr_uses(*load, loop->kept.items[0])) continue;
+        EACH(index, map->kept)
+            if (!expr_uses(*load, *index) &&
+                (!row || likely_holds(ir, index_extent(row), IS_LESS, index_extent(*index))))
+                row = *index;
+    }
+    return row;
+}
+
+/* A temporary that stands for a scalar is then stored whole, so it must not be huge. */
+static Jam *find_jam(Ir *ir, const Sweep *loop, const Target *target) {
+    enum { SHORTEST_SIDE = 16, MOST_JAMMED_NODES = 24, MOST_ELEMENTS = 1 << 22 };
+    const Sweep *map = loop->body.items;
+    if (loop->body.count > 1 || !has_only_maps(loop) || map->outer.count > 1) return NULL;
+    const Stage *store = map->outer.items;
+    const Size *work = sweep_work(ir, ONE(SweepList, loop));
+    if (store->condition || !is_plain_load(ir, store->target) || map->kept.count < 2 ||
+        expr_uses(store->target, loop->kept.items[0]) || work->overflows ||
+        count_nodes(ir, loop->body) > MOST_JAMMED_NODES ||
+        (store->target->buffer->loop_rank &&
+         !likely_at_most(ir, count_points(ir, map->kept), MOST_ELEMENTS)))
+        return NULL;
+    Jam jam = {0};
+    EACH(index, map->kept)
+        if (likely_holds(ir, size_stride(ir, load_offset(ir, store->target), *index), IS_EQUAL,
+                         size_constant(ir, type_size(store->target->type))))
+            jam = (Jam){find_row(ir, loop, *index), *index};
+    if (!jam.row || !likely_at_least(ir, work, 8 * target->launch_cost)) return NULL;
+    const Size *sides[] = {jam.row, jam.lane, loop->kept.items[0]};
+    for (int i = 0; i < COUNT_OF(sides); i++)
+        if (!likely_at_least(ir, index_extent(sides[i]), SHORTEST_SIDE)) return NULL;
+    return duplicate(ir->context, &jam, sizeof jam);
+}
+
 /* ---- Marking ---- */
 
 typedef struct Marker {
@@ -171,7 +218,8 @@ static Skew find_skew(const Marker *marker, const Sweep *loop, SizeList outer) {
         return (Skew){front};
     }
     if (marker->program->tile_rules.count) return (Skew){0}; /* the user has chosen the tiles */
-    return (Skew){.time_tiles = find_time_tiles(ir, loop, outer, marker->target)};
+    const Jam *jam = find_jam(ir, loop, marker->target);
+    return (Skew){NULL, jam ? NULL : find_time_tiles(ir, loop, outer, marker->target), jam};
 }
 
 static SweepList mark(const Marker *marker, SweepList sweeps, SizeList outer) {
@@ -180,7 +228,7 @@ static SweepList mark(const Marker *marker, SweepList sweeps, SizeList outer) {
     EACH(sweep, sweeps) {
         Skew skew = find_skew(marker, sweep, outer);
         if (skew.wavefront) narrow_fills(ir, &marked, skew.wavefront);
-        if (skew.wavefront || skew.time_tiles)
+        if (skew.wavefront || skew.time_tiles || skew.jam)
             sweep->skew = duplicate(ir->context, &skew, sizeof skew);
         else if (sweep->body.count)
             sweep->body = mark(marker, sweep->body, list_join(ir->context, outer, sweep->kept));

@@ -78,10 +78,18 @@ enum { FEWEST_STRIPS = 8 };
 /* The rows that a strip needs for its seams to stay apart, after so many iterations. */
 const Size *strip_rows(Ir *ir, const TimeTiles *tiles, const Size *iterations);
 
-/* One of the two is NULL. */
+/* ---- Jams: a loop around one map, which folds a term into each element of a matrix ---- */
+
+/* Indices of the map. Rows share a load that moves with the loop and the lanes. */
+typedef struct Jam {
+    const Size *row, *lane;
+} Jam;
+
+/* All but one are NULL. */
 typedef struct Skew {
     const Wavefront *wavefront;
     const TimeTiles *time_tiles;
+    const Jam *jam;
 } Skew;
 
 /* wavefronts.c: replaces the stage's loads of what the `stores` write by their values. */

@@ -1,5 +1,5 @@
-/* The schedules of skewed loops (transform/skew.h). Each is one kernel in a loop of the plan that
- * it adds, and works out its ranges from that loop's index. */
+/* The schedules of skewed loops (transform/skew.h). Each is one kernel. The first two put that in a
+ * loop of the plan, and work out their ranges from its index. */
 #ifndef OW_BACKEND_CPU_SKEWED_H
 #define OW_BACKEND_CPU_SKEWED_H
 
@@ -10,6 +10,8 @@ const Kernel *schedule_wavefront(Ir *ir, const Kernel *model, const Wavefront *f
                                  const Target *target);
 const Kernel *schedule_time_tiles(Ir *ir, const Kernel *model, const TimeTiles *tiles,
                                   const Target *target);
+
+const Kernel *schedule_jam(Ir *ir, const Kernel *model, const Jam *jam, const Target *target);
 
 /* time_tiles.c: launches the kernel for each value of `launch`, and returns a task's block. */
 Block *add_launches(Builder *builder, const Size *launch, SizeList batch, const Size *task);

@@ -12,7 +12,7 @@
  * Every point is computed once, in place, from the same values as in written order. */
 #include "backend/cpu/skewed.h"
 
-enum { FEWEST_ITERATIONS = 4, MOST_ITERATIONS = 128, MOST_STRIPS = 64 };
+enum { FEWEST_ITERATIONS = 4, MOST_ITERATIONS = 128, MOST_STRIPS = 64, LONG_ROW_BYTES = 2048, MOST_COST_TO_UNROLL = 40 };
 
 typedef struct Tiler {
     Ir *ir;
@@ -125,8 +125,14 @@ static void add_map(const Tiler *tiler, Block *block, const TimedMap *map) {
         return;
     }
     block = add_loops(builder, block, list_slice(nest.dims, 0, nest.dims.count - 1));
-    Stmt *loop = add_vector_loop(builder, block, lane, nest.outer, 2);
-    if (!nest.outer.items[0]->condition) align_store(loop, place->buffer, false);
+    const Size *length = lane == row ? tiler->window : index_extent(lane);
+    bool is_long = likely_at_least(ir, length, LONG_ROW_BYTES / type_size(place->type));
+    bool is_light = stages_cost(ir, nest.outer) <= MOST_COST_TO_UNROLL;
+    Stmt *loop = add_vector_loop(builder, block, lane, nest.outer, is_long && is_light ? 4 : 1);
+    if (is_long && !nest.outer.items[0]->condition)
+        align_store(loop, place->buffer, false);
+    else
+        overlap_last_vector(builder, loop, nest.outer, index_extent(lane));
 }
 
 static Block *add_strips(Tiler *tiler) {
