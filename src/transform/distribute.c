@@ -9,6 +9,7 @@
  *
  * A loop that scatters loses its other stages in the same way, and keeps the order of the rest. */
 #include "transform/dependence.h"
+#include "transform/distance.h"
 
 typedef struct Distributor {
     Program *program;
@@ -29,6 +30,19 @@ static bool lasts_one_iteration(const Loop *loop, const Buffer *buffer) {
            loop->distributor->first_store[buffer->slot] > loop->start;
 }
 
+/* Such as a row that is made from the one above, at any columns. */
+static bool has_no_distance(Ir *ir, AccessList accesses, const Size *index, SizeList fixed) {
+    if (accesses.count > MOST_PAIRED_ACCESSES) return false;
+    EACH(store, accesses) {
+        EACH(other, accesses) {
+            if (!store->writes) break;
+            Dependence found = find_dependence(ir, store->place, other->place, ONE(SizeList, &index), fixed);
+            if (found.may_exist && (!found.is_known[0] || found.distance[0])) return false;
+        }
+    }
+    return true;
+}
+
 static bool is_parallel(const Loop *loop, StagePointers leaves, SizeList outer_loops) {
     Ir *ir = loop->distributor->program->ir;
     AccessList accesses = {0};
@@ -37,7 +51,7 @@ static bool is_parallel(const Loop *loop, StagePointers leaves, SizeList outer_l
     EACH(access, accesses)
         if (!lasts_one_iteration(loop, access->place->buffer)) PUSH(ir->context, lasting, *access);
     if (!loop->distributor->may_widen && lasting.count < accesses.count) return false;
-    return !find_carrier(ir, lasting, loop->index, outer_loops);
+    return !find_carrier(ir, lasting, loop->index, outer_loops) || has_no_distance(ir, lasting, loop->index, outer_loops);
 }
 
 static SizeList after(Ir *ir, const Size *first, SizeList rest) {

@@ -11,7 +11,7 @@
  *                                                         m = max(m, max(i: p[i])) */
 #include "transform/skew.h"
 
-enum { MOST_ACCESSES = 200 }; /* in a nest, as all pairs of them are tested */
+
 
 typedef struct Reorderer {
     Ir *ir;
@@ -42,7 +42,7 @@ static bool both_carry(const Reorderer *reorderer, const Stage *loop, const Stag
                        StageList stages, SizeList outer) {
     Ir *ir = reorderer->ir;
     AccessList across = lasting_accesses(reorderer, stages, outer.count);
-    return across.count <= MOST_ACCESSES &&
+    return across.count <= MOST_PAIRED_ACCESSES &&
            find_carrier(ir, across, loop->domain.items[0], outer) &&
            find_carrier(ir, lasting_accesses(reorderer, stages, outer.count + 1),
                         inner->domain.items[0], outer);
@@ -121,7 +121,7 @@ static bool may_split(const Reorderer *reorderer, const Stage *loop, int positio
             if (found.may_exist && (!found.is_known[0] || found.distance[0] < 0)) return false;
         }
     }
-    return earlier.count + later.count <= MOST_ACCESSES;
+    return earlier.count + later.count <= MOST_PAIRED_ACCESSES;
 }
 
 static bool is_private(const Reorderer *reorderer, const Stage *stage, int depth) {
@@ -218,7 +218,7 @@ static void privatise(const Reorderer *reorderer, const Stage *loop, SizeList ou
     StageList others = {0};
     StagePointers reductions = {0};
     EACH(stage, inner->body) {
-        if (accesses.count <= MOST_ACCESSES && is_reduction(ir, stage, loops, accesses))
+        if (accesses.count <= MOST_PAIRED_ACCESSES && is_reduction(ir, stage, loops, accesses))
             PUSH(ir->context, reductions, stage);
         else
             PUSH(ir->context, others, *stage);
