@@ -45,7 +45,9 @@ def wavefront(rng):
         terms += [term for term in inputs if chance(rng, 0.3)]
         store = f"{at(name)} = {mixed(rng, kind, terms)}"
         if chance(rng, 0.3):
-            otherwise = f"else {{ {at(name)} = {at(name, -1, -1)} }}" * (is_fresh or chance(rng, 0.5))
+            otherwise = f"else {{ {at(name)} = {at(name, -1, -1)} }}" * (
+                is_fresh or chance(rng, 0.5)
+            )
             store = f"if {pick(rng, terms)} > q[j] {{ {store} }} {otherwise}"
         body.append(store)
     if not is_fresh and chance(rng, 0.3):
@@ -116,7 +118,10 @@ def time_loop(rng):
     text = "\n".join(
         [
             f"op f(x: {shape}, s: {kind}[T]) -> (y: {shape}) {{",
-            *(f"{name}[{whole}] = x[{whole}]; spare_{name}[{whole}] = x[{whole}] + 1" for name in names),
+            *(
+                f"{name}[{whole}] = x[{whole}]; spare_{name}[{whole}] = x[{whole}] + 1"
+                for name in names
+            ),
             "for t in 0..T {",
             *body,
             "}",

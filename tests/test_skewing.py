@@ -155,15 +155,24 @@ def table(a, b, first, cell):
 
 
 def edit_distance(a, b):
-    return table(a, b, int.__add__, lambda up, left, both, same: min(up + 1, left + 1, both + 1 - same))[-1, -1]
+    return table(
+        a, b, int.__add__, lambda up, left, both, same: min(up + 1, left + 1, both + 1 - same)
+    )[-1, -1]
 
 
 def common_length(a, b):
-    return table(a, b, lambda *_: 0, lambda up, left, both, same: max(up, left, both + same))[-1, -1]
+    return table(a, b, lambda *_: 0, lambda up, left, both, same: max(up, left, both + same))[
+        -1, -1
+    ]
 
 
 def best_local(a, b):
-    return table(a, b, lambda *_: 0, lambda up, left, both, same: max(0, up - 1, left - 1, both + 3 * same - 1)).max()
+    return table(
+        a,
+        b,
+        lambda *_: 0,
+        lambda up, left, both, same: max(0, up - 1, left - 1, both + 3 * same - 1),
+    ).max()
 
 
 TABLES = {
@@ -291,7 +300,11 @@ def test_a_subscript_from_data_is_checked_in_a_wavefront(backend, rng):
             "by = d[i, k] + d[k, j]; if by < d[i, j] { d[i, j] = by + d[k, k] % 2 }",
             lambda own, a, b, corner: a + b + corner % 2 if a + b < own else own,
         ),
-        ("k + 1", "d[i, j] = (d[i, j] - d[i, k] * d[k, j]) % 97", lambda own, a, b: (own - a * b) % 97),
+        (
+            "k + 1",
+            "d[i, j] = (d[i, j] - d[i, k] * d[k, j]) % 97",
+            lambda own, a, b: (own - a * b) % 97,
+        ),
     ],
     ids=["paths", "if", "elimination"],
 )

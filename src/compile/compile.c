@@ -49,6 +49,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     isolate_reductions(program);
     protect_old_values(program);
     bool fuses_loops = fuses && has_loops(program);
+    if (fuses_loops) reorder_loops(program);
     if (fuses_loops) distribute_loops(program, may_widen);
     if (signature) protect_inputs(program, signature);
     if (fuses_loops) {

@@ -32,6 +32,7 @@ const char *describe_schedule(Context *context, const Schedule *schedule) {
                                           [LAYOUT_WAVEFRONT] = "wavefront",
                                           [LAYOUT_TIME_TILES] = "tiled in time",
                                           [LAYOUT_CHAIN] = "chain of stencils",
+                                          [LAYOUT_JAMMED] = "unrolled and jammed",
                                           [LAYOUT_PRODUCT] = "product",
                                           [LAYOUT_PACKING] = "packing"};
     static const char *const packings[] = {[PACKED_BY_BLOCKS] = "packed block by block",

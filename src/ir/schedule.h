@@ -22,6 +22,7 @@ typedef enum LoopLayout {
     LAYOUT_WAVEFRONT,       /* lanes and tasks lie on slanted lines of a nest */
     LAYOUT_TIME_TILES,      /* a task takes a strip of rows through many iterations */
     LAYOUT_CHAIN,           /* a task takes a band of rows through several stencils */
+    LAYOUT_JAMMED,          /* a product whose terms keep their order */
     LAYOUT_PRODUCT,
     LAYOUT_PACKING
 } LoopLayout;

@@ -4,8 +4,9 @@
 
 #include "ir/expr.h"
 
-enum { MOST_DISTANCES = 4,
- MOST_PAIRED_ACCESSES = 200 /* of a loop, as all pairs of them are tested */
+enum {
+    MOST_DISTANCES = 4,
+    MOST_PAIRED_ACCESSES = 200 /* of a loop, as all pairs of them are tested */
 };
 
 /* By loop: the iteration of the second access, less that of the first. */

@@ -36,7 +36,8 @@ static bool has_no_distance(Ir *ir, AccessList accesses, const Size *index, Size
     EACH(store, accesses) {
         EACH(other, accesses) {
             if (!store->writes) break;
-            Dependence found = find_dependence(ir, store->place, other->place, ONE(SizeList, &index), fixed);
+            Dependence found =
+                find_dependence(ir, store->place, other->place, ONE(SizeList, &index), fixed);
             if (found.may_exist && (!found.is_known[0] || found.distance[0])) return false;
         }
     }
@@ -51,7 +52,8 @@ static bool is_parallel(const Loop *loop, StagePointers leaves, SizeList outer_l
     EACH(access, accesses)
         if (!lasts_one_iteration(loop, access->place->buffer)) PUSH(ir->context, lasting, *access);
     if (!loop->distributor->may_widen && lasting.count < accesses.count) return false;
-    return !find_carrier(ir, lasting, loop->index, outer_loops) || has_no_distance(ir, lasting, loop->index, outer_loops);
+    return !find_carrier(ir, lasting, loop->index, outer_loops) ||
+           has_no_distance(ir, lasting, loop->index, outer_loops);
 }
 
 static SizeList after(Ir *ir, const Size *first, SizeList rest) {

@@ -11,8 +11,6 @@
  *                                                         m = max(m, max(i: p[i])) */
 #include "transform/skew.h"
 
-
-
 typedef struct Reorderer {
     Ir *ir;
     Program *program;

@@ -1,5 +1,5 @@
-/* Marks the loops that a CPU skews: wavefronts (wavefronts.c), and loops to be tiled in time. Products
- * that are written as loops are marked here too, to be unrolled and jammed.
+/* Marks the loops that a CPU skews: wavefronts (wavefronts.c), and loops to be tiled in time.
+ * Products that are written as loops are marked here too, to be unrolled and jammed.
  *
  * The maps of a time loop each write a range of rows, and touch only rows near those. So a strip of
  * rows can go through many iterations alone, if its ends move inwards as fast as dependences do:

@@ -6,7 +6,7 @@
 #include "ir/plan.h"
 #include <stdlib.h>
 
-enum { PREFETCH_DISTANCE = 2048 };
+enum { PREFETCH_DISTANCE = 2048, FARTHEST_TAP = 2 };
 
 static int buffer_number(const Emitter *emitter, const Buffer *buffer) {
     int number = 0;
@@ -87,11 +87,71 @@ Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
     return value;
 }
 
+/* How far a read of a local buffer that the loop stores to lies past a register's start. */
+static int shift_in_local(const Emitter *emitter, const Expr *read) {
+    const Stmt *loop = emitter->vector;
+    bool is_stored = false;
+    EACH(stmt, loop->body) is_stored |= (*stmt)->place && (*stmt)->place->buffer == read->buffer;
+    if (!is_stored || !size_is(index_extent(loop->index), emitter->lanes)) return 0;
+    int shift = 0;
+    EACH(term, read_offset(read)->terms) {
+        int rest = (int)floor_modulo(term->coefficient, emitter->vector_bytes);
+        if (!term->factors.count)
+            shift = rest;
+        else if (rest && term->factors.items[0] != loop->index)
+            return 0;
+    }
+    return shift;
+}
+
+/* How far a read lies from the middle of those beside it. That is likely aligned like the store. */
+static int shift_in_stencil(const Emitter *emitter, const Expr *read) {
+    int64_t size = type_size(read->type), lowest = 0, highest = 0;
+    if (!emitter->vector->aligns || emitter->vector_bytes < CACHE_LINE || size < 4) return 0;
+    EACH(stmt, emitter->vector->body) {
+        ExprList nodes = expr_nodes(emitter->ir, (*stmt)->value);
+        EACH(node, nodes) {
+            if ((*node)->buffer != read->buffer || (*node)->inside) continue;
+            const Size *gap = size_sub(emitter->ir, read_offset(*node), read_offset(read));
+            if (!size_is_constant(gap) || gap->hint <= -CACHE_LINE || gap->hint >= CACHE_LINE)
+                continue;
+            if (gap->hint < lowest) lowest = gap->hint;
+            if (gap->hint > highest) highest = gap->hint;
+        }
+    }
+    if ((lowest + highest) % (2 * size) || highest - lowest > 2 * size * FARTHEST_TAP) return 0;
+    return (int)(-(lowest + highest) / 2);
+}
+
+/* A read a few elements beside a whole register, as two such registers and a shift; or NULL. In a
+ * stencil, a load that straddles two cache lines costs as much as two. In a wavefront it straddles
+ * two stores of the step before, and would wait for them. Only a local buffer has room for a
+ * register past those of the middle. */
+static const char *load_shifted(Emitter *emitter, const Expr *read, int part) {
+    int bytes = emitter->vector_bytes, size = type_size(read->type);
+    if (emitter->is_partial || emitter->is_overlapping || read->inside) return NULL;
+    bool is_local = read->buffer->kind == BUFFER_LOCAL;
+    int shift = (is_local ? shift_in_local : shift_in_stencil)(emitter, read);
+    int first = part - (shift < 0);
+    if (!shift || (!is_local && (first < 0 || (first + 2) * bytes > emitter->lanes * size)))
+        return NULL;
+    const Size *middle = size_offset(emitter->ir, read_offset(read), -shift);
+    const char *address = address_text(emitter, expr_read(emitter->ir, read->buffer, middle, NULL));
+    Text lanes = text_new(emitter->context);
+    for (int at = 0; at < bytes; at += size)
+        text_add(&lanes, ", %d", ((shift + bytes) % bytes + at) / size);
+    return FORMAT(emitter, "SHUFFLE((vu%d)load_vector(%s + %d), (vu%d)load_vector(%s + %d)%s)",
+                  8 * size, address, first * bytes, 8 * size, address, (first + 1) * bytes,
+                  lanes.bytes);
+}
+
 /* The text that loads one register of a whole vector whose lanes are evenly spaced. */
 static const char *load_text(Emitter *emitter, const Expr *read, const char *address, int part) {
     const Size *stride = lane_stride(emitter, read);
     int at = part * emitter->vector_bytes;
     int size = type_size(read->type);
+    const char *shifted = moves_by(stride, read, 1) ? load_shifted(emitter, read, part) : NULL;
+    if (shifted) return shifted;
     if (moves_by(stride, read, 1)) return FORMAT(emitter, "load_vector(%s + %d)", address, at);
     if (moves_by(stride, read, -1))
         return FORMAT(emitter, "load_reversed_u%d(%s - %d)", 8 * size, address, at);

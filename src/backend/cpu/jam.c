@@ -3,8 +3,8 @@
  * columns' factor, and a few iterations can share the load and the store of each result:
  *
  *     for k { c[i, j] += a[i, k] * b[k, j] }
- *  -> for k step 2 { c[i, j]     = c[i, j]     + a[i, k]     * b[k, j] + a[i, k + 1]     * b[k + 1, j]
- *                    c[i + 1, j] = c[i + 1, j] + a[i + 1, k] * b[k, j] + a[i + 1, k + 1] * b[k + 1, j] }
+ *  -> for k step 2 { c[i, j]     = c[i, j]     + a[i, k]     * b[k, j] + a[i, k + 1]     * b[k + 1,
+ * j] c[i + 1, j] = c[i + 1, j] + a[i + 1, k] * b[k, j] + a[i + 1, k + 1] * b[k + 1, j] }
  *
  * A task is a tile of results. It copies that factor into a local buffer, a block at a time. */
 #include "backend/cpu/skewed.h"
@@ -51,7 +51,8 @@ static void add_steps(const Jammer *jammer, Block *block, const Size *rows, cons
                       int count) {
     Ir *ir = jammer->builder->ir;
     const Size *left = size_sub(ir, index_extent(jammer->step), first);
-    const Size *index = size_index(ir, jammer->step->name, size_div(ir, left, size_constant(ir, count)));
+    const Size *index =
+        size_index(ir, jammer->step->name, size_div(ir, left, size_constant(ir, count)));
     const Stage *store = jammer->store;
     const Expr *value = store->target;
     for (int i = 0; i < count; i++) {
@@ -83,8 +84,10 @@ const Kernel *schedule_jam(Ir *ir, const Kernel *model, const Jam *jam, const Ta
     parameterize_extents(&nest, NULL);
     parameterize_strides(&nest);
     int lanes = TILE_BYTES / type_size(nest.outer.items[0]->target->type);
-    note_tile(ir->context, builder.kernel, jam->row, size_min(ir, index_extent(jam->row), size_constant(ir, TILE_ROWS)));
-    note_tile(ir->context, builder.kernel, jam->lane, size_min(ir, index_extent(jam->lane), size_constant(ir, lanes)));
+    note_tile(ir->context, builder.kernel, jam->row,
+              size_min(ir, index_extent(jam->row), size_constant(ir, TILE_ROWS)));
+    note_tile(ir->context, builder.kernel, jam->lane,
+              size_min(ir, index_extent(jam->lane), size_constant(ir, lanes)));
     const Size *tiles[2], *blocks;
     Jammer jammer = {&builder, nest.outer.items[0]};
     jammer.lane = cut(&nest, jam->lane, lanes, &tiles[0]);

@@ -89,6 +89,7 @@ static KernelList choose_schedule(Program *program, const Group *group, const Ta
     if (skew) {
         PUSH(ir->context, kernels,
              skew->wavefront ? schedule_wavefront(ir, &model, skew->wavefront, target)
+             : skew->jam     ? schedule_jam(ir, &model, skew->jam, target)
                              : schedule_time_tiles(ir, &model, skew->time_tiles, target));
         return kernels;
     }

@@ -12,7 +12,13 @@
  * Every point is computed once, in place, from the same values as in written order. */
 #include "backend/cpu/skewed.h"
 
-enum { FEWEST_ITERATIONS = 4, MOST_ITERATIONS = 128, MOST_STRIPS = 64, LONG_ROW_BYTES = 2048, MOST_COST_TO_UNROLL = 40 };
+enum {
+    FEWEST_ITERATIONS = 4,
+    MOST_ITERATIONS = 128,
+    MOST_STRIPS = 64,
+    LONG_ROW_BYTES = 2048,
+    MOST_COST_TO_UNROLL = 40
+};
 
 typedef struct Tiler {
     Ir *ir;
