@@ -143,7 +143,7 @@ MISTAKES_IN_A_BODY = [
     ("if N > 1 {} $elif N > 0 {}", "write 'else if'"),
     ("y[i] = 1; $else {}", "it must follow the '}' of an 'if'"),
     ("if N $= 1 {}", "compare with '=='"),
-    ("$while N > 0 {}", "loops are 'for i in 0..N'"),
+    ("$loop { y[0] = 1 }", "write 'while true"),
     ("$let t = 1", "a name is defined just by writing it"),
     ("$assert N > 0", "write: require condition"),
     ("require N > 0, $'empty'", "double quotes"),
@@ -160,8 +160,7 @@ MISTAKES_IN_A_BODY = [
     # Loops and ranges
     ("for i in 0..N { t[$i] = x[i] }", "define all of it first"),
     ("y[$x[i]] = 1", "to store at x[i], use 'for'"),
-    ("for i in 0..$x[0] { y[i] = 1 }", "a range cannot depend on data, such as x[0]"),
-    ("n = i64(x[0]); y[i] = sum(k in 0..$n: x[k])", "a range cannot depend on data"),
+    ("n = i64(x[0]); t = reshape(x, $n)", "a size cannot depend on data, such as n"),
     ("y[i] = sum(k in 0..$1.5: x[k])", "1.5 is not made of whole numbers"),
     ("y[i] = x[$k in 0..2]", "a range belongs on the left"),
     ("for i in 0..N { v = reshape(x, $i) }", "an extent cannot depend on the index i"),
@@ -285,7 +284,7 @@ def test_every_prefix_of_a_text_is_a_syntax_error():
         ("y[i] = f32($argmax(k in 0..i + 1, j: x[j]))", ow.CompileError, "takes one index"),
         ("for i in 0..N, $k in i..i - 1 {}", ow.ShapeError, "the negative extent -1"),
         ("for i in 0..N, $k in 0..9 / (i - 2) {}", ow.ShapeError, "cannot tell how far"),
-        ("n = 2; for i in 0..$n { n += 1 }", ow.CompileError, "n cannot serve as a size"),
+        ("n = 2; for i in 0..2 { t = reshape(x, $n); n += 1 }", ow.CompileError, "n cannot serve as a size"),
         ("y[i] = 1; require x[0] $> 0", ow.CompileError, "before any output is written"),
         ("for i in 0..N { require x[i] $> 0; y[i] = 1 }", ow.CompileError, "not in a loop that"),
         (

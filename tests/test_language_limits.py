@@ -68,7 +68,7 @@ REFUSED_CALLS = {
         "at most 10000 parts",
     ),
     "doubling_sizes": (
-        HEAD + "n0 = N\n" + lines("n{k} = n{j} / 2 + n{j} % 7", 100) + "y[i in 0..n100] = 1 }",
+        HEAD + "n0 = N\n" + lines("n{k} = n{j} / 2 + n{j} % 7", 100) + "y[i] = 1; t = reshape(y, n100) }",
         "n100 cannot serve as a size",
     ),
     "doubling_shapes": (

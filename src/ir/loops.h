@@ -40,7 +40,8 @@ typedef enum StmtKind {
     STMT_STORE,
     /* Reports `value` to the Outcome at `place`, where `condition` holds. */
     STMT_CHECK,
-    /* Leaves the innermost STMT_LOOP or STMT_RANGE, unless `condition` holds in some lane. */
+    /* Leaves the innermost STMT_LOOP or STMT_RANGE, unless `condition` holds in some lane. One
+     * that `is_unanimous` leaves a STMT_VECTOR, unless it holds in all. */
     STMT_VOTE,
     /* Feeds `value` to the accumulator `place`. */
     STMT_ACCUMULATE,
@@ -133,7 +134,7 @@ struct Stmt {
     int lanes, least_lanes;
     bool streams;    /* what it writes bypasses the cache */
     bool prefetches; /* what it reads is prefetched */
-    bool aligns, is_endless;
+    bool aligns, is_endless, is_unanimous;
     bool overlaps;  /* a vector loop is at least one vector long, and may repeat lanes */
     bool runs_over; /* a store may write whole vectors past its last lane */
     bool is_short;  /* a sum has too few steps to need pairs, or a transpose has short lines */

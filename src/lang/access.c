@@ -158,7 +158,7 @@ Access lower_access(Lowering *lowering, const Node *node) {
         }
     }
     check_subscript_count(lowering, node, access.view, positions.count, false);
-    check_ranges_agree(lowering, node, access.view);
+    if (!lowering->in_range) check_ranges_agree(lowering, node, access.view);
     access.is_void = domain_is_empty(lowering->ir, lowering->indices);
     for (int d = 0; d < positions.count && !access.is_void; d++) {
         if (positions.items[d])

@@ -14,6 +14,7 @@ typedef struct Habit {
 
 static const Habit names[] = {
     {" range arange ", "a range is written i in 0..n, and its index is a number"},
+    {" reversed ", "a range may run backwards, as in i in N - 1..-1 step -1"},
     {" len shape size numel ", "name the extent in the signature, as in x: f32[N], and use N"},
     {" True False ", "write true and false"},
     {" float float32 ", "the float types are f16, bf16, f32 and f64"},
@@ -59,7 +60,7 @@ static const Habit words[] = {
     {" elif elsif ", "write 'else if'", "a statement"},
     {" else ", "it must follow the '}' of an 'if'", "a statement"},
     {" op ", "the operator before lacks a '}'", "a statement"},
-    {" while break continue ", "loops are 'for i in 0..N', with 'if' inside", "a statement"},
+    {" do loop repeat until ", "write 'while true { ... }', with 'if done { break }' inside", "a statement"},
     {" let var const auto float int ", "a name is defined just by writing it", "a statement"},
     {" assert ", "write: require condition, \"message\"", "a statement"},
     {" pass ", "a block may be empty", "a statement"},

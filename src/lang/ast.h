@@ -11,7 +11,7 @@ typedef enum NodeKind {
     NODE_NUMBER,
     NODE_NAME,
     NODE_RUN,         /* name..., or name... in children[0], which is a run of extents */
-    NODE_RANGE,       /* name in children[0]..children[1] */
+    NODE_RANGE,       /* name in children[0]..children[1], and perhaps step children[2] */
     NODE_LIST,        /* [children] */
     NODE_APPLY,       /* an infix or prefix operation, min, max or a maths function */
     NODE_CALL,        /* of an operator */
@@ -113,6 +113,12 @@ static inline bool has_range(const Node *node) {
     return node->kind == NODE_RANGE || (node->kind == NODE_RUN && node->children.count > 0);
 }
 
+/* Whether the child's subscripts must be in range wherever the node's own must. */
+static inline bool always_counts(const Node *node, int position) {
+    bool is_lazy = node->kind == NODE_WHERE || (node->kind == NODE_APPLY && operation_is_logical(node->op));
+    return !is_lazy || position == 0;
+}
+
 static inline bool may_be_index(const Node *node) {
     return node->kind == NODE_NAME || node->kind == NODE_RUN || node->kind == NODE_RANGE;
 }
@@ -153,6 +159,9 @@ typedef enum StatementKind {
     STATEMENT_CALL,    /* targets = value */
     STATEMENT_REQUIRE, /* require value, "message" */
     STATEMENT_FOR,     /* for items { body } */
+    STATEMENT_WHILE,   /* while value { body } */
+    STATEMENT_BREAK,   /* its value is the word, as a name */
+    STATEMENT_CONTINUE,
     STATEMENT_IF,      /* if value { body } else { otherwise } */
     STATEMENT_TILE     /* tile value (items) */
 } StatementKind;
@@ -168,6 +177,7 @@ struct Statement {
     StatementList body, otherwise;
     bool is_compound;     /* `t += v`, held as `t = t + v` */
     bool is_final;        /* defines a scalar or table that nothing changes later */
+    bool breaks, continues; /* a loop's own body has such a statement */
     bool has_later_store; /* a later statement in a loop around it writes the same tensor */
 };
 

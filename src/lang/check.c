@@ -257,13 +257,23 @@ static StatementKind kind_of_assignment(Checker *checker, const Statement *state
     return means_call(checker, statement->value) ? STATEMENT_CALL : STATEMENT_FORMULA;
 }
 
-static void check_loop(Checker *checker, const Statement *statement) {
+static void check_loop(Checker *checker, Statement *statement) {
+    Statement *outer = checker->loop;
     int outer_names = checker->names->entries.count;
     declare_indices(checker, statement->items);
     if (checker->loop_depth++ == 0) checker->nest++;
+    if (statement->kind == STATEMENT_WHILE) check_value(checker, statement->value);
+    checker->loop = statement;
     check_block(checker, statement->body);
+    checker->loop = outer;
     checker->loop_depth--;
     names_keep(checker->names, outer_names);
+}
+
+static void check_exit(Checker *checker, const Statement *statement) {
+    if (!checker->loop)
+        REFUSE(checker, statement->value, "'%s' must stand in a 'for' or a 'while'", statement->value->name);
+    *(statement->kind == STATEMENT_BREAK ? &checker->loop->breaks : &checker->loop->continues) = true;
 }
 
 static void check_tile(Checker *checker, const Statement *statement);
@@ -279,7 +289,10 @@ static void check_statement(Checker *checker, Statement *statement) {
         break;
     case STATEMENT_CALL: check_call_statement(checker, statement); break;
     case STATEMENT_REQUIRE: check_value(checker, statement->value); break;
-    case STATEMENT_FOR: check_loop(checker, statement); break;
+    case STATEMENT_FOR:
+    case STATEMENT_WHILE: check_loop(checker, statement); break;
+    case STATEMENT_BREAK:
+    case STATEMENT_CONTINUE: check_exit(checker, statement); break;
     case STATEMENT_IF:
         check_value(checker, statement->value);
         check_block(checker, statement->body);

@@ -26,16 +26,16 @@ static void check_size(Checker *checker, const Node *node, bool is_range) {
         EACH(operand, node->children) check_size(checker, *operand, is_range);
     } else if (node->kind == NODE_COUNT) {
         check_extents(checker, node->children, 0);
+    } else if (is_range && node->kind != NODE_NUMBER) {
+        check_value(checker, node);
     } else if (is_tensor && !(name && name->is_size)) {
         REFUSE(checker, node,
-               is_range ? "a range cannot depend on data, such as %s; go over the widest range, "
-                          "with 'if' or 'where' inside"
-                        : "a size cannot depend on data, such as %s; use a 'size' or 'int' "
-                          "parameter, or an extent named in the signature",
+               "a size cannot depend on data, such as %s; use a 'size' or 'int' parameter, or an "
+               "extent named in the signature",
                text_of(checker, node));
     } else if (node->kind == NODE_NAME) {
         if (!is_tensor) name = expect_name(checker, node, NAME_SIZE);
-        if (name->is_index && !is_range)
+        if (name->is_index)
             REFUSE(checker, node, "an extent cannot depend on the index %s", node->name);
     } else if (node->kind == NODE_CALL) {
         refuse_call_as_value(checker, node);

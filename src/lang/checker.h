@@ -24,6 +24,7 @@ typedef struct Checker {
     Names *operators, *names;
     Names *past; /* every name so far, in scope or not */
     Table tiles; /* the limits on each literal dimension */
+    Statement *loop; /* the innermost around, or NULL */
     int loop_depth, block_depth;
     int nest;                 /* counts the outermost loops so far */
     const Statement *formula; /* the one whose value is being checked, or NULL */

@@ -1,31 +1,10 @@
-/* Blocks of statements: loops, branches, and an operator's body. */
+/* Blocks of statements: formulas, branches, and an operator's body. */
 #include "lang/lowering.h"
-
-static void lower_statements(Lowering *lowering, StatementList block);
 
 static void lower_block(Lowering *lowering, const Node *owner, StatementList block) {
     Mark mark = enter_scope(lowering, owner);
     lower_statements(lowering, block);
     leave_scope(lowering, mark);
-}
-
-static void lower_loop(Lowering *lowering, const Statement *statement) {
-    Mark mark = enter_scope(lowering, statement->items.items[0]);
-    SizeList indices = bind_indices(lowering, statement->items, (NodeList){0});
-    StageList *outer = lowering->stages;
-    StageList *body = NEW(lowering->context, StageList);
-    lowering->stages = indices.count > 0 ? body : outer;
-    lowering->loop_count += indices.count;
-    if (!domain_is_empty(lowering->ir, indices)) lower_statements(lowering, statement->body);
-    lowering->loop_count -= indices.count;
-    lowering->stages = outer;
-    leave_scope(lowering, mark);
-    if (lowering->loop_count == 0) lowering->output->looped_require = NULL;
-    for (int i = indices.count - 1; i >= 0 && body->count > 0; i--) {
-        Stage loop = {list_slice(indices, i, 1), .body = *body};
-        *body = (StageList){0};
-        PUSH(lowering->context, *(i > 0 ? body : outer), loop);
-    }
 }
 
 /* A condition that reads memory is kept, as the body may change what it read. */
@@ -64,7 +43,7 @@ static void lower_formula(Lowering *lowering, const Statement *statement);
 
 static void lower_require(Lowering *lowering, const Statement *statement);
 
-static void lower_statements(Lowering *lowering, StatementList block) {
+void lower_statements(Lowering *lowering, StatementList block) {
     EACH(statement, block) {
         switch (statement->kind) {
         case STATEMENT_FORMULA:
@@ -74,7 +53,10 @@ static void lower_statements(Lowering *lowering, StatementList block) {
         case STATEMENT_VIEW: name_view(lowering, statement); break;
         case STATEMENT_CALL: lower_call_statement(lowering, statement); break;
         case STATEMENT_REQUIRE: lower_require(lowering, statement); break;
-        case STATEMENT_FOR: lower_loop(lowering, statement); break;
+        case STATEMENT_FOR: lower_for(lowering, statement); break;
+        case STATEMENT_WHILE: lower_while(lowering, statement); break;
+        case STATEMENT_BREAK:
+        case STATEMENT_CONTINUE: lower_exit(lowering, statement); break;
         case STATEMENT_IF: lower_if(lowering, statement); break;
         case STATEMENT_TILE: lower_tile(lowering, statement); break;
         }
@@ -154,7 +136,7 @@ static SizeList shape_of(Lowering *lowering, const Node *target) {
                 PUSH(lowering->context, shape, index_extent(*index));
             continue;
         }
-        const Size *end = size_highest(ir, lower_size(lowering, child(*item, 1)));
+        const Size *end = range_limit(lowering, *item);
         if (!end)
             reject(lowering, *item, OW_ERR_SHAPE,
                    "cannot tell how far the range of %s may go; clip its end with min",
@@ -195,12 +177,9 @@ static void name_tensor(Lowering *lowering, const Statement *statement, const Vi
 
 static void add_store(Lowering *lowering, SizeList domain, const Access *target, const Expr *value);
 
-static void lower_formula(Lowering *lowering, const Statement *statement) {
+/* Returns the element that it stores to. */
+static const Expr *store_formula(Lowering *lowering, const Statement *statement, const View *view, SizeList domain) {
     const Node *target = statement->targets.items[0];
-    const Binding *known = look_up(lowering, target->name);
-    Mark mark = enter_scope(lowering, target);
-    SizeList domain = bind_domain(lowering, target, statement->value);
-    const View *view = known ? known->view : define_tensor(lowering, statement, mark);
     Typing typing = infer_type(lowering, statement->value);
     check_value_type(lowering, statement, view, typing);
     Access access = lower_access(lowering, target);
@@ -208,6 +187,54 @@ static void lower_formula(Lowering *lowering, const Statement *statement) {
     const Expr *value = lower_stored_value(lowering, statement, domain, &access);
     add_store(lowering, domain, &access, value);
     note_typing(view->storage, typing);
+    return access.is_void ? NULL : view_load(lowering, view, access.subscripts, NULL);
+}
+
+/* A loop would read what its earlier iterations have stored, and not the values from before. */
+static void refuse_old_values(Lowering *lowering, const Node *target, StageList loop, const Expr *place) {
+    StagePointers leaves = stage_leaves(lowering->context, loop);
+    EACH(leaf, leaves) {
+        ExprList loads = stage_loads(lowering->ir, *leaf);
+        EACH(load, loads)
+            if ((*load)->buffer == place->buffer && *load != place)
+                reject(lowering, target, OW_ERR_SYNTAX,
+                       "a formula that stores over a range from data may read %s only where it "
+                       "stores; read from a copy of it, or use 'for'", target->name);
+    }
+}
+
+static const Expr *store_over_range(Lowering *lowering, const Statement *statement, const View *view,
+                                    SizeList domain, DataRange range) {
+    Context *context = lowering->context;
+    RangeLoop loop = open_range(lowering, range, statement->value, VOTE_WHILE);
+    NodeList later = {range.items.items + 1, range.items.count - 1};
+    domain = list_join(context, list_without(context, domain, loop.rows.indices),
+                       bind_indices(lowering, later, (NodeList){0}, &range));
+    const Expr *place = range.items.count ? store_over_range(lowering, statement, view, domain, range)
+                                          : store_formula(lowering, statement, view, domain);
+    if (place)
+        refuse_old_values(lowering, statement->targets.items[0], *lowering->stages, place);
+    if (place && loop.rows.indices.count)
+        refuse_old_values(lowering, statement->targets.items[0], *loop.iterations.outer, place);
+    close_range(lowering, loop);
+    return place;
+}
+
+static void lower_formula(Lowering *lowering, const Statement *statement) {
+    const Node *target = statement->targets.items[0];
+    const Binding *known = look_up(lowering, target->name);
+    Mark mark = enter_scope(lowering, target);
+    DataRange range;
+    SizeList domain = bind_domain(lowering, target, statement->value, &range);
+    if (range.items.count && !known)
+        reject(lowering, range.items.items[0], OW_ERR_SHAPE,
+               "the shape of %s cannot depend on data; define all of it first, before any loop, as in "
+               "%s[%s in 0..N] = f32(0)", target->name, target->name, range.items.items[0]->name);
+    const View *view = known ? known->view : define_tensor(lowering, statement, mark);
+    if (range.items.count)
+        store_over_range(lowering, statement, view, domain, range);
+    else
+        store_formula(lowering, statement, view, domain);
     leave_scope(lowering, mark);
     if (!known) name_tensor(lowering, statement, view);
 }
@@ -327,8 +354,16 @@ static void check_elements(Lowering *lowering, const Node *whole, const char *me
     Ir *ir = lowering->ir;
     Mark mark = enter_scope(lowering, whole);
     const Node *node = whole;
-    for (; node->kind == NODE_REDUCE && node->op == OP_AND; node = child(node, 0))
-        bind_indices(lowering, node->indices, node->children);
+    for (; node->kind == NODE_REDUCE && node->op == OP_AND; node = child(node, 0)) {
+        Mark before = enter_scope(lowering, node);
+        DataRange range;
+        bind_indices(lowering, node->indices, node->children, &range);
+        if (range.items.count) {
+            leave_scope(lowering, before);
+            break;
+        }
+        lowering->nesting--;
+    }
     const Expr *fails = expr_apply(ir, OP_NOT, lower_condition(lowering, node), NULL);
     const Expr *value = expr_constant(ir, OW_I64, 0);
     Failure failure = {OW_ERR_REQUIRE, message, NULL};

@@ -9,6 +9,19 @@ static const Expr *lower_number(Lowering *lowering, const Node *node, Number num
     return expr_constant(lowering->ir, type, scalar_cast(number.type, type, number.bits));
 }
 
+static const char *describe_misfit(Lowering *lowering, const Node *node, ow_type type) {
+    return format_text(lowering->context, " does not fit %s; compute in i64, as %s(%s) would wrap it",
+                       ow_type_name(type), ow_type_name(type), quote(lowering, node));
+}
+
+/* Checks each value of an i64 that counts. */
+static void check_value_fits(Lowering *lowering, const Node *node, const Expr *value, ow_type type) {
+    Ir *ir = lowering->ir;
+    const Expr *wrapped = expr_cast(ir, OW_I64, expr_cast(ir, type, value));
+    add_check(lowering, node, expr_apply(ir, OP_NOT_EQUAL, value, wrapped), value,
+              (Failure){OW_ERR_INDEX, "", describe_misfit(lowering, node, type)});
+}
+
 /* Like a literal, a size or an index that its place cannot hold needs a cast to wrap. */
 static void check_size_fits(Lowering *lowering, const Node *node, ow_type type) {
     Ir *ir = lowering->ir;
@@ -20,16 +33,9 @@ static void check_size_fits(Lowering *lowering, const Node *node, ow_type type) 
         if (bounds[i] && guard_at_least(ir, bounds[i], (int64_t)scalar_lowest(type)) &&
             guard_at_most(ir, bounds[i], (int64_t)scalar_highest(type)))
             continue;
-        const char *problem = format_text(
-            lowering->context, " does not fit %s; compute in i64, as %s(%s) would wrap it",
-            ow_type_name(type), ow_type_name(type), quote(lowering, node));
         if (bounds[i] && !lowering->path && size_is_affine(ir, size))
-            reject(lowering, node, OW_ERR_TYPE, "%" PRId64 "%s", bounds[i]->hint, problem);
-        /* The bounds may not be reached, so each value that counts is checked. */
-        const Expr *value = expr_size(ir, OW_I64, size);
-        const Expr *wrapped = expr_cast(ir, OW_I64, expr_cast(ir, type, value));
-        add_check(lowering, node, expr_apply(ir, OP_NOT_EQUAL, value, wrapped), value,
-                  (Failure){OW_ERR_INDEX, "", problem});
+            reject(lowering, node, OW_ERR_TYPE, "%" PRId64 "%s", bounds[i]->hint, describe_misfit(lowering, node, type));
+        check_value_fits(lowering, node, expr_size(ir, OW_I64, size), type); /* it may not reach them */
         return;
     }
 }
@@ -142,8 +148,11 @@ static const Expr *lower_where(Lowering *lowering, const Node *node, ow_type typ
 }
 
 static const Expr *lower_size_value(Lowering *lowering, const Node *node, ow_type type) {
-    check_size_fits(lowering, node, type);
     Ir *ir = lowering->ir;
+    const Expr *data = may_be_index(node) ? look_up(lowering, node->name)->value : NULL;
+    if (data && type_is_integer(type) && type_size(type) < 8) check_value_fits(lowering, node, data, type);
+    if (data) return expr_cast(ir, type, data);
+    check_size_fits(lowering, node, type);
     return expr_cast(ir, type, expr_size(ir, OW_I64, lower_size(lowering, node)));
 }
 
@@ -164,6 +173,8 @@ static const Expr *lower_constant(Lowering *lowering, const Node *node, ow_type 
 static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type);
 
 const Expr *lower_value(Lowering *lowering, const Node *node, ow_type type) {
+    EACH(hoisted, lowering->hoisted)
+        if (hoisted->node == node) return hoisted->value;
     switch (node->kind) {
     case NODE_NUMBER: return lower_number(lowering, node, node->number, type);
     case NODE_HIGHEST:
@@ -368,12 +379,21 @@ typedef struct Region {
     const Expr *mask;
 } Region;
 
+static Operation reduction_of(Operation op, const Expr *body) {
+    if (body->type != OW_BOOL) return op;
+    return op == OP_MIN ? OP_AND : op == OP_MAX ? OP_OR : op;
+}
+
 static const Expr *reduce(Ir *ir, Operation op, Region region, const Expr *body) {
-    if (body->type == OW_BOOL && op == OP_MIN) op = OP_AND;
-    if (body->type == OW_BOOL && op == OP_MAX) op = OP_OR;
+    op = reduction_of(op, body);
     const Expr *identity = expr_constant(ir, body->type, operation_identity(op, body->type));
     if (domain_is_empty(ir, region.indices)) return identity;
     return expr_reduce(ir, op, region.indices, expr_select(ir, region.mask, body, identity));
+}
+
+static void expect_one_index(Lowering *lowering, const Node *node) {
+    if (node->indices.count > 1)
+        reject(lowering, node, OW_ERR_SYNTAX, "%s takes one index if its range's extent varies", node->name);
 }
 
 /* Where the search has no place to look. */
@@ -381,11 +401,11 @@ static const Expr *is_nothing(Lowering *lowering, const Node *node, Region regio
     Ir *ir = lowering->ir;
     if (domain_is_empty(ir, region.indices)) return expr_constant(ir, OW_BOOL, 1);
     if (region.mask->kind == EXPR_CONSTANT) return expr_apply(ir, OP_NOT, region.mask, NULL);
-    if (node->indices.count > 1)
-        reject(lowering, node, OW_ERR_SYNTAX, "%s takes one index if its range's extent varies",
-               node->name);
-    const Size *start = lower_size(lowering, child(node->indices.items[0], 0));
-    const Size *end = lower_size(lowering, child(node->indices.items[0], 1));
+    expect_one_index(lowering, node);
+    const Node *range = node->indices.items[0];
+    bool falls = range->children.count == 3 && !guard_at_least(ir, lower_size(lowering, child(range, 2)), 0);
+    const Size *start = lower_size(lowering, child(range, falls));
+    const Size *end = lower_size(lowering, child(range, !falls));
     if (always_at_most(ir, size_offset(ir, start, 1), end)) return expr_constant(ir, OW_BOOL, 0);
     return expr_apply(ir, OP_AT_MOST, expr_size(ir, OW_I64, end), expr_size(ir, OW_I64, start));
 }
@@ -405,29 +425,66 @@ static void refuse_nothing(Lowering *lowering, const Node *node, SizeList indice
               (Failure){OW_ERR_INDEX, message, NULL});
 }
 
-/* The first position that holds the extreme. If there is a NaN, that is the extreme, and equals
- * nothing. A lone index counts in its own range; several count in row-major order. */
+/* The position if it holds the extreme, and else highest(i64). If there is a NaN, that is the
+ * extreme, and equals nothing. */
+static const Expr *candidate(Ir *ir, const Expr *body, const Expr *extreme, const Expr *position) {
+    if (body->type == OW_BOOL) {
+        body = expr_cast(ir, OW_U8, body);
+        extreme = expr_cast(ir, OW_U8, extreme);
+    }
+    const Expr *found = expr_apply(ir, OP_EQUAL, body, extreme);
+    if (type_is_float(body->type))
+        found = expr_apply(ir, OP_OR, found, expr_apply(ir, OP_NOT_EQUAL, body, body));
+    return expr_select(ir, found, position, expr_constant(ir, OW_I64, INT64_MAX));
+}
+
+/* The first position that holds the extreme. A lone index counts in its own range; several count in row-major order. */
 static const Expr *locate(Lowering *lowering, const Node *node, Region region, const Expr *body) {
     Ir *ir = lowering->ir;
     if (body->type == OW_BOOL) body = expr_cast(ir, OW_U8, body);
-    const Expr *found = expr_apply(ir, OP_EQUAL, body, reduce(ir, node->op, region, body));
-    if (type_is_float(body->type))
-        found = expr_apply(ir, OP_OR, found, expr_apply(ir, OP_NOT_EQUAL, body, body));
+    const Expr *extreme = reduce(ir, node->op, region, body);
     const Size *position = row_major_position(ir, region.indices, extents_of(ir, region.indices));
     if (node->indices.count == 1 && node->indices.items[0]->kind == NODE_RANGE)
         position = look_up(lowering, node->indices.items[0]->name)->sizes.items[0];
-    const Expr *candidate = expr_select(ir, found, expr_size(ir, OW_I64, position),
-                                        expr_constant(ir, OW_I64, INT64_MAX));
-    return reduce(ir, OP_MIN, region, candidate);
+    return reduce(ir, OP_MIN, region, candidate(ir, body, extreme, expr_size(ir, OW_I64, position)));
+}
+
+/* What a loop over a range from data reduces. */
+typedef struct Pass {
+    Operation op;
+    ow_type type;        /* the place's; OW_AUTO to count the points */
+    const Expr *extreme; /* if not NULL, it looks for this */
+} Pass;
+
+static const Expr *reduce_range(Lowering *lowering, const Node *node, DataRange range, Pass pass) {
+    Ir *ir = lowering->ir;
+    const Expr *term = expr_constant(ir, OW_I64, 1);
+    if (!pass.type && range.items.count == 1)
+        return expr_apply(ir, OP_MAX, range_length(lowering, range), expr_constant(ir, OW_I64, 0));
+    const char *index = range.items.items[0]->name;
+    RangeLoop loop = open_range(lowering, range, child(node, 0), VOTE_REDUCE);
+    const Path *path = lowering->path;
+    NodeList later = {range.items.items + 1, range.items.count - 1};
+    Region region = {bind_indices(lowering, later, (NodeList){0}, &range)};
+    region.mask = path_since(lowering, path);
+    if (range.items.count)
+        term = reduce_range(lowering, node, range, pass);
+    else if (pass.type)
+        term = lower_term(lowering, node, pass.type);
+    if (pass.extreme) term = candidate(ir, term, pass.extreme, look_up(lowering, index)->value);
+    lowering->path = path;
+    return close_reduction(lowering, loop, reduction_of(pass.op, term), reduce(ir, pass.op, region, term));
 }
 
 /* Integers are summed exactly, and then take the float type of their place. */
 static const Expr *divide_by_count(Lowering *lowering, const Node *node, Region region,
-                                   const Expr *total, ow_type type) {
+                                   DataRange range, const Expr *total, ow_type type) {
     Ir *ir = lowering->ir;
-    const Expr *count = region.mask->kind == EXPR_CONSTANT && region.mask->bits
+    const Expr *each = range.items.count ? reduce_range(lowering, node, range, (Pass){OP_ADD})
+                                         : expr_constant(ir, OW_I64, 1);
+    const Expr *count = region.mask->kind == EXPR_CONSTANT && region.mask->bits && !range.items.count
                             ? expr_size(ir, OW_I64, count_points(ir, region.indices))
-                            : reduce(ir, OP_ADD, region, expr_constant(ir, OW_I64, 1));
+                            : reduce(ir, OP_ADD, region, each);
     if (infer_type(lowering, child(node, 0)).subtracts) total = expr_cast(ir, OW_I64, total);
     return expr_apply(ir, OP_DIV, expr_cast(ir, wide_type(type), total),
                       expr_cast(ir, wide_type(type), count));
@@ -436,18 +493,30 @@ static const Expr *divide_by_count(Lowering *lowering, const Node *node, Region 
 static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type type) {
     Ir *ir = lowering->ir;
     Mark mark = enter_scope(lowering, node);
-    Region region = {bind_indices(lowering, node->indices, node->children)};
+    bool locates = node->kind == NODE_LOCATE;
+    /* A search goes through the range itself, and not through a dimension that it subscripts. */
+    bool has_own_range = locates && node->indices.count == 1 && has_range(node->indices.items[0]);
+    DataRange range;
+    Region region = {bind_indices(lowering, node->indices, has_own_range ? (NodeList){0} : node->children, &range)};
     region.mask = path_since(lowering, mark.path);
     bool was_in_sum = lowering->in_sum;
     lowering->in_sum |= accumulates(node);
-    const Expr *body = lower_term(lowering, node, type);
+    const Expr *body = range.items.count ? reduce_range(lowering, node, range, (Pass){node->op, type})
+                                         : lower_term(lowering, node, type);
     lowering->in_sum = was_in_sum;
-    bool locates = node->kind == NODE_LOCATE;
-    const Expr *result =
-        locates ? locate(lowering, node, region, body) : reduce(ir, node->op, region, body);
+    const Expr *result, *fails = NULL;
+    if (!locates) {
+        result = reduce(ir, node->op, region, body);
+    } else if (range.items.count) {
+        expect_one_index(lowering, node);
+        result = reduce_range(lowering, node, range, (Pass){OP_MIN, type, body});
+        fails = expr_apply(ir, OP_AT_MOST, range_length(lowering, range), expr_constant(ir, OW_I64, 0));
+    } else {
+        result = locate(lowering, node, region, body);
+        fails = is_nothing(lowering, node, region);
+    }
     if (node->derived == DERIVED_MEAN)
-        result = divide_by_count(lowering, node, region, result, type);
-    const Expr *fails = locates ? is_nothing(lowering, node, region) : NULL;
+        result = divide_by_count(lowering, node, region, range, result, type);
     leave_scope(lowering, mark);
     if (fails) refuse_nothing(lowering, node, region.indices, fails);
     bool stays_wide = type_is_half(type) || (is_widened(lowering, type) && !accumulates(node));

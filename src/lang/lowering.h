@@ -76,12 +76,20 @@ typedef struct Binding {
     ow_type type;       /* a type variable's; or that of the tensor that a size was taken from */
     const char *origin; /* that tensor, for messages */
     bool spans_whole;   /* an index whose range comes from the dimensions that it subscripts */
+    const Expr *value;  /* the i64 that the index of a range from data stands for */
     const View *view;   /* a scalar that names a size has both */
     const Constant *constant; /* its view then holds it in its default type */
     bool is_computed; /* a tensor defined by arithmetic, which a wider type might have changed */
 } Binding;
 
 typedef struct Recurrence Recurrence;
+typedef struct Exits Exits;
+
+/* A reduction that has been computed before the range from data that it stands in. */
+typedef struct Hoisted {
+    const Node *node;
+    const Expr *value;
+} Hoisted;
 
 /* What an operator shares with those that it calls. */
 typedef struct Output {
@@ -108,7 +116,11 @@ struct Lowering {
     SizeList indices;  /* those in scope */
     int loop_count;    /* how many of them, from the first, belong to loops */
     int nesting;       /* of blocks and calls */
+    int endless_depth; /* of the loops that only a vote ends */
+    Exits *exits;      /* of the innermost loop */
+    LIST(Hoisted) hoisted;
     const Path *path;
+    bool in_range; /* whose ends may read a longer tensor, as with `start[r]..start[r + 1]` */
     bool in_sum;            /* or in a `prod` */
     bool in_table;          /* where constants are written out, so that it has no loads */
     Table quotients;        /* see note_quotient() */
@@ -148,6 +160,8 @@ void end_statement(Lowering *lowering);
 void enter_path(Lowering *lowering, const Node *node, const Expr *condition, bool truth);
 /* Likewise, where `from <= to`. */
 void enter_bound(Lowering *lowering, const Size *from, const Size *to, SizeList facts);
+/* Likewise, for a condition that implies the present path. */
+void enter_whole_path(Lowering *lowering, const Expr *condition);
 void leave_path(Lowering *lowering);
 /* The conditions entered since the path was `outer`, as one. */
 const Expr *path_since(const Lowering *lowering, const Path *outer);
@@ -192,8 +206,20 @@ const Expr *view_load(Lowering *lowering, const View *view, SizeList subscripts,
                       const Size *inside);
 const Size *row_major_position(Ir *ir, SizeList subscripts, SizeList shape);
 
-/* ranges.c: binds indices to their own ranges, or to those that the accesses in `users` give. */
-SizeList bind_indices(Lowering *lowering, NodeList nodes, NodeList users);
+/* ranges.c */
+/* A range from data that is to be a loop of its own. It is the first of the items, which are the
+ * ranges that have yet to be bound. Its ends and its step are i64. */
+typedef struct DataRange {
+    NodeList items;
+    const Expr *start, *end, *step;
+} DataRange;
+
+/* Binds indices to their own ranges, or to those that the accesses in `users` give, up to the first
+ * range that is such a loop. If there is none, `rest` gets no items. */
+SizeList bind_indices(Lowering *lowering, NodeList nodes, NodeList users, DataRange *rest);
+/* What all values of a range that has been bound are below; NULL if that is not known. */
+const Size *range_limit(Lowering *lowering, const Node *range);
+void check_step_count(Lowering *lowering, const Node *node);
 void check_subscript_count(const Lowering *lowering, const Node *access, const View *view,
                            int count, bool may_have_more);
 
@@ -257,7 +283,7 @@ const View *table_as(Lowering *lowering, const Node *use, ow_type type);
 const Size *table_entry_as_size(const Lowering *lowering, const Node *access);
 
 /* strides.c: the indices of a formula's target. */
-SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value);
+SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value, DataRange *rest);
 /* Refuses a formula of which two points would store to one element. */
 void check_distinct(Lowering *lowering, const Node *target, SizeList domain, const Access *access);
 
@@ -296,6 +322,38 @@ void lower_body(Lowering *lowering);
 
 /* sorting.c: `nth` or `argnth`. */
 const Expr *lower_sorting(Lowering *lowering, const Node *node, ow_type type);
+
+void lower_statements(Lowering *lowering, StatementList block);
+
+/* control.c */
+/* Loops whose stages are being added, and the list that they will join. */
+typedef struct Loops {
+    SizeList indices;
+    StageList *outer;
+} Loops;
+
+/* The loop over a range from data, in those over its rows, and what they have put aside. */
+typedef struct RangeLoop {
+    Mark mark;
+    SizeList indices;
+    StageList *stages;
+    int hoisted_count;
+    Recurrence *recurrence;
+    Loops rows, iterations;
+    const Expr *counter;
+} RangeLoop;
+
+void lower_for(Lowering *lowering, const Statement *loop);
+void lower_while(Lowering *lowering, const Statement *statement);
+/* `break` or `continue`. */
+void lower_exit(Lowering *lowering, const Statement *statement);
+/* Until it is closed, stages go into a loop over the range, which `formula` is to be lowered in. */
+RangeLoop open_range(Lowering *lowering, DataRange range, const Node *formula, Vote vote);
+void close_range(Lowering *lowering, RangeLoop loop);
+/* Closes it, and returns the reduction of the term over it. */
+const Expr *close_reduction(Lowering *lowering, RangeLoop loop, Operation op, const Expr *term);
+/* How many values the range has. It may be negative, and is highest(i64) if they are too many. */
+const Expr *range_length(Lowering *lowering, DataRange range);
 
 /* lower_tile.c */
 void lower_tile(Lowering *lowering, const Statement *statement);

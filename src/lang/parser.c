@@ -210,7 +210,8 @@ void parse_source(Context *context, const char *name, const char *text, size_t l
 /* ---- Statements ---- */
 
 /* block     = "{" {statement [";"]} "}"
- * statement = "for" items block | if | "require" expression ["," string]
+ * statement = "for" items block | "while" expression block | "break" | "continue"
+ *           | if | "require" expression ["," string]
  *           | "tile" name "[" expression "]" "(" arguments ")"
  *           | call | reference {"," name} ("=" | "+=" | "-=" | "&=" | ...) expression
  * if        = "if" expression block ["else" (if | block)] */
@@ -309,17 +310,34 @@ static Statement parse_assignment(Parser *parser) {
     return statement;
 }
 
-/* Words such as `var` and `return` are not reserved, so they may well name a tensor. */
-static bool is_foreign_keyword(const Parser *parser) {
-    if (!*advice_on_word(parser->context, "a statement", parser->token.text)) return false;
+/* Words such as `while` and `return` are not reserved, so they may well name a tensor. */
+static bool starts_assignment(const Parser *parser) {
     Token next = next_token(parser);
-    return next.kind != TOKEN_MARK || !strpbrk(next.text, "=[,");
+    return next.kind == TOKEN_MARK && strpbrk(next.text, "=[,");
+}
+
+static bool is_foreign_keyword(const Parser *parser) {
+    return *advice_on_word(parser->context, "a statement", parser->token.text) && !starts_assignment(parser);
+}
+
+static bool at_keyword(const Parser *parser, const char *word) {
+    return looking_at(parser, word) && !starts_assignment(parser);
+}
+
+static Statement parse_while(Parser *parser) {
+    advance(parser);
+    Statement statement = {STATEMENT_WHILE, .value = parse_expression(parser)};
+    statement.body = parse_block(parser);
+    return statement;
 }
 
 static Statement parse_statement(Parser *parser) {
     if (accept_token(parser, "require")) return parse_require(parser);
     if (accept_token(parser, "for")) return parse_for(parser);
     if (accept_token(parser, "if")) return parse_if(parser);
+    if (at_keyword(parser, "while")) return parse_while(parser);
+    if (at_keyword(parser, "break")) return (Statement){STATEMENT_BREAK, .value = parse_name(parser)};
+    if (at_keyword(parser, "continue")) return (Statement){STATEMENT_CONTINUE, .value = parse_name(parser)};
     if (looking_at(parser, "tile") && next_token(parser).kind == TOKEN_NAME) {
         advance(parser);
         return parse_tile(parser);
@@ -353,7 +371,8 @@ static StatementList parse_block(Parser *parser) {
  * unary      = ("-" | "~") unary | primary ["**" unary]
  * primary    = number | "(" expression ")" | "[" items "]" | name "..." | reference
  * reference  = name ["[" items "]" | "(" [items ":"] arguments ")"]
- * item       = expression | name "in" bit_or ".." bit_or | name "..." "in" name "..."
+ * item       = expression | name "in" bit_or ".." bit_or ["step" bit_or]
+ *            | name "..." "in" name "..."
  * argument   = [name "="] item */
 
 enum { MOST_DEPTH = 1000 };
@@ -443,6 +462,10 @@ static void parse_range(Parser *parser, Node *index) {
         SYNTAX_ERROR(parser, child(index, 0)->start,
                      "expected a range with both its ends, as in %s in 0..N", index->name);
     adopt(parser, index, &index->children, parse_level(parser, LEVEL_BIT_OR));
+    if (accept_token(parser, "step"))
+        adopt(parser, index, &index->children, parse_level(parser, LEVEL_BIT_OR));
+    if (looking_at(parser, "..") || looking_at(parser, "by"))
+        SYNTAX_ERROR(parser, parser->token.start, "a step is written as in %s in 0..N step 2", index->name);
 }
 
 static Node *parse_item(Parser *parser) {

@@ -54,6 +54,11 @@ void enter_bound(Lowering *lowering, const Size *from, const Size *to, SizeList 
               facts);
 }
 
+void enter_whole_path(Lowering *lowering, const Expr *condition) {
+    Path path = {lowering->path, condition, condition};
+    lowering->path = duplicate(lowering->context, &path, sizeof path);
+}
+
 void leave_path(Lowering *lowering) {
     lowering->path = lowering->path->outer;
 }

@@ -58,7 +58,7 @@ static const Size *bind_fitted(Lowering *lowering, const Node *index, const Node
     return *value;
 }
 
-SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value) {
+SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value, DataRange *rest) {
     SizeList fitted = {0};
     for (int i = 0; i < target->children.count; i++) {
         NodeList names = {0};
@@ -76,7 +76,7 @@ SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value) 
         if (may_be_index(*item)) find_new_names(lowering, *item, &others);
     EACH(item, target->children) find_new_names(lowering, *item, &others);
     const Node *sides[] = {target, value};
-    return list_join(lowering->context, bind_indices(lowering, others, (NodeList){sides, 2, 0}),
+    return list_join(lowering->context, bind_indices(lowering, others, (NodeList){sides, 2, 0}, rest),
                      fitted);
 }
 

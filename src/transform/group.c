@@ -21,6 +21,7 @@ enum {
     SHORTEST_IMAGE_LINE = 12,
     USUAL_BAND_ROWS = 48,
     ENOUGH_ROWS_FOR_A_GPU = 128,
+    USUAL_THREAD_GROUP = 64,
     POINTS_FOR_ONE_THREAD = 1 << 16, /* sharing out fewer saves less than further kernels cost */
     COLUMN_BYTES = 256               /* the least of each row that a tile of columns takes */
 };
@@ -275,6 +276,17 @@ static const char *join_tiles(Ir *ir, Group *group, const Sweep *sweep, const Ta
     return NULL;
 }
 
+/* Whether the newcomers, which the trial has added, go with a group that has a voting loop. Rows that
+ * are no longer shared would leave the loop together, and lanes can take rows only if these are
+ * points. */
+static bool suits_voting(const Trial *trial, const Group *group, SweepList newcomers, AccessList accesses) {
+    Ir *ir = trial->ir;
+    SweepList admitted = {trial->group.sweeps.items + group->sweeps.count, newcomers.count};
+    return trial->group.shared.count == group->shared.count && !has_product(newcomers) &&
+           (size_is(points_within(ir, admitted, trial->group.shared), 1) ||
+            carries_iterations(trial, sweep_accesses(ir, group->sweeps), accesses));
+}
+
 /* Returns why the sweep does not join the group, or NULL if it has. */
 static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *target) {
     SweepList newcomer = ONE(SweepList, sweep);
@@ -298,6 +310,8 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
         return "the kernel would take too long to compile";
     Trial trial = {ir, target, *group};
     admit(&trial, sweep);
+    if (has_voting_loop(ir->context, group->sweeps) && !suits_voting(&trial, group, newcomer, later))
+        return "a loop that ends by its data keeps its own rows";
     if (carries_iterations(&trial, earlier, later) && !has_product(trial.group.sweeps)) {
         *group = trial.group;
         return NULL;
@@ -327,6 +341,48 @@ static const char *join_earlier(Ir *ir, GroupList groups, const Sweep *sweep,
         if (barrier || find_conflict(sweep_accesses(ir, group->sweeps), accesses)) break;
     }
     return first_reason;
+}
+
+/* ---- Voting loops ---- */
+
+/* Puts the sweeps of an earlier group at the start of one with a voting loop, if they suit it. */
+static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *target) {
+    SweepList sweeps = earlier->sweeps;
+    AccessList accesses = sweep_accesses(ir, sweeps);
+    if (!find_conflict(accesses, sweep_accesses(ir, group->sweeps)) ||
+        sweep_phase(sweeps.items) != sweep_phase(group->sweeps.items) || has_sort(ir, sweeps) ||
+        scatter_store(ir, sweeps.items) || sweep_has_tiles(ir, sweeps.items) ||
+        group->sweeps.count + sweeps.count > MOST_SWEEPS_TO_SHARE ||
+        count_nodes(ir, group->sweeps) + count_nodes(ir, sweeps) > MOST_NODES ||
+        (has_voting_loop(ir->context, sweeps) && earlier->shared.count != group->shared.count))
+        return false;
+    Trial trial = {ir, target, *group};
+    for (int i = sweeps.count - 1; i >= 0; i--) admit(&trial, &sweeps.items[i]);
+    if (!suits_voting(&trial, group, sweeps, accesses)) return false;
+    SweepList ordered = {0};
+    for (int i = 1; i <= sweeps.count; i++)
+        PUSH(ir->context, ordered, trial.group.sweeps.items[trial.group.sweeps.count - i]);
+    EACH(sweep, group->sweeps) PUSH(ir->context, ordered, *sweep);
+    group->sweeps = ordered;
+    return true;
+}
+
+/* The first values of a loop's variables have no tensor in common, and so are groups of their own.
+ * The last group, which is a voting loop, takes in those from `first` on. */
+static void take_in_preparations(Ir *ir, GroupList *groups, int first, const Target *target) {
+    AccessList between = {0};
+    for (int i = groups->count - 2, skipped = 0; i >= first && skipped < MOST_SKIPPED; i--) {
+        const Group *earlier = &groups->items[i];
+        AccessList accesses = sweep_accesses(ir, earlier->sweeps);
+        if (sweep_barrier(ir, earlier->sweeps)) return;
+        if (find_conflict(accesses, between) || !take_in(ir, &groups->items[groups->count - 1], earlier, target)) {
+            EACH(access, accesses) PUSH(ir->context, between, *access);
+            skipped++;
+            continue;
+        }
+        groups->count--;
+        for (int later = i; later < groups->count; later++) groups->items[later] = groups->items[later + 1];
+    }
 }
 
 /* ---- Loops of the plan ---- */
@@ -363,7 +419,10 @@ static bool belongs_in_plan(const Trial *alone) {
     if (!alone->target->launch_cost || has_product_inside(ir->context, loop->body)) return true;
     if (has_sort(ir, loop->body) || has_skewed_loop(loop->body)) return true;
     const Size *rows = count_points(ir, alone->group.shared), *work = sweep_work(ir, loop->body);
-    const Size *launches = size_scale(ir, rows, loop->body.count * alone->target->launch_cost);
+    int64_t launch_cost = alone->target->launch_cost;
+    if (is_gpu(alone->target) && has_voting_loop(ir->context, alone->group.sweeps))
+        launch_cost /= USUAL_THREAD_GROUP; /* there, a row has only one thread */
+    const Size *launches = size_scale(ir, rows, loop->body.count * launch_cost);
     return !work->overflows && !launches->overflows &&
            likely_holds(ir, launches, IS_AT_MOST, work) &&
            !likely_at_least(ir, rows, is_gpu(alone->target) ? ENOUGH_ROWS_FOR_A_GPU : ENOUGH_ROWS);
@@ -422,6 +481,12 @@ static void add_groups(Grouper *grouper, SweepList sweeps, SizeList loops) {
             add_groups(grouper, sweep->body, list_join(ir->context, loops, sweep->kept));
             grouper->loops.count--;
             first = groups->count;
+            continue;
+        }
+        if (target->fuses && has_voting_loop(ir->context, ONE(SweepList, sweep))) {
+            alone.group.refusal = "a loop that ends by its data keeps its own rows";
+            PUSH(ir->context, *groups, alone.group);
+            take_in_preparations(ir, groups, first, target);
             continue;
         }
         if (sweep->product) alone.group.factor_depth = factor_depth(grouper, sweep);

@@ -69,7 +69,8 @@ static StageList place_checks(Ir *ir, StageList checks, Sweep *next, SweepList *
     AccessList accesses = sweep_accesses(ir, ONE(SweepList, next));
     bool may_wait = checks.count < MOST_SKIPPED &&
                     sweep_phase(next) == stage_buffer(checks.items)->phase &&
-                    !sweep_barrier(ir, ONE(SweepList, next));
+                    !sweep_barrier(ir, ONE(SweepList, next)) &&
+                    !has_voting_loop(ir->context, ONE(SweepList, next));
     EACH(check, checks) {
         bool may_pass = !find_conflict(level_accesses(ir, ONE(StageList, check)), accesses);
         if (may_pass && take_check(ir, next, accesses, *check)) continue;
@@ -85,7 +86,7 @@ SweepList make_sweeps(Ir *ir, StageList stages) {
     SweepList sweeps = {0};
     StageList checks = {0};
     EACH(stage, stages) {
-        if (stage->failure && !stage_barrier(ir, stage)) {
+        if (stage->failure && !stage_vote(stage) && !stage_barrier(ir, stage)) {
             PUSH(ir->context, checks, *stage);
             continue;
         }

@@ -1,5 +1,6 @@
 #include "backend/cpu/rows.h"
 #include "backend/cpu/product.h"
+#include "backend/cpu/voting.h"
 #include "base/memory.h"
 
 enum {
@@ -151,13 +152,6 @@ static void choose_row(Rows *rows) {
     }
 }
 
-static void parameterize_own_extents(PartList parts) {
-    EACH(part, parts) {
-        parameterize_extents(&part->nest, NULL);
-        parameterize_own_extents(part->body);
-    }
-}
-
 static void add_parts(Rows *rows, Block *block, PartList parts, const Size *around) {
     EACH(part, parts) {
         switch (part->kind) {
@@ -187,6 +181,11 @@ static const Nest *choose_prefetcher(const Rows *rows);
 void schedule_rows(Rows *rows) {
     Builder *builder = rows->builder;
     Nest *all = &rows->all;
+    note_votes(builder->kernel, rows->parts);
+    if (builder->kernel->has_votes) {
+        schedule_voting_rows(rows);
+        return;
+    }
     choose_row(rows);
     Axis *row = &rows->row;
     builder->kernel->schedule.layout = !row->dim         ? LAYOUT_WHOLE
@@ -194,9 +193,7 @@ void schedule_rows(Rows *rows) {
                                        : rows->is_across ? LAYOUT_COLUMNS
                                                          : LAYOUT_ROWS;
     AxisList axes = complete_axes(all->ir, all->dims, ONE(AxisList, &row));
-    parameterize_extents(all, NULL);
-    parameterize_own_extents(rows->parts);
-    parameterize_strides(all);
+    parameterize_parts(all, rows->parts);
     SizeList tiles = {0};
     SizeList locals = cut_axes(builder, all, all->dims, axes, &tiles);
     place_locals(rows);

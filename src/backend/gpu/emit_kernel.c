@@ -213,7 +213,7 @@ static void print_range(GpuPrinter *printer, const Stmt *range) {
     /* No domain is empty. Saying so spares PoCL a copy of all that follows each such loop. */
     bool tests_last = rejoins && size_is(range->from, 0);
     WRITE(printer, "for (%s %s = %s;%s; %s += %s) {", printer->size_type, texts[0], texts[1],
-          tests_last ? "" : SPELL(printer, " %s < %s", texts[0], texts[2]), texts[0], texts[3]);
+          tests_last || range->is_endless ? "" : SPELL(printer, " %s < %s", texts[0], texts[2]), texts[0], texts[3]);
     PUSH(printer->context, printer->indices, range->index);
     print_statements(printer, range->body);
     if (rejoins) WRITE(printer, "REJOIN;");
@@ -234,6 +234,7 @@ static void print_statement(GpuPrinter *printer, const Stmt *stmt) {
     case STMT_LET: print_let(printer, stmt); break;
     case STMT_POINT: print_point(printer, stmt); break;
     case STMT_BARRIER: WRITE(printer, "BARRIER;"); break;
+    case STMT_VOTE: WRITE(printer, "if (!%s) break;", print_value(printer, stmt->condition)); break;
     case STMT_COMBINE: print_combine(printer, stmt); break;
     case STMT_REDUCE:
         open_accumulator(printer, stmt);

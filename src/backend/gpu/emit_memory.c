@@ -206,6 +206,7 @@ static void print_store(GpuPrinter *printer, Block stores, PlaceList places, int
     if (store->kind == STMT_CHECK) {
         WRITE(printer, "report(%s, %s);", pointer_text(printer, place, 8, ""),
               print_value(printer, store->value));
+        if (printer->kernel->has_votes) WRITE(printer, "return;");
         return;
     }
     Run run = find_run(place, places);

@@ -12,6 +12,7 @@ static const Kernel *schedule_sweeps(Grid grid, const Group *group) {
     ThreadGroups groups = {
         &grid, {grid.ir, group->shared, group->shared.count}, .locals = group->locals};
     groups.parts = make_parts(grid.ir, group->sweeps, group->shared, &groups.all, prepare_nest);
+    note_votes(grid.kernel, groups.parts);
     normalize_nest(&groups.all);
     lay_out_thread_groups(&groups);
     schedule_thread_groups(&groups, false);

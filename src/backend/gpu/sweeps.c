@@ -118,6 +118,21 @@ static void add_group_sweep(ThreadGroups *groups, Block *block, const Part *part
 
 static const Size *add_scan(ThreadGroups *groups, Block *block, const Part *loop);
 
+/* A thread has its row to itself. The row's points vote by setting a variable. */
+static void add_voting_sweep(ThreadGroups *groups, Block *block, const Part *part) {
+    Grid *grid = groups->grid;
+    Ir *ir = grid->ir;
+    Stage *vote = vote_in(part);
+    Buffer *ballot = duplicate(ir->context, &(Buffer){BUFFER_VARIABLE, "votes", OW_BOOL}, sizeof *ballot);
+    *vote = (Stage){.target = expr_read(ir, ballot, size_constant(ir, 0), NULL),
+                    .value = expr_constant(ir, OW_BOOL, 1), .condition = vote->condition};
+    StagePointers clearing = {0};
+    push_store(ir, &clearing, vote->target, expr_constant(ir, OW_BOOL, 0));
+    const Expr *variable = add_point(grid, block, clearing)->body.items[0]->place;
+    add_group_sweep(groups, block, part);
+    add_to(grid, block, (Stmt){STMT_VOTE, .condition = variable});
+}
+
 /* What one iteration leaves unsettled must not meet the next one. */
 static void add_group_loop(ThreadGroups *groups, Block *block, const Part *loop) {
     StagePointers stages = nest_stages(&loop->nest);
@@ -125,7 +140,15 @@ static void add_group_loop(ThreadGroups *groups, Block *block, const Part *loop)
     const Size *done = add_scan(groups, block, loop);
     Block *body = add_range(groups->grid, block, loop->nest.dims.items[0], done,
                             size_constant(groups->grid->ir, 1));
-    add_group_parts(groups, body, loop->body);
+    Stmt *range = block->items[block->count - 1];
+    EACH(part, loop->body) {
+        if (vote_in(part)) {
+            range->is_endless = stage_vote(vote_in(part)) >= VOTE_WHILE;
+            add_voting_sweep(groups, body, part);
+        } else {
+            add_group_parts(groups, body, ONE(PartList, part));
+        }
+    }
     settle_before(groups, body, stages);
 }
 
@@ -154,7 +177,7 @@ static bool is_apart(Ir *ir, const Part *loop, const Stage *store) {
 static bool is_scan(const ThreadGroups *groups, const Part *loop) {
     Ir *ir = groups->grid->ir;
     EACH(part, loop->body)
-        if (part->kind == PART_LOOP || part->nest.dims.count || part->nest.inner.count)
+        if (part->kind == PART_LOOP || part->nest.dims.count || part->nest.inner.count || vote_in(part))
             return false;
     EACH(stage, loop->nest.inner)
         if (stage_stores(*stage) && stage_buffer(*stage)->kind != BUFFER_VARIABLE &&

@@ -200,8 +200,10 @@ void lay_out_thread_groups(ThreadGroups *groups) {
     EACH(sweep, sweeps)
         PUSH(ir->context, groups->near, sweep->nest.dims.items[sweep->nest.dims.count - 1]);
     groups->thread_set = single_thread(ir);
-    groups->is_across = !sweeps.count || threads_run_across(groups, sweeps);
-    if (!sweeps.count)
+    /* Rows leave a voting loop one by one, and so could not all come to a barrier in it. */
+    bool is_alone = !sweeps.count || groups->grid->kernel->has_votes;
+    groups->is_across = is_alone || threads_run_across(groups, sweeps);
+    if (is_alone)
         lay_out_loops(groups);
     else if (groups->is_across)
         lay_out_across(groups, most_points(ir, sweeps));

@@ -17,6 +17,31 @@ PartList make_parts(Ir *ir, SweepList sweeps, SizeList shared, Nest *around, Nes
     return parts;
 }
 
+static void parameterize_own_extents(PartList parts) {
+    EACH(part, parts) {
+        parameterize_extents(&part->nest, NULL);
+        parameterize_own_extents(part->body);
+    }
+}
+
+void parameterize_parts(Nest *around, PartList parts) {
+    parameterize_extents(around, NULL);
+    parameterize_own_extents(parts);
+    parameterize_strides(around);
+}
+
+Stage *vote_in(const Part *part) {
+    EACH(stage, part->nest.outer)
+        if (stage_vote(*stage)) return *stage;
+    return NULL;
+}
+
+void note_votes(Kernel *kernel, PartList parts) {
+    kernel->has_votes = has_voting_loop(parts.items->nest.ir->context, kernel->group->sweeps);
+    EACH(part, parts)
+        if (kernel->has_votes && vote_in(part)) vote_in(part)->failure = NULL;
+}
+
 static Stage *new_stage(Ir *ir, const Expr *target, const Expr *value) {
     return duplicate(ir->context, &(Stage){.target = target, .value = value}, sizeof(Stage));
 }

@@ -33,6 +33,7 @@ static const Expr *squeeze(Ir *ir, const Expr *value, ow_type type) {
 
 static bool fits_32_bits(Ir *ir, const Expr *expr) {
     if (expr->kind == EXPR_CONSTANT) return number_fits((Number){expr->type, expr->bits}, OW_I32);
+    if (expr->kind == EXPR_CAST) return type_size(without_widening(expr)->type) <= 4 && without_widening(expr)->type != OW_U32;
     if (expr->kind != EXPR_SIZE || !size_is_affine(ir, expr->sizes.items[0])) return false;
     const Size *bounds[] = {size_lowest(ir, expr->sizes.items[0]),
                             size_highest(ir, expr->sizes.items[0])};
@@ -43,16 +44,35 @@ static bool fits_32_bits(Ir *ir, const Expr *expr) {
     return true;
 }
 
+/* A subscript that is an i32 is checked and clamped as one. As a u32, a negative one is past 2^31. */
+static const Expr *narrow_subscript(Ir *ir, const Expr *node) {
+    const Expr *const *sides = node->operands;
+    if (node->kind == EXPR_SELECT && sides[2] == expr_constant(ir, OW_I64, 0) && !node->bits &&
+        without_widening(sides[1])->type == OW_I32)
+        return expr_cast(ir, OW_I64, expr_select(ir, sides[0], without_widening(sides[1]), expr_constant(ir, OW_I32, 0)));
+    if (!expr_applies(node, OP_LESS) || sides[0]->kind != EXPR_CAST || sides[0]->type != OW_U64 ||
+        sides[1]->indices.count)
+        return NULL;
+    const Expr *subscript = without_widening(sides[0]->operands[0]);
+    if (subscript->type != OW_I32) return NULL;
+    const Expr *extent = sides[1]->kind == EXPR_SIZE && sides[1]->sizes.items[0]->nonnegative
+        ? expr_size(ir, OW_U32, size_min(ir, sides[1]->sizes.items[0], size_constant(ir, (int64_t)INT32_MAX + 1)))
+        : sides[1]->kind == EXPR_CONSTANT && sides[1]->bits <= INT32_MAX ? expr_cast(ir, OW_U32, sides[1]) : NULL;
+    return extent ? expr_apply(ir, OP_LESS, expr_cast(ir, OW_U32, subscript), extent) : NULL;
+}
+
 static const Expr *narrow(Ir *ir, const Expr *node, void *width) {
     const Expr *const *sides = node->operands;
+    const Expr *narrowed = narrow_subscript(ir, node);
+    if (narrowed) return narrowed;
     bool is_wide = sides[0] && sides[0]->type == OW_I64 && node->indices.count;
     if (is_wide && node->kind == EXPR_CAST && type_is_float(node->type) &&
         fits_32_bits(ir, sides[0]))
-        return expr_cast(ir, node->type, expr_cast(ir, OW_I32, sides[0]));
+        return expr_cast(ir, node->type, expr_cast(ir, OW_I32, without_widening(sides[0])));
     if (is_wide && node->kind == EXPR_APPLY && operation_compares(node->op) &&
         fits_32_bits(ir, sides[0]) && fits_32_bits(ir, sides[1]))
-        return expr_apply(ir, node->op, expr_cast(ir, OW_I32, sides[0]),
-                          expr_cast(ir, OW_I32, sides[1]));
+        return expr_apply(ir, node->op, expr_cast(ir, OW_I32, without_widening(sides[0])),
+                          expr_cast(ir, OW_I32, without_widening(sides[1])));
     if (!sides[0] || !sides[1] || (node->op != OP_EQUAL && node->op != OP_NOT_EQUAL)) return node;
     for (int side = 0; side < 2; side++) {
         const Expr *index = node->operands[side];

@@ -1,0 +1,295 @@
+/* Vectorises a loop over a range from data along its iterations. The front end spells such a range
+ * as a counter that is voted on, and its index as data. Here the counter becomes an index again. A
+ * subscript that moves with it is checked once, at both ends, and then reads whole vectors.
+ *
+ *     repeat { go on if t < n                     check first and first + n - 1 against x
+ *              check first + t against x    ->    reduce { vector t in 0..n { a += x[first + t] } }
+ *              s += x[pick first + t]             s += a
+ *              t += 1 }
+ *
+ * The loop must carry nothing but reductions, and store to elements that no other iteration touches.
+ */
+#include "backend/cpu/voting.h"
+#include "ir/span.h"
+
+typedef struct Counted {
+    Builder *builder;
+    Ir *ir;
+    Nest body;        /* over `lane`, without the vote and the counter */
+    const Size *lane; /* the number of the iteration */
+    const Expr *count;
+    StagePointers checks; /* for the whole loop */
+    Block starts;         /* a STMT_LET for each subscript of the first iteration */
+    StagePointers totals; /* what the variables take from the accumulators */
+} Counted;
+
+/* An i64 that is `start` in the first iteration, and then moves by `step`. */
+typedef struct Progression {
+    const Expr *start;
+    int step; /* 1 or -1; 0 if it is no such progression */
+} Progression;
+
+static bool is_written(const Counted *loop, const Expr *expr) {
+    ExprList nodes = expr_nodes(loop->ir, expr);
+    EACH(node, nodes)
+        if ((*node)->buffer && stages_write(nest_stages(&loop->body), *node)) return true;
+    return false;
+}
+
+static bool is_steady(const Counted *loop, const Expr *expr) {
+    return !expr_uses(expr, loop->lane) && !expr_is_picked(expr) && !is_written(loop, expr);
+}
+
+static Progression progression_of(const Counted *loop, const Expr *expr) {
+    Ir *ir = loop->ir;
+    if (expr == expr_size(ir, OW_I64, loop->lane)) return (Progression){expr_constant(ir, OW_I64, 0), 1};
+    if (!expr_applies(expr, OP_ADD) && !expr_applies(expr, OP_SUB)) return (Progression){0};
+    int side = expr_uses(expr->operands[1], loop->lane);
+    if (!is_steady(loop, expr->operands[!side])) return (Progression){0};
+    Progression moving = progression_of(loop, expr->operands[side]);
+    if (!moving.step) return moving;
+    const Expr *sides[] = {expr->operands[0], expr->operands[1]};
+    sides[side] = moving.start;
+    return (Progression){expr_apply(ir, expr->op, sides[0], sides[1]),
+                         side && expr->op == OP_SUB ? -moving.step : moving.step};
+}
+
+/* ---- Subscripts ---- */
+
+/* For how many iterations from the first `progression < limit` holds, if the comparison is such, as
+ * i64 or as u64; else NULL. */
+static const Expr *iterations_below(const Counted *loop, const Expr *comparison) {
+    Ir *ir = loop->ir;
+    if (!expr_applies(comparison, OP_LESS)) return NULL;
+    const Expr *moving = comparison->operands[0], *limit = comparison->operands[1];
+    bool is_unsigned = moving->kind == EXPR_CAST && moving->type == OW_U64;
+    Progression along = progression_of(loop, is_unsigned ? moving->operands[0] : moving);
+    if (!along.step || (along.step < 0 && !is_unsigned) || !is_steady(loop, limit)) return NULL;
+    const Expr *start = expr_cast(ir, limit->type, along.start);
+    const Expr *room = along.step > 0 ? expr_apply(ir, OP_SUB, limit, start)
+                                      : expr_apply(ir, OP_ADD, start, expr_constant(ir, OW_U64, 1));
+    return expr_select(ir, expr_apply(ir, OP_LESS, start, limit), expr_cast(ir, OW_I64, room), expr_constant(ir, OW_I64, 0));
+}
+
+/* The check of a subscript fails where `not (u64(subscript) < extent)`. If the subscript is a
+ * progression, the check moves before the loop, and reports the first value that is outside. */
+static bool hoist_check(Counted *loop, Stage *check) {
+    Ir *ir = loop->ir;
+    const Expr *in_range = expr_applies(check->condition, OP_NOT) ? check->condition->operands[0] : NULL;
+    const Expr *room = in_range ? iterations_below(loop, in_range) : NULL;
+    if (!room || in_range->operands[0] != expr_cast(ir, OW_U64, check->value)) return false;
+    Stage whole = *check;
+    whole.value = expr_replace(ir, check->value, expr_size(ir, OW_I64, loop->lane), room);
+    whole.condition = expr_apply(ir, OP_LESS, room, loop->count);
+    PUSH(ir->context, loop->checks, duplicate(ir->context, &whole, sizeof whole));
+    nest_replace(&loop->body, in_range, expr_constant(ir, OW_BOOL, 1));
+    return true;
+}
+
+/* A position that is a progression is within its extent, as it has lost its clamp. */
+static const Expr *unpick(Ir *ir, const Expr *node, void *state) {
+    Counted *loop = state;
+    Progression position = node->kind == EXPR_PICK ? progression_of(loop, node->operands[0]) : (Progression){0};
+    if (!position.step) return node;
+    const Size *start = NULL;
+    EACH(let, loop->starts)
+        if ((*let)->value == position.start) start = (*let)->index;
+    if (!start) {
+        start = size_index(ir, "start", size_constant(ir, INT64_MAX));
+        add_stmt(loop->builder, &loop->starts, (Stmt){STMT_LET, .index = start, .value = position.start});
+    }
+    return expr_substitute(ir, node->operands[1], node->sizes.items[0],
+                           size_add(ir, start, size_scale(ir, loop->lane, position.step)));
+}
+
+/* False if a range that leaves its tensor could go on failing for long. */
+static bool resolve_subscripts(Counted *loop) {
+    StagePointers rest = {0};
+    bool has_checks = false;
+    EACH(item, loop->body.outer) {
+        Stage *stage = *item;
+        has_checks |= stage->failure != NULL;
+        if (stage->failure && (stage->condition == expr_constant(loop->ir, OW_BOOL, 0) || hoist_check(loop, stage)))
+            continue;
+        PUSH(loop->ir->context, rest, stage);
+    }
+    loop->body.outer = rest;
+    nest_rewrite(&loop->body, unpick, loop);
+    return loop->checks.count || !has_checks;
+}
+
+/* ---- Dependences ---- */
+
+/* If the value is `variable op term`, perhaps under a condition: the term, and the operation. */
+static const Expr *term_of(Ir *ir, const Expr *variable, const Expr *value, Operation *op) {
+    if (value->kind == EXPR_SELECT && value->operands[2] == variable) {
+        const Expr *term = term_of(ir, variable, value->operands[1], op);
+        return term ? expr_select(ir, value->operands[0], term,
+                                  expr_constant(ir, term->type, operation_identity(*op, term->type)))
+                    : NULL;
+    }
+    *op = value->op;
+    bool is_reduction = *op == OP_ADD || *op == OP_MUL || *op == OP_MIN || *op == OP_MAX || *op == OP_AND || *op == OP_OR;
+    if (value->kind != EXPR_APPLY || !is_reduction) return NULL;
+    return value->operands[0] == variable ? value->operands[1] : value->operands[1] == variable ? value->operands[0] : NULL;
+}
+
+/* Makes a store to a variable feed an accumulator, and adds that to the variable afterwards. */
+static bool reduce_into(Counted *loop, Stage *stage, bool may_reorder) {
+    Ir *ir = loop->ir;
+    Operation op;
+    const Expr *variable = stage->target;
+    const Expr *term = stage->condition ? NULL : term_of(ir, variable, stage->value, &op);
+    if (!term || (type_is_float(term->type) && op <= OP_MUL && !may_reorder)) return false;
+    stage->target = expr_accumulator(ir, op, term->type);
+    stage->value = term;
+    Stage total = {.target = variable, .value = expr_apply(ir, op, variable, stage->target)};
+    PUSH(ir->context, loop->totals, duplicate(ir->context, &total, sizeof total));
+    return true;
+}
+
+static bool has_own_elements(const Counted *loop, const Stage *store) {
+    const Expr *place = without_picks(store->target);
+    const Size *stride = stride_of(loop->ir, place, loop->lane);
+    if (!stride || size_is(stride, 0)) return false;
+    for (const Expr *pick = store->target; pick->kind == EXPR_PICK; pick = pick->operands[1])
+        if (!is_steady(loop, pick->operands[0])) return false;
+    ExprList nodes = nest_nodes(&loop->body);
+    EACH(node, nodes)
+        if ((*node)->buffer && memory_of((*node)->buffer) == place->buffer && *node != place) return false;
+    return true;
+}
+
+static bool has_independent_iterations(Counted *loop, bool may_reorder) {
+    EACH(stage, loop->body.outer) {
+        if ((*stage)->failure) continue;
+        if (stage_buffer(*stage)->kind == BUFFER_VARIABLE ? !reduce_into(loop, *stage, may_reorder)
+                                                          : !has_own_elements(loop, *stage))
+            return false;
+    }
+    EACH(total, loop->totals)
+        if (stages_read(loop->ir, loop->body.outer, (*total)->target)) return false;
+    return true;
+}
+
+/* ---- The loop ---- */
+
+/* Takes the vote and the counter out of the stages. */
+static bool find_counter(Counted *loop, StagePointers stages) {
+    Ir *ir = loop->ir;
+    const Expr *goes_on = stages.items[0]->condition;
+    if (stage_vote(stages.items[0]) < VOTE_WHILE || !expr_applies(goes_on, OP_LESS)) return false;
+    const Expr *counter = goes_on->operands[0];
+    if (!counter->buffer || counter->type != OW_I64) return false;
+    const Expr *next = expr_apply(ir, OP_ADD, counter, expr_constant(ir, OW_I64, 1));
+    for (int i = 1; i < stages.count; i++)
+        if (stages.items[i]->target != counter || stages.items[i]->value != next)
+            PUSH(ir->context, loop->body.outer, duplicate(ir->context, stages.items[i], sizeof(Stage)));
+    loop->count = goes_on->operands[1];
+    nest_replace(&loop->body, counter, expr_size(ir, OW_I64, loop->lane));
+    return loop->body.outer.count == stages.count - 2 && !is_written(loop, loop->count);
+}
+
+bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePointers stages) {
+    Ir *ir = builder->ir;
+    const Size *count = size_index(ir, "count", size_alias(ir, index_extent(index)));
+    Counted loop = {builder, ir, {ir}, size_index(ir, index->name, count)};
+    if (!find_counter(&loop, stages) || !resolve_subscripts(&loop) ||
+        !has_independent_iterations(&loop, stage_vote(stages.items[0]) == VOTE_REDUCE) || !loop.body.outer.count)
+        return false;
+    if (loop.checks.count) add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, loop.checks);
+    block = &add_stmt(builder, block, (Stmt){STMT_POINT})->body;
+    add_stmt(builder, block, (Stmt){STMT_LET, .index = count, .value = loop.count});
+    EACH(let, loop.starts) PUSH(ir->context, *block, *let);
+    add_vector_loop(builder, add_accumulators(builder, block, loop.body.outer, false), loop.lane, loop.body.outer, 1);
+    add_stages(builder, block, loop.totals);
+    return true;
+}
+
+/* ---- Searches ---- */
+
+/* Until it ends, a search changes nothing but its counters. So vectors look for the first iteration
+ * that is not quiet, and the loop as it stands takes over from there:
+ *
+ *     for j { if x[j] == v { y = j; break } }   ->   vector j { go on if all x[j] != v; skipped += 16 }
+ *                                                    for j from skipped { if x[j] == v { ... } } */
+
+/* Where an iteration passes its vote and its checks, and leaves the loop's flag set. */
+static const Expr *goes_on_after(Ir *ir, StagePointers stages, const Stage *vote, const Stage **flag) {
+    const Expr *goes_on = vote->condition;
+    ExprList voted = expr_nodes(ir, vote->condition);
+    EACH(item, stages) {
+        const Stage *stage = *item;
+        if (stage->failure && stage != vote)
+            goes_on = expr_apply(ir, OP_AND, goes_on, expr_apply(ir, OP_NOT, stage->condition, NULL));
+        for (int i = 0; i < voted.count && !stage->condition; i++)
+            if (voted.items[i] == stage->target && stage->target->type == OW_BOOL) *flag = stage;
+    }
+    return *flag ? expr_apply(ir, OP_AND, goes_on, (*flag)->value) : NULL;
+}
+
+/* False if a stage does more than count there. */
+static bool find_counters(Ir *ir, StagePointers stages, const Stage *flag, const Expr *is_quiet, ExprList *counters) {
+    const Expr *one = expr_constant(ir, OW_I64, 1);
+    EACH(item, stages) {
+        const Stage *stage = *item;
+        const Expr *place = stage->target, *value = expr_assume(ir, stage->value, is_quiet, true);
+        if (stage->failure || stage == flag || value == place ||
+            expr_assume(ir, stage->condition, is_quiet, true) == expr_constant(ir, OW_BOOL, 0))
+            continue;
+        if (!place->buffer || place->buffer->kind != BUFFER_VARIABLE || place->type != OW_I64 ||
+            value != expr_apply(ir, OP_ADD, place, one))
+            return false;
+        PUSH(ir->context, *counters, place);
+    }
+    return true;
+}
+
+/* Those at which its narrowest numbers fill a vector. */
+static int search_lanes(const Builder *builder, const Expr *is_quiet) {
+    int narrowest = sizeof(int64_t);
+    ExprList nodes = expr_nodes(builder->ir, is_quiet);
+    EACH(item, nodes) {
+        const Expr *node = *item;
+        bool has_width = node->type != OW_BOOL || (node->buffer && node->buffer->kind != BUFFER_VARIABLE);
+        if (has_width && type_size(node->type) < narrowest) narrowest = type_size(node->type);
+    }
+    return builder->target->isa->vector_bytes / narrowest;
+}
+
+/* Limits the count to the iterations in which all comparisons of progressions hold. */
+static const Expr *assume_below(Ir *ir, const Expr *node, void *state) {
+    Counted *loop = state;
+    const Expr *room = iterations_below(loop, node);
+    if (!room) return node;
+    loop->count = loop->count ? expr_apply(ir, OP_MIN, loop->count, room) : room;
+    return expr_constant(ir, OW_BOOL, 1);
+}
+
+const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *index, StagePointers stages) {
+    Ir *ir = builder->ir;
+    const Stage *vote = vote_in(&(Part){.nest.outer = stages}), *flag = NULL;
+    const Expr *is_quiet = goes_on_after(ir, stages, vote, &flag);
+    ExprList counters = {0};
+    if (!is_quiet || !find_counters(ir, stages, flag, is_quiet, &counters)) return NULL;
+    int lanes = search_lanes(builder, is_quiet);
+    const Size *vectors = size_index(ir, "vectors", size_alias(ir, index_extent(index)));
+    Counted loop = {builder, ir, {ir}, size_index(ir, index->name, size_scale(ir, vectors, lanes))};
+    if (stage_vote(vote) == VOTE_BREAK) loop.count = expr_size(ir, OW_I64, index_extent(index));
+    is_quiet = expr_substitute(ir, is_quiet, index, loop.lane);
+    EACH(counter, counters)
+        is_quiet = expr_replace(ir, is_quiet, *counter, expr_apply(ir, OP_ADD, *counter, expr_size(ir, OW_I64, loop.lane)));
+    is_quiet = expr_rewrite(ir, expr_rewrite(ir, is_quiet, assume_below, &loop), unpick, &loop);
+    if (!loop.count || !expr_uses(is_quiet, loop.lane)) return NULL;
+
+    const Expr *skipped = add_variable(builder, OW_I64, NULL), *width = expr_constant(ir, OW_I64, (Bits)lanes);
+    add_copy(builder, block, skipped, expr_constant(ir, OW_I64, 0));
+    add_stmt(builder, block, (Stmt){STMT_LET, .index = vectors, .value = expr_apply(ir, OP_DIV, loop.count, width)});
+    EACH(let, loop.starts) PUSH(ir->context, *block, *let);
+    Block *body = &add_stmt(builder, block, (Stmt){STMT_VECTOR, .index = loop.lane, .lanes = lanes, .least_lanes = lanes})->body;
+    add_stmt(builder, body, (Stmt){STMT_VOTE, .condition = is_quiet, .is_unanimous = true});
+    add_stmt(builder, body, (Stmt){STMT_STORE, .place = skipped, .value = expr_apply(ir, OP_ADD, skipped, width)});
+    EACH(counter, counters) add_copy(builder, block, *counter, expr_apply(ir, OP_ADD, *counter, skipped));
+    const Size *first = size_index(ir, "skipped", size_constant(ir, INT64_MAX));
+    return add_stmt(builder, block, (Stmt){STMT_LET, .index = first, .value = skipped})->index;
+}
