@@ -37,29 +37,27 @@ bool is_dense(Emitter *emitter, const Expr *read) {
     return !read->inside && moves_by(lane_stride(emitter, read), read, 1);
 }
 
-static const char *lane_count(Emitter *emitter) {
-    return emitter->is_partial ? "count" : FORMAT(emitter, "%d", emitter->lanes);
-}
-
 /* Opens a loop in which the vector's index, and the picked ones, stand for each lane in turn. */
-static void open_lane_loop(Emitter *emitter) {
+static void open_lane_loop(Emitter *emitter, bool is_whole) {
     const char *index = size_text(emitter, emitter->vector->index);
     LINE(emitter, "for (i64 lane = 0, first = %s; lane < %s; lane++) {", index,
-         lane_count(emitter));
+         is_whole ? FORMAT(emitter, "%d", emitter->lanes) : "count");
     LINE(emitter, "const i64 %s = first + lane;", index);
     EACH(pick, emitter->lane_picks)
-        LINE(emitter, "%s = load_i64((const char *)parts%d + lane * 8);",
-             size_text(emitter, pick->index), pick->parts);
+        LINE(emitter, "%s = load_%s((const char *)parts%d + lane * %d);",
+             size_text(emitter, pick->index), ow_type_name(pick->type), pick->parts,
+             type_size(pick->type));
 }
 
 /* Unrolled, the elements go straight into registers. By way of memory they would stall the load. */
-static void fill_lanes(Emitter *emitter, Value value, const char *element, const char *condition) {
+static void fill_lanes(Emitter *emitter, Value value, const char *element, const char *condition,
+                       bool is_whole) {
     enum { MOST_UNROLLED = 16 };
     int side = emitter->vector_bytes / value.width;
     LINE(emitter, "vu%d lanes%d[%d] = {{0}};", 8 * value.width, value.id, value.parts);
-    if (!condition && !emitter->is_partial && emitter->lanes <= MOST_UNROLLED)
+    if (!condition && is_whole && emitter->lanes <= MOST_UNROLLED)
         LINE(emitter, "#pragma GCC unroll %d", emitter->lanes);
-    open_lane_loop(emitter);
+    open_lane_loop(emitter, is_whole);
     LINE(emitter, "%slanes%d[(u64)lane / %d][(u64)lane %% %d] = %s;",
          condition ? FORMAT(emitter, "if (%s) ", condition) : "", value.id, side, side, element);
     LINE(emitter, "}");
@@ -69,13 +67,18 @@ static const char *lanes_part(Emitter *emitter, Value value, int part) {
     return FORMAT(emitter, "lanes%d[%d]", value.id, part);
 }
 
-Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
-                        const char *condition) {
+static Value from_lanes(Emitter *emitter, ow_type type, const char *element, const char *condition,
+                        bool is_whole) {
     Value value = new_value(emitter, type, type_size(type), false);
-    fill_lanes(emitter, value, element, condition);
+    fill_lanes(emitter, value, element, condition, is_whole);
     for (int part = 0; part < value.parts; part++)
         define_part(emitter, value, part, lanes_part(emitter, value, part));
     return value;
+}
+
+Value emit_lane_by_lane(Emitter *emitter, ow_type type, const char *element,
+                        const char *condition) {
+    return from_lanes(emitter, type, element, condition, !emitter->is_partial);
 }
 
 /* The text that loads one register of a whole vector whose lanes are evenly spaced. */
@@ -163,7 +166,7 @@ static Value read_guarded(Emitter *emitter, const Expr *read, const char *elemen
     for (int part = 0; part < value.parts; part++) define_part(emitter, value, part, "(vu8){0}");
     LINE(emitter, "if (__builtin_expect(%s, 1)) {", interior);
     for (int border = 0; border < 2; border++) {
-        if (border) fill_lanes(emitter, value, element, inside);
+        if (border) fill_lanes(emitter, value, element, inside, !emitter->is_partial);
         for (int part = 0; part < value.parts; part++)
             LINE(emitter, "%s = (%s)%s;", part_name(emitter, value, part), vector_type(value),
                  border ? lanes_part(emitter, value, part)
@@ -186,17 +189,10 @@ static const char *begin_read(Emitter *emitter, const Expr *read) {
     return FORMAT(emitter, "from%d", id);
 }
 
-static Value variable_value(Emitter *emitter, const Expr *read) {
-    Value value = new_value(emitter, read->type, type_size(read->type), true);
-    define_part(emitter, value, 0, FORMAT(emitter, "variable%d", read->buffer->slot));
-    return value;
-}
-
 static Value read_stored(Emitter *emitter, const Expr *read) {
     ow_type type = stored_type(read->type);
     const char *element =
         FORMAT(emitter, "load_u%d(%s)", 8 * type_size(type), address_text(emitter, read));
-    if (read->buffer->kind == BUFFER_VARIABLE) return variable_value(emitter, read);
     if (!varies(emitter, read)) {
         if (!read->inside) return splat(emitter, type, element);
         return splat(
@@ -204,6 +200,9 @@ static Value read_stored(Emitter *emitter, const Expr *read) {
             FORMAT(emitter, "%s >= 0 ? %s : 0", size_text(emitter, read->inside), element));
     }
     if (read->inside) return read_guarded(emitter, read, element);
+    /* The lanes that do not exist pick the first element, so a gather needs no count. */
+    if (!expr_uses(read, emitter->vector->index))
+        return from_lanes(emitter, type, element, NULL, true);
     const Size *stride = lane_stride(emitter, read);
     if (!stride || (emitter->is_partial && !moves_by(stride, read, 1)))
         return emit_lane_by_lane(emitter, type, element, NULL);
@@ -221,8 +220,9 @@ static int widened_width(const Expr *cast) {
 
 bool can_widen_read(Emitter *emitter, const Expr *cast) {
     const Expr *read = cast->operands[0];
-    return read->kind == EXPR_READ && type_is_integer(read->type) &&
-           type_size(read->type) < widened_width(cast) && is_dense(emitter, read);
+    return read->kind == EXPR_READ && read->buffer->kind != BUFFER_VARIABLE &&
+           type_is_integer(read->type) && type_size(read->type) < widened_width(cast) &&
+           is_dense(emitter, read);
 }
 
 Value emit_widened_read(Emitter *emitter, const Expr *cast) {
@@ -240,12 +240,17 @@ Value emit_widened_read(Emitter *emitter, const Expr *cast) {
 }
 
 Value emit_read(Emitter *emitter, const Expr *read) {
+    if (read->buffer->kind == BUFFER_VARIABLE) return read_variable(emitter, read);
     return emit_cast(emitter, read_stored(emitter, read), read->type);
 }
 
 /* ---- Stores and checks. A partial vector stores only its own lanes ---- */
 
 void prepare_store(Emitter *emitter, const Stmt *stmt) {
+    if (stmt->kind == STMT_VOTE) {
+        emit_expr(emitter, stmt->condition);
+        return;
+    }
     emit_expr(emitter, stmt->kind == STMT_ACCUMULATE ? accumulated(emitter, stmt) : stmt->value);
     if (stmt->condition) emit_expr(emitter, stmt->condition);
     for (const Expr *pick = stmt->place; pick->kind == EXPR_PICK; pick = pick->operands[1])
@@ -254,7 +259,8 @@ void prepare_store(Emitter *emitter, const Stmt *stmt) {
 
 static void write_element(Emitter *emitter, const Stmt *stmt, const Expr *place, const char *bits) {
     if (stmt->kind == STMT_CHECK)
-        LINE(emitter, "report(%s, %s);", address_text(emitter, place), bits);
+        LINE(emitter, "report(%s, %s);%s", address_text(emitter, place), bits,
+             emitter->kernel->has_votes ? " return;" : "");
     else
         LINE(emitter, "store_u%d(%s, %s);", 8 * type_size(place->type),
              address_text(emitter, place), bits);
@@ -273,6 +279,17 @@ static const char *any_lane_text(Emitter *emitter, Value mask, const char *negat
     return FORMAT(emitter, "any_lane((vi32)(%s) != 0)", parts.bytes);
 }
 
+void emit_vote(Emitter *emitter, const Stmt *vote) {
+    if (!varies(emitter, vote->condition)) {
+        LINE(emitter, "if (!%s) break;", emit_scalar(emitter, vote->condition));
+        return;
+    }
+    Value mask = emit_expr(emitter, vote->condition);
+    mask = blank_other_lanes(emitter, mask, OP_OR, mask.width);
+    LINE(emitter, "if (%s%s) break;", vote->is_unanimous ? "" : "!",
+         any_lane_text(emitter, mask, vote->is_unanimous ? "~" : ""));
+}
+
 /* Most vectors have no lane that fails a check, so the mask is tested as a whole first. */
 static void store_by_lanes(Emitter *emitter, const Stmt *stmt, const Expr *place, Value value) {
     Value mask = stmt->condition && varies(emitter, stmt->condition)
@@ -281,7 +298,7 @@ static void store_by_lanes(Emitter *emitter, const Stmt *stmt, const Expr *place
     if (mask.type) LINE(emitter, "if (%s) {", any_lane_text(emitter, mask, ""));
     const char *bits = lane_of(emitter, value);
     const char *holds = mask.type ? lane_of(emitter, mask) : NULL;
-    open_lane_loop(emitter);
+    open_lane_loop(emitter, !emitter->is_partial);
     if (holds) LINE(emitter, "if (!%s) continue;", holds);
     write_element(emitter, stmt, place, bits);
     LINE(emitter, "}");
@@ -315,8 +332,7 @@ static void store_at(Emitter *emitter, const Stmt *stmt, const Expr *place) {
         return;
     }
     if (place->buffer->kind == BUFFER_VARIABLE) {
-        LINE(emitter, "variable%d = (vu8)%s;", place->buffer->slot,
-             part_name(emitter, emit_expr(emitter, stmt->value), 0));
+        store_variable(emitter, place, stmt->value);
         return;
     }
     bool is_masked = stmt->condition && varies(emitter, stmt->condition);

@@ -74,8 +74,7 @@ static void end_block(Emitter *emitter, const Accumulator *accumulator) {
     }
 }
 
-/* The identity in the lanes that do not exist, or have been counted. */
-static Value blank_other_lanes(Emitter *emitter, Value value, Operation op, int width) {
+Value blank_other_lanes(Emitter *emitter, Value value, Operation op, int width) {
     if (!emitter->is_partial && !emitter->is_overlapping) return value;
     Value counts = new_value(emitter, OW_BOOL, width, false);
     for (int part = 0; part < counts.parts; part++)

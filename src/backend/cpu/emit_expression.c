@@ -60,8 +60,11 @@ void open_pick(Emitter *emitter, const Expr *pick) {
     const Expr *position = pick->operands[0];
     if (!list_contains(emitter->picked, index)) PUSH(emitter->context, emitter->picked, index);
     if (varies(emitter, position)) {
+        bool is_widened = position->kind == EXPR_CAST && position->operands[0]->type == OW_I32;
+        Value lanes = emit_expr(emitter, is_widened ? position->operands[0] : position);
+        if (emitter->is_partial) lanes = blank_other_lanes(emitter, lanes, OP_ADD, lanes.width);
         PUSH(emitter->context, emitter->lane_picks,
-             (LanePick){index, spill(emitter, emit_expr(emitter, position))});
+             (LanePick){index, spill(emitter, lanes), lanes.type});
     } else {
         const char *value = emit_scalar(emitter, position);
         LINE(emitter, "%s = %s;", size_text(emitter, index), value);
@@ -228,6 +231,7 @@ static const char *application_text(Emitter *emitter, const Expr *expr, const ch
 }
 
 static const char *read_text(Emitter *emitter, const Expr *read) {
+    if (read->buffer->kind == BUFFER_VARIABLE) return scalar_variable(emitter, read->buffer);
     const char *load = FORMAT(emitter, "load_%s(%s)%s", ow_type_name(stored_type(read->type)),
                               address_text(emitter, read), read->type == OW_BOOL ? " != 0" : "");
     return read->inside

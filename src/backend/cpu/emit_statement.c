@@ -33,6 +33,14 @@ static const Size *end_of(const Stmt *loop) {
     return loop->end ? loop->end : index_extent(loop->index);
 }
 
+static void emit_endless(Emitter *emitter, const Stmt *loop) {
+    LINE(emitter, "for (;;) {");
+    LINE(emitter, "if (is_interrupted(&patience, %s, s0)) return;",
+         size_text(emitter, loop->pitch));
+    emit_body(emitter, loop);
+    LINE(emitter, "}");
+}
+
 static void emit_loop(Emitter *emitter, const Stmt *loop) {
     const char *index = size_text(emitter, loop->index);
     const char *extent = extent_text(emitter, end_of(loop), MOST_UNROLLED_ITERATIONS);
@@ -142,7 +150,8 @@ static void emit_vector(Emitter *emitter, const Stmt *loop);
 
 static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
     switch (stmt->kind) {
-    case STMT_LOOP: emit_hoisted(emitter, stmt, emit_loop); break;
+    case STMT_LOOP: emit_hoisted(emitter, stmt, stmt->is_endless ? emit_endless : emit_loop); break;
+    case STMT_VOTE: emit_vote(emitter, stmt); break;
     case STMT_VECTOR: emit_hoisted(emitter, stmt, emit_vector); break;
     case STMT_GRID: emit_hoisted(emitter, stmt, emit_grid); break;
     case STMT_IF: emit_if(emitter, stmt); break;
@@ -203,6 +212,8 @@ const char *emit_template(Ir *ir, const Kernel *kernel, const Isa *isa, SizeList
                        isa->vector_bytes,
                        {&scratch, .spell = spell_division, .spell_number = spell_number},
                        .dots = isa->dots};
+    if (kernel->has_votes)
+        size_text(&emitter, size_alias(ir, size_constant(ir, 0))); /* s0, the watch */
     emit_block(&emitter, kernel->body);
     if (emitter.has_window)
         LINE(&emitter, "write_all(window.to, window.held, window.count, %d);", emitter.streams);
@@ -219,7 +230,8 @@ const char *emit_template(Ir *ir, const Kernel *kernel, const Isa *isa, SizeList
         const char *name = size_text(&emitter, *divisor);
         text_line(text, "const u64 inverse_%s = inverse(%s);", name, name);
     }
-    for (int i = 0; i < kernel->variable_count; i++) text_line(text, "vu8 variable%d = {0};", i);
+    if (kernel->has_votes) text_line(text, "i64 patience = PATIENCE;");
+    EACH(declaration, emitter.variables) text_line(text, "%s", *declaration);
     EACH(index, emitter.picked) text_line(text, "i64 %s;", size_text(&emitter, *index));
     if (emitter.has_window) {
         text_line(text, "char held[WINDOW_ROOM] __attribute__((aligned(64)));");

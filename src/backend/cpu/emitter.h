@@ -26,7 +26,8 @@ typedef struct Known {
 /* A picked index that differs from lane to lane. */
 typedef struct LanePick {
     const Size *index;
-    int parts; /* the id of the array of its positions */
+    int parts;    /* the id of the array of its positions */
+    ow_type type; /* of those */
 } LanePick;
 
 typedef struct Emitter {
@@ -45,7 +46,8 @@ typedef struct Emitter {
     bool is_partial;     /* only the first `count` lanes exist */
     bool is_overlapping; /* all exist, but only the last `count` are new */
     LIST(LanePick) lane_picks;
-    SizeList picked; /* all indices that the kernel picks */
+    SizeList picked;              /* all indices that the kernel picks */
+    LIST(const char *) variables; /* the declarations of those in use */
     bool has_window;
     bool streams;                                  /* some store has */
     LIST(const struct Accumulator *) accumulators; /* those open */
@@ -103,6 +105,12 @@ const char *emit_scalar(Emitter *emitter, const Expr *expr);
  * change. */
 void hoist_invariants(Emitter *emitter, const Stmt *loop);
 
+/* emit_variable.c */
+Value read_variable(Emitter *emitter, const Expr *read);
+void store_variable(Emitter *emitter, const Expr *place, const Expr *stored);
+/* The C name of a variable that holds one integer or bool. */
+const char *scalar_variable(Emitter *emitter, const Buffer *variable);
+
 /* emit_access.c */
 const char *address_text(Emitter *emitter, const Expr *place);
 /* How far a vector may read in the place's buffer. */
@@ -124,6 +132,7 @@ static inline ow_type stored_type(ow_type type) {
 
 /* emit_access.c: computes all that a store, a check or an accumulation will need. */
 void prepare_store(Emitter *emitter, const Stmt *stmt);
+void emit_vote(Emitter *emitter, const Stmt *vote);
 /* A store or a check. */
 void emit_store(Emitter *emitter, const Stmt *stmt);
 
@@ -134,6 +143,8 @@ void emit_interleave(Emitter *emitter, const Stmt *stmt);
 void emit_reduce(Emitter *emitter, const Stmt *stmt);
 /* What the accumulator really takes: the value, or the mask that it counts. */
 const Expr *accumulated(const Emitter *emitter, const Stmt *stmt);
+/* The identity of `op` in the lanes that do not exist, or have been counted. */
+Value blank_other_lanes(Emitter *emitter, Value value, Operation op, int width);
 void emit_accumulate(Emitter *emitter, const Stmt *stmt);
 void emit_carry(Emitter *emitter, const Stmt *stmt);
 /* emit_statement.c */
