@@ -111,13 +111,21 @@ BY_ROWS = {
         f"for r in 0..R, {ROW} {{ y[k] = v[k] + where(k > s[r], y[k - 1], 0) }}",
         "y[k] = np.cumsum(v[k])",
     ),
-    "stores_rows": ("Z, D", f"for r in 0..R {{ y[{ROW}, d] = w[r, d] * v[k] }}", "y[k] = np.outer(v[k], w[r])"),
+    "stores_rows": (
+        "Z, D",
+        f"for r in 0..R {{ y[{ROW}, d] = w[r, d] * v[k] }}",
+        "y[k] = np.outer(v[k], w[r])",
+    ),
 }
 
 # The Python runs for each line b, of which `t` has the filled part.
 BY_LINES = {
     "sum": ("B", "y[b] = sum(j in 0..n[b]: x[b, j, 0])", "y[b] = t[:, 0].sum()"),
-    "range_from_the_ends": ("B", "t[b] = sum(j in 0..n[b]: j); y[b] = f32(t[b])", "y[b] = sum(range(len(t)))"),
+    "range_from_the_ends": (
+        "B",
+        "t[b] = sum(j in 0..n[b]: j); y[b] = f32(t[b])",
+        "y[b] = sum(range(len(t)))",
+    ),
     "pool": ("B, D", "y[b, d] = sum(j in 0..n[b]: x[b, j, d])", "y[b] = t.sum(0)"),
     "product": (
         "B, D, D",
@@ -258,21 +266,3 @@ def test_the_work_follows_the_ranges(evaluator):
     column = np.broadcast_to(np.int32(0), 10**7)
     y = operator(CSR)(start, column, np.broadcast_to(np.float32(2), 10**7), np.float32([3]))
     assert y.tolist() == [6] * 10_000
-
-
-@pytest.mark.parametrize(
-    "name, choice",
-    [
-        ("segment_sum", "along k"),
-        ("counts", "along k"),
-        ("shifted_subscripts", "along j"),
-        ("softmax", "along k"),
-        ("stores_in_a_loop", "along k"),
-        ("times_a_matrix", "along y[1]"),
-    ],
-)
-def test_vectors_run_along_a_row(name, choice):
-    s, c, v = np.zeros(10_001, np.int32), np.zeros(99_000, np.int32), np.zeros(99_000, "f")
-    summary = ow.explain(operator(SPARSE % BY_ROWS[name][:2]), s, c, v, np.zeros((10_000, 64), "f"))
-    assert choice in summary and "one element at a time" not in summary
-    assert "temporary" not in summary

@@ -123,7 +123,10 @@ ON_VECTORS = {
         "y[i] = x[i]; while max(i: y[i]) > 3 { y[i] = y[i] / 2 + 1 }",
         "y = x\nwhile y.max(initial=0) > 3: y = y // 2 + 1",
     ),
-    "ends_are_read_once": ("n = N; for i in 0..n { n += 1; y[i] = i32(n) }", "y = N + 1 + np.arange(N)"),
+    "ends_are_read_once": (
+        "n = N; for i in 0..n { n += 1; y[i] = i32(n) }",
+        "y = N + 1 + np.arange(N)",
+    ),
     "never_entered": ("y[i] = x[i]; while N < 0 { y[i] = 0 }", "y = x"),
     "in_a_callee_in_a_formula": (
         """y[i] = gcd(x[i], 24) }
@@ -246,13 +249,15 @@ def test_each_lane_takes_a_point_and_several_vectors_are_in_flight():
 
 @pytest.mark.essential
 def test_an_iteration_on_whole_tensors_launches_its_kernels(backend, rng):
-    count = 400
+    count = 700
     a = rng.random((count, count), np.float32) + count * np.eye(count, dtype=np.float32)
     b = rng.random(count, np.float32) * count
     x, steps = operator(JACOBI)(a, b)
     assert 5 < steps < 20
     np.testing.assert_allclose(x, np.linalg.solve(a, b), atol=1e-4)
-    assert not backend.is_compiled or "break unless" in ow.explain(operator(JACOBI), a, b, emit="plan")
+    assert not backend.is_compiled or "break unless" in ow.explain(
+        operator(JACOBI), a, b, emit="plan"
+    )
 
 
 @pytest.mark.essential

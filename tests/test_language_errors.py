@@ -284,7 +284,11 @@ def test_every_prefix_of_a_text_is_a_syntax_error():
         ("y[i] = f32($argmax(k in 0..i + 1, j: x[j]))", ow.CompileError, "takes one index"),
         ("for i in 0..N, $k in i..i - 1 {}", ow.ShapeError, "the negative extent -1"),
         ("for i in 0..N, $k in 0..9 / (i - 2) {}", ow.ShapeError, "cannot tell how far"),
-        ("n = 2; for i in 0..2 { t = reshape(x, $n); n += 1 }", ow.CompileError, "n cannot serve as a size"),
+        (
+            "n = 2; for i in 0..2 { t = reshape(x, $n); n += 1 }",
+            ow.CompileError,
+            "n cannot serve as a size",
+        ),
         ("y[i] = 1; require x[0] $> 0", ow.CompileError, "before any output is written"),
         ("for i in 0..N { require x[i] $> 0; y[i] = 1 }", ow.CompileError, "not in a loop that"),
         (

@@ -68,7 +68,10 @@ REFUSED_CALLS = {
         "at most 10000 parts",
     ),
     "doubling_sizes": (
-        HEAD + "n0 = N\n" + lines("n{k} = n{j} / 2 + n{j} % 7", 100) + "y[i] = 1; t = reshape(y, n100) }",
+        HEAD
+        + "n0 = N\n"
+        + lines("n{k} = n{j} / 2 + n{j} % 7", 100)
+        + "y[i] = 1; t = reshape(y, n100) }",
         "n100 cannot serve as a size",
     ),
     "doubling_shapes": (

@@ -115,7 +115,8 @@ static inline bool has_range(const Node *node) {
 
 /* Whether the child's subscripts must be in range wherever the node's own must. */
 static inline bool always_counts(const Node *node, int position) {
-    bool is_lazy = node->kind == NODE_WHERE || (node->kind == NODE_APPLY && operation_is_logical(node->op));
+    bool is_lazy =
+        node->kind == NODE_WHERE || (node->kind == NODE_APPLY && operation_is_logical(node->op));
     return !is_lazy || position == 0;
 }
 
@@ -162,8 +163,8 @@ typedef enum StatementKind {
     STATEMENT_WHILE,   /* while value { body } */
     STATEMENT_BREAK,   /* its value is the word, as a name */
     STATEMENT_CONTINUE,
-    STATEMENT_IF,      /* if value { body } else { otherwise } */
-    STATEMENT_TILE     /* tile value (items) */
+    STATEMENT_IF,  /* if value { body } else { otherwise } */
+    STATEMENT_TILE /* tile value (items) */
 } StatementKind;
 
 typedef struct Statement Statement;
@@ -175,10 +176,10 @@ struct Statement {
     const Node *value;
     const char *message; /* or NULL */
     StatementList body, otherwise;
-    bool is_compound;     /* `t += v`, held as `t = t + v` */
-    bool is_final;        /* defines a scalar or table that nothing changes later */
+    bool is_compound;       /* `t += v`, held as `t = t + v` */
+    bool is_final;          /* defines a scalar or table that nothing changes later */
     bool breaks, continues; /* a loop's own body has such a statement */
-    bool has_later_store; /* a later statement in a loop around it writes the same tensor */
+    bool has_later_store;   /* a later statement in a loop around it writes the same tensor */
 };
 
 struct Definition {

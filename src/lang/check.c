@@ -272,8 +272,10 @@ static void check_loop(Checker *checker, Statement *statement) {
 
 static void check_exit(Checker *checker, const Statement *statement) {
     if (!checker->loop)
-        REFUSE(checker, statement->value, "'%s' must stand in a 'for' or a 'while'", statement->value->name);
-    *(statement->kind == STATEMENT_BREAK ? &checker->loop->breaks : &checker->loop->continues) = true;
+        REFUSE(checker, statement->value, "'%s' must stand in a 'for' or a 'while'",
+               statement->value->name);
+    *(statement->kind == STATEMENT_BREAK ? &checker->loop->breaks : &checker->loop->continues) =
+        true;
 }
 
 static void check_tile(Checker *checker, const Statement *statement);

@@ -22,8 +22,8 @@ typedef struct Checker {
     Context *context;
     Definition *definition;
     Names *operators, *names;
-    Names *past; /* every name so far, in scope or not */
-    Table tiles; /* the limits on each literal dimension */
+    Names *past;     /* every name so far, in scope or not */
+    Table tiles;     /* the limits on each literal dimension */
     Statement *loop; /* the innermost around, or NULL */
     int loop_depth, block_depth;
     int nest;                 /* counts the outermost loops so far */

@@ -17,7 +17,8 @@
  *                                              y[r] = total[r] */
 #include "lang/lowering.h"
 
-/* The extent of a loop that only a vote ends. Deep in others it is small, lest estimates overflow. */
+/* The extent of a loop that only a vote ends. Deep in others it is small, lest estimates overflow.
+ */
 enum { USUAL_ITERATIONS = 64, FEW_ITERATIONS = 2, MOST_USUAL_DEPTH = 2 };
 
 /* The flags of the innermost `for` or `while`; NULL where its body has no such statement. */
@@ -28,7 +29,8 @@ struct Exits {
 };
 
 static const Expr *new_scalar(Lowering *lowering, const char *name, const Expr *value) {
-    return view_load(lowering, store_scalar(lowering, name, value->type, value), (SizeList){0}, NULL);
+    return view_load(lowering, store_scalar(lowering, name, value->type, value), (SizeList){0},
+                     NULL);
 }
 
 /* At all points, whatever the path. */
@@ -39,7 +41,8 @@ static void set_scalar(Lowering *lowering, const Expr *scalar, const Expr *value
 
 static Stage vote_stage(Lowering *lowering, const Expr *goes_on, Vote vote) {
     return check_stage(lowering->program, lowering->indices, goes_on,
-                       expr_constant(lowering->ir, OW_I64, 1), (Failure){OW_ERR_INDEX, "", .vote = vote});
+                       expr_constant(lowering->ir, OW_I64, 1),
+                       (Failure){OW_ERR_INDEX, "", .vote = vote});
 }
 
 /* ---- Loops as stages ---- */
@@ -68,14 +71,16 @@ static void close_loops(Lowering *lowering, Loops loops) {
 /* Makes the indices follow those of the loops, ahead of a formula's others. */
 static Loops open_as_loops(Lowering *lowering, SizeList indices) {
     Context *context = lowering->context;
-    SizeList loops = list_join(context, list_slice(lowering->indices, 0, lowering->loop_count), indices);
+    SizeList loops =
+        list_join(context, list_slice(lowering->indices, 0, lowering->loop_count), indices);
     lowering->indices = list_join(context, loops, list_without(context, lowering->indices, loops));
     return open_loops(lowering, indices);
 }
 
 static Loops open_endless(Lowering *lowering, const Node *node, const char *name) {
     Ir *ir = lowering->ir;
-    int64_t extent = lowering->endless_depth++ < MOST_USUAL_DEPTH ? USUAL_ITERATIONS : FEW_ITERATIONS;
+    int64_t extent =
+        lowering->endless_depth++ < MOST_USUAL_DEPTH ? USUAL_ITERATIONS : FEW_ITERATIONS;
     SizeList index = {0};
     PUSH(lowering->context, index, size_index(ir, name, size_constant(ir, extent)));
     Loops loop = open_as_loops(lowering, index);
@@ -130,7 +135,8 @@ static bool mentions(const Node *node, NodeList names) {
 }
 
 static SizeList own_indices(const Lowering *lowering, const Expr *value) {
-    return list_without(lowering->context, value->indices, list_slice(lowering->indices, 0, lowering->loop_count));
+    return list_without(lowering->context, value->indices,
+                        list_slice(lowering->indices, 0, lowering->loop_count));
 }
 
 /* Computes the reductions that are the same all along the range before it, as in any formula. */
@@ -143,7 +149,8 @@ static void hoist_reductions(Lowering *lowering, const Node *node, NodeList name
     ow_type type = infer_type(lowering, node).type;
     if (type == OW_AUTO || mentions(node, names)) return;
     const Expr *value = lower_value(lowering, node, type);
-    Stage stage = temporary_stage(lowering->program, node->name, own_indices(lowering, value), value);
+    Stage stage =
+        temporary_stage(lowering->program, node->name, own_indices(lowering, value), value);
     end_statement(lowering);
     PUSH(lowering->context, *lowering->stages, stage);
     PUSH(lowering->context, lowering->hoisted, (Hoisted){node, stage.target});
@@ -156,13 +163,17 @@ static RangeLoop open_counted(Lowering *lowering, DataRange range, const Node *f
     Context *context = lowering->context;
     const Node *node = range.items.items[0];
     const Expr *zero = expr_constant(ir, OW_I64, 0);
-    RangeLoop loop = {enter_scope(lowering, node), lowering->indices, lowering->stages, lowering->hoisted.count, lowering->recurrence};
+    RangeLoop loop = {enter_scope(lowering, node), lowering->indices, lowering->stages,
+                      lowering->hoisted.count, lowering->recurrence};
     lowering->recurrence = NULL;
-    const Expr *count = expr_select(ir, path_since(lowering, NULL), range_length(lowering, range), zero);
+    const Expr *count =
+        expr_select(ir, path_since(lowering, NULL), range_length(lowering, range), zero);
     end_statement(lowering);
     if (domain_is_empty(ir, lowering->indices)) lowering->stages = NEW(context, StageList);
-    loop.rows = open_as_loops(lowering, list_union(context, own_indices(lowering, count), own_indices(lowering, range.start)));
-    const Expr *start = kept(lowering, "start", range.start), *step = kept(lowering, "step", range.step);
+    loop.rows = open_as_loops(lowering, list_union(context, own_indices(lowering, count),
+                                                   own_indices(lowering, range.start)));
+    const Expr *start = kept(lowering, "start", range.start),
+               *step = kept(lowering, "step", range.step);
     count = new_scalar(lowering, "count", count);
     enter_whole_path(lowering, expr_apply(ir, OP_LESS, zero, count));
     if (formula) hoist_reductions(lowering, formula, range.items);
@@ -173,8 +184,11 @@ static RangeLoop open_counted(Lowering *lowering, DataRange range, const Node *f
     PUSH(context, *lowering->stages, vote_stage(lowering, has_more, vote));
     enter_whole_path(lowering, has_more);
     bool falls = step == expr_constant(ir, OW_I64, (Bits)-1);
-    const Expr *distance = falls || step == expr_constant(ir, OW_I64, 1) ? loop.counter : expr_apply(ir, OP_MUL, loop.counter, step);
-    bind_name(lowering, node->name)->value = expr_apply(ir, falls ? OP_SUB : OP_ADD, start, distance);
+    const Expr *distance = falls || step == expr_constant(ir, OW_I64, 1)
+                               ? loop.counter
+                               : expr_apply(ir, OP_MUL, loop.counter, step);
+    bind_name(lowering, node->name)->value =
+        expr_apply(ir, falls ? OP_SUB : OP_ADD, start, distance);
     return loop;
 }
 
@@ -184,7 +198,8 @@ RangeLoop open_range(Lowering *lowering, DataRange range, const Node *formula, V
 
 static void end_iteration(Lowering *lowering, RangeLoop loop) {
     Ir *ir = lowering->ir;
-    set_scalar(lowering, loop.counter, expr_apply(ir, OP_ADD, loop.counter, expr_constant(ir, OW_I64, 1)));
+    set_scalar(lowering, loop.counter,
+               expr_apply(ir, OP_ADD, loop.counter, expr_constant(ir, OW_I64, 1)));
     close_endless(lowering, loop.iterations);
 }
 
@@ -192,9 +207,11 @@ static void end_iteration(Lowering *lowering, RangeLoop loop) {
 static void end_rows(Lowering *lowering, RangeLoop loop) {
     Ir *ir = lowering->ir;
     Renaming renaming = {loop.rows.indices};
-    EACH(row, renaming.from) PUSH(ir->context, renaming.to, size_index(ir, (*row)->name, index_extent(*row)));
+    EACH(row, renaming.from)
+        PUSH(ir->context, renaming.to, size_index(ir, (*row)->name, index_extent(*row)));
     if (renaming.from.count > 0)
-        exprs_rename(ir, stage_roots(ir->context, stage_leaves(ir->context, *lowering->stages)), renaming);
+        exprs_rename(ir, stage_roots(ir->context, stage_leaves(ir->context, *lowering->stages)),
+                     renaming);
     loop.rows.indices = renaming.to;
     close_loops(lowering, loop.rows);
     lowering->indices = loop.indices;
@@ -220,11 +237,13 @@ const Expr *close_reduction(Lowering *lowering, RangeLoop loop, Operation op, co
     PUSH(context, *loop.iterations.outer, first);
     end_statement(lowering);
     PUSH(context, *lowering->stages,
-         (Stage){domain, total, expr_apply(ir, op, total, term), .condition = path_since(lowering, NULL)});
+         (Stage){domain, total, expr_apply(ir, op, total, term),
+                 .condition = path_since(lowering, NULL)});
     end_iteration(lowering, loop);
     SizeList rows = loop.rows.indices;
     if (rows.count > 0) {
-        Stage results = temporary_stage(program, "totals", list_join(context, rows, domain), identity);
+        Stage results =
+            temporary_stage(program, "totals", list_join(context, rows, domain), identity);
         /* Within other loops it lasts one iteration, which only a store to all of it can show. */
         if (lowering->loop_count > rows.count)
             PUSH(context, *loop.rows.outer, results);
@@ -243,8 +262,10 @@ static void lower_iteration(Lowering *lowering, const Statement *loop, Exits *ex
     Exits *outer = lowering->exits;
     Mark mark = enter_scope(lowering, loop->value ? loop->value : loop->items.items[0]);
     if (loop->continues) {
-        exits->completes = new_scalar(lowering, "continue", expr_constant(lowering->ir, OW_BOOL, 1));
-        enter_whole_path(lowering, expr_apply(lowering->ir, OP_AND, path_since(lowering, NULL), exits->completes));
+        exits->completes =
+            new_scalar(lowering, "continue", expr_constant(lowering->ir, OW_BOOL, 1));
+        enter_whole_path(lowering, expr_apply(lowering->ir, OP_AND, path_since(lowering, NULL),
+                                              exits->completes));
     }
     lowering->exits = exits;
     lower_statements(lowering, loop->body);

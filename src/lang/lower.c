@@ -178,7 +178,8 @@ static void name_tensor(Lowering *lowering, const Statement *statement, const Vi
 static void add_store(Lowering *lowering, SizeList domain, const Access *target, const Expr *value);
 
 /* Returns the element that it stores to. */
-static const Expr *store_formula(Lowering *lowering, const Statement *statement, const View *view, SizeList domain) {
+static const Expr *store_formula(Lowering *lowering, const Statement *statement, const View *view,
+                                 SizeList domain) {
     const Node *target = statement->targets.items[0];
     Typing typing = infer_type(lowering, statement->value);
     check_value_type(lowering, statement, view, typing);
@@ -191,7 +192,8 @@ static const Expr *store_formula(Lowering *lowering, const Statement *statement,
 }
 
 /* A loop would read what its earlier iterations have stored, and not the values from before. */
-static void refuse_old_values(Lowering *lowering, const Node *target, StageList loop, const Expr *place) {
+static void refuse_old_values(Lowering *lowering, const Node *target, StageList loop,
+                              const Expr *place) {
     StagePointers leaves = stage_leaves(lowering->context, loop);
     EACH(leaf, leaves) {
         ExprList loads = stage_loads(lowering->ir, *leaf);
@@ -199,21 +201,22 @@ static void refuse_old_values(Lowering *lowering, const Node *target, StageList 
             if ((*load)->buffer == place->buffer && *load != place)
                 reject(lowering, target, OW_ERR_SYNTAX,
                        "a formula that stores over a range from data may read %s only where it "
-                       "stores; read from a copy of it, or use 'for'", target->name);
+                       "stores; read from a copy of it, or use 'for'",
+                       target->name);
     }
 }
 
-static const Expr *store_over_range(Lowering *lowering, const Statement *statement, const View *view,
-                                    SizeList domain, DataRange range) {
+static const Expr *store_over_range(Lowering *lowering, const Statement *statement,
+                                    const View *view, SizeList domain, DataRange range) {
     Context *context = lowering->context;
     RangeLoop loop = open_range(lowering, range, statement->value, VOTE_WHILE);
     NodeList later = {range.items.items + 1, range.items.count - 1};
     domain = list_join(context, list_without(context, domain, loop.rows.indices),
                        bind_indices(lowering, later, (NodeList){0}, &range));
-    const Expr *place = range.items.count ? store_over_range(lowering, statement, view, domain, range)
-                                          : store_formula(lowering, statement, view, domain);
-    if (place)
-        refuse_old_values(lowering, statement->targets.items[0], *lowering->stages, place);
+    const Expr *place = range.items.count
+                            ? store_over_range(lowering, statement, view, domain, range)
+                            : store_formula(lowering, statement, view, domain);
+    if (place) refuse_old_values(lowering, statement->targets.items[0], *lowering->stages, place);
     if (place && loop.rows.indices.count)
         refuse_old_values(lowering, statement->targets.items[0], *loop.iterations.outer, place);
     close_range(lowering, loop);
@@ -227,9 +230,11 @@ static void lower_formula(Lowering *lowering, const Statement *statement) {
     DataRange range;
     SizeList domain = bind_domain(lowering, target, statement->value, &range);
     if (range.items.count && !known)
-        reject(lowering, range.items.items[0], OW_ERR_SHAPE,
-               "the shape of %s cannot depend on data; define all of it first, before any loop, as in "
-               "%s[%s in 0..N] = f32(0)", target->name, target->name, range.items.items[0]->name);
+        reject(
+            lowering, range.items.items[0], OW_ERR_SHAPE,
+            "the shape of %s cannot depend on data; define all of it first, before any loop, as in "
+            "%s[%s in 0..N] = f32(0)",
+            target->name, target->name, range.items.items[0]->name);
     const View *view = known ? known->view : define_tensor(lowering, statement, mark);
     if (range.items.count)
         store_over_range(lowering, statement, view, domain, range);

@@ -10,12 +10,14 @@ static const Expr *lower_number(Lowering *lowering, const Node *node, Number num
 }
 
 static const char *describe_misfit(Lowering *lowering, const Node *node, ow_type type) {
-    return format_text(lowering->context, " does not fit %s; compute in i64, as %s(%s) would wrap it",
+    return format_text(lowering->context,
+                       " does not fit %s; compute in i64, as %s(%s) would wrap it",
                        ow_type_name(type), ow_type_name(type), quote(lowering, node));
 }
 
 /* Checks each value of an i64 that counts. */
-static void check_value_fits(Lowering *lowering, const Node *node, const Expr *value, ow_type type) {
+static void check_value_fits(Lowering *lowering, const Node *node, const Expr *value,
+                             ow_type type) {
     Ir *ir = lowering->ir;
     const Expr *wrapped = expr_cast(ir, OW_I64, expr_cast(ir, type, value));
     add_check(lowering, node, expr_apply(ir, OP_NOT_EQUAL, value, wrapped), value,
@@ -34,8 +36,10 @@ static void check_size_fits(Lowering *lowering, const Node *node, ow_type type) 
             guard_at_most(ir, bounds[i], (int64_t)scalar_highest(type)))
             continue;
         if (bounds[i] && !lowering->path && size_is_affine(ir, size))
-            reject(lowering, node, OW_ERR_TYPE, "%" PRId64 "%s", bounds[i]->hint, describe_misfit(lowering, node, type));
-        check_value_fits(lowering, node, expr_size(ir, OW_I64, size), type); /* it may not reach them */
+            reject(lowering, node, OW_ERR_TYPE, "%" PRId64 "%s", bounds[i]->hint,
+                   describe_misfit(lowering, node, type));
+        check_value_fits(lowering, node, expr_size(ir, OW_I64, size),
+                         type); /* it may not reach them */
         return;
     }
 }
@@ -150,7 +154,8 @@ static const Expr *lower_where(Lowering *lowering, const Node *node, ow_type typ
 static const Expr *lower_size_value(Lowering *lowering, const Node *node, ow_type type) {
     Ir *ir = lowering->ir;
     const Expr *data = may_be_index(node) ? look_up(lowering, node->name)->value : NULL;
-    if (data && type_is_integer(type) && type_size(type) < 8) check_value_fits(lowering, node, data, type);
+    if (data && type_is_integer(type) && type_size(type) < 8)
+        check_value_fits(lowering, node, data, type);
     if (data) return expr_cast(ir, type, data);
     check_size_fits(lowering, node, type);
     return expr_cast(ir, type, expr_size(ir, OW_I64, lower_size(lowering, node)));
@@ -393,7 +398,8 @@ static const Expr *reduce(Ir *ir, Operation op, Region region, const Expr *body)
 
 static void expect_one_index(Lowering *lowering, const Node *node) {
     if (node->indices.count > 1)
-        reject(lowering, node, OW_ERR_SYNTAX, "%s takes one index if its range's extent varies", node->name);
+        reject(lowering, node, OW_ERR_SYNTAX, "%s takes one index if its range's extent varies",
+               node->name);
 }
 
 /* Where the search has no place to look. */
@@ -403,7 +409,8 @@ static const Expr *is_nothing(Lowering *lowering, const Node *node, Region regio
     if (region.mask->kind == EXPR_CONSTANT) return expr_apply(ir, OP_NOT, region.mask, NULL);
     expect_one_index(lowering, node);
     const Node *range = node->indices.items[0];
-    bool falls = range->children.count == 3 && !guard_at_least(ir, lower_size(lowering, child(range, 2)), 0);
+    bool falls =
+        range->children.count == 3 && !guard_at_least(ir, lower_size(lowering, child(range, 2)), 0);
     const Size *start = lower_size(lowering, child(range, falls));
     const Size *end = lower_size(lowering, child(range, !falls));
     if (always_at_most(ir, size_offset(ir, start, 1), end)) return expr_constant(ir, OW_BOOL, 0);
@@ -438,7 +445,8 @@ static const Expr *candidate(Ir *ir, const Expr *body, const Expr *extreme, cons
     return expr_select(ir, found, position, expr_constant(ir, OW_I64, INT64_MAX));
 }
 
-/* The first position that holds the extreme. A lone index counts in its own range; several count in row-major order. */
+/* The first position that holds the extreme. A lone index counts in its own range; several count in
+ * row-major order. */
 static const Expr *locate(Lowering *lowering, const Node *node, Region region, const Expr *body) {
     Ir *ir = lowering->ir;
     if (body->type == OW_BOOL) body = expr_cast(ir, OW_U8, body);
@@ -446,7 +454,8 @@ static const Expr *locate(Lowering *lowering, const Node *node, Region region, c
     const Size *position = row_major_position(ir, region.indices, extents_of(ir, region.indices));
     if (node->indices.count == 1 && node->indices.items[0]->kind == NODE_RANGE)
         position = look_up(lowering, node->indices.items[0]->name)->sizes.items[0];
-    return reduce(ir, OP_MIN, region, candidate(ir, body, extreme, expr_size(ir, OW_I64, position)));
+    return reduce(ir, OP_MIN, region,
+                  candidate(ir, body, extreme, expr_size(ir, OW_I64, position)));
 }
 
 /* What a loop over a range from data reduces. */
@@ -473,7 +482,8 @@ static const Expr *reduce_range(Lowering *lowering, const Node *node, DataRange 
         term = lower_term(lowering, node, pass.type);
     if (pass.extreme) term = candidate(ir, term, pass.extreme, look_up(lowering, index)->value);
     lowering->path = path;
-    return close_reduction(lowering, loop, reduction_of(pass.op, term), reduce(ir, pass.op, region, term));
+    return close_reduction(lowering, loop, reduction_of(pass.op, term),
+                           reduce(ir, pass.op, region, term));
 }
 
 /* Integers are summed exactly, and then take the float type of their place. */
@@ -482,9 +492,10 @@ static const Expr *divide_by_count(Lowering *lowering, const Node *node, Region 
     Ir *ir = lowering->ir;
     const Expr *each = range.items.count ? reduce_range(lowering, node, range, (Pass){OP_ADD})
                                          : expr_constant(ir, OW_I64, 1);
-    const Expr *count = region.mask->kind == EXPR_CONSTANT && region.mask->bits && !range.items.count
-                            ? expr_size(ir, OW_I64, count_points(ir, region.indices))
-                            : reduce(ir, OP_ADD, region, each);
+    const Expr *count =
+        region.mask->kind == EXPR_CONSTANT && region.mask->bits && !range.items.count
+            ? expr_size(ir, OW_I64, count_points(ir, region.indices))
+            : reduce(ir, OP_ADD, region, each);
     if (infer_type(lowering, child(node, 0)).subtracts) total = expr_cast(ir, OW_I64, total);
     return expr_apply(ir, OP_DIV, expr_cast(ir, wide_type(type), total),
                       expr_cast(ir, wide_type(type), count));
@@ -497,12 +508,14 @@ static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type
     /* A search goes through the range itself, and not through a dimension that it subscripts. */
     bool has_own_range = locates && node->indices.count == 1 && has_range(node->indices.items[0]);
     DataRange range;
-    Region region = {bind_indices(lowering, node->indices, has_own_range ? (NodeList){0} : node->children, &range)};
+    Region region = {bind_indices(lowering, node->indices,
+                                  has_own_range ? (NodeList){0} : node->children, &range)};
     region.mask = path_since(lowering, mark.path);
     bool was_in_sum = lowering->in_sum;
     lowering->in_sum |= accumulates(node);
-    const Expr *body = range.items.count ? reduce_range(lowering, node, range, (Pass){node->op, type})
-                                         : lower_term(lowering, node, type);
+    const Expr *body = range.items.count
+                           ? reduce_range(lowering, node, range, (Pass){node->op, type})
+                           : lower_term(lowering, node, type);
     lowering->in_sum = was_in_sum;
     const Expr *result, *fails = NULL;
     if (!locates) {
@@ -510,7 +523,8 @@ static const Expr *lower_reduction(Lowering *lowering, const Node *node, ow_type
     } else if (range.items.count) {
         expect_one_index(lowering, node);
         result = reduce_range(lowering, node, range, (Pass){OP_MIN, type, body});
-        fails = expr_apply(ir, OP_AT_MOST, range_length(lowering, range), expr_constant(ir, OW_I64, 0));
+        fails =
+            expr_apply(ir, OP_AT_MOST, range_length(lowering, range), expr_constant(ir, OW_I64, 0));
     } else {
         result = locate(lowering, node, region, body);
         fails = is_nothing(lowering, node, region);

@@ -120,10 +120,10 @@ struct Lowering {
     Exits *exits;      /* of the innermost loop */
     LIST(Hoisted) hoisted;
     const Path *path;
-    bool in_range; /* whose ends may read a longer tensor, as with `start[r]..start[r + 1]` */
-    bool in_sum;            /* or in a `prod` */
-    bool in_table;          /* where constants are written out, so that it has no loads */
-    Table quotients;        /* see note_quotient() */
+    bool in_range;   /* whose ends may read a longer tensor, as with `start[r]..start[r + 1]` */
+    bool in_sum;     /* or in a `prod` */
+    bool in_table;   /* where constants are written out, so that it has no loads */
+    Table quotients; /* see note_quotient() */
     Recurrence *recurrence; /* while a formula that may be one is lowered */
 };
 

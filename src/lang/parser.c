@@ -317,7 +317,8 @@ static bool starts_assignment(const Parser *parser) {
 }
 
 static bool is_foreign_keyword(const Parser *parser) {
-    return *advice_on_word(parser->context, "a statement", parser->token.text) && !starts_assignment(parser);
+    return *advice_on_word(parser->context, "a statement", parser->token.text) &&
+           !starts_assignment(parser);
 }
 
 static bool at_keyword(const Parser *parser, const char *word) {
@@ -336,8 +337,10 @@ static Statement parse_statement(Parser *parser) {
     if (accept_token(parser, "for")) return parse_for(parser);
     if (accept_token(parser, "if")) return parse_if(parser);
     if (at_keyword(parser, "while")) return parse_while(parser);
-    if (at_keyword(parser, "break")) return (Statement){STATEMENT_BREAK, .value = parse_name(parser)};
-    if (at_keyword(parser, "continue")) return (Statement){STATEMENT_CONTINUE, .value = parse_name(parser)};
+    if (at_keyword(parser, "break"))
+        return (Statement){STATEMENT_BREAK, .value = parse_name(parser)};
+    if (at_keyword(parser, "continue"))
+        return (Statement){STATEMENT_CONTINUE, .value = parse_name(parser)};
     if (looking_at(parser, "tile") && next_token(parser).kind == TOKEN_NAME) {
         advance(parser);
         return parse_tile(parser);
@@ -465,7 +468,8 @@ static void parse_range(Parser *parser, Node *index) {
     if (accept_token(parser, "step"))
         adopt(parser, index, &index->children, parse_level(parser, LEVEL_BIT_OR));
     if (looking_at(parser, "..") || looking_at(parser, "by"))
-        SYNTAX_ERROR(parser, parser->token.start, "a step is written as in %s in 0..N step 2", index->name);
+        SYNTAX_ERROR(parser, parser->token.start, "a step is written as in %s in 0..N step 2",
+                     index->name);
 }
 
 static Node *parse_item(Parser *parser) {

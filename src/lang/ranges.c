@@ -66,10 +66,12 @@ static bool find_extents(Lowering *lowering, NodeList users, const Node *index, 
 }
 
 /* The last resort: the ends of the ranges within. */
-static bool find_in_ranges(Lowering *lowering, NodeList nodes, const Node *index, SizeList *extents) {
+static bool find_in_ranges(Lowering *lowering, NodeList nodes, const Node *index,
+                           SizeList *extents) {
     EACH(node, nodes) {
-        bool is_found = has_range(*node) ? find_extents(lowering, (*node)->children, index, extents)
-                                         : find_in_ranges(lowering, (*node)->children, index, extents);
+        bool is_found = has_range(*node)
+                            ? find_extents(lowering, (*node)->children, index, extents)
+                            : find_in_ranges(lowering, (*node)->children, index, extents);
         if (is_found || find_in_ranges(lowering, (*node)->indices, index, extents)) return true;
     }
     return false;
@@ -90,7 +92,8 @@ static void bind_inferred(Lowering *lowering, NodeList nodes, NodeList users, Si
             const Node *node = nodes.items[i];
             SizeList extents;
             if (has_range(node) || look_up(lowering, node->name) ||
-                !(find_extents(lowering, users, node, &extents) || find_in_ranges(lowering, users, node, &extents) ||
+                !(find_extents(lowering, users, node, &extents) ||
+                  find_in_ranges(lowering, users, node, &extents) ||
                   find_in_ranges(lowering, nodes, node, &extents)))
                 continue;
             found[i] = bind_over(lowering, node, extents);
@@ -118,7 +121,8 @@ void check_step_count(Lowering *lowering, const Node *node) {
 
 static const Size *bind_range(Lowering *lowering, const Node *range);
 static bool is_data_range(Lowering *lowering, const Node *range);
-static SizeList bind_data_range(Lowering *lowering, NodeList nodes, int position, NodeList users, DataRange *rest);
+static SizeList bind_data_range(Lowering *lowering, NodeList nodes, int position, NodeList users,
+                                DataRange *rest);
 
 /* Puts the indices that have been found in scope, after the `first` that were there. */
 static SizeList enter_found(Lowering *lowering, int first, const SizeList *found, int count) {
@@ -203,7 +207,8 @@ static const Size *longest(Ir *ir, const Size *extent) {
 
 static _Noreturn void refuse_unbounded(const Lowering *lowering, const Node *range) {
     reject(lowering, range, OW_ERR_SHAPE,
-           "cannot tell how far the range of %s may go; clip its ends with min and max", range->name);
+           "cannot tell how far the range of %s may go; clip its ends with min and max",
+           range->name);
 }
 
 /* A clipped window such as max(i - 1, 0)..min(i + 2, N) stays a window. Any other range goes from
@@ -248,7 +253,8 @@ static const Size *bind_varying(Lowering *lowering, const Node *node, const Size
 }
 
 static const Size *step_of(Lowering *lowering, const Node *range) {
-    return range->children.count == 3 ? lower_size(lowering, child(range, 2)) : size_constant(lowering->ir, 1);
+    return range->children.count == 3 ? lower_size(lowering, child(range, 2))
+                                      : size_constant(lowering->ir, 1);
 }
 
 /* The index counts the steps, as many as the longest `distance` between the ends has. */
@@ -277,7 +283,8 @@ static const Size *bind_range(Lowering *lowering, const Node *range) {
     check_size_length(lowering, range, start);
     check_size_length(lowering, range, end);
     check_size_length(lowering, range, step);
-    if (guard_is_zero(ir, step)) reject(lowering, child(range, 2), OW_ERR_SHAPE, "the step of a range cannot be 0");
+    if (guard_is_zero(ir, step))
+        reject(lowering, child(range, 2), OW_ERR_SHAPE, "the step of a range cannot be 0");
     bool falls = !guard_at_least(ir, step, 0);
     const Size *distance = falls ? size_sub(ir, start, end) : size_sub(ir, end, start);
     if (size_varies(distance) && size_is(step, 1)) return bind_varying(lowering, range, start, end);
@@ -289,21 +296,24 @@ static const Size *bind_range(Lowering *lowering, const Node *range) {
     reject(lowering, range, OW_ERR_SHAPE,
            "the range of %s, %" PRId64 "..%" PRId64 ", has a negative extent%s", range->name,
            start->hint, end->hint,
-           falls ? " for its step; to run backwards, start at the top, as in N - 1..-1 step -1" : "");
+           falls ? " for its step; to run backwards, start at the top, as in N - 1..-1 step -1"
+                 : "");
 }
 
 const Size *range_limit(Lowering *lowering, const Node *range) {
     Ir *ir = lowering->ir;
-    if (is_data_range(lowering, range)) return index_extent(look_up(lowering, range->name)->sizes.items[0]);
+    if (is_data_range(lowering, range))
+        return index_extent(look_up(lowering, range->name)->sizes.items[0]);
     bool falls = !guard_at_least(ir, step_of(lowering, range), 0);
     return size_highest(ir, size_offset(ir, lower_size(lowering, child(range, !falls)), falls));
 }
 
 /* ---- Ranges from data ---- */
 
-/* Most are loops of their own (control.c). But if each row has its own line of a tensor for the range
- * to lie in, as with `j in 0..length[b]` and `v[b, j, d]`, the index goes along that line under a
- * condition. The formula then stays a product, or part of a softmax, whose loops the mask narrows. */
+/* Most are loops of their own (control.c). But if each row has its own line of a tensor for the
+ * range to lie in, as with `j in 0..length[b]` and `v[b, j, d]`, the index goes along that line
+ * under a condition. The formula then stays a product, or part of a softmax, whose loops the mask
+ * narrows. */
 
 static bool is_data_range(Lowering *lowering, const Node *range) {
     EACH(end, range->children)
@@ -322,7 +332,8 @@ static const Expr *lower_end(Lowering *lowering, const Node *end) {
     lowering->in_range = true;
     const Expr *value = lower_value(lowering, end, type);
     lowering->in_range = was_in_range;
-    if (value->type == OW_U64) value = expr_apply(ir, OP_MIN, value, expr_constant(ir, OW_U64, INT64_MAX));
+    if (value->type == OW_U64)
+        value = expr_apply(ir, OP_MIN, value, expr_constant(ir, OW_U64, INT64_MAX));
     return expr_cast(ir, OW_I64, value);
 }
 
@@ -349,13 +360,15 @@ static const Node *find_line(Lowering *lowering, const Node *node, const Node *r
                              SizeList *extent) {
     Node index = {NODE_NAME, .name = range->name};
     if (node->kind == NODE_ACCESS && has_line_for_each(lowering, node, rows) &&
-        (find_in_access(lowering, node, &index, extent) || find_in_access(lowering, node, range, extent)))
+        (find_in_access(lowering, node, &index, extent) ||
+         find_in_access(lowering, node, range, extent)))
         return node;
     EACH(own, node->indices)
         if (has_range(*own)) return NULL;
     const Node *found = NULL;
     for (int i = 0; i < node->children.count && !found; i++)
-        if (always_counts(node, i)) found = find_line(lowering, child(node, i), range, rows, extent);
+        if (always_counts(node, i))
+            found = find_line(lowering, child(node, i), range, rows, extent);
     return found;
 }
 
@@ -364,34 +377,46 @@ static SizeList rows_of(const Lowering *lowering, const Expr *ends) {
     ExprList nodes = expr_nodes(lowering->ir, ends);
     EACH(node, nodes)
         if ((*node)->buffer && (*node)->buffer->kind == BUFFER_TEMPORARY)
-            return list_join(lowering->context, ends->indices, list_slice(lowering->indices, 0, lowering->loop_count));
+            return list_join(lowering->context, ends->indices,
+                             list_slice(lowering->indices, 0, lowering->loop_count));
     return ends->indices;
 }
 
-static void check_within_line(Lowering *lowering, const Node *access, DataRange range, const Size *extent) {
+static void check_within_line(Lowering *lowering, const Node *access, DataRange range,
+                              const Size *extent) {
     Ir *ir = lowering->ir;
     const Expr *limit = expr_size(ir, OW_I64, extent);
     const Expr *is_below = expr_apply(ir, OP_LESS, range.start, expr_constant(ir, OW_I64, 0));
     const Expr *leaves = expr_apply(ir, OP_OR, is_below, expr_apply(ir, OP_LESS, limit, range.end));
-    const Expr *outside = expr_select(ir, is_below, range.start, expr_apply(ir, OP_MAX, range.start, limit));
+    const Expr *outside =
+        expr_select(ir, is_below, range.start, expr_apply(ir, OP_MAX, range.start, limit));
     if (!domain_is_empty(ir, lowering->indices))
-        add_check(lowering, access, expr_apply(ir, OP_AND, expr_apply(ir, OP_LESS, range.start, range.end), leaves), outside,
-              (Failure){OW_ERR_INDEX, format_text(lowering->context, "in %s, the subscript ", quote(lowering, access)),
-                        format_text(lowering->context, " is outside %s", access->name)});
+        add_check(lowering, access,
+                  expr_apply(ir, OP_AND, expr_apply(ir, OP_LESS, range.start, range.end), leaves),
+                  outside,
+                  (Failure){OW_ERR_INDEX,
+                            format_text(lowering->context, "in %s, the subscript ",
+                                        quote(lowering, access)),
+                            format_text(lowering->context, " is outside %s", access->name)});
 }
 
 /* Binds the index to a line, or else leaves the range in `rest`. */
-static SizeList bind_data_range(Lowering *lowering, NodeList nodes, int position, NodeList users, DataRange *rest) {
+static SizeList bind_data_range(Lowering *lowering, NodeList nodes, int position, NodeList users,
+                                DataRange *rest) {
     Ir *ir = lowering->ir;
     const Node *node = nodes.items[position];
-    DataRange range = {.start = lower_end(lowering, child(node, 0)), .step = expr_constant(ir, OW_I64, 1)};
+    DataRange range = {.start = lower_end(lowering, child(node, 0)),
+                       .step = expr_constant(ir, OW_I64, 1)};
     range.end = lower_end(lowering, child(node, 1));
     if (node->children.count == 3) range.step = lower_end(lowering, child(node, 2));
     const Expr *is_filled = expr_apply(ir, OP_LESS, range.start, range.end);
     SizeList rows = rows_of(lowering, is_filled), extent = {0};
-    SizeList own = list_slice(lowering->indices, lowering->loop_count, lowering->indices.count - lowering->loop_count);
-    bool defines = users.count > 0 && users.items[0]->kind == NODE_ACCESS && !look_up(lowering, users.items[0]->name);
-    bool has_others = position + 1 < nodes.count || list_without(lowering->context, own, rows).count;
+    SizeList own = list_slice(lowering->indices, lowering->loop_count,
+                              lowering->indices.count - lowering->loop_count);
+    bool defines = users.count > 0 && users.items[0]->kind == NODE_ACCESS &&
+                   !look_up(lowering, users.items[0]->name);
+    bool has_others =
+        position + 1 < nodes.count || list_without(lowering->context, own, rows).count;
     const Node *line = NULL;
     EACH(user, users)
         if (!line && (defines || has_others) && node->children.count == 2)
@@ -406,7 +431,8 @@ static SizeList bind_data_range(Lowering *lowering, NodeList nodes, int position
     const Expr *value = expr_size(ir, OW_I64, index.items[0]);
     const Expr *is_within = expr_apply(ir, OP_LESS, value, range.end);
     if (range.start != expr_constant(ir, OW_I64, 0))
-        is_within = expr_apply(ir, OP_AND, expr_apply(ir, OP_AT_MOST, range.start, value), is_within);
+        is_within =
+            expr_apply(ir, OP_AND, expr_apply(ir, OP_AT_MOST, range.start, value), is_within);
     enter_path(lowering, node, is_within, true);
     return index;
 }

@@ -60,7 +60,8 @@ static bool execute(Execution *execution, StageList stages, Renaming iteration) 
             continue;
         }
         const Size *extent = index_extent(stage->domain.items[0]);
-        if (loop_vote(stage) || !size_is_constant(extent) || extent->hint > MOST_ITERATIONS) return false;
+        if (loop_vote(stage) || !size_is_constant(extent) || extent->hint > MOST_ITERATIONS)
+            return false;
         for (int64_t i = 0; i < extent->hint; i++) {
             const Size *value = size_constant(ir, i);
             Renaming inner = {list_join(ir->context, iteration.from, stage->domain),

@@ -237,9 +237,10 @@ const Expr *lower_sorting(Lowering *lowering, const Node *node, ow_type type) {
     Mark mark = enter_scope(lowering, node);
     DataRange range;
     SizeList own = bind_indices(lowering, node->indices, node->children, &range);
-    if (own.count != 1 || range.items.count || lowering->path != mark.path || node->indices.items[0]->children.count > 2)
-        reject(lowering, node, OW_ERR_SYNTAX, "%s takes one index, whose extent does not vary and which has no step",
-               node->name);
+    if (own.count != 1 || range.items.count || lowering->path != mark.path ||
+        node->indices.items[0]->children.count > 2)
+        reject(lowering, node, OW_ERR_SYNTAX,
+               "%s takes one index, whose extent does not vary and which has no step", node->name);
     ow_type held = type_or_default(infer_type(lowering, child(node, 0)));
     const Expr *value = lower_value(lowering, child(node, 0), held);
     if (type_is_half(value->type)) value = expr_cast(ir, OW_F32, value);

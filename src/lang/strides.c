@@ -76,8 +76,8 @@ SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value, 
         if (may_be_index(*item)) find_new_names(lowering, *item, &others);
     EACH(item, target->children) find_new_names(lowering, *item, &others);
     const Node *sides[] = {target, value};
-    return list_join(lowering->context, bind_indices(lowering, others, (NodeList){sides, 2, 0}, rest),
-                     fitted);
+    return list_join(lowering->context,
+                     bind_indices(lowering, others, (NodeList){sides, 2, 0}, rest), fitted);
 }
 
 /* Whether a step of the index moves the subscript further than the other open ones together can.

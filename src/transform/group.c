@@ -276,10 +276,11 @@ static const char *join_tiles(Ir *ir, Group *group, const Sweep *sweep, const Ta
     return NULL;
 }
 
-/* Whether the newcomers, which the trial has added, go with a group that has a voting loop. Rows that
- * are no longer shared would leave the loop together, and lanes can take rows only if these are
- * points. */
-static bool suits_voting(const Trial *trial, const Group *group, SweepList newcomers, AccessList accesses) {
+/* Whether the newcomers, which the trial has added, go with a group that has a voting loop. Rows
+ * that are no longer shared would leave the loop together, and lanes can take rows only if these
+ * are points. */
+static bool suits_voting(const Trial *trial, const Group *group, SweepList newcomers,
+                         AccessList accesses) {
     Ir *ir = trial->ir;
     SweepList admitted = {trial->group.sweeps.items + group->sweeps.count, newcomers.count};
     return trial->group.shared.count == group->shared.count && !has_product(newcomers) &&
@@ -310,7 +311,8 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
         return "the kernel would take too long to compile";
     Trial trial = {ir, target, *group};
     admit(&trial, sweep);
-    if (has_voting_loop(ir->context, group->sweeps) && !suits_voting(&trial, group, newcomer, later))
+    if (has_voting_loop(ir->context, group->sweeps) &&
+        !suits_voting(&trial, group, newcomer, later))
         return "a loop that ends by its data keeps its own rows";
     if (carries_iterations(&trial, earlier, later) && !has_product(trial.group.sweeps)) {
         *group = trial.group;
@@ -375,13 +377,15 @@ static void take_in_preparations(Ir *ir, GroupList *groups, int first, const Tar
         const Group *earlier = &groups->items[i];
         AccessList accesses = sweep_accesses(ir, earlier->sweeps);
         if (sweep_barrier(ir, earlier->sweeps)) return;
-        if (find_conflict(accesses, between) || !take_in(ir, &groups->items[groups->count - 1], earlier, target)) {
+        if (find_conflict(accesses, between) ||
+            !take_in(ir, &groups->items[groups->count - 1], earlier, target)) {
             EACH(access, accesses) PUSH(ir->context, between, *access);
             skipped++;
             continue;
         }
         groups->count--;
-        for (int later = i; later < groups->count; later++) groups->items[later] = groups->items[later + 1];
+        for (int later = i; later < groups->count; later++)
+            groups->items[later] = groups->items[later + 1];
     }
 }
 

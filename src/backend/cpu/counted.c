@@ -7,7 +7,8 @@
  *              s += x[pick first + t]             s += a
  *              t += 1 }
  *
- * The loop must carry nothing but reductions, and store to elements that no other iteration touches.
+ * The loop must carry nothing but reductions, and store to elements that no other iteration
+ * touches.
  */
 #include "backend/cpu/voting.h"
 #include "ir/span.h"
@@ -42,7 +43,8 @@ static bool is_steady(const Counted *loop, const Expr *expr) {
 
 static Progression progression_of(const Counted *loop, const Expr *expr) {
     Ir *ir = loop->ir;
-    if (expr == expr_size(ir, OW_I64, loop->lane)) return (Progression){expr_constant(ir, OW_I64, 0), 1};
+    if (expr == expr_size(ir, OW_I64, loop->lane))
+        return (Progression){expr_constant(ir, OW_I64, 0), 1};
     if (!expr_applies(expr, OP_ADD) && !expr_applies(expr, OP_SUB)) return (Progression){0};
     int side = expr_uses(expr->operands[1], loop->lane);
     if (!is_steady(loop, expr->operands[!side])) return (Progression){0};
@@ -68,14 +70,16 @@ static const Expr *iterations_below(const Counted *loop, const Expr *comparison)
     const Expr *start = expr_cast(ir, limit->type, along.start);
     const Expr *room = along.step > 0 ? expr_apply(ir, OP_SUB, limit, start)
                                       : expr_apply(ir, OP_ADD, start, expr_constant(ir, OW_U64, 1));
-    return expr_select(ir, expr_apply(ir, OP_LESS, start, limit), expr_cast(ir, OW_I64, room), expr_constant(ir, OW_I64, 0));
+    return expr_select(ir, expr_apply(ir, OP_LESS, start, limit), expr_cast(ir, OW_I64, room),
+                       expr_constant(ir, OW_I64, 0));
 }
 
 /* The check of a subscript fails where `not (u64(subscript) < extent)`. If the subscript is a
  * progression, the check moves before the loop, and reports the first value that is outside. */
 static bool hoist_check(Counted *loop, Stage *check) {
     Ir *ir = loop->ir;
-    const Expr *in_range = expr_applies(check->condition, OP_NOT) ? check->condition->operands[0] : NULL;
+    const Expr *in_range =
+        expr_applies(check->condition, OP_NOT) ? check->condition->operands[0] : NULL;
     const Expr *room = in_range ? iterations_below(loop, in_range) : NULL;
     if (!room || in_range->operands[0] != expr_cast(ir, OW_U64, check->value)) return false;
     Stage whole = *check;
@@ -89,14 +93,16 @@ static bool hoist_check(Counted *loop, Stage *check) {
 /* A position that is a progression is within its extent, as it has lost its clamp. */
 static const Expr *unpick(Ir *ir, const Expr *node, void *state) {
     Counted *loop = state;
-    Progression position = node->kind == EXPR_PICK ? progression_of(loop, node->operands[0]) : (Progression){0};
+    Progression position =
+        node->kind == EXPR_PICK ? progression_of(loop, node->operands[0]) : (Progression){0};
     if (!position.step) return node;
     const Size *start = NULL;
     EACH(let, loop->starts)
         if ((*let)->value == position.start) start = (*let)->index;
     if (!start) {
         start = size_index(ir, "start", size_constant(ir, INT64_MAX));
-        add_stmt(loop->builder, &loop->starts, (Stmt){STMT_LET, .index = start, .value = position.start});
+        add_stmt(loop->builder, &loop->starts,
+                 (Stmt){STMT_LET, .index = start, .value = position.start});
     }
     return expr_substitute(ir, node->operands[1], node->sizes.items[0],
                            size_add(ir, start, size_scale(ir, loop->lane, position.step)));
@@ -109,7 +115,8 @@ static bool resolve_subscripts(Counted *loop) {
     EACH(item, loop->body.outer) {
         Stage *stage = *item;
         has_checks |= stage->failure != NULL;
-        if (stage->failure && (stage->condition == expr_constant(loop->ir, OW_BOOL, 0) || hoist_check(loop, stage)))
+        if (stage->failure &&
+            (stage->condition == expr_constant(loop->ir, OW_BOOL, 0) || hoist_check(loop, stage)))
             continue;
         PUSH(loop->ir->context, rest, stage);
     }
@@ -124,14 +131,18 @@ static bool resolve_subscripts(Counted *loop) {
 static const Expr *term_of(Ir *ir, const Expr *variable, const Expr *value, Operation *op) {
     if (value->kind == EXPR_SELECT && value->operands[2] == variable) {
         const Expr *term = term_of(ir, variable, value->operands[1], op);
-        return term ? expr_select(ir, value->operands[0], term,
-                                  expr_constant(ir, term->type, operation_identity(*op, term->type)))
-                    : NULL;
+        return term
+                   ? expr_select(ir, value->operands[0], term,
+                                 expr_constant(ir, term->type, operation_identity(*op, term->type)))
+                   : NULL;
     }
     *op = value->op;
-    bool is_reduction = *op == OP_ADD || *op == OP_MUL || *op == OP_MIN || *op == OP_MAX || *op == OP_AND || *op == OP_OR;
+    bool is_reduction = *op == OP_ADD || *op == OP_MUL || *op == OP_MIN || *op == OP_MAX ||
+                        *op == OP_AND || *op == OP_OR;
     if (value->kind != EXPR_APPLY || !is_reduction) return NULL;
-    return value->operands[0] == variable ? value->operands[1] : value->operands[1] == variable ? value->operands[0] : NULL;
+    return value->operands[0] == variable   ? value->operands[1]
+           : value->operands[1] == variable ? value->operands[0]
+                                            : NULL;
 }
 
 /* Makes a store to a variable feed an accumulator, and adds that to the variable afterwards. */
@@ -156,7 +167,8 @@ static bool has_own_elements(const Counted *loop, const Stage *store) {
         if (!is_steady(loop, pick->operands[0])) return false;
     ExprList nodes = nest_nodes(&loop->body);
     EACH(node, nodes)
-        if ((*node)->buffer && memory_of((*node)->buffer) == place->buffer && *node != place) return false;
+        if ((*node)->buffer && memory_of((*node)->buffer) == place->buffer && *node != place)
+            return false;
     return true;
 }
 
@@ -184,7 +196,8 @@ static bool find_counter(Counted *loop, StagePointers stages) {
     const Expr *next = expr_apply(ir, OP_ADD, counter, expr_constant(ir, OW_I64, 1));
     for (int i = 1; i < stages.count; i++)
         if (stages.items[i]->target != counter || stages.items[i]->value != next)
-            PUSH(ir->context, loop->body.outer, duplicate(ir->context, stages.items[i], sizeof(Stage)));
+            PUSH(ir->context, loop->body.outer,
+                 duplicate(ir->context, stages.items[i], sizeof(Stage)));
     loop->count = goes_on->operands[1];
     nest_replace(&loop->body, counter, expr_size(ir, OW_I64, loop->lane));
     return loop->body.outer.count == stages.count - 2 && !is_written(loop, loop->count);
@@ -195,13 +208,16 @@ bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePo
     const Size *count = size_index(ir, "count", size_alias(ir, index_extent(index)));
     Counted loop = {builder, ir, {ir}, size_index(ir, index->name, count)};
     if (!find_counter(&loop, stages) || !resolve_subscripts(&loop) ||
-        !has_independent_iterations(&loop, stage_vote(stages.items[0]) == VOTE_REDUCE) || !loop.body.outer.count)
+        !has_independent_iterations(&loop, stage_vote(stages.items[0]) == VOTE_REDUCE) ||
+        !loop.body.outer.count)
         return false;
-    if (loop.checks.count) add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, loop.checks);
+    if (loop.checks.count)
+        add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, loop.checks);
     block = &add_stmt(builder, block, (Stmt){STMT_POINT})->body;
     add_stmt(builder, block, (Stmt){STMT_LET, .index = count, .value = loop.count});
     EACH(let, loop.starts) PUSH(ir->context, *block, *let);
-    add_vector_loop(builder, add_accumulators(builder, block, loop.body.outer, false), loop.lane, loop.body.outer, 1);
+    add_vector_loop(builder, add_accumulators(builder, block, loop.body.outer, false), loop.lane,
+                    loop.body.outer, 1);
     add_stages(builder, block, loop.totals);
     return true;
 }
@@ -211,17 +227,19 @@ bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePo
 /* Until it ends, a search changes nothing but its counters. So vectors look for the first iteration
  * that is not quiet, and the loop as it stands takes over from there:
  *
- *     for j { if x[j] == v { y = j; break } }   ->   vector j { go on if all x[j] != v; skipped += 16 }
- *                                                    for j from skipped { if x[j] == v { ... } } */
+ *     for j { if x[j] == v { y = j; break } }   ->   vector j { go on if all x[j] != v; skipped +=
+ * 16 } for j from skipped { if x[j] == v { ... } } */
 
 /* Where an iteration passes its vote and its checks, and leaves the loop's flag set. */
-static const Expr *goes_on_after(Ir *ir, StagePointers stages, const Stage *vote, const Stage **flag) {
+static const Expr *goes_on_after(Ir *ir, StagePointers stages, const Stage *vote,
+                                 const Stage **flag) {
     const Expr *goes_on = vote->condition;
     ExprList voted = expr_nodes(ir, vote->condition);
     EACH(item, stages) {
         const Stage *stage = *item;
         if (stage->failure && stage != vote)
-            goes_on = expr_apply(ir, OP_AND, goes_on, expr_apply(ir, OP_NOT, stage->condition, NULL));
+            goes_on =
+                expr_apply(ir, OP_AND, goes_on, expr_apply(ir, OP_NOT, stage->condition, NULL));
         for (int i = 0; i < voted.count && !stage->condition; i++)
             if (voted.items[i] == stage->target && stage->target->type == OW_BOOL) *flag = stage;
     }
@@ -229,7 +247,8 @@ static const Expr *goes_on_after(Ir *ir, StagePointers stages, const Stage *vote
 }
 
 /* False if a stage does more than count there. */
-static bool find_counters(Ir *ir, StagePointers stages, const Stage *flag, const Expr *is_quiet, ExprList *counters) {
+static bool find_counters(Ir *ir, StagePointers stages, const Stage *flag, const Expr *is_quiet,
+                          ExprList *counters) {
     const Expr *one = expr_constant(ir, OW_I64, 1);
     EACH(item, stages) {
         const Stage *stage = *item;
@@ -251,7 +270,8 @@ static int search_lanes(const Builder *builder, const Expr *is_quiet) {
     ExprList nodes = expr_nodes(builder->ir, is_quiet);
     EACH(item, nodes) {
         const Expr *node = *item;
-        bool has_width = node->type != OW_BOOL || (node->buffer && node->buffer->kind != BUFFER_VARIABLE);
+        bool has_width =
+            node->type != OW_BOOL || (node->buffer && node->buffer->kind != BUFFER_VARIABLE);
         if (has_width && type_size(node->type) < narrowest) narrowest = type_size(node->type);
     }
     return builder->target->isa->vector_bytes / narrowest;
@@ -266,7 +286,8 @@ static const Expr *assume_below(Ir *ir, const Expr *node, void *state) {
     return expr_constant(ir, OW_BOOL, 1);
 }
 
-const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *index, StagePointers stages) {
+const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *index,
+                                  StagePointers stages) {
     Ir *ir = builder->ir;
     const Stage *vote = vote_in(&(Part){.nest.outer = stages}), *flag = NULL;
     const Expr *is_quiet = goes_on_after(ir, stages, vote, &flag);
@@ -278,18 +299,27 @@ const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *in
     if (stage_vote(vote) == VOTE_BREAK) loop.count = expr_size(ir, OW_I64, index_extent(index));
     is_quiet = expr_substitute(ir, is_quiet, index, loop.lane);
     EACH(counter, counters)
-        is_quiet = expr_replace(ir, is_quiet, *counter, expr_apply(ir, OP_ADD, *counter, expr_size(ir, OW_I64, loop.lane)));
+        is_quiet = expr_replace(ir, is_quiet, *counter,
+                                expr_apply(ir, OP_ADD, *counter, expr_size(ir, OW_I64, loop.lane)));
     is_quiet = expr_rewrite(ir, expr_rewrite(ir, is_quiet, assume_below, &loop), unpick, &loop);
     if (!loop.count || !expr_uses(is_quiet, loop.lane)) return NULL;
 
-    const Expr *skipped = add_variable(builder, OW_I64, NULL), *width = expr_constant(ir, OW_I64, (Bits)lanes);
+    const Expr *skipped = add_variable(builder, OW_I64, NULL),
+               *width = expr_constant(ir, OW_I64, (Bits)lanes);
     add_copy(builder, block, skipped, expr_constant(ir, OW_I64, 0));
-    add_stmt(builder, block, (Stmt){STMT_LET, .index = vectors, .value = expr_apply(ir, OP_DIV, loop.count, width)});
+    add_stmt(
+        builder, block,
+        (Stmt){STMT_LET, .index = vectors, .value = expr_apply(ir, OP_DIV, loop.count, width)});
     EACH(let, loop.starts) PUSH(ir->context, *block, *let);
-    Block *body = &add_stmt(builder, block, (Stmt){STMT_VECTOR, .index = loop.lane, .lanes = lanes, .least_lanes = lanes})->body;
+    Block *body =
+        &add_stmt(builder, block,
+                  (Stmt){STMT_VECTOR, .index = loop.lane, .lanes = lanes, .least_lanes = lanes})
+             ->body;
     add_stmt(builder, body, (Stmt){STMT_VOTE, .condition = is_quiet, .is_unanimous = true});
-    add_stmt(builder, body, (Stmt){STMT_STORE, .place = skipped, .value = expr_apply(ir, OP_ADD, skipped, width)});
-    EACH(counter, counters) add_copy(builder, block, *counter, expr_apply(ir, OP_ADD, *counter, skipped));
+    add_stmt(builder, body,
+             (Stmt){STMT_STORE, .place = skipped, .value = expr_apply(ir, OP_ADD, skipped, width)});
+    EACH(counter, counters)
+        add_copy(builder, block, *counter, expr_apply(ir, OP_ADD, *counter, skipped));
     const Size *first = size_index(ir, "skipped", size_constant(ir, INT64_MAX));
     return add_stmt(builder, block, (Stmt){STMT_LET, .index = first, .value = skipped})->index;
 }

@@ -9,8 +9,8 @@
  *         y[i] = a                                           a = where(on, a / 2, a) }
  *     }                                             y[i] = a }
  *
- * Otherwise, or if each row walks through memory of its own, a task is one row. Its vectors then run
- * along the formulas in the loop, or along the loop itself (counted.c).
+ * Otherwise, or if each row walks through memory of its own, a task is one row. Its vectors then
+ * run along the formulas in the loop, or along the loop itself (counted.c).
  *
  * Either way, what a loop carries from one iteration to the next stays in variables. */
 #include "backend/cpu/voting.h"
@@ -42,8 +42,9 @@ static bool is_point(const Part *part) {
 static const Size *parts_work(Ir *ir, PartList parts) {
     const Size *work = size_constant(ir, 0);
     EACH(part, parts) {
-        const Size *each = part->kind == PART_LOOP ? parts_work(ir, part->body)
-                                                   : size_constant(ir, nest_nodes(&part->nest).count);
+        const Size *each = part->kind == PART_LOOP
+                               ? parts_work(ir, part->body)
+                               : size_constant(ir, nest_nodes(&part->nest).count);
         work = size_add(ir, work, size_mul(ir, count_points(ir, part->nest.dims), each));
     }
     return work;
@@ -54,7 +55,8 @@ static const Size *parts_work(Ir *ir, PartList parts) {
 /* Whether the stage steps its target by a constant, perhaps under a condition. */
 static bool is_counter(const Stage *stage) {
     const Expr *value = stage->value;
-    if (value->kind == EXPR_SELECT && value->operands[2] == stage->target) value = value->operands[1];
+    if (value->kind == EXPR_SELECT && value->operands[2] == stage->target)
+        value = value->operands[1];
     return (expr_applies(value, OP_ADD) || expr_applies(value, OP_SUB)) &&
            value->operands[0] == stage->target && value->operands[1]->kind == EXPR_CONSTANT;
 }
@@ -115,8 +117,10 @@ static int least_lanes(const Rows *rows, const Size *row) {
     EACH(item, nodes) {
         const Expr *node = *item;
         bool is_stored = node->buffer && node->buffer->kind < BUFFER_LOCAL;
-        bool is_uniform = node->kind == EXPR_CONSTANT || (is_stored && !expr_uses(node, row) && !expr_is_picked(node));
-        if ((node->type != OW_BOOL || is_stored) && !is_uniform && type_size(node->type) < narrowest)
+        bool is_uniform = node->kind == EXPR_CONSTANT ||
+                          (is_stored && !expr_uses(node, row) && !expr_is_picked(node));
+        if ((node->type != OW_BOOL || is_stored) && !is_uniform &&
+            type_size(node->type) < narrowest)
             narrowest = type_size(node->type);
     }
     return rows->builder->target->isa->vector_bytes / narrowest;
@@ -143,7 +147,7 @@ const Expr *add_variable(Builder *builder, ow_type type, const Size *lane) {
                      lane ? lane : size_constant(ir, 0), NULL);
 }
 
-static const Expr *read_variable(Ir *ir, const Expr *node, void *state) {
+static const Expr *index_variable(Ir *ir, const Expr *node, void *state) {
     const Voting *voting = state;
     if (!is_variable(node)) return node;
     return expr_read(ir, node->buffer, voting->lane ? voting->lane : size_constant(ir, 0), NULL);
@@ -162,7 +166,7 @@ static void place_locals(Voting *voting) {
                           size_scale(ir, size_product(ir, local->shape), type_size(local->type)));
         }
     }
-    nest_rewrite(&rows->all, read_variable, voting);
+    nest_rewrite(&rows->all, index_variable, voting);
 }
 
 void add_copy(Builder *builder, Block *block, const Expr *place, const Expr *value) {
@@ -173,7 +177,8 @@ void add_copy(Builder *builder, Block *block, const Expr *place, const Expr *val
 /* Whether the store is to one element throughout the loop, which touches no other of its memory. */
 static bool stays_in_place(const Voting *voting, const Nest *loop, const Stage *store) {
     const Expr *place = store->target;
-    if (!stage_stores(store) || store->condition || place->kind != EXPR_READ || is_variable(place) ||
+    if (!stage_stores(store) || store->condition || place->kind != EXPR_READ ||
+        is_variable(place) ||
         list_without(voting->ir->context, place->indices, voting->scope).count)
         return false;
     ExprList nodes = nest_nodes(loop);
@@ -183,7 +188,8 @@ static bool stays_in_place(const Voting *voting, const Nest *loop, const Stage *
     return true;
 }
 
-/* Scalar replacement: such an element is loaded before the loop. Returns the stores for after it. */
+/* Scalar replacement: such an element is loaded before the loop. Returns the stores for after it.
+ */
 static StageList promote_elements(Voting *voting, Block *block, const Nest *loop) {
     Ir *ir = voting->ir;
     StageList stores = {0};
@@ -214,7 +220,8 @@ static void assume_after_vote(Ir *ir, PartList parts, const Stage *vote, const E
         EACH(stage, stages) {
             ExprPointers roots = stage_roots(ir->context, ONE(StagePointers, stage));
             for (int i = 0; has_passed && i < roots.count; i++)
-                if (*roots.items[i] != fact || i > 0) *roots.items[i] = expr_replace(ir, *roots.items[i], fact, yes);
+                if (*roots.items[i] != fact || i > 0)
+                    *roots.items[i] = expr_replace(ir, *roots.items[i], fact, yes);
             has_passed |= *stage == vote;
         }
         if (changes && has_passed) return;

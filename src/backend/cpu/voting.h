@@ -13,7 +13,8 @@ void schedule_voting_rows(Rows *rows);
 bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePointers stages);
 /* For any other such loop: adds vectors that go past its first iterations, as long as those change
  * nothing. Returns how many they will have skipped, or NULL if it cannot. */
-const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *index, StagePointers stages);
+const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *index,
+                                  StagePointers stages);
 
 /* A new one, with a value for each of the `lane` unless that is NULL. */
 const Expr *add_variable(Builder *builder, ow_type type, const Size *lane);

@@ -213,7 +213,8 @@ static void print_range(GpuPrinter *printer, const Stmt *range) {
     /* No domain is empty. Saying so spares PoCL a copy of all that follows each such loop. */
     bool tests_last = rejoins && size_is(range->from, 0);
     WRITE(printer, "for (%s %s = %s;%s; %s += %s) {", printer->size_type, texts[0], texts[1],
-          tests_last || range->is_endless ? "" : SPELL(printer, " %s < %s", texts[0], texts[2]), texts[0], texts[3]);
+          tests_last || range->is_endless ? "" : SPELL(printer, " %s < %s", texts[0], texts[2]),
+          texts[0], texts[3]);
     PUSH(printer->context, printer->indices, range->index);
     print_statements(printer, range->body);
     if (rejoins) WRITE(printer, "REJOIN;");

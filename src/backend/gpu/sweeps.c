@@ -123,9 +123,11 @@ static void add_voting_sweep(ThreadGroups *groups, Block *block, const Part *par
     Grid *grid = groups->grid;
     Ir *ir = grid->ir;
     Stage *vote = vote_in(part);
-    Buffer *ballot = duplicate(ir->context, &(Buffer){BUFFER_VARIABLE, "votes", OW_BOOL}, sizeof *ballot);
+    Buffer *ballot =
+        duplicate(ir->context, &(Buffer){BUFFER_VARIABLE, "votes", OW_BOOL}, sizeof *ballot);
     *vote = (Stage){.target = expr_read(ir, ballot, size_constant(ir, 0), NULL),
-                    .value = expr_constant(ir, OW_BOOL, 1), .condition = vote->condition};
+                    .value = expr_constant(ir, OW_BOOL, 1),
+                    .condition = vote->condition};
     StagePointers clearing = {0};
     push_store(ir, &clearing, vote->target, expr_constant(ir, OW_BOOL, 0));
     const Expr *variable = add_point(grid, block, clearing)->body.items[0]->place;
@@ -177,7 +179,8 @@ static bool is_apart(Ir *ir, const Part *loop, const Stage *store) {
 static bool is_scan(const ThreadGroups *groups, const Part *loop) {
     Ir *ir = groups->grid->ir;
     EACH(part, loop->body)
-        if (part->kind == PART_LOOP || part->nest.dims.count || part->nest.inner.count || vote_in(part))
+        if (part->kind == PART_LOOP || part->nest.dims.count || part->nest.inner.count ||
+            vote_in(part))
             return false;
     EACH(stage, loop->nest.inner)
         if (stage_stores(*stage) && stage_buffer(*stage)->kind != BUFFER_VARIABLE &&

@@ -26,13 +26,14 @@ struct Part {
 typedef Nest NestMaker(Ir *ir, const Sweep *sweep, SizeList shared);
 PartList make_parts(Ir *ir, SweepList sweeps, SizeList shared, Nest *around, NestMaker *make_nest);
 
-/* Makes arguments of the extents and strides of the parts, and of the nest that has their stages. */
+/* Makes arguments of the extents and strides of the parts, and of the nest that has their stages.
+ */
 void parameterize_parts(Nest *around, PartList parts);
 
 /* The vote among the stages of a sweep, or NULL. */
 Stage *vote_in(const Part *part);
-/* Tells the kernel of its group's voting loops. It then ends at any check that it reports, so a vote
- * for a loop of the plan becomes a plain store to its outcome. */
+/* Tells the kernel of its group's voting loops. It then ends at any check that it reports, so a
+ * vote for a loop of the plan becomes a plain store to its outcome. */
 void note_votes(Kernel *kernel, PartList parts);
 
 /* Makes `first` store the results of each chunk, which becomes its first dimension, and

@@ -33,7 +33,9 @@ static const Expr *squeeze(Ir *ir, const Expr *value, ow_type type) {
 
 static bool fits_32_bits(Ir *ir, const Expr *expr) {
     if (expr->kind == EXPR_CONSTANT) return number_fits((Number){expr->type, expr->bits}, OW_I32);
-    if (expr->kind == EXPR_CAST) return type_size(without_widening(expr)->type) <= 4 && without_widening(expr)->type != OW_U32;
+    if (expr->kind == EXPR_CAST)
+        return type_size(without_widening(expr)->type) <= 4 &&
+               without_widening(expr)->type != OW_U32;
     if (expr->kind != EXPR_SIZE || !size_is_affine(ir, expr->sizes.items[0])) return false;
     const Size *bounds[] = {size_lowest(ir, expr->sizes.items[0]),
                             size_highest(ir, expr->sizes.items[0])};
@@ -44,20 +46,27 @@ static bool fits_32_bits(Ir *ir, const Expr *expr) {
     return true;
 }
 
-/* A subscript that is an i32 is checked and clamped as one. As a u32, a negative one is past 2^31. */
+/* A subscript that is an i32 is checked and clamped as one. As a u32, a negative one is past 2^31.
+ */
 static const Expr *narrow_subscript(Ir *ir, const Expr *node) {
     const Expr *const *sides = node->operands;
     if (node->kind == EXPR_SELECT && sides[2] == expr_constant(ir, OW_I64, 0) && !node->bits &&
         without_widening(sides[1])->type == OW_I32)
-        return expr_cast(ir, OW_I64, expr_select(ir, sides[0], without_widening(sides[1]), expr_constant(ir, OW_I32, 0)));
+        return expr_cast(
+            ir, OW_I64,
+            expr_select(ir, sides[0], without_widening(sides[1]), expr_constant(ir, OW_I32, 0)));
     if (!expr_applies(node, OP_LESS) || sides[0]->kind != EXPR_CAST || sides[0]->type != OW_U64 ||
         sides[1]->indices.count)
         return NULL;
     const Expr *subscript = without_widening(sides[0]->operands[0]);
     if (subscript->type != OW_I32) return NULL;
     const Expr *extent = sides[1]->kind == EXPR_SIZE && sides[1]->sizes.items[0]->nonnegative
-        ? expr_size(ir, OW_U32, size_min(ir, sides[1]->sizes.items[0], size_constant(ir, (int64_t)INT32_MAX + 1)))
-        : sides[1]->kind == EXPR_CONSTANT && sides[1]->bits <= INT32_MAX ? expr_cast(ir, OW_U32, sides[1]) : NULL;
+                             ? expr_size(ir, OW_U32,
+                                         size_min(ir, sides[1]->sizes.items[0],
+                                                  size_constant(ir, (int64_t)INT32_MAX + 1)))
+                         : sides[1]->kind == EXPR_CONSTANT && sides[1]->bits <= INT32_MAX
+                             ? expr_cast(ir, OW_U32, sides[1])
+                             : NULL;
     return extent ? expr_apply(ir, OP_LESS, expr_cast(ir, OW_U32, subscript), extent) : NULL;
 }
 
