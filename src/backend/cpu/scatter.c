@@ -13,19 +13,24 @@
  * } */
 #include "backend/cpu/builder.h"
 #include "base/memory.h"
-#include "transform/fuse.h"
+#include "transform/dependence.h"
 
 enum {
     BLOCK_UPDATES = 512,
     OWNER_BITS = 4,
     ENOUGH_BATCHES = 8,
-    NEIGHBOUR_BITS = 5, /* so many low bits of a position leave the owner the same, in short rows */
+    TURNS = 4, /* of each owner, through a tensor of short rows */
+    SHORT_ROW = 4 * CACHE_LINE,
+    FEWEST_SHARED_BYTES = 64 << 10, /* of a tensor of those, or threads meet in too many lines */
     CHEAP_COST = 4,
     UNROLL = 8,
+    FEWEST_LANES = 16,
     /* Each run of owners reads all positions. With no more work than this, a thread's share is not
      * handed out in pieces (runtime/shares.h), and so is one run. */
     MOST_SHARED_WORK = (2 << 20) - 1
 };
+
+static const uint32_t GOLDEN_RATIO = 0x9E3779B9;
 
 typedef struct Scatterer {
     Builder *builder;
@@ -102,10 +107,13 @@ static const Expr *update_ahead(Scatterer *scatterer, const Expr *value) {
     for (int i = 0; i < 2 && value->kind == EXPR_APPLY && value->operands[i]; i++) {
         const Expr *part = value->operands[i];
         int cost = 0;
+        bool is_apart = !expr_uses_any(part, scatterer->columns);
         ExprList nodes = expr_nodes(ir, part);
-        EACH(node, nodes) cost += expr_uses(*node, scatterer->lane) ? expr_cost(*node) : 0;
-        if (cost > CHEAP_COST && !expr_find(ir, part, EXPR_PICK) &&
-            !expr_uses_any(part, scatterer->columns))
+        EACH(node, nodes) {
+            cost += expr_uses(*node, scatterer->lane) ? expr_cost(*node) : 0;
+            is_apart &= (*node)->kind != EXPR_PICK && *node != scatterer->store->target;
+        }
+        if (is_apart && cost > CHEAP_COST)
             value = expr_replace(ir, value, part, compute_ahead(scatterer, "update", part));
     }
     return value;
@@ -115,20 +123,23 @@ static const Expr *with_number(Ir *ir, Operation op, const Expr *left, uint32_t 
     return expr_apply(ir, op, left, expr_constant(ir, OW_U32, right));
 }
 
-/* Fibonacci hashing spreads the frequent targets, which are often the first. `positions` are the
- * first stages ahead. */
+/* Long rows are hashed, which spreads the frequent ones. Short rows share cache lines, so the
+ * owners take turns with long stretches of them. The positions are the first stages ahead. */
 static const Expr *owner_of(const Scatterer *scatterer, bool has_short_rows) {
     Ir *ir = scatterer->builder->ir;
-    const Expr *hash = NULL;
+    const Expr *fraction = expr_constant(ir, OW_U32, 0); /* of 2^32 */
+    const Size *unit = size_constant(ir, (int64_t)TURNS << 32);
     Stage **position = scatterer->ahead.items;
     for (const Expr *pick = scatterer->store->target; pick->kind == EXPR_PICK;
          pick = pick->operands[1]) {
         const Expr *own = expr_cast(ir, OW_U32, (*position++)->value);
-        if (has_short_rows && pick->operands[1]->kind != EXPR_PICK)
-            own = with_number(ir, OP_SHIFT_RIGHT, own, NEIGHBOUR_BITS);
-        hash = with_number(ir, OP_MUL, hash ? expr_apply(ir, OP_ADD, hash, own) : own, 0x9E3779B9);
+        unit = size_div(ir, unit, index_extent(pick->sizes.items[0]));
+        if (has_short_rows)
+            own = expr_apply(ir, OP_MUL, own, expr_size(ir, OW_U32, as_argument(ir, unit)));
+        fraction = expr_apply(ir, OP_ADD, fraction, own);
+        if (!has_short_rows) fraction = with_number(ir, OP_MUL, fraction, GOLDEN_RATIO);
     }
-    return with_number(ir, OP_SHIFT_RIGHT, hash, 32 - OWNER_BITS);
+    return with_number(ir, OP_SHIFT_RIGHT, fraction, 32 - OWNER_BITS);
 }
 
 /* An entry of a STMT_FILTER for each update. Its high half counts the owners from the run's first.
@@ -201,27 +212,42 @@ static void add_blocks(Scatterer *scatterer, Block *block, Nest *nest, const Siz
     add_updates(scatterer, &add_stmt(builder, block, each)->body, updates);
 }
 
-/* Every thread reads all positions, which takes as long as a plain update of a small target.
- * Private copies, which alone have no condition, are shared out already. */
-static bool gains_from_owners(Ir *ir, const Stage *store, const Size *row_bytes,
-                              const Target *target) {
+/* The most work that owners should share, which is 0 for a small target. Every thread reads all
+ * positions, and that takes as long as a plain update in the cache. */
+static const Size *work_for_owners(Ir *ir, const Stage *store, const Size *row_bytes,
+                                   const Target *target) {
     const Buffer *buffer = stage_buffer(store);
     const Expr *update =
         expr_replace(ir, store->value, store->target, expr_constant(ir, buffer->type, 0));
-    return store->condition && store->target->kind == EXPR_PICK &&
-           (likely_at_least(ir, row_bytes, CACHE_LINE / 2) || expr_find(ir, update, EXPR_PICK) ||
-            likely_at_least(ir, size_product(ir, buffer->shape),
-                            target->second_cache_bytes / 4 / type_size(buffer->type)));
+    bool is_plain =
+        !likely_at_least(ir, row_bytes, CACHE_LINE / 2) && !expr_find(ir, update, EXPR_PICK);
+    int64_t fewest_bytes = is_plain ? target->second_cache_bytes : FEWEST_SHARED_BYTES;
+    const Size *surplus =
+        size_add(ir, size_div(ir, row_bytes, size_constant(ir, SHORT_ROW)),
+                 size_div(ir, size_product(ir, buffer->shape),
+                          size_constant(ir, fewest_bytes / type_size(buffer->type))));
+    return size_scale(ir, size_min(ir, surplus, size_constant(ir, 1)), MOST_SHARED_WORK);
+}
+
+/* The independent indices that positions change with. If one runs along memory, it becomes the
+ * innermost of the `loops` instead. */
+static SizeList choose_batches(Ir *ir, const Sweep *sweep, const Stage *store, SizeList *loops) {
+    SizeList columns = list_without(ir->context, sweep->kept, steering_indices(ir, store));
+    SizeList batches = list_without(ir->context, sweep->kept, columns);
+    const Size *fastest = fastest_index(ir, sweep, (SizeList){0});
+    if (list_contains(batches, fastest) && likely_at_least(ir, index_extent(fastest), FEWEST_LANES))
+        PUSH(ir->context, *loops, fastest);
+    return list_without(ir->context, batches, *loops);
 }
 
 const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
                                const Target *target) {
-    SizeList steering = steering_indices(ir, scatter_store(ir, sweep)), loops = {0};
+    const Stage *store = scatter_store(ir, sweep);
+    SizeList loops = {0};
     for (; sweep->body.count; sweep = sweep->body.items)
         PUSH(ir->context, loops, sweep->kept.items[0]);
-    SizeList batches =
-        list_without(ir->context, sweep->kept, list_without(ir->context, sweep->kept, steering));
-    Nest nest = nest_from_sweep(ir, sweep, batches);
+    SizeList batches = choose_batches(ir, sweep, store, &loops);
+    Nest nest = nest_from_sweep(ir, sweep, list_join(ir->context, batches, loops));
     nest_rewrite(&nest, narrow_check, NULL);
     normalize_nest(&nest);
     Scatterer scatterer = {0};
@@ -229,9 +255,12 @@ const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
         if (!(*stage)->failure) scatterer.store = *stage;
     const Size *row_bytes =
         size_scale(ir, count_points(ir, nest.dims), type_size(scatterer.store->target->type));
-    bool has_short_rows = likely_at_most(ir, row_bytes, 2 * CACHE_LINE);
-    bool has_owners = !likely_at_least(ir, count_points(ir, batches), ENOUGH_BATCHES) &&
-                      gains_from_owners(ir, scatterer.store, row_bytes, target);
+    bool has_short_rows = !likely_at_least(ir, row_bytes, SHORT_ROW);
+    const Size *shared_work = work_for_owners(ir, scatterer.store, row_bytes, target);
+    /* Only private copies have no condition. */
+    bool has_owners = store->condition && scatterer.store->target->kind == EXPR_PICK &&
+                      !likely_at_least(ir, count_points(ir, batches), ENOUGH_BATCHES) &&
+                      !proved_at_most(ir, shared_work, 0);
 
     int outer = batches.count + loops.count;
     nest.dims = list_join(ir->context, list_join(ir->context, batches, loops), nest.dims);
@@ -255,8 +284,7 @@ const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
     Stmt *grid = builder.kernel->body.items[0];
     if (has_owners) {
         grid->index = size_index(ir, "owners", size_constant(ir, (1 << OWNER_BITS) + 1));
-        builder.kernel->work =
-            size_min(ir, builder.kernel->work, size_constant(ir, MOST_SHARED_WORK));
+        builder.kernel->work = size_min(ir, builder.kernel->work, shared_work);
     }
     block = add_loops(&builder, block, list_slice(nest.dims, batches.count, loops.count - 1));
     add_blocks(&scatterer, block, &nest, nest.dims.items[outer - 1], grid, has_short_rows);
