@@ -63,7 +63,8 @@ static bool add_level(Ir *ir, Wavefront *front, StageList level) {
     EACH(store, front->stores) PUSH(ir->context, before, *store);
     EACH(original, level) {
         Stage stage = *original;
-        if (stage.target->kind != EXPR_LOAD || stage.is_rare || stage_barrier(ir, &stage))
+        if (stage.target->kind != EXPR_LOAD || stage.is_rare || stage_barrier(ir, &stage) ||
+            stage_vote(&stage))
             return false;
         if (stage.condition && !stage.failure) {
             stage.value = expr_select(ir, stage.condition, stage.value, stage.target);
