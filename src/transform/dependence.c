@@ -217,7 +217,8 @@ static const Expr *largest_operand(Ir *ir, const Sweep *sweep) {
     return largest;
 }
 
-/* In an operator, an index that is clamped or wrapped counts by the dimension that it moves along. */
+/* In an operator, an index that is clamped or wrapped counts by the dimension that it moves along.
+ */
 static const Size *typical_stride(Ir *ir, const Expr *access, const Size *index) {
     const Size *stride = size_stride(ir, load_offset(ir, access), index);
     for (int d = access->sizes.count - 1; !stride && !ir->is_general && d >= 0; d--)

@@ -252,7 +252,8 @@ static bool pad_under_condition(Padder *padder, const Stage *stage) {
         find_conflict(ONE(AccessList, (&(Access){stage->target, true})), reads_of(ir, stage)))
         return false;
     const Expr *const *factors = term->operands[1]->operands;
-    const Expr *weights = factors[factors[0]->inside != NULL], *image = factors[!factors[0]->inside];
+    const Expr *weights = factors[factors[0]->inside != NULL],
+               *image = factors[!factors[0]->inside];
     SizeList filters = list_without(ir->context, weights->indices, image->indices);
     if (!is_plain_load(ir, weights) || !image->inside ||
         !likely_at_least(ir, count_points(ir, filters), FEWEST_FILTERS))

@@ -323,7 +323,8 @@ static const Expr *find_spoilt_tiles(const Convolution *conv, StageList *stages,
     sums =
         expr_apply(ir, OP_MUL, sums, expr_constant(ir, OW_F32, scalar_from_double(OW_F32, 0x1p64)));
     const Expr *zero_or_nan = expr_apply(ir, OP_SUB, sums, sums);
-    if (conv->spoilt_weights) zero_or_nan = expr_apply(ir, OP_ADD, zero_or_nan, conv->spoilt_weights);
+    if (conv->spoilt_weights)
+        zero_or_nan = expr_apply(ir, OP_ADD, zero_or_nan, conv->spoilt_weights);
     return expr_apply(ir, OP_NOT_EQUAL,
                       stored(conv, stages, "spoilt tiles", tiles, zero_or_nan, EACH_CALL),
                       expr_constant(ir, OW_F32, 0));

@@ -15,7 +15,7 @@ enum {
     ODDS = 3,            /* the interior of a condition is this many times as long as its border */
     SHORTEST_SPLIT = 12, /* lanes */
     LONG_ROW = 512,
-    NARROW_BORDER = 32   /* so many lanes are cheaper one at a time than gathered */
+    NARROW_BORDER = 32 /* so many lanes are cheaper one at a time than gathered */
 };
 
 typedef struct Interior {
@@ -79,7 +79,8 @@ static bool is_narrow_border(const Interior *interior, const Size *room) {
     room = without_quotient(ir, room);
     int64_t step = size_stride(ir, room, interior->lane)->hint;
     const Size *pace = size_constant(ir, step < 0 ? -step : step);
-    return step && likely_at_least(ir, size_div(ir, at_corner(ir, room, false), pace), -NARROW_BORDER);
+    return step &&
+           likely_at_least(ir, size_div(ir, at_corner(ir, room, false), pace), -NARROW_BORDER);
 }
 
 static void add_limit(Interior *interior, const Size *room) {
@@ -117,8 +118,9 @@ static const Size *resolve_atom(Ir *ir, const Size *atom, void *state) {
     for (int quotient = 0; divides && quotient < 2; quotient++) { /* 1 as in (j - 1 + N) % N */
         const Size *rest = size_sub(ir, left, size_scale(ir, right, quotient));
         const Size *room = size_offset(ir, size_sub(ir, right, rest), -1);
-        if (!is_mostly_positive(interior, room, ODDS) || !is_mostly_positive(interior, rest, ODDS) ||
-            !is_narrow_border(interior, room) || !is_narrow_border(interior, rest))
+        if (!is_mostly_positive(interior, room, ODDS) ||
+            !is_mostly_positive(interior, rest, ODDS) || !is_narrow_border(interior, room) ||
+            !is_narrow_border(interior, rest))
             continue;
         add_limit(interior, rest);
         add_limit(interior, room);
@@ -351,7 +353,8 @@ static void add_in_runs(Ir *ir, Block *block, Stmt *loop) {
         exprs_change_sizes(ir, roots_of(ir->context, loop), hold_atoms, &run);
         restrict_loop(loop, (Lanes){run.start, size_add(ir, run.start, length)});
         block = open_loop(ir, block, run.start, lanes, length);
-        exprs_change_sizes(ir, roots_of(ir->context, loop), name_divisions, &(Namer){block, run.lane});
+        exprs_change_sizes(ir, roots_of(ir->context, loop), name_divisions,
+                           &(Namer){block, run.lane});
     }
     PUSH(ir->context, *block, loop);
 }

@@ -118,7 +118,8 @@ static void prefetch_for(Builder *builder, const Link *reader, const Size *next_
             is_wanted &= reads.items[later]->buffer != read->buffer;
         if (!is_wanted) continue;
         const Size *offset = size_substitute(ir, read_offset(read), reader->row, next_row);
-        EACH(dim, reader->nest.dims) offset = size_substitute(ir, offset, *dim, size_constant(ir, 0));
+        EACH(dim, reader->nest.dims)
+            offset = size_substitute(ir, offset, *dim, size_constant(ir, 0));
         offset = size_add(ir, offset, size_scale(ir, loop->index, type_size(read->type)));
         add_stmt(builder, &loop->body,
                  (Stmt){STMT_PREFETCH, .place = expr_read(ir, read->buffer, offset, NULL)});
@@ -134,7 +135,8 @@ static void add_prefetches(Builder *builder, const Link *links, int count, const
     Stmt *loop = host->body->items[host->body->count - 1];
     Pace pace = links->chain->paces[0];
     for (int64_t row = 1; builder->is_large && loop->kind == STMT_VECTOR && row <= pace.rate; row++)
-        prefetch_for(builder, links, size_offset(ir, size_scale(ir, step, pace.rate), pace.high + row), loop);
+        prefetch_for(builder, links,
+                     size_offset(ir, size_scale(ir, step, pace.rate), pace.high + row), loop);
 }
 
 const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, const Target *target,

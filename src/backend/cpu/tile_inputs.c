@@ -10,13 +10,14 @@ static int pitch_for(const Axis *lane, ow_type type) {
 }
 
 /* The rows of the tile in which a guarded read is in range. */
-static Span rows_inside(Ir *ir, const Expr *read, const Size *row) {
+static IndexSpan rows_inside(Ir *ir, const Expr *read, const Size *row) {
     const Expr *inside = expr_size(ir, OW_I64, read->inside);
     return solve_span(ir, expr_apply(ir, OP_AT_MOST, expr_constant(ir, OW_I64, 0), inside), row);
 }
 
 static const Size *bind_end(Builder *builder, Block *block, const Size *row, const Expr *value) {
-    const Size *end = size_index(builder->ir, "edge", size_offset(builder->ir, index_extent(row), 1));
+    const Size *end =
+        size_index(builder->ir, "edge", size_offset(builder->ir, index_extent(row), 1));
     add_stmt(builder, block, (Stmt){STMT_LET, .index = end, .value = value});
     return end;
 }
@@ -29,7 +30,7 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
     const Size *lane = tiling->lane.local;
     const Size *rows = index_extent(row), *first = size_constant(ir, 0);
     if (read->inside) {
-        Span span = rows_inside(ir, read, row);
+        IndexSpan span = rows_inside(ir, read, row);
         const Size *end = bind_end(builder, block, row, span.end);
         first = bind_end(builder, block, row, span.first);
         rows = size_max(ir, size_sub(ir, end, first), size_constant(ir, 0));

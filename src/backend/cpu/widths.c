@@ -27,7 +27,8 @@ static ow_type type_for(const Expr *node) {
     const Expr *const *operands = node->operands;
     if (!type_is_integer(operands[0]->type) || node->op == OP_SHIFT_LEFT) return OW_AUTO;
     for (int i = 0; i < COUNT_OF(types) && type_size(types[i]) < type_size(operands[0]->type); i++)
-        if (always_fits(operands[0], types[i]) && (!operands[1] || always_fits(operands[1], types[i])) &&
+        if (always_fits(operands[0], types[i]) &&
+            (!operands[1] || always_fits(operands[1], types[i])) &&
             (!type_is_integer(node->type) || always_fits(node, types[i])))
             return types[i];
     return OW_AUTO;
@@ -36,17 +37,19 @@ static ow_type type_for(const Expr *node) {
 /* The node in its own type. */
 static const Expr *narrowed(Narrower *narrower, const Expr *node) {
     Ir *ir = narrower->ir;
-    if (node->kind != EXPR_APPLY && node->kind != EXPR_CAST && node->kind != EXPR_SELECT) return node;
+    if (node->kind != EXPR_APPLY && node->kind != EXPR_CAST && node->kind != EXPR_SELECT)
+        return node;
     const Expr *const *operands = node->operands;
     ow_type type = node->kind == EXPR_SELECT || node->type == OW_BOOL ? OW_AUTO : type_for(node);
     if (node->kind == EXPR_APPLY && operation_compares(node->op)) type = type_for(node);
-    if (node->kind == EXPR_CAST && type_is_integer(node->type) && type_is_integer(operands[0]->type) &&
-        type_size(node->type) < type_size(operands[0]->type))
+    if (node->kind == EXPR_CAST && type_is_integer(node->type) &&
+        type_is_integer(operands[0]->type) && type_size(node->type) < type_size(operands[0]->type))
         return low_bits(narrower, operands[0], node->type);
     Expr model = *node;
     for (int i = 0; i < 3 && operands[i]; i++)
         model.operands[i] = low_bits(narrower, operands[i], type ? type : operands[i]->type);
-    if (node->kind == EXPR_APPLY && !operation_compares(node->op)) model.type = model.operands[0]->type;
+    if (node->kind == EXPR_APPLY && !operation_compares(node->op))
+        model.type = model.operands[0]->type;
     return expr_cast(ir, node->type, expr_make(ir, model));
 }
 

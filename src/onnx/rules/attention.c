@@ -97,7 +97,8 @@ Array *attend(Trace *trace, Attention *attention) {
     steps[SCORES_SCALED] = scaled_scores(trace, attention);
     steps[SCORES_CAPPED] = capped(trace, steps[SCORES_SCALED], attention->cap);
     Array *seen = seen_keys(trace, attention, steps[SCORES_CAPPED]->shape);
-    Array *scores = steps[SCORES_MASKED] = masked(trace, steps[SCORES_CAPPED], attention->bias, seen);
+    Array *scores = steps[SCORES_MASKED] =
+        masked(trace, steps[SCORES_CAPPED], attention->bias, seen);
 
     ow_type type = scores->type;
     const Size *const *extents = scores->shape.items, *width = values->shape.items[WIDTH];

@@ -23,8 +23,8 @@ typedef struct Attention {
     bool has_scale;        /* else it is 1 / sqrt(width) */
     double scale, cap;     /* a cap of 0 is none */
     ow_type precision;     /* of the softmax */
-    bool forgets; /* a value that has left the window need not count, even if it is a NaN */
-    bool is_packed;        /* the result is [batch, token, head * width] */
+    bool forgets;   /* a value that has left the window need not count, even if it is a NaN */
+    bool is_packed; /* the result is [batch, token, head * width] */
     Array *scores[SCORE_STEPS];
 } Attention;
 
