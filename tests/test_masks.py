@@ -1,4 +1,4 @@
-"""Triangles, bands, blocks and lengths from data: hidden work is left out, and no result changes."""
+"""Triangles, bands, blocks and lengths from data: hidden work is left out, and results stay."""
 
 import functools
 import re

@@ -179,7 +179,8 @@ TABLES = {
     "edits": (
         f"""d[i in 0..N + 1, j in 0..M + 1] = i32(i + j)
         for {CELLS} {{
-            d[i, j] = min(min(d[i - 1, j], d[i, j - 1]) + 1, d[i - 1, j - 1] + i32(a[i - 1] != b[j - 1]))
+            d[i, j] = min(min(d[i - 1, j], d[i, j - 1]) + 1,
+                          d[i - 1, j - 1] + i32(a[i - 1] != b[j - 1]))
         }}
         y = d[N, M]""",
         edit_distance,

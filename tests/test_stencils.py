@@ -133,7 +133,9 @@ def test_a_reflection_that_leaves_its_tensor_is_an_error(backend):
 
 
 def test_rolls(backend, rng):
-    text = "op f(x: f32[H, W], a: int, b: int) -> (y: f32[H, W]) { y[i, j] = x[(i - a) % H, (j - b) % W] }"
+    text = """op f(x: f32[H, W], a: int, b: int) -> (y: f32[H, W]) {
+        y[i, j] = x[(i - a) % H, (j - b) % W]
+    }"""
     x = draw(rng, 5, 100)
     for shifts in [(0, 0), (1, 1), (-2, 50), (7, -33), (3, 1234)]:
         check_formula(rng, text, [x, *shifts], np.roll(x, shifts, (0, 1)))
