@@ -184,7 +184,8 @@ def test_tolerances(actual, expected, options, status):
 def test_explain_keeps_free_sizes_and_runs_no_compiler(monkeypatch):
     monkeypatch.setenv("OPWELD_CC", "/bin/false")
     printed = succeed("explain model.onnx --device cpu")
-    assert [line for line in printed.splitlines() if not line.startswith("    t")] == [
+    details = ("    schedule:", "    tiles:", "    traffic:")
+    assert [line for line in printed.splitlines() if not line.startswith(details)] == [
         "model.onnx: opset 21, 1 kernel",
         "",
         "input x: f32[batch, 3]",

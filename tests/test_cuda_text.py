@@ -51,6 +51,11 @@ def arguments_of(name, kind):
         "adam_step": [x, np.empty_like(x), *state, 1],
         "max_pool2d": [x, 3, 2, 1],
         "avg_pool2d": [x, 3, 2, 1],
+        "matmul": [x, x.T],
+        "top_k": [x, 5],
+        "random_bits": [3, 7],
+        "uniform": [[300, 1000], 7],
+        "normal": [[300, 1000], 7],
     }.get(name, [x])
 
 

@@ -64,3 +64,11 @@ def test_threads_part_ways_after_a_loop(gpu, rng):
     at, b = (rng.integers(20, size=shape, dtype=np.uint64) for shape in [64, (17, 64)])
     a, c = (rng.integers(20, size=shape, dtype=np.uint32) for shape in [(17, 64, 64), (17, 64)])
     assert_as_evaluated(text, at, a, b, np.zeros((64, 17), np.uint32).T, c)
+
+
+def test_a_factor_of_literals_alone_is_computed_in_each_call(backend, rng):
+    text = """op f(x: i32[N, 40], M: size) -> (y: i64[M, N]) {
+        y[i, n] = sum(k: where(k < i, x[n, k], 0))
+    }"""
+    x = rng.integers(-9, 10, (34, 40), np.int32)
+    np.testing.assert_array_equal(ow.compile(text).f(x, 37), np.tri(37, 40, -1, int) @ x.T)

@@ -100,6 +100,7 @@ def test_attention(queries, keys, backend, rng):
 
 
 def test_a_layer_and_attention_are_one_kernel_each(rng):
+    ow.configure(cache_sizes="48K,1M,32M")  # With less, the keys and values are packed ahead.
     q = draw(rng, 2, 1500, 64)
     layer = draw(rng, 50, 70), draw(rng, 90, 70), draw(rng, 90), draw(rng, 50, 90)
     for summary in (ow.explain(OPS.attend, q, q, q), ow.explain(OPS.layer, *layer)):

@@ -85,7 +85,7 @@ def test_a_crash_names_its_seed():
 
 @pytest.fixture(scope="module")
 def cases():
-    return [draw_case(seed) for seed in range(100)]
+    return [draw_case(seed) for seed in range(150)]
 
 
 def test_a_seed_gives_one_case(cases):
@@ -105,7 +105,7 @@ def test_the_sample_uses_the_whole_language(cases):
     assert sum(isinstance(item.end, tree.Load) for item in ranges) >= 5
     assert {tensor.type for tensor in tree.find(tree.Tensor, programs)} == set(TYPES)
     assert len({node.op for node in tree.find(tree.Reduce, programs)}) >= 7
-    assert 1 <= sum(case.expected is None for case in cases) <= 15
+    assert 1 <= sum(case.expected is None for case in cases) <= 22
 
 
 def test_the_oracle_leaves_little_open(cases):

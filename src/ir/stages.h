@@ -102,6 +102,7 @@ typedef struct Program {
     LIST(Buffer *) buffers; /* by slot; NULL for operands that are only sizes */
     StageList stages;
     bool has_overlaps;         /* an input shares memory with an output */
+    bool has_phases;           /* it is a model's; an operator computes all in each call */
     Table packed;              /* the constants that have been packed, by how they were read */
     LIST(TileRule) tile_rules; /* at most one for each dimension */
     Table rewrites;            /* see note_rewrite() */

@@ -99,6 +99,7 @@ static void demote_for_device(Program *program, StagePointers leaves) {
 }
 
 void infer_phases(Program *program) {
+    program->has_phases = true;
     for (int slot = program->operand_count; slot < program->buffers.count; slot++) {
         Buffer *buffer = program->buffers.items[slot];
         buffer->phase = ONCE;

@@ -40,7 +40,8 @@ static bool contradicts(const Prover *prover, const Size *fact) {
         const Size *sum = size_add(prover->ir, fact, *other);
         if (size_is_constant(sum) && sum->hint < 0) return true;
     }
-    return false;
+    const Size *highest = size_highest(prover->ir, fact);
+    return highest && proved_at_most(prover->ir, highest, -1);
 }
 
 /* 2 * i - 1 >= 0 says that i - 1 >= 0. */

@@ -202,7 +202,8 @@ const Expr *store_ahead(Finder *finder, const char *name, const Expr *value, con
     SizeList domain = own_indices(finder, value);
     Stage store = temporary_stage(finder->program, name, domain, value);
     Buffer *buffer = finder->program->buffers.items[store.target->buffer->slot];
-    buffer->phase = finder->loop ? stage_buffer(finder->stage)->phase : expr_phase(ir, value);
+    if (finder->program->has_phases)
+        buffer->phase = finder->loop ? stage_buffer(finder->stage)->phase : expr_phase(ir, value);
     buffer->lane_dimension = list_position(domain, along) + 1;
     PUSH(ir->context, finder->stages, store);
     return store.target;

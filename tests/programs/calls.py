@@ -182,7 +182,7 @@ def ranked(scope):
 
 def called(scope):
     kinds = {one_hot: 3, equal_count: 1, assign: 1, blend: 2, below_top: 2, scatter_ones: 2}
-    return scope.weighted(kinds | {softmax: 2, cumsum: 1.5, ranked: 4})(scope)
+    return scope.weighted(kinds | {softmax: 2, cumsum: 1.5})(scope)
 
 
 def outlined(scope, draw):

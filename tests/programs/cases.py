@@ -27,6 +27,7 @@ KINDS = {
     loops.repeated: 1.2,
     loops.branched: 0.7,
     calls.called: 4,
+    calls.ranked: 1.5,
     patterns.stencils: 2,
     patterns.pairs: 2.5,
     patterns.attention: 0.7,
@@ -93,7 +94,7 @@ def draw_program(scope, longest):
     body, length = [], max(scope.randint(1, longest), scope.randint(1, 2))
     while len(body) < length:
         draw = scope.weighted(KINDS)
-        is_outlined = draw is not calls.called and scope.chance(0.12)
+        is_outlined = draw not in (calls.called, calls.ranked) and scope.chance(0.12)
         body += calls.outlined(scope, draw) if is_outlined else draw(scope)
     body = tuple(body)
     inputs = inputs_of(Program(tuple(scope.results), body))

@@ -209,15 +209,18 @@ static void unroll_lane(Nest *nest, int64_t copies) {
     nest->dims.items[nest->dims.count - 1] = number;
 }
 
-/* Whether some size tells the channels or pixels apart otherwise than by a plain walk. If not, a
- * lone map is better off with planes that it interleaves, or with transposes. */
+/* Whether some size or condition on sizes tells the channels or pixels apart otherwise than by a
+ * plain walk. If not, a lone map is better off with planes that it interleaves, or with transposes.
+ */
 static bool is_irregular(const Nest *nest, SizeList dims) {
     Ir *ir = nest->ir;
     ExprList nodes = nest_nodes(nest);
     EACH(item, nodes) {
         const Expr *node = *item;
-        if (!node->sizes.count || !expr_uses_any(node, dims)) continue;
-        if (node->kind == EXPR_SIZE || node->inside) return true;
+        if (!expr_uses_any(node, dims)) continue;
+        if (node->inside || (node->kind == EXPR_SIZE && node->sizes.items[0]->kind != SIZE_INDEX) ||
+            (node->type == OW_BOOL && !expr_find(ir, node, EXPR_READ)))
+            return true;
         if (node->kind != EXPR_READ) continue;
         EACH(dim, dims)
             if (!stride_of(ir, node, *dim)) return true;

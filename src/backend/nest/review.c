@@ -7,6 +7,7 @@
  *     slow: gathers x, whose elements along y[1] lie 4096 bytes apart ... */
 #include "backend/nest/review.h"
 
+#include "backend/nest/tiling.h"
 #include "transform/dependence.h"
 
 #include <inttypes.h>
@@ -188,6 +189,12 @@ static bool is_picked_by_lane(ExprList nodes, const Expr *access, const Size *la
     return false;
 }
 
+static int count_stores(const Stmt *loop, const Buffer *buffer) {
+    int count = 0;
+    EACH(stmt, loop->body) count += (*stmt)->kind == STMT_STORE && (*stmt)->place->buffer == buffer;
+    return count;
+}
+
 /* Why an access goes lane by lane, or NULL if it takes whole vectors. */
 static const char *why_by_lanes(Reviewer *reviewer, ExprList nodes, const Expr *access,
                                 const Stmt *vector, bool stores) {
@@ -199,9 +206,11 @@ static const char *why_by_lanes(Reviewer *reviewer, ExprList nodes, const Expr *
         return PHRASE(reviewer, "a subscript is divided, wrapped or clamped along %s",
                       lane_name(vector));
     int64_t bytes = type_size(access->type);
-    if (size_is(stride, bytes) ||
-        (!stores && (size_is(stride, -bytes) || size_is(stride, 2 * bytes))))
-        return NULL;
+    if (!stores && size_is(stride, -bytes)) return NULL;
+    /* Whole vectors are shuffled: a few channels that are read, or all of those that are stored. */
+    int channels = stores ? count_stores(vector, access->buffer) : MOST_CHANNELS;
+    for (int step = 1; step == 1 || (step <= channels && step <= MOST_CHANNELS); step++)
+        if (size_is(stride, step * bytes)) return NULL;
     if (!stride->hint) return NULL; /* a broadcast, in the cache */
     return PHRASE(reviewer, "its elements lie %" PRId64 " bytes apart along %s%s", stride->hint,
                   lane_name(vector),

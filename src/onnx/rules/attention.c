@@ -119,8 +119,8 @@ Array *attend(Trace *trace, Attention *attention) {
         by_groups(trace, attention->is_packed ? split_heads(trace, y, extents[HEAD]) : y, values);
     weights = by_groups(trace, weights, values);
     totals = by_groups(trace, totals, values);
-    /* For one token, looking for a NaN among the hidden values would be most of the work. */
-    if (attention->forgets && attention->behind != UNLIMITED && size_is(extents[TOKEN], 1))
+    /* In a long cache, looking for a NaN among the hidden values would be most of the work. */
+    if (attention->forgets && attention->behind != UNLIMITED)
         CALL(trace, "attend_seen", weights, totals, values, seen, grouped);
     else
         CALL(trace, "attend", weights, totals, values, grouped);
