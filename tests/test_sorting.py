@@ -222,3 +222,10 @@ def test_a_build_serves_every_size(rng, tmp_path, monkeypatch):
     for n, k in (1, 1), (64, 4), (3000, 50), (3000, 3000):
         x = awkward(rng, "f32", (3, n))
         assert_same(program.run([3, n, k], x)[1], stable_order(x, -1, True)[:, :k])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_as_short_as_an_image_s_channels(backend, rng, dtype):
+    for width in (2, 3):
+        x = rng.standard_normal((21, width)).astype(dtype)
+        np.testing.assert_array_equal(ow.top_k(x, width, largest=False)[0], np.sort(x))

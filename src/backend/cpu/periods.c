@@ -253,7 +253,7 @@ static bool can_unroll(const Nest *nest) {
     EACH(stage, stages)
         if ((*stage)->target->kind == EXPR_PICK) return false;
     return !nest->ir->is_general && !nest->product && !has_tiles(nest) &&
-           nest->dims.count > (nest->inner.count ? nest->kept : 0);
+           !find_sort(nest_nodes(nest)) && nest->dims.count > (nest->inner.count ? nest->kept : 0);
 }
 
 void unroll_periods(Nest *nest, bool is_alone) {
