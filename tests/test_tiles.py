@@ -108,3 +108,43 @@ def test_long_tiles_of_interleaved_channels(backend, rng, rule):
     text = f"""op f(x: i64[N, C], w: i64[N]) -> (y: i64[N, C]) {{
         y[n, c] = x[n, c] + w[n]; tile y[0] ({rule}) }}"""
     check_formula(rng, text, [x, x[:, 0].copy()], x + x[:, :1])
+
+
+PRODUCT = "op f(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N]) { %s }"
+PRODUCT_PLACES = ["y[0]", "y[1]", "a[1]"]
+
+
+def product_text(place, rule):
+    return PRODUCT % f"y[m, n] = sum(k: a[m, k] * b[k, n]); tile {place} ({rule})"
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("place", PRODUCT_PLACES)
+def test_a_constraint_steers_a_product(place, rule):
+    square = untouched(7 * 613, 7 * 613)
+    summary = summarise(operator(product_text(place, rule)), square, square)
+    assert "sums in registers" in summary.text
+    assert RULES[rule](summary.tile(place)), summary.text
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("place", PRODUCT_PLACES)
+def test_constraints_change_no_product(backend, rng, place, rule):
+    ow.set_num_threads(int(rng.choice([1, 2, 5])))
+    for rows, depth, columns in [(37, 45, 29), (150, 300, 131)]:
+        a, b = (rng.integers(-3, 4, s).astype("f") for s in [(rows, depth), (depth, columns)])
+        check_formula(rng, product_text(place, rule), [a, b], a @ b)
+
+
+@pytest.mark.parametrize("place", ["y[0]", "y[1]", "y[2]", "s[1]", "s[2]", "q[2]"])
+def test_constraints_change_no_attention(backend, rng, place):
+    text = f"""op f(q: f32[H, S, D], k: f32[H, S, D], v: f32[H, S, D]) -> (y: f32[H, S, D]) {{
+        s[h, i, j] = where(j <= i, sum(d: q[h, i, d] * k[h, j, d]), -inf)
+        p = softmax(s)
+        y[h, i, d] = sum(j: p[h, i, j] * v[h, j, d])
+        tile {place} ({rng.choice(list(RULES))})
+    }}"""
+    q, k, v = rng.standard_normal((3, 2, 301, 24), np.float32) / 2
+    weights = np.tril(np.exp(q.astype(float) @ k.swapaxes(1, 2)))
+    expected = weights / weights.sum(2, keepdims=True) @ v
+    np.testing.assert_allclose(operator(text)(q, k, v), expected, atol=1e-5)

@@ -435,7 +435,6 @@ static StageList mark_stages(Finder *finder, StageList stages) {
 }
 
 bool find_products(Program *program, const Target *target, bool enters_loops) {
-    if (program->tile_rules.count) return false;
     Finder finder = {program, target, !is_gpu(target), enters_loops};
     program->stages = mark_stages(&finder, program->stages);
     return finder.has_any;

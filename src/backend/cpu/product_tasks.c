@@ -48,9 +48,11 @@ static void add_strips(const Product *product) {
     Ir *ir = builder->ir;
     const Size *rows = count_points(ir, product->rows);
     const Size *tall = rows_in_a_band(product, rows);
+    const Size *ruled = has_rules(product->rows) ? product->rows.items[0] : NULL;
+    if (ruled) tall = ruled_tile(ir, ruled, tall);
     const Size *height = size_constant(ir, product->height);
     const Size *band = size_index(ir, "band", size_alias(ir, size_ceil_div(ir, rows, tall)));
-    const Size *strip = size_index(ir, "strip", size_alias(ir, size_div(ir, tall, height)));
+    const Size *strip = size_index(ir, "strip", size_alias(ir, size_ceil_div(ir, tall, height)));
     const Size *run = size_index(ir, "run", size_constant(ir, NO_LIMIT));
     /* Batches that read the same rows, as phases do, take each band while it is in the cache. */
     SizeList inner =
@@ -62,15 +64,18 @@ static void add_strips(const Product *product) {
     PUSH(ir->context, tasks, strip);
     Block *block = add_tasks(builder, tasks);
     builder->kernel->body.items[0]->index = run;
-    const Size *from =
-        size_mul(ir, size_add(ir, size_mul(ir, band, index_extent(strip)), strip), height);
+    /* Only a constraint makes a band that ends within a strip. */
+    const Size *pitch = ruled ? as_argument(ir, tall) : size_mul(ir, index_extent(strip), height);
+    const Size *first = size_mul(ir, band, pitch);
+    const Size *from = size_add(ir, first, size_mul(ir, strip, height));
+    const Size *end = ruled ? size_atom(ir, SIZE_MINIMUM, size_add(ir, first, pitch), rows) : rows;
     const Size *to =
-        size_atom(ir, SIZE_MINIMUM, size_add(ir, from, size_mul(ir, run, height)), rows);
+        size_atom(ir, SIZE_MINIMUM, size_add(ir, from, size_mul(ir, run, height)), end);
     const Expr *is_within =
         expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, from), expr_size(ir, OW_I64, rows));
     block = &add_stmt(builder, block, (Stmt){STMT_IF, .condition = is_within})->body;
     PUSH(ir->context, builder->kernel->schedule.tiles,
-         (TileNote){"rows", size_min(ir, tall, rows), rows});
+         (TileNote){ruled ? ruled->name : "rows", size_min(ir, tall, rows), rows});
     add_product_rows(product, block, (RowRange){from, to, tall}, false);
 }
 

@@ -206,7 +206,7 @@ Product shape_product(Builder *builder, Nest *nest, const Size *row) {
     /* Rows are counted as one dimension, so one with a constraint is the only one, or a batch. */
     const Size *last = NULL;
     EACH(dim, kept)
-        if (!row && !is_batch(&product, *dim)) last = *dim;
+        if (!row && !is_batch(&product, *dim) && (!last || !last->rule)) last = *dim;
     EACH(dim, kept) {
         bool is_apart = *dim != row && *dim != last && ((*dim)->rule || (last && last->rule));
         SizeList *kind = is_apart || is_batch(&product, *dim) ? &product.batches : &product.rows;
