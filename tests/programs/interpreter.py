@@ -330,6 +330,8 @@ class Interpreter:
         return True
 
     def loop(self, ranges, body, frame):
+        if not ranges:  # A call on scalars.
+            return self.run(body, frame)
         item, exits = ranges[0], Exits()
         values, start, end = self.span(item, frame)
         is_long = len(values) >= SHORTEST_VECTOR_LOOP and (ranges[1:] or not breaks(body))
