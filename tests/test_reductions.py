@@ -132,3 +132,27 @@ def test_a_sum_of_ones_does_not_stall(backend):
     count = 2**29 if backend.is_compiled else 2**24 + 4096
     total = operator("op f(x: f32[N]) -> (y: f32[]) { y = sum(i: x[i]) }")
     assert total(np.broadcast_to(np.float32(1), (count,))) == count
+
+
+@pytest.mark.parametrize(
+    ("types", "term", "value"),
+    [
+        (("i8", "i8"), "i32(a[k]) * i32(b[n, k])", lambda a, b: a * b),
+        (("u8", "u8"), "a[k] * b[n, k]", lambda a, b: a * b),
+        (("i16", "i16"), "a[k] * b[n, k]", lambda a, b: a * b),
+        (("u8", "i16"), "i32(a[k]) * i32(b[n, k])", lambda a, b: a * b),
+        (("u8", "u8"), "abs(a[k] - b[n, k])", lambda a, b: abs(a - b)),
+        (("i8", "i8"), "(a[k] - b[n, k]) * (a[k] - b[n, k])", lambda a, b: (a - b) ** 2),
+        (("u8", "u8"), "i16(i32(a[k]) * i32(b[n, k]))", lambda a, b: (a * b).astype(np.int16)),
+    ],
+)
+def test_sums_of_small_integers_are_exact(backend, rng, types, term, value):
+    """The extremes fill a block of 32-bit lanes, and a pair of the lowest i16 overflows one."""
+    text = f"""op f(a: {types[0]}[K], b: {types[1]}[N, K]) -> (y: i64[N]) {{
+        y[n] = i64(sum(k: {term})) }}"""
+    for rows, length in [(70, 13), (70, 301), (3, 600_011 if backend.is_compiled else 1001)]:
+        a, b = draw(rng, types[0], (length,)), draw(rng, types[1], (rows, length))
+        b[0], b[1] = np.iinfo(b.dtype).min, np.iinfo(b.dtype).max
+        for left in a, np.full_like(a, np.iinfo(a.dtype).min or np.iinfo(a.dtype).max):
+            expected = value(left.astype(np.int64), b.astype(np.int64)).sum(1, np.int64)
+            check_formula(rng, text, [left, b], expected)

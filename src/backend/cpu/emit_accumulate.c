@@ -1,7 +1,10 @@
 /* Reductions. Lanes accumulate on their own, and meet at the end if there is one result in all.
  * Float sums put each block of steps on a stack, where blocks of equal length are added up: that is
- * pairwise summation. Counts of a mask stay as narrow as the mask for a block of steps. */
+ * pairwise summation. Counts of a mask stay as narrow as the mask for a block of steps, and sums
+ * of small integers stay in 32 bits. */
 #include "backend/cpu/emitter.h"
+#include "backend/cpu/stencil.h"
+#include "ir/value_bounds.h"
 
 enum { SUM_BLOCK = 32, COUNT_BLOCK = 255 };
 
@@ -10,6 +13,7 @@ typedef struct Accumulator {
     Operation op;
     const Expr *mask; /* what it counts, or NULL */
     bool is_pairwise;
+    int dot_steps; /* if not 0, it takes dots, and its lanes hold so many steps of them */
     Value lanes;
 } Accumulator;
 
@@ -31,12 +35,77 @@ static void assign(Emitter *emitter, Value variable, Value value) {
              part_name(emitter, value, part));
 }
 
+/* ---- Sums of small integers ----
+ *
+ * One instruction multiplies 16-bit lanes and adds neighbouring products. A 32-bit lane starts a
+ * block in the middle of its range, so that it ends unsigned, and then goes into a 64-bit total. */
+
+enum { DOT_BIAS = INT32_MAX, DOT_BLOCK = 1 << 14 };
+
+/* A term as the product of two i16. */
+typedef struct Factors {
+    const Expr *sides[2];
+    int64_t most; /* of its magnitude; 0 if it is no such product */
+} Factors;
+
+static int64_t magnitude(const Expr *expr) {
+    Bounds bounds = value_bounds(expr);
+    return bounds.high > -bounds.low ? bounds.high : -bounds.low;
+}
+
+/* Of a term of 64 bits. One that is small itself is multiplied by 1. */
+static Factors short_factors(Ir *ir, const Expr *term) {
+    while (term->kind == EXPR_CAST && type_is_integer(term->operands[0]->type) &&
+           (type_size(term->type) == 8 || always_fits(term->operands[0], term->type)))
+        term = term->operands[0];
+    Factors factors = {{term, expr_constant(ir, OW_I16, 1)}};
+    if (expr_applies(term, OP_MUL) && type_size(term->type) >= 4 &&
+        (type_size(term->type) == 8 || type_is_signed(term->type) || always_fits(term, OW_I32)))
+        factors = (Factors){{term->operands[0], term->operands[1]}};
+    if (!always_fits(factors.sides[0], OW_I16) || !always_fits(factors.sides[1], OW_I16))
+        return (Factors){0};
+    factors.most = magnitude(factors.sides[0]) * magnitude(factors.sides[1]);
+    for (int i = 0; i < 2; i++) factors.sides[i] = in_narrow_lanes(ir, factors.sides[i], OW_I16);
+    return factors;
+}
+
+/* Lowers `steps` to what all accumulations in the block allow. One step of any i16 fits, as no
+ * product is as low as -2^30. */
+static int count_dot_steps(Emitter *emitter, Block block, const Expr *name, int steps) {
+    EACH(item, block) {
+        const Stmt *stmt = *item;
+        if (stmt->kind == STMT_VECTOR && 2 * stmt->least_lanes < emitter->vector_bytes) return 0;
+        steps = count_dot_steps(emitter, stmt->body, name, steps);
+        if (!steps || stmt->kind != STMT_ACCUMULATE || stmt->place != name) continue;
+        int64_t most = short_factors(emitter->ir, stmt->value).most;
+        if (!most) return 0;
+        if (2 * most * steps > DOT_BIAS) steps = (int)((DOT_BIAS + 1LL) / (2 * most + 1));
+        if (!steps) steps = 1;
+    }
+    return steps;
+}
+
+/* The lanes with the term's dots added. */
+static Value add_dots(Emitter *emitter, const Expr *term, Value lanes) {
+    Factors factors = short_factors(emitter->ir, term);
+    Value left = blank_other_lanes(emitter, emit_expr(emitter, factors.sides[0]), OP_ADD, 2);
+    return compute(emitter, OW_I32, "dot_pairs((vi32)#0, (vi32)#1, (vi32)#2)", left,
+                   emit_expr(emitter, factors.sides[1]), lanes);
+}
+
+/* ---- Accumulators ---- */
+
 /* The width that the mask is likely to come in, as far as that fills a register. */
 static int mask_width(const Emitter *emitter, const Expr *mask) {
     while (mask->type == OW_BOOL && mask->operands[0]) mask = mask->operands[0];
     int width = type_size(mask->type);
     while (width * emitter->vector->least_lanes < emitter->vector_bytes) width *= 2;
     return width;
+}
+
+/* Whether its lanes go into a wider total after each block. */
+static bool has_total(const Accumulator *accumulator) {
+    return accumulator->mask || accumulator->dot_steps;
 }
 
 static Accumulator start(Emitter *emitter, const Stmt *reduce, const Expr *body, bool is_whole) {
@@ -48,14 +117,20 @@ static Accumulator start(Emitter *emitter, const Stmt *reduce, const Expr *body,
         accumulator.mask = body->operands[0];
         type = integer_type(mask_width(emitter, accumulator.mask), false);
     }
+    if (is_whole && op == OP_ADD && type_is_integer(type) && type_size(type) == 8 &&
+        !accumulator.mask)
+        accumulator.dot_steps = count_dot_steps(emitter, reduce->body, reduce->place, DOT_BLOCK);
+    if (accumulator.dot_steps) type = OW_U32;
     accumulator.is_pairwise = op == OP_ADD && type_is_float(type) && !reduce->is_short;
     int width = type == OW_BOOL ? mask_width(emitter, body) : type_size(type);
-    Value identity = constant(emitter, type, operation_identity(op, type));
+    if (accumulator.dot_steps) width = 2; /* for each term */
+    Value identity =
+        constant(emitter, type, accumulator.dot_steps ? DOT_BIAS : operation_identity(op, type));
     Value lanes = accumulator.lanes = new_value(emitter, type, width, false);
     for (int part = 0; part < lanes.parts; part++)
         define_part(emitter, lanes, part, part_name(emitter, identity, 0));
-    if (accumulator.mask || accumulator.is_pairwise) LINE(emitter, "u64 steps%d = 0;", lanes.id);
-    if (accumulator.mask) LINE(emitter, "vu64 total%d = {0};", lanes.id);
+    if (has_total(&accumulator) || accumulator.is_pairwise) LINE(emitter, "u64 steps%d = 0;", lanes.id);
+    if (has_total(&accumulator)) LINE(emitter, "vu64 total%d = {0};", lanes.id);
     if (accumulator.is_pairwise)
         LINE(emitter, "%s stack%d[%d][64];", vector_type(lanes), lanes.id, lanes.parts);
     return accumulator;
@@ -65,6 +140,11 @@ static void end_block(Emitter *emitter, const Accumulator *accumulator) {
     Value lanes = accumulator->lanes;
     for (int part = 0; part < lanes.parts; part++) {
         const char *name = part_name(emitter, lanes, part);
+        if (accumulator->dot_steps) {
+            LINE(emitter, "total%d += add_up_u32(%s) - 2 * (u64)%d;", lanes.id, name, DOT_BIAS);
+            LINE(emitter, "%s = (vu32)splat_u32(%d);", name, DOT_BIAS);
+            continue;
+        }
         if (accumulator->mask)
             LINE(emitter, "total%d += add_up_%s(%s);", lanes.id, lane_type(lanes), name);
         else
@@ -94,9 +174,16 @@ static const Accumulator *accumulator_of(const Emitter *emitter, const Stmt *stm
     return emitter->accumulators.items[position];
 }
 
-const Expr *accumulated(const Emitter *emitter, const Stmt *stmt) {
-    const Expr *mask = accumulator_of(emitter, stmt)->mask;
-    return mask ? mask : stmt->value;
+static const Expr *taken(const Accumulator *accumulator, const Stmt *stmt) {
+    return accumulator->mask ? accumulator->mask : stmt->value;
+}
+
+const Expr *accumulated(Emitter *emitter, const Stmt *stmt) {
+    const Accumulator *accumulator = accumulator_of(emitter, stmt);
+    if (!accumulator->dot_steps) return taken(accumulator, stmt);
+    Factors factors = short_factors(emitter->ir, stmt->value);
+    emit_expr(emitter, factors.sides[1]);
+    return factors.sides[0];
 }
 
 /* Like any product's terms, those of a thin one are not rounded. */
@@ -106,32 +193,37 @@ static bool is_fused(const Emitter *emitter, const Stmt *stmt) {
            !emitter->is_partial && !emitter->is_overlapping;
 }
 
+/* The lanes with the statement's term taken in. */
+static Value add_term(Emitter *emitter, const Accumulator *accumulator, const Stmt *stmt, Value lanes) {
+    if (accumulator->dot_steps) return add_dots(emitter, stmt->value, lanes);
+    Value value = emit_expr(emitter, taken(accumulator, stmt));
+    if (!varies(emitter, stmt->place))
+        value = blank_other_lanes(emitter, value, accumulator->op, lanes.width);
+    if (value.type == OW_BOOL) value = resize_mask(emitter, value, lanes.width);
+    if (is_fused(emitter, stmt))
+        return compute(emitter, lanes.type,
+                      FORMAT(emitter, "multiply_add_%s(#0, #1, #2)", lane_type(lanes)),
+                      emit_expr(emitter, stmt->value->operands[0]),
+                      emit_expr(emitter, stmt->value->operands[1]), lanes);
+    /* A true mask is -1. */
+    return emit_operation(emitter, accumulator->mask ? OP_SUB : accumulator->op, lanes, value);
+}
+
 /* A shorter step feeds only the first registers. */
 void emit_accumulate(Emitter *emitter, const Stmt *stmt) {
     const Accumulator *accumulator = accumulator_of(emitter, stmt);
     Value lanes = accumulator->lanes;
     lanes.parts = emitter->lanes * lanes.width / emitter->vector_bytes;
-    Value value = emit_expr(emitter, accumulated(emitter, stmt));
-    if (!varies(emitter, stmt->place))
-        value = blank_other_lanes(emitter, value, accumulator->op, lanes.width);
-    if (value.type == OW_BOOL) value = resize_mask(emitter, value, lanes.width);
-    /* A true mask is -1. */
-    assign(
-        emitter, lanes,
-        is_fused(emitter, stmt)
-            ? compute(emitter, lanes.type,
-                      FORMAT(emitter, "multiply_add_%s(#0, #1, #2)", lane_type(lanes)),
-                      emit_expr(emitter, stmt->value->operands[0]),
-                      emit_expr(emitter, stmt->value->operands[1]), lanes)
-            : emit_operation(emitter, accumulator->mask ? OP_SUB : accumulator->op, lanes, value));
-    if (accumulator->mask)
-        LINE(emitter, "if (__builtin_expect(++steps%d == %d, 0)) {", lanes.id, COUNT_BLOCK);
+    assign(emitter, lanes, add_term(emitter, accumulator, stmt, lanes));
+    if (has_total(accumulator))
+        LINE(emitter, "if (__builtin_expect(++steps%d == %d, 0)) {", lanes.id,
+             accumulator->mask ? COUNT_BLOCK : accumulator->dot_steps);
     else if (accumulator->is_pairwise)
         LINE(emitter, "if (++steps%d %% %d == 0) {", lanes.id, SUM_BLOCK);
     else
         return;
     end_block(emitter, accumulator);
-    if (accumulator->mask) LINE(emitter, "steps%d = 0;", lanes.id);
+    if (has_total(accumulator)) LINE(emitter, "steps%d = 0;", lanes.id);
     LINE(emitter, "}");
 }
 
@@ -161,7 +253,7 @@ static Value combine_lanes(Emitter *emitter, Operation op, Value lanes) {
 
 static Value finish(Emitter *emitter, const Accumulator *accumulator, ow_type type) {
     Value lanes = accumulator->lanes;
-    if (accumulator->mask) {
+    if (has_total(accumulator)) {
         end_block(emitter, accumulator);
         return one_register(emitter, (Value){type, 8}, FORMAT(emitter, "total%d", lanes.id));
     }

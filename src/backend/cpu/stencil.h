@@ -18,6 +18,8 @@ int stored_channels(Ir *ir, StagePointers stages, const Expr *first, const Size 
 
 /* widths.c: for the values that a map stores. */
 void narrow_integers(Nest *nest);
+/* widths.c: an integer, cast to the type and computed in lanes as narrow as that allows. */
+const Expr *in_narrow_lanes(Ir *ir, const Expr *node, ow_type type);
 
 /* chain.c: for a group that is a chain, and has its indices labelled. */
 const Kernel *schedule_chain(const Kernel *model, const Group *group, Ir *ir, const Target *target,

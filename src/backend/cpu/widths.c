@@ -77,6 +77,11 @@ static const Expr *low_bits(Narrower *narrower, const Expr *node, ow_type type) 
     return *done = result;
 }
 
+const Expr *in_narrow_lanes(Ir *ir, const Expr *node, ow_type type) {
+    if (type_size(node->type) < type_size(type)) return expr_cast(ir, type, node);
+    return low_bits(&(Narrower){ir}, node, type);
+}
+
 void narrow_integers(Nest *nest) {
     Narrower narrower = {nest->ir};
     EACH(stage, nest->outer)
