@@ -98,6 +98,14 @@ def test_top_k_on_every_device(backend, rng):
     check_top_k(awkward(rng, "f32", (5, 13)), 3)
 
 
+@pytest.mark.parametrize("type", ["f32", "i16"])
+def test_a_few_of_short_rows(backend, rng, type):
+    for n in 9, 33, 64, 101, 250:
+        x = holding(rng, awkward(rng, type, (9, n))).array
+        for k in 1, 4, 5, 8:
+            check_top_k(x, k)
+
+
 def test_lengths_around_vectors_and_blocks(backend, rng):
     lengths = [0, 1, 2, 3, 15, 16, 17, 64, 65, 129, 1023, 1025]
     for n in lengths[::3] if backend.is_gpu else lengths:
