@@ -4,6 +4,7 @@
  *
  *     e[n, c] = exp(x[n, c])                     group(n) { local e[c]
  *     y[n, c] = e[n, c] / sum(k: e[n, k])   ->       e[c] = exp(x[n, c]); ... } */
+#include "transform/column_sums.h"
 #include "transform/stencils.h"
 
 enum {
@@ -115,7 +116,8 @@ static GroupList make_groups(Program *program, const Target *target, const bool 
     SweepList sweeps = merge_sweeps(program, make_sweeps(ir, stages), target);
     unroll_choices(ir, sweeps);
     if (!is_gpu(target)) sweeps = skew_loops(program, sweeps, target);
-    return chain_groups(program, group_sweeps(ir, sweeps, target), target);
+    GroupList groups = chain_groups(program, group_sweeps(ir, sweeps, target), target);
+    return fuse_column_sums(program, groups, target);
 }
 
 bool has_outgrown_loops(const Program *program) {

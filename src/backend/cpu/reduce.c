@@ -84,6 +84,12 @@ static const Size *count_chunks(const Nest *nest, SizeList loops, bool is_along)
         size_div(ir, count_points(ir, nest_reduced(nest)), size_constant(ir, ROWS_IN_A_CHUNK)));
 }
 
+const Kernel *schedule_combiner(const Kernel *model, Nest nest, const Target *target) {
+    Kernel combiner = combiner_model(model, &nest);
+    normalize_nest(&nest);
+    return schedule_pass(&combiner, nest, target, has_few_results(&nest), false);
+}
+
 static void read_in_halves(Nest *nest);
 
 KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
@@ -99,11 +105,8 @@ KernelList schedule_reduction(Program *program, const Kernel *model, Nest nest,
         return kernels;
     }
     Nest second = split_into_chunks(program, &nest, chunks);
-    Kernel combiner = combiner_model(model, &second);
     PUSH(ir->context, kernels, schedule_pass(model, nest, target, is_along, true));
-    normalize_nest(&second);
-    PUSH(ir->context, kernels,
-         schedule_pass(&combiner, second, target, has_few_results(&second), false));
+    PUSH(ir->context, kernels, schedule_combiner(model, second, target));
     return kernels;
 }
 

@@ -9,6 +9,7 @@ enum {
     BAND_BYTES = 4096,
     ROWS_IN_LANES = 16,
     ROWS_IN_A_LOOP = 4, /* their chains of dependences overlap */
+    ROWS_IN_A_SUM = 4,  /* each column's sum is loaded and stored once for all of them */
 };
 
 /* What the parts have for each row. */
@@ -59,6 +60,7 @@ static const Size *tile_of_rows(const Rows *rows, Survey found) {
     int points = task_bytes(rows->builder) / 4 / widest_element(&rows->all, dim);
     const Size *most = size_div(ir, size_constant(ir, points), found.points);
     if (found.has_loops) most = size_max(ir, most, size_constant(ir, ROWS_IN_A_LOOP));
+    if (rows->chunk) most = size_max(ir, most, size_constant(ir, ROWS_IN_A_SUM));
     if (rows->all.dims.count == 1)
         most = size_min(ir, most, size_div(ir, index_extent(dim), size_constant(ir, ENOUGH_TASKS)));
     return even_tile(ir, dim, size_max(ir, most, size_constant(ir, 1)), 1);
@@ -137,7 +139,7 @@ static void choose_row(Rows *rows) {
     }
     int short_extent = found.has_loops ? 0 : rows->parts.count > 1 ? NARROW_ROW : SHORT_REDUCTION;
     rows->row.has_vectors = rows->is_across =
-        runs_across(&rows->all, dim, found.innermost, found.points, short_extent);
+        !rows->chunk && runs_across(&rows->all, dim, found.innermost, found.points, short_extent);
     if (!rows->is_across && found.has_loops && can_transpose_loops(rows)) {
         rows->row.has_vectors = rows->is_across = rows->transposes_loops = rows->row.is_bounded =
             true;
@@ -174,6 +176,32 @@ static void add_parts(Rows *rows, Block *block, PartList parts, const Size *arou
     }
 }
 
+/* A task goes through the tiles of its chunk in order. */
+static void add_chunks(Rows *rows, SizeList tiles) {
+    Builder *builder = rows->builder;
+    Ir *ir = builder->ir;
+    SizeList tasks = {0};
+    PUSH(ir->context, tasks, rows->chunk);
+    Block *task = add_tasks(builder, tasks);
+    Stmt *grid = add_stmt(builder, task, grid_for_chunk(ir, tiles, rows->chunk));
+    const Size *number = size_index(ir, "block", size_sub(ir, grid->to, grid->from));
+    add_stmt(builder, &grid->body,
+             (Stmt){STMT_LET, .index = number,
+                    .size = size_sub(ir, flat_position(ir, tiles), grid->from)});
+    EACH(part, rows->parts) {
+        if (&part->nest == rows->column_sums)
+            add_column_sums(rows, task, &grid->body, number);
+        else
+            add_sweep(rows, &grid->body, &part->nest, NULL);
+    }
+}
+
+/* From (chunk, batches, columns). A thread then goes on to the chunk that it has prefetched. */
+static SizeList with_batches_first(Context *context, SizeList tiles) {
+    SizeList batches = list_slice(tiles, 1, tiles.count - 2);
+    return list_join(context, batches, list_without(context, tiles, batches));
+}
+
 static void place_locals(Rows *rows);
 
 static const Nest *choose_prefetcher(const Rows *rows);
@@ -198,6 +226,11 @@ void schedule_rows(Rows *rows) {
     SizeList locals = cut_axes(builder, all, all->dims, axes, &tiles);
     place_locals(rows);
     rows->prefetcher = choose_prefetcher(rows);
+    if (rows->chunk) {
+        add_chunks(rows, tiles);
+        return;
+    }
+    if (rows->has_chunks && tiles.count > 2) tiles = with_batches_first(all->ir->context, tiles);
     Block *block = add_loops(builder, add_tasks(builder, tiles),
                              list_slice(locals, 0, locals.count - (row->dim != NULL)));
     add_parts(rows, block, rows->parts, NULL);
@@ -293,7 +326,8 @@ static void place_locals(Rows *rows) {
 
 /* ---- Prefetching the next tile ---- */
 
-/* The sweep that computes the most, if there are several: memory would be idle while it runs. */
+/* The sweep that computes the most, if there are several: memory would be idle while it runs.
+ * Of equals it is the last, which finds its own input in the cache. */
 static const Nest *choose_prefetcher(const Rows *rows) {
     const Nest *prefetcher = NULL;
     int most = 0;
@@ -304,7 +338,7 @@ static const Nest *choose_prefetcher(const Rows *rows) {
         if (part->kind != PART_SWEEP || part->nest.dims.count != 1 || has_tiles(&part->nest))
             continue;
         int cost = stages_cost(rows->all.ir, nest_innermost(&part->nest));
-        if (cost > most && !part->nest.dims.items[0]->rule) {
+        if (cost && cost >= most && !part->nest.dims.items[0]->rule) {
             most = cost;
             prefetcher = &part->nest;
         }
@@ -339,6 +373,15 @@ static void fetch(Fetcher *prefetcher, const Expr *place, const Size *column) {
     add_stmt(rows->builder, prefetcher->body, (Stmt){STMT_PREFETCH, .place = place});
 }
 
+/* Of a stencil's rows, only the last is new to the cache. Any choice is right, so hints decide. */
+static bool has_later_row(const Rows *rows, ExprList reads, const Expr *read) {
+    EACH(other, reads)
+        if ((*other)->buffer == read->buffer && expr_uses(*other, rows->row.local) &&
+            !expr_is_picked(*other) && read_offset(*other)->hint > read_offset(read)->hint)
+            return true;
+    return false;
+}
+
 static void prefetch_for(Fetcher *prefetcher, const Nest *nest) {
     const Rows *rows = prefetcher->rows;
     if (nest->dims.count != 1 || nest->dims.items[0]->rule ||
@@ -346,7 +389,8 @@ static void prefetch_for(Fetcher *prefetcher, const Nest *nest) {
                       index_extent(prefetcher->column)))
         return;
     ExprList reads = nest_reads(nest);
-    EACH(read, reads) fetch(prefetcher, *read, nest->dims.items[0]);
+    EACH(read, reads)
+        if (!has_later_row(rows, reads, *read)) fetch(prefetcher, *read, nest->dims.items[0]);
     StagePointers stages = nest_innermost(nest);
     EACH(stage, stages)
         if (rows->builder->is_large && (*stage)->target->kind == EXPR_READ &&

@@ -2,6 +2,7 @@
 #include "backend/cpu/rows.h"
 #include "backend/cpu/skewed.h"
 #include "backend/cpu/stencil.h"
+#include "transform/column_sums.h"
 
 static bool is_plain_map(const Nest *nest) {
     bool stores = false;
@@ -57,6 +58,27 @@ static NestMaker *nest_maker(const Target *target) {
     return target->fuses ? prepare_lanes : prepare_nest;
 }
 
+/* Adds the part that sums the columns of one chunk of rows, and returns the nest that combines the
+ * chunks. Those depend on the sizes alone. */
+static Nest add_partial_sums(Program *program, Rows *rows, const Sweep *sweep) {
+    enum { ROWS_IN_A_CHUNK = 64, FEWEST_CHUNKS = 8, MOST_CHUNKS = 64 };
+    Ir *ir = program->ir;
+    const Size *chunks =
+        size_div(ir, count_points(ir, sweep->reduced), size_constant(ir, ROWS_IN_A_CHUNK));
+    chunks = size_max(ir, size_min(ir, chunks, size_constant(ir, MOST_CHUNKS)),
+                      size_constant(ir, FEWEST_CHUNKS));
+    Nest nest = nest_from_sweep(ir, sweep, (SizeList){0});
+    nest.dims = nest_kept(&nest);
+    Nest second = split_into_chunks(program, &nest, chunks);
+    rows->chunk = size_index(ir, "chunk", as_argument(ir, chunks));
+    nest_substitute(&nest, nest.dims.items[0], rows->chunk);
+    nest_remove(&nest, nest.dims.items[0]);
+    StagePointers stages = nest_stages(&nest);
+    EACH(stage, stages) PUSH(ir->context, rows->all.inner, *stage);
+    PUSH(ir->context, rows->parts, (Part){PART_SWEEP, nest});
+    return second;
+}
+
 static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *group,
                                   const Target *target, const Target *host) {
     Ir *ir = program->ir;
@@ -65,7 +87,19 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
                  .locals = group->locals,
                  .packers = &packers};
     rows.locals.capacity = 0;
-    rows.parts = make_parts(ir, group->sweeps, group->shared, &rows.all, nest_maker(target));
+    Nest second = {0};
+    EACH(sweep, group->sweeps) {
+        if (reduces_rows(sweep, group->shared)) {
+            second = add_partial_sums(program, &rows, sweep);
+            continue;
+        }
+        PartList own =
+            make_parts(ir, ONE(SweepList, sweep), group->shared, &rows.all, nest_maker(target));
+        PUSH(ir->context, rows.parts, own.items[0]);
+    }
+    for (int i = 0; i < group->sweeps.count; i++)
+        if (reduces_rows(&group->sweeps.items[i], group->shared))
+            rows.column_sums = &rows.parts.items[i].nest;
     EACH(part, rows.parts)
         if (part->kind == PART_SWEEP) note_risks(model, &part->nest, group->shared, target);
     normalize_nest(&rows.all);
@@ -73,6 +107,7 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
     rows.builder = &builder;
     schedule_rows(&rows);
     PUSH(ir->context, packers.kernels, builder.kernel);
+    if (rows.chunk) PUSH(ir->context, packers.kernels, schedule_combiner(model, second, target));
     return packers.kernels;
 }
 

@@ -344,6 +344,24 @@ static void prefetch_block(const Sweeper *sweeper, const Stmt *loop, Stmt *grid,
     add_stmt(sweeper->builder, &grid->body, (Stmt){STMT_PREFETCH, .place = read});
 }
 
+/* Ends the `loop` over the columns of block `number`. The results follow the last, in `block`. */
+static void carry_blocks(Sweeper *sweeper, Block *block, Stmt *loop, const Size *number) {
+    Builder *builder = sweeper->builder;
+    Ir *ir = builder->ir;
+    const Nest *nest = sweeper->nest;
+    let_locals_run_over(sweeper, loop, loop->body);
+    Nest after = {ir, .outer = nest->outer};
+    EACH(stage, nest->inner) {
+        const Expr *accumulator = (*stage)->target;
+        if (!stage_accumulates(*stage)) continue;
+        if (accumulator->type == OW_BOOL)
+            loop->lanes = loop->least_lanes = builder->target->isa->vector_bytes;
+        nest_replace(&after, accumulator, add_carry(sweeper, loop, accumulator, number));
+    }
+    loop = add_vector_loop(builder, block, sweeper->lane, nest->outer, 1);
+    let_locals_run_over(sweeper, loop, loop->body);
+}
+
 /* Long columns go a block of rows at a time, so that memory is read along its rows. */
 static void add_in_blocks(Sweeper *sweeper, Block *block) {
     Builder *builder = sweeper->builder;
@@ -363,17 +381,7 @@ static void add_in_blocks(Sweeper *sweeper, Block *block) {
     ExprList reads = nest_reads(nest);
     EACH(read, reads)
         if (builder->is_large) prefetch_block(sweeper, loop, points, *read);
-    let_locals_run_over(sweeper, loop, loop->body);
-    Nest after = {ir, .outer = nest->outer};
-    EACH(stage, nest->inner) {
-        const Expr *accumulator = (*stage)->target;
-        if (!stage_accumulates(*stage)) continue;
-        if (accumulator->type == OW_BOOL)
-            loop->lanes = loop->least_lanes = builder->target->isa->vector_bytes;
-        nest_replace(&after, accumulator, add_carry(sweeper, loop, accumulator, number));
-    }
-    loop = add_vector_loop(builder, block, sweeper->lane, nest->outer, 1);
-    let_locals_run_over(sweeper, loop, loop->body);
+    carry_blocks(sweeper, block, loop, number);
 }
 
 void add_columns(Sweeper *sweeper, Block *block) {
@@ -387,4 +395,17 @@ void add_columns(Sweeper *sweeper, Block *block) {
         add_in_blocks(sweeper, block);
     else
         add_across(sweeper, block, !sweeper->is_cut);
+}
+
+void add_column_sums(Rows *rows, Block *task, Block *tile, const Size *number) {
+    Builder *builder = rows->builder;
+    Nest *nest = rows->column_sums;
+    Sweeper sweeper = {rows, builder, nest, nest->dims.items[0], .reduced = rows->all.dims};
+    nest_rewrite(nest, give_lanes, &sweeper.lane);
+    Stmt *loop = add_lanes(&sweeper, tile, nest->inner);
+    Block *inside = add_loop(builder, add_accumulators(builder, &loop->body, nest->inner, true),
+                             rows->row.local, NULL);
+    add_stages(builder, inside, nest->inner);
+    refine_loop(&sweeper, loop, inside);
+    carry_blocks(&sweeper, task, loop, number);
 }
