@@ -263,6 +263,48 @@ def test_attention_stores_no_hidden_score():
         assert re.search(r"takes \(e#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
 
 
+BIASES = {
+    "added": ("s[h, i, j] = {} + where(j > i, -inf, 0)", -np.inf),
+    "named": (
+        """m[i in 0..S, j in 0..S] = where(j <= i, 0, lowest(f32))
+        raw[h, i, j] = {}
+        s[h, i, j] = m[i, j] + raw[h, i, j]""",
+        np.finfo("f").min,
+    ),
+    "in place": ("s[h, i, j] = {}; s[h, i, j] -= 1e9 * f32(j > i)", -1e9),
+}
+
+
+def biased(name, rest):
+    scores = BIASES[name][0].format("sum(d: q[h, i, d] * k[h, j, d]) / sqrt(D)")
+    return ow.compile(f"op f(q: f32[H, S, D], k: f32[H, S, D]) -> {rest.format(scores)}").f
+
+
+@pytest.mark.parametrize("name", BIASES)
+def test_an_added_mask_narrows_attention(name):
+    rest = (
+        "(y: f32[H, S, D]) {{ {}; p = softmax(s); y[h, i, d] = sum(j: p[h, i, j] * k[h, j, d]) }}"
+    )
+    q = np.zeros((4, 512, 64), "f")
+    groups = ow.explain(biased(name, rest), q, q, emit="groups").split("group(")
+    (kernel,) = [group for group in groups if "product" in group]
+    assert re.search(r"takes \(e#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("name", BIASES)
+def test_an_added_mask_hides_no_score_that_would_show(name, backend, rng):
+    q, k = draw(rng, 2, 7, 130, 16)
+    k[1, 129, 0], k[2, 129, 0], q[3, 0, 0], k[4, 129] = np.nan, np.inf, -np.inf, 64
+    q[5:], k[5:] = 0, 0
+    q[5, 0, 0] = k[5, 129, 0] = 2.0**64  # finite factors, but no finite product
+    q[6, 0, 0], k[6, 129, 0] = 2.0**55, 2.0**55
+    bias = np.where(np.tri(130, dtype=bool), np.float32(0), np.float32(BIASES[name][1]))
+    expected = (q[:, :, None] * k[:, None]).sum(-1) / 4 + bias
+    f = biased(name, "(y: f32[H, S, S]) {{ {}; y[h, i, j] = s[h, i, j] }}")
+    np.testing.assert_array_equal(f(q, k), expected)
+
+
 def test_grouped_heads_copy_no_keys():
     q, k = np.zeros((8, 512, 64), "f"), np.zeros((2, 512, 64), "f")
     groups = ow.explain(under("causal").attention, q, k, k, np.zeros(512, "i8"), 0, emit="groups")

@@ -1,6 +1,7 @@
 """Wavefronts, tiles in time and reordered nests give the bits of written order."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -319,6 +320,35 @@ def test_a_pivot_may_change_in_its_own_iteration(backend, rng, start, statement,
             if start == "0" or min(i, j) > k:
                 d[i][j] = step(*[d[i][j], d[i][k], d[k][j], d[k][k]][: step.__code__.co_argcount])
         check_formula(rng, text, [w], np.int32(d))
+
+
+@pytest.mark.parametrize(
+    ("nest", "is_map"),
+    [
+        (f"{INSIDE} {{ if (i + j) % 2 == c {{ u[i, j] = {MEAN} }} }}", True),
+        (
+            f"{INSIDE} {{ if (i + j + c) % 2 == 0 {{ m = {MEAN}; u[i, j] += m - u[i, j] / 2 }} }}",
+            True,
+        ),
+        (f"i in 1..N - 1, j in 1 + (i + c) % 2..M - 1 step 2 {{ u[i, j] = {MEAN} }}", True),
+        (f"{INSIDE} {{ if (i + 2 * j) % 4 == c {{ u[i, j] = {MEAN} }} }}", True),
+        (f"{INSIDE} {{ if j % 2 == c {{ u[i, j] = {MEAN} }} }}", False),
+        (f"{INSIDE} {{ if (i + j) % 2 == c {{ u[i, j] += u[i - 1, j + 1] }} }}", False),
+        (
+            f"{INSIDE} {{ if (i + j) % 2 == c {{ u[i, j] = {MEAN} }} else {{ u[i, j] /= 2 }} }}",
+            False,
+        ),
+        ("i in 1..N, j in 1 + (i + c) % 2..M step 2 { u[i, j] += u[i - 1, j - 1] }", False),
+    ],
+    ids=["if", "named", "step", "four", "columns", "diagonal", "else", "diagonal steps"],
+)
+def test_points_of_one_colour_are_independent(backend, rng, nest, is_map):
+    text = GRID.format(f"for t in 0..steps, c in 0..2, {nest}")
+    x = noise(rng, 37, 90)
+    check_with_evaluator(rng, text, [x, 2], backend)
+    ow.configure(device="cpu", fuse=True)
+    groups = ow.explain(operator(text), x, 2, emit="groups")
+    assert not is_map or re.search(r"sweep\(k\d+ in [^{]*- 2, k\d+ in ", groups), groups
 
 
 def test_a_nest_that_would_change_keeps_its_order(backend, rng):

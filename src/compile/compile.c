@@ -42,6 +42,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (tunes) split_groups(program);
     if (tunes) pad_windows(program);
     if (fuses_for_cpu) apply_winograd(program);
+    if (tunes && fuses_for_cpu) rename_temporaries(program);
     if (fuses_for_cpu) move_scales(program);
     bool has_products = fuses_for_cpu && find_masks(program, target, false);
     has_products |= fuses && find_products(program, target, false);
@@ -67,6 +68,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (tunes) join_partial_stores(program);
     bool has_components = fuses && !is_welded && split_components(program);
     if (has_products || has_components || is_welded) order_stages(program);
+    if (tunes && fuses_for_cpu && has_products) mask_biases(program);
     if (fuses_for_cpu) spread_masks(program);
     if (has_products) choose_layouts(program);
     verify_stages(program);

@@ -5,7 +5,10 @@
  *     u[i + j, j] and u[i + j - 3, j - 1]   ->   di + dj = 3, dj = 1   ->   (2, 1)
  *
  * Any other pair of subscripts can only show that there is no dependence: by their ranges, or by a
- * common divisor. */
+ * common divisor. The latter is tried again at the distances found, where x % m is x and a multiple
+ * of m. That tells the colours of a chessboard apart:
+ *
+ *     u[i, 2 * j + i % 2] and u[i - 1, 2 * j + i % 2]   ->   di = 1   ->   the columns differ by an odd number */
 #include "transform/distance.h"
 
 #include "ir/bounds.h"
@@ -103,6 +106,35 @@ static bool add_equation(Equation *pivots, Equation equation) {
     return true;
 }
 
+/* Each x % m becomes x and any multiple of m. */
+static const Size *without_remainders(Ir *ir, const Size *size) {
+    const Size *result = size;
+    EACH(term, size->terms) {
+        const Size *atom = term->factors.count == 1 ? term->factors.items[0] : NULL;
+        if (!atom || atom->kind != SIZE_MOD || !size_is_constant(atom->right) ||
+            atom->right->hint < 1)
+            continue;
+        const Size *any = size_mul(ir, atom->right, size_index(ir, "", size_constant(ir, LARGEST_NUMBER)));
+        const Size *change = size_sub(ir, size_add(ir, atom->left, any), atom);
+        result = size_add(ir, result, size_scale(ir, change, term->coefficient));
+    }
+    return result;
+}
+
+bool differ_at_distance(Ir *ir, const Size *first, const Size *second, const Dependence *found,
+                        SizeList loops, SizeList fixed) {
+    const Size *one = without_remainders(ir, first), *other = without_remainders(ir, second);
+    if (one == first && other == second) return false;
+    Renaming moved = {list_without(ir->context, other->indices, fixed)};
+    EACH(index, moved.from) {
+        int loop = list_position(loops, *index);
+        PUSH(ir->context, moved.to,
+             loop >= 0 && found->is_known[loop] ? size_offset(ir, *index, found->distance[loop])
+                                                : size_index(ir, "", index_extent(*index)));
+    }
+    return is_indivisible(size_sub(ir, one, size_rename(ir, other, moved)));
+}
+
 Dependence find_dependence(Ir *ir, const Expr *first, const Expr *second, SizeList loops,
                            SizeList fixed) {
     if (memory_of(first->buffer) != memory_of(second->buffer)) return (Dependence){false};
@@ -121,6 +153,9 @@ Dependence find_dependence(Ir *ir, const Expr *first, const Expr *second, SizeLi
             found.is_known[loop] &= other == loop || !numbers[other];
         if (found.is_known[loop]) found.distance[loop] = numbers[MOST_DISTANCES] * numbers[loop];
     }
+    for (int d = 0; d < first->sizes.count && first->sizes.count == second->sizes.count; d++)
+        if (differ_at_distance(ir, first->sizes.items[d], second->sizes.items[d], &found, loops, fixed))
+            return (Dependence){false};
     return found;
 }
 

@@ -21,6 +21,11 @@ typedef struct Dependence {
 Dependence find_dependence(Ir *ir, const Expr *first, const Expr *second, SizeList loops,
                            SizeList fixed);
 
+/* Whether remainders show that the first size, at one end of a dependence, is never the second at
+ * its other end. */
+bool differ_at_distance(Ir *ir, const Size *first, const Size *second, const Dependence *found,
+                        SizeList loops, SizeList fixed);
+
 static inline bool may_meet(Ir *ir, const Expr *first, const Expr *second, SizeList fixed) {
     return find_dependence(ir, first, second, (SizeList){0}, fixed).may_exist;
 }

@@ -8,6 +8,7 @@
  *     }
  *
  * A loop that scatters loses its other stages in the same way, and keeps the order of the rest. */
+#include "ir/span.h"
 #include "transform/dependence.h"
 #include "transform/distance.h"
 
@@ -30,14 +31,82 @@ static bool lasts_one_iteration(const Loop *loop, const Buffer *buffer) {
            loop->distributor->first_store[buffer->slot] > loop->start;
 }
 
+/* ---- Colours ----
+ *
+ * Under `if (i + j) % 2 == c`, all points that do anything have the same (i + j) % 2. No dependence
+ * joins points of different colours. */
+
+/* The remainder that the condition fixes while the `fixed` indices stay, or NULL. */
+static const Size *fixed_remainder(Ir *ir, const Expr *condition, SizeList fixed) {
+    for (int side = 0; side < 2 && expr_applies(condition, OP_EQUAL); side++) {
+        const Expr *own = condition->operands[side], *other = condition->operands[!side];
+        if (own->kind == EXPR_SIZE && own->type == OW_I64 && own->sizes.items[0]->kind == SIZE_MOD &&
+            !expr_find(ir, other, EXPR_LOAD) && !list_without(ir->context, other->indices, fixed).count)
+            return own->sizes.items[0];
+    }
+    return NULL;
+}
+
+static ExprList conjuncts_of(Ir *ir, const Stage *stage) {
+    ExprList conjuncts = {0};
+    if (stage->condition) list_conjuncts(ir, stage->condition, true, &conjuncts);
+    return conjuncts;
+}
+
+/* Whether the stage has no effect where the condition fails. What it stores for one iteration must
+ * be read at the same point only. */
+static bool counts_only_if(const Loop *loop, const Stage *stage, const Expr *condition,
+                           AccessList accesses, SizeList outer_loops) {
+    Ir *ir = loop->distributor->program->ir;
+    SizeList moving = list_without(ir->context, condition->indices, outer_loops);
+    EACH(index, moving)
+        if (*index != loop->index && !list_contains(stage->domain, *index)) return false;
+    if (!stage->failure && lasts_one_iteration(loop, stage_buffer(stage))) {
+        EACH(access, accesses)
+            if (access->place->buffer == stage_buffer(stage) && access->place != stage->target)
+                return false;
+        return true;
+    }
+    ExprList conjuncts = conjuncts_of(ir, stage);
+    EACH(conjunct, conjuncts)
+        if (*conjunct == condition) return true;
+    return false;
+}
+
+static SizeList find_colours(const Loop *loop, StagePointers leaves, AccessList accesses,
+                             SizeList outer_loops) {
+    Ir *ir = loop->distributor->program->ir;
+    SizeList colours = {0};
+    if (!leaves.count) return colours;
+    ExprList conjuncts = conjuncts_of(ir, leaves.items[leaves.count - 1]);
+    EACH(conjunct, conjuncts) {
+        const Size *colour = fixed_remainder(ir, *conjunct, outer_loops);
+        EACH(leaf, leaves)
+            if (colour && !counts_only_if(loop, *leaf, *conjunct, accesses, outer_loops))
+                colour = NULL;
+        if (colour) PUSH(ir->context, colours, colour);
+    }
+    return colours;
+}
+
+/* ---- Independent iterations ---- */
+
 /* Such as a row that is made from the one above, at any columns. */
-static bool has_no_distance(Ir *ir, AccessList accesses, const Size *index, SizeList fixed) {
-    if (accesses.count > MOST_PAIRED_ACCESSES) return false;
+static bool has_no_distance(Ir *ir, AccessList accesses, const Size *index, SizeList fixed,
+                            SizeList colours) {
+    SizeList loops = {0};
+    PUSH(ir->context, loops, index);
+    EACH(colour, colours) {
+        SizeList known = list_join(ir->context, fixed, loops);
+        loops = list_join(ir->context, loops, list_without(ir->context, (*colour)->indices, known));
+    }
+    if (loops.count > MOST_DISTANCES) loops.count = MOST_DISTANCES;
     EACH(store, accesses) {
         EACH(other, accesses) {
             if (!store->writes) break;
-            Dependence found =
-                find_dependence(ir, store->place, other->place, ONE(SizeList, &index), fixed);
+            Dependence found = find_dependence(ir, store->place, other->place, loops, fixed);
+            EACH(colour, colours)
+                found.may_exist &= !differ_at_distance(ir, *colour, *colour, &found, loops, fixed);
             if (found.may_exist && (!found.is_known[0] || found.distance[0])) return false;
         }
     }
@@ -53,7 +122,8 @@ static bool is_parallel(const Loop *loop, StagePointers leaves, SizeList outer_l
         if (!lasts_one_iteration(loop, access->place->buffer)) PUSH(ir->context, lasting, *access);
     if (!loop->distributor->may_widen && lasting.count < accesses.count) return false;
     return !find_carrier(ir, lasting, loop->index, outer_loops) ||
-           has_no_distance(ir, lasting, loop->index, outer_loops);
+           (lasting.count <= MOST_PAIRED_ACCESSES && has_no_distance(ir, lasting, loop->index, outer_loops,
+ find_colours(loop, leaves, accesses, outer_loops)));
 }
 
 static SizeList after(Ir *ir, const Size *first, SizeList rest) {

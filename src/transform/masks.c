@@ -77,20 +77,17 @@ typedef struct MaskFinder {
 
 /* ---- From selects to masks ---- */
 
-/* The conjuncts that bound the index make the mask, and the others stay inside it. */
-static const Expr *mask_along(Ir *ir, const Size *index, ExprList conjuncts, const Expr *shown,
-                              const Expr *hidden) {
-    const Expr *bounds = expr_constant(ir, OW_BOOL, 1), *others = bounds;
+const Expr *span_condition(Ir *ir, const Size *index, ExprList conjuncts, const Expr **others) {
+    const Expr *bounds = *others = expr_constant(ir, OW_BOOL, 1);
     bool hides_much = false;
     EACH(conjunct, conjuncts) {
         IndexSpan span = solve_span(ir, *conjunct, index);
         span.is_exact &= !expr_find(ir, *conjunct, EXPR_REDUCE) && !expr_is_picked(*conjunct);
         hides_much |= span.is_exact && span.hides_much;
-        const Expr **part = span.is_exact ? &bounds : &others;
+        const Expr **part = span.is_exact ? &bounds : others;
         *part = expr_apply(ir, OP_AND, *part, *conjunct);
     }
-    if (!hides_much || proved_at_most(ir, index_extent(index), SHORTEST_INDEX - 1)) return NULL;
-    return masked(ir, bounds, expr_select(ir, others, shown, hidden), hidden);
+    return hides_much && !proved_at_most(ir, index_extent(index), SHORTEST_INDEX - 1) ? bounds : NULL;
 }
 
 /* One branch must be the same all along an index, or be `old`, which a store leaves as it is. */
@@ -105,8 +102,8 @@ static const Expr *mark_select(Ir *ir, const Expr *node, void *old) {
                 continue;
             ExprList conjuncts = {0};
             list_conjuncts(ir, node->operands[0], side == 1, &conjuncts);
-            const Expr *mask = mask_along(ir, indices.items[d], conjuncts, shown, hidden);
-            if (mask) return mask;
+            const Expr *others, *bounds = span_condition(ir, indices.items[d], conjuncts, &others);
+            if (bounds) return masked(ir, bounds, expr_select(ir, others, shown, hidden), hidden);
         }
     }
     return node;

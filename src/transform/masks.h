@@ -5,9 +5,15 @@
 #include "ir/span.h"
 #include "transform/dependence.h"
 
+/* Gives each formula for all of a temporary that began as a reduction a temporary of its own. */
+void rename_temporaries(Program *program);
+
 /* Marks the selects and conditions that are masks, and the products under them. Returns whether it
  * has marked a product. It `enters_loops` only once those with independent iterations are gone. */
 bool find_masks(Program *program, const Target *target, bool enters_loops);
+
+/* Masks the sums of a product and a bias that drowns it in most places. The stages are as below. */
+void mask_biases(Program *program);
 
 /* Masks what is computed from masked temporaries, and what is read only under masks. The stages are
  * in their last order, and each has at most one reduction. */
@@ -25,6 +31,12 @@ bool is_settled(Ir *ir, WriteMap writes, const Expr *expr, int position);
 /* Whether the stage is the only store to a temporary, and its indices are the subscripts. */
 bool is_definition(WriteMap writes, const Stage *stage);
 
+/* The last stage goes back to its input, so that it does not part the stages of a chain. */
+void move_back(Ir *ir, StageList stages);
+
+/* The `and` of the conjuncts that bound the index, or NULL if they hide too little. The
+ * `others` stay inside the mask. */
+const Expr *span_condition(Ir *ir, const Size *index, ExprList conjuncts, const Expr **others);
 /* Like expr_mask(), but one mask inside another that hides the same becomes part of it. */
 const Expr *masked(Ir *ir, const Expr *condition, const Expr *shown, const Expr *hidden);
 /* What the reduction gives over nothing. */

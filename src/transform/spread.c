@@ -94,8 +94,7 @@ static const Expr *store_ahead(Spreader *spreader, const char *role, const Buffe
     return store.target;
 }
 
-/* The last stage goes back to its input, so that it does not part the stages of a chain. */
-static void move_back(Ir *ir, StageList stages) {
+void move_back(Ir *ir, StageList stages) {
     Stage *place = &stages.items[stages.count - 1], moved = *place;
     AccessList own = level_accesses(ir, ONE(StageList, &moved));
     for (int count = 0; count < FARTHEST_CHECK && place > stages.items; count++, place--) {

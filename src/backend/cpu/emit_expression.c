@@ -48,9 +48,21 @@ const Size *lane_stride(Emitter *emitter, const Expr *node) {
     return size_stride(emitter->ir, node->sizes.items[0], emitter->vector->index);
 }
 
+/* A remainder by a power of two is the low bits, even of a dividend that wraps. */
+static bool takes_low_bits(const Size *size) {
+    return size->kind == SIZE_MOD && size_is_constant(size->right) && size->right->hint > 0 &&
+           !(size->right->hint & (size->right->hint - 1));
+}
+
 static Value emit_size(Emitter *emitter, const Expr *expr) {
+    const Size *size = expr->sizes.items[0];
+    if (takes_low_bits(size) && varies(emitter, expr)) {
+        Value dividend = emit_expr(emitter, expr_size(emitter->ir, expr->type, size->left));
+        return compute(emitter, expr->type, "#0 & #1", dividend,
+                       constant(emitter, expr->type, (Bits)size->right->hint - 1), (Value){0});
+    }
     const Size *step = lane_stride(emitter, expr);
-    const char *text = size_text(emitter, expr->sizes.items[0]);
+    const char *text = size_text(emitter, size);
     if (step) return ramp(emitter, expr->type, text, size_text(emitter, step));
     return emit_lane_by_lane(emitter, expr->type, text, NULL);
 }
