@@ -69,6 +69,21 @@ def test_powers(evaluator):
         np.testing.assert_allclose(compute("f64", f"y[i] = {formula}", a, b, c), expected, 1e-15)
 
 
+def test_integers_to_a_literal_power(backend, rng):
+    text = (
+        "op f(a: i32[N]) -> (y: i32[N]) { y[i] = a[i] ** 0 + a[i] ** 1 - a[i] ** 2 * a[i] ** 13 }"
+    )
+    a = rng.integers(-9, 9, 37, np.int32)
+    check_formula(rng, text, [a], 1 + a - a**15)
+
+
+@pytest.mark.parametrize(("power", "kind"), [(2, "u64"), (3, "i64")])
+def test_powers_inside_a_sum_are_exact(evaluator, power, kind):
+    f = operator(f"""op f(a: u8[N], b: u8[N]) -> (y: {kind}) {{
+        total = sum(i: (a[i] - b[i]) ** {power}); y = total }}""")
+    assert f(np.uint8([0, 200]), np.uint8([255, 1])) == (-255) ** power + 199**power
+
+
 @pytest.mark.parametrize("kind", INTEGERS)
 def test_popcount(backend, rng, kind):
     x = np.array([0, 2**64 - 1, *rng.integers(0, 2**64, 70, np.uint64)], np.uint64)

@@ -292,6 +292,22 @@ def test_mistakes(evaluator, body, message):
         operator(VECTOR % body)(np.ones(3, np.int32))
 
 
+@pytest.mark.parametrize("word", ["while", "break", "continue", "repeat", "assert"])
+def test_a_keyword_may_name_an_operator(evaluator, word):
+    text = VECTOR % f"y[i] = x[i]; {word}(y)" + f"op {word}(y: mut i32[N]) {{ y[i] += 1 }}"
+    assert ow.compile(text).f(np.int32([1, 2])).tolist() == [2, 3]
+
+
+def test_steps_from_data_over_all_of_i64(backend):
+    f = operator("""op f(a: i64, b: i64, s: i64) -> (y: i64[2]) {
+        for k in a..b step s { y[0] += 1; y[1] = k } }""")
+    low, high = -(2**63), 2**63 - 1
+    for ends in [(5, 0, low), (low, high, 2**62), (high, low, -(2**62)), (low, high, high)]:
+        values = list(range(*ends))
+        assert f(*ends).tolist() == [len(values), values[-1]]
+    assert f(high, low, 3).tolist() == f(4, 4, -2).tolist() == [0, 0]
+
+
 ENDLESS = {
     "evaluator": ("eval", "for i in 0..N { while x[i] > 0 { y[i] += 1 } }"),
     "last_row_alone": ("cpu", "for i in 0..N { while x[i] > 0 { y[i] += 1 } }"),
@@ -323,3 +339,10 @@ def test_ctrl_c_stops_a_loop_that_never_ends(name):
     time.sleep(0.1)
     process.send_signal(signal.SIGINT)
     assert child.finish(process) == "False"
+
+
+def test_a_long_body_is_planned_within_the_memory_limit():
+    """The estimate of its work is a sum with a term for each statement."""
+    body = "".join(f"y[i, j] = y[i, j] * x[i, j] + {k}\n" for k in range(900))
+    f = operator(MATRIX % f"for i in 0..N, j in 0..x[i, 0] {{ {body} }}")
+    assert "kernel_" in ow.explain(f, np.ones((512, 512), np.int32), emit="c")

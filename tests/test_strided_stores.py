@@ -49,3 +49,10 @@ def test_points_that_meet_are_refused(evaluator):
     assert f(x[:1], 0).sum() == 3
     with pytest.raises(ow.ShapeError, match="may be the same element"):
         f(x, 2)
+
+
+def test_a_stride_of_zero_is_refused(evaluator):
+    f = operator("op f(step: int) -> (y: i32[4]) { y[step * i] = 1 }")
+    assert f(3).tolist() == [1, 0, 0, 1]
+    with pytest.raises(ow.ShapeError, match="the same element for two values of i"):
+        f(0)

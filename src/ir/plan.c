@@ -47,15 +47,25 @@ static int compute(PlanBuilder *builder, SizeKind kind, const Size *left, const 
     return instruction.target;
 }
 
-/* Takes off the last term or factor, so that sizes which begin alike share instructions. */
+static const void **known_register(PlanBuilder *builder, const Size *size) {
+    return table_slot(builder->ir->context, &builder->registers, &size->id, sizeof size->id);
+}
+
+/* Goes term by term and factor by factor, so that sizes which begin alike share instructions. */
 static int compute_polynomial(PlanBuilder *builder, const Size *size) {
     Ir *ir = builder->ir;
     Term last = size->terms.items[size->terms.count - 1];
     if (size->terms.count > 1) {
-        const Size *rest = size_constant(ir, 0);
-        for (int i = 0; i < size->terms.count - 1; i++)
-            rest = size_add(ir, rest, size_from_term(ir, size->terms.items[i]));
-        return compute(builder, SIZE_ADD, rest, size_from_term(ir, last));
+        const Size *sum = size_from_term(ir, size->terms.items[0]);
+        for (int i = 1; i < size->terms.count - 1; i++) {
+            const Size *before = sum, *term = size_from_term(ir, size->terms.items[i]);
+            sum = size_add(ir, before, term);
+            const void **known = known_register(builder, sum);
+            if (*known) continue;
+            int position = compute(builder, SIZE_ADD, before, term);
+            *known = duplicate(ir->context, &position, sizeof position);
+        }
+        return compute(builder, SIZE_ADD, sum, size_from_term(ir, last));
     }
     const Size *factor = last.factors.items[--last.factors.count];
     return compute(builder, SIZE_MUL, size_from_term(ir, last), factor);
@@ -65,7 +75,7 @@ int plan_register(PlanBuilder *builder, const Size *size) {
     if (size->kind == SIZE_SYMBOL) return size->slot;
     if (size->kind == SIZE_ALIAS) return plan_register(builder, size->left);
     Context *context = builder->ir->context;
-    const void **known = table_slot(context, &builder->registers, &size->id, sizeof size->id);
+    const void **known = known_register(builder, size);
     if (*known) return *(const int *)*known;
     if (size->kind == SIZE_INDEX)
         raise_error(context, OW_ERR_INTERNAL, "internal error: an index outside its loop");
@@ -146,8 +156,7 @@ void plan_open_loop(PlanBuilder *builder, const Size *index, Phase phase) {
     PUSH(context, builder->loops, builder->plan->steps.count);
     PUSH(context, builder->plan->steps, loop);
     builder->depths.items[loop.index] = builder->loops.count;
-    *table_slot(context, &builder->registers, &index->id, sizeof index->id) =
-        duplicate(context, &loop.index, sizeof loop.index);
+    *known_register(builder, index) = duplicate(context, &loop.index, sizeof loop.index);
 }
 
 void plan_close_loop(PlanBuilder *builder) {

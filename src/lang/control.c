@@ -110,15 +110,17 @@ const Expr *range_length(Lowering *lowering, DataRange range) {
     const Expr *low = expr_select(ir, falls, range.end, range.start);
     const Expr *high = expr_select(ir, falls, range.start, range.end);
     const Expr *distance = low == zero ? high : expr_apply(ir, OP_SUB, high, low);
-    if (low != zero && !(is_narrow(low) && is_narrow(high))) {
-        const Expr *most = expr_constant(ir, OW_I64, INT64_MAX);
-        distance = expr_select(ir, expr_apply(ir, OP_LESS, distance, zero), most, distance);
-        distance = expr_select(ir, expr_apply(ir, OP_LESS, low, high), distance, zero);
-    }
     const Expr *stride = expr_apply(ir, OP_ABS, range.step, NULL);
-    if (stride == one) return distance;
-    const Expr *last = expr_apply(ir, OP_SUB, expr_apply(ir, OP_MAX, distance, zero), one);
-    return expr_apply(ir, OP_ADD, expr_apply(ir, OP_DIV, last, stride), one);
+    if (stride == one && (low == zero || (is_narrow(low) && is_narrow(high)))) return distance;
+    const Expr *count = distance;
+    if (stride != one) { /* the distance and the stride may need all 64 bits */
+        const Expr *last = expr_cast(ir, OW_U64, expr_apply(ir, OP_SUB, distance, one));
+        last = expr_apply(ir, OP_DIV, last, expr_cast(ir, OW_U64, stride));
+        count = expr_apply(ir, OP_ADD, expr_cast(ir, OW_I64, last), one);
+    }
+    const Expr *most = expr_constant(ir, OW_I64, INT64_MAX);
+    count = expr_select(ir, expr_apply(ir, OP_LESS, count, zero), most, count);
+    return expr_select(ir, expr_apply(ir, OP_LESS, low, high), count, zero);
 }
 
 static const Expr *kept(Lowering *lowering, const char *name, const Expr *value) {

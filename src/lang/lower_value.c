@@ -277,9 +277,22 @@ static ow_type exact_type(Operation op, ow_type left, ow_type right) {
     return integer_type(bytes < 8 ? 2 * bytes : 8, is_signed);
 }
 
+/* By squaring. Inside a sum, each product is as exact as if it were written out. */
+static const Expr *integer_power(Ir *ir, const Expr *base, Bits exponent, bool widens) {
+    if (exponent < 2) return exponent ? base : expr_constant(ir, base->type, 1);
+    bool is_odd = exponent % 2;
+    const Expr *left = integer_power(ir, base, is_odd ? exponent - 1 : exponent / 2, widens);
+    const Expr *right = is_odd ? base : left;
+    ow_type type = widens ? exact_type(OP_MUL, left->type, right->type) : base->type;
+    return expr_apply(ir, OP_MUL, expr_cast(ir, type, left), expr_cast(ir, type, right));
+}
+
 static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_type type) {
     Ir *ir = lowering->ir;
     Operation op = node->op;
+    if (is_integer_power(node, type))
+        return integer_power(ir, lower_for_arithmetic(lowering, child(node, 0), type),
+                             child(node, 1)->number.bits, is_widened(lowering, type));
     check_operand_type(lowering, node, type);
     int count = node->children.count;
     const Expr *operands[3] = {0};

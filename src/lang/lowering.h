@@ -250,6 +250,8 @@ const View *store_scalar(Lowering *lowering, const char *name, ow_type type, con
 /* typing.c */
 Typing infer_type(const Lowering *lowering, const Node *node);
 Typing join_types(const Lowering *lowering, const Node *node, Typing left, Typing right);
+/* `a ** 3`, where a has that type. */
+bool is_integer_power(const Node *node, ow_type type);
 ow_type type_or_default(Typing typing);
 bool is_whole(Typing typing);
 /* Of two integer types. */

@@ -2,6 +2,7 @@
  * variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")]
  * operand   = name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number]
  * dimension = name "?" | expression ["@" expression] */
+#include "base/table.h"
 #include "lang/advice.h"
 #include "lang/ast.h"
 #include "lang/functions.h"
@@ -17,6 +18,8 @@ typedef struct Parser {
     int previous_end;
     int expression_nesting, block_nesting;
     Definition *definition; /* the one being read */
+    Table defined;          /* the names of all the file's operators, once they are needed */
+    bool has_defined;
 } Parser;
 
 #define SYNTAX_ERROR(parser, position, ...)                                                        \
@@ -310,19 +313,34 @@ static Statement parse_assignment(Parser *parser) {
     return statement;
 }
 
-/* Words such as `while` and `return` are not reserved, so they may well name a tensor. */
-static bool starts_assignment(const Parser *parser) {
+/* Whether the file defines an operator of that name, perhaps further on. */
+static bool is_defined(Parser *parser, const char *name) {
+    Context *context = parser->context;
+    for (Token token = {TOKEN_MARK, .text = ""}; !parser->has_defined && token.kind != TOKEN_END;) {
+        bool follows_op = token.kind == TOKEN_NAME && same_text(token.text, "op");
+        token = read_token(context, parser->source, token.end);
+        if (follows_op && token.kind == TOKEN_NAME)
+            *table_slot(context, &parser->defined, token.text, strlen(token.text)) = token.text;
+    }
+    parser->has_defined = true;
+    return *table_slot(context, &parser->defined, name, strlen(name)) != NULL;
+}
+
+/* Words such as `while` and `repeat` are not reserved, so they may name a tensor or an operator. */
+static bool is_own_name(Parser *parser) {
     Token next = next_token(parser);
-    return next.kind == TOKEN_MARK && strpbrk(next.text, "=[,");
+    return next.kind == TOKEN_MARK &&
+           (strpbrk(next.text, "=[,") ||
+            (same_text(next.text, "(") && is_defined(parser, parser->token.text)));
 }
 
-static bool is_foreign_keyword(const Parser *parser) {
+static bool is_foreign_keyword(Parser *parser) {
     return *advice_on_word(parser->context, "a statement", parser->token.text) &&
-           !starts_assignment(parser);
+           !is_own_name(parser);
 }
 
-static bool at_keyword(const Parser *parser, const char *word) {
-    return looking_at(parser, word) && !starts_assignment(parser);
+static bool at_keyword(Parser *parser, const char *word) {
+    return looking_at(parser, word) && !is_own_name(parser);
 }
 
 static Statement parse_while(Parser *parser) {

@@ -49,6 +49,10 @@ static const Size *bind_fitted(Lowering *lowering, const Node *index, const Node
         reject(lowering, subscript, OW_ERR_SHAPE,
                "the index %s has no range; to store at %s, use 'for'", index->name,
                quote(lowering, subscript));
+    if (guard_is_zero(ir, stride))
+        reject(lowering, subscript, OW_ERR_SHAPE,
+               "%s is the same element for two values of %s; to store in order, use 'for'",
+               quote(lowering, subscript), index->name);
     const Size *room =
         guard_at_least(ir, stride, 0) ? size_sub(ir, extent, start) : size_offset(ir, start, 1);
     const Size *count = size_ceil_div(ir, room, guard_magnitude(ir, stride));

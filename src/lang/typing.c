@@ -85,7 +85,15 @@ static Typing join_children(const Lowering *lowering, const Node *node, int firs
     return typing;
 }
 
-static bool is_square(const Node *node) {
+bool is_integer_power(const Node *node, ow_type type) {
+    if (node->op != OP_POW || node->name[0] != '*' || !type_is_integer(type)) return false;
+    const Node *exponent = child(node, 1);
+    return exponent->kind == NODE_NUMBER && exponent->number.type == OW_I64 &&
+           (int64_t)exponent->number.bits >= 0;
+}
+
+static bool is_square(const Node *node, ow_type type) {
+    if (is_integer_power(node, type)) return child(node, 1)->number.bits % 2 == 0;
     return node->op == OP_MUL && formula_hash(child(node, 0)) == formula_hash(child(node, 1));
 }
 
@@ -95,13 +103,14 @@ static Typing infer_application(const Lowering *lowering, const Node *node) {
     if (is_whole(typing) &&
         (operation_needs_floats(node->op) || operation_needs_integers(node->op)))
         typing.loss = (Loss){0}; /* its operands have one meaning in any place */
-    typing.is_real |= operation_needs_floats(node->op);
+    typing.is_real |= operation_needs_floats(node->op) && !is_integer_power(node, typing.type);
     if (is_whole(typing) && !has_stated_type(typing) && !typing.loss.node &&
         may_have_fraction(node))
         typing.loss = (Loss){node, lowering};
     if (type_is_unsigned(typing.type) && type_size(typing.type) <= 2)
-        typing.subtracts = node->op == OP_SUB || node->op == OP_NEGATE ||
-                           (typing.subtracts && node->op != OP_ABS && !is_square(node));
+        typing.subtracts =
+            node->op == OP_SUB || node->op == OP_NEGATE ||
+            (typing.subtracts && node->op != OP_ABS && !is_square(node, typing.type));
     return typing;
 }
 
