@@ -276,15 +276,25 @@ static const char *join_tiles(Ir *ir, Group *group, const Sweep *sweep, const Ta
     return NULL;
 }
 
+/* Whether some sweep has more than one point for each row and iteration. */
+static bool has_long_sweep(Ir *ir, SweepList sweeps, SizeList shared) {
+    EACH(sweep, sweeps)
+        if (sweep->body.count ? has_long_sweep(ir, sweep->body, shared)
+                              : !size_is(points_within(ir, ONE(SweepList, sweep), shared), 1))
+            return true;
+    return false;
+}
+
 /* Whether the newcomers, which the trial has added, go with a group that has a voting loop. Rows
  * that are no longer shared would leave the loop together, and lanes can take rows only if these
- * are points. */
+ * are points, like all the others. */
 static bool suits_voting(const Trial *trial, const Group *group, SweepList newcomers,
                          AccessList accesses) {
     Ir *ir = trial->ir;
     SweepList admitted = {trial->group.sweeps.items + group->sweeps.count, newcomers.count};
     return trial->group.shared.count == group->shared.count && !has_product(newcomers) &&
            (size_is(points_within(ir, admitted, trial->group.shared), 1) ||
+            (!is_gpu(trial->target) && has_long_sweep(ir, group->sweeps, group->shared)) ||
             carries_iterations(trial, sweep_accesses(ir, group->sweeps), accesses));
 }
 

@@ -19,11 +19,24 @@ static Use use_of(ExprList nodes, const Stage *stage, const Buffer *buffer) {
     return use;
 }
 
+/* Whether data picks one row for the whole stage, in which each point has its own element. */
+static bool picks_one_row(Ir *ir, const Stage *stage) {
+    for (const Expr *pick = stage->target; pick->kind == EXPR_PICK; pick = pick->operands[1])
+        if (expr_uses_any(pick->operands[0], stage->domain) ||
+            use_of(expr_nodes(ir, pick->operands[0]), stage, stage_buffer(stage)) != UNUSED)
+            return false;
+    return stage->target->kind == EXPR_PICK;
+}
+
 /* What stands for `part` of the stage, after it has been computed ahead if need be. */
 static const Expr *read_ahead(Program *program, const Stage *stage, const Expr *part,
                               StageList *stages) {
+    Ir *ir = program->ir;
     const Buffer *target = stage_buffer(stage);
-    if (use_of(expr_nodes(program->ir, part), stage, target) != READ_ELSEWHERE) return part;
+    const Expr *rest = picks_one_row(ir, stage) ? expr_replace(ir, part, stage->target,
+                                                               expr_constant(ir, target->type, 0))
+                                                : part;
+    if (use_of(expr_nodes(ir, rest), stage, target) != READ_ELSEWHERE) return part;
     Stage ahead = temporary_stage(program, target->name, stage->domain, part);
     PUSH(program->ir->context, *stages, ahead);
     return ahead.target;

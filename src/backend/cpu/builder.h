@@ -100,6 +100,12 @@ void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, cons
  * the next task. Otherwise reading and writing would alternate, each at its own full speed. */
 void prefetch_next_tile(Builder *builder, Block *row_body, const Tiling *tiling, Block tile);
 
+/* polyphase.c: at the start of a row, copies what its strided windows read into local buffers. */
+void copy_phases(Builder *builder, Block *block, const Axis *lane, Nest *nest);
+
+/* gathers.c: for the normalised nest of a map. */
+void linearize_gathers(Nest *nest);
+
 /* risks.c: adds those of a normalised nest to the kernel, in a general plan. The nest lacks the
  * `shared` indices of its group. */
 void note_risks(Kernel *kernel, const Nest *nest, SizeList shared, const Target *target);

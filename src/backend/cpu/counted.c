@@ -13,6 +13,8 @@
 #include "backend/cpu/voting.h"
 #include "ir/span.h"
 
+enum { SHORT_RANGE = 32 };
+
 typedef struct Counted {
     Builder *builder;
     Ir *ir;
@@ -203,22 +205,181 @@ static bool find_counter(Counted *loop, StagePointers stages) {
     return loop->body.outer.count == stages.count - 2 && !is_written(loop, loop->count);
 }
 
-bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePointers stages) {
+static Counted start_counting(Builder *builder, const Size *index) {
     Ir *ir = builder->ir;
     const Size *count = size_index(ir, "count", size_alias(ir, index_extent(index)));
-    Counted loop = {builder, ir, {ir}, size_index(ir, index->name, count)};
-    if (!find_counter(&loop, stages) || !resolve_subscripts(&loop) ||
-        !has_independent_iterations(&loop, stage_vote(stages.items[0]) == VOTE_REDUCE) ||
+    return (Counted){builder, ir, {ir}, size_index(ir, index->name, count)};
+}
+
+/* Returns the block in which the range has been checked, and its count and starts are indices. */
+static Block *add_preamble(const Counted *loop, Block *block) {
+    Builder *builder = loop->builder;
+    if (loop->checks.count)
+        add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, loop->checks);
+    block = &add_stmt(builder, block, (Stmt){STMT_POINT})->body;
+    add_stmt(builder, block,
+             (Stmt){STMT_LET, .index = index_extent(loop->lane), .value = loop->count});
+    EACH(let, loop->starts) PUSH(loop->ir->context, *block, *let);
+    return block;
+}
+
+static bool gathers(const Counted *loop) {
+    ExprList nodes = nest_nodes(&loop->body);
+    EACH(node, nodes)
+        if ((*node)->kind == EXPR_PICK && expr_uses((*node)->operands[0], loop->lane)) return true;
+    return false;
+}
+
+/* A check that fails ends the kernel, so the positions after it need no clamp. */
+static void add_one_by_one(const Counted *loop, Block *block, StagePointers stages) {
+    Ir *ir = loop->ir;
+    Nest stores = {ir};
+    StagePointers checks = {0};
+    EACH(stage, stages) PUSH(ir->context, *((*stage)->failure ? &checks : &stores.outer), *stage);
+    EACH(check, checks)
+        if (expr_applies((*check)->condition, OP_NOT))
+            nest_replace(&stores, (*check)->condition->operands[0], expr_constant(ir, OW_BOOL, 1));
+    block = add_loop(loop->builder, block, loop->lane, NULL);
+    if (checks.count)
+        add_stages(loop->builder, &add_stmt(loop->builder, block, (Stmt){STMT_POINT})->body,
+                   checks);
+    add_stages(loop->builder, &add_stmt(loop->builder, block, (Stmt){STMT_POINT})->body,
+               stores.outer);
+}
+
+/* A gather loads its lanes one by one anyway, so a short range does not repay a partial vector and
+ * the sum across it. */
+bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePointers stages) {
+    Ir *ir = builder->ir;
+    Counted loop = start_counting(builder, index);
+    if (!find_counter(&loop, stages) || !resolve_subscripts(&loop)) return false;
+    StagePointers in_order = {0};
+    EACH(stage, loop.body.outer)
+        PUSH(ir->context, in_order, duplicate(ir->context, *stage, sizeof **stage));
+    if (!has_independent_iterations(&loop, stage_vote(stages.items[0]) == VOTE_REDUCE) ||
         !loop.body.outer.count)
         return false;
-    if (loop.checks.count)
-        add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, loop.checks);
-    block = &add_stmt(builder, block, (Stmt){STMT_POINT})->body;
-    add_stmt(builder, block, (Stmt){STMT_LET, .index = count, .value = loop.count});
-    EACH(let, loop.starts) PUSH(ir->context, *block, *let);
+    block = add_preamble(&loop, block);
+    if (gathers(&loop)) {
+        const Expr *is_long = expr_apply(ir, OP_LESS, expr_constant(ir, OW_I64, SHORT_RANGE),
+                                         expr_size(ir, OW_I64, index_extent(loop.lane)));
+        add_one_by_one(&loop, add_branch(builder, block, expr_apply(ir, OP_NOT, is_long, NULL)),
+                       in_order);
+        block = add_branch(builder, block, is_long);
+    }
     add_vector_loop(builder, add_accumulators(builder, block, loop.body.outer, false), loop.lane,
                     loop.body.outer, 1);
     add_stages(builder, block, loop.totals);
+    return true;
+}
+
+/* ---- Columns ---- */
+
+/* If each iteration updates the same row, as in a sparse matrix times a dense one, the loops are
+ * interchanged. A strip of the row then stays in registers for a block of iterations, in order:
+ *
+ *                                          for block { vector t { check at[t] }
+ *     repeat { check at[t]                             vector d { v = y[d]
+ *              y[d] += x[at[t], d] }   ->                         for t { v += x[at[t], d] }
+ *                                                                 y[d] = v } } */
+
+enum { BLOCK_ITERATIONS = 32 };
+
+/* The one part with dimensions, if it is a map that lies between points which only vote, check and
+ * count. Lists all their stages. */
+static const Nest *find_row(Ir *ir, PartList parts, StagePointers *stages) {
+    const Nest *row = NULL;
+    int others = 0;
+    EACH(part, parts) {
+        const Nest *nest = &part->nest;
+        if (part->kind != PART_SWEEP || nest->inner.count || (row && nest->dims.count)) return NULL;
+        if (nest->dims.count) row = nest;
+        EACH(stage, nest->outer) {
+            PUSH(ir->context, *stages, *stage);
+            if (nest->dims.count || (*stage)->failure || stage_vote(*stage)) continue;
+            if (others++ || part != &parts.items[parts.count - 1]) return NULL;
+        }
+    }
+    return row && !has_rules(row->dims) && row != &parts.items[0].nest ? row : NULL;
+}
+
+static bool updates_in_place(const Counted *loop, const Stage *store, const Size *column) {
+    const Expr *place = store->target;
+    if (store->condition || place->kind != EXPR_READ || place->inside ||
+        expr_uses(place, loop->lane) || !has_stride(loop->ir, place, column, 1))
+        return false;
+    EACH(let, loop->starts)
+        if (expr_uses(place, (*let)->index)) return false;
+    ExprList nodes = nest_nodes(&loop->body);
+    EACH(node, nodes)
+        if ((*node)->buffer && memory_of((*node)->buffer) == place->buffer && *node != place)
+            return false;
+    return true;
+}
+
+/* As many vectors as half the registers carry, and the row fills. */
+static int strip_lanes(const Counted *loop, StagePointers stores, const Size *column, int least) {
+    const Isa *isa = loop->builder->target->isa;
+    int bytes = 0, lanes = least;
+    EACH(store, stores) bytes += type_size((*store)->target->type);
+    while (4 * lanes * bytes <= isa->registers * isa->vector_bytes &&
+           !size_varies(index_extent(column)) &&
+           likely_at_least(loop->ir, index_extent(column), 2 * (int64_t)lanes))
+        lanes *= 2;
+    return lanes;
+}
+
+static void add_strips(Counted *loop, Block *block, StagePointers stores, const Size *column) {
+    Builder *builder = loop->builder;
+    int least = lanes_for(builder, stores, column);
+    Stmt strip = {STMT_VECTOR, .index = column, .lanes = strip_lanes(loop, stores, column, least),
+                  .least_lanes = least};
+    block = &add_stmt(builder, block, strip)->body;
+    StageList results = {0};
+    EACH(store, stores) {
+        const Expr *place = (*store)->target,
+                   *variable = add_variable(builder, place->type, column);
+        add_copy(builder, block, variable, place);
+        PUSH(loop->ir->context, results, (Stage){.target = place, .value = variable});
+        nest_replace(&loop->body, place, variable);
+        (*store)->target = variable;
+    }
+    add_stages(builder, add_loop(builder, block, loop->lane, NULL), stores);
+    EACH(result, results) add_copy(builder, block, result->target, result->value);
+}
+
+bool add_counted_rows(Builder *builder, Block *block, const Size *index, PartList parts) {
+    Ir *ir = builder->ir;
+    StagePointers stages = {0}, checks = {0}, stores = {0};
+    const Nest *row = find_row(ir, parts, &stages);
+    Counted loop = start_counting(builder, index);
+    if (!row || !find_counter(&loop, stages) || !resolve_subscripts(&loop)) return false;
+    const Size *column = row->dims.items[row->dims.count - 1];
+    EACH(item, loop.body.outer) {
+        const Stage *stage = *item;
+        if (stage->failure
+                ? expr_uses_any(stage->condition, row->dims) ||
+                      expr_uses_any(stage->value, row->dims) ||
+                      is_written(&loop, stage->condition) || is_written(&loop, stage->value)
+                : !updates_in_place(&loop, stage, column))
+            return false;
+        EACH(store, stores)
+            if ((*store)->target == stage->target) return false;
+        PUSH(ir->context, *(stage->failure ? &checks : &stores), *item);
+    }
+    if (!stores.count) return false;
+
+    block = add_preamble(&loop, block);
+    const Size *count = index_extent(loop.lane), *step = size_constant(ir, BLOCK_ITERATIONS);
+    const Size *first = size_index(ir, "block", count);
+    const Size *within =
+        size_index(ir, index->name, size_atom(ir, SIZE_MINIMUM, step, size_sub(ir, count, first)));
+    nest_substitute(&loop.body, loop.lane, size_add(ir, first, within));
+    loop.lane = within;
+    block = add_loop(builder, block, first, step);
+    if (checks.count) add_vector_loop(builder, block, within, checks, 1)->is_short = true;
+    add_strips(&loop, add_loops(builder, block, list_slice(row->dims, 0, row->dims.count - 1)),
+               stores, column);
     return true;
 }
 

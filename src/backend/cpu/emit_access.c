@@ -279,6 +279,31 @@ static bool has_room(const Emitter *emitter, const Expr *read, int step) {
                                   emitter->lanes * step * type_size(read->type) <= OVERHANG_BYTES));
 }
 
+/* A read of 4 bytes that one pick moves by positions of 32 bits; else no value. */
+static Value read_picked(Emitter *emitter, const Expr *read) {
+    Ir *ir = emitter->ir;
+    const LanePick *only = NULL;
+    int count = 0;
+    EACH(pick, emitter->lane_picks) {
+        if (!expr_uses(read, pick->index)) continue;
+        only = pick;
+        count++;
+    }
+    if (count != 1 || only->type != OW_I32 || type_size(read->type) != 4 ||
+        emitter->lanes * 4 % emitter->vector_bytes)
+        return (Value){0};
+    const Size *stride = stride_of(ir, read, only->index);
+    if (!stride) return (Value){0};
+    const char *first =
+        address_text(emitter, expr_substitute(ir, read, only->index, size_constant(ir, 0)));
+    Value value = new_value(emitter, read->type, 4, false);
+    for (int part = 0; part < value.parts; part++)
+        define_part(emitter, value, part,
+                    FORMAT(emitter, "pick_u32(%s, %s, (vu32)parts%d[%d])", first,
+                           size_text(emitter, stride), only->parts, part));
+    return value;
+}
+
 static Value read_stored(Emitter *emitter, const Expr *read) {
     ow_type type = stored_type(read->type);
     const char *element =
@@ -291,8 +316,10 @@ static Value read_stored(Emitter *emitter, const Expr *read) {
     }
     if (read->inside) return read_guarded(emitter, read, element);
     /* The lanes that do not exist pick the first element, so a gather needs no count. */
-    if (!expr_uses(read, emitter->vector->index))
-        return from_lanes(emitter, type, element, NULL, true);
+    if (!expr_uses(read, emitter->vector->index)) {
+        Value picked = read_picked(emitter, read);
+        return picked.type ? picked : from_lanes(emitter, type, element, NULL, true);
+    }
     const Size *stride = lane_stride(emitter, read);
     if (!stride || (emitter->is_partial && !has_room(emitter, read, short_step(stride, read))))
         return emit_lane_by_lane(emitter, type, element, NULL);

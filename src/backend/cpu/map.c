@@ -109,6 +109,7 @@ static void add_rows(Map *map, Block *block, bool is_long) {
     const Size *row = map->tiling.row.local;
     Block *row_body = add_loop(map->builder, block, row, NULL);
     if (row) prefetch_next_tile(map->builder, row_body, &map->tiling, *block);
+    if (is_long) copy_phases(map->builder, row_body, &map->tiling.lane, &map->nest);
     Stmt *loop = add_vector_loop(map->builder, row_body, map->tiling.lane.local, map->nest.outer,
                                  is_long ? unroll_of(map) : 1);
     if (is_long) align_store(loop, map->store->target->buffer, map->streams);
@@ -153,24 +154,35 @@ static void keep_bands_together(Map *map) {
         map->builder->kernel->grain = index_extent(tiles.items[tiles.count - 1]);
 }
 
-/* A check goes first, over those axes of the tile that it uses. */
-static void add_check(Map *map, Block *block, Stage *check) {
-    Builder *builder = map->builder;
+static SizeList axes_of_check(const Map *map, const Stage *check) {
     const Size *axes[] = {map->tiling.row.local, map->tiling.lane.local};
     SizeList used = {0};
     for (int i = 0; i < COUNT_OF(axes); i++)
         if (expr_uses(check->condition, axes[i]) || expr_uses(check->value, axes[i]))
-            PUSH(builder->ir->context, used, axes[i]);
-    if (!used.count) {
-        add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body,
-                   ONE(StagePointers, &check));
-        return;
+            PUSH(map->nest.ir->context, used, axes[i]);
+    return used;
+}
+
+/* Checks go first, over those axes of the tile that they use. With the same, they share a loop. */
+static void add_checks(Map *map, Block *block, StagePointers checks) {
+    if (!checks.count) return;
+    Builder *builder = map->builder;
+    SizeList used = axes_of_check(map, checks.items[0]);
+    StagePointers alike = {0}, others = {0};
+    EACH(check, checks) {
+        bool is_alike = list_equals(axes_of_check(map, *check), used);
+        PUSH(builder->ir->context, *(is_alike ? &alike : &others), *check);
     }
-    block = add_loops(builder, block, list_slice(used, 0, used.count - 1));
-    add_vector_loop(builder, block, used.items[used.count - 1], ONE(StagePointers, &check), 1);
+    if (used.count)
+        add_vector_loop(builder, add_loops(builder, block, list_slice(used, 0, used.count - 1)),
+                        used.items[used.count - 1], alike, 1);
+    else
+        add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, alike);
+    add_checks(map, block, others);
 }
 
 void schedule_map(Builder *builder, Nest nest) {
+    if (builder->target->fuses) linearize_gathers(&nest);
     Map map = {builder, nest, .store = nest.outer.items[0]};
     map.tiling = tile_nest(builder, &map.nest, 0);
     builder->kernel->schedule.layout = map.tiling.pattern == PATTERN_PLAIN ? LAYOUT_MAP
@@ -181,12 +193,10 @@ void schedule_map(Builder *builder, Nest nest) {
     keep_bands_together(&map);
     block = add_loops(builder, block, map.tiling.slabs);
     map.nest.outer = (StagePointers){0};
-    EACH(stage, nest.outer) {
-        if ((*stage)->failure)
-            add_check(&map, block, *stage);
-        else
-            PUSH(nest.ir->context, map.nest.outer, *stage);
-    }
+    StagePointers checks = {0};
+    EACH(stage, nest.outer)
+        PUSH(nest.ir->context, *((*stage)->failure ? &checks : &map.nest.outer), *stage);
+    add_checks(&map, block, checks);
     EACH(stage, map.nest.outer)
         if (map.store->failure ||
             (!map.streams && should_stream(builder, &nest, (*stage)->target))) {

@@ -56,14 +56,15 @@ static const Expr *stage_transposed(Builder *builder, Block *block, const Tiling
     return expr_read(ir, local, offset, NULL);
 }
 
-static const Expr *stage_shared(Builder *builder, Block *block, const Tiling *tiling,
+static const Expr *stage_shared(Builder *builder, StagePointers *stores, const Tiling *tiling,
                                 const Expr *shared) {
     Ir *ir = builder->ir;
     const Size *lanes = size_min(ir, tiling->lane.tile, index_extent(tiling->lane.dim));
     const Buffer *local =
         add_local(builder, "shared", shared->type, size_scale(ir, lanes, type_size(shared->type)));
     const Expr *place = element_of(ir, local, tiling->lane.local);
-    add_local_store(builder, block, tiling->lane.local, place, shared, 1);
+    Stage store = {.target = place, .value = shared};
+    PUSH(ir->context, *stores, duplicate(ir->context, &store, sizeof store));
     return place;
 }
 
@@ -76,18 +77,27 @@ static bool is_part_of_a_vector(const Builder *builder, const Tiling *tiling, co
 
 static bool is_worth_sharing(const Builder *builder, const Tiling *tiling, const Expr *node) {
     Ir *ir = builder->ir;
-    if (expr_uses(node, tiling->row.local) || !expr_uses(node, tiling->lane.local)) return false;
+    if (expr_uses(node, tiling->row.local) || !expr_uses(node, tiling->lane.local) ||
+        expr_is_picked(node))
+        return false;
     if (node->kind == EXPR_READ)
         return crosses(ir, node, tiling->lane.local) || is_part_of_a_vector(builder, tiling, node);
     return node->kind != EXPR_SIZE && node->type != OW_BOOL; /* bytes would widen every step */
 }
 
 static bool is_worth_transposing(Ir *ir, const Tiling *tiling, const Expr *node) {
-    if (tiling->pattern == PATTERN_PLAIN || node->kind != EXPR_READ ||
+    if (tiling->pattern == PATTERN_PLAIN || node->kind != EXPR_READ || expr_is_picked(node) ||
         !crosses(ir, node, tiling->lane.local) || !has_stride(ir, node, tiling->row.local, 1))
         return false;
     return !node->inside || (!ir->is_general && !size_uses(node->inside, tiling->lane.local) &&
                              rows_inside(ir, node, tiling->row.local).is_exact);
+}
+
+/* A gather takes positions of 32 bits as they are. */
+static const Expr *stored_operand(const Expr *node, int k) {
+    const Expr *operand = node->operands[k];
+    bool is_widened = operand->kind == EXPR_CAST && operand->operands[0]->type == OW_I32;
+    return node->kind == EXPR_PICK && k == 0 && is_widened ? operand->operands[0] : operand;
 }
 
 static const void **needed_mark(Ir *ir, Table *needed, const Expr *node) {
@@ -99,20 +109,25 @@ void copy_tile_inputs(Builder *builder, Block *block, const Tiling *tiling, cons
     if (!tiling->row.dim) return;
     Nest users = {ir, .inner = nest_innermost(nest)};
     Table needed = {0};
+    StagePointers shared = {0}; /* one loop computes them all, and their common parts once */
     EACH(stage, users.inner) *needed_mark(ir, &needed, (*stage)->value) = *stage;
     /* Users come before their operands, so the largest shared expressions are the ones staged. */
     ExprList nodes = all_nodes(ir, users.inner);
     for (int i = nodes.count - 1; i >= 0; i--) {
         const Expr *node = nodes.items[i];
-        if (!*needed_mark(ir, &needed, node) || expr_is_picked(node)) continue;
+        if (!*needed_mark(ir, &needed, node)) continue;
         if (is_worth_transposing(ir, tiling, node))
             nest_replace(&users, node, stage_transposed(builder, block, tiling, node));
         else if (is_worth_sharing(builder, tiling, node))
-            nest_replace(&users, node, stage_shared(builder, block, tiling, node));
+            nest_replace(&users, node, stage_shared(builder, &shared, tiling, node));
         else
             for (int k = 0; k < 3 && node->operands[k]; k++)
-                *needed_mark(ir, &needed, node->operands[k]) = &users;
+                *needed_mark(ir, &needed, stored_operand(node, k)) = &users;
     }
+    if (!shared.count) return;
+    Stmt *loop = add_vector_loop(builder, block, tiling->lane.local, shared, 1);
+    loop->least_lanes = loop->lanes;
+    EACH(store, loop->body) (*store)->runs_over = true;
 }
 
 /* The place for the task after this one. Only the innermost digits carry, which is right often. */

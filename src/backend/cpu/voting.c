@@ -266,7 +266,9 @@ static void add_iterations(Voting *voting, Block *block, const Part *loop) {
         head.is_endless = stage_vote(vote) >= VOTE_WHILE;
         if (voting->lane || !is_point(part)) continue;
         assume_after_vote(ir, loop->body, vote, vote->condition);
-        if (loop->body.count > 1 || !voting->builder->target->fuses) continue;
+        if (!voting->builder->target->fuses) continue;
+        if (add_counted_rows(voting->builder, block, head.index, loop->body)) return;
+        if (loop->body.count > 1) continue;
         if (add_counted_loop(voting->builder, block, head.index, part->nest.outer)) return;
         head.first = skip_quiet_iterations(voting->builder, block, head.index, part->nest.outer);
         if (head.first) head.end = index_extent(head.index);

@@ -11,6 +11,8 @@ void schedule_voting_rows(Rows *rows);
 /* counted.c: runs a loop of one row as vectors of its iterations, if it can. The loop's body is
  * these stages, for one point. */
 bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePointers stages);
+/* Likewise, if each iteration updates the same row. */
+bool add_counted_rows(Builder *builder, Block *block, const Size *index, PartList parts);
 /* For any other such loop: adds vectors that go past its first iterations, as long as those change
  * nothing. Returns how many they will have skipped, or NULL if it cannot. */
 const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *index,

@@ -11,6 +11,7 @@
 #include "transform/dependence.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum {
     FEWEST_OPERATIONS = 1 << 15, /* instructions, roughly, below which nothing is slow */
@@ -195,6 +196,18 @@ static int count_stores(const Stmt *loop, const Buffer *buffer) {
     return count;
 }
 
+/* Whether the step is that of one of an operand's dimensions, and another lies closer. Any other
+ * comes from the subscript, as in x[4 * i]. */
+static bool is_due_to_layout(const Buffer *buffer, int64_t step) {
+    bool is_own = false, has_closer = false;
+    for (int d = 0; d < buffer->strides.count; d++) {
+        if (buffer->shape.items[d]->hint == 1) continue;
+        is_own |= llabs(buffer->strides.items[d]->hint) == llabs(step);
+        has_closer |= llabs(buffer->strides.items[d]->hint) < llabs(step);
+    }
+    return buffer->kind == BUFFER_OPERAND && is_own && has_closer;
+}
+
 /* Why an access goes lane by lane, or NULL if it takes whole vectors. */
 static const char *why_by_lanes(Reviewer *reviewer, ExprList nodes, const Expr *access,
                                 const Stmt *vector, bool stores) {
@@ -214,7 +227,7 @@ static const char *why_by_lanes(Reviewer *reviewer, ExprList nodes, const Expr *
     if (!stride->hint) return NULL; /* a broadcast, in the cache */
     return PHRASE(reviewer, "its elements lie %" PRId64 " bytes apart along %s%s", stride->hint,
                   lane_name(vector),
-                  access->buffer->kind == BUFFER_OPERAND
+                  is_due_to_layout(access->buffer, stride->hint)
                       ? "; store it with that dimension last if you can"
                       : "");
 }
@@ -239,7 +252,7 @@ static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
     add_finding(reviewer, &reviewer->vectors,
                 (Finding){lane_name(at.vector), cost, at.vector->lanes});
     EACH(node, nodes) {
-        if ((*node)->kind != EXPR_READ) continue;
+        if ((*node)->kind != EXPR_READ || (*node)->buffer->kind == BUFFER_VARIABLE) continue;
         const char *reason = why_by_lanes(reviewer, nodes, *node, at.vector, *node == target);
         if (!reason) continue;
         const char *text =
