@@ -239,7 +239,10 @@ static void add_one_by_one(const Counted *loop, Block *block, StagePointers stag
     EACH(check, checks)
         if (expr_applies((*check)->condition, OP_NOT))
             nest_replace(&stores, (*check)->condition->operands[0], expr_constant(ir, OW_BOOL, 1));
-    block = add_loop(loop->builder, block, loop->lane, NULL);
+    Stmt each = {STMT_LOOP, .index = loop->lane, .size = size_constant(ir, 1), .is_short = true};
+    block = &add_stmt(loop->builder, block, each)->body;
+    add_phrase(ir->context, &loop->builder->kernel->schedule.choices,
+               "short ranges without vectors");
     if (checks.count)
         add_stages(loop->builder, &add_stmt(loop->builder, block, (Stmt){STMT_POINT})->body,
                    checks);

@@ -279,6 +279,7 @@ static void review_block(Reviewer *reviewer, Block block, Place at) {
     EACH(item, block) {
         const Stmt *stmt = *item;
         if (stmt->kind == STMT_IF && is_rare(reviewer, stmt)) continue;
+        if (stmt->kind == STMT_LOOP && stmt->is_short) continue; /* the next loop has its work */
         if (stmt->streams)
             add_phrase(reviewer->ir->context, &reviewer->streams, "streams %s",
                        title_of(reviewer, (stmt->target ? stmt->target : stmt->place)->buffer));
