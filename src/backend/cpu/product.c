@@ -161,8 +161,9 @@ static const Expr *packed_term(const Product *product, Block *block, Blocks bloc
                                           : pack_block(product, block, source, blocks));
     }
     if (!product->decodes_ahead) return term;
-    return expr_apply(ir, OP_MUL, term->operands[0],
-                      pack_block(product, block, term->operands[1], blocks));
+    Expr decoded = *term;
+    decoded.operands[1] = pack_block(product, block, term->operands[1], blocks);
+    return expr_make(ir, decoded);
 }
 
 Stmt multiply_block(const Product *product, Block *block, Blocks blocks, Stmt sums,

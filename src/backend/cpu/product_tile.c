@@ -6,6 +6,7 @@ enum {
     MOST_HEIGHT = 8,         /* each row needs a register for its address */
     BUSY_SUMS = 8,           /* fewer would wait for each other */
     VECTORS_FOR_ONE_ROW = 3, /* likewise, where a strip has one row */
+    PAIRS_HEIGHT = 4,
     COSTLY_TERM = 16,
     FEW_ROWS = 32,
     ROWS_TO_DECODE_AHEAD = 16,
@@ -100,6 +101,12 @@ static void choose_tile(Product *product, const Size *dim) {
     if (width->hint % ((int64_t)vectors * lanes)) product->odd_width = width->hint;
     int height = (isa->registers - vectors - spare_registers(product, vectors)) / vectors;
     if (is_costly || height < 2) height = 2;
+    /* Where a dot is a multiplication and an addition, a short loop keeps the multipliers busier.
+     */
+    const Expr *term = product_term(product);
+    if (term->kind == EXPR_DOT && isa->dots[term->bits].right == OW_I16 && product->decodes_ahead &&
+        height > PAIRS_HEIGHT)
+        height = PAIRS_HEIGHT;
     product->lanes = vectors * lanes;
     product->height = height < MOST_HEIGHT ? height : MOST_HEIGHT;
     product->last_height = vectors > 2 || height < MOST_HEIGHT ? 2 : BUSY_SUMS / vectors;
@@ -191,9 +198,10 @@ static void choose_decoding(Product *product) {
     }
     const Size *rows = count_points(ir, product->rows);
     product->decodes_ahead =
-        term_core(term)->kind == EXPR_APPLY &&
-        (!fits_lanes ||
-         (operations && (size_varies(rows) || likely_at_least(ir, rows, ROWS_TO_DECODE_AHEAD))));
+        (term_core(term)->kind == EXPR_APPLY && !fits_lanes) ||
+        ((term_core(term)->kind == EXPR_APPLY ||
+          (term->kind == EXPR_DOT && product->planes.count)) &&
+         operations && (size_varies(rows) || likely_at_least(ir, rows, ROWS_TO_DECODE_AHEAD)));
 }
 
 Product shape_product(Builder *builder, Nest *nest, const Size *row) {
