@@ -185,7 +185,6 @@ static bool is_in_place(const Surroundings *around, const Stmt *stmt) {
     case STMT_TRANSPOSE: return !around->in_vector && is_reachable(around, stmt->local);
     case STMT_INTERLEAVE: return !around->in_vector && stmt->target;
     case STMT_GRID: return stmt->from || stmt == around->kernel->body.items[0];
-    case STMT_POINT: return !around->in_vector || around->kernel->has_votes;
     case STMT_VOTE: return around->kernel->has_votes;
     case STMT_CARRY: return around->in_vector;
     default: return true;

@@ -165,12 +165,25 @@ static void add_part(Ir *ir, const Stage *model, StageList stages, StageList *re
     PUSH(ir->context, *result, loop);
 }
 
+/* Whether each iteration stores the same elements again, as into the sections of a filter. Such a
+ * nest is no wavefront, in either order. */
+static bool keeps_a_state(const Reorderer *reorderer, const Stage *loop, const Stage *inner,
+                          int depth) {
+    AccessList accesses = lasting_accesses(reorderer, inner->body, depth);
+    EACH(access, accesses)
+        if (access->writes && expr_uses_any(access->place, inner->domain) &&
+            !expr_uses_any(access->place, loop->domain))
+            return true;
+    return false;
+}
+
 /* Leaves the loop only its inner loop, and moves the other stages `before` and `after` it. */
 static void split(Reorderer *reorderer, Stage *loop, SizeList outer, StageList *before,
                   StageList *after) {
     Stage *inner = find_inner_loop(loop);
     StageList body = loop->body;
-    if (!inner || body.count == 1 || !both_carry(reorderer, loop, inner, inner->body, outer))
+    if (!inner || body.count == 1 || !both_carry(reorderer, loop, inner, inner->body, outer) ||
+        keeps_a_state(reorderer, loop, inner, outer.count))
         return;
     int position = (int)(inner - body.items);
     EACH(stage, body)

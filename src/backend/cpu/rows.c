@@ -7,7 +7,6 @@ enum {
     ENOUGH_TASKS = 16,
     ENOUGH_BANDS = 4,
     BAND_BYTES = 4096,
-    ROWS_IN_LANES = 16,
     ROWS_IN_A_LOOP = 4, /* their chains of dependences overlap */
     ROWS_IN_A_SUM = 4,  /* each column's sum is loaded and stored once for all of them */
 };
@@ -31,6 +30,13 @@ static Survey survey(Ir *ir, PartList parts) {
         found.has_loops |= part->kind == PART_LOOP;
     }
     return found;
+}
+
+bool walks_along_rows(const Rows *rows) {
+    SizeList dims = rows->all.dims;
+    Survey found = survey(rows->all.ir, rows->parts);
+    return found.has_loops && dims.count &&
+           !runs_across(&rows->all, dims.items[dims.count - 1], found.innermost, found.points, 0);
 }
 
 /* Long enough for memory to stream, and few enough for the local buffers to stay in the cache. */
@@ -140,12 +146,7 @@ static void choose_row(Rows *rows) {
     int short_extent = found.has_loops ? 0 : rows->parts.count > 1 ? NARROW_ROW : SHORT_REDUCTION;
     rows->row.has_vectors = rows->is_across =
         !rows->chunk && runs_across(&rows->all, dim, found.innermost, found.points, short_extent);
-    if (!rows->is_across && found.has_loops && can_transpose_loops(rows)) {
-        rows->row.has_vectors = rows->is_across = rows->transposes_loops = rows->row.is_bounded =
-            true;
-        rows->row.most = ROWS_IN_LANES;
-        rows->row.tile = size_constant(ir, ROWS_IN_LANES);
-    } else if (rows->is_across && !found.has_loops && add_transposes(rows)) {
+    if (rows->is_across && !found.has_loops && add_transposes(rows)) {
         rows->row.most = LANE_MULTIPLE;
         rows->row.is_bounded = true;
         rows->row.tile = size_constant(ir, LANE_MULTIPLE);
@@ -164,10 +165,7 @@ static void add_parts(Rows *rows, Block *block, PartList parts, const Size *arou
                 add_sweep(rows, block, &part->nest, around);
             break;
         case PART_LOOP:
-            if (rows->transposes_loops)
-                add_transposed_loop(rows, block, part);
-            else
-                add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body,
+            add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body,
                           part->nest.dims.items[0]);
             break;
         case PART_TRANSPOSE_IN: add_transpose_in(rows, block, &part->nest); break;
@@ -331,7 +329,7 @@ static void place_locals(Rows *rows) {
 static const Nest *choose_prefetcher(const Rows *rows) {
     const Nest *prefetcher = NULL;
     int most = 0;
-    if (rows->parts.count < 2 || rows->transposes_loops || !rows->row.dim ||
+    if (rows->parts.count < 2 || !rows->row.dim ||
         (rows->is_across && !rows->row.is_bounded))
         return NULL;
     EACH(part, rows->parts) {

@@ -20,7 +20,6 @@ typedef struct Rows {
     PartList parts;
     BufferList locals;
     bool has_chunks;       /* the first shared dimension goes through chunks of a reduction */
-    bool transposes_loops; /* see add_transposed_loop() */
     bool is_across;        /* vectors run along the row index: each lane has a row of its own */
     Axis row;
     const Size *points;     /* of the largest sweep, for each row */
@@ -33,6 +32,9 @@ typedef struct Rows {
 /* The nests are normalised. */
 void schedule_rows(Rows *rows);
 
+/* Whether the group has loops, and its rows do not lie side by side in memory. */
+bool walks_along_rows(const Rows *rows);
+
 /* sweep.c. `around` is the index of the user's loop that the sweep stands in, or NULL. */
 void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 
@@ -43,6 +45,9 @@ void add_column_sums(Rows *rows, Block *task, Block *tile, const Size *number);
 /* reduce.c: the kernel that combines the results of the model's chunks. */
 const Kernel *schedule_combiner(const Kernel *model, Nest nest, const Target *target);
 
+/* Makes the nest's accumulators have a result in each lane. */
+void give_accumulators_lanes(Nest *nest, const Size *lane);
+
 /* Whether a store is the only access to memory that is too large for the cache. */
 bool is_worth_streaming(const Rows *rows, const Stage *store);
 
@@ -52,10 +57,6 @@ void prefetch_next_rows(const Rows *rows, Block *body);
 /* transposed_rows.c: puts the narrow rows that lanes cross into local buffers. False if there are
  * none. */
 bool add_transposes(Rows *rows);
-/* Whether the parts are loops along the rows, such as scans, with little else. */
-bool can_transpose_loops(const Rows *rows);
-/* Transposes a segment of the rows at a time, so that each lane follows a row through the loop. */
-void add_transposed_loop(Rows *rows, Block *block, Part *loop);
 void add_transpose_in(Rows *rows, Block *block, const Nest *copy);
 void add_transpose_out(Rows *rows, Block *block, const Nest *copy);
 

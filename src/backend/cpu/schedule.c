@@ -1,5 +1,5 @@
+#include "backend/cpu/lanes.h"
 #include "backend/cpu/product.h"
-#include "backend/cpu/rows.h"
 #include "backend/cpu/skewed.h"
 #include "backend/cpu/stencil.h"
 #include "transform/column_sums.h"
@@ -83,7 +83,7 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
                                   const Target *target, const Target *host) {
     Ir *ir = program->ir;
     Packers packers = {program, model, host};
-    Rows rows = {.all = {ir, group->shared, group->shared.count},
+    Rows rows = {.all = {ir, list_join(ir->context, (SizeList){0}, group->shared), group->shared.count},
                  .locals = group->locals,
                  .packers = &packers};
     rows.locals.capacity = 0;
@@ -105,7 +105,7 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
     normalize_nest(&rows.all);
     Builder builder = start_kernel(model, &rows.all, target);
     rows.builder = &builder;
-    schedule_rows(&rows);
+    if (!target->fuses || rows.chunk || !schedule_lanes(&rows, group, nest_maker(target))) schedule_rows(&rows);
     PUSH(ir->context, packers.kernels, builder.kernel);
     if (rows.chunk) PUSH(ir->context, packers.kernels, schedule_combiner(model, second, target));
     return packers.kernels;

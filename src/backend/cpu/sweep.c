@@ -36,11 +36,15 @@ static bool suits_vectors(const Nest *nest, const Size *lane) {
     return !stores || stages_cost(nest->ir, nest->outer) > HEAVY_COST;
 }
 
-static const Size *choose_lane(const Rows *rows, const Nest *nest) {
+static const Size *choose_lane(const Rows *rows, const Nest *nest, bool is_in_loop) {
     const Size *kept =
         nest->kept && !rows->is_across ? nest->dims.items[nest->kept - 1] : rows->row.local;
     /* One number for each of Winograd's tiles is not worth the code that gathers it. */
     if (!nest->dims.count && has_tiles(nest)) return NULL;
+    /* The few rows of a tile make only part of a vector, which each iteration would gather. */
+    if (!nest->dims.count && is_in_loop && !rows->is_across &&
+        stages_cost(nest->ir, nest->outer) <= HEAVY_COST)
+        return NULL;
     if (!nest->inner.count) return kept && suits_vectors(nest, kept) ? kept : NULL;
     if (rows->is_across || (nest->kept && reduces_across(nest, kept, SHORT_REDUCTION))) return kept;
     return nest->dims.items[nest->dims.count - 1];
@@ -202,7 +206,7 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     Ir *ir = nest->ir;
     if (nest->inner.count && nest->dims.count == nest->kept)
         nest_insert(nest, nest->kept, size_index(ir, "", size_constant(ir, 1)), false);
-    Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest), around};
+    Sweeper sweeper = {rows, rows->builder, nest, choose_lane(rows, nest, around != NULL), around};
     sweeper.is_short = sweeper.lane && list_contains(nest->dims, sweeper.lane) &&
                        proved_at_most(ir, index_extent(sweeper.lane), SHORT_ROW);
     bool is_along = list_contains(nest_reduced(nest), sweeper.lane);
@@ -236,6 +240,10 @@ static const Expr *give_lanes(Ir *ir, const Expr *node, void *lane) {
     Expr model = *node;
     model.sizes = ONE(SizeList, lane);
     return expr_make(ir, model);
+}
+
+void give_accumulators_lanes(Nest *nest, const Size *lane) {
+    nest_rewrite(nest, give_lanes, &lane);
 }
 
 static Stmt *add_lanes(Sweeper *sweeper, Block *block, StagePointers stages) {
@@ -386,7 +394,7 @@ static void add_in_blocks(Sweeper *sweeper, Block *block) {
 
 void add_columns(Sweeper *sweeper, Block *block) {
     Ir *ir = sweeper->nest->ir;
-    nest_rewrite(sweeper->nest, give_lanes, &sweeper->lane);
+    give_accumulators_lanes(sweeper->nest, sweeper->lane);
     const Expr *leader = nest_leader(sweeper->nest);
     bool streams =
         leader && has_stride(ir, leader, sweeper->lane, 1) && block_rows(sweeper) == STREAMS;
@@ -401,7 +409,7 @@ void add_column_sums(Rows *rows, Block *task, Block *tile, const Size *number) {
     Builder *builder = rows->builder;
     Nest *nest = rows->column_sums;
     Sweeper sweeper = {rows, builder, nest, nest->dims.items[0], .reduced = rows->all.dims};
-    nest_rewrite(nest, give_lanes, &sweeper.lane);
+    give_accumulators_lanes(nest, sweeper.lane);
     Stmt *loop = add_lanes(&sweeper, tile, nest->inner);
     Block *inside = add_loop(builder, add_accumulators(builder, &loop->body, nest->inner, true),
                              rows->row.local, NULL);
