@@ -235,7 +235,12 @@ static void add_one_by_one(const Counted *loop, Block *block, StagePointers stag
     Ir *ir = loop->ir;
     Nest stores = {ir};
     StagePointers checks = {0};
-    EACH(stage, stages) PUSH(ir->context, *((*stage)->failure ? &checks : &stores.outer), *stage);
+    EACH(stage, stages) {
+        if ((*stage)->failure)
+            PUSH(ir->context, checks, *stage);
+        else
+            PUSH(ir->context, stores.outer, *stage);
+    }
     EACH(check, checks)
         if (expr_applies((*check)->condition, OP_NOT))
             nest_replace(&stores, (*check)->condition->operands[0], expr_constant(ir, OW_BOOL, 1));
@@ -356,7 +361,8 @@ bool add_counted_rows(Builder *builder, Block *block, const Size *index, PartLis
     StagePointers stages = {0}, checks = {0}, stores = {0};
     const Nest *row = find_row(ir, parts, &stages);
     Counted loop = start_counting(builder, index);
-    if (!row || !find_counter(&loop, stages) || !resolve_subscripts(&loop)) return false;
+    if (!row || !stages.count || !find_counter(&loop, stages) || !resolve_subscripts(&loop))
+        return false;
     const Size *column = row->dims.items[row->dims.count - 1];
     EACH(item, loop.body.outer) {
         const Stage *stage = *item;
