@@ -33,7 +33,7 @@ def test_the_rows_are_read_once():
     assert summarise(operator(SUMS_FIRST), x).traffic < 2.1 * x.nbytes
 
 
-@pytest.mark.parametrize("shape", [(257, 33), (1003, 301)], ids=str)
+@pytest.mark.parametrize("shape", [(257, 301), (2051, 33)], ids=str)
 def test_the_backward_pass_of_a_norm(backend, rng, shape):
     dy, x = rng.standard_normal((2, *shape), np.float32)
     w, r = rng.random(shape[1], np.float32), rng.random(shape[0], np.float32)
@@ -51,12 +51,12 @@ def test_the_backward_pass_of_a_norm(backend, rng, shape):
 
 
 def test_sums_of_what_the_rows_give(backend, rng):
-    a, x = np.float32(rng.integers(-2, 3, (523, 70))), np.float32(rng.integers(-2, 3, 70))
+    a, x = np.float32(rng.integers(-2, 3, (1003, 70))), np.float32(rng.integers(-2, 3, 70))
     check_formula(rng, NORMAL_EQUATIONS, [a, x], a.T @ (a @ x))
 
 
 def test_other_reductions_before_rows_with_gaps(backend, rng):
-    x = rng.integers(1000, size=(7, 50, 45), dtype=np.int32)[::-1, :43]
+    x = rng.integers(1000, size=(7, 50, 245), dtype=np.int32)[::-1, :43]
     expected = x.max((0, 1)), (x == 7).any((0, 1)), x - x.min(2, keepdims=True)
     for result, wanted in zip(operator(SUMS_FIRST)(x), expected, strict=True):
         assert_same(result, wanted)

@@ -368,7 +368,10 @@ void prepare_store(Emitter *emitter, const Stmt *stmt) {
         emit_expr(emitter, stmt->condition);
         return;
     }
-    emit_expr(emitter, stmt->kind == STMT_ACCUMULATE ? accumulated(emitter, stmt) : stmt->value);
+    if (stmt->kind == STMT_ACCUMULATE)
+        prepare_accumulation(emitter, stmt);
+    else
+        emit_expr(emitter, stmt->value);
     if (stmt->condition) emit_expr(emitter, stmt->condition);
     for (const Expr *pick = stmt->place; pick->kind == EXPR_PICK; pick = pick->operands[1])
         emit_expr(emitter, pick->operands[0]);

@@ -129,7 +129,8 @@ static Accumulator start(Emitter *emitter, const Stmt *reduce, const Expr *body,
     Value lanes = accumulator.lanes = new_value(emitter, type, width, false);
     for (int part = 0; part < lanes.parts; part++)
         define_part(emitter, lanes, part, part_name(emitter, identity, 0));
-    if (has_total(&accumulator) || accumulator.is_pairwise) LINE(emitter, "u64 steps%d = 0;", lanes.id);
+    if (has_total(&accumulator) || accumulator.is_pairwise)
+        LINE(emitter, "u64 steps%d = 0;", lanes.id);
     if (has_total(&accumulator)) LINE(emitter, "vu64 total%d = {0};", lanes.id);
     if (accumulator.is_pairwise)
         LINE(emitter, "%s stack%d[%d][64];", vector_type(lanes), lanes.id, lanes.parts);
@@ -178,12 +179,14 @@ static const Expr *taken(const Accumulator *accumulator, const Stmt *stmt) {
     return accumulator->mask ? accumulator->mask : stmt->value;
 }
 
-const Expr *accumulated(Emitter *emitter, const Stmt *stmt) {
+void prepare_accumulation(Emitter *emitter, const Stmt *stmt) {
     const Accumulator *accumulator = accumulator_of(emitter, stmt);
-    if (!accumulator->dot_steps) return taken(accumulator, stmt);
+    if (!accumulator->dot_steps) {
+        emit_expr(emitter, taken(accumulator, stmt));
+        return;
+    }
     Factors factors = short_factors(emitter->ir, stmt->value);
-    emit_expr(emitter, factors.sides[1]);
-    return factors.sides[0];
+    for (int i = 0; i < 2; i++) emit_expr(emitter, factors.sides[i]);
 }
 
 /* Like any product's terms, those of a thin one are not rounded. */
@@ -194,7 +197,8 @@ static bool is_fused(const Emitter *emitter, const Stmt *stmt) {
 }
 
 /* The lanes with the statement's term taken in. */
-static Value add_term(Emitter *emitter, const Accumulator *accumulator, const Stmt *stmt, Value lanes) {
+static Value add_term(Emitter *emitter, const Accumulator *accumulator, const Stmt *stmt,
+                      Value lanes) {
     if (accumulator->dot_steps) return add_dots(emitter, stmt->value, lanes);
     Value value = emit_expr(emitter, taken(accumulator, stmt));
     if (!varies(emitter, stmt->place))
@@ -202,9 +206,9 @@ static Value add_term(Emitter *emitter, const Accumulator *accumulator, const St
     if (value.type == OW_BOOL) value = resize_mask(emitter, value, lanes.width);
     if (is_fused(emitter, stmt))
         return compute(emitter, lanes.type,
-                      FORMAT(emitter, "multiply_add_%s(#0, #1, #2)", lane_type(lanes)),
-                      emit_expr(emitter, stmt->value->operands[0]),
-                      emit_expr(emitter, stmt->value->operands[1]), lanes);
+                       FORMAT(emitter, "multiply_add_%s(#0, #1, #2)", lane_type(lanes)),
+                       emit_expr(emitter, stmt->value->operands[0]),
+                       emit_expr(emitter, stmt->value->operands[1]), lanes);
     /* A true mask is -1. */
     return emit_operation(emitter, accumulator->mask ? OP_SUB : accumulator->op, lanes, value);
 }

@@ -148,9 +148,9 @@ void emit_product(Emitter *emitter, const Stmt *stmt);
 void emit_transpose(Emitter *emitter, const Stmt *stmt);
 void emit_interleave(Emitter *emitter, const Stmt *stmt);
 void emit_reduce(Emitter *emitter, const Stmt *stmt);
-/* What the accumulator really takes: the value, or the mask that it counts. Of a dot, it computes
- * one factor and gives the other. */
-const Expr *accumulated(Emitter *emitter, const Stmt *stmt);
+/* Computes what the accumulator really takes: the value, its factors, or the mask that it counts.
+ */
+void prepare_accumulation(Emitter *emitter, const Stmt *stmt);
 /* The identity of `op` in the lanes that do not exist, or have been counted. */
 Value blank_other_lanes(Emitter *emitter, Value value, Operation op, int width);
 void emit_accumulate(Emitter *emitter, const Stmt *stmt);
