@@ -62,8 +62,8 @@ typedef struct Step {
     const char *source;
     IntList buffers, sizes;
     int task_count, grain, work; /* registers */
-    const char *title;           /* what it computes */
     bool has_votes;              /* as in Kernel */
+    const char *title;           /* what it computes */
     int traffic, operations;     /* registers: estimates of the bytes to and from memory, and of the
                                     arithmetic */
 

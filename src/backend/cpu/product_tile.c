@@ -2,6 +2,8 @@
 #include "backend/cpu/product.h"
 #include "ir/bounds.h"
 
+#include <math.h>
+
 enum {
     MOST_HEIGHT = 8,         /* each row needs a register for its address */
     BUSY_SUMS = 8,           /* fewer would wait for each other */
@@ -37,12 +39,12 @@ static int count_vectors(Ir *ir, const Size *columns, int lanes, int most) {
             vectors *= 2;
         return vectors;
     }
-    int best = 0;
-    double least = 0;
+    int best = 1;
+    double least = INFINITY;
     for (int vectors = most; vectors > 0; vectors--) {
         int64_t panels = (columns->hint - 1) / ((int64_t)vectors * lanes) + 1;
         double cost = (double)panels * vectors * cost_of_a_vector[vectors];
-        if (best && cost >= least) continue;
+        if (cost >= least) continue;
         best = vectors;
         least = cost;
     }
@@ -94,7 +96,6 @@ static void choose_tile(Product *product, const Size *dim) {
                      stages_cost(ir, product->nest->inner) > COSTLY_TERM;
     if (is_costly) most = 2;
     int vectors = count_vectors(ir, index_extent(dim), lanes, most);
-    if (vectors < 1) vectors = 1;
     const Size *width = tile_of_columns(ir, dim, vectors * lanes);
     note_tile(ir->context, product->builder->kernel, dim, size_min(ir, width, index_extent(dim)));
     if (width->hint % ((int64_t)vectors * lanes)) vectors = count_vectors(ir, width, lanes, most);

@@ -137,17 +137,21 @@ static bool has_effect(const Pruner *pruner, const Stmt *stmt) {
     }
 }
 
+static const Expr *first_place(const Stmt *loop) {
+    return loop->body.items && loop->body.count ? loop->body.items[0]->place : NULL;
+}
+
 /* Dead code elimination, from the last statement to the first. It changes the statements. */
 static Block pruned(Pruner *pruner, Block block) {
     Ir *ir = pruner->ir;
     Block rest = {0};
     for (int i = block.count - 1; i >= 0; i--) {
         Stmt *stmt = block.items[i];
-        const Expr *aligned = stmt->aligns ? stmt->body.items[0]->place : NULL;
+        const Expr *aligned = stmt->aligns ? first_place(stmt) : NULL;
         if (stmt->kind == STMT_REDUCE) PUSH(ir->context, pruner->opened, stmt->place);
         stmt->body = pruned(pruner, stmt->body);
         if (!has_effect(pruner, stmt) && !(stmt->kind == STMT_LET && rest.count)) continue;
-        if (aligned && stmt->body.items[0]->place != aligned) stmt->aligns = false;
+        if (first_place(stmt) != aligned) stmt->aligns = false;
         expr_collect(ir, stmt->value, &pruner->used);
         expr_collect(ir, stmt->condition, &pruner->used);
         expr_collect(ir, stmt->kind == STMT_STORE ? stmt->place : NULL, &pruner->used);

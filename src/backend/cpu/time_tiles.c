@@ -74,7 +74,8 @@ static void choose_tiles(Tiler *tiler, const Size *bytes) {
                  clamped(ir, divided(ir, room, slopes), 1, MOST_ITERATIONS));
     tiler->iterations = size_ceil_div(ir, all, size_ceil_div(ir, all, most));
     const Size *least = strip_rows(ir, tiles, tiler->iterations);
-    const Size *eighths = size_div(ir, tiles->rows, size_scale(ir, least, 3 * FEWEST_STRIPS));
+    const Size *eighths =
+        size_div(ir, tiles->rows, size_scale(ir, least, (int64_t)3 * FEWEST_STRIPS));
     tiler->strips =
         size_scale(ir, clamped(ir, eighths, 1, MOST_STRIPS / FEWEST_STRIPS), FEWEST_STRIPS);
     tiler->rows = size_max(ir, tiles->rows, size_mul(ir, tiler->strips, least));
