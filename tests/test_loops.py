@@ -489,3 +489,34 @@ def test_ctrl_c_leaves_no_array_of_the_caller_half_changed():
             print((result == whole).all())
     """
     assert child.run(program) == "True"
+
+
+def test_a_running_count_appends_with_no_branch(backend, rng):
+    text = (
+        VECTOR
+        % """low = 0; high = N - 1
+        for i in 0..N {
+            if x[i] > 0 { y[low] = x[i]; low += 1 }
+            if x[i] < 0 { y[high] = x[i]; high -= 1 } }"""
+    )
+    for count in (0, 1, 300):
+        x = rng.integers(-4, 5, count).astype("f")
+        check_formula(rng, text, [x], np.concatenate([x[x > 0], x[x == 0], x[x < 0][::-1]]))
+    with pytest.raises(ow.SubscriptError, match="300 is outside"):
+        operator(text.replace("low = 0", "low = 1"))(np.ones(300, "f"))
+    ow.configure(device="cpu", fuse=True)
+    assert "either_place" in ow.explain(operator(text), x, emit="c")
+
+
+@pytest.mark.parametrize("dtype", ["i16", "f32"])
+def test_what_an_iteration_stores_is_carried_to_the_next(backend, rng, dtype):
+    text = f"""op f(x: {dtype}[N]) -> (y: {dtype}[N]) {{
+        c[i] = x[i]
+        for turn in 0..2, i in 1..N {{ c[i] = min(c[i - 1] + 1, c[i]); y[i] += c[i - 1] - c[i] }}
+    }}"""
+    for count in (1, 2, 100):
+        x = rng.integers(0, 50, count).astype(DTYPES[dtype])
+        c = np.minimum.accumulate(x - np.arange(count)) + np.arange(count)
+        check_formula(rng, text, [x], (0 - 2 * np.diff(c, prepend=c[0])).astype(x.dtype))
+    ow.configure(device="cpu", fuse=True)
+    assert "variable" in ow.explain(operator(text), x, emit="loops")

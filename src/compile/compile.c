@@ -1,5 +1,6 @@
 #include "compile/compile.h"
 
+#include "backend/cpu/carry.h"
 #include "backend/cpu/emit.h"
 #include "backend/cpu/split_loops.h"
 #include "backend/gpu/emit.h"
@@ -144,6 +145,7 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
                                         : schedule_group(program, group, target, host);
         EACH(scheduled, own) {
             if (!is_gpu(target)) *scheduled = split_at_masks(program->ir, *scheduled);
+            if (!is_gpu(target) && target->fuses) *scheduled = carry_in_registers(program->ir, *scheduled);
             const Kernel *kernel = bind_loop_indices(program->ir, *scheduled);
             verify_kernel(program->ir, kernel);
             add_in_order(program->ir->context, &kernels, kernel);

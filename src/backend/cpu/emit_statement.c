@@ -167,6 +167,30 @@ static void emit_prefetch(Emitter *emitter, const Expr *place, const Size *bytes
              PAGES_AHEAD * SMALL_PAGE, SMALL_PAGE);
 }
 
+/* Whether it stores under a condition at a running count, as in stream compaction. */
+static bool appends(Emitter *emitter, const Stmt *store) {
+    const Expr *pick = store->place;
+    if (emitter->vector || !store->condition || pick->kind != EXPR_PICK ||
+        pick->operands[1]->kind != EXPR_READ)
+        return false;
+    ExprList nodes = expr_nodes(emitter->ir, pick->operands[0]);
+    EACH(node, nodes)
+        if ((*node)->buffer && (*node)->buffer->kind == BUFFER_VARIABLE) return true;
+    return false;
+}
+
+/* A branch would often be mispredicted, so what is not wanted is stored in a spare place. */
+static void emit_append(Emitter *emitter, const Stmt *store) {
+    const char *condition = emit_scalar(emitter, store->condition);
+    const char *bits = emit_scalar(emitter, store->value);
+    int id = emitter->value_count++;
+    open_pick(emitter, store->place);
+    LINE(emitter, "char spare%d[8];", id);
+    LINE(emitter, "store_u%d(either_place(%s, %s, spare%d), %s);", 8 * type_size(store->place->type),
+         condition, address_text(emitter, store->place->operands[1]), id, bits);
+    close_pick(emitter, store->place);
+}
+
 /* What is hoisted out of a loop may be stale after it. */
 static void emit_hoisted(Emitter *emitter, const Stmt *loop,
                          void (*emit)(Emitter *, const Stmt *)) {
@@ -186,7 +210,7 @@ static void emit_stmt(Emitter *emitter, const Stmt *stmt) {
     case STMT_GRID: emit_hoisted(emitter, stmt, emit_grid); break;
     case STMT_IF: emit_if(emitter, stmt); break;
     case STMT_POINT: emit_body(emitter, stmt); break;
-    case STMT_STORE:
+    case STMT_STORE: (appends(emitter, stmt) ? emit_append : emit_store)(emitter, stmt); break;
     case STMT_CHECK: emit_store(emitter, stmt); break;
     case STMT_ACCUMULATE: emit_accumulate(emitter, stmt); break;
     case STMT_WINDOW: emit_window(emitter, stmt); break;
