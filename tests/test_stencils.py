@@ -385,3 +385,16 @@ def test_a_large_convolution_takes_winograds_form(rng):
             expected = np.einsum("ijncrs,kcrs->nkij", taps, w)
         np.testing.assert_allclose(f(x, w), expected, atol=0.02)
         spoilt.flat[-1] = 0
+
+
+@pytest.mark.parametrize("reduction", ["max", "min", "sum"])
+def test_a_large_window_is_reduced_row_by_row(backend, rng, reduction):
+    tap = "x[clamp(i + r, 0, H - 1), clamp(j + s, 0, W - 1)]"
+    text = image(f"y[i, j] = {reduction}(r in -2..3, s in -2..3: {tap})")
+    for shape in [(3, 3), (12, 13), (70, 300)]:
+        x = draw(rng, *shape) * np.float32(rng.choice([-1, 1]))
+        x[-1, 1] = np.nan
+        expected = getattr(windows(x, 2, "edge"), reduction)((-2, -1))
+        np.testing.assert_array_equal(operator(text)(x), expected)
+    ow.configure(device="cpu", fuse=True)
+    assert "padded, rows, y" in ow.explain(operator(text), untouched(4096, 4096))

@@ -215,12 +215,46 @@ static const Expr *pad_reduction(Padder *padder, const Expr *reduction) {
     return reduction;
 }
 
+/* Stores the minimum, the maximum or the float sum of each row of a large window, which then serves
+ * all the windows that have that row:
+ *
+ *     y[i, j] = max(r, s: x[i + r, j + s])   ->   rows[a, j] = max(s: x[a, j + s])
+ *                                                 y[i, j] = max(r: rows[i + r, j]) */
+static const Expr *separate(Padder *padder, const Expr *reduction) {
+    Program *program = padder->program;
+    Ir *ir = program->ir;
+    const Expr *load = reduction->kind == EXPR_REDUCE ? reduction->operands[0] : NULL;
+    bool separates = reduction->op == OP_MIN || reduction->op == OP_MAX ||
+                     (reduction->op == OP_ADD && type_is_float(reduction->type));
+    if (!load || !separates || !is_plain_load(ir, load) || expr_is_picked(load))
+        return reduction;
+    SlideList slides = slides_of(ir, load, reduction->sizes, padder->loops);
+    if (slides.count < 2 || likely_at_most(ir, count_points(ir, reduction->sizes), FEW_TAPS))
+        return reduction;
+    Slide down = slides.items[0];
+    if (down.position != size_add(ir, down.point, down.tap) ||
+        !likely_at_least(ir, index_extent(down.tap), 3) ||
+        !likely_at_least(ir, index_extent(down.point), FEWEST_RESULTS))
+        return reduction;
+    SizeList across = list_without(ir->context, reduction->sizes, down.tap->indices);
+    Padding padding = padding_for(padder, load, (SlideList){&down, 1});
+    padding.domain = list_without(ir->context, padding.domain, across);
+    const Expr *row = expr_reduce(ir, reduction->op, across, load);
+    const Expr *formula = padding.domain.count ? over_copy(padder, &padding, row) : NULL;
+    if (!formula) return reduction;
+    Stage rows = temporary_stage(program, "rows", padding.domain, separate(padder, formula));
+    program->buffers.items[rows.target->buffer->slot]->lane_dimension = padding.domain.count;
+    PUSH(ir->context, padder->stages, rows);
+    return expr_reduce(ir, reduction->op, down.tap->indices,
+                       expr_rename(ir, rows.target, padding.from_copy));
+}
+
 /* An inner reduction has the indices of the outer ones among its points. */
 static const Expr *pad(Ir *ir, const Expr *node, void *padder) {
     bool is_window = node->kind == EXPR_REDUCE && !node->bits &&
                      !expr_find(ir, node->operands[0], EXPR_REDUCE) &&
                      cost_of(ir, node) < MOST_COST;
-    return is_window ? pad_reduction(padder, node) : node;
+    return is_window ? separate(padder, pad_reduction(padder, node)) : node;
 }
 
 const Expr *find_spoilt_weights(Program *program, const Expr *weights, SizeList own,
