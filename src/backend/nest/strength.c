@@ -70,9 +70,39 @@ static const Expr *narrow_subscript(Ir *ir, const Expr *node) {
     return extent ? expr_apply(ir, OP_LESS, expr_cast(ir, OW_U32, subscript), extent) : NULL;
 }
 
+static bool shifts_by_half(Ir *ir, const Expr *node, Operation op) {
+    return expr_applies(node, op) && node->operands[1] == expr_constant(ir, OW_U64, 32);
+}
+
+/* The u32 that has been widened to the u64, or NULL. */
+static const Expr *half_in(const Expr *whole) {
+    return whole->kind == EXPR_CAST && whole->operands[0]->type == OW_U32 ? whole->operands[0]
+                                                                          : NULL;
+}
+
+/* A half of u64(high) << 32 | u64(low), as a hash gives, or of a small index. Else NULL. */
+static const Expr *take_half(Ir *ir, const Expr *node) {
+    bool is_high = shifts_by_half(ir, node, OP_SHIFT_RIGHT);
+    if (!is_high &&
+        (node->kind != EXPR_CAST || !type_is_integer(node->type) || type_size(node->type) > 4))
+        return NULL;
+    const Expr *whole = node->operands[0];
+    if (is_high && whole->kind == EXPR_SIZE && whole->indices.count && fits_32_bits(ir, whole) &&
+        always_at_most(ir, size_constant(ir, 0), whole->sizes.items[0]))
+        return expr_constant(ir, OW_U64, 0);
+    for (int side = 0; side < 2 && expr_applies(whole, OP_BIT_OR); side++) {
+        const Expr *shifted = whole->operands[side], *low = half_in(whole->operands[!side]);
+        const Expr *high =
+            shifts_by_half(ir, shifted, OP_SHIFT_LEFT) ? half_in(shifted->operands[0]) : NULL;
+        if (high && low) return expr_cast(ir, node->type, is_high ? high : low);
+    }
+    return NULL;
+}
+
 static const Expr *narrow(Ir *ir, const Expr *node, void *width) {
     const Expr *const *sides = node->operands;
     const Expr *narrowed = narrow_subscript(ir, node);
+    if (!narrowed) narrowed = take_half(ir, node);
     if (narrowed) return narrowed;
     bool is_wide = sides[0] && sides[0]->type == OW_I64 && node->indices.count;
     if (is_wide && node->kind == EXPR_CAST && type_is_float(node->type) &&
