@@ -239,6 +239,7 @@ def test_a_table_is_a_wavefront_that_stays_out_of_memory(name, rng):
     summary = ow.explain(operator(TEXTS.format(TABLES[name][0])), *[letters(rng, 3000)] * 2)
     assert WAVEFRONT in summary
     assert "stores only the edges of" in summary
+    assert "one element at a time" not in summary
 
 
 @pytest.mark.parametrize("name", GRIDS)

@@ -35,6 +35,9 @@ SLOW = {
     "y[m, n] = a[m, n] + b[n, m]": None,
     "y = softmax(a)": None,
     "for k in 0..K { y[m, n] = y[m, n] * a[m, k] + b[k, n] }": None,  # That is no sum.
+    "y[m, n] = sum(k in 0..m + 1: a[m, k] * b[k, n])": None,  # Finding the spans is little work.
+    "y[m, n in 0..m + 1] = sum(k: a[m, k] * b[k, n])": None,
+    "y[m, n] = sum(k: a[m, k] * b[k, n]); for n in 1..N { y[0, n] *= y[0, n - 1] }": None,
 }
 
 
@@ -53,6 +56,16 @@ def test_nothing_is_slow_in_a_tiny_call(body):
 def test_a_serial_kernel_has_its_dependence(device, worker):
     reason = "an iteration of the loop over m may need s from an earlier one"
     assert f"runs on one {worker}, as {reason}" in remarks(CHAIN, 2048, device=device)
+
+
+def test_a_gather_that_is_little_of_the_call_is_not_slow():
+    lookup = "t[m, k] = a[m, at[m, k]]; y[m, n] = sum(k: t[m, k] * b[k, n])"
+    assert remarks(lookup, 1024) == []
+
+
+def test_a_histogram_on_private_copies_is_not_slow():
+    counts = "h[i in 0..256] = i32(0); for m in 0..M, k in 0..K { h[at[m, k]] += 1 }"
+    assert remarks(counts + "y[m, n] = f32(h[n % 256])", 2048) == []
 
 
 def test_a_gpu_misses_other_products_than_a_processor():

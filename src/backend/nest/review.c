@@ -1,6 +1,6 @@
 /* Reviews finished kernels for `explain`. It reads the loops, and so stays true whichever schedule
  * built them. It counts how often each statement runs at the sizes shown, and calls slow only what
- * takes a good share of a kernel that is not tiny: a border may well go lane by lane.
+ * takes a good share of a kernel, and of the call: a border may well go lane by lane.
  *
  *     vector(16) j in 0..N { y@(4 * j) = x@(s0 * j) }
  *  -> schedule: map; vectors of 16 along y[1]
@@ -16,6 +16,8 @@
 enum {
     FEWEST_OPERATIONS = 1 << 15, /* instructions, roughly, below which nothing is slow */
     SHARE = 8,                   /* what takes less than this part of a kernel is left out */
+    SHARE_OF_CALL = 32,          /* likewise, of the call's longest kernel */
+    BYTES_PER_INSTRUCTION = 8,   /* that memory moves meanwhile */
     WORTH_THREADS = 1 << 20,     /* operations on elements */
     WORTH_A_TILE = 1 << 22,      /* terms of a product */
     FEWEST_REUSES = 16,
@@ -36,6 +38,8 @@ typedef struct Reviewer {
     const Target *target;
     Kernel *kernel;
     Table typical;            /* by the id of an index: the value that stands for all of its own */
+    Table cells;              /* by the id of a local's element: what was last stored there */
+    double least_cost;        /* in all launches, of what is worth a remark */
     double cost, scalar_cost; /* of the whole kernel, and of what is in no vector loop */
     FindingList vectors, slow;
     PhraseList streams;
@@ -90,6 +94,32 @@ static int64_t estimate(Reviewer *reviewer, const Size *size) {
 
 static void set_typical(Reviewer *reviewer, const Size *index, int64_t value) {
     *typical_slot(reviewer, index) = duplicate(reviewer->ir->context, &value, sizeof value);
+}
+
+static const void **cell_slot(Reviewer *reviewer, const Expr *place) {
+    return table_slot(reviewer->ir->context, &reviewer->cells, &place->id, sizeof place->id);
+}
+
+static const Expr *put_typical(Ir *ir, const Expr *node, void *reviewer) {
+    if (node->kind == EXPR_SIZE)
+        return expr_cast(ir, node->type,
+                         expr_constant(ir, OW_I64, (Bits)estimate(reviewer, node->sizes.items[0])));
+    const Expr *stored = node->kind == EXPR_READ ? *cell_slot(reviewer, node) : NULL;
+    return stored ? stored : node;
+}
+
+/* Likewise, as a constant; NULL if it depends on data. */
+static const Expr *estimate_value(Reviewer *reviewer, const Expr *expr) {
+    expr = expr_rewrite(reviewer->ir, expr, put_typical, reviewer);
+    return expr->kind == EXPR_CONSTANT ? expr : NULL;
+}
+
+/* The index of a loop of the plan stays in its middle. */
+static void note_let(Reviewer *reviewer, const Stmt *let) {
+    if (list_contains(reviewer->kernel->loops, let->index)) return;
+    const Expr *value = let->size ? NULL : estimate_value(reviewer, let->value);
+    if (let->size) set_typical(reviewer, let->index, estimate(reviewer, let->size));
+    if (value) set_typical(reviewer, let->index, (int64_t)value->bits);
 }
 
 static double points_of(Reviewer *reviewer, SizeList indices) {
@@ -172,6 +202,7 @@ static void review_tasks(Reviewer *reviewer) {
 typedef struct Place {
     const Stmt *vector; /* the loop around, or NULL */
     double times;
+    bool is_edge; /* under a branch that the middle of the loops does not take */
 } Place;
 
 static const char *lane_name(const Stmt *vector) {
@@ -232,6 +263,12 @@ static const char *why_by_lanes(Reviewer *reviewer, ExprList nodes, const Expr *
                       : "");
 }
 
+/* How many the loop's least lanes of the node fill. */
+static int registers_of(const Reviewer *reviewer, const Expr *node, const Stmt *vector) {
+    int bytes = vector ? vector->least_lanes * type_size(node->type) : 1;
+    return (bytes - 1) / reviewer->target->isa->vector_bytes + 1;
+}
+
 /* A store, an accumulation or a check. */
 static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
     Ir *ir = reviewer->ir;
@@ -239,14 +276,23 @@ static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
     if (stmt->place) expr_collect(ir, stmt->place, &nodes);
     if (stmt->condition) expr_collect(ir, stmt->condition, &nodes);
     const Expr *target = stmt->kind == STMT_STORE ? without_picks(stmt->place) : NULL;
-    double cost = at.times / (at.vector ? at.vector->least_lanes : 1), operations = 1;
-    EACH(node, nodes) operations += expr_cost(*node);
-    cost *= operations;
+    double operations = 1;
+    EACH(node, nodes) operations += expr_cost(*node) * registers_of(reviewer, *node, at.vector);
+    double cost = operations * at.times / (at.vector ? at.vector->least_lanes : 1);
     reviewer->cost += cost;
     if (!at.vector) {
-        if (target && target->buffer->kind == BUFFER_LOCAL && stmt->value->kind == EXPR_SIZE)
-            return; /* a list of a product's rows */
-        reviewer->scalar_cost += cost;
+        bool is_local = target && target->buffer->kind == BUFFER_LOCAL;
+        if (is_local && !target->indices.count)
+            *cell_slot(reviewer, target) = estimate_value(reviewer, stmt->value);
+        /* A product lists its rows, and finds their spans. */
+        bool lists_rows =
+            is_local && (stmt->value->kind == EXPR_SIZE ||
+                         (target->type == OW_I64 && reviewer->kernel->schedule.products.count));
+        /* A scatter that threads share, as on private copies, has no faster form. */
+        bool is_shared_scatter = target && expr_is_picked(target) &&
+                                 reviewer->kernel->task_count->hint > 1 &&
+                                 scatter_store(ir, reviewer->kernel->group->sweeps.items);
+        if (!lists_rows && !is_shared_scatter && !at.is_edge) reviewer->scalar_cost += cost;
         return;
     }
     add_finding(reviewer, &reviewer->vectors,
@@ -284,22 +330,23 @@ static void review_block(Reviewer *reviewer, Block block, Place at) {
             add_phrase(reviewer->ir->context, &reviewer->streams, "streams %s",
                        title_of(reviewer, (stmt->target ? stmt->target : stmt->place)->buffer));
         if (stmt_is_at_point(stmt)) review_point(reviewer, stmt, at);
-        if (stmt->kind == STMT_LET && stmt->size)
-            set_typical(reviewer, stmt->index, estimate(reviewer, stmt->size));
+        if (stmt->kind == STMT_LET) note_let(reviewer, stmt);
         if (stmt->kind == STMT_PRODUCT)
             reviewer->cost += at.times * (double)estimate(reviewer, stmt->size) * stmt->lanes *
                               points_of(reviewer, stmt->indices) / word_lanes;
         double times = at.times * trips_of(reviewer, stmt);
+        const Expr *holds =
+            stmt->kind == STMT_IF ? estimate_value(reviewer, stmt->condition) : NULL;
         if (times > 0)
             review_block(reviewer, stmt->body,
-                         (Place){stmt->kind == STMT_VECTOR ? stmt : at.vector, times});
+                         (Place){stmt->kind == STMT_VECTOR ? stmt : at.vector, times,
+                                 at.is_edge || (holds && !holds->bits)});
     }
 }
 
 static void review_loops(Reviewer *reviewer) {
     Context *context = reviewer->ir->context;
     Schedule *schedule = &reviewer->kernel->schedule;
-    review_block(reviewer, reviewer->kernel->body, (Place){NULL, 1});
     Text vectors = text_new(context);
     EACH(found, reviewer->vectors)
         if (found->cost * SHARE * SHARE >= reviewer->cost)
@@ -315,7 +362,7 @@ static void review_loops(Reviewer *reviewer) {
     add_finding(reviewer, &reviewer->slow, (Finding){scalar, reviewer->scalar_cost});
     double launches = points_of(reviewer, reviewer->kernel->loops);
     EACH(found, reviewer->slow)
-        if (found->cost * launches >= FEWEST_OPERATIONS && found->cost * SHARE >= reviewer->cost)
+        if (found->cost * launches >= reviewer->least_cost && found->cost * SHARE >= reviewer->cost)
             add_phrase(context, &schedule->slow, "%s", found->text);
 }
 
@@ -433,13 +480,37 @@ static void review_temporaries(Reviewer *reviewer, bool *is_known) {
     }
 }
 
+/* In instructions, of all its launches. */
+static double time_of(Reviewer *reviewer) {
+    double moving = (double)reviewer->kernel->traffic->hint / BYTES_PER_INSTRUCTION;
+    return (reviewer->cost > moving ? reviewer->cost : moving) *
+           points_of(reviewer, reviewer->kernel->loops);
+}
+
+/* A reviewer for a copy of each kernel. On a CPU, they have counted its instructions. */
+static Reviewer *count_costs(Ir *ir, KernelList kernels, const Target *target) {
+    Reviewer *reviewers = NEW_ARRAY(ir->context, Reviewer, kernels.count);
+    double least = FEWEST_OPERATIONS;
+    for (int i = 0; i < kernels.count; i++) {
+        Kernel *kernel = duplicate(ir->context, kernels.items[i], sizeof(Kernel));
+        reviewers[i] = (Reviewer){ir, target, kernel};
+        if (is_gpu(target)) continue;
+        review_block(&reviewers[i], kernel->body, (Place){NULL, 1});
+        double share = time_of(&reviewers[i]) / SHARE_OF_CALL;
+        if (kernel->phase == EACH_CALL && share > least) least = share;
+    }
+    for (int i = 0; i < kernels.count; i++) reviewers[i].least_cost = least;
+    return reviewers;
+}
+
 KernelList review_kernels(Program *program, KernelList kernels, const Target *target) {
     Context *context = program->ir->context;
     bool *is_known = NEW_ARRAY(context, bool, program->buffers.count);
     KernelList reviewed = {0};
-    EACH(original, kernels) {
-        Kernel *kernel = duplicate(context, *original, sizeof **original);
-        Reviewer reviewer = {program->ir, target, kernel};
+    Reviewer *reviewers = count_costs(program->ir, kernels, target);
+    for (int i = 0; i < kernels.count; i++) {
+        Reviewer reviewer = reviewers[i];
+        Kernel *kernel = reviewer.kernel;
         StagePointers stages = sweep_stages(context, kernel->group->sweeps);
         EACH(stage, stages) {
             if (!stage_stores(*stage) || kernel->packs || kernel->combines) continue;
@@ -450,6 +521,8 @@ KernelList review_kernels(Program *program, KernelList kernels, const Target *ta
         review_tasks(&reviewer);
         if (!kernel->packs && !kernel->prepares && !kernel->combines)
             review_sums(&reviewer, kernel->group->sweeps, (SizeList){0});
+        if (!is_gpu(target) && time_of(&reviewer) < reviewer.least_cost)
+            kernel->schedule.slow.count = 0;
         review_temporaries(&reviewer, is_known);
         if (kernel->phase != EACH_CALL) kernel->schedule.slow.count = 0;
         PUSH(context, reviewed, kernel);
