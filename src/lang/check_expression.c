@@ -401,8 +401,8 @@ static void link_call(Checker *checker, const Node *node, NodeKind kind,
 /* Whether an operator's only effect is one result, which may be a scalar. */
 static bool may_give_scalar(const Definition *definition) {
     if (definition->operands.count != definition->parameter_count + 1) return false;
-    EACH(operand, definition->operands)
-        if (operand->kind == OW_PARAMETER_MUTABLE) return false;
+    for (int i = 0; i < definition->parameter_count; i++)
+        if (definition->operands.items[i].kind == OW_PARAMETER_MUTABLE) return false;
     EACH(item, definition->operands.items[definition->parameter_count].shape)
         if ((*item)->kind != NODE_RUN) return false;
     return true;

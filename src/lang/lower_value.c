@@ -295,8 +295,8 @@ static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_typ
                              child(node, 1)->number.bits, is_widened(lowering, type));
     check_operand_type(lowering, node, type);
     int count = node->children.count;
-    const Expr *operands[3] = {0};
-    for (int i = 0; i < count; i++)
+    const Expr *operands[3] = {lower_for_arithmetic(lowering, child(node, 0), type)};
+    for (int i = 1; i < count; i++)
         operands[i] = lower_for_arithmetic(lowering, child(node, i), type);
     if (is_widened(lowering, type)) {
         /* A left shift is meant to drop bits, and `~` and popcount to see those of the type. */

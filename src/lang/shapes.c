@@ -153,11 +153,10 @@ void bind_parameters(Lowering *lowering, const View *const *given) {
             PUSH(lowering->context, arguments,
                  (Argument){&definition->operands.items[i], given[i], lengths[i]});
     EACH(argument, arguments) bind_shape(lowering, argument);
-    EACH(equation, definition->equations) {
-        int i = equation->parameter;
-        bind_unknown(lowering, &(Argument){&definition->operands.items[i], given[i], lengths[i]},
-                     *equation);
-    }
+    EACH(equation, definition->equations)
+        EACH(argument, arguments)
+            if (argument->operand - definition->operands.items == equation->parameter)
+                bind_unknown(lowering, argument, *equation);
     EACH(argument, arguments) {
         const View *view = stretch_parameter(lowering, argument);
         bind_name(lowering, argument->operand->name->name)->view = view;
@@ -245,7 +244,7 @@ static _Noreturn void reject_axis(Solver *solver, const Node *pin) {
     for (int i = 0; i < lowering->definition->parameter_count; i++) {
         const View *view = solver->given[i];
         const Operand *operand = &lowering->definition->operands.items[i];
-        if (operand->shape.count == 0) continue;
+        if (!view || operand->shape.count == 0) continue;
         text_add(&shapes, "%s %s is %s", shapes.length ? " and" : " where", operand->name->name,
                  show_shape(lowering, view->type, view->shape));
     }

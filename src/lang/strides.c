@@ -105,12 +105,14 @@ static bool is_leading(Ir *ir, const Size *subscript, const Size *index, SizeLis
 
 /* One of the open indices whose value the element tells; or NULL. */
 static const Size *find_told(Ir *ir, SizeList subscripts, SizeList open, bool may_guard) {
-    EACH(index, open)
+    for (int i = 0; i < open.count; i++) {
+        const Size *index = open.items[i], *extent = index_extent(index);
         EACH(subscript, subscripts)
-            if (size_uses(*subscript, *index) &&
-                (is_leading(ir, *subscript, *index, open, may_guard) ||
-                 (may_guard && guard_at_most(ir, index_extent(*index), 1))))
-                return *index;
+            if (size_uses(*subscript, index) &&
+                (is_leading(ir, *subscript, index, open, may_guard) ||
+                 (may_guard && guard_at_most(ir, extent, 1))))
+                return index;
+    }
     return NULL;
 }
 
