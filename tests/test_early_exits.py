@@ -341,6 +341,7 @@ def test_ctrl_c_stops_a_loop_that_never_ends(name):
     assert child.finish(process) == "False"
 
 
+@pytest.mark.full
 def test_a_long_body_is_planned_within_the_memory_limit():
     """The estimate of its work is a sum with a term for each statement."""
     body = "".join(f"y[i, j] = y[i, j] * x[i, j] + {k}\n" for k in range(900))

@@ -107,9 +107,9 @@ static void note_draw(const Plan *plan, int64_t *registers, uint64_t *prints) {
     }
 }
 
-/* Without these, the layers of a
- * model would each be tried on both sides of what the first has decided, in all combinations. Two
- * guards are the same if their sides differ by as much in each of many draws. */
+/* The guards that every caller has too. Without these, the layers of a model would each be tried on
+ * both sides of what the first has decided, in all combinations. Two guards are the same if their
+ * sides differ by as much in each of many draws. */
 static const bool *find_assured_guards(Context *context, const Case *own) {
     const Plan *plan = own->guards;
     bool *is_assured = NEW_ARRAY(context, bool, plan->instructions.count);

@@ -2,8 +2,8 @@
  * around it. Its stages are then run on expressions in place of numbers, which leaves one
  * expression:
  *
- *     y[i] = mix(x[i])   ->   h = x[i]; t = h ^ (h >> 16); r = t * 5   ->   y[i] = (x[i] ^ (x[i] >>
- * 16)) * 5
+ *     y[i] = mix(x[i])   ->   h = x[i]; t = h ^ (h >> 16); r = t * 5
+ *                        ->   y[i] = (x[i] ^ (x[i] >> 16)) * 5
  *
  * A callee with a long loop or a tensor of its own has no such expression. It does get those loops,
  * before the formula, which reads the results from a temporary. */

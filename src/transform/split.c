@@ -8,8 +8,8 @@
  * An operator has only its groups split, such as the heads that share their keys. The members of a
  * group are then rows of one product, and its other factor is read where it lies.
  *
- *     s[h, j] = sum(d: q[h, d] * k[h / 4, j, d])   ->   s[g, r, j] = sum(d: q[4 * g + r, d] * k[g,
- * j, d]) */
+ *     s[h, j] = sum(d: q[h, d] * k[h / 4, j, d])
+ *         ->   s[g, r, j] = sum(d: q[4 * g + r, d] * k[g, j, d]) */
 #include "transform/dependence.h"
 #include "transform/fuse.h"
 

@@ -397,8 +397,9 @@ bool add_counted_rows(Builder *builder, Block *block, const Size *index, PartLis
 /* Until it ends, a search changes nothing but its counters. So vectors look for the first iteration
  * that is not quiet, and the loop as it stands takes over from there:
  *
- *     for j { if x[j] == v { y = j; break } }   ->   vector j { go on if all x[j] != v; skipped +=
- * 16 } for j from skipped { if x[j] == v { ... } } */
+ *     for j { if x[j] == v { y = j; break } }
+ *         ->   vector j { go on if all x[j] != v; skipped += 16 }
+ *              for j from skipped { if x[j] == v { ... } } */
 
 /* Where an iteration passes its vote and its checks, and leaves the loop's flag set. */
 static const Expr *goes_on_after(Ir *ir, StagePointers stages, const Stage *vote,

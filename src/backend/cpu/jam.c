@@ -3,8 +3,9 @@
  * columns' factor, and a few iterations can share the load and the store of each result:
  *
  *     for k { c[i, j] += a[i, k] * b[k, j] }
- *  -> for k step 2 { c[i, j]     = c[i, j]     + a[i, k]     * b[k, j] + a[i, k + 1]     * b[k + 1,
- * j] c[i + 1, j] = c[i + 1, j] + a[i + 1, k] * b[k, j] + a[i + 1, k + 1] * b[k + 1, j] }
+ *  -> for k step 2 {
+ *         c[i, j]     = c[i, j]     + a[i, k]     * b[k, j] + a[i, k + 1]     * b[k + 1, j]
+ *         c[i + 1, j] = c[i + 1, j] + a[i + 1, k] * b[k, j] + a[i + 1, k + 1] * b[k + 1, j] }
  *
  * A task is a tile of results. It copies that factor into a local buffer, a block at a time. */
 #include "backend/cpu/skewed.h"

@@ -9,8 +9,8 @@
  *                                          for start step 512 {
  *     for n { y[at[n]] += x[n] }   ->          vector i { p[i] = at[start + i]; check it
  *                                                         list[i] = i, under the owner of p[i] }
- *                                              for each i of this run { y[p[i]] += x[start + i] } }
- * } */
+ *                                              for each i of this run {
+ *                                                  y[p[i]] += x[start + i] } } } */
 #include "backend/cpu/builder.h"
 #include "base/memory.h"
 #include "transform/dependence.h"

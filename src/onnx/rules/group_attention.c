@@ -5,8 +5,7 @@
  *
  *     no past                   it starts the cache
  *     past + tokens <= total    it appends, in place if the cache is a state's
- *     otherwise                 it writes over a copy: the past is a buffer, or tokens are taken
- * back
+ *     otherwise                 it writes over a copy: the past is a buffer, or tokens are undone
  */
 #include "onnx/rules/microsoft_attention.h"
 #include "onnx/rules/quantize.h"
