@@ -355,9 +355,21 @@ static const char *join_earlier(Ir *ir, GroupList groups, const Sweep *sweep,
     return first_reason;
 }
 
-/* ---- Voting loops ---- */
+/* ---- What prepares a loop ---- */
 
-/* Puts the sweeps of an earlier group at the start of one with a voting loop, if they suit it. */
+/* Whether the newcomers are fills that lose no threads in the group, which keeps its rows. */
+static bool suits_loop(const Trial *trial, const Group *group, SweepList newcomers,
+                       AccessList accesses) {
+    Ir *ir = trial->ir;
+    EACH(access, accesses)
+        if (!access->writes) return false;
+    SweepList admitted = {trial->group.sweeps.items + group->sweeps.count, newcomers.count};
+    return trial->group.shared.count == group->shared.count &&
+           keeps_threads_busy(trial, count_points(ir, group->shared),
+                              points_within(ir, admitted, group->shared));
+}
+
+/* Puts the sweeps of an earlier group at the start of one with a loop, if they suit it. */
 static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *target) {
     SweepList sweeps = earlier->sweeps;
     AccessList accesses = sweep_accesses(ir, sweeps);
@@ -370,7 +382,8 @@ static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *ta
         return false;
     Trial trial = {ir, target, *group};
     for (int i = sweeps.count - 1; i >= 0; i--) admit(&trial, &sweeps.items[i]);
-    if (!suits_voting(&trial, group, sweeps, accesses)) return false;
+    bool votes = has_voting_loop(ir->context, group->sweeps);
+    if (!(votes ? suits_voting : suits_loop)(&trial, group, sweeps, accesses)) return false;
     SweepList ordered = {0};
     for (int i = 1; i <= sweeps.count; i++)
         PUSH(ir->context, ordered, trial.group.sweeps.items[trial.group.sweeps.count - i]);
@@ -380,7 +393,7 @@ static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *ta
 }
 
 /* The first values of a loop's variables have no tensor in common, and so are groups of their own.
- * The last group, which is a voting loop, takes in those from `first` on. */
+ * The last group, which has a loop, takes in those from `first` on. */
 static void take_in_preparations(Ir *ir, GroupList *groups, int first, const Target *target) {
     AccessList between = {0};
     for (int i = groups->count - 2, skipped = 0; i >= first && skipped < MOST_SKIPPED; i--) {
@@ -511,9 +524,12 @@ static void add_groups(Grouper *grouper, SweepList sweeps, SizeList loops) {
         else
             alone.group.refusal = join_earlier(
                 ir, (GroupList){groups->items + first, groups->count - first}, sweep, target);
-        if (!alone.group.refusal) continue;
         if (!target->fuses && sweep->body.count) alone.group.shared = (SizeList){0};
-        PUSH(ir->context, *groups, alone.group);
+        if (alone.group.refusal) PUSH(ir->context, *groups, alone.group);
+        SweepList last = groups->items[groups->count - 1].sweeps;
+        if (target->fuses && !is_gpu(target) && sweep->body.count &&
+            last.items[last.count - 1].body.count && !scatter_store(ir, last.items))
+            take_in_preparations(ir, groups, first, target);
     }
 }
 
