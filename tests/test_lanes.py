@@ -40,6 +40,12 @@ CASES = {
             for i in N - 2..-1 step -1 { y[b, i] = 1 - p[i] * y[b, i + 1] }"""),
         (67,),
     ),
+    "last results": (
+        ROWS.format(
+            "for n in 3..N { y[b, n] = x[b, n - 1] + 0.5 * y[b, n - 1] - y[b, n - 3] / 4 }"
+        ),
+        (4100,),
+    ),
     "steps of three": (
         MATRICES.format("""s[m in 0..M] = f32(0)
             for n in 0..N {
@@ -76,11 +82,15 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("layout", [ROW_MAJOR, Layout(padding=8)], ids=["dense", "padded"])
+@pytest.mark.parametrize(
+    ("rows", "layout"),
+    [(1, ROW_MAJOR), (37, ROW_MAJOR), (37, Layout(padding=8))],
+    ids=["one", "dense", "padded"],
+)
 @pytest.mark.parametrize("case", CASES)
-def test_rows_in_lanes_agree_with_the_evaluator(backend, rng, case, layout):
+def test_rows_in_lanes_agree_with_the_evaluator(backend, rng, case, rows, layout):
     text, shape = CASES[case]
-    x = rng.integers(-4, 5, (37, *shape)).astype(np.float32)
+    x = rng.integers(-4, 5, (rows, *shape)).astype(np.float32)
     ow.configure(device="eval")
     expected = operator(text)(x)
     backend.activate()
@@ -96,3 +106,5 @@ def test_such_loops_are_one_kernel_with_whole_vectors(case):
     summary = summarise(operator(text), untouched(4096, *shape))
     assert "across transposed rows" in summary.text
     assert "slow:" not in summary.text
+    assert len(summary.kernels) == 1
+    assert not summary.temporaries

@@ -18,6 +18,9 @@ typedef struct Slice {
 
 typedef LIST(Slice) SliceList;
 
+/* commoning.c: keeps what the loops read of their last results in local numbers. */
+void keep_recent_results(Ir *ir, Group *group);
+
 /* slices.c: makes the group's sweeps use local buffers in place of slices. If `lane` is among the
  * shared indices, only tensors that move with it count. */
 SliceList take_slices(Ir *ir, Group *group, const Size *lane, const Target *target);

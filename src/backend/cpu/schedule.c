@@ -83,9 +83,10 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
                                   const Target *target, const Target *host) {
     Ir *ir = program->ir;
     Packers packers = {program, model, host};
-    Rows rows = {.all = {ir, list_join(ir->context, (SizeList){0}, group->shared), group->shared.count},
-                 .locals = group->locals,
-                 .packers = &packers};
+    Rows rows = {
+        .all = {ir, list_join(ir->context, (SizeList){0}, group->shared), group->shared.count},
+        .locals = group->locals,
+        .packers = &packers};
     rows.locals.capacity = 0;
     Nest second = {0};
     EACH(sweep, group->sweeps) {
@@ -105,7 +106,8 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
     normalize_nest(&rows.all);
     Builder builder = start_kernel(model, &rows.all, target);
     rows.builder = &builder;
-    if (!target->fuses || rows.chunk || !schedule_lanes(&rows, group, nest_maker(target))) schedule_rows(&rows);
+    if (!target->fuses || rows.chunk || !schedule_lanes(&rows, group, nest_maker(target)))
+        schedule_rows(&rows);
     PUSH(ir->context, packers.kernels, builder.kernel);
     if (rows.chunk) PUSH(ir->context, packers.kernels, schedule_combiner(model, second, target));
     return packers.kernels;
@@ -138,8 +140,11 @@ static KernelList choose_schedule(Program *program, const Group *group, const Ta
         PUSH(ir->context, kernels, schedule_scatter(&model, ir, first, target));
         return kernels;
     }
-    if (labelled.sweeps.count > 1 || first->body.count || labelled.shared.count < first->kept.count)
+    if (labelled.sweeps.count > 1 || first->body.count ||
+        labelled.shared.count < first->kept.count) {
+        if (target->fuses) keep_recent_results(ir, &labelled);
         return schedule_sweeps(program, &model, &labelled, target, host);
+    }
     SizeList rows = target->fuses ? thin_rows(ir, first) : (SizeList){0};
     Sweep sweep = rows.count ? jam_rows(ir, first, rows) : *first;
     model.is_thin = rows.count > 0;
