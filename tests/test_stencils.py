@@ -169,6 +169,14 @@ def test_a_store_inside_a_frame(backend, rng, frame):
         check_formula(rng, text, [x], expected)
 
 
+def test_many_gathered_taps_are_not_unrolled():
+    text = (
+        "op f(x: f32[N], w: f32[K]) -> (y: f32[N]) { y[i] = sum(r: w[r] * x[(2 * i + 3 * r) % N]) }"
+    )
+    x = np.ones(200, np.float32)
+    assert ow.explain(operator(text), x, x[:40], emit="groups").count("floor_mod") == 1
+
+
 def test_a_frame_takes_no_pass_of_its_own():
     text = image("y[i in 1..H - 1, j in 2..W] = x[i - 1, j] - x[i + 1, j - 2]")
     assert is_plain(text, untouched(1000, 2000))

@@ -226,8 +226,7 @@ static const Expr *separate(Padder *padder, const Expr *reduction) {
     const Expr *load = reduction->kind == EXPR_REDUCE ? reduction->operands[0] : NULL;
     bool separates = reduction->op == OP_MIN || reduction->op == OP_MAX ||
                      (reduction->op == OP_ADD && type_is_float(reduction->type));
-    if (!load || !separates || !is_plain_load(ir, load) || expr_is_picked(load))
-        return reduction;
+    if (!load || !separates || !is_plain_load(ir, load) || expr_is_picked(load)) return reduction;
     SlideList slides = slides_of(ir, load, reduction->sizes, padder->loops);
     if (slides.count < 2 || likely_at_most(ir, count_points(ir, reduction->sizes), FEW_TAPS))
         return reduction;
@@ -351,15 +350,25 @@ static SizeList taps_of(Ir *ir, const Expr *reduction, SizeList loops) {
     return taps;
 }
 
+/* A load that is not plain, and has found no padded copy, brings a border or a gather for each tap.
+ * The C compiler takes many seconds over a few dozen of those. */
+static int64_t most_taps(Ir *ir, const Expr *body, SizeList taps) {
+    int64_t affordable = MOST_COST / (cost_of(ir, body) + 1), most = MOST_TAPS;
+    ExprList nodes = expr_nodes(ir, body);
+    EACH(node, nodes)
+        if ((*node)->buffer && expr_uses_any(*node, taps) && !is_plain_load(ir, *node))
+            most = FEW_TAPS;
+    return affordable < most ? affordable : most;
+}
+
 static const Expr *unroll_window(Ir *ir, const Stage *stage, const Expr *reduction) {
     SizeList taps =
         taps_of(ir, reduction, list_without(ir->context, reduction->indices, stage->domain));
     if (!taps.count || !likely_at_least(ir, count_points(ir, stage->domain), FEWEST_RESULTS))
         return reduction;
     const Expr *body = reduction->operands[0];
-    int64_t most = MOST_COST / (cost_of(ir, body) + 1);
-    while (taps.count &&
-           !guard_at_most(ir, count_points(ir, taps), most < MOST_TAPS ? most : MOST_TAPS))
+    int64_t most = most_taps(ir, body, taps);
+    while (taps.count && !guard_at_most(ir, count_points(ir, taps), most))
         taps = list_slice(taps, 1, taps.count - 1);
     if (!taps.count) return reduction;
     SizeList literal = {0};
