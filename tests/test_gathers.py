@@ -105,7 +105,15 @@ def test_a_formula_that_adds_to_a_picked_row(backend, rng, more):
     check_formula(rng, EDGES % body, [x, a, b], y)
 
 
-def test_such_a_formula_is_a_scatter():
+def test_a_scatter_prefetches_rows_up_to_its_last_update(backend, rng):
+    ow.configure(cache_sizes="4K,4K,64K")
+    x, (a, b) = draw(rng, 90, 19), rng.integers(90, size=(2, 515))
+    y = np.zeros_like(x)
+    np.add.at(y, a, x[b])
+    check_formula(rng, EDGES % "y[a[e], d] += x[b[e], d]", [x, a, b], y)
+
+
+def test_a_formula_on_a_picked_row_is_a_scatter():
     edges = untouched(9000, dtype=np.int64)
     text = EDGES % "y[a[e], d] += x[b[e], d]"
     assert "scatters, and shares" in explained(text, untouched(1000, 64), edges, edges)

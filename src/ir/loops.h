@@ -73,7 +73,7 @@ typedef enum StmtKind {
     STMT_SORT,
     /* `place` has an i32 for each value of `index`, with that in its low FILTER_BITS. The body runs
      * for those whose other bits are below `to`, in order. The list is used up. Otherwise it
-     * is like STMT_LOOP. */
+     * is like STMT_LOOP. Any of `indices` is the index `pitch` turns later, or in the last turn. */
     STMT_FILTER,
     /* For the rest of the block, `index` is `size`, or else the i64 `value`. */
     STMT_LET,

@@ -135,6 +135,10 @@ static void emit_filter(Emitter *emitter, const Stmt *filter) {
     LINE(emitter, "for (i64 entry = 0; entry < kept%d; entry++) {", id);
     LINE(emitter, "const i64 %s = load_i32(%s + 4 * entry) & %d;",
          size_text(emitter, filter->index), list, (1 << FILTER_BITS) - 1);
+    EACH(later, filter->indices)
+        LINE(emitter, "const i64 %s = load_i32(%s + 4 * min(entry + %s, kept%d - 1)) & %d;",
+             size_text(emitter, *later), list, size_text(emitter, filter->pitch), id,
+             (1 << FILTER_BITS) - 1);
     emit_body(emitter, filter);
     LINE(emitter, "}");
     if (filter->lanes) LINE(emitter, "}");
@@ -186,8 +190,9 @@ static void emit_append(Emitter *emitter, const Stmt *store) {
     int id = emitter->value_count++;
     open_pick(emitter, store->place);
     LINE(emitter, "char spare%d[8];", id);
-    LINE(emitter, "store_u%d(either_place(%s, %s, spare%d), %s);", 8 * type_size(store->place->type),
-         condition, address_text(emitter, store->place->operands[1]), id, bits);
+    LINE(emitter, "store_u%d(either_place(%s, %s, spare%d), %s);",
+         8 * type_size(store->place->type), condition,
+         address_text(emitter, store->place->operands[1]), id, bits);
     close_pick(emitter, store->place);
 }
 

@@ -24,6 +24,7 @@ enum {
     FEWEST_SHARED_BYTES = 64 << 10, /* of a tensor of those, or threads meet in too many lines */
     CHEAP_COST = 4,
     UNROLL = 8,
+    UPDATES_AHEAD = 8,
     FEWEST_LANES = 16,
     /* Each run of owners reads all positions. With no more work than this, a thread's share is not
      * handed out in pieces (runtime/shares.h), and so is one run. */
@@ -162,15 +163,39 @@ static const Expr *list_entry(const Scatterer *scatterer, const Size *owner, boo
 
 /* ---- The loops ---- */
 
-static void add_updates(const Scatterer *scatterer, Block *block, StagePointers stages) {
+/* The rows that data picks in a large tensor are prefetched, for a later update on the list. The
+ * processor foresees most of a long row by itself. */
+static void prefetch_rows(const Scatterer *scatterer, Stmt *filter, Stmt *loop) {
     Builder *builder = scatterer->builder;
+    Ir *ir = builder->ir;
+    const Size *later = size_index(ir, "later", index_extent(scatterer->lane));
+    ExprList nodes = all_nodes(ir, ONE(StagePointers, (Stage **)&scatterer->store));
+    EACH(item, nodes) {
+        const Expr *pick = *item, *row = pick->operands[1];
+        if (pick->kind != EXPR_PICK || expr_is_picked(pick) || row->kind != EXPR_READ ||
+            expr_uses(pick->operands[0], loop->index) || !has_stride(ir, row, loop->index, 1) ||
+            !likely_at_most(ir, index_extent(loop->index), 2 * SHORT_ROW / type_size(row->type)) ||
+            likely_at_most(ir, size_product(ir, row->buffer->shape),
+                           builder->target->second_cache_bytes / type_size(row->type)))
+            continue;
+        add_stmt(builder, &loop->body,
+                 (Stmt){STMT_PREFETCH, .place = expr_substitute(ir, pick, scatterer->lane, later)});
+        if (!filter->indices.count) PUSH(ir->context, filter->indices, later);
+        filter->pitch = size_constant(ir, UPDATES_AHEAD);
+    }
+}
+
+static void add_updates(const Scatterer *scatterer, Stmt *each, StagePointers stages) {
+    Builder *builder = scatterer->builder;
+    Block *block = &each->body;
     SizeList columns = scatterer->columns;
     if (!columns.count) {
         add_stages(builder, &add_stmt(builder, block, (Stmt){STMT_POINT})->body, stages);
         return;
     }
     block = add_loops(builder, block, list_slice(columns, 0, columns.count - 1));
-    add_vector_loop(builder, block, columns.items[columns.count - 1], stages, 2);
+    Stmt *loop = add_vector_loop(builder, block, columns.items[columns.count - 1], stages, 2);
+    if (each->kind == STMT_FILTER) prefetch_rows(scatterer, each, loop);
 }
 
 /* The nest's stages use the `loop`, which goes in blocks. `tasks` has a run if they are owners. */
@@ -209,7 +234,7 @@ static void add_blocks(Scatterer *scatterer, Block *block, Nest *nest, const Siz
                       .place = element_of(ir, list->buffer, size_constant(ir, 0)),
                       .to = owner ? tasks->index : one};
     each.lanes = scatterer->columns.count ? 0 : UNROLL;
-    add_updates(scatterer, &add_stmt(builder, block, each)->body, updates);
+    add_updates(scatterer, add_stmt(builder, block, each), updates);
 }
 
 /* The most work that owners should share, which is 0 for a small target. Every thread reads all
