@@ -2,6 +2,7 @@
 
 #include "backend/cpu/carry.h"
 #include "backend/cpu/emit.h"
+#include "backend/cpu/shifts.h"
 #include "backend/cpu/split_loops.h"
 #include "backend/gpu/emit.h"
 #include "backend/gpu/schedule.h"
@@ -136,6 +137,12 @@ static void add_in_order(Context *context, KernelList *kernels, const Kernel *ke
     kernels->items[place] = kernel;
 }
 
+/* The passes over a CPU's loops, whichever schedule has built them. */
+static const Kernel *refine_loops(Ir *ir, const Kernel *kernel, const Target *target) {
+    kernel = split_at_masks(ir, kernel);
+    return target->fuses ? carry_in_registers(ir, split_at_shifts(ir, kernel, target)) : kernel;
+}
+
 static KernelList make_kernels(Program *program, GroupList groups, const Target *target,
                                const Target *host) {
     KernelList kernels = {0};
@@ -144,8 +151,7 @@ static KernelList make_kernels(Program *program, GroupList groups, const Target 
         KernelList own = is_gpu(target) ? schedule_group_on_gpu(program, group, &target->gpu)
                                         : schedule_group(program, group, target, host);
         EACH(scheduled, own) {
-            if (!is_gpu(target)) *scheduled = split_at_masks(program->ir, *scheduled);
-            if (!is_gpu(target) && target->fuses) *scheduled = carry_in_registers(program->ir, *scheduled);
+            if (!is_gpu(target)) *scheduled = refine_loops(program->ir, *scheduled, target);
             const Kernel *kernel = bind_loop_indices(program->ir, *scheduled);
             verify_kernel(program->ir, kernel);
             add_in_order(program->ir->context, &kernels, kernel);

@@ -75,7 +75,7 @@ typedef enum StmtKind {
      * for those whose other bits are below `to`, in order. The list is used up. Otherwise it
      * is like STMT_LOOP. Any of `indices` is the index `pitch` turns later, or in the last turn. */
     STMT_FILTER,
-    /* For the rest of the block, `index` is `size`, or else the i64 `value`. */
+    /* For the rest of the block, `index` is `size`, or the i64 `value`, which is usually `to`. */
     STMT_LET,
 
     /* On a GPU, every thread runs the whole body, which has STMT_REDUCE, STMT_LET, the kinds from
