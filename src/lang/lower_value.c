@@ -445,8 +445,8 @@ static void refuse_nothing(Lowering *lowering, const Node *node, SizeList indice
               (Failure){OW_ERR_INDEX, message, NULL});
 }
 
-/* The position if it holds the extreme, and else highest(i64). If there is a NaN, that is the
- * extreme, and equals nothing. */
+/* The position if it holds the extreme, and else the highest of its type. If there is a NaN, that
+ * is the extreme, and equals nothing. */
 static const Expr *candidate(Ir *ir, const Expr *body, const Expr *extreme, const Expr *position) {
     if (body->type == OW_BOOL) {
         body = expr_cast(ir, OW_U8, body);
@@ -455,7 +455,17 @@ static const Expr *candidate(Ir *ir, const Expr *body, const Expr *extreme, cons
     const Expr *found = expr_apply(ir, OP_EQUAL, body, extreme);
     if (type_is_float(body->type))
         found = expr_apply(ir, OP_OR, found, expr_apply(ir, OP_NOT_EQUAL, body, body));
-    return expr_select(ir, found, position, expr_constant(ir, OW_I64, INT64_MAX));
+    return expr_select(ir, found, position,
+                       expr_constant(ir, position->type, scalar_highest(position->type)));
+}
+
+/* Positions of 64 bits would halve the lanes of narrower values. */
+static ow_type position_type(Ir *ir, const Size *position, ow_type values) {
+    const Size *lowest = size_lowest(ir, position), *highest = size_highest(ir, position);
+    bool fits = type_size(values) <= 4 && lowest && highest && guard_fits(ir, lowest) &&
+                guard_fits(ir, highest) && proved_at_least(ir, lowest, INT32_MIN) &&
+                proved_at_most(ir, highest, INT32_MAX);
+    return fits ? OW_I32 : OW_I64;
 }
 
 /* The first position that holds the extreme. A lone index counts in its own range; several count in
@@ -467,8 +477,8 @@ static const Expr *locate(Lowering *lowering, const Node *node, Region region, c
     const Size *position = row_major_position(ir, region.indices, extents_of(ir, region.indices));
     if (node->indices.count == 1 && node->indices.items[0]->kind == NODE_RANGE)
         position = look_up(lowering, node->indices.items[0]->name)->sizes.items[0];
-    return reduce(ir, OP_MIN, region,
-                  candidate(ir, body, extreme, expr_size(ir, OW_I64, position)));
+    const Expr *number = expr_size(ir, position_type(ir, position, body->type), position);
+    return expr_cast(ir, OW_I64, reduce(ir, OP_MIN, region, candidate(ir, body, extreme, number)));
 }
 
 /* What a loop over a range from data reduces. */
