@@ -28,6 +28,9 @@ SLOW = {
     "y[m, n in 0..N] = a[m, n * n % K]": r"gathers a, as a subscript is divided, wrapped or",
     "y[m, n in 0..N] = a[n, n] * a[m, 0]": None,  # Each tile gathers the diagonal only once.
     CHAIN: "one element at a time, as an iteration of the loop over n may need s from",
+    "s = f32(0); for m in 0..M, n in 0..N { o = s + a[m, n]; y[m, n] = o; s = o * y[0, 0] }": (
+        "the loop over n may need [sy] from"
+    ),
     LOOPED_PRODUCT: "the reduction over k gets no register tile, as the loop over k fixes",
     "y[m, n] = f32(max(k: u8(a[m, k]) + u8(b[k, n])))": "its results are narrower than 32 bits",
     "y[m, n] = sum(k: a[m, k] * b[k, n])": None,

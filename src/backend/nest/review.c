@@ -42,6 +42,7 @@ typedef struct Reviewer {
     double least_cost;        /* in all launches, of what is worth a remark */
     double cost, scalar_cost; /* of the whole kernel, and of what is in no vector loop */
     FindingList vectors, slow;
+    FindingList scalars; /* the buffers that are stored in no vector loop */
     PhraseList streams;
 } Reviewer;
 
@@ -160,6 +161,31 @@ static bool has_pick_in(AccessList accesses, const Buffer *buffer) {
     return false;
 }
 
+/* Whether each iteration stores the element before it reads that, and has no other of the buffer.
+ */
+static bool is_private(Ir *ir, const Sweep *loop, Access store) {
+    bool is_stored = false;
+    SweepPointers leaves = sweep_leaves(ir->context, loop->body);
+    EACH(leaf, leaves) {
+        AccessList accesses = sweep_accesses(ir, ONE(SweepList, *leaf));
+        EACH(access, accesses)
+            if (same_memory(*access, store) &&
+                (access->place != store.place || access->is_conditional ||
+                 (!access->writes && !is_stored)))
+                return false;
+        is_stored |= find_common(accesses, ONE(AccessList, &store)) != NULL;
+    }
+    return store.place->buffer->kind != BUFFER_OPERAND;
+}
+
+/* Those that may take a value from one iteration to another. */
+static AccessList lasting_accesses(Ir *ir, const Sweep *loop) {
+    AccessList accesses = sweep_accesses(ir, loop->body), lasting = {0};
+    EACH(access, accesses)
+        if (!is_private(ir, loop, *access)) PUSH(ir->context, lasting, *access);
+    return lasting;
+}
+
 /* Why the innermost or else the outermost of the user's loops keeps its order, or NULL. */
 static const char *find_order(Reviewer *reviewer, SweepList sweeps, SizeList fixed,
                               bool is_innermost) {
@@ -171,7 +197,7 @@ static const char *find_order(Reviewer *reviewer, SweepList sweeps, SizeList fix
         const char *inner = is_innermost ? find_order(reviewer, sweep->body, inside, true) : NULL;
         if (inner) return inner;
         if (!reviewer->target->fuses) return "fusion is switched off, so loops keep their order";
-        AccessList accesses = sweep_accesses(ir, sweep->body);
+        AccessList accesses = lasting_accesses(ir, sweep);
         const Buffer *carrier = find_carrier(ir, accesses, index, fixed);
         if (!carrier) continue;
         return PHRASE(reviewer,
@@ -292,7 +318,11 @@ static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
         bool is_shared_scatter = target && expr_is_picked(target) &&
                                  reviewer->kernel->task_count->hint > 1 &&
                                  scatter_store(ir, reviewer->kernel->group->sweeps.items);
-        if (!lists_rows && !is_shared_scatter && !at.is_edge) reviewer->scalar_cost += cost;
+        if (lists_rows || is_shared_scatter || at.is_edge) return;
+        reviewer->scalar_cost += cost;
+        if (target)
+            add_finding(reviewer, &reviewer->scalars,
+                        (Finding){title_of(reviewer, target->buffer), cost});
         return;
     }
     add_finding(reviewer, &reviewer->vectors,
@@ -356,9 +386,12 @@ static void review_loops(Reviewer *reviewer) {
         add_phrase(context, &schedule->choices, "vectors of %s", vectors.bytes);
     EACH(stream, reviewer->streams) add_phrase(context, &schedule->choices, "%s", *stream);
     const char *order = why_ordered(reviewer, true);
-    const char *scalar =
-        PHRASE(reviewer, "computes one element at a time, as %s",
-               order ? order : "its stores are not neighbours along any of its loops");
+    const Finding *most = NULL; /* beside vectors, it says what has none */
+    EACH(found, reviewer->scalars)
+        if (vectors.length && (!most || found->cost > most->cost)) most = found;
+    const char *scalar = PHRASE(
+        reviewer, "computes %s%sone element at a time, as %s", most ? most->text : "",
+        most ? " " : "", order ? order : "its stores are not neighbours along any of its loops");
     add_finding(reviewer, &reviewer->slow, (Finding){scalar, reviewer->scalar_cost});
     double launches = points_of(reviewer, reviewer->kernel->loops);
     EACH(found, reviewer->slow)
