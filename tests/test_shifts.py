@@ -1,5 +1,7 @@
 """A subscript that data shifts takes plain vector loads, and a loop keeps its written order."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -55,3 +57,4 @@ def test_the_span_in_range_has_no_pick():
         loops = ow.explain(operator(text), *arguments, emit="loops")
         stores = [line for line in loops.splitlines() if "where(" in line and "@" in line]
         assert any("pick" not in line and ("x@" in line or "+ 3" in line) for line in stores), loops
+        assert not re.search("slow: (gathers|computes one)", ow.explain(operator(text), *arguments))

@@ -118,8 +118,9 @@ static const Expr *estimate_value(Reviewer *reviewer, const Expr *expr) {
 /* The index of a loop of the plan stays in its middle. */
 static void note_let(Reviewer *reviewer, const Stmt *let) {
     if (list_contains(reviewer->kernel->loops, let->index)) return;
-    const Expr *value = let->size ? NULL : estimate_value(reviewer, let->value);
-    if (let->size) set_typical(reviewer, let->index, estimate(reviewer, let->size));
+    const Size *usual = let->size ? let->size : let->to;
+    const Expr *value = usual ? NULL : estimate_value(reviewer, let->value);
+    if (usual) set_typical(reviewer, let->index, estimate(reviewer, usual));
     if (value) set_typical(reviewer, let->index, (int64_t)value->bits);
 }
 
