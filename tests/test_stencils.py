@@ -279,6 +279,15 @@ def test_large_results_stream():
         assert "streams y" in summarise(operator(benchmark_text(name)), *arguments).text
 
 
+def test_a_row_with_no_interior_reads_nothing_ahead_of_it(backend, rng):
+    text = """op f(a: f64[17, 17], b: f64[N, 17]) -> (y: f64[17]) {
+        y[i] = max(n: sum(j in max(i - 1, 0)..min(i + 2, 17): a[i, j] - b[n, j]))
+    }"""
+    a, b = draw(rng, 17, 17, dtype=float), draw(rng, 16, 17, dtype=float)
+    band = abs(np.subtract.outer(range(17), range(17))) <= 1
+    check_formula(rng, text, [a, b], ((a[:, None] - b) * band[:, None]).sum(2).max(1))
+
+
 # ---- Chains ----
 
 LARGE = (75, 131)

@@ -17,7 +17,7 @@ static const Expr *choose(Lowering *lowering, NodeList items, int first, const S
     if (items.count > 1) {
         int half = items.count / 2;
         const Expr *is_low = expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, *indices),
-                                        expr_constant(ir, OW_I64, (Bits)(first + half)));
+                                        expr_constant(ir, OW_I64, (Bits)first + half));
         const Expr *low = choose(lowering, (NodeList){items.items, half}, first, indices, type);
         const Expr *high = choose(lowering, (NodeList){items.items + half, items.count - half},
                                   first + half, indices, type);

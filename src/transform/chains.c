@@ -70,11 +70,11 @@ static const Expr *find_store(const Trial *trial, Access access, int *position) 
 /* Whether the sweeps have one index at `depth` of all that they write, once they are renamed. */
 static bool share_dimension(Trial *trial, int depth) {
     Ir *ir = trial->ir;
-    const Size *shared = NULL;
     SweepList sweeps = trial->group.sweeps;
+    const Size *shared = chain_row(&(Chain){depth}, &sweeps.items[0]);
+    if (!shared) return false;
     for (int i = 0; i < sweeps.count; i++) {
         const Size *own = chain_row(&(Chain){depth}, &sweeps.items[i]);
-        if (!shared) shared = own;
         if (!own || !list_contains(sweeps.items[i].kept, own) ||
             list_contains(trial->group.shared, own) ||
             !proved_equal(ir, index_extent(own), index_extent(shared)))

@@ -68,7 +68,7 @@ static bool can_be_local(Ir *ir, Home home, GroupList groups, const Target *targ
 static void make_local(Ir *ir, Buffer *buffer, const Expr *access, Group *group) {
     buffer->kind = BUFFER_LOCAL;
     buffer->shape = local_shape(ir, access, group->shared);
-    if (group->chain)
+    if (group->chain && buffer->shape.items)
         buffer->shape.items[group->chain->depth] =
             size_constant(ir, ring_rows(group->chain, buffer));
     buffer->strides = row_major_strides(ir, buffer->type, buffer->shape);

@@ -320,6 +320,7 @@ static void find_depths(Reorderer *reorderer, StageList stages, int depth) {
 
 void reorder_loops(Program *program) {
     Reorderer reorderer = {program->ir, program};
+    PUSH(program->ir->context, reorderer.depths, -1); /* there is always an operand */
     note_new_temporaries(&reorderer, -1);
     find_depths(&reorderer, program->stages, 0);
     program->stages = reorder(&reorderer, program->stages, (SizeList){0});

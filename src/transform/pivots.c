@@ -33,7 +33,7 @@ static Pins find_pins(Pivoter *pivoter, const Expr *load) {
     for (int d = 0; d < load->sizes.count; d++) {
         const Size *own = target->sizes.items[d], *other = load->sizes.items[d];
         if (own == other) continue;
-        int loop = size_uses(own, loops.items[0]) ? 0 : loops.count - 1;
+        int loop = loops.count > 1 && !size_uses(own, loops.items[0]) ? loops.count - 1 : 0;
         const Size *pivot = size_add(ir, loops.items[loop], size_sub(ir, other, own));
         if (!size_uses(own, loops.items[loop]) ||
             list_without(ir->context, pivot->indices, pivoter->outer).count ||

@@ -293,6 +293,7 @@ typedef struct Hoister {
     Emitter *emitter;
     LIST(const Buffer *) written;
     Table ready; /* by node: whether it can be computed now */
+    int spans;   /* loops over a span, between the hoisted one and the present statement */
 } Hoister;
 
 static void find_written(Hoister *hoister, const Stmt *stmt) {
@@ -309,6 +310,7 @@ static bool is_determined(const Hoister *hoister, const Expr *expr) {
         if (!list_contains(emitter->indices, *index)) return false;
     EACH(buffer, hoister->written)
         if (expr->buffer && memory_of(expr->buffer) == *buffer) return false;
+    if (hoister->spans && expr->buffer && expr->buffer->kind < BUFFER_LOCAL) return false;
     return expr->kind != EXPR_ACCUMULATOR;
 }
 
@@ -336,7 +338,11 @@ static void hoist_body(Hoister *hoister, const Stmt *stmt) {
     hoist_from(hoister, stmt->condition);
     for (const Expr *pick = stmt->place; pick && pick->kind == EXPR_PICK; pick = pick->operands[1])
         hoist_from(hoister, pick->operands[0]);
-    EACH(inner, stmt->body) hoist_body(hoister, *inner);
+    EACH(inner, stmt->body) {
+        hoister->spans += has_span(*inner);
+        hoist_body(hoister, *inner);
+        hoister->spans -= has_span(*inner);
+    }
 }
 
 void hoist_invariants(Emitter *emitter, const Stmt *loop) {

@@ -200,8 +200,12 @@ static void emit_append(Emitter *emitter, const Stmt *store) {
 static void emit_hoisted(Emitter *emitter, const Stmt *loop,
                          void (*emit)(Emitter *, const Stmt *)) {
     int known = emitter->known.count;
+    if (has_span(loop))
+        LINE(emitter, "if (%s < %s) {", first_text(emitter, loop),
+             size_text(emitter, end_of(loop)));
     hoist_invariants(emitter, loop);
     emit(emitter, loop);
+    if (has_span(loop)) LINE(emitter, "}");
     emitter->known.count = known;
 }
 

@@ -275,7 +275,7 @@ const Kernel *schedule_scatter(const Kernel *model, Ir *ir, const Sweep *sweep,
     Nest nest = nest_from_sweep(ir, sweep, list_join(ir->context, batches, loops));
     nest_rewrite(&nest, narrow_check, NULL);
     normalize_nest(&nest);
-    Scatterer scatterer = {0};
+    Scatterer scatterer = {.store = nest.outer.items[0]};
     EACH(stage, nest.outer)
         if (!(*stage)->failure) scatterer.store = *stage;
     const Size *row_bytes =
