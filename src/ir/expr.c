@@ -277,3 +277,38 @@ const Expr *find_sort(ExprList nodes) {
         if ((*node)->kind == EXPR_PICK && (*node)->operands[0]->kind == EXPR_RANK) return *node;
     return NULL;
 }
+
+bool exprs_contain(ExprList list, const Expr *node) {
+    EACH(other, list)
+        if (*other == node) return true;
+    return false;
+}
+
+static const Size *is_positive(Ir *ir, const Size *size) {
+    return size_min(ir, size_max(ir, size, size_constant(ir, 0)), size_constant(ir, 1));
+}
+
+const Size *apply_to_sizes(Ir *ir, Operation op, const Size *left, const Size *right) {
+    const Size *one = size_constant(ir, 1);
+    switch (op) {
+    case OP_ADD: return size_add(ir, left, right);
+    case OP_SUB: return size_sub(ir, left, right);
+    case OP_MUL: return size_mul(ir, left, right);
+    case OP_DIV: return size_div(ir, left, right);
+    case OP_MOD: return size_mod(ir, left, right);
+    case OP_AND:
+    case OP_MIN: return size_min(ir, left, right);
+    case OP_OR:
+    case OP_MAX: return size_max(ir, left, right);
+    case OP_NEGATE: return size_scale(ir, left, -1);
+    case OP_ABS: return size_max(ir, left, size_scale(ir, left, -1));
+    case OP_NOT: return size_sub(ir, one, left);
+    case OP_LESS: return is_positive(ir, size_sub(ir, right, left));
+    case OP_AT_MOST: return size_sub(ir, one, apply_to_sizes(ir, OP_LESS, right, left));
+    case OP_EQUAL: return size_sub(ir, one, apply_to_sizes(ir, OP_NOT_EQUAL, left, right));
+    case OP_NOT_EQUAL:
+        return size_add(ir, apply_to_sizes(ir, OP_LESS, left, right),
+                        apply_to_sizes(ir, OP_LESS, right, left));
+    default: return NULL;
+    }
+}

@@ -29,6 +29,7 @@ typedef struct Buffer {
     int loop_rank;        /* a temporary's leading dimensions that stand for distributed loops */
     bool holds_tiles;     /* a temporary of a convolution in Winograd's form */
     bool outlasts_loops;  /* a temporary that is read after the loop that first stores to it */
+    bool is_residual;     /* a temporary with what a sum has lost to rounding: lang/control.c */
     bool overlaps_output; /* in another way */
     int alignment;        /* on a GPU: what divides an operand's address */
     bool is_value;        /* on a GPU: one number, among the kernel's arguments */
@@ -115,6 +116,9 @@ const Expr *expr_reduce(Ir *ir, Operation op, SizeList indices, const Expr *body
 const Expr *expr_accumulator(Ir *ir, Operation op, ow_type type);
 const Expr *expr_pick(Ir *ir, const Size *index, const Expr *position, const Expr *body);
 
+/* The operation on whole numbers, where a bool is 0 or 1; NULL if no size expresses it. */
+const Size *apply_to_sizes(Ir *ir, Operation op, const Size *left, const Size *right);
+
 /* The access inside any picks. */
 const Expr *without_picks(const Expr *expr);
 /* Whether a pick around the expression binds one of its indices. */
@@ -147,6 +151,7 @@ static inline const Size *read_offset(const Expr *read) {
 void expr_collect(Ir *ir, const Expr *root, ExprList *list);
 /* The list is shared: it may be added to, but its items must not be changed. */
 ExprList expr_nodes(Ir *ir, const Expr *root);
+bool exprs_contain(ExprList list, const Expr *node);
 /* The first node of a kind, operands first, or NULL. */
 const Expr *expr_find(Ir *ir, const Expr *root, ExprKind kind);
 

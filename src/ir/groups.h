@@ -28,7 +28,9 @@ typedef LIST(Buffer *) BufferList;
 typedef struct Group {
     SizeList loops;   /* the indices of the plan's loops around it, outermost first */
     int factor_depth; /* so many of those change the right factor of its product */
-    SizeList shared;  /* every sweep keeps these, and their points are independent */
+    /* Every sweep keeps these, and their points are independent. But a sum of columns reduces them:
+     * see transform/column_sums.c. */
+    SizeList shared;
     SweepList sweeps;
     BufferList locals;         /* temporaries that need room for only one shared point at a time */
     const char *refusal;       /* why it is not part of the group before */

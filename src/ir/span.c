@@ -82,20 +82,6 @@ static bool never_wraps(Ir *ir, const Size *size, ow_type type) {
            guard_at_most(ir, highest, most);
 }
 
-static const Size *apply_to_sizes(Ir *ir, Operation op, const Size *left, const Size *right) {
-    switch (op) {
-    case OP_ADD: return size_add(ir, left, right);
-    case OP_SUB: return size_sub(ir, left, right);
-    case OP_MUL: return size_mul(ir, left, right);
-    case OP_DIV: return size_div(ir, left, right);
-    case OP_MIN: return size_min(ir, left, right);
-    case OP_MAX: return size_max(ir, left, right);
-    case OP_NEGATE: return size_scale(ir, left, -1);
-    case OP_ABS: return size_max(ir, left, size_scale(ir, left, -1));
-    default: return NULL;
-    }
-}
-
 /* NULL unless the expression is made of sizes alone, and has exactly their value. */
 static const Size *as_size(Solver *solver, const Expr *expr) {
     Ir *ir = solver->ir;

@@ -40,8 +40,9 @@ static bool lasts_one_iteration(const Loop *loop, const Buffer *buffer) {
 static const Size *fixed_remainder(Ir *ir, const Expr *condition, SizeList fixed) {
     for (int side = 0; side < 2 && expr_applies(condition, OP_EQUAL); side++) {
         const Expr *own = condition->operands[side], *other = condition->operands[!side];
-        if (own->kind == EXPR_SIZE && own->type == OW_I64 && own->sizes.items[0]->kind == SIZE_MOD &&
-            !expr_find(ir, other, EXPR_LOAD) && !list_without(ir->context, other->indices, fixed).count)
+        if (own->kind == EXPR_SIZE && own->type == OW_I64 &&
+            own->sizes.items[0]->kind == SIZE_MOD && !expr_find(ir, other, EXPR_LOAD) &&
+            !list_without(ir->context, other->indices, fixed).count)
             return own->sizes.items[0];
     }
     return NULL;
@@ -67,10 +68,7 @@ static bool counts_only_if(const Loop *loop, const Stage *stage, const Expr *con
                 return false;
         return true;
     }
-    ExprList conjuncts = conjuncts_of(ir, stage);
-    EACH(conjunct, conjuncts)
-        if (*conjunct == condition) return true;
-    return false;
+    return exprs_contain(conjuncts_of(ir, stage), condition);
 }
 
 static SizeList find_colours(const Loop *loop, StagePointers leaves, AccessList accesses,
@@ -122,8 +120,9 @@ static bool is_parallel(const Loop *loop, StagePointers leaves, SizeList outer_l
         if (!lasts_one_iteration(loop, access->place->buffer)) PUSH(ir->context, lasting, *access);
     if (!loop->distributor->may_widen && lasting.count < accesses.count) return false;
     return !find_carrier(ir, lasting, loop->index, outer_loops) ||
-           (lasting.count <= MOST_PAIRED_ACCESSES && has_no_distance(ir, lasting, loop->index, outer_loops,
- find_colours(loop, leaves, accesses, outer_loops)));
+           (lasting.count <= MOST_PAIRED_ACCESSES &&
+            has_no_distance(ir, lasting, loop->index, outer_loops,
+                            find_colours(loop, leaves, accesses, outer_loops)));
 }
 
 static SizeList after(Ir *ir, const Size *first, SizeList rest) {

@@ -28,8 +28,7 @@ static const Expr *reorder(Ir *ir, const Expr *node, void *state) {
 static bool gives_positions(Ir *ir, ExprList nodes, const Expr *load) {
     EACH(node, nodes) {
         ExprList parts = expr_nodes(ir, (*node)->kind == EXPR_PICK ? (*node)->operands[0] : NULL);
-        EACH(part, parts)
-            if (*part == load) return true;
+        if (exprs_contain(parts, load)) return true;
     }
     return false;
 }

@@ -113,12 +113,6 @@ static bool is_leaf(const Expr *node) {
     return node->kind == EXPR_LOAD || node->kind == EXPR_SIZE || node->kind == EXPR_PICK;
 }
 
-static bool contains(ExprList nodes, const Expr *node) {
-    EACH(other, nodes)
-        if (*other == node) return true;
-    return false;
-}
-
 static ExprList leaves_of(Ir *ir, const Expr *term) {
     ExprList nodes = expr_nodes(ir, term), leaves = {0};
     EACH(node, nodes)
@@ -161,7 +155,7 @@ static bool is_side(const Pairing *pairing, const Expr *node) {
 /* False if the micro-kernel could not compute the node from its sides. */
 static bool find_sides(Pairing *pairing, const Expr *node, ExprList *seen) {
     Context *context = pairing->finder->program->ir->context;
-    if (!node || node->kind == EXPR_CONSTANT || contains(*seen, node)) return true;
+    if (!node || node->kind == EXPR_CONSTANT || exprs_contain(*seen, node)) return true;
     PUSH(context, *seen, node);
     if (is_side(pairing, node)) {
         PUSH(context, pairing->sides, node);
@@ -179,11 +173,11 @@ static const Expr *with_stored_sides(Pairing *pairing, const Expr *term) {
     ExprList nodes = expr_nodes(ir, term);
     for (int i = nodes.count - 1; i >= 0; i--) {
         const Expr *side = nodes.items[i];
-        if (!contains(pairing->sides, side)) continue;
+        if (!exprs_contain(pairing->sides, side)) continue;
         const Expr *load = stored_factor(
             pairing->finder, side->type == OW_BOOL ? expr_cast(ir, OW_I32, side) : side);
-        if (contains(expr_nodes(ir, side), pairing->leaves.left)) pairing->loads[0] = load;
-        if (contains(expr_nodes(ir, side), pairing->leaves.right)) pairing->loads[1] = load;
+        if (exprs_contain(expr_nodes(ir, side), pairing->leaves.left)) pairing->loads[0] = load;
+        if (exprs_contain(expr_nodes(ir, side), pairing->leaves.right)) pairing->loads[1] = load;
         term = expr_replace(ir, term, side, expr_cast(ir, side->type, load));
     }
     return term;

@@ -86,35 +86,6 @@ const Size *lowest_by_pieces(Ir *ir, const Size *size) {
 
 /* ---- Integers as sizes. A bool is 0 or 1 ---- */
 
-static const Size *is_positive(Ir *ir, const Size *size) {
-    return size_min(ir, size_max(ir, size, size_constant(ir, 0)), size_constant(ir, 1));
-}
-
-static const Size *apply_to_sizes(Ir *ir, Operation op, const Size *left, const Size *right) {
-    const Size *one = size_constant(ir, 1);
-    switch (op) {
-    case OP_ADD: return size_add(ir, left, right);
-    case OP_SUB: return size_sub(ir, left, right);
-    case OP_MUL: return size_mul(ir, left, right);
-    case OP_DIV: return size_div(ir, left, right);
-    case OP_MOD: return size_mod(ir, left, right);
-    case OP_AND:
-    case OP_MIN: return size_min(ir, left, right);
-    case OP_OR:
-    case OP_MAX: return size_max(ir, left, right);
-    case OP_NEGATE: return size_scale(ir, left, -1);
-    case OP_ABS: return size_max(ir, left, size_scale(ir, left, -1));
-    case OP_NOT: return size_sub(ir, one, left);
-    case OP_LESS: return is_positive(ir, size_sub(ir, right, left));
-    case OP_AT_MOST: return size_sub(ir, one, apply_to_sizes(ir, OP_LESS, right, left));
-    case OP_EQUAL: return size_sub(ir, one, apply_to_sizes(ir, OP_NOT_EQUAL, left, right));
-    case OP_NOT_EQUAL:
-        return size_add(ir, apply_to_sizes(ir, OP_LESS, left, right),
-                        apply_to_sizes(ir, OP_LESS, right, left));
-    default: return NULL;
-    }
-}
-
 /* Sizes are whole numbers, so each part must stay far from where an i64 wraps. */
 static bool is_moderate(Ir *ir, const Size *size) {
     const int64_t most = (int64_t)1 << 48;

@@ -205,12 +205,6 @@ static bool covers(const Expr *wide, const Expr *narrow) {
     return expr_applies(narrow, OP_AND) && covers(wide, narrow->operands[0]);
 }
 
-static bool contains(ExprList nodes, const Expr *node) {
-    EACH(other, nodes)
-        if (*other == node) return true;
-    return false;
-}
-
 /* The condition of the innermost mask outside which the load does not count, or NULL. */
 static const Expr *mask_around(Ir *ir, const Stage *stage, const Expr *load) {
     ExprList nodes = stage_nodes(ir, stage);
@@ -225,8 +219,8 @@ static const Expr *mask_around(Ir *ir, const Stage *stage, const Expr *load) {
             condition = node->operands[1];
             rest = expr_replace(ir, stage->value, node, identity_of(ir, node));
         }
-        if (rest && !contains(expr_nodes(ir, rest), load) &&
-            !contains(expr_nodes(ir, condition), load) &&
+        if (rest && !exprs_contain(expr_nodes(ir, rest), load) &&
+            !exprs_contain(expr_nodes(ir, condition), load) &&
             !list_without(ir->context, condition->indices, load->sizes).count)
             return condition;
     }

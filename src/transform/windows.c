@@ -162,13 +162,6 @@ static const Expr *over_copy(const Padder *padder, const Padding *padding, const
                : NULL;
 }
 
-static bool contains(Ir *ir, const Expr *root, const Expr *part) {
-    ExprList nodes = expr_nodes(ir, root);
-    EACH(node, nodes)
-        if (*node == part) return true;
-    return false;
-}
-
 /* Stores the largest part around the load that it can, but for a cast that widens it. */
 static const Expr *pad_load(Padder *padder, const Expr *reduction, const Expr *load) {
     Program *program = padder->program;
@@ -191,8 +184,9 @@ static const Expr *pad_load(Padder *padder, const Expr *reduction, const Expr *l
         const Expr *part = nodes.items[i];
         bool widens =
             part->kind == EXPR_CAST && type_size(part->type) > type_size(part->operands[0]->type);
-        const Expr *formula =
-            !widens && contains(ir, part, load) ? over_copy(padder, &padding, part) : NULL;
+        const Expr *formula = !widens && exprs_contain(expr_nodes(ir, part), load)
+                                  ? over_copy(padder, &padding, part)
+                                  : NULL;
         if (!formula) continue;
         Stage copy = temporary_stage(program, "padded", padding.domain, formula);
         if (!has_filters) /* this also keeps it from being inlined again */

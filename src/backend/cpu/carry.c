@@ -42,11 +42,8 @@ static bool can_be_carried(const Stmt *loop, const Stmt *store) {
 
 static bool reads(Ir *ir, Block points, const Expr *read) {
     EACH(point, points) {
-        EACH(stmt, (*point)->body) {
-            ExprList nodes = expr_nodes(ir, (*stmt)->value);
-            EACH(node, nodes)
-                if (*node == read) return true;
-        }
+        EACH(stmt, (*point)->body)
+            if (exprs_contain(expr_nodes(ir, (*stmt)->value), read)) return true;
     }
     return false;
 }

@@ -114,19 +114,13 @@ typedef struct Pruner {
     ExprList used;   /* all that the statements after the present one compute */
 } Pruner;
 
-static bool contains(ExprList nodes, const Expr *node) {
-    EACH(other, nodes)
-        if (*other == node) return true;
-    return false;
-}
-
 static bool has_effect(const Pruner *pruner, const Stmt *stmt) {
     const Expr *place = stmt->place, *value = stmt->value;
     if (stmt->condition == expr_constant(pruner->ir, OW_BOOL, 0)) return false;
     switch (stmt->kind) {
     case STMT_STORE: return !is_undefined(value) && value != place;
     case STMT_ACCUMULATE:
-        if (contains(pruner->opened, place)) return contains(pruner->used, place);
+        if (exprs_contain(pruner->opened, place)) return exprs_contain(pruner->used, place);
         return value !=
                expr_constant(pruner->ir, place->type, operation_identity(place->op, place->type));
     case STMT_CHECK:
@@ -155,7 +149,7 @@ static Block pruned(Pruner *pruner, Block block) {
         expr_collect(ir, stmt->value, &pruner->used);
         expr_collect(ir, stmt->condition, &pruner->used);
         expr_collect(ir, stmt->kind == STMT_STORE ? stmt->place : NULL, &pruner->used);
-        bool is_unused = stmt->kind == STMT_REDUCE && !contains(pruner->used, stmt->place);
+        bool is_unused = stmt->kind == STMT_REDUCE && !exprs_contain(pruner->used, stmt->place);
         Block longer = {0};
         append(ir, &longer, is_unused ? stmt->body : ONE(Block, &stmt));
         append(ir, &longer, rest);
