@@ -201,6 +201,32 @@ def test_csr_has_the_same_bits_on_any_threads(backend, rng):
     np.testing.assert_allclose(results[0], np.bincount(rows, value * x[column], 3000), rtol=1e-5)
 
 
+LONG_SUMS = {
+    "plain": ("R", f"y[r] = sum({ROW}: v[k])"),
+    "mean": ("R", f"y[r in 0..R] = mean({ROW}: v[k]) * f32(s[r + 1] - s[r])"),
+    "gathered": ("R", f"y[r] = sum({ROW}: v[k] * w[c[k], 0])"),
+    "stepped": ("R", "y[r] = sum(k in 2 * s[r]..2 * s[r + 1] step 2: v[k // 2])"),
+    "times_a_matrix": ("R, D", f"y[r, d] = sum({ROW}: v[k] * w[c[k], d])"),
+    "sum_within": ("R", f"y[r] = sum({ROW}: v[k] * max(d: w[c[k], d]))"),
+    "one_by_one": ("R", f"for r in 0..R {{ y[r] = y[max(r - 1, 0)] + sum({ROW}: v[k]) }}"),
+}
+
+
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_long_sums_are_accurate_and_keep_infinities(backend, name):
+    """Added in order, the first row would be off by 2e-4. The others start with these terms."""
+    starts = [[np.inf], [-np.inf], [np.inf, -np.inf], [np.nan], [3e38, 3e38]]
+    s = np.cumsum([0, 20_000] + [70] * len(starts), dtype=np.int32)
+    v = np.full(s[-1], 0.1, np.float32)
+    for first, terms in zip(s[1:], starts, strict=False):
+        v[first : first + len(terms)] = terms
+    expected = np.float32([2000, np.inf, -np.inf, np.nan, np.nan, np.inf])
+    if name == "one_by_one":
+        expected[2:] = np.nan
+    y = operator(SPARSE % LONG_SUMS[name])(s, np.zeros(len(v), "i"), v, np.ones((6, 3), "f"))
+    np.testing.assert_allclose(y.T, np.broadcast_to(expected, y.T.shape), rtol=1e-6)
+
+
 def test_rows_in_any_order_and_with_strides(backend, rng):
     start = rng.integers(0, 91, 200, dtype=np.int32)
     column, value = rng.integers(0, 7, 180, dtype=np.int32), whole_floats(rng, 90)

@@ -228,6 +228,31 @@ void close_range(Lowering *lowering, RangeLoop loop) {
     end_rows(lowering, loop);
 }
 
+/* Kahan's summation: each term takes along what the sum has lost to rounding so far. An infinite
+ * sum loses nothing, lest it become NaN. Returns what to add in place of the term.
+ *
+ *     s = s + x   ->   a = x + residual;  residual = a - ((s + a) - s);  s = s + a */
+static const Expr *compensate(Lowering *lowering, RangeLoop loop, Stage first, const Expr *term) {
+    Ir *ir = lowering->ir;
+    Program *program = lowering->program;
+    const Expr *total = first.target, *zero = first.value, *path = path_since(lowering, NULL);
+    Stage residual = temporary_stage(program, "residual", first.domain, zero);
+    program->buffers.items[residual.target->buffer->slot]->is_residual = true;
+    PUSH(ir->context, *loop.iterations.outer, residual);
+    Stage addend =
+        temporary_stage(program, "addend", first.domain,
+                        expr_select(ir, path, expr_apply(ir, OP_ADD, term, residual.target), zero));
+    PUSH(ir->context, *lowering->stages, addend);
+    const Expr *added = expr_apply(ir, OP_SUB, expr_apply(ir, OP_ADD, total, addend.target), total);
+    const Expr *is_finite =
+        expr_apply(ir, OP_LESS, expr_apply(ir, OP_ABS, added, NULL),
+                   expr_constant(ir, term->type, operation_identity(OP_MIN, term->type)));
+    residual.value = expr_select(ir, is_finite, expr_apply(ir, OP_SUB, addend.target, added), zero);
+    residual.condition = path;
+    PUSH(ir->context, *lowering->stages, residual);
+    return addend.target;
+}
+
 const Expr *close_reduction(Lowering *lowering, RangeLoop loop, Operation op, const Expr *term) {
     Ir *ir = lowering->ir;
     Context *context = lowering->context;
@@ -238,6 +263,7 @@ const Expr *close_reduction(Lowering *lowering, RangeLoop loop, Operation op, co
     const Expr *total = first.target;
     PUSH(context, *loop.iterations.outer, first);
     end_statement(lowering);
+    if (op == OP_ADD && type_is_float(term->type)) term = compensate(lowering, loop, first, term);
     PUSH(context, *lowering->stages,
          (Stage){domain, total, expr_apply(ir, op, total, term),
                  .condition = path_since(lowering, NULL)});

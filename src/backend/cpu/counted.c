@@ -147,6 +147,31 @@ static const Expr *term_of(Ir *ir, const Expr *variable, const Expr *value, Oper
                                             : NULL;
 }
 
+/* If the store is to the residual of a compensated sum: `term + residual`. Else NULL. */
+static const Expr *addend_of(Ir *ir, const Stage *store) {
+    if (!stage_buffer(store)->is_residual) return NULL;
+    ExprList nodes = expr_nodes(ir, store->value);
+    EACH(node, nodes)
+        if (expr_applies(*node, OP_ADD) &&
+            ((*node)->operands[0] == store->target || (*node)->operands[1] == store->target))
+            return *node;
+    return NULL;
+}
+
+/* An accumulator adds pairwise, and a short range loses little, so neither needs a residual. */
+static void drop_residuals(Counted *loop) {
+    StagePointers rest = {0};
+    EACH(stage, loop->body.outer) {
+        const Expr *addend = addend_of(loop->ir, *stage);
+        if (addend)
+            nest_replace(&loop->body, addend,
+                         addend->operands[addend->operands[0] == (*stage)->target]);
+        else
+            PUSH(loop->ir->context, rest, *stage);
+    }
+    loop->body.outer = rest;
+}
+
 /* Makes a store to a variable feed an accumulator, and adds that to the variable afterwards. */
 static bool reduce_into(Counted *loop, Stage *stage, bool may_reorder) {
     Ir *ir = loop->ir;
@@ -261,6 +286,7 @@ bool add_counted_loop(Builder *builder, Block *block, const Size *index, StagePo
     Ir *ir = builder->ir;
     Counted loop = start_counting(builder, index);
     if (!find_counter(&loop, stages) || !resolve_subscripts(&loop)) return false;
+    drop_residuals(&loop);
     StagePointers in_order = {0};
     EACH(stage, loop.body.outer)
         PUSH(ir->context, in_order, duplicate(ir->context, *stage, sizeof **stage));
@@ -337,12 +363,36 @@ static int strip_lanes(const Counted *loop, StagePointers stores, const Size *co
     return lanes;
 }
 
-static void add_strips(Counted *loop, Block *block, StagePointers stores, const Size *column) {
-    Builder *builder = loop->builder;
-    int least = lanes_for(builder, stores, column);
+static Block *open_strips(const Counted *loop, Block *block, StagePointers stores,
+                          const Size *column) {
+    int least = lanes_for(loop->builder, stores, column);
     Stmt strip = {STMT_VECTOR, .index = column, .lanes = strip_lanes(loop, stores, column, least),
                   .least_lanes = least};
-    block = &add_stmt(builder, block, strip)->body;
+    return &add_stmt(loop->builder, block, strip)->body;
+}
+
+/* If the stores are those of a compensated sum, it takes the block's sum as one term. */
+static bool add_summed_strips(const Counted *loop, Block *block, StagePointers stores,
+                              const Size *column, const Expr *has_more) {
+    Builder *builder = loop->builder;
+    Ir *ir = loop->ir;
+    const Stage *residual = stores.items[0], *total = stores.items[stores.count - 1];
+    const Expr *addend = stores.count == 2 ? addend_of(ir, residual) : NULL;
+    if (!addend || total->value != expr_apply(ir, OP_ADD, total->target, addend)) return false;
+    block = open_strips(loop, block, ONE(StagePointers, stores.items + 1), column);
+    const Expr *sum = add_variable(builder, addend->type, column);
+    add_copy(builder, block, sum, residual->target);
+    Stage *step = &(Stage){.target = sum, .value = expr_replace(ir, addend, residual->target, sum)};
+    add_stages(builder, add_loop(builder, block, loop->lane, NULL), ONE(StagePointers, &step));
+    add_copy(builder, add_branch(builder, block, has_more), residual->target,
+             expr_replace(ir, residual->value, addend, sum));
+    add_copy(builder, block, total->target, expr_apply(ir, OP_ADD, total->target, sum));
+    return true;
+}
+
+static void add_strips(Counted *loop, Block *block, StagePointers stores, const Size *column) {
+    Builder *builder = loop->builder;
+    block = open_strips(loop, block, stores, column);
     StageList results = {0};
     EACH(store, stores) {
         const Expr *place = (*store)->target,
@@ -387,8 +437,11 @@ bool add_counted_rows(Builder *builder, Block *block, const Size *index, PartLis
     loop.lane = within;
     block = add_loop(builder, block, first, step);
     if (checks.count) add_vector_loop(builder, block, within, checks, 1)->is_short = true;
-    add_strips(&loop, add_loops(builder, block, list_slice(row->dims, 0, row->dims.count - 1)),
-               stores, column);
+    block = add_loops(builder, block, list_slice(row->dims, 0, row->dims.count - 1));
+    const Expr *has_more = expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, step),
+                                      expr_size(ir, OW_I64, size_sub(ir, count, first)));
+    if (!add_summed_strips(&loop, block, stores, column, has_more))
+        add_strips(&loop, block, stores, column);
     return true;
 }
 
