@@ -292,3 +292,12 @@ def test_the_work_follows_the_ranges(evaluator):
     column = np.broadcast_to(np.int32(0), 10**7)
     y = operator(CSR)(start, column, np.broadcast_to(np.float32(2), 10**7), np.float32([3]))
     assert y.tolist() == [6] * 10_000
+
+
+def test_a_long_loop_keeps_its_scalars_in_its_kernel():
+    """With its flag in memory, the loop's code would be six times as long."""
+    body = "\n".join(f"a = a * 2 + {k}" for k in range(300))
+    text = f"""op f(x: f32[N]) -> (y: f32[N]) {{
+        for i in 0..N {{ a = x[i]; while a < 99 {{ {body} }}; y[i] = a }}
+    }}"""
+    assert ow.explain(operator(text), np.ones(64, "f"), emit="groups").count("group(") == 1

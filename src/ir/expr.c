@@ -1,4 +1,5 @@
 #include "ir/expr.h"
+#include "ir/walk.h"
 
 #include <math.h>
 
@@ -242,6 +243,14 @@ void expr_collect(Ir *ir, const Expr *root, ExprList *list) {
     ir->walk_count++;
     EACH(node, *list) ir->visits.items[(*node)->id].walk = ir->walk_count;
     collect(ir, root, list);
+}
+
+ExprList exprs_nodes(Ir *ir, ExprList roots) {
+    ExprList nodes = {0};
+    ir->walk_count++;
+    EACH(root, roots)
+        if (*root) collect(ir, *root, &nodes);
+    return nodes;
 }
 
 ExprList expr_nodes(Ir *ir, const Expr *root) {

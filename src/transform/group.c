@@ -15,6 +15,7 @@
 
 enum {
     MOST_NODES = 600,
+    FEW_NODES = 32,
     MOST_SWEEPS = 16,
     MOST_SWEEPS_TO_SHARE = 64,
     ENOUGH_ROWS = 8,
@@ -298,6 +299,15 @@ static bool suits_voting(const Trial *trial, const Group *group, SweepList newco
             carries_iterations(trial, sweep_accesses(ir, group->sweeps), accesses));
 }
 
+/* A loop that ends by its data is one kernel however long it is. The few sweeps that set it up and
+ * take its results keep its scalars out of memory, which makes its code shorter. */
+static bool is_too_much_code(Ir *ir, const Group *group, SweepList newcomers) {
+    int added = count_nodes(ir, newcomers);
+    return count_nodes(ir, group->sweeps) + added > MOST_NODES &&
+           (added > FEW_NODES || !group->shared.count ||
+            !has_voting_loop(ir->context, group->sweeps));
+}
+
 /* Returns why the sweep does not join the group, or NULL if it has. */
 static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *target) {
     SweepList newcomer = ONE(SweepList, sweep);
@@ -316,8 +326,7 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     if (!link) return "they have no tensor in common";
     if (!is_gpu(target) && (thin_rows(ir, sweep).count || thin_rows(ir, group->sweeps.items).count))
         return "a product of a few rows is shared among threads better alone";
-    if (group->sweeps.count == MOST_SWEEPS ||
-        count_nodes(ir, group->sweeps) + count_nodes(ir, newcomer) > MOST_NODES)
+    if (group->sweeps.count == MOST_SWEEPS || is_too_much_code(ir, group, newcomer))
         return "the kernel would take too long to compile";
     Trial trial = {ir, target, *group};
     admit(&trial, sweep);
@@ -377,7 +386,7 @@ static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *ta
         sweep_phase(sweeps.items) != sweep_phase(group->sweeps.items) || has_sort(ir, sweeps) ||
         scatter_store(ir, sweeps.items) || sweep_has_tiles(ir, sweeps.items) ||
         group->sweeps.count + sweeps.count > MOST_SWEEPS_TO_SHARE ||
-        count_nodes(ir, group->sweeps) + count_nodes(ir, sweeps) > MOST_NODES ||
+        is_too_much_code(ir, group, sweeps) ||
         (has_voting_loop(ir->context, sweeps) && earlier->shared.count != group->shared.count))
         return false;
     Trial trial = {ir, target, *group};

@@ -147,8 +147,7 @@ static const Expr *term_of(Ir *ir, const Expr *variable, const Expr *value, Oper
                                             : NULL;
 }
 
-/* If the store is to the residual of a compensated sum: `term + residual`. Else NULL. */
-static const Expr *addend_of(Ir *ir, const Stage *store) {
+const Expr *addend_of(Ir *ir, const Stage *store) {
     if (!stage_buffer(store)->is_residual) return NULL;
     ExprList nodes = expr_nodes(ir, store->value);
     EACH(node, nodes)

@@ -19,6 +19,7 @@
 enum {
     FEWEST_ROWS_IN_LANES = 4,
     MOST_VECTORS_IN_FLIGHT = 4,
+    BLOCK_TERMS = 32,
     PARALLEL_BIAS = 16 /* a loop may run far longer than its estimate, which threads must be for */
 };
 
@@ -38,16 +39,18 @@ static bool is_point(const Part *part) {
     return part->kind == PART_SWEEP && !part->nest.dims.count && !part->nest.inner.count;
 }
 
-/* Roughly, the operations of the parts for one row. */
+/* Roughly, the operations of the parts for one row. Each part may add a term of its own to the
+ * polynomial, so halves are added. */
 static const Size *parts_work(Ir *ir, PartList parts) {
-    const Size *work = size_constant(ir, 0);
-    EACH(part, parts) {
-        const Size *each = part->kind == PART_LOOP
-                               ? parts_work(ir, part->body)
-                               : size_constant(ir, nest_nodes(&part->nest).count);
-        work = size_add(ir, work, size_mul(ir, count_points(ir, part->nest.dims), each));
-    }
-    return work;
+    if (!parts.count) return size_constant(ir, 0);
+    int half = parts.count / 2;
+    if (half)
+        return size_add(ir, parts_work(ir, (PartList){parts.items, half}),
+                        parts_work(ir, (PartList){parts.items + half, parts.count - half}));
+    const Part *part = parts.items;
+    return size_mul(ir, count_points(ir, part->nest.dims),
+                    part->kind == PART_LOOP ? parts_work(ir, part->body)
+                                            : size_constant(ir, nest_nodes(&part->nest).count));
 }
 
 /* ---- Lanes or rows ---- */
@@ -257,6 +260,49 @@ static void add_voting_sweep(Voting *voting, Block *block, Nest *nest, Stage *vo
 
 static void add_parts(Voting *voting, Block *block, PartList parts);
 
+/* If the point has the two stores of a compensated sum, it gets one that only adds the term to the
+ * residual. Returns the two, which then take the residual into the total; else none. */
+static StagePointers defer_compensation(Ir *ir, Nest *point) {
+    for (int i = 0; i + 1 < point->outer.count; i++) {
+        Stage *residual = point->outer.items[i], *total = point->outer.items[i + 1];
+        const Expr *addend = addend_of(ir, residual);
+        if (!addend || total->condition ||
+            total->value != expr_apply(ir, OP_ADD, total->target, addend))
+            continue;
+        Nest later = {ir};
+        PUSH(ir->context, later.outer, residual);
+        PUSH(ir->context, later.outer, total);
+        nest_replace(&later, addend, residual->target);
+        Stage each = {.target = residual->target, .value = addend};
+        StagePointers rest = {0};
+        EACH(stage, point->outer)
+            if (*stage != total)
+                PUSH(ir->context, rest,
+                     *stage == residual ? duplicate(ir->context, &each, sizeof each) : *stage);
+        point->outer = rest;
+        return later.outer;
+    }
+    return (StagePointers){0};
+}
+
+/* Compensation makes each term wait four times as long for the one before, so it is done once for a
+ * block of terms. */
+static bool add_sum_in_blocks(Voting *voting, Stmt *repeat, PartList parts) {
+    Ir *ir = voting->ir;
+    Stage *vote = is_point(parts.items) ? vote_in(parts.items) : NULL;
+    StagePointers later = {0};
+    EACH(part, parts)
+        if (vote && is_point(part) && !later.count) later = defer_compensation(ir, &part->nest);
+    if (!later.count) return false;
+    repeat->pitch = size_scale(ir, repeat->pitch, BLOCK_TERMS);
+    Block *block = &repeat->body;
+    const Size *index = size_index(ir, repeat->index->name, size_constant(ir, BLOCK_TERMS));
+    add_parts(voting, add_loop(voting->builder, block, index, NULL), parts);
+    add_point(voting, block, later);
+    add_point(voting, block, ONE(StagePointers, &vote));
+    return true;
+}
+
 static void add_iterations(Voting *voting, Block *block, const Part *loop) {
     Ir *ir = voting->ir;
     Stmt head = {STMT_LOOP, .index = loop->nest.dims.items[0], .size = size_constant(ir, 1)};
@@ -275,7 +321,9 @@ static void add_iterations(Voting *voting, Block *block, const Part *loop) {
     }
     if (head.is_endless) head.pitch = as_argument(ir, parts_work(ir, loop->body));
     PUSH(ir->context, voting->scope, head.index);
-    add_parts(voting, &add_stmt(voting->builder, block, head)->body, loop->body);
+    Stmt *repeat = add_stmt(voting->builder, block, head);
+    if (!head.is_endless || !add_sum_in_blocks(voting, repeat, loop->body))
+        add_parts(voting, &repeat->body, loop->body);
     voting->scope.count--;
 }
 

@@ -18,6 +18,9 @@ bool add_counted_rows(Builder *builder, Block *block, const Size *index, PartLis
 const Size *skip_quiet_iterations(Builder *builder, Block *block, const Size *index,
                                   StagePointers stages);
 
+/* If the store is to the residual of a compensated sum: `term + residual`. Else NULL. */
+const Expr *addend_of(Ir *ir, const Stage *store);
+
 /* A new one, with a value for each of the `lane` unless that is NULL. */
 const Expr *add_variable(Builder *builder, ow_type type, const Size *lane);
 /* A store at one point, after all that the block has so far. */

@@ -1,5 +1,6 @@
 #include "backend/nest/nest.h"
 #include "base/text.h"
+#include "ir/walk.h"
 
 static const Expr *to_read(Ir *ir, const Expr *node, void *state) {
     (void)state;
@@ -48,13 +49,13 @@ StagePointers nest_stages(const Nest *nest) {
 }
 
 ExprList all_nodes(Ir *ir, StagePointers stages) {
-    ExprList nodes = {0};
+    ExprList roots = {0};
     EACH(stage, stages) {
-        expr_collect(ir, (*stage)->target, &nodes);
-        expr_collect(ir, (*stage)->value, &nodes);
-        expr_collect(ir, (*stage)->condition, &nodes);
+        PUSH(ir->context, roots, (*stage)->target);
+        PUSH(ir->context, roots, (*stage)->value);
+        PUSH(ir->context, roots, (*stage)->condition);
     }
-    return nodes;
+    return exprs_nodes(ir, roots);
 }
 
 ExprList nest_nodes(const Nest *nest) {
@@ -62,13 +63,13 @@ ExprList nest_nodes(const Nest *nest) {
 }
 
 ExprList nest_reads(const Nest *nest) {
-    ExprList nodes = {0};
+    ExprList reads = {0};
     StagePointers stages = nest_innermost(nest);
     EACH(stage, stages) {
         ExprList own = stage_loads(nest->ir, *stage);
-        EACH(read, own) expr_collect(nest->ir, *read, &nodes);
+        EACH(read, own) PUSH(nest->ir->context, reads, *read);
     }
-    return nodes;
+    return exprs_nodes(nest->ir, reads);
 }
 
 bool has_tiles(const Nest *nest) {
