@@ -72,3 +72,11 @@ def test_a_factor_of_literals_alone_is_computed_in_each_call(backend, rng):
     }"""
     x = rng.integers(-9, 10, (34, 40), np.int32)
     np.testing.assert_array_equal(ow.compile(text).f(x, 37), np.tri(37, 40, -1, int) @ x.T)
+
+
+def test_the_steps_of_a_pair_are_no_columns(backend, rng):
+    text = """op f(x: i16[N, M]) -> (y: i16[N, M]) {
+        for j in 0..M, i in N - 1..-1 step -1 { y[i, j] = i16(sum(k in i + 2..N: x[k, j])) }
+    }"""
+    x = rng.integers(-9, 10, (15, 1), np.int16)
+    np.testing.assert_array_equal(ow.compile(text).f(x), np.triu(np.ones((15, 15), int), 2) @ x)

@@ -63,14 +63,21 @@ static bool is_reused_by_loop(const Finder *finder, SizeList steps, const Expr *
                           finder->target->cache_bytes / type_size(right->type));
 }
 
+/* The results that only this factor tells apart. The other may lack a step too. */
+static const Size *count_own(const Finder *finder, SizeList steps, const Expr *factor,
+                             const Expr *other) {
+    Ir *ir = finder->program->ir;
+    return count_points(ir, list_without(ir->context, only_in(finder, factor, other), steps));
+}
+
 static bool has_columns(const Finder *finder, SizeList steps, const Expr *left, const Expr *right) {
     Ir *ir = finder->program->ir;
-    const Size *columns = count_points(ir, only_in(finder, right, left));
+    const Size *columns = count_own(finder, steps, right, left);
     if (is_constant_factor(finder, right))
         return likely_at_least(ir, columns, FEWEST_CONSTANT_COLUMNS);
     return likely_at_least(ir, columns, FEWEST_COLUMNS) &&
            (is_reused_by_loop(finder, steps, left, right) || is_packed(finder, right) ||
-            likely_at_least(ir, count_points(ir, only_in(finder, left, right)), FEWEST_ROWS)) &&
+            likely_at_least(ir, count_own(finder, steps, left, right), FEWEST_ROWS)) &&
            likely_at_least(ir, count_points(ir, steps), FEWEST_STEPS);
 }
 
