@@ -8,6 +8,7 @@
  *
  * A loop that stays whole is still right, as a mask is a select. */
 #include "backend/cpu/split_loops.h"
+#include "ir/walk.h"
 
 enum {
     SHORT_LOOP = 255, /* lanes: here partial vectors cost more than a light mask */
@@ -41,9 +42,9 @@ typedef struct Contents {
 static void survey(Ir *ir, Block block, Contents *contents) {
     EACH(item, block) {
         const Stmt *stmt = *item;
-        expr_collect(ir, stmt->value, &contents->nodes);
+        PUSH(ir->context, contents->nodes, stmt->value);
         if (stmt->index) PUSH(ir->context, contents->indices, stmt->index);
-        contents->indices = list_join(ir->context, contents->indices, stmt->indices);
+        EACH(index, stmt->indices) PUSH(ir->context, contents->indices, *index);
         switch (stmt->kind) {
         case STMT_STORE:
         case STMT_CARRY:
@@ -70,7 +71,8 @@ static void survey(Ir *ir, Block block, Contents *contents) {
 
 static Contents contents_of(Ir *ir, Block block) {
     Contents contents = {0};
-    survey(ir, block, &contents);
+    survey(ir, block, &contents); /* which lists only the roots */
+    contents.nodes = exprs_nodes(ir, contents.nodes);
     return contents;
 }
 
