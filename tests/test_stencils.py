@@ -169,12 +169,30 @@ def test_a_store_inside_a_frame(backend, rng, frame):
         check_formula(rng, text, [x], expected)
 
 
-def test_many_gathered_taps_are_not_unrolled():
-    text = (
-        "op f(x: f32[N], w: f32[K]) -> (y: f32[N]) { y[i] = sum(r: w[r] * x[(2 * i + 3 * r) % N]) }"
-    )
+WRAPPED = (
+    "op f(x: f32[N], w: f32[K]) -> (y: f32[N]) { y[i] = sum(r: w[r] * x[(%d * i + %d * r) %% N]) }"
+)
+
+
+@pytest.mark.parametrize("steps", [(2, 3), (2, -3), (2, 4)])
+@pytest.mark.parametrize("taps", [16, 40])
+def test_many_gathered_taps_are_not_unrolled(steps, taps):
     x = np.ones(200, np.float32)
-    assert ow.explain(operator(text), x, x[:40], emit="groups").count("floor_mod") == 1
+    groups = ow.explain(operator(WRAPPED % steps), x, x[:taps], emit="groups")
+    assert groups.count("floor_mod") == 1
+
+
+@pytest.mark.parametrize("stride, dilation", [(2, -3), (3, 2), (-4, 7), (2, 1), (2, 4)])
+def test_a_strided_window_that_wraps(backend, rng, stride, dilation):
+    x, w = (rng.integers(-4, 5, size).astype(np.float32) for size in (101, 7))
+    at = stride * np.arange(101)[:, None] + dilation * np.arange(7)
+    check_formula(rng, WRAPPED % (stride, dilation), [x, w], x[at % 101] @ w)
+    text = WRAPPED.replace("x[(%d * i + %d * r) %% N]", "where(0 <= %s and %s < N, x[%s], 0)")
+    position = f"{stride} * i + {dilation} * r"
+    w = np.resize(w, 20)
+    at = stride * np.arange(101)[:, None] + dilation * np.arange(20)
+    expected = np.where((at >= 0) & (at < 101), x[at % 101], 0) @ w
+    check_formula(rng, text % (position, position, position), [x, w], expected)
 
 
 def test_a_frame_takes_no_pass_of_its_own():

@@ -13,12 +13,14 @@
 
 enum {
     FEW_TAPS = 16, /* up to so many can each have a border of their own */
+    FEW_GATHERS = 4,
     SHORT_ROW = 160,
     MOST_TAPS = 64,
     MOST_COST = 800, /* of what is unrolled */
     FEWEST_FILTERS = 4,
     FEWEST_RESULTS = 12,
-    MOST_STRIDE = 4
+    MOST_STRIDE = 4,
+    MOST_DILATION = 16 /* of a strided window that gets a padded copy */
 };
 
 /* A subscript that follows `position`, which is a multiple of `point` plus one of `tap`. */
@@ -71,6 +73,30 @@ static int64_t cost_of(Ir *ir, const Expr *body) {
     return cost;
 }
 
+/* Whether a subscript goes through more than one and a half periods of a remainder. */
+static bool wraps_widely(Ir *ir, const Size *subscript) {
+    SizeList operations = {0};
+    size_find_operations(ir, subscript, &operations);
+    EACH(item, operations) {
+        const Size *atom = *item;
+        if (atom->kind != SIZE_MOD || size_varies(atom->right)) continue;
+        const Size *low = size_lowest(ir, atom->left), *high = size_highest(ir, atom->left);
+        if (!low || !high) continue;
+        const Size *lead = size_sub(ir, size_scale(ir, size_sub(ir, high, low), 2),
+                                    size_scale(ir, atom->right, 3));
+        if (!lead->overflows && likely_at_least(ir, lead, 1)) return true;
+    }
+    return false;
+}
+
+/* For a load that is not plain: how many taps can each bring a border, or else a gather. The C
+ * compiler takes seconds over more. */
+static int few_taps(Ir *ir, const Expr *load) {
+    EACH(subscript, load->sizes)
+        if (wraps_widely(ir, *subscript)) return FEW_GATHERS;
+    return FEW_TAPS;
+}
+
 /* ---- Padding ---- */
 
 typedef struct Padder {
@@ -109,24 +135,41 @@ static void add_pair(Context *context, Renaming *renaming, const Size *from, con
     PUSH(context, renaming->to, to);
 }
 
-/* One of the two must step by 1, to reach every position alone. */
+/* Finds how far the point and the tap move for the position to move by 1, as in Bezout's identity.
+ */
+static bool find_unit_move(Ir *ir, Slide slide, int64_t moves[2]) {
+    const Size *steps[] = {size_stride(ir, slide.position, slide.point),
+                           size_stride(ir, slide.position, slide.tap)};
+    for (int i = 0; i < 2; i++) {
+        if (!size_is(steps[i], 1) && !size_is(steps[i], -1)) continue;
+        moves[i] = steps[i]->hint, moves[!i] = 0;
+        return true;
+    }
+    int64_t stride = steps[0]->hint, dilation = steps[1]->hint;
+    if (!size_is_constant(steps[0]) || !size_is_constant(steps[1]) || !stride ||
+        dilation < -MOST_DILATION || dilation > MOST_DILATION)
+        return false;
+    for (moves[1] = 1; moves[1] < MOST_STRIDE; moves[1]++) {
+        moves[0] = (1 - moves[1] * dilation) / stride;
+        if (moves[0] * stride + moves[1] * dilation == 1) return true;
+    }
+    return false;
+}
+
 static bool add_slide(Ir *ir, Padding *padding, Slide slide) {
     const Size *low = size_lowest(ir, slide.position), *high = size_highest(ir, slide.position);
     const Size *pair[] = {slide.point, slide.tap};
-    for (int i = 0; low && high && i < 2; i++) {
-        const Size *step = size_stride(ir, slide.position, pair[i]);
-        if (!size_is(step, 1) && !size_is(step, -1)) continue;
-        const Size *index = size_index(ir, "i", size_offset(ir, size_sub(ir, high, low), 1));
+    int64_t moves[2];
+    if (!low || !high || !find_unit_move(ir, slide, moves)) return false;
+    const Size *index = size_index(ir, "i", size_offset(ir, size_sub(ir, high, low), 1));
+    add_pair(ir->context, &padding->from_copy, index, size_sub(ir, slide.position, low));
+    for (int i = 0; i < 2; i++) {
         add_pair(ir->context, &padding->to_copy, pair[i],
-                 size_mul(ir, step, size_add(ir, index, low)));
-        add_pair(ir->context, &padding->to_copy, pair[!i], size_constant(ir, 0));
-        add_pair(ir->context, &padding->from_copy, index, size_sub(ir, slide.position, low));
-        for (int k = 0; k < 2; k++)
-            add_pair(ir->context, &padding->renewed, pair[k],
-                     size_index(ir, "i", index_extent(pair[k])));
-        return true;
+                 size_scale(ir, size_add(ir, index, low), moves[i]));
+        add_pair(ir->context, &padding->renewed, pair[i],
+                 size_index(ir, "i", index_extent(pair[i])));
     }
-    return false;
+    return true;
 }
 
 /* The copy has its dimensions in the order of the load's. */
@@ -176,7 +219,7 @@ static const Expr *pad_load(Padder *padder, const Expr *reduction, const Expr *l
         slides.count > 1 && load->inside &&
         likely_at_most(ir, index_extent(slides.items[slides.count - 1].point), SHORT_ROW);
     if (!has_filters && !is_mostly_border &&
-        likely_at_most(ir, count_points(ir, reduction->sizes), FEW_TAPS))
+        likely_at_most(ir, count_points(ir, reduction->sizes), few_taps(ir, load)))
         return reduction;
     Padding padding = padding_for(padder, load, slides);
     ExprList nodes = expr_nodes(ir, reduction->operands[0]);
@@ -344,14 +387,14 @@ static SizeList taps_of(Ir *ir, const Expr *reduction, SizeList loops) {
     return taps;
 }
 
-/* A load that is not plain, and has found no padded copy, brings a border or a gather for each tap.
- * The C compiler takes many seconds over a few dozen of those. */
+/* A load that is not plain here has found no padded copy. */
 static int64_t most_taps(Ir *ir, const Expr *body, SizeList taps) {
     int64_t affordable = MOST_COST / (cost_of(ir, body) + 1), most = MOST_TAPS;
     ExprList nodes = expr_nodes(ir, body);
     EACH(node, nodes)
-        if ((*node)->buffer && expr_uses_any(*node, taps) && !is_plain_load(ir, *node))
-            most = FEW_TAPS;
+        if ((*node)->buffer && expr_uses_any(*node, taps) && !is_plain_load(ir, *node) &&
+            few_taps(ir, *node) < most)
+            most = few_taps(ir, *node);
     return affordable < most ? affordable : most;
 }
 
