@@ -229,7 +229,8 @@ static void review_tasks(Reviewer *reviewer) {
 typedef struct Place {
     const Stmt *vector; /* the loop around, or NULL */
     double times;
-    bool is_edge; /* under a branch that the middle of the loops does not take */
+    bool is_edge;     /* under a branch that the middle of the loops does not take */
+    bool is_voted_on; /* it is in a loop that a vote ends */
 } Place;
 
 static const char *lane_name(const Stmt *vector) {
@@ -319,7 +320,9 @@ static void review_point(Reviewer *reviewer, const Stmt *stmt, Place at) {
         bool is_shared_scatter = target && expr_is_picked(target) &&
                                  reviewer->kernel->task_count->hint > 1 &&
                                  scatter_store(ir, reviewer->kernel->group->sweeps.items);
-        if (lists_rows || is_shared_scatter || at.is_edge) return;
+        /* A range from data that has its own loop leaves only the start and the end of each row. */
+        bool frames_a_range = reviewer->kernel->has_votes && !at.is_voted_on;
+        if (lists_rows || frames_a_range || is_shared_scatter || at.is_edge) return;
         reviewer->scalar_cost += cost;
         if (target)
             add_finding(reviewer, &reviewer->scalars,
@@ -371,7 +374,8 @@ static void review_block(Reviewer *reviewer, Block block, Place at) {
         if (times > 0)
             review_block(reviewer, stmt->body,
                          (Place){stmt->kind == STMT_VECTOR ? stmt : at.vector, times,
-                                 at.is_edge || (holds && !holds->bits)});
+                                 at.is_edge || (holds && !holds->bits),
+                                 at.is_voted_on || stmt->is_endless});
     }
 }
 
