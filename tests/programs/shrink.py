@@ -1,6 +1,7 @@
 """Reduces a failing case, one step at a time, while it fails in the same way."""
 
 import re
+import signal
 from dataclasses import replace
 
 from .interpreter import Unsuitable
@@ -22,6 +23,8 @@ from .tree import (
 from .trial import fault_of
 
 BLOCKS = ("body", "otherwise")
+
+ORACLE_SECONDS = 10
 
 
 def simpler_blocks(body, may_be_empty):
@@ -91,6 +94,23 @@ def kind_of(fault):
     return " ".join(re.findall(r"\b[A-Za-z]{2,}\b", re.sub(r"\bin .*, the", "", line))[:7])
 
 
+def is_like(other, case):
+    """Whether both must fail, or neither. A `while` that has lost a statement may never end."""
+
+    def give_up(*_):
+        raise Unsuitable
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(ORACLE_SECONDS)
+    try:
+        return other.outputs and (other.expected is None) == (case.expected is None)
+    except Unsuitable:
+        return False
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
 def shrink(case, way, fault, most_trials):
     """Goes on from the place of the last success, as those before it have just failed."""
     position, has_shrunk = 0, False
@@ -102,10 +122,7 @@ def shrink(case, way, fault, most_trials):
             position, has_shrunk = 0, False
             continue
         other = remaining[0]
-        try:
-            is_usable = other.outputs and (other.expected is None) == (case.expected is None)
-        except Unsuitable:
-            is_usable = False
+        is_usable = is_like(other, case)
         found = fault_of(other, way) if is_usable else ""
         most_trials -= bool(is_usable)
         if kind_of(found) == kind_of(fault):
