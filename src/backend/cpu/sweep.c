@@ -216,7 +216,7 @@ void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around) {
     if (rows->row.local != sweeper.lane)
         block = add_loop(rows->builder, block, rows->row.local, NULL);
     block = add_kept_loops(&sweeper, block);
-    if (!nest->inner.count)
+    if (!sweeper.lane || !nest->inner.count) /* a reduction always has a lane */
         add_map(&sweeper, block);
     else if (is_along)
         add_along(&sweeper, block);
@@ -396,8 +396,8 @@ void add_columns(Sweeper *sweeper, Block *block) {
     Ir *ir = sweeper->nest->ir;
     give_accumulators_lanes(sweeper->nest, sweeper->lane);
     const Expr *leader = nest_leader(sweeper->nest);
-    bool streams = leader && sweeper->lane && has_stride(ir, leader, sweeper->lane, 1) &&
-                   block_rows(sweeper) == STREAMS;
+    bool streams =
+        leader && has_stride(ir, leader, sweeper->lane, 1) && block_rows(sweeper) == STREAMS;
     if (!sweeper->is_cut &&
         !proved_at_most(ir, count_points(ir, sweeper->reduced), streams ? 3 * STREAMS : SHORT_SUM))
         add_in_blocks(sweeper, block);
