@@ -95,6 +95,8 @@ def call_text(result, name, parameters, isa):
             lines.append(f"{type} a{i} = 8;")  # callers give a literal, by which loops unroll
         else:
             lines.append(f"{type} a{i} = sixteen;")
+    if name.startswith("pick_"):
+        lines.append("a2 &= 255;")  # its callers clamp the positions
     call = f"{name}({', '.join(f'a{i}' for i in range(len(types)))})"
     if result == "void" or "*" in result:
         lines.append(f"{call};")

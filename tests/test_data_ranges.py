@@ -180,6 +180,10 @@ def test_rows_of_any_length(backend, rng, name):
     check_against_python(rng, SPARSE % (shape, body), shape, python, arguments, names, rows)
 
 
+def test_a_gpu_stores_rows_that_are_no_whole_vectors(gpu, rng):
+    test_rows_of_any_length(None, rng, "stores_rows")
+
+
 @pytest.mark.parametrize("name", BY_LINES)
 def test_lines_of_any_length(backend, rng, name):
     shape, body, python = BY_LINES[name]

@@ -130,7 +130,7 @@ def test_a_few_rows_read_the_matrix_once(rows, backend, rng):
         np.testing.assert_array_equal(OPS.layer(x, matrix, bias, skip), expected)
     if backend.device == "cpu":
         loops = ow.explain(OPS.layer, x, w, bias, skip, emit="loops")
-        assert loops.count("reduce accumulator") == rows
+        assert loops.split("kernel,")[1].count("reduce accumulator") == rows
 
 
 @pytest.mark.parametrize("rows", [1, 20])

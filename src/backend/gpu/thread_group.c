@@ -65,12 +65,16 @@ static void lay_out_alone(ThreadGroups *groups) {
 static void lay_out_loops(ThreadGroups *groups) {
     Ir *ir = groups->grid->ir;
     lay_out_alone(groups);
+    SizeList within = list_join(ir->context, groups->near, (SizeList){0}); /* the sweeps' lanes */
     EACH(part, groups->parts) {
         if (part->kind != PART_LOOP) continue;
         int lanes = widest_lanes(ir, part->nest.inner, part->nest.dims.items[0], 1);
         if (lanes > groups->thread_set.lanes) groups->thread_set.lanes = lanes;
         PUSH(ir->context, groups->near, part->nest.dims.items[0]);
     }
+    EACH(lane, within)
+        groups->thread_set.lanes =
+            lanes_dividing(ir, index_extent(*lane), groups->thread_set.lanes);
 }
 
 static void lay_out_across(ThreadGroups *groups, const Size *points) {
