@@ -97,6 +97,8 @@ def call_text(result, name, parameters, isa):
             lines.append(f"{type} a{i} = sixteen;")
     if name.startswith("pick_"):
         lines.append("a2 &= 255;")  # its callers clamp the positions
+    if name.startswith("keep_few_"):
+        lines.append("a3 = 2;")  # at most a vector's lanes
     call = f"{name}({', '.join(f'a{i}' for i in range(len(types)))})"
     if result == "void" or "*" in result:
         lines.append(f"{call};")

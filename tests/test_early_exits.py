@@ -220,6 +220,12 @@ def test_unfused_and_as_loops_of_the_plan(backend, rng, name, settings):
     test_on_matrices(backend, rng, name)
 
 
+@pytest.mark.essential
+def test_a_search_goes_on_past_many_quiet_vectors(backend, rng):
+    x = 39 * np.eye(300, dtype=np.int32)
+    check_formula(rng, MATRIX % ON_MATRICES["first_match_by_while"][0], [x], x // 39)
+
+
 def escape_counts(re, im, limit):
     a, b = np.zeros((2, len(im), len(re)), np.float32)
     counts = np.zeros(a.shape, np.int32)

@@ -105,7 +105,7 @@ const char *emit_scalar(Emitter *emitter, const Expr *expr);
 
 /* Such a loop may be empty, and its reads may then lie outside their tensors. */
 static inline bool has_span(const Stmt *loop) {
-    return loop->first || loop->end;
+    return !loop->is_endless && (loop->first || loop->end);
 }
 
 /* emit_expression.c: computes now what the loop needs, and neither its indices nor its stores can
