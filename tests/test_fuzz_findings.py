@@ -80,3 +80,14 @@ def test_the_steps_of_a_pair_are_no_columns(backend, rng):
     }"""
     x = rng.integers(-9, 10, (15, 1), np.int16)
     np.testing.assert_array_equal(ow.compile(text).f(x), np.triu(np.ones((15, 15), int), 2) @ x)
+
+
+def test_threads_leave_a_loop_between_barriers_one_by_one(gpu):
+    text = """op f(x: mut i32[N, L], n: i32[N], M: size) -> (y: u32[N, L]) {
+        x[i, j] = i32(argmax(k in 0..M: x[i, j])) // (x[i, 2] << n[i])
+        y[i, j] = u32(n[i])
+        tile y[0] (priority = 2, min = 3, max = 48)
+    }"""
+    x = np.arange(1, 9, dtype=np.int32).reshape(2, 4)
+    assert ow.compile(text).f(x, np.int32([0, 1]), 5).tolist() == [[0] * 4, [1] * 4]
+    assert not x.any()

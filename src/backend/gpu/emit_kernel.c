@@ -248,7 +248,14 @@ static void print_statement(GpuPrinter *printer, const Stmt *stmt) {
 }
 
 static void print_statements(GpuPrinter *printer, Block block) {
-    EACH(stmt, block) print_statement(printer, *stmt);
+    bool all_come = has_barrier(block);
+    EACH(item, block) {
+        const Stmt *stmt = *item, *next = item + 1 < block.items + block.count ? item[1] : NULL;
+        print_statement(printer, stmt);
+        if (all_come && stmt->kind == STMT_RANGE && size_varies(stmt->from) &&
+            !has_barrier(stmt->body) && next && next->kind != STMT_BARRIER)
+            WRITE(printer, "REJOIN;");
+    }
 }
 
 /* ---- Accumulators. A long float sum is a cascade, so that its error stays small ---- */
