@@ -94,8 +94,9 @@ def time_loop(rng):
         forms = {"wrapped": f"({moved}) % {size}", "clamped": f"min(max({moved}, 0), {size} - 1)"}
         return forms.get(edges, moved)
 
-    inner = ", ".join(f"{i} in 2..{size} - 2" for i, size in zip(indices, sizes, strict=True))
-    box = inner if edges == "skipped" else whole
+    margin = 2 if edges == "skipped" else 0
+    ranges = zip(indices, sizes, strict=True)
+    box = ", ".join(f"{i} in {margin}..{size} - {margin}" for i, size in ranges)
     body = []
     for name in names:
         terms = [f"{pick(rng, names)}[{', '.join(map(near, indices, sizes))}]" for _ in range(3)]
