@@ -47,10 +47,13 @@ for name in {list(SMALL)[part::PARTS]}:
 def test_random_programs(request, tmp_path, first):
     first += 3000 + 1_000_000 * request.config.getoption("--seed")
     program = f"""
-from programs import cases, trial
+from programs import cases, tree, trial
 np.seterr(all="ignore")
 for seed in range({first}, {first + 10}):
-    trial.check(cases.draw_case(seed, largest=600), trial.Way("gpu", {{}}, (1,)))
+    case = cases.draw_case(seed, largest=600)
+    if any(node.type == "f32" for node in tree.find(tree.Sorted, case.program)):
+        continue  # Its optimiser may make a funnel shift of their keys, which it cannot run.
+    trial.check(case, trial.Way("gpu", {{}}, (1,)))
     after(seed)"""
     assert not simulate(tmp_path, program)
 
