@@ -22,7 +22,7 @@ typedef struct BiasFinder {
     Program *program;
     WriteMap writes;
     const Stage **named; /* by slot: the definition of a temporary, spelled out */
-    StageList stages;      /* so far */
+    StageList stages;    /* so far */
 } BiasFinder;
 
 static const Expr *number(Ir *ir, ow_type type, double value) {
@@ -157,7 +157,8 @@ static Bias find_bias(Ir *ir, const Expr *bias) {
             list_conjuncts(ir, condition, truth, &conjuncts);
             for (int d = condition->indices.count - 1; d >= 0; d--) {
                 const Expr *others;
-const Expr *shown = span_condition(ir, condition->indices.items[d], conjuncts, &others);
+                const Expr *shown =
+                    span_condition(ir, condition->indices.items[d], conjuncts, &others);
                 if (shown) return (Bias){shown, hidden};
             }
         }
@@ -204,7 +205,8 @@ static void note_formula(BiasFinder *finder, const Stage *stage, int position) {
 
 void mask_biases(Program *program) {
     Ir *ir = program->ir;
-    BiasFinder finder = {program, map_writes(program), NEW_ARRAY(ir->context, const Stage *, program->buffers.count)};
+    BiasFinder finder = {program, map_writes(program),
+                         NEW_ARRAY(ir->context, const Stage *, program->buffers.count)};
     for (int i = 0; i < program->stages.count; i++) {
         Stage stage = program->stages.items[i];
         if (stage.target && !stage.condition && !stage.failure) {

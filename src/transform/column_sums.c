@@ -67,7 +67,8 @@ static SweepList with_sums(Context *context, SweepList sweeps, Sweep sums) {
     Sweep map = {list_join(context, sums.reduced, sums.kept)};
     StageList level = sums.inner;
     sums.inner = (StageList){0};
-    EACH(stage, level) PUSH(context, *(stage_accumulates(stage) ? &sums.inner : &map.outer), *stage);
+    EACH(stage, level)
+        PUSH(context, *(stage_accumulates(stage) ? &sums.inner : &map.outer), *stage);
     sweeps.capacity = 0;
     PUSH(context, sweeps, sums);
     if (map.outer.count) PUSH(context, sweeps, map);

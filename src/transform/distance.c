@@ -8,7 +8,8 @@
  * common divisor. The latter is tried again at the distances found, where x % m is x and a multiple
  * of m. That tells the colours of a chessboard apart:
  *
- *     u[i, 2 * j + i % 2] and u[i - 1, 2 * j + i % 2]   ->   di = 1   ->   the columns differ by an odd number */
+ *     u[i, 2 * j + i % 2] and u[i - 1, 2 * j + i % 2]   ->   di = 1   ->   the columns differ by an
+ * odd number */
 #include "transform/distance.h"
 
 #include "ir/bounds.h"
@@ -114,7 +115,8 @@ static const Size *without_remainders(Ir *ir, const Size *size) {
         if (!atom || atom->kind != SIZE_MOD || !size_is_constant(atom->right) ||
             atom->right->hint < 1)
             continue;
-        const Size *any = size_mul(ir, atom->right, size_index(ir, "", size_constant(ir, LARGEST_NUMBER)));
+        const Size *any =
+            size_mul(ir, atom->right, size_index(ir, "", size_constant(ir, LARGEST_NUMBER)));
         const Size *change = size_sub(ir, size_add(ir, atom->left, any), atom);
         result = size_add(ir, result, size_scale(ir, change, term->coefficient));
     }
@@ -154,7 +156,8 @@ Dependence find_dependence(Ir *ir, const Expr *first, const Expr *second, SizeLi
         if (found.is_known[loop]) found.distance[loop] = numbers[MOST_DISTANCES] * numbers[loop];
     }
     for (int d = 0; d < first->sizes.count && first->sizes.count == second->sizes.count; d++)
-        if (differ_at_distance(ir, first->sizes.items[d], second->sizes.items[d], &found, loops, fixed))
+        if (differ_at_distance(ir, first->sizes.items[d], second->sizes.items[d], &found, loops,
+                               fixed))
             return (Dependence){false};
     return found;
 }

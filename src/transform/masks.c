@@ -87,7 +87,8 @@ const Expr *span_condition(Ir *ir, const Size *index, ExprList conjuncts, const 
         const Expr **part = span.is_exact ? &bounds : others;
         *part = expr_apply(ir, OP_AND, *part, *conjunct);
     }
-    return hides_much && !proved_at_most(ir, index_extent(index), SHORTEST_INDEX - 1) ? bounds : NULL;
+    return hides_much && !proved_at_most(ir, index_extent(index), SHORTEST_INDEX - 1) ? bounds
+                                                                                      : NULL;
 }
 
 /* One branch must be the same all along an index, or be `old`, which a store leaves as it is. */

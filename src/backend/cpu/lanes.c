@@ -1,7 +1,8 @@
 /* Gives each lane a row of its own, in a group whose loops walk along the rows: scans, filters and
  * small factorisations. No vector can follow such a loop, but all rows take the same steps. A task
- * is one vector of rows. Its local buffers have the rows side by side, a local number is a variable,
- * and the slices of tensors (slices.c) are transposed in and out, for a segment of a loop at a time.
+ * is one vector of rows. Its local buffers have the rows side by side, a local number is a
+ * variable, and the slices of tensors (slices.c) are transposed in and out, for a segment of a loop
+ * at a time.
  *
  *     for c in 0..C {                           vector c { z = 0 }
  *         z = 0                                 for each segment of n {
@@ -132,8 +133,7 @@ static bool is_worth_lanes(const Lanes *lanes, bool has_vectors) {
     const Size *row = rows->row.dim;
     EACH(part, rows->parts)
         if (gathers_too_much(part, row, has_vectors)) return false;
-    return proved_at_least(lanes->ir, index_extent(row),
-                           has_vectors ? ENOUGH_ROWS : FEWEST_ROWS) &&
+    return proved_at_least(lanes->ir, index_extent(row), has_vectors ? ENOUGH_ROWS : FEWEST_ROWS) &&
            likely_at_most(lanes->ir, bytes_for_a_row(lanes),
                           rows->builder->target->second_cache_bytes);
 }
@@ -149,10 +149,10 @@ static int count_lanes(const Lanes *lanes) {
         if (((*node)->type != OW_BOOL || (*node)->buffer) && type_size((*node)->type) < narrowest)
             narrowest = type_size((*node)->type);
     int count = target->isa->vector_bytes / narrowest;
-    while (count < USUAL_LANES &&
-           likely_at_least(lanes->ir, index_extent(rows->row.dim), 4 * (int64_t)count) &&
-           likely_at_most(lanes->ir, bytes_for_a_row(lanes),
-                          target->second_cache_bytes / 4 / count))
+    while (
+        count < USUAL_LANES &&
+        likely_at_least(lanes->ir, index_extent(rows->row.dim), 4 * (int64_t)count) &&
+        likely_at_most(lanes->ir, bytes_for_a_row(lanes), target->second_cache_bytes / 4 / count))
         count *= 2;
     return count;
 }
@@ -238,7 +238,8 @@ static void mask_ranges(Ir *ir, const Group *group, SweepList sweeps) {
                 !computes_ahead(ir, group, sweep - 1, parts[1]))
                 continue;
             Stage *ahead = sweep[-1].outer.items;
-            ahead->value = expr_mask(ir, parts[0], ahead->value, expr_undefined(ir, parts[1]->type));
+            ahead->value =
+                expr_mask(ir, parts[0], ahead->value, expr_undefined(ir, parts[1]->type));
         }
     }
 }
@@ -306,10 +307,11 @@ static void prefetch_steps(Lanes *lanes, Block *body, const Nest *loop) {
         if (!node->buffer || node->buffer->kind >= BUFFER_LOCAL || !expr_uses(node, step) ||
             expr_uses_any(node, inner) || !has_stride(ir, node, row->local, 1))
             continue;
-        add_stmt(lanes->rows.builder, body,
-                 (Stmt){STMT_PREFETCH,
-                        .place = expr_substitute(ir, node, step, size_offset(ir, step, STEPS_AHEAD)),
-                        .size = size_constant(ir, (int64_t)row->most * type_size(node->type))});
+        add_stmt(
+            lanes->rows.builder, body,
+            (Stmt){STMT_PREFETCH,
+                   .place = expr_substitute(ir, node, step, size_offset(ir, step, STEPS_AHEAD)),
+                   .size = size_constant(ir, (int64_t)row->most * type_size(node->type))});
     }
 }
 
@@ -396,8 +398,9 @@ static void add_segment_copy(Lanes *lanes, Segment *segment, Nest *loop, const C
                                         slice->goes_back ? last : size_constant(ir, 0));
     bytes = size_mul(ir, bytes, segment->length);
     const Size *next = (slice->goes_back ? size_sub : size_add)(ir, read_offset(first), bytes);
-    add_stmt(builder, add_loop(builder, segment->before, lanes->rows.row.local, NULL),
-             (Stmt){STMT_PREFETCH, .place = expr_read(ir, first->buffer, next, NULL), .size = bytes});
+    add_stmt(
+        builder, add_loop(builder, segment->before, lanes->rows.row.local, NULL),
+        (Stmt){STMT_PREFETCH, .place = expr_read(ir, first->buffer, next, NULL), .size = bytes});
     const Size *count = size_mul(ir, index_extent(step), each);
     if (slice->is_loaded) add_transpose(lanes, segment->before, slice->local, first, count, true);
     if (slice->is_stored) add_transpose(lanes, &segment->after, slice->local, first, count, false);

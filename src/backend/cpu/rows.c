@@ -166,7 +166,7 @@ static void add_parts(Rows *rows, Block *block, PartList parts, const Size *arou
             break;
         case PART_LOOP:
             add_parts(rows, add_loops(rows->builder, block, part->nest.dims), part->body,
-                          part->nest.dims.items[0]);
+                      part->nest.dims.items[0]);
             break;
         case PART_TRANSPOSE_IN: add_transpose_in(rows, block, &part->nest); break;
         case PART_TRANSPOSE_OUT: add_transpose_out(rows, block, &part->nest); break;
@@ -329,8 +329,7 @@ static void place_locals(Rows *rows) {
 static const Nest *choose_prefetcher(const Rows *rows) {
     const Nest *prefetcher = NULL;
     int most = 0;
-    if (rows->parts.count < 2 || !rows->row.dim ||
-        (rows->is_across && !rows->row.is_bounded))
+    if (rows->parts.count < 2 || !rows->row.dim || (rows->is_across && !rows->row.is_bounded))
         return NULL;
     EACH(part, rows->parts) {
         if (part->kind != PART_SWEEP || part->nest.dims.count != 1 || has_tiles(&part->nest))

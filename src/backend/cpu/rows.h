@@ -19,8 +19,8 @@ typedef struct Rows {
     Nest all; /* every stage, over the shared dimensions */
     PartList parts;
     BufferList locals;
-    bool has_chunks;       /* the first shared dimension goes through chunks of a reduction */
-    bool is_across;        /* vectors run along the row index: each lane has a row of its own */
+    bool has_chunks; /* the first shared dimension goes through chunks of a reduction */
+    bool is_across;  /* vectors run along the row index: each lane has a row of its own */
     Axis row;
     const Size *points;     /* of the largest sweep, for each row */
     const Nest *prefetcher; /* the sweep that prefetches the next tile, or NULL */
@@ -38,8 +38,8 @@ bool walks_along_rows(const Rows *rows);
 /* sweep.c. `around` is the index of the user's loop that the sweep stands in, or NULL. */
 void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 
-/* sweep.c: adds the rows of a tile, which is `number` in its chunk, to the `column_sums`. The `task`
- * stores them after its last tile. */
+/* sweep.c: adds the rows of a tile, which is `number` in its chunk, to the `column_sums`. The
+ * `task` stores them after its last tile. */
 void add_column_sums(Rows *rows, Block *task, Block *tile, const Size *number);
 
 /* reduce.c: the kernel that combines the results of the model's chunks. */

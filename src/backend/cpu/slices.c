@@ -115,8 +115,8 @@ static bool find_slices(const Slicer *slicer, const Buffer *tensor, int loop, Sl
         if (place->buffer != tensor || expr_is_picked(place) || row_rank(slicer, place) != leading)
             return false;
         expr_collect(ir, slice_start(ir, place, rank), &starts);
-        used = size_add(ir, used,
-                        count_points(ir, list_without(ir->context, place->indices, fixed)));
+        used =
+            size_add(ir, used, count_points(ir, list_without(ir->context, place->indices, fixed)));
         is_stored |= access->writes;
     }
     if (starts.count > (is_stored ? 1 : MOST_SLICES) ||
