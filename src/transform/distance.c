@@ -8,8 +8,8 @@
  * common divisor. The latter is tried again at the distances found, where x % m is x and a multiple
  * of m. That tells the colours of a chessboard apart:
  *
- *     u[i, 2 * j + i % 2] and u[i - 1, 2 * j + i % 2]   ->   di = 1   ->   the columns differ by an
- * odd number */
+ *     u[i, 2 * j + i % 2] and u[i - 1, 2 * j + i % 2]   ->   di = 1   ->   columns of unlike parity
+ */
 #include "transform/distance.h"
 
 #include "ir/bounds.h"
