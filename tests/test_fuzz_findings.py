@@ -91,3 +91,22 @@ def test_threads_leave_a_loop_between_barriers_one_by_one(gpu):
     x = np.arange(1, 9, dtype=np.int32).reshape(2, 4)
     assert ow.compile(text).f(x, np.int32([0, 1]), 5).tolist() == [[0] * 4, [1] * 4]
     assert not x.any()
+
+
+def test_a_mean_by_softmax_does_not_overflow(backend):
+    text = """op f(s: f32[M, K], v: f32[K, N]) -> (y: f32[M, N]) {
+        p = softmax(s)
+        y[m, n] = sum(k: p[m, k] * v[k, n])
+    }"""
+    y = ow.compile(text).f(np.zeros((8, 36), np.float32), np.full((36, 16), 2e38, np.float32))
+    np.testing.assert_allclose(y, 2e38, rtol=1e-5)
+
+
+def test_a_banded_pair_beside_a_loop(backend, rng):
+    text = """op f(a: i8[N, K], b: i8[M, K], at: i8[N]) -> (y: i8[N, M], counts: i32[4]) {
+        y[i, j] = i8(sum(k: where(k >= i - 20 and k <= i, a[i, k] * b[j, k], 0)))
+        for n in 0..N { counts[at[n]] += 1 }
+    }"""
+    a, b = (rng.integers(-2, 3, (rows, 60), np.int8) for rows in (70, 17))
+    y, _ = ow.compile(text).f(a, b, np.zeros(70, np.int8))
+    np.testing.assert_array_equal(y, np.triu(np.tril(a), -20) @ b.T)

@@ -45,7 +45,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (tunes) pad_windows(program);
     if (fuses_for_cpu) apply_winograd(program);
     if (tunes && fuses_for_cpu) rename_temporaries(program);
-    if (fuses_for_cpu) move_scales(program);
+    if (is_welded && fuses_for_cpu) move_scales(program);
     bool has_products = fuses_for_cpu && find_masks(program, target, false);
     has_products |= fuses && find_products(program, target, false);
     if (fuses) reshape_reductions(program);

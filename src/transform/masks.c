@@ -348,7 +348,8 @@ bool find_masks(Program *program, const Target *target, bool enters_loops) {
     for (int i = 0; i < program->stages.count; i++) {
         Stage stage = program->stages.items[i];
         if (!stage.target && enters_loops) mark_loop(&finder, &stage);
-        if (is_plain_store(&stage)) {
+        /* A product of an earlier round has only loads in its term, and must keep them. */
+        if (is_plain_store(&stage) && !stage_product(ir, &stage)) {
             stage.value = expr_rewrite(ir, stage.value, read_band, NULL);
             stage.value = expr_rewrite(ir, stage.value, mark_named_select, &finder);
             mask_store(&finder, &stage);

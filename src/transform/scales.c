@@ -7,8 +7,7 @@
  *     p[i, j] = e[i, j] / total[i]
  *     y[i, d] = sum(j: p[i, j] * v[j, d])   ->   y[i, d] = sum(j: e[i, j] * v[j, d]) / total[i]
  *
- * The first is done only in a model. The second is done only for a softmax, whose terms are at most
- * 1, so that the sum stays in range.
+ * Both are done only in a model, and the second only for a softmax, whose terms are at most 1.
  */
 #include "transform/products.h"
 
@@ -147,8 +146,7 @@ static const Expr *move_out(Ir *ir, const Expr *node, void *state) {
         const Expr *formula = factor->buffer ? formula_of(mover, factor) : factor;
         factors[side] = (Scaled){0};
         if (formula && expr_phase(ir, factor) == EACH_CALL) {
-            if (ir->is_general && factor->buffer)
-                factors[side] = split_scalar(mover, factor, formula);
+            if (factor->buffer) factors[side] = split_scalar(mover, factor, formula);
             if (!factors[side].scale) factors[side] = split_softmax(mover, formula, node->sizes);
         }
         if (!factors[side].scale) factors[side].inside = factor;
