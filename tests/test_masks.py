@@ -260,7 +260,7 @@ def test_attention_stores_no_hidden_score():
             for group in ow.explain(*call, emit="groups").split("group(")
             if "product" in group
         ]
-        assert re.search(r"takes \(e#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
+        assert re.search(r"takes \(p#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
 
 
 BIASES = {
@@ -288,7 +288,7 @@ def test_an_added_mask_narrows_attention(name):
     q = np.zeros((4, 512, 64), "f")
     groups = ow.explain(biased(name, rest), q, q, emit="groups").split("group(")
     (kernel,) = [group for group in groups if "product" in group]
-    assert re.search(r"takes \(e#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
+    assert re.search(r"takes \(p#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
