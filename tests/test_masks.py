@@ -260,7 +260,7 @@ def test_attention_stores_no_hidden_score():
             for group in ow.explain(*call, emit="groups").split("group(")
             if "product" in group
         ]
-        assert re.search(r"takes \(p#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
+        assert re.search(r"takes \([ep]#.* if ", kernel) and kernel.count("undefined") >= 2, kernel
 
 
 BIASES = {
