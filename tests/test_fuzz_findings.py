@@ -1,8 +1,10 @@
 """Faults that scripts/fuzz and scripts/fuzz-readers have found, each with the right answer."""
 
 import numpy as np
+import pytest
 
 import opweld as ow
+from onnx_models import parse, run
 from oracle import DTYPES
 
 
@@ -100,6 +102,60 @@ def test_a_mean_by_softmax_does_not_overflow(backend):
     }"""
     y = ow.compile(text).f(np.zeros((8, 36), np.float32), np.full((36, 16), 2e38, np.float32))
     np.testing.assert_allclose(y, 2e38, rtol=1e-5)
+
+
+@pytest.mark.essential
+@pytest.mark.parametrize(
+    "term",
+    [
+        "a[m, k] * b[k, n] * 0.001",
+        "-0.001 * (a[m, k] * b[k, n])",
+        "a[m, k] * b[k, n] / K",
+        "a[m, k] * b[k, n] * (1 / f32(K))",
+        "abs(a[m, k] * b[k, n]) / K",
+    ],
+)
+def test_a_scale_that_shrinks_keeps_a_sum_in_range(backend, term):
+    text = f"op f(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N]) {{ y[m, n] = sum(k: {term}) }}"
+    y = ow.compile(text).f(np.full((16, 64), 1e19, np.float32), np.full((64, 24), 1e19, np.float32))
+    np.testing.assert_allclose(abs(y), 6.4e36 if "0.001" in term else 1e38, rtol=1e-5)
+
+
+@pytest.mark.essential
+@pytest.mark.parametrize("scale", ["* 1000", "* K", "/ (1 / f32(K))"])
+def test_a_scale_that_grows_keeps_a_factor_in_range(backend, scale):
+    text = f"""op f(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N]) {{
+        y[m, n] = sum(k: a[m, k] * b[k, n] {scale})
+    }}"""
+    y = ow.compile(text).f(np.full((16, 64), 1e38, np.float32), np.full((64, 24), 1e-8, np.float32))
+    np.testing.assert_allclose(y, 64e30 * (1000 if "1000" in scale else 64), rtol=1e-5)
+
+
+@pytest.mark.essential
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Attention(q, k, v)",
+        "t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)",
+    ],
+)
+def test_attention_in_a_model_does_not_overflow(backend, nodes, queries):
+    graph = f"""g (float[1, 2, L, 16] q, float[1, 2, S, 16] k, float[1, 2, S, 16] v)
+        => (float[1, 2, L, 16] y) {{ {nodes} }}"""
+    q, k = np.zeros((1, 2, queries, 16), np.float32), np.zeros((1, 2, 300, 16), np.float32)
+    (y,) = run(parse(graph, opset=23), {"q": q, "k": k, "v": k + np.float32(2e38)})
+    np.testing.assert_allclose(y, 2e38, rtol=1e-4)
+
+
+@pytest.mark.essential
+def test_a_scaled_factor_in_a_model_does_not_overflow(backend):
+    graph = (
+        """g (float[M, K] a, float[K, N] b) => (float[M, N] y) { t = Mul(b, c) y = MatMul(a, t) }"""
+    )
+    feeds = {"a": np.full((16, 64), 1e19, np.float32), "b": np.full((64, 99), 1e19, np.float32)}
+    (y,) = run(parse(graph, c=np.float32(0.001)), feeds)
+    np.testing.assert_allclose(y, 6.4e36, rtol=1e-5)
 
 
 def test_a_banded_pair_beside_a_loop(backend, rng):

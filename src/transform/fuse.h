@@ -44,7 +44,7 @@ void forward_copies(Program *program);
 /* Gives the convolutions with constant weights that gain from it Winograd's form. For a CPU. */
 void apply_winograd(Program *program);
 
-/* Applies what scales a factor of a product to the sum instead, where that spares a copy. */
+/* Moves a scale off a factor of a model's product, where that spares a copy. */
 void move_scales(Program *program);
 
 /* Marks the sums that are worth the schedule of a product, and stores factors that are not plain

@@ -293,25 +293,6 @@ static const Expr *float_product(Finder *finder, const Expr *sum) {
                       expr_apply(ir, OP_MUL, ready_factor(finder, factors.left), factors.right));
 }
 
-static const Expr *product_for(Finder *finder, const Expr *node);
-
-/* A sign or a mild scale goes after the sum. Adding 0 then gives a zero the sign of a sum's. */
-static const Expr *scaled_product(Finder *finder, const Expr *sum) {
-    Ir *ir = finder->program->ir;
-    const Expr *term = sum->operands[0];
-    if (sum->op != OP_ADD || !type_is_float(sum->type)) return NULL;
-    bool negates = expr_applies(term, OP_NEGATE), multiplies = expr_applies(term, OP_MUL);
-    int inside = multiplies && is_mild(ir, term->operands[0]);
-    const Expr *scale = term->operands[!inside];
-    if (!negates && !((multiplies || expr_applies(term, OP_DIV)) && is_mild(ir, scale)))
-        return NULL;
-    const Expr *marked =
-        product_for(finder, expr_reduce(ir, OP_ADD, sum->sizes, term->operands[inside]));
-    return marked ? expr_apply(ir, OP_ADD, expr_apply(ir, term->op, marked, scale),
-                               expr_constant(ir, sum->type, 0))
-                  : NULL;
-}
-
 static bool is_made_of_bytes(const Finder *finder, const Expr *factor) {
     ExprList nodes = expr_nodes(finder->program->ir, factor);
     EACH(node, nodes)
@@ -342,12 +323,11 @@ static const Expr *product_with_scaled_codes(Finder *finder, const Expr *sum) {
     return NULL;
 }
 
-/* The node is a reduction, or a cast of one. */
-static const Expr *product_for(Finder *finder, const Expr *node) {
+const Expr *product_for(Finder *finder, const Expr *node) {
     const Expr *marked = product_in_blocks(finder, node);
     if (!marked) marked = product_by_dots(finder, node);
     if (!marked && node->kind == EXPR_REDUCE) marked = float_product(finder, node);
-    if (!marked && node->kind == EXPR_REDUCE) marked = scaled_product(finder, node);
+    if (!marked && node->kind == EXPR_REDUCE) marked = product_with_scale(finder, node);
     if (!marked && node->kind == EXPR_REDUCE) marked = product_with_scaled_codes(finder, node);
     return marked ? marked : product_of_pairs(finder, node);
 }

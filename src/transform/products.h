@@ -48,6 +48,8 @@ const Expr *store_ahead(Finder *finder, const char *name, const Expr *value, con
 /* Likewise, unless it is a plain load already. */
 const Expr *stored_factor(Finder *finder, const Expr *factor);
 const Expr *marked_sum(Ir *ir, ProductKind kind, SizeList steps, const Expr *term);
+/* The marked form of a reduction, or of a cast of one. NULL if it is no product. */
+const Expr *product_for(Finder *finder, const Expr *node);
 
 /* ---- codes.c ---- */
 
@@ -79,8 +81,8 @@ const Expr *in_i32(Ir *ir, const Expr *node);
 
 /* ---- scales.c ---- */
 
-/* Whether the scale may be applied after a sum, instead of to each term. */
-bool is_mild(Ir *ir, const Expr *scale);
+/* The product of a sum whose term has a sign or a mild scale around it, or NULL. */
+const Expr *product_with_scale(Finder *finder, const Expr *sum);
 
 /* ---- dots.c and pairs.c: for a reduction, or a cast of one. They give NULL if it is not theirs */
 

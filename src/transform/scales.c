@@ -1,13 +1,16 @@
-/* Moves what scales a factor of a product to after the sum. The factor is then read where
- * it lies, instead of being copied to be scaled, and there are fewer elements to scale.
+/* Moves the scales in a product to where there is less to scale, but never so that a sum overflows
+ * which would not as written. One that grows goes after the sum, and one that shrinks onto the
+ * smaller factor. The larger one is then read where it lies.
  *
- *     t[j, d] = k[j, d] * c
- *     s[i, j] = sum(d: q[i, d] * t[j, d])   ->   s[i, j] = sum(d: q[i, d] * k[j, d]) * c
+ *     t[j, d] = k[j, d] / 8                      f[i, d] = q[i, d] / 8
+ *     s[i, j] = sum(d: q[i, d] * t[j, d])   ->   s[i, j] = sum(d: f[i, d] * k[j, d])
  *
- *     p[i, j] = e[i, j] / total[i]
- *     y[i, d] = sum(j: p[i, j] * v[j, d])   ->   y[i, d] = sum(j: e[i, j] * v[j, d]) / total[i]
+ * A model's softmax is divided by its total after the sum. Its terms are at most 1, so a power of
+ * two `c` below 1 / J keeps that sum in range.
  *
- * Both are done only in a model, and the second only for a softmax, whose terms are at most 1.
+ *     p[i, j] = e[i, j] / total[i]               f[i, j] = e[i, j] * c
+ *     y[i, d] = sum(j: p[i, j] * v[j, d])   ->   y[i, d] = sum(j: f[i, j] * v[j, d]) / (total[i] *
+ * c)
  */
 #include "transform/products.h"
 
@@ -85,54 +88,118 @@ static const Expr *unless_nan(Ir *ir, const Expr *value, double instead) {
                        value);
 }
 
-/* A factor, as what stays in the sum and what is applied to the result. */
+/* A factor, as what stays in the sum and what scales that. */
 typedef struct Scaled {
     const Expr *inside;
     Operation op;
     const Expr *scale;
 } Scaled;
 
+/* Stores a value that is computed from `source`, in the phase of that. */
+static const Expr *stored(Mover *mover, const Expr *source, SizeList domain, const Expr *value) {
+    Context *context = mover->program->ir->context;
+    Stage store =
+        temporary_stage(mover->program, buffer_title(context, source->buffer), domain, value);
+    mover->program->buffers.items[store.target->buffer->slot]->phase = source->buffer->phase;
+    PUSH(context, mover->stages, store);
+    return store.target;
+}
+
+/* The largest power of two below 1 / count, by way of an f32's exponent bits. */
+static const Expr *power_below_inverse(Ir *ir, ow_type type, const Size *count) {
+    const Expr *bits =
+        expr_bitcast(ir, OW_I32, expr_cast(ir, OW_F32, expr_size(ir, OW_I64, count)));
+    bits = expr_apply(ir, OP_BIT_AND, bits, expr_constant(ir, OW_I32, 0x7f800000));
+    bits = expr_apply(ir, OP_SUB, expr_constant(ir, OW_I32, 0x7e800000), bits);
+    return expr_cast(ir, type, expr_bitcast(ir, OW_F32, bits));
+}
+
 /* PyTorch puts zeros for the NaNs of a row that sees no key. A softmax has them only where its
  * total is NaN, and then each term is 0 or NaN. */
 static Scaled split_softmax(Mover *mover, const Expr *formula, SizeList indices) {
     Ir *ir = mover->program->ir;
-    if (is_softmax(mover, formula, indices))
-        return (Scaled){formula->operands[0], OP_DIV, formula->operands[1]};
-    if (formula->kind != EXPR_SELECT) return (Scaled){0};
-    const Expr *const *parts = formula->operands, *quotient = formula_of(mover, parts[2]);
-    if (!is_softmax(mover, quotient, indices) ||
-        formula_of(mover, parts[0]) != is_nan(ir, parts[2]) ||
-        parts[1] != expr_constant(ir, formula->type, 0))
-        return (Scaled){0};
-    const Expr *term = quotient->operands[0];
-    Stage store = *mover->writes[term->buffer->slot].last;
-    store = temporary_stage(mover->program, buffer_title(ir->context, term->buffer), store.domain,
-                            unless_nan(ir, store.target, 0));
-    mover->program->buffers.items[store.target->buffer->slot]->phase = term->buffer->phase;
-    PUSH(ir->context, mover->stages, store);
-    return (Scaled){expr_load(ir, store.target->buffer, term->sizes, NULL), OP_DIV,
-                    unless_nan(ir, quotient->operands[1], 1)};
+    const Expr *const *parts = formula->operands;
+    bool hides_nan = formula->kind == EXPR_SELECT &&
+                     parts[1] == expr_constant(ir, formula->type, 0) &&
+                     formula_of(mover, parts[0]) == is_nan(ir, parts[2]);
+    const Expr *quotient = hides_nan ? formula_of(mover, parts[2]) : formula;
+    if (!is_softmax(mover, quotient, indices)) return (Scaled){0};
+
+    const Expr *term = quotient->operands[0], *total = quotient->operands[1];
+    const Expr *power = power_below_inverse(ir, term->type, count_points(ir, indices));
+    const Stage *terms = mover->writes[term->buffer->slot].last;
+    const Expr *value = hides_nan ? unless_nan(ir, terms->target, 0) : terms->target;
+    const Expr *small = stored(mover, term, terms->domain, expr_apply(ir, OP_MUL, value, power));
+    return (Scaled){expr_load(ir, small->buffer, term->sizes, NULL), OP_DIV,
+                    expr_apply(ir, OP_MUL, hides_nan ? unless_nan(ir, total, 1) : total, power)};
 }
 
-/* A scale from data, or an extreme one, may be what keeps the sum in range, as in the norm of
- * x / max(x). */
-bool is_mild(Ir *ir, const Expr *scale) {
+/* A scale from data, or an extreme one, could take a factor out of range. */
+static bool is_mild(Ir *ir, const Expr *scale) {
     if (scale->kind != EXPR_CONSTANT)
         return !scale->indices.count && expr_phase(ir, scale) != EACH_CALL;
     double magnitude = fabs(scalar_to_double(scale->type, scale->bits));
     return magnitude >= 0x1p-10 && magnitude <= 0x1p10;
 }
 
-/* The stage that computes a tensor scales it for nothing, unless the scaled one repeats it. */
-static Scaled split_scalar(const Mover *mover, const Expr *factor, const Expr *formula) {
-    for (int side = 0; side < expr_applies(formula, OP_DIV) + 2 * expr_applies(formula, OP_MUL);
-         side++) {
-        const Expr *inside = formula->operands[side], *scale = formula->operands[!side];
-        if (inside->kind == EXPR_LOAD && is_mild(mover->program->ir, scale) &&
-            (!formula_of(mover, inside) || inside->indices.count < factor->indices.count))
-            return (Scaled){inside, formula->op, scale};
+static Scaled split_scalar(Ir *ir, const Expr *value) {
+    bool multiplies = expr_applies(value, OP_MUL);
+    if (!multiplies && !expr_applies(value, OP_DIV)) return (Scaled){0};
+    int inside = multiplies && is_mild(ir, value->operands[0]);
+    const Expr *scale = value->operands[!inside];
+    return is_mild(ir, scale) ? (Scaled){value->operands[inside], value->op, scale} : (Scaled){0};
+}
+
+/* Applies the scale if it shrinks, or else if it does not. Sizes may decide that at the call. */
+static const Expr *scaled_if(Ir *ir, const Expr *value, Scaled scaled, bool shrinks) {
+    const Expr *one = expr_constant(ir, value->type, scalar_from_double(value->type, 1));
+    const Expr *is_small = expr_apply(ir, OP_LESS, expr_apply(ir, OP_ABS, scaled.scale, NULL), one);
+    const Expr *scale = shrinks == (scaled.op == OP_MUL)
+                            ? expr_select(ir, is_small, scaled.scale, one)
+                            : expr_select(ir, is_small, one, scaled.scale);
+    return scale == one ? value : expr_apply(ir, scaled.op, value, scale);
+}
+
+static bool is_smaller(Ir *ir, const Expr *one, const Expr *other) {
+    return likely_holds(ir, count_points(ir, one->indices), IS_AT_MOST,
+                        count_points(ir, other->indices));
+}
+
+/* Adding 0 gives a zero the sign of a sum's. */
+const Expr *product_with_scale(Finder *finder, const Expr *sum) {
+    Ir *ir = finder->program->ir;
+    const Expr *term = sum->operands[0];
+    if (sum->op != OP_ADD || !type_is_float(sum->type)) return NULL;
+    Scaled scaled = split_scalar(ir, term);
+    if (expr_applies(term, OP_NEGATE))
+        scaled = (Scaled){term->operands[0], OP_MUL,
+                          expr_constant(ir, sum->type, scalar_from_double(sum->type, -1))};
+    if (!scaled.scale) return NULL;
+    term = scaled.inside;
+    if (scaled_if(ir, term, scaled, true) != term) {
+        if (!expr_applies(term, OP_MUL)) return NULL;
+        const Expr *factors[] = {term->operands[0], term->operands[1]};
+        int side = is_packed(finder, factors[0]) != is_packed(finder, factors[1])
+                       ? is_packed(finder, factors[0])
+                       : !is_smaller(ir, factors[0], factors[1]);
+        factors[side] = scaled_if(ir, factors[side], scaled, true);
+        term = expr_apply(ir, OP_MUL, factors[0], factors[1]);
     }
-    return (Scaled){0};
+    const Expr *marked = product_for(finder, expr_reduce(ir, OP_ADD, sum->sizes, term));
+    return marked ? expr_apply(ir, OP_ADD, scaled_if(ir, marked, scaled, false),
+                               expr_constant(ir, sum->type, 0))
+                  : NULL;
+}
+
+/* A stage that computes a tensor scales it for nothing, unless the scaled one repeats it. So a
+ * scale leaves a factor that is only copied for its sake, if the other is no larger. */
+static bool gains_by_moving(const Mover *mover, const Expr *factor, const Expr *inside,
+                            const Expr *other) {
+    Ir *ir = mover->program->ir;
+    return inside->kind == EXPR_LOAD && is_plain_load(ir, other) &&
+           expr_phase(ir, other) == EACH_CALL &&
+           (!formula_of(mover, inside) || inside->indices.count < factor->indices.count) &&
+           is_smaller(ir, other, factor);
 }
 
 static const Expr *move_out(Ir *ir, const Expr *node, void *state) {
@@ -140,22 +207,25 @@ static const Expr *move_out(Ir *ir, const Expr *node, void *state) {
     if (node->kind != EXPR_REDUCE || node->op != OP_ADD || !type_is_float(node->type) ||
         !expr_applies(node->operands[0], OP_MUL))
         return node;
-    Scaled factors[2];
-    for (int side = 0; side < 2; side++) {
-        const Expr *factor = node->operands[0]->operands[side];
+    for (int side = 1; side >= 0; side--) {
+        const Expr *factors[] = {node->operands[0]->operands[0], node->operands[0]->operands[1]};
+        const Expr *factor = factors[side], *other = factors[!side];
         const Expr *formula = factor->buffer ? formula_of(mover, factor) : factor;
-        factors[side] = (Scaled){0};
-        if (formula && expr_phase(ir, factor) == EACH_CALL) {
-            if (factor->buffer) factors[side] = split_scalar(mover, factor, formula);
-            if (!factors[side].scale) factors[side] = split_softmax(mover, formula, node->sizes);
-        }
-        if (!factors[side].scale) factors[side].inside = factor;
+        if (!formula || expr_phase(ir, factor) != EACH_CALL) continue;
+        Scaled scaled = factor->buffer ? split_scalar(ir, formula) : (Scaled){0};
+        bool is_scalar = scaled.scale && gains_by_moving(mover, factor, scaled.inside, other);
+        if (!is_scalar) scaled = split_softmax(mover, formula, node->sizes);
+        if (!scaled.scale) continue;
+
+        factors[side] = scaled.inside;
+        const Expr *shrunk = is_scalar ? scaled_if(ir, other, scaled, true) : other;
+        if (shrunk != other) factors[!side] = stored(mover, other, other->indices, shrunk);
+        const Expr *sum =
+            expr_reduce(ir, OP_ADD, node->sizes, expr_apply(ir, OP_MUL, factors[0], factors[1]));
+        return is_scalar ? scaled_if(ir, sum, scaled, false)
+                         : expr_apply(ir, scaled.op, sum, scaled.scale);
     }
-    const Expr *sum = expr_reduce(ir, OP_ADD, node->sizes,
-                                  expr_apply(ir, OP_MUL, factors[0].inside, factors[1].inside));
-    for (int side = 0; side < 2; side++)
-        if (factors[side].scale) sum = expr_apply(ir, factors[side].op, sum, factors[side].scale);
-    return sum;
+    return node;
 }
 
 void move_scales(Program *program) {
