@@ -188,6 +188,12 @@ class Interpreter:
         self.reads.append((node, frame, place))
         return contents.map(lambda values: values[place])
 
+    def has_finite_factors(self, node, frame):
+        if not isinstance(node, Apply) or node.op not in ("*", "negate"):
+            return np.isfinite(self.evaluate(node, frame).low)
+        first, last = (self.has_finite_factors(node.operands[i], frame) for i in (0, -1))
+        return first & last
+
     def reduce(self, node, frame):
         inner = self.bind_all(reversed(node.ranges), frame)  # so the terms are in row-major order
         inner = replace(inner, in_sum=frame.in_sum or node.op in ("sum", "prod", "mean"))
@@ -195,6 +201,10 @@ class Interpreter:
         if node.op.startswith("arg") and count == 0:
             raise Unsuitable
         body = self.evaluate(node.body, inner)
+        if node.op in ("sum", "mean") and intervals.is_float(body.low) and np.isinf(body.low).any():
+            # A fused multiply-add does not round its product, which then need not overflow.
+            overflows = np.isinf(body.low) & self.has_finite_factors(node.body, inner)
+            body = intervals.choose(overflows, intervals.between(body.low, body.high, True), body)
         if node.op in ("max", "min") and body.low.dtype != HELD_AS[node.type]:
             # The extreme of nothing is that of whichever wider type the compiler chose.
             has_terms = inner.spread(inner.active).reshape(count, *frame.shape).any(0)
