@@ -273,6 +273,21 @@ OW_API ow_status ow_model_load(const char *path, ow_model **model, ow_error *err
 /* Copies the bytes of a model that has no external data. */
 OW_API ow_status ow_model_from_bytes(const void *bytes, size_t length, ow_model **model,
                                      ow_error *error);
+
+/* A `.ow` operator that nodes stand for (docs/onnx.md). `type` is their domain, a dot and their
+ * op_type, or for the default domain only that. With NULL, it is any type that opweld lacks and
+ * that is the operator's name, but for the domain, case and underscores. */
+typedef struct ow_node_operator {
+    const char *type;
+    ow_operator *op;
+} ow_node_operator;
+
+/* The two above, with such operators. The model keeps copies, so their modules may be freed. */
+OW_API ow_status ow_model_load_with(const char *path, const ow_node_operator *operators,
+                                    int operator_count, ow_model **model, ow_error *error);
+OW_API ow_status ow_model_from_bytes_with(const void *bytes, size_t length,
+                                          const ow_node_operator *operators, int operator_count,
+                                          ow_model **model, ow_error *error);
 /* No run of it may be under way. */
 OW_API void ow_model_free(ow_model *model);
 
@@ -410,6 +425,10 @@ typedef struct ow_fold_report {
  * a file of `source`. `options` may be NULL for the defaults, and `report` if none is wanted. */
 OW_API ow_status ow_fold(const char *source, const char *target, const ow_fold_options *options,
                          ow_fold_report **report, ow_error *error);
+/* Likewise, with operators for its nodes. The target needs them for the nodes that stay. */
+OW_API ow_status ow_fold_with(const char *source, const char *target,
+                              const ow_fold_options *options, const ow_node_operator *operators,
+                              int operator_count, ow_fold_report **report, ow_error *error);
 OW_API void ow_fold_report_free(ow_fold_report *report);
 
 /* A node whose inputs are constants. It and all that it gives last until the kernel returns. */

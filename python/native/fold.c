@@ -2,6 +2,7 @@
 
 #include "errors.h"
 #include "interruption.h"
+#include "node_operators.h"
 
 static PyObject *tally_object(const ow_fold_report *report, int position) {
     const ow_operator_tally *tally = &report->operators[position];
@@ -26,12 +27,18 @@ static PyObject *list_rows(const ow_fold_report *report, int count,
 static PyObject *fold_file(PyObject *Py_UNUSED(self), PyObject *values) {
     const char *source, *target;
     long long growth_limit;
-    if (!PyArg_ParseTuple(values, "yyL", &source, &target, &growth_limit)) return NULL;
+    PyObject *pairs;
+    int count;
+    if (!PyArg_ParseTuple(values, "yyLO", &source, &target, &growth_limit, &pairs)) return NULL;
+    ow_node_operator *operators = node_operators_of(pairs, &count);
+    if (!operators) return NULL;
     ow_fold_report *report;
     ow_error error;
     begin_long_work();
-    ow_status status = ow_fold(source, target, &(ow_fold_options){growth_limit}, &report, &error);
+    ow_status status = ow_fold_with(source, target, &(ow_fold_options){growth_limit}, operators,
+                                    count, &report, &error);
     end_long_work();
+    PyMem_Free(operators);
     if (was_interrupted() || !succeeded(status, &error)) return NULL;
     PyObject *answer = Py_BuildValue(
         "(LL)(LL)(LL)NN", (long long)report->nodes_before, (long long)report->nodes_after,

@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "interruption.h"
+#include "node_operators.h"
 #include "result.h"
 #include "streams.h"
 
@@ -15,17 +16,21 @@ static void free_capsule(PyObject *capsule) {
 }
 
 static PyObject *load_model(PyObject *Py_UNUSED(self), PyObject *values) {
-    PyObject *source;
-    int is_path;
-    if (!PyArg_ParseTuple(values, "Sp", &source, &is_path)) return NULL;
+    PyObject *source, *pairs;
+    int is_path, count;
+    if (!PyArg_ParseTuple(values, "SpO", &source, &is_path, &pairs)) return NULL;
+    ow_node_operator *operators = node_operators_of(pairs, &count);
+    if (!operators) return NULL;
     const char *bytes = PyBytes_AsString(source);
     Py_ssize_t length = PyBytes_Size(source);
     ow_model *model;
     ow_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    ow_status status = is_path ? ow_model_load(bytes, &model, &error)
-                               : ow_model_from_bytes(bytes, (size_t)length, &model, &error);
+    ow_status status =
+        is_path ? ow_model_load_with(bytes, operators, count, &model, &error)
+                : ow_model_from_bytes_with(bytes, (size_t)length, operators, count, &model, &error);
     PyEval_RestoreThread(thread);
+    PyMem_Free(operators);
     PyObject *capsule =
         succeeded(status, &error) ? PyCapsule_New(model, capsule_name, free_capsule) : NULL;
     if (!capsule) ow_model_free(model);

@@ -1,15 +1,18 @@
 """ONNX models."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from . import _core
 from ._errors import ArgumentError, ModelError
 from ._narrow import NARROW_TYPES, from_bytes, to_bytes
+
+if TYPE_CHECKING:
+    from ._compile import Module
 
 
 class Port(NamedTuple):
@@ -31,6 +34,8 @@ class KernelTime(NamedTuple):
 
 
 Arguments = tuple[tuple[bytes, str, object], ...]
+Operators: TypeAlias = "Mapping[str, Callable[..., Any]] | Module"
+PackedOperators = tuple[tuple[bytes | None, object], ...]
 
 
 class _Runner:
@@ -100,12 +105,22 @@ class _Runner:
 
 
 class Model(_Runner):
-    """A model that is ready to run, also from many threads at once. It pickles as its files."""
+    """A model that is ready to run, also from many threads at once.
 
-    def __init__(self, handle: object, seed: int | None = None, threads: int | None = None) -> None:
+    It pickles as its files and its operators.
+    """
+
+    def __init__(
+        self,
+        handle: object,
+        seed: int | None = None,
+        threads: int | None = None,
+        operators: "Operators | None" = None,
+    ) -> None:
         inputs, outputs = _core.model_ports(handle)
         super().__init__(handle, map(Port._make, inputs), map(Port._make, outputs))
         self._seed, self._threads = seed, threads
+        self._operators = dict(operators) if isinstance(operators, Mapping) else operators
         if seed is not None:
             _core.seed_model(handle, seed)
         if threads is not None:
@@ -125,7 +140,8 @@ class Model(_Runner):
 
     def __reduce__(self) -> tuple[Any, ...]:
         files = _core.model_files(self._handle)
-        return restore_model, (files.pop(b""), files, self._seed, self._threads)
+        operators = () if self._operators is None else (self._operators,)
+        return restore_model, (files.pop(b""), files, self._seed, self._threads, *operators)
 
 
 class State(_Runner):
@@ -162,24 +178,31 @@ def load(
     *,
     seed: int | None = None,
     threads: int | None = None,
+    operators: "Operators | None" = None,
 ) -> Model:
     """Read an ONNX model from a path, or from its bytes.
 
     With a seed, random operators draw the same numbers in the first run of every such model, other
     ones in the second, and so on. With `threads`, its runs have a limit of their own.
+
+    `operators` has the `.ow` operators that nodes stand for, by a type such as "com.example.Swish".
+    Or it is a module, whose operators stand for the unknown nodes that are named like them.
     """
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**64):
         raise ArgumentError(f"the seed must be an integer from 0 to 2**64 - 1, not {seed!r:.100}")
     if threads is not None and not (isinstance(threads, Integral) and 0 <= threads < 2**31):
         raise ArgumentError(f"threads must be a count, or None, not {threads!r:.100}")
     if isinstance(source, bytes | bytearray | memoryview):
-        handle = _core.load_model(bytes(source), False)
+        handle = _core.load_model(bytes(source), False, pack_operators(operators))
     elif hasattr(source, "SerializeToString"):
         raise ArgumentError("expected a path or bytes; give a ModelProto's SerializeToString()")
     else:
-        handle = _core.load_model(encode_path(source), True)
+        handle = _core.load_model(encode_path(source), True, pack_operators(operators))
     return Model(
-        handle, None if seed is None else int(seed), None if threads is None else int(threads)
+        handle,
+        None if seed is None else int(seed),
+        None if threads is None else int(threads),
+        operators,
     )
 
 
@@ -188,10 +211,11 @@ def restore_model(
     external_data: dict[bytes, bytes],
     seed: int | None = None,
     threads: int | None = None,
+    operators: "Operators | None" = None,
 ) -> Model:
     """Stored pickles call this by name. The data files are deleted once they are mapped."""
     if not external_data:
-        return load(model, seed=seed, threads=threads)
+        return load(model, seed=seed, threads=threads, operators=operators)
     with TemporaryDirectory(prefix="opweld-") as folder:
         for location, contents in external_data.items():
             path = Path(folder, os.fsdecode(location))
@@ -201,7 +225,7 @@ def restore_model(
             path.write_bytes(contents)
         with NamedTemporaryFile(dir=folder, suffix=".onnx") as file:
             Path(file.name).write_bytes(model)
-            return load(file.name, seed=seed, threads=threads)
+            return load(file.name, seed=seed, threads=threads, operators=operators)
 
 
 def encode_path(path: str | os.PathLike[str]) -> bytes:
@@ -209,6 +233,24 @@ def encode_path(path: str | os.PathLike[str]) -> bytes:
     if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
         raise ArgumentError(f"expected the path of an ONNX file, not {path!r:.100}")
     return os.fsencode(path)
+
+
+def pack_operators(operators: "Operators | None") -> PackedOperators:
+    """Return pairs of a node's type and its operator. None goes by the operator's name."""
+    from ._compile import Module
+
+    if operators is None:
+        return ()
+    if isinstance(operators, Module):
+        return tuple((None, op) for op in vars(operators).values())
+    if not isinstance(operators, Mapping):
+        raise ArgumentError(
+            f"operators must be a dict by node type, or a module, not {type(operators).__name__}"
+        )
+    for key in operators:
+        if not isinstance(key, str) or "\0" in key:
+            raise ArgumentError(f"{key!r:.100} is not a node type, such as 'com.example.Swish'")
+    return tuple((_encode_name(key), op) for key, op in operators.items())
 
 
 def _encode_name(name: object) -> bytes:

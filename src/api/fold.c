@@ -2,6 +2,8 @@
 #include "onnx/simplify/fold.h"
 #include "base/text.h"
 #include "onnx/format/onnx.h"
+#include "onnx/infer/assign.h"
+#include "onnx/lower/network.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -76,8 +78,34 @@ static void fold_and_write(Context *context, void *state) {
                     write_model(job->model, job->target, &report->bytes_after, context->error));
 }
 
+static void check_flat_copy(Context *context, void *graph) {
+    raise_unless_ok(
+        context, check_parameters(flatten_graph(context, graph, NULL, NULL).graph, context->error));
+}
+
+/* A node that folding makes would be taken for the user's operator when the target is loaded. */
+static ow_status take_operators(Model *model, NodeOperators operators, ow_error *error) {
+    if (!operators.count) return OW_OK;
+    TRY(assign_operators(model, operators, error));
+    EACH(entry, operators)
+        if (entry->type && has_word(FOLDING_WRITES, plain_node_type(entry->type)))
+            return fail(error, OW_ERR_ARGUMENT,
+                        "folding writes %s nodes, so no operator can take their place in it",
+                        entry->type);
+    Arena arena = {0};
+    ow_status status = context_run(&arena, error, check_flat_copy, model->graph);
+    arena_free(&arena);
+    return status;
+}
+
 ow_status ow_fold(const char *source, const char *target, const ow_fold_options *options,
                   ow_fold_report **report, ow_error *error) {
+    return ow_fold_with(source, target, options, NULL, 0, report, error);
+}
+
+ow_status ow_fold_with(const char *source, const char *target, const ow_fold_options *options,
+                       const ow_node_operator *operators, int operator_count,
+                       ow_fold_report **report, ow_error *error) {
     ow_error unwanted;
     if (!error) error = &unwanted;
     if (report) *report = NULL;
@@ -93,7 +121,8 @@ ow_status ow_fold(const char *source, const char *target, const ow_fold_options 
     job.report = &made->fields;
     ow_status status = read_model(source, &job.model, error);
     if (status == OW_OK) {
-        status = context_run(&made->arena, error, fold_and_write, &job);
+        status = take_operators(job.model, (NodeOperators){operators, operator_count}, error);
+        if (status == OW_OK) status = context_run(&made->arena, error, fold_and_write, &job);
         free_model(job.model);
     }
     if (status == OW_OK && report)

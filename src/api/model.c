@@ -2,6 +2,7 @@
 #include "api/model.h"
 
 #include "onnx/format/onnx.h"
+#include "onnx/infer/assign.h"
 #include "onnx/infer/support.h"
 #include "runtime/threads.h"
 
@@ -13,7 +14,7 @@ static void flatten(Context *context, void *state) {
 }
 
 /* Takes `read` over. */
-static ow_status prepare(Model *read, ow_model **model, ow_error *error) {
+static ow_status prepare(Model *read, NodeOperators operators, ow_model **model, ow_error *error) {
     ow_model *made = calloc(1, sizeof *made);
     if (!made) {
         free_model(read);
@@ -21,7 +22,8 @@ static ow_status prepare(Model *read, ow_model **model, ow_error *error) {
     }
     made->network.model = made->model = read;
     made->network.generated = &made->generated;
-    ow_status status = check_support(read, error);
+    ow_status status = assign_operators(read, operators, error);
+    if (status == OW_OK) status = check_support(read, error);
     if (status == OW_OK) status = context_run(&made->network.arena, error, flatten, &made->network);
     if (status == OW_OK) status = check_parameters(made->network.flat.graph, error);
     if (status == OW_OK)
@@ -32,21 +34,32 @@ static ow_status prepare(Model *read, ow_model **model, ow_error *error) {
 }
 
 ow_status ow_model_load(const char *path, ow_model **model, ow_error *error) {
+    return ow_model_load_with(path, NULL, 0, model, error);
+}
+
+ow_status ow_model_load_with(const char *path, const ow_node_operator *operators,
+                             int operator_count, ow_model **model, ow_error *error) {
     if (model) *model = NULL;
     if (!path || !model)
         return fail(error, OW_ERR_ARGUMENT, "ow_model_load: path or model is NULL");
     Model *read;
     TRY(read_model(path, &read, error));
-    return prepare(read, model, error);
+    return prepare(read, (NodeOperators){operators, operator_count}, model, error);
 }
 
 ow_status ow_model_from_bytes(const void *bytes, size_t length, ow_model **model, ow_error *error) {
+    return ow_model_from_bytes_with(bytes, length, NULL, 0, model, error);
+}
+
+ow_status ow_model_from_bytes_with(const void *bytes, size_t length,
+                                   const ow_node_operator *operators, int operator_count,
+                                   ow_model **model, ow_error *error) {
     if (model) *model = NULL;
     if (!bytes || !model)
         return fail(error, OW_ERR_ARGUMENT, "ow_model_from_bytes: bytes or model is NULL");
     Model *read;
     TRY(read_model_bytes((Bytes){bytes, length}, &read, error));
-    return prepare(read, model, error);
+    return prepare(read, (NodeOperators){operators, operator_count}, model, error);
 }
 
 void ow_model_free(ow_model *model) {

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "cli/json.h"
+#include "cli/node_operators.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -80,7 +81,13 @@ ow_status command_fold(const Options *options, ow_error *error) {
     ow_fold_options settings = {options->growth_limit < 0 ? OW_DEFAULT_GROWTH_LIMIT
                                                           : options->growth_limit};
     ow_fold_report *report;
-    TRY(ow_fold(options->subject, options->output, &settings, &report, error));
+    OperatorFiles files = {0};
+    ow_status status = read_operator_files(options, &files, error);
+    if (status == OW_OK)
+        status = ow_fold_with(options->subject, options->output, &settings, files.entries,
+                              files.count, &report, error);
+    release_operator_files(&files);
+    TRY(status);
     if (options->is_json) {
         print_as_json(report);
     } else {

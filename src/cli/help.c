@@ -84,6 +84,8 @@ static const char values[] =
     "size that stays free, as in f32[N,1000], and a number or a list fixes an input.\n";
 
 static const char common_options[] =
+    "  --operators FILE.ow   its operators stand for a model's unknown nodes of like names; or\n"
+    "                        TYPE=OPERATOR, as in com.example.Swish=ops.ow:swish; may be repeated\n"
     "  --device DEVICE       cpu, eval (no compiler), cuda, opencl, or with an index, cuda:1\n"
     "  --threads COUNT       use at most this many threads\n"
     "  -h, --help            print this text; after a command, its own options\n"

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/free_sizes.h"
 #include "cli/literal.h"
+#include "cli/node_operators.h"
 #include "cli/npy.h"
 #include "cli/subject.h"
 #include "cli/written_literals.h"
@@ -14,35 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static ow_status take_only_operator(Invocation *invocation, const char *path, ow_error *error) {
-    int count = ow_operator_count(invocation->own_module);
-    if (count == 0) return fail(error, OW_ERR_ARGUMENT, "%s has no operators", path);
-    invocation->op = ow_operator_at(invocation->own_module, 0);
-    if (count == 1) return OW_OK;
-    char names[1024];
-    size_t length = 0;
-    for (int i = 0; i < count && length < sizeof names; i++)
-        length += (size_t)snprintf(names + length, sizeof names - length, "%s%s", i ? ", " : "",
-                                   ow_operator_name(ow_operator_at(invocation->own_module, i)));
-    return fail(error, OW_ERR_ARGUMENT, "%s has %d operators (%s); name one, as in %s:%s", path,
-                count, names, path, ow_operator_name(invocation->op));
-}
-
-static ow_status find_operator(Invocation *invocation, char *name, ow_error *error) {
-    if (names_standard_operator(name)) {
-        ow_module *standard;
-        TRY(ow_standard_module(&standard, error));
-        return ow_operator_find(standard, name, &invocation->op, error);
-    }
-    /* A colon may also be part of a path. */
-    char *colon = access(name, F_OK) == 0 ? NULL : strrchr(name, ':');
-    if (colon) *colon = '\0';
-    invocation->file = name;
-    TRY(ow_compile_file(name, &invocation->own_module, error));
-    if (!colon) return take_only_operator(invocation, name, error);
-    return ow_operator_find(invocation->own_module, colon + 1, &invocation->op, error);
-}
 
 bool is_written(const ow_operator *op, const char *name) {
     if (!op) return false;
@@ -171,16 +143,28 @@ static ow_status read_wanted(Invocation *invocation, char *list, ow_error *error
     return OW_OK;
 }
 
+static ow_status load_model(const Options *options, ow_model **model, ow_error *error) {
+    OperatorFiles files = {0};
+    ow_status status = read_operator_files(options, &files, error);
+    if (status == OW_OK)
+        status = ow_model_load_with(options->subject, files.entries, files.count, model, error);
+    release_operator_files(&files);
+    return status;
+}
+
 ow_status prepare_invocation(const Options *options, Invocation *invocation, ow_error *error) {
     if (names_model(options->subject)) {
         invocation->file = options->subject;
-        TRY(ow_model_load(invocation->file, &invocation->model, error));
+        TRY(load_model(options, &invocation->model, error));
         if (options->carry) TRY(read_carry(invocation, options->carry, error));
         TRY(read_wanted(invocation, options->outputs, error));
     } else if (options->outputs || options->carry) {
         return fail(error, OW_ERR_ARGUMENT, "--outputs and --carry are for models");
+    } else if (options->operator_count) {
+        return fail(error, OW_ERR_ARGUMENT, "--operators is for models");
     } else {
-        TRY(find_operator(invocation, options->subject, error));
+        TRY(open_operator(options->subject, &invocation->own_module, &invocation->op, error));
+        if (invocation->own_module) invocation->file = options->subject;
     }
     TRY(allocate_arguments(invocation, options->binding_count, error));
     for (int i = 0; i < options->binding_count; i++)

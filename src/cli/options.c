@@ -23,6 +23,7 @@ static const char *const form_names[] = {"summary", "stages", "groups", "loops",
 static const struct option long_options[] = {{"output", required_argument, NULL, 'o'},
                                              {"outputs", required_argument, NULL, 'O'},
                                              {"carry", required_argument, NULL, 'c'},
+                                             {"operators", required_argument, NULL, 'p'},
                                              {"emit", required_argument, NULL, 'e'},
                                              {"device", required_argument, NULL, 'd'},
                                              {"threads", required_argument, NULL, 't'},
@@ -84,6 +85,14 @@ static ow_status parse_targets(char *text, Options *options, ow_error *error) {
     return OW_OK;
 }
 
+static ow_status take_operators(char *text, Options *options, ow_error *error) {
+    if (!*text) return misuse(error, "--operators takes FILE.ow or TYPE=OPERATOR, not ''");
+    if (options->operator_count == MOST_OPERATOR_OPTIONS)
+        return misuse(error, "--operators may be given at most %d times", MOST_OPERATOR_OPTIONS);
+    options->operators[options->operator_count++] = text;
+    return OW_OK;
+}
+
 static ow_status take_option(int letter, const char *word, Options *options, ow_error *error) {
     switch (letter) {
     case 'h': options->command = COMMAND_HELP; return OW_OK;
@@ -97,6 +106,7 @@ static ow_status take_option(int letter, const char *word, Options *options, ow_
     case 'T': return parse_targets(optarg, options, error);
     case 'O': options->outputs = optarg; return OW_OK;
     case 'c': options->carry = optarg; return OW_OK;
+    case 'p': return take_operators(optarg, options, error);
     case 'j': options->is_json = true; return OW_OK;
     case 'w': options->says_why = true; return OW_OK;
     case 'x':
@@ -151,6 +161,8 @@ static ow_status check_options_belong(const Options *options, ow_error *error) {
         return misuse(error, "only explain, build and warm take --carry");
     if (options->outputs && !plans_ahead && command != COMMAND_RUN)
         return misuse(error, "only run, explain, build and warm take --outputs");
+    if (options->operator_count && command > COMMAND_WARM)
+        return misuse(error, "only run, explain, bench, fold, build and warm take --operators");
     if (options->target_count > 1 && command == COMMAND_BUILD)
         return misuse(error, "build takes one --target");
     if (options->is_json && (command == COMMAND_RUN || command == COMMAND_EXPLAIN ||

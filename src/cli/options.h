@@ -21,7 +21,7 @@ typedef enum Command {
 
 /* Of an operator: every operand, and as many types. A model may have any number. */
 enum { MOST_BINDINGS = 2 * OW_MAX_OPERANDS };
-enum { MOST_TARGETS = 8 };
+enum { MOST_TARGETS = 8, MOST_OPERATOR_OPTIONS = 256 };
 
 /* name=value */
 typedef struct Assignment {
@@ -42,6 +42,8 @@ typedef struct Options {
     char *outputs, *carry;            /* lists with commas, or NULL */
     const Isa *targets[MOST_TARGETS]; /* NULL if not given */
     int target_count;
+    char *operators[MOST_OPERATOR_OPTIONS]; /* "file.ow" or "type=operator" */
+    int operator_count;
     int threads; /* 0 if not given */
     Tolerance tolerance;
     int64_t growth_limit; /* -1 if not given */

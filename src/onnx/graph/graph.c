@@ -11,6 +11,7 @@ void free_model(Model *model) {
     if (!model) return;
     EACH(weight, model->weights) shared_release((*weight)->stored);
     EACH(mapping, model->mappings) free_snapshot(&mapping->bytes);
+    EACH(module, model->modules) ow_module_free(*module);
     arena_free(&model->arena);
     free(model);
 }
@@ -72,8 +73,12 @@ const char *plain_domain(const char *domain) {
     return same_text(domain, "ai.onnx") ? "" : domain;
 }
 
+bool node_is_named(const GraphNode *node, const char *op) {
+    return node && !node->own && same_text(node->op, op);
+}
+
 bool node_is(const GraphNode *node, const char *op) {
-    return node && !*node->domain && !node->function && same_text(node->op, op);
+    return node && !*node->domain && !node->function && node_is_named(node, op);
 }
 
 GraphValue *node_input(const GraphNode *node, int position) {

@@ -124,6 +124,7 @@ struct GraphNode {
     ValueList inputs, outputs;                 /* NULL for one that is left out */
     AttributeList attributes;
     const GraphFunction *function; /* that it calls, or NULL */
+    ow_operator *own;              /* the user's operator that it stands for, or NULL */
     Fields kept;
     bool is_removed;    /* by folding, and still to be taken off its list */
     ValueList captured; /* what its subgraphs read from outside; from index_graph() */
@@ -161,6 +162,7 @@ typedef struct Model {
     Table names; /* of all values */
     LIST(Weight *) weights;
     LIST(Mapping) mappings;
+    LIST(ow_module *) modules; /* of its nodes' own operators */
 } Model;
 
 void free_model(Model *model);
@@ -182,6 +184,8 @@ static inline bool is_constant(const GraphValue *value) {
 const char *plain_domain(const char *domain);
 /* Whether it is that operator of the default domain. */
 bool node_is(const GraphNode *node, const char *op);
+/* Likewise, of any domain, but not a user's own. */
+bool node_is_named(const GraphNode *node, const char *op);
 /* These are NULL beyond the end of the list, too. */
 GraphValue *node_input(const GraphNode *node, int position);
 GraphValue *node_output(const GraphNode *node, int position);

@@ -6,6 +6,7 @@ void enter_trace(Trace *trace, Context *context, const GraphNode *node) {
     trace->context = trace->symbols->ir.context = context;
     trace->ir = &trace->symbols->ir;
     trace->node = node;
+    trace->keeps_halves = false;
     if (!node) return;
     trace->opset = node->opset;
     trace->outputs.items = NEW_ARRAY(context, Array *, node->outputs.count);
@@ -17,7 +18,8 @@ void apply_rule(Trace *trace) {
     if (!rule) refuse(trace, OW_ERR_UNSUPPORTED, "opweld does not support this operator");
     trace->formula = rule->formula;
     bool has_narrow = false;
-    EACH(input, trace->inputs) has_narrow |= *input && type_is_narrow((*input)->type);
+    EACH(input, trace->inputs)
+        has_narrow |= *input && type_is_narrow((*input)->type) && !trace->node->own;
     set_output(trace, 0, (has_narrow ? trace_narrow : trace_with_codes)(trace, rule));
     for (int i = 0; i < trace->outputs.count; i++)
         if (wants_output(trace, i) && !trace->outputs.items[i])

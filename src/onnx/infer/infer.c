@@ -228,7 +228,7 @@ static const char *infer_within(Inference *inference, const GraphNode *node,
                                  : infer_scan)(inference, node, call, outputs);
     for (int i = 0; i < outputs.count; i++) {
         const GraphValue *value = node->outputs.items[i];
-        if (value && !rule && !node->function)
+        if (value && !outputs.items[i] && (node->own || (!rule && !node->function)))
             outputs.items[i] = array_as_declared(inference, value->declared);
         set_inferred(inference, value, outputs.items[i]);
     }

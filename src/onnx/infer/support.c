@@ -1,9 +1,12 @@
 #include "onnx/infer/support.h"
 
+#include "onnx/rules/own.h"
+
 #include <stdio.h>
 #include <string.h>
 
 const Rule *rule_for(const GraphNode *node) {
+    if (node->own) return &own_rule;
     const Rule *rule = node->function ? NULL : find_rule(node->domain, node->op);
     if (*node->domain) return rule;
     return rule && node->opset >= rule->since && node->opset <= NEWEST_OPSET ? rule : NULL;
@@ -107,6 +110,7 @@ typedef struct Survey {
     const Model *model;
     Table places, functions;
     LIST(Lack *) lacks;
+    const GraphNode *unknown; /* the first node that a user's operator could stand for */
 } Survey;
 
 static void note_lack(Survey *survey, const char *what, const char *where) {
@@ -148,7 +152,7 @@ static const char *describe_lack(Context *context, const GraphNode *node) {
 
 static void survey_attribute(Survey *survey, const GraphNode *node, const Attribute *attribute) {
     bool is_type = same_text(attribute->name, "to") || same_text(attribute->name, "dtype");
-    if (is_type && rule_for(node) && attribute->integers.count)
+    if (is_type && rule_for(node) && !node->own && attribute->integers.count)
         survey_type(survey, attribute->integers.items[0], describe_node(node).text);
     if (node_is(node, "Constant") && attribute->texts.count)
         note_lack(survey, "the type string", describe_node(node).text);
@@ -162,6 +166,9 @@ static void survey_node(Survey *survey, const GraphNode *node) {
     Context *context = survey->context;
     if (node->function ? passes_graph(node) : !rule_for(node))
         note_lack(survey, describe_lack(context, node), describe_node(node).text);
+    if (!survey->unknown && !node->function && !rule_for(node) &&
+        (*node->domain || node->opset <= NEWEST_OPSET))
+        survey->unknown = node;
     raise_unless_ok(context, blame_node(node, check_form(node, context->error), context->error));
     EACH(attribute, node->attributes) {
         survey_attribute(survey, node, attribute);
@@ -195,15 +202,24 @@ static Text list_lacks(const Survey *survey, bool with_places) {
     return text;
 }
 
+static const char *advise_operator(Context *context, const GraphNode *node) {
+    if (!node) return "";
+    return format_text(
+        context,
+        "\nA .ow operator can stand for a node: load with operators={\"%.80s%s%.80s\": "
+        "op}, --operators FILE.ow, or ow_model_load_with().",
+        node->domain, *node->domain ? "." : "", node->op);
+}
+
 static void survey_model(Context *context, void *state) {
-    enum { ROOM = sizeof context->error->message - 300 };
+    enum { ROOM = sizeof context->error->message - 600 };
     Survey survey = {context, state};
     survey_graph(&survey, survey.model->graph);
     if (!survey.lacks.count) return;
     Text text = list_lacks(&survey, true);
     if (text.length > ROOM) text = list_lacks(&survey, false);
-    raise_error(context, OW_ERR_UNSUPPORTED, "%.250s needs what opweld does not support:%s",
-                survey.model->path, text.bytes);
+    raise_error(context, OW_ERR_UNSUPPORTED, "%.250s needs what opweld does not support:%s%s",
+                survey.model->path, text.bytes, advise_operator(context, survey.unknown));
 }
 
 ow_status check_support(const Model *model, ow_error *error) {

@@ -119,7 +119,7 @@ static bool find_first_extent(Study *study, Carried *carried, const Array *input
 static void note_total(Study *study, Carried *carried) {
     enum { TOTAL_SEQUENCE_LENGTH = 6 };
     const GraphNode *grower = carried->growers.count == 1 ? carried->growers.items[0] : NULL;
-    if (!grower || !same_text(grower->op, "GroupQueryAttention")) return;
+    if (!node_is_named(grower, "GroupQueryAttention")) return;
     const GraphValue *total = node_input(grower, TOTAL_SEQUENCE_LENGTH);
     while (node_is(total->producer, "Cast")) total = node_input(total->producer, 0);
     const void **name =

@@ -26,7 +26,7 @@ static void set_copy(Flattener *flattener, const GraphValue *value, const GraphV
 static GraphValue *new_value(Flattener *flattener, const GraphValue *like) {
     GraphValue *copy = NEW(flattener->context, GraphValue);
     *copy = (GraphValue){like->name, flattener->flat.value_count++, .weight = like->weight,
-                         .is_input = like->is_input};
+                         .is_input = like->is_input, .declared = like->declared};
     return copy;
 }
 
@@ -59,12 +59,12 @@ static GraphValue *copy_of(Flattener *flattener, const GraphValue *value) {
 
 /* NULL if the node cannot be merged with another. */
 static const void **slot_of_equal(Flattener *flattener, const Graph *graph, const GraphNode *node) {
-    if (node->attributes.count || is_random(node->op) || node->outputs.count != 1 ||
+    if (node->attributes.count || is_random(node) || node->outputs.count != 1 ||
         !node_output(node, 0))
         return NULL;
     IntegerList key = {0};
     PUSH(flattener->context, key, (intptr_t)graph);
-    PUSH(flattener->context, key, (intptr_t)rule_for(node));
+    PUSH(flattener->context, key, node->own ? (intptr_t)node->own : (intptr_t)rule_for(node));
     PUSH(flattener->context, key, node->opset);
     EACH(input, node->inputs) PUSH(flattener->context, key, *input ? (*input)->id : -1);
     return table_slot(flattener->context, &flattener->nodes, key.items,
@@ -153,7 +153,7 @@ static void add_node(Flattener *flattener, Graph *into, const GraphNode *node,
         (ValueList){NEW_ARRAY(context, GraphValue *, node->inputs.count), node->inputs.count};
     for (int i = 0; i < node->inputs.count; i++)
         copy->inputs.items[i] = copy_of(flattener, node->inputs.items[i]);
-    if (node->function) {
+    if (node->function && !passes_graph(node)) {
         inline_call(flattener, into, copy);
         return;
     }
@@ -164,10 +164,10 @@ static void add_node(Flattener *flattener, Graph *into, const GraphNode *node,
     }
     if (equal) *equal = copy;
     copy->is_control = is_control(copy);
-    copy->is_random = is_random(copy->op);
+    copy->is_random = is_random(copy);
     copy->reads_only_shape = node_is(copy, "Shape") || node_is(copy, "Size");
     if (copy->is_control) copy_subgraphs(flattener, copy, call);
-    if (is_batched_scan(copy)) unbatch_scan(flattener, copy);
+    if (is_batched_scan(copy) && copy->inputs.count) unbatch_scan(flattener, copy);
     copy->outputs.items = NEW_ARRAY(context, GraphValue *, node->outputs.count);
     for (int i = 0; i < node->outputs.count; i++) {
         GraphValue *output = copy->outputs.items[i] =
@@ -184,11 +184,14 @@ static Graph *copy_graph(Flattener *flattener, const Graph *graph, const GraphNo
     Graph *copy = NEW(context, Graph);
     EACH(port, graph->inputs)
         PUSH(context, copy->inputs, (Port){define_value(flattener, port->value), port->declared});
+    EACH(port, copy->inputs) port->value->declared = port->declared;
     EACH(node, graph->nodes) add_node(flattener, copy, *node, call);
     EACH(port, graph->outputs) {
         GraphValue *value = copy_of(flattener, port->value);
         if (!value)
             raise_error(context, OW_ERR_MODEL, "the output '%s' has no value", port->value->name);
+        if (value->producer && port->declared && port->declared->onnx_type)
+            value->declared = port->declared;
         PUSH(context, copy->outputs, (Port){value, port->declared});
     }
     return copy;

@@ -7,7 +7,10 @@
 #include "onnx/infer/apply.h"
 #include "onnx/lower/weld.h"
 
-enum { MOST_EVALUATED_BYTES = 4096 };
+enum {
+    MOST_EVALUATED_BYTES = 4096,
+    MOST_OWN_OPERATIONS = 1 << 20 /* a user's operator may do any amount of work on little */
+};
 
 /* ---- Values ---- */
 
@@ -115,7 +118,7 @@ static void find_needs(Weld *weld) {
 
 /* Not a number or a list, which may steer other nodes. */
 static bool dequantizes_tensor(const Weld *weld, const GraphNode *node) {
-    if (!same_text(node->op, "DequantizeLinear")) return false; /* of either domain */
+    if (!node_is_named(node, "DequantizeLinear")) return false; /* of either domain */
     const GraphValue *codes = node_input(node, 0);
     const Array *array = array_so_far(weld, codes);
     if (array) return rank_of(array) > 1 && count_of(array) != 1;
@@ -144,7 +147,8 @@ static bool evaluate_node(Weld *weld, const GraphNode *node) {
         if (node_input(node, i)) inputs[i] = array_of(weld, node_input(node, i))->stored;
     int first = weld->trace.made.count;
     for (int i = 0; i < node->outputs.count; i++) place_for_stored(&weld->trace);
-    Machine machine = {weld->network->generated, MOST_EVALUATED_BYTES, INT64_MAX};
+    Machine machine = {weld->network->generated, MOST_EVALUATED_BYTES,
+                       node->own ? MOST_OWN_OPERATIONS : INT64_MAX};
     ow_status status =
         evaluate_rule(&machine, node, inputs, weld->trace.made.items + first, context->error);
     if (status == OW_ERR_MEMORY || status == OW_ERR_FILE) pass_on(context, status);

@@ -9,9 +9,9 @@
 #include "onnx/rules/axes.h"
 #include "onnx/rules/movement.h"
 
-bool is_random(const char *op) {
+bool is_random(const GraphNode *node) {
     for (const Rule *rule = random_rules; rule->op; rule++)
-        if (same_text(rule->op, op)) return true;
+        if (node_is_named(node, rule->op)) return true;
     return false;
 }
 

@@ -42,8 +42,8 @@ const Rule *rule_at(const char *domain, int position);
 /* For an operator that is built on another: output 0 of that one's rule for these inputs. It reads
  * the attributes of the node at hand, and sets its other outputs. */
 Array *apply_as(Trace *trace, const char *domain, const char *op, int opset, ArrayList inputs);
-/* Whether two nodes of this operator may give different results from the same inputs. */
-bool is_random(const char *op);
+/* Whether two such nodes may give different results from the same inputs. */
+bool is_random(const GraphNode *node);
 
 /* Operators that opweld leaves out. */
 typedef struct Exclusion {

@@ -107,7 +107,7 @@ static bool add_attribute(Pass *pass, const Attribute *attribute) {
 
 /* Of other operators, nothing says that they give the same twice. */
 static bool is_repeatable(const GraphNode *node) {
-    return rule_for(node) && !is_random(node->op);
+    return rule_for(node) && !is_random(node);
 }
 
 static bool spell_node(Pass *pass, const GraphNode *node) {

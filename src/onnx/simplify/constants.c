@@ -208,7 +208,8 @@ static bool has_constant_inputs(Pass *pass, const GraphNode *node) {
 }
 
 static bool dequantizes(const GraphNode *node) {
-    if (!node->function) return has_word(" DequantizeLinear DequantizePacked ", node->op);
+    if (!node->function)
+        return !node->own && has_word(" DequantizeLinear DequantizePacked ", node->op);
     EACH(inner, node->function->body->nodes)
         if (dequantizes(*inner)) return true;
     return false;

@@ -4,6 +4,9 @@
 
 #include "onnx/graph/graph.h"
 
+/* The operators that a rewrite may turn another node into. */
+#define FOLDING_WRITES " Cast Gemm Identity Reshape Squeeze Unsqueeze "
+
 typedef LIST(ow_kept_node) KeptList;
 
 /* Rewrites the model in place; after a failure it is only fit to be freed. The nodes that stayed

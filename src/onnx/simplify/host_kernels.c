@@ -203,7 +203,7 @@ static ow_status check_inputs(const Results *results, const GraphNode *node) {
 
 ow_fold_outcome run_host_kernel(Results *results, const GraphNode *node) {
     lock_library();
-    const Registration *found = *place_of(node->domain, node->op);
+    const Registration *found = node->own ? NULL : *place_of(node->domain, node->op);
     ow_host_kernel kernel = found ? found->kernel : NULL;
     void *state = found ? found->state : NULL;
     unlock_library();

@@ -9,7 +9,7 @@ static bool is_float_matrix(const Array *array) {
 static bool is_dequantized(const GraphValue *value) {
     const GraphNode *node = value ? value->producer : NULL;
     if (node_is(node, "Transpose") && node_input(node, 0)) node = node_input(node, 0)->producer;
-    return node && same_text(node->op, "DequantizeLinear");
+    return node_is_named(node, "DequantizeLinear");
 }
 
 /* Runtimes find their quantised kernels by the form that a quantiser has left. */

@@ -77,7 +77,7 @@ Array *real_argument(Trace *trace, double value) {
 }
 
 static bool widens(const Trace *trace) {
-    return !trace->welding || !trace->welding->is_of_operator;
+    return !trace->keeps_halves && !(trace->welding && trace->welding->is_of_operator);
 }
 
 Array *type_argument(Trace *trace, const char *variable, ow_type type) {
@@ -108,25 +108,31 @@ static ow_argument argument_for(Trace *trace, const Array *array, ow_operator *o
                                  : ow_arg_real(name, scalar_to_double(OW_F64, bits));
 }
 
+ArrayList call_found(Trace *trace, ow_operator *op, ArrayList arguments) {
+    if (!trace->machine) return weld_operator_call(trace, op, arguments);
+    ArrayList operands = {0};
+    LIST(ow_argument) list = {0};
+    EACH(item, arguments) {
+        Array *array = *item;
+        if (array && array->variable) {
+            PUSH(trace->context, list, ow_arg_type(array->variable, array->type));
+            continue;
+        }
+        if (array) PUSH(trace->context, list, argument_for(trace, array, op, operands.count));
+        PUSH(trace->context, operands, array);
+    }
+    raise_unless_ok(trace->context, evaluate_call(op, list.items, list.count,
+                                                  &trace->machine->budget, trace->context->error));
+    return operands;
+}
+
 void call_with(Trace *trace, const char *op, ArrayList arguments) {
-    Machine *machine = trace->machine;
     if (!is_running(trace)) return;
-    ow_error *error = trace->context->error;
     ow_operator *found = NULL;
-    GeneratedOperators *generated = machine ? machine->generated : trace->welding->generated;
-    raise_unless_ok(trace->context, find_operator(generated, op, &found, error));
-    if (!machine) {
-        weld_operator_call(trace, found, arguments);
-        return;
-    }
-    ow_argument *list = NEW_ARRAY(trace->context, ow_argument, arguments.count);
-    for (int i = 0, position = 0; i < arguments.count; i++) {
-        const Array *array = arguments.items[i];
-        list[i] = array->variable ? ow_arg_type(array->variable, array->type)
-                                  : argument_for(trace, array, found, position++);
-    }
-    raise_unless_ok(trace->context,
-                    evaluate_call(found, list, arguments.count, &machine->budget, error));
+    GeneratedOperators *generated =
+        trace->machine ? trace->machine->generated : trace->welding->generated;
+    raise_unless_ok(trace->context, find_operator(generated, op, &found, trace->context->error));
+    call_found(trace, found, arguments);
 }
 
 Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,

@@ -111,6 +111,7 @@ typedef struct Trace {
     ArrayList measurements;
     int measured_count;
     SharedTensorList made; /* released after the node */
+    bool keeps_halves;     /* calls take half floats as they are, until the next node */
     bool gave_up;
 } Trace;
 
@@ -318,6 +319,9 @@ ow_argument tensor_argument(const Trace *trace, const ow_operator *op, int posit
  * with "op ", whose last operator is called: that is for what depends on a rank, and must hold no
  * size that changes from run to run. The arguments go by position, the results last. */
 void call_with(Trace *trace, const char *op, ArrayList arguments);
+/* Likewise, only when running. A parameter that is NULL takes its default. Returns the operands, of
+ * which welding makes a result that is NULL. */
+ArrayList call_found(Trace *trace, ow_operator *op, ArrayList arguments);
 /* With one result, which it makes. */
 Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,
                     ArrayList arguments);
