@@ -1,6 +1,7 @@
 """A user's `.ow` operators as the nodes of a model, against NumPy."""
 
 import gc
+import os
 import pickle
 import re
 from pathlib import Path
@@ -84,6 +85,7 @@ def draw(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
+@pytest.mark.essential
 def test_a_node_runs_at_any_size(backend, rng):
     model = load(SWISH, {"local.Swish": ops.swish}, b=BIAS)
     for rows in (3, 40, 0):
@@ -141,6 +143,7 @@ def test_sizes_from_attributes_and_inputs(evaluator):
         model.run({"x": x, "n": np.int64(-1)})
 
 
+@pytest.mark.essential
 def test_loops_and_solved_sizes(backend, rng):
     model = load("g (float[b, n] x) => (y) { h = local.Halve(x)  y = local.Running(h) }")
     for shape in ((3, 10), (9, 4)):
@@ -150,6 +153,7 @@ def test_loops_and_solved_sizes(backend, rng):
         model.run({"x": draw(rng, 3, 5)})
 
 
+@pytest.mark.essential
 @pytest.mark.parametrize("count", [5, 2000])
 def test_a_mut_parameter_is_a_copy(backend, count):
     x = np.arange(count, dtype=np.float32)
@@ -163,6 +167,7 @@ def test_a_mut_parameter_is_a_copy(backend, count):
         assert_close(fed, x)
 
 
+@pytest.mark.essential
 def test_half_floats_are_computed_in_f32_unless_the_signature_names_them(backend):
     x = np.float16([300, 1.001, -7])
     graph = """g (float16[n] x) => (float16[n] y, uint16[n] b) {
@@ -193,6 +198,7 @@ def test_a_state_carries_what_a_node_gives(evaluator):
     assert [state.run({"x": np.ones(3, np.float32)})["t"] for _ in range(3)] == [3, 4.5, 5.25]
 
 
+@pytest.mark.essential
 def test_a_failed_run_names_the_node(backend):
     model = load("g (int64[n] i) => (y) { [find] y = local.Lookup(t, i) }", t=BIAS)
     assert_close(model.run({"i": np.int64([7, 0])})["y"], BIAS[[7, 0]])
@@ -219,6 +225,13 @@ def test_a_name_means_nothing_once_it_is_replaced(evaluator, name):
     graph = f"g (float[2] x) => (y) {{ a = {name}(x)  b = {name}(w)  y = Add(a, b) }}"
     model = load(graph, {name: ops.square}, w=np.float32([1, 2]))
     assert model.run({"x": np.float32([3, 4])})["y"].tolist() == [10, 20]
+
+
+def test_much_work_on_small_constants_is_compiled():
+    own = ow.compile("op total(n: size) -> (y: i64) { y = sum(i in 0..n: i % 7) }")
+    model = load("g () => (y) { y = local.Total<n = 7000000>() }", own)
+    assert "kernel" in ow.explain(model) and "%" in ow.explain(model, emit="stages")
+    assert model.run()["y"] == 21_000_000
 
 
 def test_two_operators_of_one_name_stay_apart():
@@ -366,6 +379,16 @@ def test_the_command_line(rng, option):
     succeed(f"run folded.onnx x=x.npy -o out --operators {option}")
     assert_close(np.load("out/y.npy"), swish(x + BIAS, 1.5) * x)
     assert "s: f32[n, 8] = local.Swish(" in succeed(f"explain model.onnx --operators {option}")
+
+
+def test_a_warmed_model_needs_no_compiler(rng):
+    onnx.save(parse(SWISH, b=BIAS), "model.onnx")
+    assert "kernel" in succeed("bench model.onnx n=4 --operators ops.ow")
+    succeed("warm model.onnx --operators ops.ow", env={**os.environ, "OPWELD_CACHE": "warmed"})
+    ow.configure(cache="warmed")
+    before, x = ow.info()["compilations"], draw(rng, 19, 8)
+    assert_close(ow.load("model.onnx", operators=ops).run({"x": x})["y"], swish(x + BIAS, 1.5) * x)
+    assert ow.info()["compilations"] == before
 
 
 def test_wrong_use_of_the_option():

@@ -197,6 +197,30 @@ TEST(a_folded_file_runs) {
     check_and_release(outputs);
 }
 
+TEST(a_model_outlives_the_module_of_its_operators) {
+    static const char text[] = "op twice(x: f32[A...]) -> (y: f32[A...]) { y[a...] = 2 * x[a...] }";
+    ow_module *module;
+    ow_model *model;
+    assert_ok(ow_compile(text, sizeof text - 1, NULL, &module, &last_error));
+    ow_node_operator entry = {"Relu"};
+    assert_refused(
+        ow_model_from_bytes_with(sample_model, sample_model_length, &entry, 1, &model, &last_error),
+        OW_ERR_ARGUMENT, "has no operator");
+    assert_refused(
+        ow_model_from_bytes_with(sample_model, sample_model_length, NULL, 1, &model, &last_error),
+        OW_ERR_ARGUMENT, "cannot read 1 operators");
+    entry.op = ow_operator_at(module, 0);
+    assert_ok(ow_model_from_bytes_with(sample_model, sample_model_length, &entry, 1, &model,
+                                       &last_error));
+    ow_module_free(module);
+    ow_tensor x = VIEW(x_values, OW_F32, 2, 3), outputs[2];
+    run_with(model, ow_arg_tensor("x", &x), outputs);
+    ow_model_free(model);
+    for (int i = 0; i < 6; i++) assert_true(((float *)outputs[0].data)[i] == 2 * flat_values[i]);
+    ow_tensor_release(&outputs[0]);
+    ow_tensor_release(&outputs[1]);
+}
+
 TEST(a_feed_on_a_device_gives_outputs_there) {
     ow_model *model = load_sample();
     ow_tensor on_host = VIEW(x_values, OW_F32, 2, 3), x, outputs[2];
@@ -294,6 +318,7 @@ int main(void) {
         cmocka_unit_test(a_cut_model_is_refused),
         cmocka_unit_test(a_corrupt_model_is_refused_or_runs),
         cmocka_unit_test(a_folded_file_runs),
+        cmocka_unit_test(a_model_outlives_the_module_of_its_operators),
         cmocka_unit_test(a_feed_on_a_device_gives_outputs_there),
         cmocka_unit_test(threads_share_a_model),
         cmocka_unit_test(a_run_gives_the_wanted_outputs_in_their_order),
