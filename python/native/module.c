@@ -8,6 +8,7 @@
 #include "owned.h"
 #include "result.h"
 #include "streams.h"
+#include "team.h"
 
 static const char *text_of(PyObject *value, const char *name, Py_ssize_t *length) {
     const char *text = PyUnicode_AsUTF8AndSize(value, length);
@@ -167,7 +168,8 @@ static bool fill(PyObject *core) {
     return foreign_load() && result_load() && PyModule_AddFunctions(core, owned_functions) == 0 &&
            PyModule_AddFunctions(core, stream_functions) == 0 &&
            PyModule_AddFunctions(core, model_functions) == 0 &&
-           PyModule_AddFunctions(core, fold_functions) == 0 && define_standard_operators(core) &&
+           PyModule_AddFunctions(core, fold_functions) == 0 &&
+           PyModule_AddFunctions(core, team_functions) == 0 && define_standard_operators(core) &&
            PyModule_AddStringConstant(core, "__version__", OW_VERSION) == 0;
 }
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "runtime/team.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -44,11 +45,12 @@ typedef struct Pool {
     atomic_int board_length;                  /* the places that have ever been used */
     _Alignas(CACHE_LINE) atomic_int workers, sleepers, last_number;
     atomic_int wanted; /* workers, by all open jobs together */
-    atomic_bool is_growing;
+    atomic_bool is_growing, is_closed;
     double next_growth; /* the time before which no worker is started */
 } Pool;
 
-static Pool pool;
+static Pool own_pool;
+static _Thread_local Pool *borrowed_pool; /* if not NULL, this thread posts its jobs there */
 
 /* ---- What the system and the processor provide ---- */
 
@@ -113,27 +115,27 @@ static bool help_with(Job *job, int number) {
     return has_helped;
 }
 
-static void await_posting(int seen, double idle_since) {
-    if (spin_while(&pool.postings, seen, idle_since + spin_seconds)) return;
+static void await_posting(Pool *pool, int seen, double idle_since) {
+    if (spin_while(&pool->postings, seen, idle_since + spin_seconds)) return;
     while (clock_seconds() < idle_since + yield_seconds) {
         sched_yield();
-        if (pool.postings != seen) return;
+        if (pool->postings != seen) return;
     }
-    pool.sleepers++;
-    sleep_while(&pool.postings, seen, NULL);
-    pool.sleepers--;
+    pool->sleepers++;
+    sleep_while(&pool->postings, seen, NULL);
+    pool->sleepers--;
 }
 
-static void *serve(void *unused) {
-    (void)unused;
-    int number = atomic_fetch_add(&pool.last_number, 1) + 1; /* the share that it prefers */
+static void *serve(void *state) {
+    Pool *pool = state;
+    int number = atomic_fetch_add(&pool->last_number, 1) + 1; /* the share that it prefers */
     for (double idle_since = clock_seconds();;) {
-        int seen = pool.postings;
-        for (int i = 0; i < pool.board_length; i++)
-            if (help_with(&pool.board[i], number)) idle_since = clock_seconds();
-        await_posting(seen, idle_since);
+        int seen = pool->postings;
+        if (pool->is_closed) return NULL;
+        for (int i = 0; i < pool->board_length; i++)
+            if (help_with(&pool->board[i], number)) idle_since = clock_seconds();
+        await_posting(pool, seen, idle_since);
     }
-    return NULL;
 }
 
 /* ---- Starting workers ---- */
@@ -153,7 +155,7 @@ static bool start_worker(void) {
     pthread_t thread;
     cpu_set_t allowed;
     sigset_t own = block_signals();
-    bool is_started = pthread_create(&thread, NULL, serve, NULL) == 0;
+    bool is_started = pthread_create(&thread, NULL, serve, &own_pool) == 0;
     pthread_sigmask(SIG_SETMASK, &own, NULL);
     if (is_started && find_processors(&allowed))
         pthread_setaffinity_np(thread, sizeof allowed, &allowed);
@@ -163,18 +165,19 @@ static bool start_worker(void) {
 /* Under a limit on address space, stacks must not take the last of it. So some is held meanwhile.
  */
 static void grow_pool(int count) {
-    if (atomic_exchange(&pool.is_growing, true)) return;
-    if (clock_seconds() >= pool.next_growth) {
+    Pool *pool = &own_pool;
+    if (atomic_exchange(&pool->is_growing, true)) return;
+    if (clock_seconds() >= pool->next_growth) {
         void *spare = mmap(NULL, SPARE_ADDRESSES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        while (spare != MAP_FAILED && pool.workers < count && start_worker()) pool.workers++;
+        while (spare != MAP_FAILED && pool->workers < count && start_worker()) pool->workers++;
         if (spare != MAP_FAILED) munmap(spare, SPARE_ADDRESSES);
-        if (pool.workers < count) pool.next_growth = clock_seconds() + 1;
+        if (pool->workers < count) pool->next_growth = clock_seconds() + 1;
     }
-    pool.is_growing = false;
+    pool->is_growing = false;
 }
 
 static void forget_workers(void) {
-    pool = (Pool){0};
+    own_pool = (Pool){0};
 }
 
 /* The child of a fork has none of the parent's threads. */
@@ -185,29 +188,29 @@ __attribute__((constructor)) static void start_anew_after_fork(void) {
 /* ---- A caller ---- */
 
 /* NULL if the board is full. */
-static Job *take_place(void) {
+static Job *take_place(Pool *pool) {
     for (int i = 0; i < MOST_JOBS; i++) {
-        if (!atomic_compare_exchange_strong(&pool.board[i].state, &(int){0}, TAKEN)) continue;
-        for (int length = pool.board_length; length <= i;)
-            if (atomic_compare_exchange_weak(&pool.board_length, &length, i + 1)) break;
-        return &pool.board[i];
+        if (!atomic_compare_exchange_strong(&pool->board[i].state, &(int){0}, TAKEN)) continue;
+        for (int length = pool->board_length; length <= i;)
+            if (atomic_compare_exchange_weak(&pool->board_length, &length, i + 1)) break;
+        return &pool->board[i];
     }
     return NULL;
 }
 
-static void post(Job *job) {
-    int helpers = job->threads - 1, wanted = atomic_fetch_add(&pool.wanted, helpers) + helpers;
+static void post(Pool *pool, Job *job) {
+    int helpers = job->threads - 1, wanted = atomic_fetch_add(&pool->wanted, helpers) + helpers;
     job->state = TAKEN | OPEN;
-    pool.postings++;
-    int asleep = pool.sleepers, missing = wanted - (pool.workers - asleep);
-    if (asleep && missing > 0) wake(&pool.postings, missing < helpers ? missing : helpers);
+    pool->postings++;
+    int asleep = pool->sleepers, missing = wanted - (pool->workers - asleep);
+    if (asleep && missing > 0) wake(&pool->postings, missing < helpers ? missing : helpers);
 }
 
 /* Only the caller hears of an interruption, so it polls for the workers that it awaits. */
-static void finish(Job *job) {
+static void finish(Pool *pool, Job *job) {
     static const struct timespec between_polls = {.tv_nsec = 20000000};
     Watch *watch = job->launch->watch;
-    pool.wanted -= job->threads - 1;
+    pool->wanted -= job->threads - 1;
     int state = atomic_fetch_sub(&job->state, OPEN) - OPEN;
     double deadline = state & INSIDE ? clock_seconds() + wait_seconds : 0;
     while ((state & INSIDE) && spin_while(&job->state, state, deadline)) state = job->state;
@@ -220,9 +223,10 @@ static void finish(Job *job) {
 }
 
 void parallel_for(const Launch *launch, int threads) {
-    if (pool.workers < threads - 1) grow_pool(threads - 1);
-    if (pool.workers < threads - 1) threads = pool.workers + 1;
-    Job *job = threads > 1 ? take_place() : NULL;
+    Pool *pool = threads > 1 && borrowed_pool ? borrowed_pool : &own_pool;
+    if (pool == &own_pool && pool->workers < threads - 1) grow_pool(threads - 1);
+    if (pool->workers < threads - 1) threads = pool->workers + 1;
+    Job *job = threads > 1 ? take_place(pool) : NULL;
     if (!job) {
         if (!launch->is_reversed)
             launch->function(launch->arguments, 0, launch->task_count, launch->scratch);
@@ -236,7 +240,41 @@ void parallel_for(const Launch *launch, int threads) {
     job->launch = launch;
     job->shares = shares;
     job->float_mode = float_mode();
-    post(job);
+    post(pool, job);
     work_from(launch, shares, threads, 0);
-    finish(job);
+    finish(pool, job);
+}
+
+/* ---- Another library's threads ---- */
+
+typedef struct Team {
+    Pool pool;
+    pthread_t caller;
+    void (*work)(void *);
+    void *state;
+} Team;
+
+static void take_part(void *state) {
+    Team *team = state;
+    if (!pthread_equal(pthread_self(), team->caller)) {
+        uint64_t own_mode = float_mode();
+        serve(&team->pool);
+        set_float_mode(own_mode);
+        return;
+    }
+    Pool *before = borrowed_pool;
+    borrowed_pool = &team->pool;
+    team->work(team->state);
+    borrowed_pool = before;
+    team->pool.is_closed = true;
+    team->pool.postings++;
+    if (team->pool.sleepers) wake(&team->pool.postings, INT_MAX);
+}
+
+void work_with_team(TeamStarter *start, int threads, void (*work)(void *), void *state) {
+    Team team = {{.workers = threads - 1}, pthread_self(), work, state};
+    if (threads > 1)
+        start(take_part, &team, (unsigned)threads, 0);
+    else
+        take_part(&team);
 }
