@@ -1,5 +1,4 @@
-"""Convolutions in Winograd's form, which a CPU gives to large ones with constant weights. ONNX
-Runtime is the reference."""
+"""Convolutions in Winograd's form, which a CPU gives to large ones. ONNX Runtime is the reference."""
 
 import numpy as np
 import pytest
@@ -157,3 +156,21 @@ def test_a_huge_fill_reaches_only_its_windows(rng):
     assert "transformed sums" in groups_of(model, x)
     expected = run_on_peer(proto, {"x": x})[0]
     np.testing.assert_allclose(model.run({"x": x})["y"], expected, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("extent", ["24", "e"])
+def test_fed_weights_before_a_pool(rng, extent):
+    """And a depthwise convolution after it. All keep their channels innermost."""
+    ports = f"float[2, 64, {extent}, {extent}] x, float[64, 64, 3, 3] w, float[64, 1, 3, 3] taps"
+    proto = parse(f"""g ({ports}) => (y) {{
+        sums = Conv<pads = [1, 1, 1, 1]>(x, w)
+        pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(sums)
+        y = Conv<group = 64>(pooled, taps) }}""")
+    model = ow.load(proto.SerializeToString())
+    for _ in range(2):
+        feeds = {"x": normal(rng, 2, 64, 24, 24), "w": weights(rng, 64, 64, 3, 3)}
+        feeds["taps"] = weights(rng, 64, 1, 3, 3)
+        (expected,) = run_on_peer(proto, feeds)
+        np.testing.assert_allclose(model.run(feeds)["y"], expected, rtol=0, atol=1e-4)
+    summary = ow.explain(model, feeds)
+    assert "with transformed weights packed" in summary and "with taps packed" in summary

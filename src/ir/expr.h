@@ -28,6 +28,7 @@ typedef struct Buffer {
     int lane_dimension;   /* if not 0: one more than the dimension that must lie innermost */
     int loop_rank;        /* a temporary's leading dimensions that stand for distributed loops */
     bool holds_tiles;     /* a temporary of a convolution in Winograd's form */
+    bool is_transposed;   /* a product's factor, which a map of its own stores best */
     bool outlasts_loops;  /* a temporary that is read after the loop that first stores to it */
     bool is_residual;     /* a temporary with what a sum has lost to rounding: lang/control.c */
     bool overlaps_output; /* in another way */

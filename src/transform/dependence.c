@@ -38,6 +38,16 @@ bool sweep_has_tiles(Ir *ir, const Sweep *sweep) {
     return false;
 }
 
+bool has_window(const Expr *load) {
+    EACH(subscript, load->sizes)
+        if ((*subscript)->indices.count > 1) return true;
+    return false;
+}
+
+bool transposes_factor(const Sweep *sweep) {
+    return sweep->outer.count && stage_buffer(sweep->outer.items)->is_transposed;
+}
+
 const Access *find_common(AccessList earlier, AccessList later) {
     EACH(second, later)
         EACH(first, earlier)

@@ -26,6 +26,10 @@ static inline bool same_memory(Access left, Access right) {
 /* Those to buffers that hold Winograd's tiles, or all the others. */
 AccessList tile_accesses(Ir *ir, AccessList accesses, bool hold_tiles);
 bool sweep_has_tiles(Ir *ir, const Sweep *sweep);
+/* Whether one of its subscripts has several indices. */
+bool has_window(const Expr *load);
+/* Such a sweep fuses with no other. */
+bool transposes_factor(const Sweep *sweep);
 
 /* The first access of `later` to memory that `earlier` has too, or NULL. */
 const Access *find_common(AccessList earlier, AccessList later);

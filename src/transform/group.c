@@ -186,12 +186,6 @@ static bool keeps_rows_in_cache(const Trial *trial, const Sweep *product, int64_
              likely_at_least(ir, line, factor_bytes / row_bytes)));
 }
 
-static bool has_window(const Expr *load) {
-    EACH(subscript, load->sizes)
-        if ((*subscript)->indices.count > 1) return true;
-    return false;
-}
-
 /* A convolution along long lines, such as a depthwise one, and the pointwise ones that follow. */
 static bool is_chain_of_layers(const Trial *trial) {
     enum { LONG_LINE = 48 };
@@ -213,6 +207,14 @@ static bool is_chain_of_layers(const Trial *trial) {
     return likely_at_least(ir, image_extent(ir, shared.items[shared.count - 1]), LONG_LINE);
 }
 
+/* A model's input of fixed size that all the rows read, as a layer's weights in training. */
+static bool is_fed_weight(const Ir *ir, const Expr *factor, SizeList shared) {
+    EACH(extent, factor->buffer->shape)
+        if (!size_is_constant(*extent)) return false;
+    return ir->is_general && factor->buffer->kind == BUFFER_OPERAND &&
+           !expr_uses_any(factor, shared);
+}
+
 /* In a group, a product packs its right factor again for each tile of rows. That must be cheap, or
  * spare a much larger temporary, as in attention. */
 static const char *judge_product(const Trial *trial, const Sweep *product) {
@@ -220,6 +222,7 @@ static const char *judge_product(const Trial *trial, const Sweep *product) {
     SizeList shared = trial->group.shared;
     const Expr *left = sweep_factor(product, 0), *right = sweep_factor(product, 1);
     if (is_gpu(trial->target) || right->buffer->phase == ONCE ||
+        product->product == PRODUCT_BY_LANES || is_fed_weight(ir, right, shared) ||
         trial->group.factor_depth < trial->group.loops.count)
         return "a product is tiled better alone";
     const Size *rows = count_points(ir, list_without(ir->context, shared, right->indices));
@@ -315,6 +318,8 @@ static const char *join(Ir *ir, Group *group, const Sweep *sweep, const Target *
     if (sweep_phase(sweep) != sweep_phase(group->sweeps.items)) return "one is computed less often";
     if (has_sort(ir, newcomer) || has_sort(ir, group->sweeps))
         return "a sort has a schedule of its own";
+    if (transposes_factor(sweep) || transposes_factor(group->sweeps.items))
+        return "a transpose is tiled better alone";
     if (!is_gpu(target) && (scatter_store(ir, sweep) || scatter_store(ir, group->sweeps.items)))
         return "a scatter has a schedule of its own";
     if (sweep_has_tiles(ir, sweep) || sweep_has_tiles(ir, group->sweeps.items))

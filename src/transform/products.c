@@ -81,12 +81,29 @@ static bool has_columns(const Finder *finder, SizeList steps, const Expr *left, 
            likely_at_least(ir, count_points(ir, steps), FEWEST_STEPS);
 }
 
-/* Whether each step of the sum takes a left factor to another cache line. */
+/* Whether each step along that index takes a factor to another cache line. */
+static bool jumps_along(Ir *ir, const Size *step, const Expr *factor) {
+    const Size *stride = size_stride(ir, load_offset(ir, factor), step);
+    return stride && likely_at_least(ir, guard_magnitude(ir, stride), LONG_JUMP_BYTES);
+}
+
 static bool jumps(Ir *ir, SizeList steps, const Expr *factor) {
-    if (steps.count > 1 || !is_plain_load(ir, factor) || factor->buffer->kind != BUFFER_OPERAND)
+    return steps.count == 1 && is_plain_load(ir, factor) &&
+           factor->buffer->kind == BUFFER_OPERAND && jumps_along(ir, steps.items[0], factor);
+}
+
+/* A model's convolution is written with its channels before its points, and with the weights as its
+ * second factor. Its tensors do not stay so: they get their channels innermost. So do the tiles of
+ * Winograd's form. */
+static bool is_convolution(const Finder *finder, const Expr *image, const Expr *weights) {
+    const Expr *target = finder->stage->target;
+    if (!finder->program->ir->is_general || !finder->is_for_processor ||
+        target->kind != EXPR_LOAD || target->buffer->kind != BUFFER_TEMPORARY ||
+        !target->sizes.count)
         return false;
-    const Size *stride = size_stride(ir, load_offset(ir, factor), steps.items[0]);
-    return likely_at_least(ir, guard_magnitude(ir, stride), LONG_JUMP_BYTES);
+    SizeList innermost = target->sizes.items[target->sizes.count - 1]->indices;
+    return target->buffer->holds_tiles ||
+           (expr_uses_any(image, innermost) && !expr_uses_any(weights, innermost));
 }
 
 /* A temporary is taken to lie as it was written, though it may yet be laid out otherwise. */
@@ -116,6 +133,7 @@ static bool is_better_right(const Finder *finder, SizeList steps, const Expr *on
     if (is_reused_by_loop(finder, steps, other, one) !=
         is_reused_by_loop(finder, steps, one, other))
         return is_reused_by_loop(finder, steps, other, one);
+    if (is_convolution(finder, one, other)) return false;
     return likely_holds(ir, cost_as_right(finder, steps, other, one), IS_LESS,
                         cost_as_right(finder, steps, one, other));
 }
@@ -136,9 +154,10 @@ static Choice choose_lanes(const Finder *finder, const Expr *sum, const Expr *le
                            const Expr *right) {
     Ir *ir = finder->program->ir;
     if (finder->loop && !is_plain_load(ir, right)) return (Choice){0}; /* its copy is no constant */
+    bool has_weights = is_constant_factor(finder, right) ||
+                       (is_convolution(finder, left, right) && has_window(left));
     if (!is_plain_load(ir, left) || left->buffer->kind != BUFFER_TEMPORARY ||
-        is_constant_factor(finder, left) || !is_constant_factor(finder, right) ||
-        !only_in(finder, left, right).count)
+        is_constant_factor(finder, left) || !has_weights || !only_in(finder, left, right).count)
         return (Choice){0};
     for (int d = left->sizes.count - 1; d >= 0; d--) {
         const Size *lane = left->sizes.items[d];
@@ -228,12 +247,32 @@ const Expr *marked_sum(Ir *ir, ProductKind kind, SizeList steps, const Expr *ter
         ir, (Expr){EXPR_REDUCE, term->type, OP_ADD, kind, .sizes = steps, .operands = {term}});
 }
 
+/* Such as a weight's gradient, which sums over the batch and the tokens. */
+static bool sums_down_columns(const Finder *finder, const Expr *sum, Choice choice) {
+    Ir *ir = finder->program->ir;
+    if (!ir->is_general || !is_plain_load(ir, choice.left) || has_window(choice.left) ||
+        is_constant_factor(finder, choice.right) ||
+        is_convolution(finder, choice.left, choice.right))
+        return false;
+    EACH(step, sum->sizes)
+        if (!jumps_along(ir, *step, choice.left)) return false;
+    return true;
+}
+
 /* A processor reads the left factor once for each panel of columns. */
 static bool is_worth_transposing(const Finder *finder, const Expr *sum, Choice choice) {
     Ir *ir = finder->program->ir;
-    return finder->is_for_processor && jumps(ir, sum->sizes, choice.left) &&
+    return finder->is_for_processor &&
+           (jumps(ir, sum->sizes, choice.left) || sums_down_columns(finder, sum, choice)) &&
            likely_at_least(ir, count_points(ir, only_in(finder, choice.right, choice.left)),
                            MANY_COLUMNS);
+}
+
+static const Expr *transposed_factor(Finder *finder, const Expr *factor, SizeList steps) {
+    Program *program = finder->program;
+    const Expr *copy = store_ahead(finder, "factor", factor, steps.items[steps.count - 1]);
+    program->buffers.items[copy->buffer->slot]->is_transposed = program->ir->is_general;
+    return copy;
 }
 
 static bool is_large_pattern(const Finder *finder, const Expr *factor) {
@@ -283,7 +322,7 @@ static const Expr *float_product(Finder *finder, const Expr *sum) {
             choice.lane_dimension + 1;
     Factors factors = {sum->sizes, choice.left, choice.right};
     if (is_worth_transposing(finder, sum, choice))
-        factors.left = store_ahead(finder, "factor", factors.left, sum->sizes.items[0]);
+        factors.left = transposed_factor(finder, factors.left, sum->sizes);
     else if (!is_plain_load(ir, factors.left))
         factors.left = ready_factor(finder, factors.left);
     bool stays_packed = !finder->is_for_processor && is_packed(finder, factors.right);

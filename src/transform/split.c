@@ -159,6 +159,23 @@ static bool split_an_index(const Splitter *splitter, Stage *stage) {
     return false;
 }
 
+/* Whether the index moves a convolution's window. In pieces, as a pool after it would have it, that
+ * could not take Winograd's form. */
+static bool slides_window(Ir *ir, const Stage *stage, const Size *index) {
+    enum { FEWEST_STEPS = 16 * 9 };
+    const Expr *sum = stage_reduction(ir, stage);
+    if (!sum || !ir->is_general || !expr_applies(sum->operands[0], OP_MUL)) return false;
+    const Size *steps = count_points(ir, sum->sizes);
+    SizeList subscripts = sum->operands[0]->operands[0]->sizes;
+    EACH(subscript, subscripts) {
+        SizeList points = list_without(ir->context, (*subscript)->indices, sum->sizes);
+        const Size *stride = size_stride(ir, *subscript, index);
+        if ((*subscript)->indices.count == 2 && points.count == 1 && stride && size_is(stride, 1))
+            return sum->sizes.count > 2 && size_is_constant(steps) && steps->hint >= FEWEST_STEPS;
+    }
+    return false;
+}
+
 static bool splits_cleanly(const Splitter *splitter, const Stage *stage, const Size *subscript,
                            const Size *factor) {
     Ir *ir = splitter->ir;
@@ -166,7 +183,8 @@ static bool splits_cleanly(const Splitter *splitter, const Stage *stage, const S
         size_is_affine(ir, size_mod(ir, subscript, factor)))
         return true;
     return list_contains(own_indices(ir, stage), subscript) &&
-           proper_quotient(splitter, index_extent(subscript), factor);
+           proper_quotient(splitter, index_extent(subscript), factor) &&
+           !slides_window(ir, stage, subscript);
 }
 
 static bool suits_all_users(const Splitter *splitter, Change change) {

@@ -212,7 +212,8 @@ static bool would_scatter(Ir *ir, const Sweep *product, const Sweep *map) {
 static bool merge_into(Ir *ir, Sweep *target, const Sweep *newcomer, bool is_for_processor) {
     SweepList both[] = {ONE(SweepList, target), ONE(SweepList, newcomer)};
     if (target->body.count || newcomer->body.count || newcomer->product ||
-        sweep_phase(target) != sweep_phase(newcomer) ||
+        sweep_phase(target) != sweep_phase(newcomer) || transposes_factor(target) ||
+        transposes_factor(newcomer) ||
         count_nodes(ir, both[0]) + count_nodes(ir, both[1]) > MOST_NODES)
         return false;
     AccessList earlier = sweep_accesses(ir, both[0]);

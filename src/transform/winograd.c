@@ -14,8 +14,8 @@
  * its d phases take turns.
  *
  * An infinity, a NaN or a huge fill would spread over its tile. Such a tile is summed again in the
- * plain way. An operator transforms its weights in each call, and its operands go by way of
- * temporaries, which have their channels innermost. */
+ * plain way. Weights that are not constants are transformed in each call. An operator's operands go
+ * by way of temporaries, which have their channels innermost. */
 #include "transform/stencils.h"
 
 #include <math.h>
@@ -30,10 +30,12 @@ enum {
 
 /* Costs, in multiply-adds of the product. */
 enum {
-    TRANSFORM_COST = 20,  /* of an element of v or s, which goes to the cache and back */
-    MEMORY_COST = 28,     /* of fetching a weight, which goes on beside the arithmetic */
-    WEIGHT_COST = 4,      /* of a weight in any case */
-    PREPARING_COST = 120, /* of a weight that each call transforms and packs */
+    TRANSFORM_COST = 20, /* of an element of v or s, which goes to the cache and back */
+    MEMORY_COST = 28,    /* of fetching a weight, which goes on beside the arithmetic */
+    WEIGHT_COST = 4,     /* of a weight in any case */
+    PREPARING_COST =
+        120, /* of a weight that each call of an operator checks, transforms and packs */
+    FED_WEIGHT_COST = 30, /* of one that each run of a model transforms and packs */
     LAUNCH_COST = 1 << 20 /* of the further kernels */
 };
 
@@ -53,6 +55,7 @@ typedef struct Convolution {
     LIST(Axis) axes;
     int lane_dimension;         /* of the image */
     const Expr *spoilt_weights; /* of an operator */
+    Phase phase;                /* of the weights */
 } Convolution;
 
 /* ---- The transforms along one axis ---- */
@@ -222,11 +225,10 @@ static const Expr *store_weights(const Convolution *conv, StageList *stages) {
                            list_without(ir->context, others, ONE(SizeList, &axis->tap)));
         SizeList column = ONE(SizeList, &conv->column);
         others = list_join(ir->context, list_without(ir->context, others, column), column);
-        value = stored(conv, stages, "transformed weights", others, value,
-                       ir->is_general ? ONCE : EACH_CALL);
+        value = stored(conv, stages, "transformed weights", others, value, conv->phase);
         Buffer *buffer = conv->program->buffers.items[value->buffer->slot];
         buffer->lane_dimension = others.count;
-        buffer->holds_tiles = ir->is_general || i == 0; /* which keeps the axes apart */
+        buffer->holds_tiles = conv->phase == ONCE || i == 0; /* which keeps the axes apart */
     }
     return value;
 }
@@ -401,8 +403,8 @@ static const Size *cost_of(const Convolution *conv) {
     EACH(row, rows)
         if (size_is_constant(index_extent(*row)) || !ir->is_general)
             tiles = size_mul(ir, tiles, index_extent(*row));
-    const Size *prepared =
-        size_offset(ir, tiles, ir->is_general || points == 1 ? 0 : PREPARING_COST);
+    int preparing = !ir->is_general ? PREPARING_COST : conv->phase == ONCE ? 0 : FED_WEIGHT_COST;
+    const Size *prepared = size_offset(ir, tiles, points == 1 ? 0 : preparing);
     /* In tenths. A close call goes to the plain sum, which takes less memory and rounds less. */
     const Size *uses =
         size_max(ir, size_offset(ir, prepared, WEIGHT_COST), size_constant(ir, MEMORY_COST));
@@ -526,9 +528,11 @@ static bool find_convolution(Convolution *conv, Stage *stage, const bool *is_wid
         list_without(ir->context, sum->indices, stage->domain).count)
         return false;
     if (!ir->is_general) return fix_weights(conv, stage) && find_axes(conv);
+    conv->phase = expr_phase(ir, weights) == ONCE ? ONCE : EACH_CALL;
     return stage_buffer(stage)->kind == BUFFER_TEMPORARY &&
            image->buffer->kind == BUFFER_TEMPORARY && image->buffer->phase == EACH_CALL &&
-           expr_phase(ir, weights) == ONCE && !is_widened[weights->buffer->slot] && find_axes(conv);
+           size_is_constant(count_points(ir, weights->indices)) &&
+           !is_widened[weights->buffer->slot] && find_axes(conv);
 }
 
 /* The load of a temporary that holds the value with `lanes` innermost. */

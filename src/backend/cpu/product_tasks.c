@@ -108,6 +108,14 @@ static void pack_ahead(Packers *packers, Product *product, StagePointers stages)
     }
 }
 
+/* Long sums make short bands. A model has a workspace for the copy that spares them the packing. */
+static bool has_many_bands(const Product *product) {
+    Ir *ir = product->nest->ir;
+    const Size *rows = count_points(ir, product->rows);
+    return ir->is_general && size_is_constant(rows) &&
+           likely_holds(ir, size_scale(ir, rows_in_a_band(product, rows), 2), IS_LESS, rows);
+}
+
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,
                             const Target *host) {
     Packers packers = {program, model, host};
@@ -116,7 +124,7 @@ KernelList schedule_product(Program *program, const Kernel *model, Nest nest, co
     parameterize_strides(&nest);
     Product product = shape_product(&builder, &nest, NULL);
     builder.kernel->schedule.layout = LAYOUT_PRODUCT;
-    bool is_reused = is_packed_ahead(&product) ||
+    bool is_reused = is_packed_ahead(&product) || has_many_bands(&product) ||
                      likely_at_least(nest.ir, count_points(nest.ir, product.rows), MANY_ROWS);
     if (choose_packing(&product, is_reused)) pack_ahead(&packers, &product, nest_stages(&nest));
     add_strips(&product);
