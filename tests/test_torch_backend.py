@@ -118,6 +118,8 @@ MOVEMENT = {
     "stack": lambda x, i: torch.stack([x, -x], 2).flip(1, 3).roll(1, 0).repeat(1, 2, 1, 1),
     "pads": lambda x, i: [F.pad(x, (1, -2, 0, 1), value=3), F.pad(x, (2, 1), "reflect")],
     "triangles": lambda x, i: x.tril(1) + 2 * x.triu(-1),
+    "selected": lambda x, i: (x[0] * x[2] + x[-2], x[:, 0] - x[:, 1] * x[:, 0]),
+    "all_selected": lambda x, i: x[2] * x[0] + x[-2].sin(),
     "written": written,
     "embedding": lambda x, i: F.embedding(i, x[0], padding_idx=1),
     "index_select": lambda x, i: x.index_select(2, i[0]),

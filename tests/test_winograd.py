@@ -1,4 +1,5 @@
-"""Convolutions in Winograd's form, which a CPU gives to large ones. ONNX Runtime is the reference."""
+"""Convolutions in Winograd's form, which a CPU gives to large ones. The reference is
+ONNX Runtime."""
 
 import numpy as np
 import pytest

@@ -58,7 +58,7 @@ def encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        arguments = x, x, x, width, heads, *rest[:4], mask, False, True, mask_type
+        arguments: Any = x, x, x, width, heads, *rest[:4], mask, False, True, mask_type
         return multi_head_attention(*arguments)[0]
 
     def feed_forward(x: Any) -> Any:

@@ -112,7 +112,6 @@ def silu_backward(grad: Value, x: Value) -> Value:
 
 PROMOTING: dict[str, Callable[..., Value]] = {
     **{op.lower(): node(op) for op in ONNX_FUNCTIONS},
-    "add": lambda x, y, alpha=1: x + scaled(y, alpha),
     "sub": lambda x, y, alpha=1: x - scaled(y, alpha),
     "rsub": lambda x, y, alpha=1: y - scaled(x, alpha),
     "mul": operator.mul,
@@ -168,6 +167,7 @@ COMPARING: dict[str, Callable[[Value, Value], Value]] = {
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
 }
 
+add_elements = promoting(lambda x, y, alpha=1: x + scaled(y, alpha))
 RULES.update({name: promoting(function) for name, function in PROMOTING.items()})
 RULES.update({name: comparing(function) for name, function in COMPARING.items()})
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ._aten_elementwise import add_elements
 from ._torch_sizes import Size, inverse, shape_of, size_of
 from ._torch_values import END, RULES, Graph, Value, concatenate, need, rule, wide
 
@@ -183,6 +184,35 @@ def select_scatter(graph: Graph, x: Value, part: Value, axis: int, index: Size) 
         position_in(x, axis, index)
     )
     return is_chosen.where(part.to(x.dtype).unsqueeze(axis), x)
+
+
+@rule("select_backward")
+def select_backward(
+    graph: Graph, grad: Value, shape: Sequence[Size], axis: int, index: Size
+) -> Any:
+    axis, zero = axis % len(shape), graph.full(shape, 0, grad.dtype)
+    zero.shape = tuple(shape)
+    y = select_scatter(graph, zero, grad, axis, index)
+    graph.slices[y.name] = axis, {position_in(zero, axis, index): grad}
+    return y
+
+
+@rule("add")
+def add(graph: Graph, *operands: Any, **options: Any) -> Any:
+    """The gradients of all slices along an axis, as of queries, keys and values, are stacked."""
+    y = add_elements(graph, *operands, **options)
+    found = [graph.slices.get(getattr(x, "name", "")) for x in operands]
+    if options != {"alpha": 1} or not found[0] or not found[1]:
+        return y
+    (axis, first), (other_axis, second) = found[0], found[1]
+    shape = operands[0].shape
+    if axis != other_axis or shape != operands[1].shape or first.keys() & second.keys():
+        return y
+    slices = first | second
+    if len(slices) == shape[axis] and all(isinstance(index, int) for index in slices):
+        return concatenate([slices[i].to(y.dtype).unsqueeze(axis) for i in sorted(slices)], axis)
+    graph.slices[y.name] = axis, slices
+    return y
 
 
 @rule("tril")

@@ -60,6 +60,8 @@ class Graph:
         self.label = "value"  # Names start with it, so that errors and profiles speak of FX nodes.
         self.result: Any = None  # The traced result of the operator that is being lowered.
         self.read: set[int] = set()  # Which of its results are read, if it has several.
+        # By name, the values that are zero but for some slices along an axis.
+        self.slices: dict[str, tuple[int, dict[Size, Value]]] = {}
         self.seed = seed  # Gives another one each time.
         self._find_symbol = find_symbol
         self._count = 0
