@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bench import (
     generation,
+    gradients,
     inference,
     latency,
     models,
@@ -66,6 +67,7 @@ OTHER_SECTIONS = {
     "startup": Section(startup.NAMES, startup.run),
     "standalone": Section(inference.STANDALONE_NAMES, inference.run_standalone),
     "sharing": Section(sharing.NAMES, sharing.run),
+    "gradients": Section(gradients.NAMES, gradients.run),
     "plans": Section(plans.NAMES, plans.run),
 }
 

@@ -214,6 +214,12 @@ OW_API ow_status ow_operator_find(ow_module *module, const char *name, ow_operat
 OW_API const char *ow_operator_name(const ow_operator *op);
 OW_API const char *ow_operator_source(const ow_operator *op);
 
+/* The gradient of an operator (docs/gradients.md), for the parameters that `wrt` names, or with
+ * none for all its float tensors. It lives as long as `op`. ow_operator_find() also takes its name,
+ * as in "grad(norm)" or "grad(norm, wrt = [gain])". */
+OW_API ow_status ow_grad(ow_operator *op, const char *const *wrt, int wrt_count,
+                         ow_operator **gradient, ow_error *error);
+
 typedef enum ow_parameter_kind {
     OW_PARAMETER_TENSOR,
     OW_PARAMETER_MUTABLE,

@@ -4,9 +4,9 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = """base ir lang eval transform backend/nest backend/cpu backend/gpu runtime/device runtime
-    compile compile/standalone call onnx/graph onnx/format onnx/trace onnx/rules onnx/infer
-    onnx/lower onnx/simplify api cli""".split()
+LAYERS = """base ir lang eval transform autodiff backend/nest backend/cpu backend/gpu
+    runtime/device runtime compile compile/standalone call onnx/graph onnx/format onnx/trace
+    onnx/rules onnx/infer onnx/lower onnx/simplify api cli""".split()
 INCLUDE = re.compile(r'\s*#\s*include\s*"(?:\.\./)*([\w/]+)/')
 SOURCES = Path(__file__).resolve().parent.parent / "src"
 

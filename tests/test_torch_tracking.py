@@ -97,21 +97,26 @@ TRANSFORMS = {
 }
 SOFTMAXES = {
     "operator": ow.softmax,
-    "write": lambda x: ow.assign(torch.empty(2, 3), x).softmax(-1),
+    "write": lambda x: ow.assign(torch.empty_like(x), x).softmax(-1),
     "model": lambda x: ow.load(MODEL).run({"x": x})["y"],
     "owned": lambda x: torch.from_dlpack(ow.tensor(x)).softmax(-1),
 }
 
 
-@pytest.mark.parametrize("softmax", SOFTMAXES.values(), ids=SOFTMAXES)
-@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-def test_a_transform_is_refused(transform, softmax):
+@pytest.mark.parametrize("softmax", SOFTMAXES)
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_transform_takes_operators_and_refuses_the_rest(transform, softmax):
+    first, x = torch.randn(2, 2, 3)
+    if softmax in ("operator", "write") and transform != "fx":
+        transformed = TRANSFORMS[transform](Wrapper(SOFTMAXES[softmax]), first)
+        torch.testing.assert_close(transformed(x), x.softmax(-1) + 1)
+        return
     with pytest.raises(ow.ArgumentError, match=r"torch\.library\.custom_op"):
-        transform(Wrapper(softmax), torch.randn(2, 3))(torch.randn(2, 3))
+        TRANSFORMS[transform](Wrapper(SOFTMAXES[softmax]), first)(x)
 
 
 def test_a_list_of_traced_numbers_is_refused():
-    with pytest.raises(ow.ArgumentError, match="being traced"):
+    with pytest.raises(ow.ArgumentError, match="list with tensors"):
         torch.jit.trace(lambda x: x + ow.relu([x[0], x[1]])[0], torch.ones(2))
 
 
@@ -163,6 +168,5 @@ def test_a_tensor_without_memory_is_refused(offset):
     x.untyped_storage().resize_(0)
     with pytest.raises(ow.ArgumentError, match="no memory of its own"):
         ow.relu(x)
-    with pytest.raises(ow.ArgumentError, match="no memory of its own"):
-        torch.func.functionalize(lambda t: ow.relu(t[offset:]))(torch.ones(9))
+    assert torch.func.functionalize(lambda t: ow.relu(t[offset:]))(torch.ones(9)).all()
     assert ow.relu(torch.zeros(0, 3)).shape == (0, 3)

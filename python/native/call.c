@@ -2,6 +2,7 @@
 
 #include "allocator.h"
 #include "arguments.h"
+#include "foreign.h"
 #include "interruption.h"
 #include "result.h"
 #include "streams.h"
@@ -96,9 +97,34 @@ static bool enter(Arguments *arguments) {
            streams_enter(arguments->sources, arguments->count, &arguments->stream);
 }
 
-PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, PyObject *keywords) {
+/* Whether a new result is to follow a channels-last tensor. An output or a `mut` is as it is given.
+ */
+static bool follows_layout(const Arguments *arguments) {
+    bool has_image = false;
+    for (const Source *source = arguments->sources; source < arguments->sources + arguments->count;
+         source++) {
+        const ow_tensor *tensor = &source->tensor;
+        if (source->is_written && source->holds == HOLDS_VIEW) return false;
+        has_image |= source->holds == HOLDS_VIEW && source->view.origin == FROM_TORCH &&
+                     (tensor->rank == 4 || tensor->rank == 5) && tensor->shape[1] > 1 &&
+                     tensor->strides[1] < tensor->strides[tensor->rank - 1];
+    }
+    const Source *leader = has_image ? arguments_leader(arguments, OW_CUDA) : NULL;
+    if (has_image && !leader) leader = arguments_leader(arguments, OW_CPU);
+    return leader && leader->view.origin == FROM_TORCH;
+}
+
+PyObject *call_run(ow_operator *op, PyObject *const *values, Py_ssize_t count, PyObject *keywords,
+                   bool *is_for_torch) {
     Arguments arguments;
-    bool ready = arguments_read(&arguments, op, values, count, keywords) && enter(&arguments);
+    bool ready = arguments_read(&arguments, op, values, count, keywords);
+    if (is_for_torch &&
+        (ready ? follows_layout(&arguments) : PyErr_ExceptionMatches(foreign.tracked))) {
+        PyErr_Clear();
+        *is_for_torch = true;
+        ready = false;
+    }
+    ready = ready && enter(&arguments);
     TorchAllocator allocator;
     arguments.allocator = ready && allocator_start(&allocator, &arguments) ? &allocator : NULL;
     PyObject *answer = ready ? run(&arguments) : NULL;

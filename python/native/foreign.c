@@ -22,6 +22,8 @@ bool foreign_load(void) {
            load(&foreign.export_torch, "opweld._torch", "export_torch") &&
            load(&foreign.refuse_traced, "opweld._torch", "refuse_traced") &&
            load(&foreign.refuse_without_memory, "opweld._torch", "refuse_without_memory") &&
+           load(&foreign.tracked, "opweld._torch", "Tracked") &&
+           load(&foreign.operator_base, "opweld._operator", "OperatorBase") &&
            load(&foreign.export, "opweld._foreign", "export") &&
            load(&foreign.export_on_stream, "opweld._foreign", "export_on_stream") &&
            load(&foreign.torch_empty, "opweld._allocator", "torch_empty") &&

@@ -16,7 +16,7 @@ typedef struct Foreign {
     PyObject *export, *export_on_stream, *type_name, *numpy_type;
     PyObject *is_cupy, *cupy_from_dlpack, *cupy_stream;
     PyObject *tensor, *adopt, *hold; /* NULL until opweld._tensor gives them */
-    PyObject *torch_empty;
+    PyObject *torch_empty, *tracked, *operator_base;
 } Foreign;
 
 extern Foreign foreign;

@@ -70,7 +70,7 @@ static bool append(Reader *reader, PyObject *item) {
     if (PyBool_Check(item) || has_class(item, foreign.numpy_bool))
         return append_integer(reader, PyObject_IsTrue(item), OW_BOOL);
     bool is_plain = PyLong_Check(item) || PyFloat_Check(item);
-    if (!is_plain && is_torch_tensor(item) && !torch_check_untraced(reader->name)) return false;
+    if (!is_plain && !torch_check_untraced(item, reader->name)) return false;
     ow_argument number;
     if (!number_read(&number, reader->name, item)) return false;
     if (number.kind == OW_ARGUMENT_INTEGER)

@@ -18,32 +18,29 @@ static const char *text_of(PyObject *value, const char *name, Py_ssize_t *length
     return text;
 }
 
-static void free_module(PyObject *owner) {
-    ow_module_free(PyCapsule_GetPointer(owner, NULL));
+static void free_module(PyObject *handle) {
+    ow_module_free(PyCapsule_GetPointer(handle, NULL));
 }
 
 /* Takes the module over. */
-static PyObject *operators_of(ow_module *module, PyObject *recipe) {
-    PyObject *owner = PyCapsule_New(module, NULL, free_module);
-    if (!owner) ow_module_free(module);
-    PyObject *operators = owner ? PyDict_New() : NULL;
-    if (operators && !operators_define(operators, module, owner, recipe)) Py_CLEAR(operators);
-    Py_XDECREF(owner);
-    return operators;
+static bool add_operators(PyObject *dictionary, ow_module *module, PyObject *text) {
+    PyObject *handle = PyCapsule_New(module, NULL, free_module);
+    if (!handle) ow_module_free(module);
+    bool is_done = handle && dictionary && operators_define(dictionary, handle, text);
+    Py_XDECREF(handle);
+    return is_done;
 }
 
-static PyObject *compile(PyObject *Py_UNUSED(self), PyObject *values) {
-    PyObject *source, *recipe;
-    if (!PyArg_ParseTuple(values, "OO", &source, &recipe)) return NULL;
+static PyObject *compile(PyObject *Py_UNUSED(self), PyObject *source) {
     Py_ssize_t length;
     const char *text = text_of(source, "the text", &length);
     if (!text) return NULL;
     ow_module *module;
     ow_error error;
-    ow_status status = ow_compile(text, (size_t)length, NULL, &module, &error);
-    if (status == OW_OK) return operators_of(module, recipe);
-    raise_status(status, "%s", error.message);
-    return NULL;
+    if (!succeeded(ow_compile(text, (size_t)length, NULL, &module, &error), &error)) return NULL;
+    PyObject *operators = PyDict_New();
+    if (!add_operators(operators, module, source)) Py_CLEAR(operators);
+    return operators;
 }
 
 static PyObject *explain(PyObject *Py_UNUSED(self), PyObject *const *values, Py_ssize_t count,
@@ -135,7 +132,7 @@ static PyObject *trim_memory(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(none
 }
 
 static PyMethodDef functions[] = {
-    {"compile", compile, METH_VARARGS, NULL},
+    {"compile", compile, METH_O, NULL},
     {"explain", (PyCFunction)(void (*)(void))explain, METH_FASTCALL | METH_KEYWORDS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"info", info, METH_NOARGS, NULL},
@@ -151,21 +148,15 @@ static PyMethodDef functions[] = {
 static bool define_standard_operators(PyObject *core) {
     ow_module *standard;
     ow_error error;
-    if (!succeeded(ow_standard_module(&standard, &error), &error)) return false;
-    PyObject *importer = PyImport_ImportModule("importlib");
-    PyObject *recipe =
-        importer
-            ? Py_BuildValue("N(s)", PyObject_GetAttrString(importer, "import_module"), "opweld")
-            : NULL;
-    bool is_done = recipe && operators_define(PyModule_GetDict(core), standard, Py_None, recipe);
-    Py_XDECREF(recipe);
-    Py_XDECREF(importer);
-    return is_done;
+    return succeeded(ow_standard_module(&standard, &error), &error) &&
+           add_operators(PyModule_GetDict(core), standard, Py_None);
 }
 
 static bool fill(PyObject *core) {
     watch_for_signals();
-    return foreign_load() && result_load() && PyModule_AddFunctions(core, owned_functions) == 0 &&
+    return foreign_load() && result_load() && operators_load() &&
+           PyModule_AddFunctions(core, operator_functions) == 0 &&
+           PyModule_AddFunctions(core, owned_functions) == 0 &&
            PyModule_AddFunctions(core, stream_functions) == 0 &&
            PyModule_AddFunctions(core, model_functions) == 0 &&
            PyModule_AddFunctions(core, fold_functions) == 0 &&

@@ -1,12 +1,15 @@
-/* Operators as built-in functions, which are the cheapest callables of the stable ABI. */
+/* Operators as Python objects. */
 #ifndef OW_PYTHON_OPERATOR_H
 #define OW_PYTHON_OPERATOR_H
 
 #include "errors.h"
 
-/* Puts a function for each operator into a dictionary. The functions keep `owner` alive.
- * `recipe` is what __reduce__ gives for an object that has them as attributes. */
-bool operators_define(PyObject *dictionary, ow_module *module, PyObject *owner, PyObject *recipe);
-ow_operator *operator_of(PyObject *function);
+bool operators_load(void);
+/* Puts each operator of the module into a dictionary. `handle` is a capsule of the module, which
+ * they keep alive, and `text` is its text, or None for the standard one. */
+bool operators_define(PyObject *dictionary, PyObject *handle, PyObject *text);
+ow_operator *operator_of(PyObject *object);
+
+extern PyMethodDef operator_functions[];
 
 #endif

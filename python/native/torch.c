@@ -3,13 +3,15 @@
 #include "foreign.h"
 
 static struct {
-    PyObject *tensor, *to_dlpack, *is_tracing, *count_dispatch_modes, *has_torch_function;
-    PyObject *is_inference_mode, *forward_ad, *graph;
+    PyObject *tensor, *symbolic_size, *to_dlpack, *is_tracing, *count_dispatch_modes,
+        *has_torch_function;
+    PyObject *is_inference_mode, *is_grad_enabled, *forward_ad, *graph;
 } torch;
 
 /* In the order of find_torch(). */
 static void look_for_torch(void) {
     PyObject **places[] = {&torch.tensor,
+                           &torch.symbolic_size,
                            &torch.to_dlpack,
                            &foreign.torch_from_dlpack,
                            &foreign.torch_stream,
@@ -17,6 +19,7 @@ static void look_for_torch(void) {
                            &torch.count_dispatch_modes,
                            &torch.has_torch_function,
                            &torch.is_inference_mode,
+                           &torch.is_grad_enabled,
                            &torch.forward_ad,
                            &torch.graph};
     PyObject *found = PyObject_CallNoArgs(foreign.find_torch);
@@ -46,7 +49,8 @@ static PyObject *ask(PyObject *tensor, PyObject *method) {
 
 /* If so, export_torch() would pass. This runs no Python code, which torch.compile would trace. */
 static bool is_ordinary(PyObject *tensor) {
-    return equals(PyObject_GetAttr(tensor, foreign.requires_grad), false) &&
+    return (equals(PyObject_GetAttr(tensor, foreign.requires_grad), false) ||
+            equals(PyObject_CallNoArgs(torch.is_grad_enabled), false)) &&
            equals(ask(tensor, foreign.is_neg), false) &&
            equals(PyObject_CallNoArgs(torch.is_tracing), false) &&
            equals(PyObject_CallNoArgs(torch.count_dispatch_modes), 0) &&
@@ -54,9 +58,11 @@ static bool is_ordinary(PyObject *tensor) {
            equals(PyObject_GetAttr(torch.forward_ad, foreign.current_level), -1);
 }
 
-bool torch_check_untraced(const char *name) {
-    return equals(PyObject_CallNoArgs(torch.is_tracing), false) ||
-           discard(PyObject_CallFunction(foreign.refuse_traced, "s", name));
+bool torch_check_untraced(PyObject *number, const char *name) {
+    bool is_traced = is_torch_tensor(number)
+                         ? !equals(PyObject_CallNoArgs(torch.is_tracing), false)
+                         : torch.tensor && has_class(number, torch.symbolic_size);
+    return !is_traced || discard(PyObject_CallFunction(foreign.refuse_traced, "s", name));
 }
 
 PyObject *torch_export(PyObject *tensor, const char *name) {

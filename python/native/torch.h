@@ -1,5 +1,5 @@
-/* PyTorch's tensors. opweld works on their memory, past PyTorch's dispatcher, so it refuses what
- * PyTorch would have to record, and reports each write. */
+/* PyTorch's tensors. opweld works on their memory, past PyTorch's dispatcher, so it reports each
+ * write, and raises Tracked for what PyTorch would have to record. */
 #ifndef OW_PYTHON_TORCH_H
 #define OW_PYTHON_TORCH_H
 
@@ -7,11 +7,12 @@
 
 #include <stdbool.h>
 
-/* Sets no exception. The others are only for such a tensor. `name` is for messages. */
+/* For any object that is read as a number. `name` is for messages. */
+bool torch_check_untraced(PyObject *number, const char *name);
+
+/* Sets no exception. The others are only for such a tensor. */
 bool is_torch_tensor(PyObject *value);
 
-/* For one that is read as a number. */
-bool torch_check_untraced(const char *name);
 /* A DLPack capsule. */
 PyObject *torch_export(PyObject *tensor, const char *name);
 /* `view` is what that capsule holds. */

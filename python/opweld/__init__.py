@@ -1,6 +1,6 @@
 """A tensor compiler: operators in index notation become vectorised, threaded kernels."""
 
-from ._compile import Module, compile, explain
+from ._compile import Module, compile, explain, grad
 from ._core import (
     __version__,
     adam_step,
@@ -60,6 +60,7 @@ from ._fold import FoldReport, fold
 from ._model import KernelTime, Model, Port, State, load
 from ._settings import Info, configure, info
 from ._tensor import Tensor, empty, tensor
+from ._torch import register_with_torch
 
 __all__ = [
     "ArgumentError",
@@ -105,6 +106,7 @@ __all__ = [
     "gelu",
     "gelu_tanh",
     "get_num_threads",
+    "grad",
     "hard_swish",
     "info",
     "layer_norm",
@@ -119,6 +121,7 @@ __all__ = [
     "normal",
     "one_hot",
     "random_bits",
+    "register_with_torch",
     "relu",
     "rms_norm",
     "scatter_add",

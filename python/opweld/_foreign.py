@@ -41,7 +41,7 @@ def export(name: str, value: Any) -> tuple[object, bool] | int:
     """
     if isinstance(value, np.ndarray | np.generic):
         return _bfloat16_bits(name, value), False
-    if _is_instance(value, "torch.fx", "Proxy"):
+    if _is_instance(value, "torch.fx", "Proxy") or _is_instance(value, "torch", "SymInt"):
         refuse_traced(name)
     if not hasattr(value, "__dlpack__"):
         raise ArgumentError(

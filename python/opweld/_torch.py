@@ -1,5 +1,6 @@
 """What native/torch.c asks of PyTorch, which whoever holds a tensor has already imported."""
 
+import importlib
 import sys
 from typing import Any, NoReturn
 
@@ -8,12 +9,17 @@ from ._errors import ArgumentError, DeviceError
 CUSTOM_OP = "wrap the call in torch.library.custom_op"
 
 
+class Tracked(ArgumentError):
+    """PyTorch must see what is done with a tensor. An operator's call then goes through PyTorch."""
+
+
 def find_torch() -> tuple[Any, ...] | None:
     """Return the objects that calls use, if PyTorch is loaded."""
     torch: Any = sys.modules.get("torch")
     try:
         return (
             torch.Tensor,
+            torch.SymInt,
             torch.utils.dlpack.to_dlpack,
             torch.utils.dlpack.from_dlpack,
             # This one builds no Stream object, which takes microseconds.
@@ -22,11 +28,17 @@ def find_torch() -> tuple[Any, ...] | None:
             torch._C._len_torch_dispatch_stack,
             torch.overrides.has_torch_function_unary,
             torch.is_inference_mode_enabled,
+            torch.is_grad_enabled,
             torch.autograd.forward_ad,
             torch.autograd.graph,
         )
     except AttributeError:
         return None
+
+
+def register_with_torch() -> None:
+    """Define `torch.ops.opweld.call`, which a saved program needs. This imports PyTorch."""
+    importlib.import_module("opweld._autograd")
 
 
 def current_stream(index: int) -> int:
@@ -39,12 +51,15 @@ def export_torch(name: str, tensor: Any) -> object:
     torch: Any = sys.modules["torch"]
     if torch._C._is_tracing() or _is_making_fx_graph():
         refuse_traced(name)
-    if tensor.requires_grad:
-        raise ArgumentError(
-            f"{name} requires gradients, which opweld does not track; pass its detach()"
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise Tracked(
+            f"{name} requires gradients, which only operators track; pass its detach(), or use "
+            "torch.no_grad()"
         )
     if tensor.is_neg():
         raise ArgumentError(f"{name} has its negative bit set; pass its resolve_neg()")
+    if tensor.is_meta or torch._C._are_functorch_transforms_active():
+        refuse_without_memory(name)
     if tensor.device.type not in ("cpu", "cuda"):
         raise DeviceError(f"{name} is on the device {tensor.device}, not on the CPU or CUDA")
     if tensor.layout != torch.strided:
@@ -61,14 +76,14 @@ def export_torch(name: str, tensor: Any) -> object:
 
 def refuse_traced(name: str) -> NoReturn:
     """A trace would hold the result as a constant, and would miss a write."""
-    raise ArgumentError(f"{name} is being traced, and PyTorch cannot record opweld; {CUSTOM_OP}")
+    raise Tracked(f"{name} is being traced, and PyTorch cannot record this; {CUSTOM_OP}")
 
 
 def refuse_without_memory(name: str) -> NoReturn:
     """For tensors that only describe or wrap others."""
-    raise ArgumentError(
-        f"{name} has no memory of its own: it is a fake tensor, a wrapper such as torch.func "
-        f"makes, or its storage was freed; pass a plain tensor, or {CUSTOM_OP}"
+    raise Tracked(
+        f"{name} has no memory of its own: it is a fake or meta tensor, a wrapper such as "
+        f"torch.func makes, or its storage was freed; pass a plain tensor, or {CUSTOM_OP}"
     )
 
 

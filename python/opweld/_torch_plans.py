@@ -1,15 +1,14 @@
 """What the back end makes of a graph: plans, and a list of what it has left to PyTorch."""
 
-import ctypes
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 
 from . import _core
 from ._model import load
+from ._torch_threads import on_torch_threads
 from ._torch_values import Graph, Value
 
 
@@ -36,20 +35,8 @@ class Plan:
         plain = [x.detach() if getattr(x, "requires_grad", False) else x for x in feeds]
         plain.append(self._last_feed)
         packed = tuple([(*names, x) for names, x in zip(self._names, plain, strict=True)])
-        arguments = self.model._handle, packed + self.model._all_wanted, len(packed)
-        if not (starter := find_team_starter()):
-            return _core.run_model(*arguments)
-        return _core.call_with_team(starter, torch.get_num_threads(), _core.run_model, arguments)
-
-
-@cache
-def find_team_starter() -> int | None:
-    """PyTorch's OpenMP threads spin for long after each operator, and would take the cores from
-    opweld's own. So they do the work. This looks for their library as the linker does."""
-    for library in (None, torch._C.__file__) if torch.backends.openmp.is_available() else ():
-        if function := getattr(ctypes.CDLL(library), "GOMP_parallel", None):
-            return ctypes.cast(function, ctypes.c_void_p).value
-    return None
+        wanted = packed + self.model._all_wanted
+        return on_torch_threads(_core.run_model, self.model._handle, wanted, len(packed))
 
 
 class CompiledGraph:

@@ -2,6 +2,7 @@
 #include "call/binding.h"
 #include "call/module.h"
 #include "lang/advice.h"
+#include "lang/gradient.h"
 #include "runtime/owned.h"
 
 #include <stdio.h>
@@ -134,12 +135,27 @@ static ow_status match_argument(Call *call, const ow_argument *argument, int *ne
     return refuse_name(call, argument->name);
 }
 
+static uint32_t skipped_in(const Definition *definition, const ow_argument *arguments, int count) {
+    int unnamed = 0;
+    uint32_t named = 0;
+    for (const ow_argument *argument = arguments; argument < arguments + count; argument++) {
+        unnamed += !argument->name && argument->kind != OW_ARGUMENT_TYPE;
+        if (argument->name) named |= operand_bit_named(definition, argument->name);
+    }
+    return skipped_parameters(definition, unnamed, named);
+}
+
 ow_status match_arguments(Call *call, const ow_argument *arguments, int count) {
     if (count < 0 || (count > 0 && !arguments))
         return REFUSE(call, OW_ERR_ARGUMENT, "cannot read %d arguments at %p", count,
                       (void *)arguments);
     int next_position = 0;
-    for (int i = 0; i < count; i++) TRY(match_argument(call, &arguments[i], &next_position));
+    uint32_t skipped =
+        call->definition->gradient ? skipped_in(call->definition, arguments, count) : 0;
+    for (int i = 0; i < count; i++) {
+        while ((uint64_t)skipped >> next_position & 1) next_position++;
+        TRY(match_argument(call, &arguments[i], &next_position));
+    }
     for (int i = 0; i < call->definition->parameter_count; i++) {
         const Node *fallback = call->definition->operands.items[i].fallback;
         if (is_filled(&call->slots[i])) continue;

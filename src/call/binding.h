@@ -53,6 +53,11 @@ static inline Number element_at(const ow_tensor *tensor, int64_t position) {
     return (Number){tensor->type, scalar_load(tensor->type, tensor_element(tensor, position))};
 }
 
+/* Takes all the steps below, once `needs_data` is set. End it, whatever this returns. */
+ow_status start_call(Call *call, const ow_operator *op, const ow_argument *arguments, int count,
+                     ow_error *error);
+void end_call(Call *call);
+
 /* The steps, in order. */
 ow_status match_arguments(Call *call, const ow_argument *arguments, int count);
 ow_status choose_types(Call *call);

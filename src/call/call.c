@@ -33,15 +33,14 @@ ow_status choose_signature(const ow_operator *op, const ow_argument *arguments, 
     return OW_OK;
 }
 
-/* End it, whatever this returns. */
-static ow_status start_call(Call *call, const ow_operator *op, const ow_argument *arguments,
-                            int count, ow_error *error) {
+ow_status start_call(Call *call, const ow_operator *op, const ow_argument *arguments, int count,
+                     ow_error *error) {
     TRY(start_types(call, op, arguments, count, error));
     TRY(bind_values(call));
     return check_memory(call);
 }
 
-static void end_call(Call *call) {
+void end_call(Call *call) {
     for (int i = 0; i < call->definition->parameter_count; i++)
         memory_release(call->slots[i].converted);
 }

@@ -24,9 +24,9 @@ static void parse_module(Context *context, void *state) {
     for (const EmbeddedFile *file = parse->files; file && file->name; file++)
         parse_source(context, file->name, file->text, strlen(file->text), &definitions);
     ow_module *module = parse->module;
-    link_definitions(context, definitions,
-                     parse->files == embedded_operators ? (DefinitionList){0}
-                                                        : standard->definitions);
+    definitions = link_definitions(context, definitions,
+                                   parse->files == embedded_operators ? (DefinitionList){0}
+                                                                      : standard->definitions);
     module->definitions = definitions;
     module->operators = NEW_ARRAY(context, ow_operator, definitions.count);
     EACH(definition, definitions)
@@ -88,7 +88,7 @@ ow_status ow_standard_module(ow_module **module, ow_error *error) {
 
 void ow_module_free(ow_module *module) {
     if (!module || module == standard) return;
-    for (int i = 0; i < module->operator_count; i++) free_variants(&module->operators[i].variants);
+    for (int i = 0; i < module->operator_count; i++) free_operator(&module->operators[i]);
     arena_free(&module->arena);
     free(module);
 }
@@ -109,6 +109,7 @@ ow_status ow_operator_find(ow_module *module, const char *name, ow_operator **op
     for (int i = 0; i < module->operator_count && !*op; i++)
         if (same_text(ow_operator_name(&module->operators[i]), name)) *op = &module->operators[i];
     if (*op) return OW_OK;
+    if (strchr(name, '(')) return find_gradient(module, name, op, error);
     Suggestion suggestion = {name};
     EACH(definition, module->definitions) consider_name(&suggestion, (*definition)->name->name);
     if (suggestion.closest)

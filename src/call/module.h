@@ -7,6 +7,9 @@
 struct ow_operator {
     const Definition *definition;
     Variants variants;
+    /* The operators that have been derived from this one, as a list. Each owns an arena. */
+    ow_operator *_Atomic derived, *sibling;
+    Arena arena;
 };
 
 struct ow_module {
@@ -27,6 +30,11 @@ static inline bool has_tensor(ow_argument argument) {
 /* The operators of the files, which `*place` keeps for the life of the process. */
 ow_status open_embedded_module(const EmbeddedFile *files, ow_module *_Atomic *place,
                                ow_module **module, ow_error *error);
+
+/* gradient.c */
+/* For a name such as "grad(norm)". */
+ow_status find_gradient(ow_module *module, const char *name, ow_operator **op, ow_error *error);
+void free_operator(ow_operator *op);
 
 /* call.c: ow_call() on the evaluator, with host tensors and every result given. With a budget of
  * operations, it stops when that is spent, and the results are unspecified. */

@@ -100,7 +100,6 @@ void rebind_tensor(Call *call, int position, const ow_tensor *tensor) {
 }
 
 static void add_tensor(Call *call, int position, const ow_tensor *tensor) {
-    call->slots[position].first_symbol = call->symbol_count;
     set_symbols(call, position, tensor);
     call->symbol_count += 2 * tensor->rank;
     call->signature.operands[position].rank = (uint8_t)tensor->rank;
@@ -124,7 +123,8 @@ static ow_status bind_literal(Call *call, int position) {
 ow_status bind_values(Call *call) {
     for (int i = 0; i < call->definition->operands.count; i++) {
         ow_parameter_kind kind = call->definition->operands.items[i].kind;
-        const Slot *slot = &call->slots[i];
+        Slot *slot = &call->slots[i];
+        slot->first_symbol = call->symbol_count;
         bool is_tensor = kind <= OW_PARAMETER_MUTABLE || kind == OW_PARAMETER_RESULT;
         if (kind == OW_PARAMETER_SIZES)
             TRY(bind_sizes(call, i));

@@ -1,5 +1,6 @@
 #include "compile/compile.h"
 
+#include "autodiff/autodiff.h"
 #include "backend/cpu/carry.h"
 #include "backend/cpu/emit.h"
 #include "backend/cpu/shifts.h"
@@ -79,6 +80,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
 static Program *make_stages(Ir *ir, const Request *request, const Target *target, bool may_widen) {
     Program *program =
         lower_definition(ir, request->definition, request->signature, request->symbols);
+    expand_gradients(program, 0, may_widen);
     prepare_stages(program, request->signature, target, may_widen);
     return program;
 }

@@ -1,5 +1,6 @@
 #include "compile/usage.h"
 
+#include "autodiff/autodiff.h"
 #include "ir/bounds.h"
 
 static uint32_t operand_bit(const Buffer *buffer) {
@@ -67,8 +68,9 @@ static bool is_verbatim(const Program *program) {
 Plan *find_usage(Context *context, const Request *request, Usage *usage) {
     Ir *ir = NEW(context, Ir);
     ir->context = context;
-    const Program *program =
+    Program *program =
         lower_definition(ir, request->definition, request->signature, request->symbols);
+    expand_gradients(program, 0, false);
     *usage = (Usage){0};
     find_accesses(program, usage);
     usage->is_copy = is_copy(program, usage->written);

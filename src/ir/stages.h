@@ -29,6 +29,30 @@ typedef struct Outcome {
     int64_t failed, highest; /* of the values at the points where it failed */
 } Outcome;
 
+/* A tensor, and its gradient. */
+typedef struct GradientPair {
+    const Buffer *value, *gradient;
+} GradientPair;
+
+/* A call of a gradient, as it is lowered. Of its stages, those from `first` to before `end` compute
+ * the outputs from the inputs, and write nothing but temporaries of their own. The earlier ones
+ * copy the arguments, and the later ones the inputs' gradients, which autodiff has yet to compute.
+ */
+typedef struct Derivation {
+    int first, end;
+    int first_slot; /* of the temporaries that nothing outside it uses */
+    LIST(GradientPair) inputs, outputs;
+    const Buffer *saved; /* NULL, or what autodiff/saved.c may have kept of a forward call */
+} Derivation;
+
+/* Within a derivation, the stages of a user's own gradient follow those of its operator. They are
+ * a pullback, which runs only in the reverse sweep. */
+typedef enum PullbackRole {
+    PULLBACK_STEP,
+    PULLBACK_SEED,   /* t = y stands for t = the gradient of y, which then goes nowhere else */
+    PULLBACK_DELIVER /* t = x + d stands for adding d to the gradient of x */
+} PullbackRole;
+
 typedef struct Stage Stage;
 typedef LIST(Stage) StageList;
 
@@ -49,6 +73,10 @@ struct Stage {
     const Expr *condition;  /* NULL for always */
     StageList body;         /* of a loop, which has no target: run for each index in turn */
     bool is_rare;           /* the condition seldom holds, and only there is the value computed */
+
+    /* Only until expand_gradients(): */
+    uint8_t pullback_depth, pullback_role; /* how many pullbacks it is in, and as what */
+    const Derivation *derivation;          /* it then has a body, and neither target nor domain */
 };
 
 /* A `tile` constraint on one dimension of a buffer. */
@@ -101,6 +129,8 @@ typedef struct Program {
     const Exit *exit;       /* NULL for a call of an operator */
     LIST(Buffer *) buffers; /* by slot; NULL for operands that are only sizes */
     StageList stages;
+    Buffer *saved;             /* NULL, or a result that is to keep sums for a gradient */
+    bool has_gradients;        /* some stage is a derivation */
     bool has_overlaps;         /* an input shares memory with an output */
     bool has_phases;           /* it is a model's; an operator computes all in each call */
     Table packed;              /* the constants that have been packed, by how they were read */

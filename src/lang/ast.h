@@ -6,6 +6,7 @@
 #include "lang/source.h"
 
 enum { MOST_TYPE_VARIABLES = 16 };
+enum { MOST_TOKENS = 1 << 21 }; /* of an operator, with its calls written out */
 
 typedef enum NodeKind {
     NODE_NUMBER,
@@ -72,6 +73,7 @@ struct Node {
     const Node *pin;   /* in a shape: the axis after '@' */
     const Node *label; /* of a named argument */
     const Callee *callee;
+    const Node *gradient; /* of a call such as grad(f)(x): the call grad(f) */
 };
 
 static inline const Node *child(const Node *node, int position) {
@@ -182,6 +184,15 @@ struct Statement {
     bool has_later_store;   /* a later statement in a loop around it writes the same tensor */
 };
 
+/* How the operands of a gradient go with those of its operator. The operator's parameters come
+ * first. Then come the seeds, which are the gradients of its outputs, and then the results. */
+typedef struct Gradient {
+    const Definition *of;
+    int origins[OW_MAX_OPERANDS]; /* by operand: the one of `of` that it is, or is the gradient of
+                                   */
+    int seed_end;                 /* a parameter past the seeds takes what a forward call saved */
+} Gradient;
+
 struct Definition {
     const Source *source;
     const Node *name;
@@ -194,6 +205,12 @@ struct Definition {
     NodeList calls;  /* of operators */
     int token_count; /* once linked, with every call written out */
     int call_depth;  /* once linked: 1 if it calls nothing */
+
+    const Gradient *gradient;   /* if it is derived from another; it then has no statements */
+    const Definition *pullback; /* once linked: the gradient that its user has written, or NULL */
+    const Gradient *pullback_origins;
+    bool is_pullback; /* it starts with `grad`, and is no operator */
+    bool saves;       /* its last result keeps costly sums for its gradient */
 };
 
 typedef LIST(Definition *) DefinitionList;
@@ -229,8 +246,13 @@ static inline const Node *declared_extent(const Operand *operand, const Node *ac
 void parse_source(Context *context, const char *name, const char *text, size_t length,
                   DefinitionList *definitions);
 
+/* Parses the name of an operator, or of a gradient such as grad(f, wrt = [x]). */
+const Node *parse_operator_name(Context *context, const Source *source);
+
 /* Finds what each call means, among `definitions` and then `standard`, and the mistakes that do
- * not depend on a call: unknown names, names of the wrong kind, and recursion. */
-void link_definitions(Context *context, DefinitionList definitions, DefinitionList standard);
+ * not depend on a call: unknown names, names of the wrong kind, and recursion. Returns the
+ * operators among them. */
+DefinitionList link_definitions(Context *context, DefinitionList definitions,
+                                DefinitionList standard);
 
 #endif

@@ -1,5 +1,6 @@
 /* Sizes, subscripts, values and views. */
 #include "lang/checker.h"
+#include "lang/gradient.h"
 #include <inttypes.h>
 
 enum { MOST_INDICES = 64 }; /* in one list */
@@ -267,8 +268,15 @@ static void refuse_misused_function(Checker *checker, const Node *node) {
     if (misuse) REFUSE(checker, node, "%s", misuse);
 }
 
+/* NULL if there is none. */
+static const Definition *operator_called(Checker *checker, const Node *node) {
+    if (!node->gradient) return names_find(checker->operators, node->name);
+    return definition_named(checker->context, checker->definition->source, node->gradient,
+                            checker->operators);
+}
+
 static const Definition *find_operator(Checker *checker, const Node *node, const char *noun) {
-    const Definition *callee = names_find(checker->operators, node->name);
+    const Definition *callee = operator_called(checker, node);
     if (callee && node->indices.count == 0) return callee;
     refuse_misused_function(checker, node);
     const Name *name = find_name(checker, node);
@@ -320,16 +328,29 @@ static const Node **place_of_label(Checker *checker, const Callee *callee, const
     refuse_label(checker, definition, label);
 }
 
+static uint32_t skipped_in(const Node *call, const Definition *callee) {
+    int unnamed = 0;
+    uint32_t named = 0;
+    EACH(argument, call->children) {
+        unnamed += !(*argument)->label;
+        if ((*argument)->label) named |= operand_bit_named(callee, (*argument)->label->name);
+    }
+    return skipped_parameters(callee, unnamed, named);
+}
+
 static void match_arguments(Checker *checker, const Node *node, const Callee *callee) {
     int count = callee->definition->parameter_count;
-    for (int i = 0; i < node->children.count; i++) {
+    uint32_t skipped = skipped_in(node, callee->definition);
+    for (int i = 0, position = 0; i < node->children.count; i++, position++) {
+        while (position < count && skipped >> position & 1) position++;
         const Node *argument = child(node, i);
         const Node *label = argument->label;
         if (!label && i > 0 && child(node, i - 1)->label)
             REFUSE(checker, argument, "an argument without a name cannot follow a named one");
-        if (!label && i == count)
+        if (!label && position == count)
             REFUSE(checker, argument, "too many arguments; %s takes %d", node->name, count);
-        const Node **place = label ? place_of_label(checker, callee, label) : &callee->arguments[i];
+        const Node **place =
+            label ? place_of_label(checker, callee, label) : &callee->arguments[position];
         if (label && *place) REFUSE(checker, label, "%s is given twice", label->name);
         *place = argument;
     }
@@ -412,7 +433,7 @@ static bool may_give_scalar(const Definition *definition) {
 static bool check_scalar_call(Checker *checker, const Node *node) {
     bool is_call = node->kind == NODE_CALL || node->kind == NODE_SCALAR_CALL;
     if ((!is_call && !node->derived) || node->indices.count > 0) return false;
-    const Definition *callee = names_find(checker->operators, node->name);
+    const Definition *callee = operator_called(checker, node);
     if (!callee || !may_give_scalar(callee) || (!is_call && callee == checker->definition))
         return false;
     link_call(checker, node, NODE_SCALAR_CALL, callee);

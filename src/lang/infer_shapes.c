@@ -188,6 +188,7 @@ bool infer_result_shapes(Ir *ir, const Definition *definition, const Signature *
     bool is_constant = true;
     for (int i = 0; i < count; i++)
         EACH(size, shapes[i]) is_constant &= size_is_constant(*size);
+    is_constant |= definition->gradient != NULL; /* its results are shaped like its arguments */
     if (is_constant) {
         bind_tensors(&lowering, signature, shapes);
     } else {

@@ -58,13 +58,15 @@ void lower_statements(Lowering *lowering, StatementList block) {
         case STATEMENT_BREAK:
         case STATEMENT_CONTINUE: lower_exit(lowering, statement); break;
         case STATEMENT_IF: lower_if(lowering, statement); break;
-        case STATEMENT_TILE: lower_tile(lowering, statement); break;
+        case STATEMENT_TILE:
+            if (!lowering->gradient_depth) lower_tile(lowering, statement);
+            break;
         }
         end_statement(lowering);
     }
 }
 
-void lower_body(Lowering *lowering) {
+void lower_as_written(Lowering *lowering) {
     const Definition *definition = lowering->definition;
     lower_block(lowering, definition->name, definition->statements);
     for (int i = definition->parameter_count; i < definition->operands.count; i++) {
@@ -73,6 +75,15 @@ void lower_body(Lowering *lowering) {
         settle(lowering, result);
         result->has_gaps = false; /* to a caller, its zeros are values like any other */
     }
+}
+
+void lower_body(Lowering *lowering) {
+    if (lowering->definition->gradient)
+        lower_gradient(lowering);
+    else if (lowering->definition->pullback && lowering->gradient_depth > 0)
+        lower_with_pullback(lowering);
+    else
+        lower_as_written(lowering);
 }
 
 Lowering start_lowering(Program *program, const Definition *definition) {
@@ -86,7 +97,7 @@ Lowering start_lowering(Program *program, const Definition *definition) {
                       .stages = &program->stages};
 }
 
-Program *lower_definition(Ir *ir, const Definition *definition, const Signature *signature,
+static Lowering bind_call(Ir *ir, const Definition *definition, const Signature *signature,
                           const int64_t *symbols) {
     Program *program = NEW(ir->context, Program);
     program->ir = ir;
@@ -94,7 +105,20 @@ Program *lower_definition(Ir *ir, const Definition *definition, const Signature 
     program->result_count = definition->operands.count - definition->parameter_count;
     Lowering lowering = start_lowering(program, definition);
     bind_operands(&lowering, signature, symbols);
+    return lowering;
+}
+
+Program *lower_signature(Ir *ir, const Definition *definition, const Signature *signature,
+                         const int64_t *symbols) {
+    return bind_call(ir, definition, signature, symbols).program;
+}
+
+Program *lower_definition(Ir *ir, const Definition *definition, const Signature *signature,
+                          const int64_t *symbols) {
+    Lowering lowering = bind_call(ir, definition, signature, symbols);
+    Program *program = lowering.program;
     lower_body(&lowering);
+    if (definition->saves) program->saved = program->buffers.items[program->operand_count - 1];
     return program;
 }
 

@@ -31,5 +31,8 @@ typedef struct Signature {
 
 Program *lower_definition(Ir *ir, const Definition *definition, const Signature *signature,
                           const int64_t *symbols);
+/* Only its operands, with no stages. */
+Program *lower_signature(Ir *ir, const Definition *definition, const Signature *signature,
+                         const int64_t *symbols);
 
 #endif

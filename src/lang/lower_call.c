@@ -139,19 +139,24 @@ static void place_result(const Call *call, int position, ow_type type, const Nod
     bind_result(call->callee, result, view);
 }
 
-static Call start_call(Lowering *caller, const Node *node) {
-    Context *context = caller->context;
-    Lowering *callee = duplicate(context, caller, sizeof *caller);
-    callee->definition = node->callee->definition;
-    callee->scope = names_new(context);
+Lowering *start_callee(const Lowering *caller, const Node *call, const Definition *definition) {
+    Lowering *callee = duplicate(caller->context, caller, sizeof *caller);
+    callee->definition = definition;
+    callee->scope = names_new(caller->context);
     callee->caller = caller;
-    callee->call = node;
+    callee->call = call;
     callee->quotients = (Table){0};
     callee->in_sum = false;
     callee->recurrence = NULL;
     callee->indices.capacity = 0; /* so that the caller's list stays as it is */
-    return (Call){caller, callee, callee->definition, node->callee->arguments,
-                  NEW_ARRAY(context, const View *, callee->definition->operands.count)};
+    return callee;
+}
+
+static Call start_call(Lowering *caller, const Node *node) {
+    const Definition *definition = node->callee->definition;
+    return (Call){caller, start_callee(caller, node, definition), definition,
+                  node->callee->arguments,
+                  NEW_ARRAY(caller->context, const View *, definition->operands.count)};
 }
 
 /* Returns the results. `targets` has a name for each, or none at all. */

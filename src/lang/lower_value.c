@@ -307,7 +307,7 @@ static const Expr *lower_arithmetic(Lowering *lowering, const Node *node, ow_typ
     }
     const Expr *left = operands[0], *right = operands[1];
     if (type == OW_BOOL) return apply_to_bool(ir, op, left, right);
-    if (node->derived) return apply_derived(ir, node->derived, operands);
+    if (node->derived) return apply_derived(lowering, node->derived, operands);
     if (right && node->floors && type_is_float(type)) return floor_quotient(ir, left, right);
     /* `k & 1` gets the schedules that `k % 2` does. */
     if (op == OP_BIT_AND && type == OW_I64 && is_size(lowering, node))

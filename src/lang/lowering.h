@@ -111,13 +111,14 @@ struct Lowering {
     Output *output;
     Names *scope;
     const Lowering *caller;
-    const Node *call;  /* in the caller */
-    StageList *stages; /* where new ones go */
-    SizeList indices;  /* those in scope */
-    int loop_count;    /* how many of them, from the first, belong to loops */
-    int nesting;       /* of blocks and calls */
-    int endless_depth; /* of the loops that only a vote ends */
-    Exits *exits;      /* of the innermost loop */
+    const Node *call;   /* in the caller */
+    StageList *stages;  /* where new ones go */
+    SizeList indices;   /* those in scope */
+    int loop_count;     /* how many of them, from the first, belong to loops */
+    int nesting;        /* of blocks and calls */
+    int endless_depth;  /* of the loops that only a vote ends */
+    int gradient_depth; /* how many times the present statements are going to be differentiated */
+    Exits *exits;       /* of the innermost loop */
     LIST(Hoisted) hoisted;
     const Path *path;
     bool in_range;   /* whose ends may read a longer tensor, as with `start[r]..start[r + 1]` */
@@ -290,7 +291,7 @@ SizeList bind_domain(Lowering *lowering, const Node *target, const Node *value, 
 void check_distinct(Lowering *lowering, const Node *target, SizeList domain, const Access *access);
 
 /* derived.c: of operands that have one type, which is not a half float. */
-const Expr *apply_derived(Ir *ir, Derived function, const Expr *const *operands);
+const Expr *apply_derived(const Lowering *lowering, Derived function, const Expr *const *operands);
 
 /* scalar_call.c */
 const Expr *lower_scalar_call(Lowering *lowering, const Node *call);
@@ -321,6 +322,8 @@ bool is_widened(const Lowering *lowering, ow_type type);
 Lowering start_lowering(Program *program, const Definition *definition);
 /* The statements of the operator, whose operands are bound. */
 void lower_body(Lowering *lowering);
+/* Likewise, whatever gradient it has. */
+void lower_as_written(Lowering *lowering);
 
 /* sorting.c: `nth` or `argnth`. */
 const Expr *lower_sorting(Lowering *lowering, const Node *node, ow_type type);
@@ -357,10 +360,17 @@ const Expr *close_reduction(Lowering *lowering, RangeLoop loop, Operation op, co
 /* How many values the range has. It may be negative, and is highest(i64) if they are too many. */
 const Expr *range_length(Lowering *lowering, DataRange range);
 
+/* lower_gradient.c: each takes the place of an operator's statements. */
+void lower_gradient(Lowering *lowering);
+/* Of an operator that is going to be differentiated, and has a gradient of its user's. */
+void lower_with_pullback(Lowering *lowering);
+
 /* lower_tile.c */
 void lower_tile(Lowering *lowering, const Statement *statement);
 
 /* lower_call.c */
+/* For an operator that is written out in the place of `call`. Nothing is bound in it yet. */
+Lowering *start_callee(const Lowering *caller, const Node *call, const Definition *definition);
 void lower_call_statement(Lowering *lowering, const Statement *statement);
 /* The tensor that an argument names; NULL if it is anything else. */
 const View *named_tensor(const Lowering *lowering, const Node *argument);

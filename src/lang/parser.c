@@ -1,7 +1,7 @@
-/* file      = {"op" name ["<" variables ">"] "(" operands ")" ["->" "(" operands ")"] block}
- * variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")]
- * operand   = name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number]
- * dimension = name "?" | expression ["@" expression] */
+/* file      = {("op" | "grad") name ["<" variables ">"] "(" operands ")" ["->" "(" operands ")"]
+ * block} variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")] operand   =
+ * name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number] dimension =
+ * name "?" | expression ["@" expression] */
 #include "base/table.h"
 #include "lang/advice.h"
 #include "lang/ast.h"
@@ -185,7 +185,8 @@ static Definition *parse_definition(Parser *parser) {
     Definition *definition = NEW(parser->context, Definition);
     int start = parser->token.start;
     parser->definition = definition;
-    expect_token(parser, "op");
+    definition->is_pullback = accept_token(parser, "grad");
+    if (!definition->is_pullback) expect_token(parser, "op");
     definition->source = parser->source;
     definition->name = parse_name(parser);
     for (bool more = accept_token(parser, "<"); more; more = list_continues(parser, ">"))
@@ -208,6 +209,14 @@ void parse_source(Context *context, const char *name, const char *text, size_t l
     advance(&parser);
     do PUSH(context, *definitions, parse_definition(&parser));
     while (parser.token.kind != TOKEN_END);
+}
+
+const Node *parse_operator_name(Context *context, const Source *source) {
+    Parser parser = {context, source, .definition = NEW(context, Definition)};
+    advance(&parser);
+    const Node *name = parse_expression(&parser);
+    if (parser.token.kind != TOKEN_END) expected(&parser, "the end of the name");
+    return name;
 }
 
 /* ---- Statements ---- */
@@ -392,6 +401,7 @@ static StatementList parse_block(Parser *parser) {
  * unary      = ("-" | "~") unary | primary ["**" unary]
  * primary    = number | "(" expression ")" | "[" items "]" | name "..." | reference
  * reference  = name ["[" items "]" | "(" [items ":"] arguments ")"]
+ *            | "grad" "(" arguments ")" "(" arguments ")"
  * item       = expression | name "in" bit_or ".." bit_or ["step" bit_or]
  *            | name "..." "in" name "..."
  * argument   = [name "="] item */
@@ -541,10 +551,21 @@ static void parse_call(Parser *parser, Node *call) {
     identify_function(call, names_type(parser, call->name));
 }
 
+static Node *parse_gradient_call(Parser *parser, const Node *gradient) {
+    Node *call = NEW(parser->context, Node);
+    *call = (Node){
+        NODE_CALL, gradient->position, gradient->start, .gradient = gradient,
+        .name = source_quote(parser->context, parser->source, gradient->start, gradient->end)};
+    parse_call(parser, call);
+    return call;
+}
+
 static Node *parse_reference(Parser *parser) {
     Node *node = parse_name(parser);
     if (accept_token(parser, "(")) {
         parse_call(parser, node);
+        if (same_text(node->name, "grad") && accept_token(parser, "("))
+            node = parse_gradient_call(parser, node);
     } else if (accept_token(parser, "[")) {
         node->kind = NODE_ACCESS;
         parse_brackets(parser, node);

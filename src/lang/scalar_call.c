@@ -54,7 +54,8 @@ static bool execute_leaf(Execution *execution, Stage stage, Renaming iteration) 
 static bool execute(Execution *execution, StageList stages, Renaming iteration) {
     Ir *ir = execution->ir;
     EACH(stage, stages) {
-        if (++execution->stage_count > MOST_STAGES) return false;
+        if (++execution->stage_count > MOST_STAGES || stage->derivation || stage->pullback_depth)
+            return false;
         if (stage->target) {
             if (!execute_leaf(execution, *stage, iteration)) return false;
             continue;

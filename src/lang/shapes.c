@@ -146,6 +146,12 @@ static IntList *measure_runs(Lowering *lowering, const View *const *given);
 
 void bind_parameters(Lowering *lowering, const View *const *given) {
     const Definition *definition = lowering->definition;
+    if (definition->gradient) { /* its operator is to judge their shapes */
+        for (int i = 0; i < definition->parameter_count; i++)
+            if (given[i])
+                bind_name(lowering, definition->operands.items[i].name->name)->view = given[i];
+        return;
+    }
     IntList *lengths = measure_runs(lowering, given);
     LIST(Argument) arguments = {0};
     for (int i = 0; i < definition->parameter_count; i++)
@@ -163,8 +169,17 @@ void bind_parameters(Lowering *lowering, const View *const *given) {
     }
 }
 
+/* A gradient has the shape that its parameter is given, before that is broadcast. */
+static SizeList declared_extents(Lowering *lowering, const Operand *result) {
+    const Gradient *gradient = lowering->definition->gradient;
+    if (!gradient) return lower_sizes(lowering, result->shape, 0);
+    const Operand *operands = lowering->definition->operands.items;
+    return look_up(lowering, operands[gradient->origins[result - operands]].name->name)
+        ->view->shape;
+}
+
 SizeList result_shape(Lowering *lowering, const Operand *result, ow_type type, const View *output) {
-    SizeList shape = lower_sizes(lowering, result->shape, 0);
+    SizeList shape = declared_extents(lowering, result);
     check_shape(lowering, result->name, type, shape);
     if (!output) return shape;
     bool fits = shape.count == output->shape.count;
@@ -179,8 +194,9 @@ SizeList result_shape(Lowering *lowering, const Operand *result, ow_type type, c
 
 void bind_result(Lowering *lowering, const Operand *result, const View *view) {
     View *declared = duplicate(lowering->context, view, sizeof *view);
-    declared->shape = lower_sizes(lowering, result->shape, 0);
-    declared->segments = segments_of(lowering, result->shape, 0);
+    declared->shape = declared_extents(lowering, result);
+    if (!lowering->definition->gradient)
+        declared->segments = segments_of(lowering, result->shape, 0);
     bind_name(lowering, result->name->name)->view = declared;
 }
 

@@ -255,7 +255,12 @@ const Expr *lower_sorting(Lowering *lowering, const Node *node, ow_type type) {
         if (expr_uses(value, outer.items[i]) || expr_uses(sorter.descends, outer.items[i]))
             PUSH(lowering->context, sorter.rows, outer.items[i]);
     Row row = stored(&sorter, "values", (Row){own.items[0], value});
-    row = (node->kind == NODE_NTH ? sorted_values : sorted_positions)(&sorter, row, count);
+    if (node->kind == NODE_ARGNTH)
+        row = sorted_positions(&sorter, row, count);
+    else if (lowering->gradient_depth && type_is_float(value->type)) /* keys have no gradient */
+        row = stored(&sorter, "sorted", reordered(ir, row, sorted_positions(&sorter, row, count)));
+    else
+        row = sorted_values(&sorter, row, count);
     value = expr_substitute(ir, row.element, row.index, rank);
     if (node->kind == NODE_ARGNTH && !size_is(first, 0))
         value = expr_apply(ir, OP_ADD, value, expr_size(ir, OW_I64, first));

@@ -16,7 +16,7 @@ typedef struct Distributor {
     Program *program;
     int *first_store; /* by slot: how many stores had been met when it was first written, or 0 */
     int stores;
-    bool may_widen;
+    bool may_widen, keeps_votes;
 } Distributor;
 
 /* A loop, and where its body began. */
@@ -237,7 +237,9 @@ static void distribute_loop(Distributor *distributor, Stage stage, SizeList loop
     StageList body = {0};
     distribute(distributor, stage.body, list_join(context, loops, stage.domain), &body);
     StagePointers leaves = stage_leaves(context, body);
-    if (is_parallel(&loop, leaves, loops)) {
+    bool stays = false;
+    EACH(leaf, leaves) stays |= distributor->keeps_votes && stage_vote(*leaf);
+    if (!stays && is_parallel(&loop, leaves, loops)) {
         EACH(leaf, leaves) take_index(&loop, *leaf);
         EACH(inner, body) PUSH(context, *result, *inner);
     } else {
@@ -259,11 +261,21 @@ static void distribute(Distributor *distributor, StageList stages, SizeList loop
     }
 }
 
+static StageList distribute_all(Distributor distributor, StageList stages, SizeList loops) {
+    const Program *program = distributor.program;
+    distributor.first_store = NEW_ARRAY(program->ir->context, int, program->buffers.count);
+    StageList result = {0};
+    distribute(&distributor, stages, loops, &result);
+    return result;
+}
+
 void distribute_loops(Program *program, bool may_widen) {
-    Distributor distributor = {program,
-                               NEW_ARRAY(program->ir->context, int, program->buffers.count),
-                               .may_widen = may_widen};
-    StageList stages = {0};
-    distribute(&distributor, program->stages, (SizeList){0}, &stages);
-    program->stages = stages;
+    program->stages = distribute_all((Distributor){program, .may_widen = may_widen},
+                                     program->stages, (SizeList){0});
+}
+
+StageList distribute_counted_loops(Program *program, StageList stages, SizeList loops,
+                                   bool may_widen) {
+    return distribute_all((Distributor){program, .may_widen = may_widen, .keeps_votes = true},
+                          stages, loops);
 }

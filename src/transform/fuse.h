@@ -88,6 +88,9 @@ void reorder_loops(Program *program);
  * inside, and the shapes of the temporaries that lasted one iteration. Unless it `may_widen`
  * those, a loop that has any stays. */
 void distribute_loops(Program *program, bool may_widen);
+/* Likewise for stages within `loops`, but a loop with a vote anywhere in it stays. */
+StageList distribute_counted_loops(Program *program, StageList stages, SizeList loops,
+                                   bool may_widen);
 
 /* Gives each scatter a loop of its own, and private copies if its order does not matter. */
 void separate_scatters(Program *program, const Target *target);

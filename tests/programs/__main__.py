@@ -15,7 +15,7 @@ from pathlib import Path
 import tools
 from backends import COMPILERS
 
-from . import operands
+from . import gradients, operands
 from .cases import draw_case
 from .shrink import shrink
 from .text import text_of
@@ -35,6 +35,7 @@ def read_options():
         "--ways", nargs="+", choices=[*WAYS, "gpu"], help="all but gpu, or with --device that alone"
     )
     add("--device", metavar="cuda|opencl", help="the GPU")
+    add("--gradients", action="store_true", help="hold their gradients to finite differences")
     add("--quick-compile", action="store_true", help="-O0, but for one fused program in four")
     add("--shrink", type=int, default=60, metavar="TRIALS", help="the most for one failure")
     add("--show", action="store_true", help="print the programs that pass too")
@@ -62,13 +63,14 @@ def report(case, way, fault):
 def try_seed(options, compilers, seed):
     """Whether it passed, and what to print."""
     try:
-        case = draw_case(seed, options.statements)
+        case = (gradients.draw_smooth if options.gradients else draw_case)(seed, options.statements)
     except Exception:
         return False, f"=== seed {seed} fails, in the generator\n{traceback.format_exc()}"
+    try_way = gradients.gradient_fault if options.gradients else fault_of
     for way in ways_of(seed, compilers, options.device or "opencl"):
-        if way.name in options.ways and (fault := fault_of(case, way)):
+        if way.name in options.ways and (fault := try_way(case, way)):
             text = f"=== seed {seed} fails, {way.name}\n{report(case, way, fault)}"
-            small, fault = shrink(case, way, fault, options.shrink)
+            small, fault = shrink(case, way, fault, options.shrink, try_way)
             return False, text + f"--- shrunk\n{report(small, way, fault)}" * (small is not case)
     return True, f"=== seed {seed}\n{report(case, way, 'passes')}" * options.show
 

@@ -111,7 +111,7 @@ def is_like(other, case):
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
-def shrink(case, way, fault, most_trials):
+def shrink(case, way, fault, most_trials, fault_of=fault_of):
     """Goes on from the place of the last success, as those before it have just failed."""
     position, has_shrunk = 0, False
     while most_trials > 0:

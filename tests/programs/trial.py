@@ -113,7 +113,7 @@ def check(case, way):
                 ) from None
 
 
-def fault_of(case, way):
+def fault_of(case, way, check=check):
     """What went wrong, with its kind before the first colon; empty if nothing did."""
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:

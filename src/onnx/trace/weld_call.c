@@ -1,4 +1,5 @@
 /* Calls of `.ow` operators, as stages of a program. */
+#include "autodiff/autodiff.h"
 #include "call/module.h"
 #include "ir/bounds.h"
 #include "onnx/trace/trace.h"
@@ -83,7 +84,9 @@ ArrayList weld_operator_call(Trace *trace, const ow_operator *op, ArrayList argu
     for (int i = 0; i < operands.count; i++)
         given[i] = give(trace, &definition->operands.items[i], operands.items[i],
                         signature.operands[i].type);
+    int first_stage = trace->welding->program->stages.count;
     weld_call(trace->welding->program, definition, &signature, given);
+    expand_gradients(trace->welding->program, first_stage, true);
     for (int i = 0; i < operands.count; i++) {
         if (i < definition->parameter_count) continue;
         Array **result = &operands.items[i];

@@ -1,0 +1,210 @@
+"""Operators as PyTorch operators. This is imported at the first call that PyTorch must record.
+
+To PyTorch a call changes nothing: its outputs are the results, and then changed copies of the `mut`
+arguments. `copy_` writes those back, so PyTorch's own rules for writes hold.
+
+A traced call is `torch.ops.opweld.call(tensors, text, name, template, sizes)`. `Call.decode` gives
+the operator back from all but the tensors, and its `arguments` give the arguments by name.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from . import _core
+from ._binding import Call, by_name, signature_of, split_call
+from ._compile import grad
+from ._errors import ArgumentError, DTypeError, ShapeError
+from ._operator import OperatorBase
+from ._shapes import channels_last, empty_results
+from ._torch import refuse_traced
+from ._torch_threads import on_torch_threads
+
+Tensors = Sequence[torch.Tensor]
+PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+
+
+def _derived(op: OperatorBase, wrt: int) -> OperatorBase:
+    """Return the operator that saves sums, or with bits in `wrt` a gradient that takes them."""
+    if wrt not in op._derived:
+        op._derived[wrt] = _core.saving(op, wrt)
+    derived: OperatorBase = op._derived[wrt]
+    return derived
+
+
+def _run(call: Call, tensors: Tensors, runner: OperatorBase | None = None) -> list[torch.Tensor]:
+    """Compute the outputs. `runner` takes the operator's place, and may have more results."""
+    _, results, mutables = signature_of(call.op)
+    arguments = call.arguments(tensors)
+    copies = [arguments[each.name].clone() for each in mutables]
+    arguments.update(zip((each.name for each in mutables), copies, strict=True))
+    if channels_last(tensors):
+        outputs = empty_results(call, tensors)
+        arguments.update(zip((each.name for each in results), outputs, strict=True))
+    answer = on_torch_threads(partial(_core.run, runner or call.op, **arguments))
+    made = () if not results else answer if isinstance(answer, tuple) else (answer,)
+    return [*map(torch.as_tensor, made), *copies]
+
+
+def _pull_back(
+    call: Call, tensors: Tensors, needs: Sequence[bool], seeds: Sequence[Any], saved: Any = None
+) -> list[torch.Tensor | None]:
+    """Return the gradient of each tensor that `needs` one, given those of the outputs."""
+    parameters, results, mutables = signature_of(call.op)
+    names = call.tensor_names()
+    needed = {name for name, need in zip(names, needs, strict=True) if need}
+    wrt = [name for name in parameters if name in needed]
+    gradient, arguments = grad(call.op, wrt), call.arguments(tensors)
+    if saved is not None and not torch.is_grad_enabled() and not _is_traced(tensors):
+        bits = sum(1 << position for position, name in enumerate(parameters) if name in needed)
+        gradient, seeds = _derived(call.op, bits), [*seeds, saved]
+    takes_seed = [each.may_be_float for each in (*results, *mutables)] + [True]
+    given = [seed for seed, takes in zip(seeds, takes_seed, strict=False) if takes]
+    seed_names = list(signature_of(gradient).parameters)[len(parameters) :]
+    arguments.update(zip(seed_names, (0 if seed is None else seed for seed in given), strict=True))
+    found = dict(zip(wrt, _invoke(*split_call(gradient, arguments)), strict=True))
+    return [
+        found[name].reshape(tensor.shape) if name in found else None
+        for name, tensor in zip(names, tensors, strict=True)
+    ]
+
+
+# ---- In eager mode ----
+
+
+class _Function(torch.autograd.Function):
+    """Its last output is what the operator saved for its gradient, or None."""
+
+    @staticmethod
+    def forward(call: Call, *tensors: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        if _is_traced(tensors):
+            return (*torch.ops.opweld.call(tensors, *call.encode()), None)
+        if signature_of(call.op).mutables or call.op.__name__.startswith("grad("):
+            return (*_run(call, tensors), None)
+        *outputs, saved = _run(call, tensors, _derived(call.op, 0))
+        return (*outputs, saved if saved.numel() else None)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
+        ctx.call, *tensors = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors, output[-1])
+        if output[-1] is not None:
+            ctx.mark_non_differentiable(output[-1])
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> tuple[torch.Tensor | None, ...]:
+        *tensors, saved = ctx.saved_tensors
+        return None, *_pull_back(ctx.call, tensors, ctx.needs_input_grad[1:], seeds[:-1], saved)
+
+    @staticmethod
+    def vmap(info: Any, dims: Sequence[int | None], call: Call, *tensors: torch.Tensor) -> Any:
+        """Each sample has a call of its own."""
+        pairs = list(zip(tensors, dims[1:], strict=True))
+        samples = [
+            _invoke(call, [t if dim is None else t.select(dim, i) for t, dim in pairs])
+            for i in range(info.batch_size)
+        ]
+        outputs = [torch.stack(parts) for parts in zip(*samples, strict=True)]
+        return (*outputs, None), (*[0] * len(outputs), None)
+
+
+# ---- Under a tracer ----
+
+
+def _kernel(tensors: list[torch.Tensor], *encoded: Any) -> list[torch.Tensor]:
+    with torch.no_grad():
+        return _run(Call.decode(*encoded), tensors)
+
+
+def _fake(tensors: list[torch.Tensor], *encoded: Any) -> list[torch.Tensor]:
+    call = Call.decode(*encoded)
+    arguments = call.arguments(tensors)
+    copies = [arguments[each.name].clone() for each in signature_of(call.op).mutables]
+    return [*empty_results(call, tensors), *copies]
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+    ctx.call = Call.decode(*inputs[1:])
+    ctx.save_for_backward(*inputs[0])
+
+
+def _backward(ctx: Any, seeds: list[Any]) -> tuple[Any, ...]:
+    gradients = _pull_back(ctx.call, ctx.saved_tensors, ctx.needs_input_grad[0], seeds)
+    of_sizes: Any = None if ctx.call.sizes else []  # an empty list counts as one of tensors
+    return gradients, None, None, None, of_sizes
+
+
+torch.library.define(
+    "opweld::call",
+    "(Tensor[] tensors, str text, str name, str template, SymInt[] sizes) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+torch.library.impl("opweld::call", "default", _kernel)
+torch.library.register_fake("opweld::call", _fake)
+torch.library.register_autograd("opweld::call", _backward, setup_context=_remember)
+
+
+def _is_traced(tensors: Tensors) -> bool:
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+        or any(type(tensor) not in PLAIN_CLASSES or tensor.is_meta for tensor in tensors)
+        or any(map(torch._is_functional_tensor, tensors))
+        or torch.overrides.has_torch_function(tensors)
+    )
+
+
+# ---- Calls ----
+
+
+def _needs_gradients(tensors: Tensors) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def _invoke(call: Call, tensors: Tensors) -> list[torch.Tensor]:
+    is_traced = _is_traced(tensors)
+    is_transformed = torch._C._are_functorch_transforms_active()
+    if is_traced and (not is_transformed or any(map(torch._is_functional_tensor, tensors))):
+        return list(torch.ops.opweld.call(tensors, *call.encode()))
+    if is_transformed or _needs_gradients(tensors):
+        return list(_Function.apply(call, *tensors)[:-1])
+    return _run(call, tensors)
+
+
+def _write(op: OperatorBase, name: str, target: torch.Tensor, value: torch.Tensor) -> None:
+    if target.shape != value.shape or target.dtype != value.dtype:
+        raise (DTypeError if target.dtype != value.dtype else ShapeError)(
+            f"{op.__name__}: the result {name} is {value.dtype} of {tuple(value.shape)}, but its "
+            f"output is {target.dtype} of {tuple(target.shape)}"
+        )
+    target.copy_(value)
+
+
+def call_in_torch(op: OperatorBase, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Like a call of the operator."""
+    _, results, mutables = signature_of(op)
+    named = by_name(op, args, kwargs)
+    names = [each.name for each in (*results, *mutables)]
+    targets = {name: named[name] for name in names if name in named}
+    for name, target in targets.items():
+        if isinstance(target, torch.fx.Proxy):
+            refuse_traced(name)
+        if not isinstance(target, torch.Tensor):
+            raise ArgumentError(
+                f"{op.__name__}: {name} is written in a call that PyTorch records, so it must be a "
+                "PyTorch tensor too"
+            )
+    for each in results:
+        named.pop(each.name, None)
+    call, tensors = split_call(op, named)
+    if _needs_gradients(tensors):  # a backward pass needs the old values
+        pairs = zip(call.tensor_names(), tensors, strict=True)
+        tensors = [tensor.clone() if name in targets else tensor for name, tensor in pairs]
+    outputs = dict(zip(names, _invoke(call, tensors), strict=True))
+    for name, target in targets.items():
+        _write(op, name, target, outputs[name])
+    answer = [targets.get(each.name, outputs[each.name]) for each in results or mutables]
+    return tuple(answer) if len(answer) > 1 else answer[0] if answer else None

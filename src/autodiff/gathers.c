@@ -1,0 +1,419 @@
+/* Inverts subscripts. The gradient of a load adds to the elements that it read, which is a scatter.
+ * Solving the subscripts for the stage's indices makes it a gather, in which each element sums what
+ * is due to it:
+ *
+ *     y[i] = sum(k in 0..3: x[2 * i + k] * w[k])
+ *
+ *         ->   d_x[p] = sum(m in 0..2: d_y[p / 2 - m] * w[p % 2 + 2 * m])   where both are in range
+ *
+ * Quotients and remainders get indices of their own, and a minimum or a maximum splits the points
+ * into cases. Only what data decides, or what is none of these, stays a scatter in a loop. */
+#include "autodiff/reversal.h"
+
+enum { MOST_CASES = 32, MOST_STEPS = 96, MOST_SPLITS = 8, LARGEST_GROUP = 64 };
+
+/* Points, each with an element and a cotangent. A change of variables keeps the set of those. */
+typedef struct System {
+    Ir *ir;
+    SizeList own;        /* the indices that may still be changed */
+    SizeList domain;     /* those that the element's subscripts tell apart */
+    SizeList loops;      /* those that have to go in order */
+    SizeList subscripts; /* in the place of the element's own */
+    const Expr *element;
+    Cotangent cotangent;
+    int splits; /* each of which may make other subscripts longer */
+} System;
+
+static SizeList own_in(const System *system, const Size *size) {
+    Context *context = system->ir->context;
+    return list_without(context, size->indices, list_without(context, size->indices, system->own));
+}
+
+static SizeList with_index(Context *context, SizeList list, const Size *index) {
+    return list_join(context, list, ONE(SizeList, &index));
+}
+
+/* Takes indices out of `own`, into that list. */
+static void settle_as(System *system, SizeList *list, SizeList indices) {
+    *list = list_join(system->ir->context, *list, indices);
+    system->own = list_without(system->ir->context, system->own, indices);
+}
+
+/* A new index, or 0 if it would have one value. */
+static const Size *add_index(System *system, const char *name, const Size *extent) {
+    if (guard_at_most(system->ir, extent, 1)) return size_constant(system->ir, 0);
+    const Size *index = size_index(system->ir, name, extent);
+    system->own = with_index(system->ir->context, system->own, index);
+    return index;
+}
+
+static void add_condition(System *system, const Expr *condition) {
+    system->cotangent.mask =
+        both(system->ir, system->cotangent.mask, fold_bounds(system->ir, condition));
+}
+
+static void add_equality(System *system, const Size *left, const Size *right) {
+    Ir *ir = system->ir;
+    add_condition(system, expr_apply(ir, OP_EQUAL, expr_size(ir, OW_I64, left),
+                                     expr_size(ir, OW_I64, right)));
+}
+
+/* Puts `value` in the place of an index, at the points where that is within the index's range. */
+static void eliminate(System *system, const Size *index, const Size *value) {
+    Ir *ir = system->ir;
+    const Size *above = size_sub(ir, size_offset(ir, index_extent(index), -1), value);
+    const Size *room = size_atom(ir, SIZE_MINIMUM, value, above);
+    const Expr **roots[] = {&system->element, &system->cotangent.mask, &system->cotangent.value};
+    for (int i = 0; i < COUNT_OF(roots); i++)
+        *roots[i] = fold_bounds(
+            ir, expr_substitute(ir, guard_loads(ir, *roots[i], room, index), index, value));
+    system->subscripts = rename_all(ir, system->subscripts,
+                                    (Renaming){ONE(SizeList, &index), ONE(SizeList, &value)});
+    system->own = list_without(ir->context, system->own, ONE(SizeList, &index));
+    add_condition(system, is_nonnegative(ir, value));
+    add_condition(system, is_nonnegative(ir, above));
+}
+
+/* A quotient or a remainder by a divisor that is guarded to be positive, so that the multiples of
+ * a symbol leave it too. */
+static const Size *divided(Ir *ir, SizeKind kind, const Size *size, const Size *divisor) {
+    const Size *whole = size_constant(ir, 0);
+    SizeParts parts = size_parts(ir, size);
+    EACH(part, parts) {
+        const Size *multiple = size_div_by_nonzero(ir, part->coefficient, divisor);
+        if (size_mul(ir, multiple, divisor) == part->coefficient)
+            whole = size_add(ir, whole, size_mul(ir, multiple, part->variable));
+    }
+    const Size *rest = size_sub(ir, size, size_mul(ir, whole, divisor));
+    return kind == SIZE_MOD ? size_mod(ir, rest, divisor)
+                            : size_add(ir, whole, size_div(ir, rest, divisor));
+}
+
+/* ---- Affine subscripts ---- */
+
+/* The terms of an affine size that have those indices, and the values that they reach. */
+typedef struct Reach {
+    const Size *part, *low, *count;
+} Reach;
+
+static Reach reach_of(Ir *ir, const Size *size, SizeList indices) {
+    Reach reach = {size_constant(ir, 0), size_constant(ir, 0), size_constant(ir, 1)};
+    EACH(index, indices) {
+        const Size *stride = size_stride(ir, size, *index);
+        const Size *span = size_mul(ir, stride, size_offset(ir, index_extent(*index), -1));
+        bool falls = !guard_at_least(ir, stride, 0);
+        reach.part = size_add(ir, reach.part, size_mul(ir, stride, *index));
+        if (falls) reach.low = size_add(ir, reach.low, span);
+        reach.count = (falls ? size_sub : size_add)(ir, reach.count, span);
+    }
+    return reach;
+}
+
+static bool is_affine_in(Ir *ir, const Size *size, SizeList indices) {
+    EACH(index, indices)
+        if (!size_stride(ir, size, *index)) return false;
+    return true;
+}
+
+/* The one that moves the size furthest. */
+static const Size *leading_index(Ir *ir, const Size *size, SizeList indices) {
+    const Size *leader = NULL, *furthest = NULL;
+    EACH(index, indices) {
+        const Size *span = reach_of(ir, size, ONE(SizeList, index)).count;
+        if (leader && !likely_holds(ir, furthest, IS_LESS, span)) continue;
+        leader = *index;
+        furthest = span;
+    }
+    return leader;
+}
+
+/* Solves size = target, where the size is affine in `indices`, for the leading one. If that has a
+ * stride, the others are solved for the remainder, as digits are. */
+static void equate(System *system, const Size *size, SizeList indices, const Size *target) {
+    Ir *ir = system->ir;
+    const Size *leader = leading_index(ir, size, indices);
+    const Size *stride = leader ? size_stride(ir, size, leader) : NULL;
+    if (!leader || guard_is_zero(ir, stride)) { /* then all strides are 0, or all extents 1 */
+        Reach all = reach_of(ir, size, indices);
+        EACH(index, indices)
+            if (guard_at_most(ir, index_extent(*index), 1))
+                eliminate(system, *index, size_constant(ir, 0));
+        add_equality(system, size_sub(ir, size, all.part), target);
+        return;
+    }
+    if (!guard_at_least(ir, stride, 0)) {
+        equate(system, size_scale(ir, size, -1), indices, size_scale(ir, target, -1));
+        return;
+    }
+    const Size *rest = size_sub(ir, size, size_mul(ir, stride, leader));
+    if (guard_equals(ir, stride, 1)) {
+        eliminate(system, leader, size_sub(ir, target, rest));
+        return;
+    }
+    SizeList others = list_without(ir->context, indices, ONE(SizeList, &leader));
+    Reach reach = reach_of(ir, rest, others);
+    const Size *ahead =
+        size_sub(ir, target, size_add(ir, size_sub(ir, rest, reach.part), reach.low));
+    const Size *borrow = add_index(system, "tap", size_ceil_div(ir, reach.count, stride));
+    eliminate(system, leader, size_sub(ir, divided(ir, SIZE_DIV, ahead, stride), borrow));
+    const Size *left =
+        size_add(ir, divided(ir, SIZE_MOD, ahead, stride), size_mul(ir, stride, borrow));
+    equate(system, reach.part, others, size_add(ir, reach.low, left));
+}
+
+/* The dimension whose subscript has the fewest own indices, but some; -1 if there is none. */
+static int simplest_dimension(const System *system, const bool *is_done) {
+    int best = -1, fewest = 0;
+    for (int d = 0; d < system->subscripts.count; d++) {
+        int count = own_in(system, system->subscripts.items[d]).count;
+        if (is_done[d] || !count || (best >= 0 && count >= fewest)) continue;
+        best = d;
+        fewest = count;
+    }
+    return best;
+}
+
+/* Gives the dimension one index of the domain. */
+static void solve_dimension(System *system, int d) {
+    Ir *ir = system->ir;
+    const Size *subscript = system->subscripts.items[d];
+    SizeList indices = own_in(system, subscript);
+    if (indices.count == 1 && !guard_is_zero(ir, size_stride(ir, subscript, indices.items[0]))) {
+        settle_as(system, &system->domain, indices);
+        return;
+    }
+    Reach reach = reach_of(ir, subscript, indices);
+    const Size *fixed = size_sub(ir, subscript, reach.part),
+               *first = size_add(ir, fixed, reach.low);
+    const Size *end = size_add(ir, first, reach.count);
+    if (!size_varies(fixed)) { /* a padded window reaches past the tensor */
+        const Size *extent = without_picks(system->element)->buffer->shape.items[d];
+        if (!guard_at_least(ir, first, 0)) first = size_constant(ir, 0);
+        if (!guard_holds(ir, end, IS_AT_MOST, extent)) end = extent;
+    }
+    const Size *position = add_index(system, "i", size_sub(ir, end, first));
+    settle_as(system, &system->domain, position->indices);
+    position = size_add(ir, first, position);
+    equate(system, subscript, indices, position);
+    system->subscripts.items[d] = position;
+}
+
+/* ---- Other subscripts ---- */
+
+static void rewrite_subscripts(System *system, AtomChange *change, void *state) {
+    SizeList changed = {0};
+    EACH(subscript, system->subscripts)
+        PUSH(system->ir->context, changed, size_rewrite(system->ir, *subscript, change, state));
+    system->subscripts = changed;
+}
+
+static const Size *replace_atom(Ir *ir, const Size *atom, void *state) {
+    (void)ir;
+    const Size **pair = state;
+    return atom == pair[0] ? pair[1] : atom;
+}
+
+static bool divides(const Size *atom) {
+    return atom->kind == SIZE_DIV || atom->kind == SIZE_MOD;
+}
+
+/* A size that is divided, as divisor * high + low. */
+typedef struct Digits {
+    const Size *whole, *divisor, *value; /* the divisor as the subscripts have it */
+    const Size *high, *low;
+} Digits;
+
+static const Size *divide_digits(Ir *ir, const Size *atom, void *state) {
+    const Digits *digits = state;
+    if (!divides(atom) || atom->left != digits->whole || size_varies(atom->right)) return atom;
+    if (atom->right == digits->divisor) return atom->kind == SIZE_DIV ? digits->high : digits->low;
+    return guard_at_least(ir, atom->right, 1) ? divided(ir, atom->kind, digits->value, atom->right)
+                                              : atom;
+}
+
+static SizeList operations_of(const System *system) {
+    SizeList operations = {0};
+    EACH(subscript, system->subscripts) size_find_operations(system->ir, *subscript, &operations);
+    return operations;
+}
+
+/* (i + rest) % c has one i for each value, if i is below c. */
+static bool unwrap(System *system, const Size *remainder, SizeList indices) {
+    Ir *ir = system->ir;
+    const Size *index = leading_index(ir, remainder->left, indices), *period = remainder->right;
+    const Size *stride = size_stride(ir, remainder->left, index);
+    if ((!size_is(stride, 1) && !size_is(stride, -1)) ||
+        !guard_holds(ir, index_extent(index), IS_AT_MOST, period))
+        return false;
+    const Size *rest = size_sub(ir, remainder->left, size_mul(ir, stride, index));
+    const Size *value = add_index(system, "i", period);
+    rewrite_subscripts(system, replace_atom, (const Size *[]){remainder, value});
+    eliminate(system, index, size_mod(ir, size_mul(ir, stride, size_sub(ir, value, rest)), period));
+    return true;
+}
+
+/* Gives e / c and e % c indices q and r of their own, and solves e = c * q + r. A reshape divides e
+ * by several strides, and the largest goes first. */
+static bool split_division(System *system, const Size *atom, SizeList indices) {
+    Ir *ir = system->ir;
+    Digits digits = {atom->left, atom->right};
+    SizeList operations = operations_of(system);
+    int count = 0;
+    EACH(item, operations) {
+        if (!divides(*item) || (*item)->left != digits.whole) continue;
+        if (size_varies((*item)->right)) return false;
+        if (likely_holds(ir, digits.divisor, IS_LESS, (*item)->right))
+            digits.divisor = (*item)->right;
+        count++;
+    }
+    const Size *divisor = digits.divisor;
+    if (!guard_at_least(ir, divisor, 1)) return false;
+    if (count == 1 && atom->kind == SIZE_MOD && unwrap(system, atom, indices)) return true;
+    if (indices.count < digits.whole->indices.count) return false; /* q would span a whole loop */
+    if (count == 1 && !ir->is_general && likely_at_most(ir, divisor, LARGEST_GROUP))
+        divisor = size_constant(ir, guard_value(ir, divisor)); /* as for heads that share keys */
+    const Size *first = size_div(ir, size_lowest(ir, digits.whole), divisor);
+    const Size *last = size_div(ir, size_highest(ir, digits.whole), divisor);
+    digits.high =
+        size_add(ir, first, add_index(system, "i", size_offset(ir, size_sub(ir, last, first), 1)));
+    digits.low = add_index(system, "i", divisor);
+    digits.value = size_add(ir, size_mul(ir, divisor, digits.high), digits.low);
+    rewrite_subscripts(system, divide_digits, &digits);
+    equate(system, digits.whole, indices, digits.value);
+    system->splits++;
+    return true;
+}
+
+/* Keeps the points where an affine size is not negative, in as short ranges as it can. */
+static void narrow(System *system, const Size *room) {
+    Ir *ir = system->ir;
+    add_condition(system, is_nonnegative(ir, room));
+    SizeList indices = own_in(system, room);
+    if (is_false(system->cotangent.mask) || !indices.count) return;
+    const Size *index = leading_index(ir, room, indices), *extent = index_extent(index);
+    const Size *stride = size_stride(ir, room, index), *most = size_highest(ir, room);
+    if (!most || guard_is_zero(ir, stride)) return;
+    const Size *count = size_offset(ir, size_div(ir, most, guard_magnitude(ir, stride)), 1);
+    if (!proved_holds(ir, size_scale(ir, count, 2), IS_AT_MOST, extent)) return;
+    const Size *near = add_index(system, index->name, count);
+    eliminate(system, index,
+              guard_at_least(ir, stride, 0) ? size_add(ir, size_sub(ir, extent, count), near)
+                                            : near);
+}
+
+/* The case in which a minimum or a maximum is that side. The left one has the ties. */
+static System case_of(System system, const Size *atom, bool is_left) {
+    Ir *ir = system.ir;
+    const Size *lead = size_sub(ir, atom->left, atom->right);
+    if ((atom->kind == SIZE_MAXIMUM) != is_left) lead = size_scale(ir, lead, -1);
+    rewrite_subscripts(&system, replace_atom,
+                       (const Size *[]){atom, is_left ? atom->left : atom->right});
+    narrow(&system, size_offset(ir, lead, -!is_left));
+    return system;
+}
+
+/* The innermost operation in a subscript that has own indices, or NULL. */
+static const Size *first_operation(const System *system) {
+    SizeList operations = operations_of(system);
+    EACH(atom, operations)
+        if (own_in(system, *atom).count) return *atom;
+    return NULL;
+}
+
+/* ---- All of a load's subscripts ---- */
+
+typedef struct Solver {
+    UpdateList updates;
+    int cases, steps;
+} Solver;
+
+static const Expr *element_of(const System *system, const Expr *access) {
+    Ir *ir = system->ir;
+    if (access->kind != EXPR_PICK) return expr_load(ir, access->buffer, system->subscripts, NULL);
+    return expr_pick(ir, access->sizes.items[0], access->operands[0],
+                     element_of(system, access->operands[1]));
+}
+
+static void finish(Solver *solver, System system) {
+    Ir *ir = system.ir;
+    bool is_done[2 * OW_MAX_RANK] = {0};
+    system.subscripts = list_join(ir->context, system.subscripts, (SizeList){0});
+    EACH(subscript, system.subscripts)
+        if (!is_affine_in(ir, *subscript, own_in(&system, *subscript)))
+            settle_as(&system, &system.loops, own_in(&system, *subscript));
+    for (int d; (d = simplest_dimension(&system, is_done)) >= 0; is_done[d] = true)
+        solve_dimension(&system, d);
+    for (const Expr *pick = system.element; pick->kind == EXPR_PICK; pick = pick->operands[1])
+        EACH(index, pick->operands[0]->indices)
+            settle_as(&system, &system.loops, own_in(&system, *index));
+    if (!is_false(system.cotangent.mask))
+        PUSH(ir->context, solver->updates,
+             (Update){system.loops, system.domain, system.own, element_of(&system, system.element),
+                      system.cotangent});
+}
+
+static void solve(Solver *solver, System system) {
+    Ir *ir = system.ir;
+    for (const Size *atom; !is_false(system.cotangent.mask) && (atom = first_operation(&system));) {
+        SizeList indices = own_in(&system, atom);
+        bool is_affine = ++solver->steps < MOST_STEPS && system.splits < MOST_SPLITS &&
+                         is_affine_in(ir, atom->left, indices) &&
+                         is_affine_in(ir, atom->right, indices);
+        bool chooses = atom->kind == SIZE_MINIMUM || atom->kind == SIZE_MAXIMUM;
+        if (is_affine && chooses && ++solver->cases < MOST_CASES) {
+            solve(solver, case_of(system, atom, true));
+            system = case_of(system, atom, false);
+        } else if (!is_affine || !divides(atom) || !split_division(&system, atom, indices)) {
+            settle_as(&system, &system.loops, indices);
+        }
+    }
+    if (!is_false(system.cotangent.mask)) finish(solver, system);
+}
+
+static bool has_picked_index(const Size *size) {
+    EACH(index, size->indices)
+        if ((*index)->is_picked) return true;
+    return false;
+}
+
+static System system_of(Ir *ir, const Expr *element, SizeList own, Cotangent cotangent) {
+    return (System){ir, own, .subscripts = without_picks(element)->sizes, .element = element,
+                    .cotangent = cotangent};
+}
+
+UpdateList gather_updates(Ir *ir, Contribution contribution, SizeList own) {
+    System system = system_of(ir, contribution.load, own, contribution.cotangent);
+    Solver solver = {0};
+    EACH(subscript, system.subscripts)
+        if (has_picked_index(*subscript))
+            settle_as(&system, &system.loops, own_in(&system, *subscript));
+    solve(&solver, system);
+    return solver.updates;
+}
+
+bool embed(Ir *ir, const Expr *element, SizeList domain, SizeList indices, Cotangent *cotangent) {
+    System system = system_of(ir, element, domain, *cotangent);
+    bool is_done[2 * OW_MAX_RANK] = {0};
+    for (int d; (d = simplest_dimension(&system, is_done)) >= 0; is_done[d] = true) {
+        const Size *subscript = system.subscripts.items[d];
+        if (has_picked_index(subscript) || !is_affine_in(ir, subscript, own_in(&system, subscript)))
+            return false;
+        equate(&system, subscript, own_in(&system, subscript), indices.items[d]);
+    }
+    if (system.own.count) return false;
+    for (int d = 0; d < indices.count; d++) {
+        const Size *subscript = system.subscripts.items[d];
+        const Expr *pick = system.element;
+        while (pick->kind == EXPR_PICK && pick->sizes.items[0] != subscript)
+            pick = pick->operands[1];
+        if (pick->kind == EXPR_PICK)
+            add_condition(&system, expr_apply(ir, OP_EQUAL, pick->operands[0],
+                                              expr_size(ir, OW_I64, indices.items[d])));
+        else if (has_picked_index(subscript))
+            return false;
+        else if (!is_done[d])
+            add_equality(&system, subscript, indices.items[d]);
+    }
+    *cotangent = system.cotangent;
+    return true;
+}
