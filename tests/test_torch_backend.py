@@ -69,7 +69,7 @@ def variable(*shape, **settings):
 
 # ---- Rules ----
 
-FUNCTIONS = """abs acos asin asinh atan atanh ceil cos cosh erf exp exp2 expm1 floor log log10 log1p
+FUNCTIONS = """abs acos asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p
     log2 neg reciprocal round rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc""".split()
 ACTIVATIONS = """relu relu6 gelu silu mish elu selu leaky_relu hardswish hardsigmoid softplus
     logsigmoid""".split()
@@ -120,6 +120,7 @@ MOVEMENT = {
     "triangles": lambda x, i: x.tril(1) + 2 * x.triu(-1),
     "selected": lambda x, i: (x[0] * x[2] + x[-2], x[:, 0] - x[:, 1] * x[:, 0]),
     "all_selected": lambda x, i: x[2] * x[0] + x[-2].sin(),
+    "unfold": lambda x, i: x.unfold(1, 2, 1) * 2,
     "written": written,
     "embedding": lambda x, i: F.embedding(i, x[0], padding_idx=1),
     "index_select": lambda x, i: x.index_select(2, i[0]),
@@ -205,6 +206,14 @@ FAMILIES = {
 def test_rules(family, evaluator):
     cases, make_inputs = FAMILIES[family]
     check_cases(cases, *make_inputs())
+
+
+def test_weights_of_free_size(evaluator):
+    def block(x, w):
+        y = F.group_norm(F.conv2d(x, w, padding=1), 2)
+        return torch.cat([F.interpolate(F.avg_pool2d(y, 2), y.shape[2:]), y], 1)
+
+    check_cases({"block": block}, variable(2, 4, 9, 10), variable(6, 4, 3, 3), dynamic=True)
 
 
 @pytest.mark.parametrize("family", ["products", "windows"])

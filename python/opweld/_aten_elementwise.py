@@ -17,6 +17,7 @@ TANH_SCALE, TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715  # Of GELU's approxima
 ATAN2 = """op angle<T: float>(y: T[A...], x: T[A...]) -> (z: T[A...]) {
     z[a...] = atan2(y[a...], x[a...])
 }"""
+ERFC = "op erfc_of<T: float>(x: T[A...]) -> (y: T[A...]) { y[a...] = erfc(x[a...]) }"
 UNIFORM = """op fractions<T: float>(like: T, seed: u64, shape: sizes) -> (y: T[shape...]) {
     y = uniform([shape...], seed, dtype = T)
 }"""
@@ -82,8 +83,11 @@ def power(x: Value, exponent: Any) -> Value:
 
 
 def clamp(x: Value, low: Any = None, high: Any = None) -> Value:
-    x = x if low is None else x.op("Max", low)
-    return x if high is None else x.op("Min", high)
+    if low is not None:
+        x = x | low if x.dtype == torch.bool else x.op("Max", low)
+    if high is not None:
+        x = x & high if x.dtype == torch.bool else x.op("Min", high)
+    return x
 
 
 def elu(x: Value, alpha: float, scale: float, input_scale: float) -> Any:
@@ -120,8 +124,8 @@ PROMOTING: dict[str, Callable[..., Value]] = {
     "remainder": node("Mod"),
     "fmod": lambda x, y: x.op("Mod", y, fmod=1),
     "pow": power,
-    "maximum": lambda x, y: x | y if x.dtype == torch.bool else x.op("Max", y),
-    "minimum": lambda x, y: x & y if x.dtype == torch.bool else x.op("Min", y),
+    "maximum": clamp,
+    "minimum": lambda x, y: clamp(x, None, y),
     "clamp": clamp,
     "clamp_min": clamp,
     "clamp_max": lambda x, high: clamp(x, None, high),
@@ -134,6 +138,7 @@ PROMOTING: dict[str, Callable[..., Value]] = {
     "exp2": lambda x: x.like(2).op("Pow", x),
     "log2": lambda x: x.op("Log") / math.log(2),
     "log10": lambda x: x.op("Log") / math.log(10),
+    "erfc": lambda x: x.call(ERFC),
     "atan2": lambda y, x: y.call(ATAN2, x),
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,

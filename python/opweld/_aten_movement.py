@@ -125,6 +125,14 @@ def unbind(graph: Graph, x: Value, axis: int) -> list[Value]:
     return [select(graph, x, axis, index) for index in range(len(graph.result))]
 
 
+@rule("unfold")
+def unfold(graph: Graph, x: Value, axis: int, extent: int, step: int) -> Value:
+    axis = axis_of(x, axis)
+    positions = graph.positions(shape_of(graph.result)[axis], 1) * step + graph.positions(extent)
+    order = [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1]
+    return x.op("Gather", positions, axis=axis).permute(order)
+
+
 @rule("flip")
 def flip(graph: Graph, x: Value, axes: Sequence[int]) -> Value:
     return reduce(lambda y, axis: y.slice(axis, -1, -END, -1), axes if x.rank else (), x)

@@ -97,6 +97,7 @@ def cropped(x: Value, shape: Sequence[Size]) -> Value:
 
 @rule("convolution")
 def convolution(graph: Graph, x: Value, weights: Value, bias: Value | None, *rest: Any) -> Value:
+    need(x.dtype.is_floating_point, "it convolves integers")
     *settings, is_transposed, added, groups = rest
     window = Window.of(x.rank - 2, weights.shape[2:], *settings)
     if not is_transposed:

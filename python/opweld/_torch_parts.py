@@ -16,10 +16,16 @@ from torch.fx import Graph, GraphModule
 
 from ._torch_lowering import Feed, Lowering, Node, is_size, layout_of, refusal, traced
 from ._torch_plans import CompiledGraph, Plan
-from ._torch_sizes import ARITHMETIC, Size, inverse, is_dense, parts_of, shape_of, size_of
+from ._torch_sizes import ARITHMETIC, Size, inverse, is_dense, is_plain, parts_of, shape_of, size_of
 
 aten = torch.ops.aten
 RESHAPES = aten.view.default, aten._unsafe_view.default
+# Arguments and their axes: a convolution's weights, a norm's channels, and the heads and their width.
+FIXED_SIZES = {
+    aten.convolution.default: [(1, slice(None))],
+    aten.native_group_norm.default: [(0, slice(1, 2))],
+    aten._scaled_dot_product_flash_attention_for_cpu.default: [(i, slice(1, 4, 2)) for i in (0, 1)],
+}
 
 
 def is_view(node: Node) -> bool:
@@ -30,7 +36,17 @@ def is_view(node: Node) -> bool:
 
 def has_tensors(node: Node) -> bool:
     values = traced(node) if isinstance(traced(node), Sequence) else [traced(node)]
-    return any(isinstance(value, torch.Tensor) for value in values)
+    calls_graphs = isinstance(node.target, torch._ops.HigherOrderOperator)
+    return calls_graphs or any(isinstance(value, torch.Tensor) for value in values)
+
+
+def fix_sizes(graph: Graph) -> None:
+    """Have Dynamo guard those that are a layer's own, and that its schedule rests on."""
+    for node in graph.nodes:
+        for argument, axes in FIXED_SIZES.get(node.target, ()):
+            for extent in traced(node.args[argument]).shape[axes]:
+                if is_plain(size_of(extent)):
+                    int(extent)
 
 
 class Support:
@@ -39,6 +55,7 @@ class Support:
     def __init__(self, graph: Graph) -> None:
         self.taken: set[Node] = set()
         self.reasons: dict[Node, str] = {}
+        fix_sizes(graph)
         for node in graph.nodes:
             if node.op != "call_function" or not has_tensors(node):
                 continue

@@ -18,12 +18,14 @@ ELEMENT_TYPES = {
     torch.float32: 1,
     torch.uint8: 2,
     torch.int8: 3,
+    torch.uint16: 4,
     torch.int16: 5,
     torch.int32: 6,
     torch.int64: 7,
     torch.bool: 9,
     torch.float16: 10,
     torch.float64: 11,
+    torch.uint32: 12,
     torch.uint64: 13,
     torch.bfloat16: 16,
 }
@@ -85,7 +87,7 @@ class Graph:
             self._extents.setdefault(extent, (value, axis))
 
     def apply(
-        self, op: Any, inputs: Sequence["Value | None"], dtypes: Sequence[Any], **attributes: Any
+        self, op: Any, inputs: Sequence["Value | None"], dtypes: Sequence[Any], /, **attributes: Any
     ) -> list["Value"]:
         """Add a node: an ONNX operator by its name, or an .ow operator."""
         if not isinstance(op, str):
