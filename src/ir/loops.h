@@ -111,6 +111,9 @@ typedef struct ProductBlock {
     SizeList unrolled; /* the planes of words, and the steps of the term's own sum */
     /* Where the sums will go, and what will be added to them, to be prefetched. */
     TileAccess results, addends; /* either may be all NULL */
+    /* If not NULL, where a later block is packed from: as many bytes as this one has, to be
+     * prefetched. */
+    const Expr *unpacked;
     int slide; /* if not 0: the next row of a line reads the left factor so many steps further on */
     const Expr *sums;        /* the first, in `local` */
     int height, last_height; /* the rows that are in registers at a time, and towards the end */

@@ -35,7 +35,7 @@ enum {
     WEIGHT_COST = 4,     /* of a weight in any case */
     PREPARING_COST =
         120, /* of a weight that each call of an operator checks, transforms and packs */
-    FED_WEIGHT_COST = 30, /* of one that each run of a model transforms and packs */
+    FED_WEIGHT_COST = 45, /* of one that each run of a model transforms and packs */
     LAUNCH_COST = 1 << 20 /* of the further kernels */
 };
 

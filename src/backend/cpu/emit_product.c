@@ -104,6 +104,8 @@ static void pass_arguments(MicroKernel *micro) {
     add_parameter(micro, "i64 ", "block", size_text(caller, stmt->from));
     if (product->results.place || product->addends.place)
         add_parameter(micro, "i64 ", "blocks", size_text(caller, stmt->to));
+    if (product->unpacked)
+        add_parameter(micro, "const char *", "unpacked", address_text(caller, product->unpacked));
     pass_rows(micro, "results", product->results);
     pass_rows(micro, "addends", product->addends);
 }
@@ -432,12 +434,16 @@ static void start_prefetching(MicroKernel *micro) {
     const Size *pitch =
         loops ? size_stride(own->ir, read_offset(right), micro->steps.items[loops - 1]) : NULL;
     if (!pitch || !size_is_constant(pitch)) return;
-    micro->pitch = (int)pitch->hint;
+    micro->pitch =
+        micro->product->unpacked ? own->lanes * type_size(right->type) : (int)pitch->hint;
     LINE(own, "const char *ahead = from%d;", number_of(micro, right));
     if (micro->product->height == 1) return;
     Text steps = text_new(own->context);
     for (int d = 0; d < loops; d++) text_add(&steps, " * extent%d", d);
-    LINE(own, "ahead += %d%s;", micro->pitch, steps.bytes);
+    if (micro->product->unpacked)
+        LINE(own, "ahead = unpacked;");
+    else
+        LINE(own, "ahead += %d%s;", micro->pitch, steps.bytes);
     LINE(own, "const i64 pace = min(%d / (unsigned)rows + 1, %d);",
          micro->pitch * micro->product->height,
          (micro->pitch + 4 * CACHE_LINE - 1) / (4 * CACHE_LINE) * CACHE_LINE);
@@ -460,7 +466,7 @@ void emit_product(Emitter *emitter, const Stmt *stmt) {
     pass_arguments(&micro);
     text_line(&body, "(%s) {", micro.parameters.bytes);
     text_line(&body, "i64 row = 0;");
-    if (stmt->prefetches) start_prefetching(&micro);
+    if (stmt->prefetches || product->unpacked) start_prefetching(&micro);
     emit_all_strips(&micro);
     text_line(&body, "}");
 

@@ -24,12 +24,43 @@ static void cut_dimension(Builder *builder, Blocks *blocks, const Size *dim, con
     PUSH(ir->context, blocks->renaming.to, size_add(ir, start, step));
 }
 
+/* Whether blocks are packed from a model's fed weights in which all steps of a column lie together,
+ * as in a layer of PyTorch's. */
+static bool has_whole_columns(const Product *product) {
+    Ir *ir = product->nest->ir;
+    const Expr *right = nest_factor(product->nest, 1);
+    const Size *column =
+        size_scale(ir, count_points(ir, nest_reduced(product->nest)), type_size(right->type));
+    return ir->is_general && right == product_term(product)->operands[1] && !product->member &&
+           !product->rights.items[0].packed && right->buffer->kind == BUFFER_OPERAND &&
+           product->height > 1 && size_is_constant(column) &&
+           size_stride(ir, read_offset(right), product->lane) == column;
+}
+
+/* A convolution's channels are innermost in its image, but lie outside the taps in such weights. A
+ * block is then a few channels with all their taps, so that it can be packed by a transpose. */
+static bool has_channels_outside(const Product *product) {
+    SizeList dims = nest_reduced(product->nest);
+    return dims.count > 1 && !has_rules(dims) && has_whole_columns(product) &&
+           count_points(product->nest->ir, list_slice(dims, 0, dims.count - 1))->hint <=
+               BLOCK_STEPS / SHALLOW_STEPS &&
+           has_stride(product->nest->ir, nest_factor(product->nest, 1), dims.items[dims.count - 2],
+                      1);
+}
+
+/* The first `count` go last. */
+static SizeList rotated(Context *context, SizeList list, int count) {
+    return list_join(context, list_slice(list, count, list.count - count),
+                     list_slice(list, 0, count));
+}
+
 /* The innermost dimensions that fit are whole in each block. The next is split, as is any
  * with a constraint. */
 static Blocks cut_sum(const Product *product) {
     Ir *ir = product->nest->ir;
     SizeList dims = list_without(ir->context, nest_reduced(product->nest), product->planes);
     dims = list_join(ir->context, dims, product->planes); /* a word is never cut */
+    if (has_channels_outside(product)) dims = rotated(ir->context, dims, dims.count - 1);
     int64_t depth = product->member ? SHALLOW_STEPS : BLOCK_STEPS;
     if (!product->decodes_ahead) { /* a block has as many words as it would have floats */
         SizeList within = steps_of(product, nest_factor(product->nest, 1), (SizeList){0});
@@ -193,12 +224,31 @@ Stmt multiply_block(const Product *product, Block *block, Blocks blocks, Stmt su
     return sums;
 }
 
+/* Fed weights come from memory. With whole columns, the next panel lies together too, and each
+ * block fetches its share of it. */
+static const Expr *share_of_next_panel(const Product *product, Blocks blocks) {
+    Ir *ir = product->nest->ir;
+    const Expr *right = nest_factor(product->nest, 1);
+    SizeList steps = nest_reduced(product->nest);
+    int size = type_size(right->type);
+    const Size *first = at_zero(ir, read_offset(right), steps);
+    const Size *share = size_scale(ir, blocks.most, (int64_t)product->lanes * size);
+    first = size_substitute(ir, first, product->lane, size_constant(ir, product->lanes));
+    return expr_read(ir, right->buffer,
+                     size_add(ir, first, size_mul(ir, flat_position(ir, blocks.loops), share)),
+                     NULL);
+}
+
 static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlock parts) {
     Builder *builder = product->builder;
     Blocks blocks = cut_sum(product);
     block = add_loop(builder, add_loops(builder, block, blocks.loops), product->member, NULL);
     block = skip_zero_block(product, block, blocks);
-    add_stmt(builder, block, multiply_block(product, block, blocks, sums, parts));
+    if (has_whole_columns(product)) parts.unpacked = share_of_next_panel(product, blocks);
+    sums = multiply_block(product, block, blocks, sums, parts);
+    if (has_channels_outside(product))
+        sums.indices = rotated(builder->ir->context, sums.indices, 1);
+    add_stmt(builder, block, sums);
 }
 
 /* A panel is too narrow to be split again, and may as well store what nothing reads. */
