@@ -10,7 +10,8 @@ MODEL_SECTIONS = ("float", "quantised", "flow")  # What `models` stands for on t
 SECTIONS = [
     *"core seeded allocating fused shapes rows loops products small cold written".split(),
     *("models", *MODEL_SECTIONS),
-    *"generation memory startup standalone sharing gradients plans fold".split(),
+    *"generation memory startup standalone sharing gradients plans".split(),
+    *"compiled compiling fold".split(),
 ]
 EXAMPLE = "a quick look: python -m bench --sections core --cases transpose --libraries opweld,jax"
 

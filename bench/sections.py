@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import (
+    compiled,
     generation,
     gradients,
     inference,
@@ -69,6 +70,8 @@ OTHER_SECTIONS = {
     "sharing": Section(sharing.NAMES, sharing.run),
     "gradients": Section(gradients.NAMES, gradients.run),
     "plans": Section(plans.NAMES, plans.run),
+    "compiled": Section(compiled.NAMES, compiled.run),
+    "compiling": Section(compiled.NAMES, compiled.run_cold),
 }
 
 

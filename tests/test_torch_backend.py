@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+import manual
+import opweld as ow
+
 pytestmark = pytest.mark.full
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -69,8 +72,9 @@ def variable(*shape, **settings):
 
 # ---- Rules ----
 
-FUNCTIONS = """abs acos asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p
-    log2 neg reciprocal round rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc""".split()
+FUNCTIONS = """abs acos asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1
+    floor log log10 log1p log2 neg reciprocal round rsqrt sigmoid sign sin sinh sqrt
+    square tan tanh trunc""".split()
 ACTIVATIONS = """relu relu6 gelu silu mish elu selu leaky_relu hardswish hardsigmoid softplus
     logsigmoid""".split()
 ELEMENTWISE = {
@@ -301,6 +305,41 @@ def test_fused_transformer_layers(evaluator):
     torch.testing.assert_close(compiled(function)(x), function(x))
 
 
+OWN = """
+op norm<T: float>(x: T[A..., C], gain: T[C], epsilon: T = 1e-6, power: T = 1) -> (y: T[A..., C]) {
+    scale[a...] = rsqrt(mean(c: x[a..., c] ** 2) + epsilon)
+    y[a..., c] = x[a..., c] * scale[a...] * gain[c] * power
+}
+op ramp<T: float = f32>(start: i64[1], n: size) -> (y: T[n]) { y[i] = T(start[0] + i) }
+op decay(total: mut f32[N], x: f32[N]) { total[i] = total[i] / 2 + x[i] }
+"""
+
+
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, True), (torch.float64, False)])
+def test_own_operators_join_the_plan(back_end, dtype, dynamic):
+    ops = ow.compile(OWN)
+
+    def function(x, gain):
+        y = ow.softmax(ops.norm(x.sin(), gain, power=0.3), axis=0)
+        return (y * ops.ramp(torch.arange(1), x.shape[1], dtype=dtype)) @ x.T
+
+    def reference(x, gain):
+        y = (F.rms_norm(x.sin(), gain.shape, gain, 1e-6) * 0.3).softmax(0)
+        return (y * torch.arange(x.shape[1])) @ x.T
+
+    inputs = variable(5, 9, dtype=dtype), variable(9, dtype=dtype)
+    results = [f(*inputs) for f in (compiled(function, fullgraph=True, dynamic=dynamic), reference)]
+    limits = dict.fromkeys(("rtol", "atol"), 1e-4 if dtype == torch.float32 else 1e-12)
+    assert_same(*((y, torch.autograd.grad(y.sum(), inputs)) for y in results), **limits)
+    assert plans_of(back_end, 2) == [("forward", 1), ("backward", 1)]
+
+
+def test_an_own_operator_that_writes(evaluator):
+    ops, total = ow.compile(OWN), torch.full((3,), 4.0)
+    compiled(lambda total, x: ops.decay(total, x * 2), fullgraph=True)(total, torch.arange(3.0))
+    assert total.tolist() == [2, 4, 6]
+
+
 def test_checkpointing(evaluator):
     def function(x):
         return torch.utils.checkpoint.checkpoint(lambda x: (x @ x.T).sin(), x, use_reentrant=False)
@@ -415,6 +454,17 @@ def test_sizes_that_depend_on_data(back_end, evaluator):
 def test_an_unknown_option_is_refused():
     with pytest.raises(Exception, match="unknown option 'fast'; opweld has: strict"):
         compiled(torch.sin, options={"fast": True})(torch.ones(2))
+
+
+def test_the_manual(back_end, tmp_path, monkeypatch):
+    from torch._dynamo.backends import registry
+
+    if "opweld" not in registry.list_backends():  # A build in place has no entry points.
+        registry.register_backend(back_end.compile_graph, "opweld")
+    monkeypatch.chdir(tmp_path)
+    reader = manual.Reader("docs/torch-compile.md")
+    for example in manual.examples_of("docs/torch-compile.md"):
+        reader.run(example)
 
 
 def test_the_entry_point(back_end):

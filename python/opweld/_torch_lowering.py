@@ -14,6 +14,7 @@ from . import (  # noqa: F401  Each adds its rules.
     _aten_products,
     _aten_reductions,
     _aten_windows,
+    _torch_own_operators,
 )
 from ._torch_sizes import (
     Order,

@@ -20,7 +20,7 @@ from ._torch_sizes import ARITHMETIC, Size, inverse, is_dense, is_plain, parts_o
 
 aten = torch.ops.aten
 RESHAPES = aten.view.default, aten._unsafe_view.default
-# Arguments and their axes: a convolution's weights, a norm's channels, and the heads and their width.
+# Arguments and their axes: a convolution's weights, a norm's channels, and attention's heads.
 FIXED_SIZES = {
     aten.convolution.default: [(1, slice(None))],
     aten.native_group_norm.default: [(0, slice(1, 2))],

@@ -41,7 +41,7 @@ Phase expr_phase(Ir *ir, const Expr *expr);
  * stored there at once. */
 void forward_copies(Program *program);
 
-/* Gives the convolutions with constant weights that gain from it Winograd's form. For a CPU. */
+/* Gives the convolutions that gain from it Winograd's form. For a CPU. */
 void apply_winograd(Program *program);
 
 /* Moves a scale off a factor of a model's product, where that spares a copy. */
