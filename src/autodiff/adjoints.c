@@ -173,9 +173,31 @@ static const Expr *masked_term(Ir *ir, SizeList summed, Cotangent term) {
                       unmasked(ir, (Cotangent){term.mask, factors[1]}));
 }
 
+/* A sum over both the rows and the columns of a matrix, as for a learned temperature, goes row by
+ * row. It can then share the kernel that makes those rows. */
+static const Expr *sum_by_rows(Reversal *reversal, SizeList summed, const Expr *term) {
+    enum { LONG_ROW = 128 };
+    Ir *ir = reversal->ir;
+    ExprList nodes = expr_nodes(ir, term);
+    EACH(node, nodes) {
+        SizeList subscripts = (*node)->sizes;
+        if (!(*node)->buffer || (*node)->buffer->kind != BUFFER_TEMPORARY || !subscripts.count ||
+            reversal->loops.count || summed.count < 2 || !has_all_indices(ir->context, *node, term))
+            continue;
+        SizeList row = list_slice(subscripts, subscripts.count - 1, 1);
+        if (!list_contains(summed, *row.items) ||
+            !likely_at_least(ir, index_extent(*row.items), LONG_ROW))
+            continue;
+        const Expr *of_row = expr_reduce(ir, OP_ADD, row, term);
+        return expr_reduce(ir, OP_ADD, list_without(ir->context, summed, row), of_row);
+    }
+    return expr_reduce(ir, OP_ADD, summed, term);
+}
+
 /* The conjuncts that do not change along the sum stay a mask. */
-static Cotangent summed_over(Ir *ir, SizeList summed, Cotangent term) {
+static Cotangent summed_over(Reversal *reversal, SizeList summed, Cotangent term) {
     enum { DEEPEST_FACTOR = 6 };
+    Ir *ir = reversal->ir;
     if (!summed.count) return term;
     ExprList all = conjuncts_in(ir, term.mask), inner = {0}, outer = {0};
     EACH(conjunct, all)
@@ -184,7 +206,7 @@ static Cotangent summed_over(Ir *ir, SizeList summed, Cotangent term) {
         inner.count
             ? (Factored){masked_term(ir, summed, (Cotangent){all_of(ir, inner), term.value})}
             : factored(ir, term.value, summed, DEEPEST_FACTOR);
-    const Expr *sum = parts.inside ? expr_reduce(ir, OP_ADD, summed, parts.inside)
+    const Expr *sum = parts.inside ? sum_by_rows(reversal, summed, parts.inside)
                                    : expr_cast(ir, term.value->type,
                                                expr_size(ir, OW_I64, count_points(ir, summed)));
     sum = product_of(ir, sum, parts.factor);
@@ -273,7 +295,7 @@ void add_contribution(Reversal *reversal, Contribution contribution, SizeList ow
     UpdateList updates = gather_updates(ir, contribution, own);
     variable->has_zeros |= has_zeros;
     EACH(update, updates) {
-        Cotangent sum = summed_over(ir, update->summed, update->cotangent);
+        Cotangent sum = summed_over(reversal, update->summed, update->cotangent);
         variable->has_zeros |= sum.mask != update->cotangent.mask;
         bool is_held = variable->storage != NULL;
         if (!is_held && add_summand(reversal, variable, update, sum)) continue;

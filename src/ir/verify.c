@@ -88,8 +88,7 @@ static void verify_sweeps(Ir *ir, SweepList sweeps, SizeList loops, SizeList sha
         SizeList scope = list_join(ir->context, loops, sweep->kept);
         verify_sweeps(ir, sweep->body, scope, shared);
         if (sweep->body.count) continue;
-        if (list_without(ir->context, shared, sweep->reduced).count) /* else it sums the rows */
-            verify_scope(ir->context, shared, sweep->kept);
+        verify_scope(ir->context, shared, list_join(ir->context, sweep->kept, sweep->reduced));
         expect(ir->context, sweep->outer.count > 0, "a sweep has results");
         StagePointers stages = sweep_stages(ir->context, ONE(SweepList, sweep));
         for (int i = 0; i < stages.count; i++) {

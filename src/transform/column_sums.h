@@ -9,7 +9,12 @@ GroupList fuse_column_sums(const Program *program, GroupList groups, const Targe
 
 /* Whether the sweep is such a reduction, in a group with these shared indices. */
 static inline bool reduces_rows(const Sweep *sweep, SizeList shared) {
-    return shared.count && list_contains(sweep->reduced, shared.items[0]);
+    EACH(index, shared)
+        if (list_contains(sweep->reduced, *index)) return true;
+    return false;
 }
+
+/* How many runs of rows then have sums of their own, so that they can be tasks. */
+const Size *count_column_chunks(Ir *ir, const Sweep *sums, SizeList shared);
 
 #endif

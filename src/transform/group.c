@@ -369,7 +369,7 @@ static const char *join_earlier(Ir *ir, GroupList groups, const Sweep *sweep,
     return first_reason;
 }
 
-/* ---- What prepares a loop ---- */
+/* ---- What prepares a loop, or a chain of products ---- */
 
 /* Whether the newcomers are fills that lose no threads in the group, which keeps its rows. */
 static bool suits_loop(const Trial *trial, const Group *group, SweepList newcomers,
@@ -383,7 +383,26 @@ static bool suits_loop(const Trial *trial, const Group *group, SweepList newcome
                               points_within(ir, admitted, group->shared));
 }
 
-/* Puts the sweeps of an earlier group at the start of one with a loop, if they suit it. */
+/* Whether they have the same rows, and store for the group what would outgrow the cache. */
+static bool suits_products(const Trial *trial, const Group *group, SweepList newcomers,
+                           AccessList accesses) {
+    Ir *ir = trial->ir;
+    AccessList own = sweep_accesses(ir, group->sweeps);
+    if (!has_product(newcomers) || trial->group.shared.count < group->shared.count ||
+        judge_tiles(&(Trial){ir, trial->target, trial->group}))
+        return false;
+    EACH(access, accesses) {
+        const Expr *place = access->place;
+        if (access->writes && place->buffer->kind == BUFFER_TEMPORARY &&
+            find_common(own, ONE(AccessList, access)) &&
+            likely_at_least(ir, count_points(ir, place->indices),
+                            trial->target->second_cache_bytes / type_size(place->type)))
+            return true;
+    }
+    return false;
+}
+
+/* Puts the sweeps of an earlier group at the start of a later one, if they suit it. */
 static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *target) {
     SweepList sweeps = earlier->sweeps;
     AccessList accesses = sweep_accesses(ir, sweeps);
@@ -397,7 +416,10 @@ static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *ta
     Trial trial = {ir, target, *group};
     for (int i = sweeps.count - 1; i >= 0; i--) admit(&trial, &sweeps.items[i]);
     bool votes = has_voting_loop(ir->context, group->sweeps);
-    if (!(votes ? suits_voting : suits_loop)(&trial, group, sweeps, accesses)) return false;
+    if (!(votes                        ? suits_voting
+          : has_product(group->sweeps) ? suits_products
+                                       : suits_loop)(&trial, group, sweeps, accesses))
+        return false;
     SweepList ordered = {0};
     for (int i = 1; i <= sweeps.count; i++)
         PUSH(ir->context, ordered, trial.group.sweeps.items[trial.group.sweeps.count - i]);
@@ -407,7 +429,8 @@ static bool take_in(Ir *ir, Group *group, const Group *earlier, const Target *ta
 }
 
 /* The first values of a loop's variables have no tensor in common, and so are groups of their own.
- * The last group, which has a loop, takes in those from `first` on. */
+ * So are two products, until something reads both. The last group takes in those from `first` on.
+ */
 static void take_in_preparations(Ir *ir, GroupList *groups, int first, const Target *target) {
     AccessList between = {0};
     for (int i = groups->count - 2, skipped = 0; i >= first && skipped < MOST_SKIPPED; i--) {
@@ -543,6 +566,9 @@ static void add_groups(Grouper *grouper, SweepList sweeps, SizeList loops) {
         SweepList last = groups->items[groups->count - 1].sweeps;
         if (target->fuses && !is_gpu(target) && sweep->body.count &&
             last.items[last.count - 1].body.count && !scatter_store(ir, last.items))
+            take_in_preparations(ir, groups, first, target);
+        else if (!alone.group.refusal && !is_gpu(target) && !ir->is_general && has_product(last) &&
+                 !sweep_has_tiles(ir, last.items))
             take_in_preparations(ir, groups, first, target);
     }
 }

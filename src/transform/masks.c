@@ -312,13 +312,22 @@ static const Expr *find_masked_product(MaskFinder *finder, const Stage *user, co
     return expr_replace(ir, last->value, product, masked_product(ir, product, term->operands[0]));
 }
 
+/* Of several summed indices, a product's mask may use only one, along which the blocks then go. */
+static bool has_masked_index(Ir *ir, const Expr *sum) {
+    if (sum->sizes.count == 1) return true;
+    if (!is_mask(sum->operands[0])) return false;
+    SizeList others = list_without(ir->context, sum->sizes, sum->operands[0]->operands[0]->indices);
+    SizeList used = list_without(ir->context, sum->sizes, others);
+    return used.count == 1 && likely_at_least(ir, index_extent(used.items[0]), SHORTEST_INDEX);
+}
+
 static void mark_masked_products(MaskFinder *finder, Stage *stage) {
     Ir *ir = finder->program->ir;
     ExprList nodes = expr_nodes(ir, stage->value);
     EACH(item, nodes) {
         const Expr *sum = *item;
-        if (sum->kind != EXPR_REDUCE || sum->bits || sum->sizes.count != 1 ||
-            !type_is_float(sum->type) ||
+        if (sum->kind != EXPR_REDUCE || sum->bits || !type_is_float(sum->type) ||
+            !has_masked_index(ir, sum) ||
             list_without(ir->context, sum->indices, stage->domain).count)
             continue;
         const Expr *product = find_masked_product(finder, stage, reduce_over_band(ir, sum, true));

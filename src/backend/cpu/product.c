@@ -62,6 +62,7 @@ static Blocks cut_sum(const Product *product) {
     dims = list_join(ir->context, dims, product->planes); /* a word is never cut */
     if (has_channels_outside(product)) dims = rotated(ir->context, dims, dims.count - 1);
     int64_t depth = product->member ? SHALLOW_STEPS : BLOCK_STEPS;
+    if (product->is_running) return (Blocks){.steps = dims, .most = size_constant(ir, depth)};
     if (!product->decodes_ahead) { /* a block has as many words as it would have floats */
         SizeList within = steps_of(product, nest_factor(product->nest, 1), (SizeList){0});
         depth = depth * count_points(ir, product->planes)->hint / count_points(ir, within)->hint;
@@ -219,7 +220,7 @@ Stmt multiply_block(const Product *product, Block *block, Blocks blocks, Stmt su
     sums.indices = list_without(ir->context, blocks.steps, parts.unrolled);
     if (!product->decodes_ahead)
         sums.indices = list_join(ir->context, sums.indices, product->planes);
-    sums.from = flat_position(ir, blocks.loops);
+    sums.from = size_offset(ir, flat_position(ir, blocks.loops), product->is_running);
     sums.to = count_points(ir, blocks.loops);
     return sums;
 }
@@ -239,8 +240,15 @@ static const Expr *share_of_next_panel(const Product *product, Blocks blocks) {
                      NULL);
 }
 
-static void add_sums(const Product *product, Block *block, Stmt sums, ProductBlock parts) {
+static void add_sums(const Product *product, Block *block, RowRange range, ProductBlock parts,
+                     bool prefetches) {
     Builder *builder = product->builder;
+    Stmt sums = {STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
+                 .local = parts.sums->buffer, .lanes = product->lanes, .prefetches = prefetches};
+    if (term_mask(product->nest)) {
+        add_masked_sums(product, block, range, sums, parts);
+        return;
+    }
     Blocks blocks = cut_sum(product);
     block = add_loop(builder, add_loops(builder, block, blocks.loops), product->member, NULL);
     block = skip_zero_block(product, block, blocks);
@@ -318,19 +326,30 @@ static const Expr *add_tile(const Product *product, RowRange range) {
                                       : size_constant(ir, 0));
 }
 
-void add_product_rows(const Product *product, Block *block, RowRange range, bool has_all_panels) {
-    Builder *builder = product->builder;
-    ProductKind kind = product->nest->product;
-    Block *point =
-        &add_stmt(builder, add_row_loop(product, block, range), (Stmt){STMT_POINT})->body;
-    ProductBlock parts = {.sums = add_tile(product, range),
+/* With the lists of where the rows are, which it makes at the `point`. */
+static ProductBlock list_reads(const Product *product, Block *point, RowRange range,
+                               const Expr *sums) {
+    Ir *ir = product->nest->ir;
+    ProductBlock parts = {.sums = sums,
                           .height = product->height,
                           .last_height = product->last_height,
                           .has_all_heights = is_in_loop(product)};
-    ExprList nodes = expr_nodes(builder->ir, product_term(product));
+    ExprList nodes = expr_nodes(ir, product_term(product));
     EACH(node, nodes)
         if ((*node)->buffer && expr_uses_any(*node, product->rows))
-            PUSH(builder->ir->context, parts.reads, list_rows(product, point, range, *node));
+            PUSH(ir->context, parts.reads, list_rows(product, point, range, *node));
+    return parts;
+}
+
+static Block *add_row_point(const Product *product, Block *block, RowRange range) {
+    return &add_stmt(product->builder, add_row_loop(product, block, range), (Stmt){STMT_POINT})
+                ->body;
+}
+
+void add_product_rows(const Product *product, Block *block, RowRange range, bool has_all_panels) {
+    Builder *builder = product->builder;
+    Block *point = add_row_point(product, block, range);
+    ProductBlock parts = list_reads(product, point, range, add_tile(product, range));
     list_upcoming(product, point, range, &parts);
     const Expr *mask = result_mask(product->nest), *searched = searched_mask(product->nest);
     const Expr *is_shown = mask ? add_panel_test(product, block, range, mask) : NULL;
@@ -340,12 +359,37 @@ void add_product_rows(const Product *product, Block *block, RowRange range, bool
         add_epilogue(product, &epilogue, range, parts.sums, true);
         block = skip_masked_panel(product, block, is_shown, mask, epilogue);
     }
-    Stmt sums = {STMT_PRODUCT, .size = size_sub(builder->ir, range.to, range.from),
-                 .local = parts.sums->buffer, .lanes = product->lanes,
-                 .prefetches = kind == PRODUCT_BY_COLUMNS && is_worth_prefetching(product)};
-    if (term_mask(product->nest))
-        add_masked_sums(product, skip_hidden_panel(product, block, searched), range, sums, parts);
-    else
-        add_sums(product, skip_hidden_panel(product, block, searched), sums, parts);
+    add_sums(product, skip_hidden_panel(product, block, searched), range, parts,
+             product->nest->product == PRODUCT_BY_COLUMNS && is_worth_prefetching(product));
     add_epilogue(product, block, range, parts.sums, false);
+}
+
+/* The sums of all rows lie panel after panel. A band of rows meets all panels while its left factor
+ * is in the L1 cache. It is whole strips, so only the last band has a strip that runs over. */
+void add_running_product(const Product *product, Block *task, Block *tile, Block *last) {
+    Builder *builder = product->builder;
+    Ir *ir = builder->ir;
+    ow_type type = product_term(product)->type;
+    SizeList panels = list_join(ir->context, product->batches, ONE(SizeList, &product->panel));
+    const Size *rows = count_points(ir, product->rows), *zero = size_constant(ir, 0);
+    const Size *pitch = as_argument(ir, size_offset(ir, rows, product->height));
+    const Size *in_all = as_argument(ir, size_mul(ir, count_points(ir, panels), pitch));
+    const Buffer *sums = add_local(
+        builder, "sums", type, size_scale(ir, in_all, (int64_t)product->lanes * type_size(type)));
+    clear_sums(product, task, element_of(ir, sums, zero), in_all);
+    const Size *first = size_mul(ir, flat_position(ir, panels), pitch);
+    add_epilogue(product, add_loops(builder, last, panels), (RowRange){zero, rows, rows},
+                 element_of(ir, sums, size_scale(ir, first, product->lanes)), false);
+
+    const Size *tall = round_up(ir, size_constant(ir, BAND_ROWS), product->height);
+    const Size *band = index_of_pieces(ir, "band", rows, (int)tall->hint);
+    RowRange shown = shown_rows(product, tile), range = {size_mul(ir, band, tall), NULL, tall};
+    range.to = size_atom(ir, SIZE_MINIMUM, size_add(ir, range.from, tall), rows);
+    Stmt bands = {STMT_LOOP, .index = band, .first = size_div(ir, shown.from, tall),
+                  .end = size_ceil_div(ir, shown.to, tall), .size = size_constant(ir, 1)};
+    Block *block = add_loops(builder, &add_stmt(builder, tile, bands)->body, product->batches);
+    first = size_scale(ir, size_add(ir, first, range.from), product->lanes);
+    ProductBlock parts = list_reads(product, add_row_point(product, block, range), range,
+                                    element_of(ir, sums, first));
+    add_sums(product, add_loop(builder, block, product->panel, NULL), range, parts, false);
 }

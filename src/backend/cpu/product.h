@@ -31,7 +31,8 @@ typedef struct Product {
         block; /* the steps that pick a word's codes, and those of the term's own sum */
     /* The right factor of each block is decoded into a local buffer, and not in registers. */
     bool decodes_ahead;
-    bool may_skip; /* it takes all rows of a tile of a group that has a mask */
+    bool may_skip;   /* it takes all rows of a tile of a group that has a mask */
+    bool is_running; /* its steps are the rows of a group's tile, and its sums outlast the tile */
 } Product;
 
 static inline const Expr *product_term(const Product *product) {
@@ -75,7 +76,7 @@ typedef struct RowRange {
     const Size *from, *to, *most; /* to - from <= most */
 } RowRange;
 
-enum { BLOCK_STEPS = 256 };
+enum { BLOCK_STEPS = 256, BAND_ROWS = 96 };
 
 /* How the sum is tiled. */
 typedef struct Blocks {
@@ -87,6 +88,9 @@ typedef struct Blocks {
 
 /* product.c: with `has_all_panels` it loops over the panels; else that index is in scope. */
 void add_product_rows(const Product *product, Block *block, RowRange range, bool has_all_panels);
+/* For one that `is_running`: the `task` clears its sums, each `tile` adds to them, and what is put
+ * into `last` uses them. */
+void add_running_product(const Product *product, Block *task, Block *tile, Block *last);
 Block *add_row_loop(const Product *product, Block *block, RowRange range);
 const Size *row_in_range(const Product *product, RowRange range);
 /* Packs the right factor of one block, and completes `sums`, the statement that multiplies by it.
@@ -102,6 +106,9 @@ const Expr *add_panel_test(const Product *product, Block *block, RowRange range,
 /* Gives a hidden panel what is left of its `epilogue`, and opens a branch for the others. */
 Block *skip_masked_panel(const Product *product, Block *block, const Expr *is_shown,
                          const Expr *condition, Block epilogue);
+/* The rows to which the mask on the terms, if any, leaves a step. */
+RowRange shown_rows(const Product *product, Block *block);
+void clear_sums(const Product *product, Block *block, const Expr *sums, const Size *rows);
 /* The blocks of a sum that has a term_mask(). */
 void add_masked_sums(const Product *product, Block *block, RowRange range, Stmt sums,
                      ProductBlock parts);
@@ -133,5 +140,7 @@ KernelList schedule_product(Program *program, const Kernel *model, Nest nest, co
 bool lead_with_rows(Rows *rows);
 const Size *tile_for_products(const Rows *rows);
 void add_product_part(Rows *rows, Block *block, Nest *nest);
+/* For a product that sums down the group's rows. The blocks are as for add_running_product(). */
+void add_column_product(Rows *rows, Nest *nest, Block *task, Block *tile, Block *last);
 
 #endif

@@ -128,6 +128,19 @@ Block *skip_masked_panel(const Product *product, Block *block, const Expr *is_sh
 
 /* ---- Masks on the terms ---- */
 
+RowRange shown_rows(const Product *product, Block *block) {
+    Ir *ir = product->nest->ir;
+    const Size *rows = count_points(ir, product->rows);
+    const Expr *condition = term_mask(product->nest);
+    if (!condition || product->rows.count != 1 || expr_uses(condition, product->lane) ||
+        expr_uses_any(condition, product->batches))
+        return (RowRange){size_constant(ir, 0), rows, rows};
+    SizeList steps = nest_reduced(product->nest);
+    Hull hull = add_hull(product->builder, block, condition, product->rows.items[0], steps,
+                         (RowRange){size_constant(ir, 0), count_points(ir, steps)});
+    return (RowRange){hull.first, hull.end, rows};
+}
+
 typedef struct MaskedSum {
     const Product *product;
     RowRange range;
@@ -173,6 +186,13 @@ static void sort_conditions(MaskedSum *sum, Block *block) {
 static const Expr *identity_of_sums(const Product *product) {
     const Expr *sum = product->nest->inner.items[0]->target;
     return expr_constant(product->nest->ir, sum->type, operation_identity(sum->op, sum->type));
+}
+
+void clear_sums(const Product *product, Block *block, const Expr *sums, const Size *rows) {
+    Ir *ir = product->nest->ir;
+    const Size *lane = size_index(ir, "lane", size_scale(ir, rows, product->lanes));
+    add_local_store(product->builder, block, lane, moved_by(ir, sums, lane),
+                    identity_of_sums(product), 1);
 }
 
 /* The micro-kernel, for the rows of a strip and the block's steps from `first` to `end`. */
@@ -275,18 +295,22 @@ void add_masked_sums(const Product *product, Block *block, RowRange range, Stmt 
     Builder *builder = product->builder;
     Ir *ir = builder->ir;
     const Expr *condition = term_mask(product->nest);
-    MaskedSum sum = {product, range, nest_reduced(product->nest).items[0]};
+    SizeList steps = nest_reduced(product->nest);
+    MaskedSum sum = {product, range, steps.items[0]};
+    EACH(step, steps)
+        if (expr_uses(condition, *step)) sum.index = *step;
     note_uneven(product, range, condition);
     sort_conditions(&sum, block);
     Hull tile = add_hull_of_rows(&sum, block, range);
-    const Size *lane = size_index(
-        ir, "lane", size_scale(ir, size_offset(ir, sums.size, product->height), product->lanes));
-    add_local_store(builder, block, lane, moved_by(ir, parts.sums, lane), identity_of_sums(product),
-                    1);
+    if (!product->is_running)
+        clear_sums(product, block, parts.sums, size_offset(ir, sums.size, product->height));
+    block = add_loops(builder, block, list_without(ir->context, steps, sum.index->indices));
 
     const Size *extent = index_extent(sum.index),
                *depth = as_argument(ir, ruled_tile(ir, sum.index, size_constant(ir, BLOCK_STEPS)));
-    const Size *number = size_index(ir, "block", as_argument(ir, size_ceil_div(ir, extent, depth)));
+    const Size *blocks_in_all = size_ceil_div(ir, extent, depth);
+    const Size *number = size_index(
+        ir, "block", product->is_running ? blocks_in_all : as_argument(ir, blocks_in_all));
     const Size *start = size_mul(ir, number, depth);
     block =
         &add_stmt(builder, block,

@@ -5,7 +5,6 @@
 
 enum {
     SHORT_TILE = 64,
-    BAND_ROWS = 96,
     MOST_BAND_ROWS = 264,
     MANY_ROWS = 768 /* from here on, the right factor is packed once for all bands */
 };
@@ -28,17 +27,19 @@ static const Size *rows_in_cache(const Builder *builder, const Size *row_bytes, 
 
 /* Threads take neighbouring tasks, and so whole bands where there are enough. In a model, a thread
  * then reads the rows that it wrote in the last kernel, which is worth more than reading fewer
- * weights. Otherwise a band is tall, as each reads or packs the right factor again. */
-static const Size *rows_in_a_band(const Product *product, const Size *rows) {
+ * weights. Otherwise a band is tall, as each reads the right factor again. If each packs it again,
+ * that costs more than outgrowing the cache. */
+static const Size *rows_in_a_band(const Product *product, const Size *rows, bool is_packed) {
     Ir *ir = product->nest->ir;
     bool is_dot = product_term(product)->kind == EXPR_DOT; /* each step is a word */
     const Size *row_bytes = size_scale(ir, count_points(ir, nest_reduced(product->nest)),
                                        is_dot ? 4 : type_size(nest_factor(product->nest, 0)->type));
     /* A band takes all the panels that any of its rows needs. */
-    const Size *most = has_constant_factor(product) || result_mask(product->nest)
-                           ? size_constant(ir, BAND_ROWS)
-                           : rows_in_cache(product->builder, row_bytes, BAND_ROWS,
-                                           (is_dot ? 2 : 1) * MOST_BAND_ROWS);
+    const Size *most =
+        has_constant_factor(product) || result_mask(product->nest)
+            ? size_constant(ir, BAND_ROWS)
+            : rows_in_cache(product->builder, row_bytes, is_packed ? BAND_ROWS : MOST_BAND_ROWS,
+                            (is_dot ? 2 : 1) * MOST_BAND_ROWS);
     return even_band(ir, rows, most, product->height);
 }
 
@@ -47,7 +48,7 @@ static void add_strips(const Product *product) {
     Builder *builder = product->builder;
     Ir *ir = builder->ir;
     const Size *rows = count_points(ir, product->rows);
-    const Size *tall = rows_in_a_band(product, rows);
+    const Size *tall = rows_in_a_band(product, rows, product->rights.items[0].packed);
     const Size *ruled = has_rules(product->rows) ? product->rows.items[0] : NULL;
     if (ruled) tall = ruled_tile(ir, ruled, tall);
     const Size *height = size_constant(ir, product->height);
@@ -113,7 +114,7 @@ static bool has_many_bands(const Product *product) {
     Ir *ir = product->nest->ir;
     const Size *rows = count_points(ir, product->rows);
     return ir->is_general && size_is_constant(rows) &&
-           likely_holds(ir, size_scale(ir, rows_in_a_band(product, rows), 2), IS_LESS, rows);
+           likely_holds(ir, size_scale(ir, rows_in_a_band(product, rows, true), 2), IS_LESS, rows);
 }
 
 KernelList schedule_product(Program *program, const Kernel *model, Nest nest, const Target *target,
@@ -136,7 +137,7 @@ bool lead_with_rows(Rows *rows) {
     SizeList candidates = rows->all.dims;
     bool has_products = false;
     EACH(part, rows->parts) {
-        if (!part->nest.product) continue;
+        if (!part->nest.product || part->sums_columns) continue;
         has_products = true;
         candidates =
             list_without(rows->all.ir->context, candidates, nest_factor(&part->nest, 1)->indices);
@@ -153,7 +154,8 @@ bool lead_with_rows(Rows *rows) {
     return true;
 }
 
-/* Each tile packs the right factors again, so it is as tall as the L2 cache allows. */
+/* Each tile packs the right factors again, so it is as tall as the L2 cache allows. Sums down the
+ * columns are also loaded and stored for each, which is worth outgrowing that cache. */
 const Size *tile_for_products(const Rows *rows) {
     Ir *ir = rows->all.ir;
     const Size *bytes = size_constant(ir, 1);
@@ -161,7 +163,8 @@ const Size *tile_for_products(const Rows *rows) {
         bytes =
             size_add(ir, bytes,
                      size_scale(ir, size_product(ir, (*local)->shape), type_size((*local)->type)));
-    const Size *most = rows_in_cache(rows->builder, bytes, FEWEST_BAND_ROWS, BAND_ROWS);
+    int least = (rows->has_column_sums ? 2 : 1) * FEWEST_BAND_ROWS;
+    const Size *most = rows_in_cache(rows->builder, bytes, least, BAND_ROWS);
     return even_band(ir, index_extent(rows->row.dim), most, 2);
 }
 
@@ -211,4 +214,12 @@ void add_product_part(Rows *rows, Block *block, Nest *nest) {
     if (own_rows.count < product.rows.count) most = size_mul(ir, most, rows->row.tile);
     RowRange range = {size_constant(ir, 0), count_points(ir, product.rows), most};
     add_product_rows(&product, add_loops(rows->builder, block, own_batches), range, true);
+}
+
+void add_column_product(Rows *rows, Nest *nest, Block *task, Block *tile, Block *last) {
+    nest_insert(nest, nest->dims.count, rows->row.local, false);
+    Product product = shape_product(rows->builder, nest, NULL);
+    product.is_running = true;
+    choose_packing(&product, false);
+    add_running_product(&product, task, tile, last);
 }

@@ -124,6 +124,7 @@ static bool goes_abreast(const Product *product, const Size *dim, const Size *co
     const Size *rows = count_points(ir, product->rows);
     return right == product_term(product)->operands[1] && !is_packed_ahead(product) &&
            !term_mask(product->nest) && !has_rules(product->nest->dims) && !size_varies(rows) &&
+           !size_varies(count_points(ir, nest_reduced(product->nest))) &&
            likely_at_most(ir, rows, FEW_ROWS) && has_stride(ir, right, dim, 1) &&
            likely_at_least(ir, columns, LONG_LINE_BYTES / 2 / type_size(right->type));
 }

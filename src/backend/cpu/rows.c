@@ -66,7 +66,7 @@ static const Size *tile_of_rows(const Rows *rows, Survey found) {
     int points = task_bytes(rows->builder) / 4 / widest_element(&rows->all, dim);
     const Size *most = size_div(ir, size_constant(ir, points), found.points);
     if (found.has_loops) most = size_max(ir, most, size_constant(ir, ROWS_IN_A_LOOP));
-    if (rows->chunk) most = size_max(ir, most, size_constant(ir, ROWS_IN_A_SUM));
+    if (rows->has_column_sums) most = size_max(ir, most, size_constant(ir, ROWS_IN_A_SUM));
     if (rows->all.dims.count == 1)
         most = size_min(ir, most, size_div(ir, index_extent(dim), size_constant(ir, ENOUGH_TASKS)));
     return even_tile(ir, dim, size_max(ir, most, size_constant(ir, 1)), 1);
@@ -145,7 +145,8 @@ static void choose_row(Rows *rows) {
     }
     int short_extent = found.has_loops ? 0 : rows->parts.count > 1 ? NARROW_ROW : SHORT_REDUCTION;
     rows->row.has_vectors = rows->is_across =
-        !rows->chunk && runs_across(&rows->all, dim, found.innermost, found.points, short_extent);
+        !rows->has_column_sums &&
+        runs_across(&rows->all, dim, found.innermost, found.points, short_extent);
     if (rows->is_across && !found.has_loops && add_transposes(rows)) {
         rows->row.most = LANE_MULTIPLE;
         rows->row.is_bounded = true;
@@ -174,24 +175,44 @@ static void add_parts(Rows *rows, Block *block, PartList parts, const Size *arou
     }
 }
 
+/* Those of the tiles' indices for which the columns have sums of their own. */
+static SizeList batches_of_sums(const Rows *rows, SizeList tiles) {
+    Context *context = rows->all.ir->context;
+    SizeList summed = tiles;
+    EACH(part, rows->parts)
+        if (part->sums_columns)
+            EACH(stage, part->nest.outer)
+                summed = list_without(context, summed, (*stage)->target->indices);
+    return list_without(context, tiles, summed);
+}
+
 /* A task goes through the tiles of its chunk in order. */
 static void add_chunks(Rows *rows, SizeList tiles) {
     Builder *builder = rows->builder;
     Ir *ir = builder->ir;
-    SizeList tasks = {0};
-    PUSH(ir->context, tasks, rows->chunk);
-    Block *task = add_tasks(builder, tasks);
-    Stmt *grid = add_stmt(builder, task, grid_for_chunk(ir, tiles, rows->chunk));
-    const Size *number = size_index(ir, "block", size_sub(ir, grid->to, grid->from));
-    add_stmt(builder, &grid->body,
-             (Stmt){STMT_LET, .index = number,
-                    .size = size_sub(ir, flat_position(ir, tiles), grid->from)});
+    SizeList tasks = batches_of_sums(rows, tiles);
+    tiles = list_without(ir->context, tiles, tasks);
+    if (rows->chunk) tasks = list_join(ir->context, tasks, rows->chunk->indices);
+    Block *task = add_tasks(builder, tasks), last = {0};
+    Stmt grid = grid_for_chunk(ir, tiles, rows->chunk);
+    const Size *number = size_index(ir, "block", size_sub(ir, grid.to, grid.from));
     EACH(part, rows->parts) {
-        if (&part->nest == rows->column_sums)
-            add_column_sums(rows, task, &grid->body, number);
-        else
-            add_sweep(rows, &grid->body, &part->nest, NULL);
+        if (!part->sums_columns) {
+            add_parts(rows, &grid.body, ONE(PartList, part), NULL);
+        } else if (part->nest.product) {
+            add_column_product(rows, &part->nest, task, &grid.body, &last);
+        } else {
+            add_stmt(builder, &grid.body,
+                     (Stmt){STMT_LET, .index = number,
+                            .size = size_sub(ir, flat_position(ir, tiles), grid.from)});
+            add_column_sums(rows, &part->nest, &last, &grid.body, number);
+        }
     }
+    add_stmt(builder, task, grid);
+    EACH(stmt, last) PUSH(ir->context, *task, *stmt);
+    SizeList *uneven = &builder->kernel->uneven;
+    if (uneven->count && rows->chunk)
+        *uneven = list_union(ir->context, *uneven, rows->chunk->indices);
 }
 
 /* From (chunk, batches, columns). A thread then goes on to the chunk that it has prefetched. */
@@ -224,7 +245,7 @@ void schedule_rows(Rows *rows) {
     SizeList locals = cut_axes(builder, all, all->dims, axes, &tiles);
     place_locals(rows);
     rows->prefetcher = choose_prefetcher(rows);
-    if (rows->chunk) {
+    if (rows->has_column_sums) {
         add_chunks(rows, tiles);
         return;
     }

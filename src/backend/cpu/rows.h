@@ -25,8 +25,8 @@ typedef struct Rows {
     const Size *points;     /* of the largest sweep, for each row */
     const Nest *prefetcher; /* the sweep that prefetches the next tile, or NULL */
     Packers *packers;
-    Nest *column_sums; /* the part that reduces the rows themselves, or NULL */
-    const Size *chunk; /* then a task is a run of tiles, and this is its number */
+    bool has_column_sums; /* some part reduces the rows themselves: a task is a run of tiles */
+    const Size *chunk;    /* the number of that run, unless there is only one */
 } Rows;
 
 /* The nests are normalised. */
@@ -38,9 +38,9 @@ bool walks_along_rows(const Rows *rows);
 /* sweep.c. `around` is the index of the user's loop that the sweep stands in, or NULL. */
 void add_sweep(Rows *rows, Block *block, Nest *nest, const Size *around);
 
-/* sweep.c: adds the rows of a tile, which is `number` in its chunk, to the `column_sums`. The
+/* sweep.c: adds the rows of a tile, which is `number` in its chunk, to the sums of columns. The
  * `task` stores them after its last tile. */
-void add_column_sums(Rows *rows, Block *task, Block *tile, const Size *number);
+void add_column_sums(Rows *rows, Nest *nest, Block *task, Block *tile, const Size *number);
 
 /* reduce.c: the kernel that combines the results of the model's chunks. */
 const Kernel *schedule_combiner(const Kernel *model, Nest nest, const Target *target);

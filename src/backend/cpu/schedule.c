@@ -58,24 +58,37 @@ static NestMaker *nest_maker(const Target *target) {
     return target->fuses ? prepare_lanes : prepare_nest;
 }
 
+/* The chunks of rows that the group's columns are summed in, which depend on the sizes alone. NULL
+ * for one. */
+static const Size *count_chunks(Ir *ir, const Group *group) {
+    const Size *chunks = NULL;
+    EACH(sweep, group->sweeps) {
+        if (!reduces_rows(sweep, group->shared)) continue;
+        const Size *own = count_column_chunks(ir, sweep, group->shared);
+        chunks = chunks ? size_min(ir, chunks, own) : own;
+    }
+    return chunks && !guard_equals(ir, chunks, 1) ? chunks : NULL;
+}
+
 /* Adds the part that sums the columns of one chunk of rows, and returns the nest that combines the
- * chunks. Those depend on the sizes alone. */
-static Nest add_partial_sums(Program *program, Rows *rows, const Sweep *sweep) {
-    enum { ROWS_IN_A_CHUNK = 64, FEWEST_CHUNKS = 8, MOST_CHUNKS = 64 };
+ * chunks, if there are several. */
+static Nest add_partial_sums(Program *program, Rows *rows, const Sweep *sweep, SizeList shared,
+                             const Size *chunks) {
     Ir *ir = program->ir;
-    const Size *chunks =
-        size_div(ir, count_points(ir, sweep->reduced), size_constant(ir, ROWS_IN_A_CHUNK));
-    chunks = size_max(ir, size_min(ir, chunks, size_constant(ir, MOST_CHUNKS)),
-                      size_constant(ir, FEWEST_CHUNKS));
-    Nest nest = nest_from_sweep(ir, sweep, (SizeList){0});
+    Nest nest = nest_from_sweep(ir, sweep, (SizeList){0}), second = {0};
     nest.dims = nest_kept(&nest);
-    Nest second = split_into_chunks(program, &nest, chunks);
-    rows->chunk = size_index(ir, "chunk", as_argument(ir, chunks));
-    nest_substitute(&nest, nest.dims.items[0], rows->chunk);
-    nest_remove(&nest, nest.dims.items[0]);
+    if (rows->chunk) {
+        second = split_into_chunks(program, &nest, chunks);
+        nest_substitute(&nest, nest.dims.items[0], rows->chunk);
+        nest_remove(&nest, nest.dims.items[0]);
+    }
+    nest.dims = list_without(ir->context, nest.dims, shared);
+    nest.kept = nest.dims.count;
+    if (nest.product) normalize_nest(&nest);
     StagePointers stages = nest_stages(&nest);
     EACH(stage, stages) PUSH(ir->context, rows->all.inner, *stage);
-    PUSH(ir->context, rows->parts, (Part){PART_SWEEP, nest});
+    PUSH(ir->context, rows->parts, (Part){PART_SWEEP, nest, .sums_columns = true});
+    rows->has_column_sums = true;
     return second;
 }
 
@@ -88,28 +101,29 @@ static KernelList schedule_sweeps(Program *program, Kernel *model, const Group *
         .locals = group->locals,
         .packers = &packers};
     rows.locals.capacity = 0;
-    Nest second = {0};
+    const Size *chunks = count_chunks(ir, group);
+    if (chunks) rows.chunk = size_index(ir, "chunk", as_argument(ir, chunks));
+    LIST(Nest) combiners = {0};
     EACH(sweep, group->sweeps) {
         if (reduces_rows(sweep, group->shared)) {
-            second = add_partial_sums(program, &rows, sweep);
+            Nest second = add_partial_sums(program, &rows, sweep, group->shared, chunks);
+            if (chunks) PUSH(ir->context, combiners, second);
             continue;
         }
         PartList own =
             make_parts(ir, ONE(SweepList, sweep), group->shared, &rows.all, nest_maker(target));
         PUSH(ir->context, rows.parts, own.items[0]);
     }
-    for (int i = 0; i < group->sweeps.count; i++)
-        if (reduces_rows(&group->sweeps.items[i], group->shared))
-            rows.column_sums = &rows.parts.items[i].nest;
     EACH(part, rows.parts)
         if (part->kind == PART_SWEEP) note_risks(model, &part->nest, group->shared, target);
     normalize_nest(&rows.all);
     Builder builder = start_kernel(model, &rows.all, target);
     rows.builder = &builder;
-    if (!target->fuses || rows.chunk || !schedule_lanes(&rows, group, nest_maker(target)))
+    if (!target->fuses || rows.has_column_sums || !schedule_lanes(&rows, group, nest_maker(target)))
         schedule_rows(&rows);
     PUSH(ir->context, packers.kernels, builder.kernel);
-    if (rows.chunk) PUSH(ir->context, packers.kernels, schedule_combiner(model, second, target));
+    EACH(second, combiners)
+        PUSH(ir->context, packers.kernels, schedule_combiner(model, *second, target));
     return packers.kernels;
 }
 

@@ -405,9 +405,8 @@ void add_columns(Sweeper *sweeper, Block *block) {
         add_across(sweeper, block, !sweeper->is_cut);
 }
 
-void add_column_sums(Rows *rows, Block *task, Block *tile, const Size *number) {
+void add_column_sums(Rows *rows, Nest *nest, Block *task, Block *tile, const Size *number) {
     Builder *builder = rows->builder;
-    Nest *nest = rows->column_sums;
     Sweeper sweeper = {rows, builder, nest, nest->dims.items[0], .reduced = rows->all.dims};
     give_accumulators_lanes(nest, sweeper.lane);
     Stmt *loop = add_lanes(&sweeper, tile, nest->inner);

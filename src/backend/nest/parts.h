@@ -19,7 +19,8 @@ struct Part {
     PartKind kind;
     Nest nest; /* over the dimensions that are its own */
     PartList body;
-    bool is_across; /* on a GPU: each thread reduces for results of its own */
+    bool sums_columns; /* it reduces the rows of its group: see transform/column_sums.c */
+    bool is_across;    /* on a GPU: each thread reduces for results of its own */
 };
 
 /* A part for each sweep. Adds their stages to `around`. */
