@@ -7,6 +7,7 @@ import pytest
 import child
 import opweld as ow
 from gradient_cases import STANDARD, WRITTEN, arguments_for
+from manual import Reader, examples_of
 from test_gradients import written
 
 torch = pytest.importorskip("torch")
@@ -310,3 +311,20 @@ def test_a_first_call_may_be_a_compiled_one():
         y = torch.compile(lambda x: ow.silu(x), fullgraph=True, backend="aot_eager")(x)
         torch.testing.assert_close(y, torch.nn.functional.silu(x))
     """)
+
+
+def test_onnx_export(tmp_path):
+    pytest.importorskip("onnxscript")
+    net, x, path = Net().eval(), torch.randn(9, 4), tmp_path / "net.onnx"
+    torch.onnx.export(net, (torch.randn(5, 4),), path, dynamic_shapes={"x": {0: "rows"}})
+    (y,) = ow.load(path, operators=ops).run({"x": x}).values()
+    torch.testing.assert_close(y, net(x))
+    with pytest.raises(ow.UnsupportedError, match="(?s)norm.*pairs"):
+        ow.load(path)
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = "docs/gradients.md"
+    (example,) = (each for each in examples_of(page) if "import torch" in each.text)
+    Reader(page).run(example)

@@ -30,6 +30,7 @@ NOT_RUN = {
     ".venv/bin/python -m bench.compare": "needs two timed runs; test_bench_tables.py covers it",
     ".venv/bin/python -m bench.page": "needs a timed run; test_bench_tables.py covers it",
     ">>> import torch\n>>> module =": "needs PyTorch; test_torch_backend.py runs it",
+    ">>> import torch\n>>> gain =": "needs PyTorch; test_autograd.py runs it",
     ">>> from opweld import torch_backend": "likewise",
     "opweld run OPERATOR|MODEL": "is a synopsis",
     "device:      cpu": "is what one machine prints",

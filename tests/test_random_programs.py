@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 
 import child
+import opweld as ow
+from gradient_cases import as_tuple
 from oracle import DTYPES, TYPES, assert_same
-from programs import interpreter, intervals, tree
+from programs import gradients, interpreter, intervals, tree
 from programs.cases import draw_case
 from programs.text import text_of
-from programs.trial import assert_allowed
+from programs.trial import Way, assert_allowed
 from samples import cast_pool, pool
 
 FOLDER = Path(__file__).parent
@@ -56,6 +58,30 @@ def test_on_a_gpu(request, gpu, first):
 @pytest.mark.parametrize("first", range(200, 500, 50))
 def test_many_more(request, first):
     fuzz(request, first, 50)
+
+
+def test_gradients(request):
+    fuzz(request, 0, 24, "--gradients", "--ways", "eval")
+
+
+@pytest.mark.parametrize(
+    "first", [30, *(pytest.param(first, marks=pytest.mark.full) for first in range(40, 120, 4))]
+)
+def test_compiled_gradients(request, first):
+    fuzz(request, first, 4, "--gradients", "--quick-compile", "--ways", "fused")
+
+
+def test_a_slightly_wrong_gradient_is_noticed(monkeypatch):
+    case, derive = gradients.draw_smooth(0, 4), ow.grad
+    way = Way("eval", {"device": "eval"}, (1,))
+    gradients.check_gradient(case, way)
+
+    def skewed(op, wrt):
+        return lambda **given: tuple(1.01 * x + 0.01 for x in as_tuple(derive(op, wrt)(**given)))
+
+    monkeypatch.setattr(ow, "grad", skewed)
+    with pytest.raises(AssertionError, match="is wrong"):
+        gradients.check_gradient(case, way)
 
 
 def sabotaged(change, *options):

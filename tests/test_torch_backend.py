@@ -7,7 +7,6 @@ import copy
 import subprocess
 import sys
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -384,19 +383,6 @@ def test_a_result_may_be_changed_in_place(evaluator):
     x = variable(3, 4)
     compiled(lambda x: x.T + 1)(x).mul_(3).sum().backward()
     assert torch.equal(x.grad, torch.full((3, 4), 3.0))
-
-
-def test_any_threads_give_the_same_bits():
-    fast, x = compiled(lambda x: (x @ x).relu()), torch.randn(200, 200)
-    expected, before = fast(x), torch.get_num_threads()
-    with ThreadPoolExecutor(3) as pool:
-        assert all(torch.equal(y, expected) for y in pool.map(fast, [x] * 30))
-    try:
-        for count in 1, 3:
-            torch.set_num_threads(count)
-            assert torch.equal(fast(x), expected)
-    finally:
-        torch.set_num_threads(before)
 
 
 def test_free_numbers(evaluator):

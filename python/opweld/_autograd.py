@@ -20,6 +20,7 @@ from ._errors import ArgumentError, DTypeError, ShapeError
 from ._operator import OperatorBase
 from ._shapes import channels_last, empty_results
 from ._torch import refuse_traced
+from ._torch_own_operators import export_call
 from ._torch_threads import on_torch_threads
 
 Tensors = Sequence[torch.Tensor]
@@ -74,7 +75,7 @@ def _pull_back(
 # ---- In eager mode ----
 
 
-class _Function(torch.autograd.Function):
+class _Function(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     """Its last output is what the operator saved for its gradient, or None."""
 
     @staticmethod
@@ -167,6 +168,8 @@ def _needs_gradients(tensors: Tensors) -> bool:
 def _invoke(call: Call, tensors: Tensors) -> list[torch.Tensor]:
     is_traced = _is_traced(tensors)
     is_transformed = torch._C._are_functorch_transforms_active()
+    if is_traced and torch.onnx.is_in_onnx_export():
+        return export_call(call, tensors, _fake(list(tensors), *call.encode()))
     if is_traced and (not is_transformed or any(map(torch._is_functional_tensor, tensors))):
         return list(torch.ops.opweld.call(tensors, *call.encode()))
     if is_transformed or _needs_gradients(tensors):

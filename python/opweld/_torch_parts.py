@@ -14,10 +14,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule
 
-from ._errors import InternalError
 from ._torch_lowering import Feed, Lowering, Node, is_size, layout_of, refusal, traced
 from ._torch_plans import CompiledGraph, Plan
-from ._torch_sizes import ARITHMETIC, Size, inverse, is_dense, is_plain, parts_of, size_of
+from ._torch_sizes import ARITHMETIC, Size, inverse, is_dense, is_plain, parts_of, shape_of, size_of
 
 aten = torch.ops.aten
 RESHAPES = aten.view.default, aten._unsafe_view.default
@@ -140,21 +139,16 @@ class Rewriter:
         return self.sizes[size]
 
     def find_size(self, size: Size) -> Node:
-        inputs = self.module.graph.find_nodes(op="placeholder")
-        for node in filter(is_size, inputs):
-            if size_of(traced(node)) == size:
+        for node in self.module.graph.find_nodes(op="placeholder"):
+            if is_size(node) and size_of(traced(node)) == size:
                 return self.copies[node]
-        # A saved image may have other strides than were traced, but those are made of its extents.
-        methods = (
-            [torch.Tensor.size, torch.Tensor.stride] if size.is_Symbol else [torch.Tensor.size]
-        )
-        for method in methods:
-            for node in (node for node in inputs if isinstance(traced(node), torch.Tensor)):
-                sizes = [size_of(each) for each in method(traced(node))]
-                if size in sizes:
-                    return self.call(method, self.copies[node], sizes.index(size))
-        if size.is_Symbol:
-            raise InternalError(f"no input of the graph has the size {size}")
+            if isinstance(traced(node), torch.Tensor):
+                for function, sizes in (
+                    (torch.Tensor.size, shape_of(traced(node))),
+                    (torch.Tensor.stride, tuple(map(size_of, traced(node).stride()))),
+                ):
+                    if size in sizes:
+                        return self.call(function, self.copies[node], sizes.index(size))
         operation, operands = parts_of(size)
         function = ARITHMETIC[operation][0]
         return reduce(lambda *pair: self.call(function, *pair), map(self.size, operands))

@@ -93,6 +93,24 @@ TEST(arguments_go_by_position_name_or_default) {
     ow_tensor_release(&z);
 }
 
+TEST(a_gradient_is_an_operator) {
+    ow_module *module;
+    ow_operator *op = compile_operator(axpy_text, &module), *gradient, *found;
+    assert_ok(ow_grad(op, (const char *[]){"x", "a"}, 2, &gradient, &last_error));
+    assert_ok(ow_operator_find(module, "grad(axpy, wrt = [a, x])", &found, &last_error));
+    assert_ptr_equal(found, gradient);
+    ow_tensor x = VIEW(((float[]){1, 2}), OW_F32, 2), d_z = VIEW(((float[]){10, 20}), OW_F32, 2);
+    ow_tensor results[2];
+    ow_argument arguments[] = {ow_arg_tensor(NULL, &x), ow_arg_tensor(NULL, &x),
+                               ow_arg_tensor(NULL, &d_z)};
+    assert_ok(ow_call(gradient, arguments, 3, results, &last_error));
+    assert_memory_equal(results[0].data, ((float[]){20, 40}), 2 * sizeof(float));
+    assert_memory_equal(results[1].data, ((float[]){50}), sizeof(float));
+    for (int i = 0; i < 2; i++) ow_tensor_release(&results[i]);
+    assert_int_equal(ow_grad(op, (const char *[]){"z"}, 1, &found, NULL), OW_ERR_ARGUMENT);
+    ow_module_free(module);
+}
+
 TEST(literals_take_the_type_of_a_given_result) {
     ow_module *module;
     ow_operator *op = compile_operator(axpy_text, &module);

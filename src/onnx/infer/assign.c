@@ -91,13 +91,24 @@ static ow_operator *copy_operator(Assigner *assigner, ow_operator *op) {
     return copy;
 }
 
+static ow_operator *standard_operator_for(Context *context, const GraphNode *node) {
+    if (!same_text(node->domain, "opweld")) return NULL;
+    ow_module *standard;
+    ow_operator *op;
+    raise_unless_ok(context, ow_standard_module(&standard, context->error));
+    return ow_operator_find(standard, node->op, &op, NULL) == OW_OK ? op : NULL;
+}
+
 static void assign_in_graph(Assigner *assigner, const Graph *graph) {
     EACH(item, graph->nodes) {
         GraphNode *node = *item;
         EACH(attribute, node->attributes)
             EACH(inner, attribute->graphs) assign_in_graph(assigner, *inner);
         int entry = entry_for(assigner, node);
-        if (entry < 0) continue;
+        if (entry < 0) {
+            if (!node->function) node->own = standard_operator_for(assigner->context, node);
+            continue;
+        }
         if (!assigner->copies[entry])
             assigner->copies[entry] = copy_operator(assigner, assigner->given.items[entry].op);
         node->own = assigner->copies[entry];
@@ -129,8 +140,7 @@ static void assign_in_model(Context *context, void *state) {
 }
 
 ow_status assign_operators(Model *model, NodeOperators operators, ow_error *error) {
-    if (!operators.count) return OW_OK;
-    if (operators.count < 0 || !operators.items)
+    if (operators.count < 0 || (operators.count && !operators.items))
         return fail(error, OW_ERR_ARGUMENT, "cannot read %d operators at %p", operators.count,
                     (const void *)operators.items);
     return context_run(&model->arena, error, assign_in_model,
