@@ -24,3 +24,11 @@ add_custom_command(
   DEPENDS opweld_cli decoder.onnx)
 add_library(opweld_generate OBJECT EXCLUDE_FROM_ALL chat/generate.c generated/decoder.h)
 target_include_directories(opweld_generate PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
+# And for predict.c.
+add_custom_command(
+  OUTPUT generated/curve.h
+  COMMAND opweld_cli build ${CMAKE_CURRENT_SOURCE_DIR}/training/interface.ow -o generated
+  DEPENDS opweld_cli training/interface.ow)
+add_library(opweld_predict OBJECT EXCLUDE_FROM_ALL training/predict.c generated/curve.h)
+target_include_directories(opweld_predict PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

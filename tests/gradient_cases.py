@@ -242,6 +242,43 @@ CASES = {
         "{ y[b, d] = sum(t in 0..length[b]: exp(x[b, t, d])) }",
         [(3, 4, 2), ints(4, 0, 2)],
     ),
+    "reduction_in_a_subscript": (
+        "(x: f64[N, M], id: i32[N, N], z: f64[N, M]) -> (y: f64[N]) "
+        "{ y[i] = x[i, id[1, i32(max(j: z[i, j] * z[i, j])) % N] % M] }",
+        [(3, 4), ints([0, 1, 2], [5, 3, 2], [1, 1, 1]), (3, 4)],
+    ),
+    "unused_loop": (
+        "(x: f64[N]) -> (y: f64[N]) { t[i] = exp(x[i]); "
+        "for k in 0..9 { t[i] = exp(t[i]) }; y[i] = sin(x[i]) }",
+        [(3,)],
+    ),
+    "one_branch_twice": (
+        "(x: f64[N], c: i32[N]) -> (y: f64[N]) { y[i] = "
+        "where(c[i] > 0, max(x[i], x[i]), where(c[i] > 0, max(x[i], x[i]), min(x[i], x[i]))) }",
+        [(3,), ints(0, 1, 0)],
+    ),
+    "merged_axes": (
+        "(z: f64[B, L, H, D], w: f64[C, H * D]) -> (y: f64[B, L, C]) "
+        "{ u = reshape(z, B, L, H * D); y[b, i, c] = sum(e: u[b, i, e] * w[c, e]) }",
+        [(2, 3, 4, 5), (6, 20)],
+    ),
+    "regrouped_axes": (
+        "(x: f64[N, C, H, W], groups: size) -> (y: f64[N, C, H, W]) { "
+        "v = reshape(transpose(x, 0, 1, 3, 2), N, groups, -1); m[n, k] = sum(i: v[n, k, i] * i); "
+        "y[n, c, h, w] = x[n, c, h, w] * m[n, c // (C // groups)] }",
+        [(2, 6, 3, 5), 2],
+    ),
+    **{
+        f"convolution_{taps}_{stride}_{padding}": (
+            "(x: f64[C, H, W], w: f64[O, C, R, S], step: size, p: size) -> (y: f64[O, "
+            "(H + 2 * p - R) / step + 1, (W + 2 * p - S) / step + 1]) { "
+            "y[o, i, j] = sum(c, r, s: w[o, c, r, s] * where(i * step + r >= p and "
+            "i * step + r - p < H and j * step + s >= p and j * step + s - p < W, "
+            "x[c, i * step + r - p, j * step + s - p], 0)) }",
+            [(2, 12, 13), (3, 2, taps, taps + 1), stride, padding],
+        )
+        for taps, stride, padding in [(3, 2, 1), (4, 3, 0), (1, 2, 0), (2, 5, 1), (6, 4, 2)]
+    },
     # Calls
     "calls": (
         "(x: f64[R, C], g: f64[C]) -> (y: f64[R, C]) { p = softmax(layer_norm(x, g, g), axis = 0); "

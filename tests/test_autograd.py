@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 import child
@@ -328,3 +329,73 @@ def test_the_manual(tmp_path, monkeypatch):
     page = "docs/gradients.md"
     (example,) = (each for each in examples_of(page) if "import torch" in each.text)
     Reader(page).run(example)
+
+
+# ---- What training loops do ----
+
+MORE = ow.compile("""
+op two(x: f32[N]) -> (a: f32[N], b: f32[N]) { a[i] = 2 * x[i]; b[i] = sqrt(x[i]) }
+op centre(x: f32[N, C], running: mut f32[C]) -> (y: f32[N, C]) {
+    m[c] = mean(n: x[n, c])
+    running[c] += 0.5 * (detach(m[c]) - running[c])
+    y[n, c] = x[n, c] - m[c]
+}
+""")
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: torch.compile(f, backend="aot_eager")])
+def test_an_unused_result_does_not_count(wrap):
+    x = torch.tensor([0, -1, 4.0], requires_grad=True)
+    wrap(lambda x: MORE.two(x)[0].sum())(x).backward()
+    assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_running_statistics_join_no_graph():
+    x, running = torch.ones(3, 2, requires_grad=True), torch.zeros(2)
+    for _ in range(2):
+        MORE.centre(x, running).square().sum().backward()
+    assert running.tolist() == [0.75, 0.75] and not running.requires_grad
+
+
+def test_a_numpy_argument_may_change_after_the_call():
+    (x,), gain = leaves((2, 3)), np.ones(3, np.float32)
+    y = ops.norm(x, gain)
+    gain[:] = 0
+    torch.testing.assert_close(
+        *(torch.autograd.grad(z[0, 0], x) for z in (y, rms(x, torch.ones(3))))
+    )
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda y, _: torch.complex(y * 0, y).conj().exp().real,
+        lambda y, _: y.sgn(),
+        lambda y, is_sparse: F.embedding(torch.tensor([0, 2]), y, sparse=is_sparse),
+    ],
+)
+def test_unusual_seeds(use):
+    assert_same_gradients(
+        lambda x: use(ow.silu(x), True), lambda x: use(F.silu(x), False), *leaves((3, 4))
+    )
+
+
+@pytest.mark.parametrize("tracks", [False, True])
+def test_autocast(tracks):
+    x, w, gain = leaves((2, 4), (4, 4), 4)
+    with torch.autocast("cpu"), torch.set_grad_enabled(tracks):
+        half = F.linear(x, w)
+        y, kept = ow.rms_norm(half, gain), ow.silu(half)
+    assert (kept.dtype, y.requires_grad) == (torch.bfloat16, tracks)
+    torch.testing.assert_close(y, rms(half.float(), gain))
+
+
+def test_more_gradients_than_one_call_can_give():
+    names = [f"p{i}" for i in range(20)]
+    parameters, terms = (", ".join(f"{name}: f32[N]" for name in names), "[i] * ".join(names))
+    op = ow.compile(f"op f({parameters}) -> (y: f32[N]) {{ y[i] = {terms}[i] }}").f
+    assert_same_gradients(op, lambda *factors: torch.stack(factors).prod(0), *leaves(*[3] * 20))
+
+
+def test_an_empty_batch():
+    assert torch.vmap(ow.softmax)(torch.ones(0, 3)).shape == (0, 3)

@@ -29,6 +29,30 @@ def test_a_window_or_a_stride_is_one_gather_with_no_zeros_stored(body, length):
     assert "scatter" not in summary.text
 
 
+@pytest.mark.parametrize("shape", ["B, L, H * D", "B * L, H * D", "B, 4, -1", "-1, 64"])
+def test_a_reshape_is_undone_by_a_gather(shape):
+    rank = shape.count(",") + 1
+    indices = ", ".join("abc"[:rank])
+    op = operator(f"""op f(x: f32[B, L, H, D]) -> (y: f32) {{
+        u = reshape(x, {shape})
+        y = sum({indices}: exp(u[{indices}]) * (a + {"abc"[rank - 1]})) }}""")
+    x = untouched(2, 64, 4, 32)
+    assert "loop" not in ow.explain(ow.grad(op), x, 1, emit="stages")
+    assert "reduce" not in ow.explain(ow.grad(op), x, 1, emit="stages")
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_convolution_has_plain_products(stride):
+    op = operator(f"""op f(x: f32[N, C, H, W], w: f32[O, C, 3, 3])
+            -> (y: f32[N, O, (H - 3) / {stride} + 1, (W - 3) / {stride} + 1]) {{
+        y[n, o, i, j] = sum(c, r, s:
+            w[o, c, r, s] * x[n, c, {stride} * i + r, {stride} * j + s]) }}""")
+    side = 28 // stride + 1
+    arguments = untouched(8, 32, 31, 31), untouched(64, 32, 3, 3), untouched(8, 64, side, side)
+    text = summarise(ow.grad(op), *arguments).text
+    assert "pairs" not in text and text.count("sums in registers") == stride**2 + 1
+
+
 @pytest.mark.parametrize("op", [ow.softmax, ow.log_softmax, ow.rms_norm, ow.layer_norm], ids=str)
 def test_a_row_is_read_once(op):
     x = untouched(4096, 1024)
@@ -91,6 +115,8 @@ SCORE = "sum(d: f32(q[b, i, d]) * f32(k[b, j, d]))"
 WEIGHTS = {
     "slopes": f"s[b, i, j] = {SCORE} - w[b] * abs(f32(i - j)); p = softmax(s)",
     "flags": f"s[b, i, j] = where(seen[i, j], {SCORE}, -inf); p = softmax(s)",
+    "dropout": f"s[b, i, j] = {SCORE}; e = softmax(s); u = uniform([B, S, S], 7); "
+    "p[b, i, j] = where(u[b, i, j] < 0.9, e[b, i, j], 0)",
     "halves": f"s[b, i, j] = {SCORE}; p = softmax(s)",
     "sigmoid": f"p[b, i, j] = where(j <= i, sigmoid({SCORE}), 0)",
     "distances": "p[b, i, j] = exp(-sum(d: pow(q[b, i, d] - k[b, j, d], 2)))",
@@ -118,3 +144,12 @@ def test_the_gradients_of_a_gated_layer_stay_products_of_their_own():
     x, wg, wd = untouched(512, 1024), untouched(2816, 1024), untouched(1024, 2816)
     text = summarise(ow.grad(operator(benchmark_text("swiglu"))), x, wg, wg, wd, x).text
     assert text.count("schedule: product") == 8
+
+
+def test_attention_on_one_packed_tensor_stores_no_scores():
+    op = operator("""op f(t: f32[3, H, S, D]) -> (y: f32[H, S, D]) {
+        s[h, i, j] = where(j <= i, sum(d: t[0, h, i, d] * t[1, h, j, d]), -inf)
+        p = softmax(s)
+        y[h, i, d] = sum(j: p[h, i, j] * t[2, h, j, d]) }""")
+    t = untouched(3, 16, 2048, 64)
+    assert max(summarise(ow.grad(op), t, t[0]).temporaries.values()) <= t.nbytes

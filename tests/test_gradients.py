@@ -61,6 +61,29 @@ def test_a_branch_that_is_not_taken_gives_exactly_zero(backend, body):
     np.testing.assert_allclose(d_x[2:], [1, 0.25], rtol=1e-6)
 
 
+def test_a_seed_of_zero_leaves_its_result_out(backend):
+    op = f("op f(x: f32[N]) -> (a: f32[N], b: f32) { a[i] = 2 * x[i]; b = sum(i: sqrt(x[i])) }")
+    assert ow.grad(op)(X, 1, 0).tolist() == [2] * 4
+    _, _, d_d_b = ow.grad(ow.grad(op), ["x", "d_a", "d_b"])(X[2:], X[2:], 0, [1, 1])
+    assert d_d_b == 1.25
+
+
+@pytest.mark.parametrize(
+    "result", ["where(seen[n, c], tanh(t[n, c]), 0)", "where(n < 1, tanh(t[row[n], c]), 0)"]
+)
+def test_a_hidden_row_of_a_product_may_hold_anything(backend, result):
+    op = f(f"""op f(x: f32[N, D], w: f32[C, D], seen: bool[N, C], row: i32[N]) -> (y: f32[N, C]) {{
+        t[n, c] = sum(d: x[n, d] * w[c, d])
+        y[n, c] = {result} }}""")
+    x, w, seen = [[1, 2], [np.nan, np.inf]], [[0, 0], [0, 0]], [[True, True], [False, False]]
+    assert ow.grad(op, "w")(x, w, seen, [0, 0], 1).tolist() == [[1, 2], [1, 2]]
+
+
+def test_no_gradient_goes_through_detach(backend):
+    op = f("op f(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] + detach(round(x[i]) - sqrt(x[i])) }")
+    assert ow.grad(op)(X, 3).tolist() == [3] * 4
+
+
 def test_what_is_piecewise_constant_has_a_zero_gradient(backend):
     op = f("""op f(x: f32[N], unused: f32[M]) -> (y: f32[N], top: i64) {
         y[i] = floor(x[i]) + f32(i32(x[i])) + f32(x[i] > 0) + 3 * x[i]

@@ -411,3 +411,10 @@ def test_standalone_c(rng):
         y, low = program.run([rows], x)
         assert_close(y, np.maximum(normed, 0))
         assert_close(low, normed.min(-1))
+
+
+def test_an_integer_scalar_is_converted_if_it_fits(backend):
+    graph = "g (int64 seed) => (y) { y = opweld.uniform<shape = [5]>(seed) }"
+    assert run(graph, {"seed": 7})[0].tolist() == ow.uniform([5], 7).tolist()
+    with pytest.raises(ow.RequireError, match="does not fit"):
+        run(graph, {"seed": -7})

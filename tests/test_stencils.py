@@ -433,3 +433,26 @@ def test_a_large_window_is_reduced_row_by_row(backend, rng, reduction):
         np.testing.assert_array_equal(operator(text)(x), expected)
     ow.configure(device="cpu", fuse=True)
     assert "padded, rows, y" in ow.explain(operator(text), untouched(4096, 4096))
+
+
+@pytest.mark.parametrize("corner", [1, np.inf])
+def test_a_condition_around_a_convolutions_whole_term(backend, rng, corner):
+    op = ow.compile("""op f(x: f32[C, H, W], w: f32[O, C, 3, 3]) -> (y: f32[O, H, W]) {
+        y[o, i, j] = sum(c, r, s: where(i + r > 0 and i + r <= H and j + s > 0 and j + s <= W,
+                                        w[o, c, r, s] * x[c, i + r - 1, j + s - 1], 0)) }""").f
+    x, w = (np.float32(rng.integers(1, 4, shape)) for shape in [(4, 9, 10), (16, 4, 3, 3)])
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2)
+    )
+    expected = np.einsum("ocrs,cijrs->oij", w, windows)
+    w[0, 0, 0, 0] *= corner
+    expected[0, 1:, 1:] *= corner  # the first row and column do not reach that tap
+    np.testing.assert_array_equal(op(x, w), expected)
+    if backend.device == "cpu":
+        assert "sums in registers" in ow.explain(op, x, w)
+
+
+def test_groups_beside_a_size_parameter(backend):
+    op = ow.compile("""op f(x: f32[N, C], r: f32[N, G], k: size) -> (y: f32[C]) {
+        y[c] = sum(n: x[n, c] * r[n, c // k]) }""").f
+    assert op(np.ones((2, 4), np.float32), [[1, 2], [3, 4]], 2).tolist() == [4, 4, 6, 6]

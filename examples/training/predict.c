@@ -8,7 +8,7 @@ static const char *predict(const curve_weights *weights, const char *text) {
     char *end;
     float x = strtof(text, &end), y;
     if (end == text || *end) return "an argument is not a number";
-    curve_sizes sizes = {.count = 1};
+    curve_sizes sizes = {1}; /* one point */
     const char *why = NULL;
     size_t bytes;
     if (curve_measure(&sizes, NULL, &bytes, &why)) return why;

@@ -43,7 +43,7 @@ def main() -> None:
         (x,),
         path,
         output_names=["y"],
-        dynamic_shapes={"x": {0: "count"}},
+        dynamic_shapes={"x": {0: "points"}},
         external_data=False,
         verbose=False,
     )

@@ -7,6 +7,7 @@
 #include "call/framework.h"
 #include "foreign.h"
 #include "result.h"
+#include "torch.h"
 
 #include <structmember.h>
 
@@ -54,6 +55,7 @@ static PyObject *call(PyObject *self, PyObject *const *values, size_t flagged_co
     Py_ssize_t count = (Py_ssize_t)(flagged_count & PY_SSIZE_T_MAX);
     bool is_for_torch = false;
     PyObject *answer = call_run(fields_of(self)->op, values, count, keywords, &is_for_torch);
+    if (!answer && !is_for_torch) is_for_torch = torch_may_autocast();
     return is_for_torch ? call_through_torch(self, values, count, keywords) : answer;
 }
 
@@ -154,6 +156,17 @@ static PyObject *saving(PyObject *Py_UNUSED(self), PyObject *values) {
     return sibling(origin, derived, status, &error);
 }
 
+static PyObject *varied(PyObject *Py_UNUSED(self), PyObject *values) {
+    PyObject *object;
+    uint32_t bits;
+    if (!PyArg_ParseTuple(values, "OI", &object, &bits)) return NULL;
+    const ow_operator *op = operator_of(object);
+    if (!op) return NULL;
+    ow_error error;
+    if (!succeeded(find_varied_operands(op, &bits, &error), &error)) return NULL;
+    return PyLong_FromUnsignedLong(bits);
+}
+
 /* For each operand: its name, its kind, whether it has a default, and whether it may be a float. */
 static PyObject *operands(PyObject *Py_UNUSED(self), PyObject *object) {
     const ow_operator *op = operator_of(object);
@@ -241,6 +254,7 @@ PyMethodDef operator_functions[] = {
     {"find", find, METH_VARARGS, NULL},
     {"grad", FAST(grad), METH_FASTCALL, NULL},
     {"saving", saving, METH_VARARGS, NULL},
+    {"varied", varied, METH_VARARGS, NULL},
     {"operands", operands, METH_O, NULL},
     {"sizing", FAST(size_call), METH_FASTCALL | METH_KEYWORDS, NULL},
     {NULL}};

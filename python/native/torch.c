@@ -5,7 +5,7 @@
 static struct {
     PyObject *tensor, *symbolic_size, *to_dlpack, *is_tracing, *count_dispatch_modes,
         *has_torch_function;
-    PyObject *is_inference_mode, *is_grad_enabled, *forward_ad, *graph;
+    PyObject *is_inference_mode, *is_grad_enabled, *is_autocast_enabled, *forward_ad, *graph;
 } torch;
 
 /* In the order of find_torch(). */
@@ -20,6 +20,7 @@ static void look_for_torch(void) {
                            &torch.has_torch_function,
                            &torch.is_inference_mode,
                            &torch.is_grad_enabled,
+                           &torch.is_autocast_enabled,
                            &torch.forward_ad,
                            &torch.graph};
     PyObject *found = PyObject_CallNoArgs(foreign.find_torch);
@@ -56,6 +57,16 @@ static bool is_ordinary(PyObject *tensor) {
            equals(PyObject_CallNoArgs(torch.count_dispatch_modes), 0) &&
            equals(PyObject_CallFunctionObjArgs(torch.has_torch_function, tensor, NULL), false) &&
            equals(PyObject_GetAttr(torch.forward_ad, foreign.current_level), -1);
+}
+
+bool torch_may_autocast(void) {
+    if (!torch.tensor || !PyErr_ExceptionMatches(PyExc_TypeError)) return false;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    bool is_enabled = equals(PyObject_CallNoArgs(torch.is_autocast_enabled), true);
+    PyErr_Restore(type, value, traceback);
+    if (is_enabled) PyErr_Clear();
+    return is_enabled;
 }
 
 bool torch_check_untraced(PyObject *number, const char *name) {

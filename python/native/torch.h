@@ -18,6 +18,9 @@ PyObject *torch_export(PyObject *tensor, const char *name);
 /* `view` is what that capsule holds. */
 bool torch_check_memory(PyObject *tensor, const ow_tensor *view, const char *name);
 
+/* Whether the pending exception is a TypeError under autocast, which it then clears. */
+bool torch_may_autocast(void);
+
 bool torch_check_writable(PyObject *tensor, const char *name);
 /* Bumps the version that the tensor shares with its views, which a backward pass checks. */
 bool torch_report_write(PyObject *tensor);

@@ -7,7 +7,7 @@ A traced call is `torch.ops.opweld.call(tensors, text, name, template, sizes)`. 
 the operator back from all but the tensors, and its `arguments` give the arguments by name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,12 +18,13 @@ from ._binding import Call, by_name, signature_of, split_call
 from ._compile import grad
 from ._errors import ArgumentError, DTypeError, ShapeError
 from ._operator import OperatorBase
-from ._shapes import channels_last, empty_results
+from ._shapes import channels_last, empty_results, result_types
 from ._torch import refuse_traced
 from ._torch_own_operators import export_call
 from ._torch_threads import on_torch_threads
 
 Tensors = Sequence[torch.Tensor]
+MOST_OPERANDS = 32  # as OW_MAX_OPERANDS
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -49,6 +50,17 @@ def _run(call: Call, tensors: Tensors, runner: OperatorBase | None = None) -> li
     return [*map(torch.as_tensor, made), *copies]
 
 
+def _bits(op: OperatorBase, names: Collection[str]) -> int:
+    return sum(1 << i for i, name in enumerate(signature_of(op).parameters) if name in names)
+
+
+def _plain(seed: torch.Tensor | None) -> torch.Tensor | int:
+    """PyTorch's own backward passes may make a seed that is sparse, lazily negated or zero."""
+    if seed is None or seed._is_zerotensor():
+        return 0
+    return (seed if seed.layout == torch.strided else seed.to_dense()).resolve_neg()
+
+
 def _pull_back(
     call: Call, tensors: Tensors, needs: Sequence[bool], seeds: Sequence[Any], saved: Any = None
 ) -> list[torch.Tensor | None]:
@@ -56,16 +68,18 @@ def _pull_back(
     parameters, results, mutables = signature_of(call.op)
     names = call.tensor_names()
     needed = {name for name, need in zip(names, needs, strict=True) if need}
-    wrt = [name for name in parameters if name in needed]
-    gradient, arguments = grad(call.op, wrt), call.arguments(tensors)
-    if saved is not None and not torch.is_grad_enabled() and not _is_traced(tensors):
-        bits = sum(1 << position for position, name in enumerate(parameters) if name in needed)
-        gradient, seeds = _derived(call.op, bits), [*seeds, saved]
-    takes_seed = [each.may_be_float for each in (*results, *mutables)] + [True]
-    given = [seed for seed, takes in zip(seeds, takes_seed, strict=False) if takes]
-    seed_names = list(signature_of(gradient).parameters)[len(parameters) :]
-    arguments.update(zip(seed_names, (0 if seed is None else seed for seed in given), strict=True))
-    found = dict(zip(wrt, _invoke(*split_call(gradient, arguments)), strict=True))
+    wanted = [name for name in parameters if name in needed]
+    outputs = zip(seeds, (*results, *mutables), strict=True)
+    given = [_plain(seed) for seed, output in outputs if output.may_be_float]
+    resumes = saved is not None and not torch.is_grad_enabled() and not _is_traced(tensors)
+    given += [saved] * resumes
+    room, found = max(MOST_OPERANDS - len(parameters) - len(given), 1), {}
+    for first in range(0, len(wanted), room):
+        wrt, arguments = wanted[first : first + room], call.arguments(tensors)
+        gradient = _derived(call.op, _bits(call.op, wrt)) if resumes else grad(call.op, wrt)
+        seed_names = list(signature_of(gradient).parameters)[len(parameters) :]
+        arguments.update(zip(seed_names, given, strict=True))
+        found.update(dict(zip(wrt, _invoke(*split_call(gradient, arguments)), strict=True)))
     return [
         found[name].reshape(tensor.shape) if name in found else None
         for name, tensor in zip(names, tensors, strict=True)
@@ -82,7 +96,9 @@ class _Function(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     def forward(call: Call, *tensors: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         if _is_traced(tensors):
             return (*torch.ops.opweld.call(tensors, *call.encode()), None)
-        if signature_of(call.op).mutables or call.op.__name__.startswith("grad("):
+        parameters, results, mutables = signature_of(call.op)
+        is_crowded = len(parameters) + len(results) + 2 > MOST_OPERANDS
+        if mutables or is_crowded or call.op.__name__.startswith("grad("):
             return (*_run(call, tensors), None)
         *outputs, saved = _run(call, tensors, _derived(call.op, 0))
         return (*outputs, saved if saved.numel() else None)
@@ -109,6 +125,9 @@ class _Function(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
             for i in range(info.batch_size)
         ]
         outputs = [torch.stack(parts) for parts in zip(*samples, strict=True)]
+        if not samples:
+            blanks = [t if dim is None else t.sum(dim, dtype=t.dtype) for t, dim in pairs]
+            outputs = [each.new_empty(0, *each.shape) for each in _fake(blanks, *call.encode())]
         return (*outputs, None), (*[0] * len(outputs), None)
 
 
@@ -129,6 +148,7 @@ def _fake(tensors: list[torch.Tensor], *encoded: Any) -> list[torch.Tensor]:
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
     ctx.call = Call.decode(*inputs[1:])
+    ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[0])
 
 
@@ -186,6 +206,29 @@ def _write(op: OperatorBase, name: str, target: torch.Tensor, value: torch.Tenso
     target.copy_(value)
 
 
+def _autocast(
+    call: Call, tensors: list[torch.Tensor], written: Collection[str]
+) -> list[torch.Tensor]:
+    """Autocast makes half floats of some arguments. If the operator refuses, they become f32."""
+    try:
+        result_types(call, tensors)
+    except DTypeError:
+        pairs = zip(call.tensor_names(), tensors, strict=True)
+        halves = (torch.float16, torch.bfloat16)
+        return [t.float() if t.dtype in halves and name not in written else t for name, t in pairs]
+    return tensors
+
+
+def _detach_buffers(call: Call, tensors: Tensors, outputs: dict[str, torch.Tensor]) -> None:
+    """A `mut` tensor that only takes detached values, as running statistics do, joins no graph."""
+    parameters, _, mutables = signature_of(call.op)
+    pairs = zip(call.tensor_names(), tensors, strict=True)
+    varied = _core.varied(call.op, _bits(call.op, [name for name, t in pairs if t.requires_grad]))
+    for position, name in enumerate(parameters):
+        if parameters[name] in mutables and not varied >> position & 1:
+            outputs[name] = outputs[name].detach()
+
+
 def call_in_torch(op: OperatorBase, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Like a call of the operator."""
     _, results, mutables = signature_of(op)
@@ -203,10 +246,19 @@ def call_in_torch(op: OperatorBase, args: Sequence[Any], kwargs: dict[str, Any])
     for each in results:
         named.pop(each.name, None)
     call, tensors = split_call(op, named)
-    if _needs_gradients(tensors):  # a backward pass needs the old values
-        pairs = zip(call.tensor_names(), tensors, strict=True)
-        tensors = [tensor.clone() if name in targets else tensor for name, tensor in pairs]
+    if torch._C._is_any_autocast_enabled():
+        tensors = _autocast(call, tensors, targets)
+    is_recorded = _needs_gradients(tensors)
+    if is_recorded:  # a backward pass needs the old values, and sees no write to a NumPy array
+        tensors = [
+            tensor
+            if isinstance(named[name], torch.Tensor) and name not in targets
+            else tensor.clone()
+            for name, tensor in zip(call.tensor_names(), tensors, strict=True)
+        ]
     outputs = dict(zip(names, _invoke(call, tensors), strict=True))
+    if is_recorded and mutables:
+        _detach_buffers(call, tensors, outputs)
     for name, target in targets.items():
         _write(op, name, target, outputs[name])
     answer = [targets.get(each.name, outputs[each.name]) for each in results or mutables]

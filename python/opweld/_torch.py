@@ -29,6 +29,7 @@ def find_torch() -> tuple[Any, ...] | None:
             torch.overrides.has_torch_function_unary,
             torch.is_inference_mode_enabled,
             torch.is_grad_enabled,
+            torch._C._is_any_autocast_enabled,
             torch.autograd.forward_ad,
             torch.autograd.graph,
         )

@@ -40,6 +40,10 @@ void seed_adjoint(Reversal *reversal, GradientPair output) {
     Variable *variable = variable_of(reversal, output.value);
     const Expr *seed = expr_load(ir, output.gradient, indices_of(ir, variable), NULL);
     set_adjoint(reversal, variable, expr_cast(ir, adjoint_type(variable), seed));
+    if (!output.number || reversal->is_nested) return; /* at 0, a seed still has a gradient */
+    seed = expr_cast(ir, adjoint_type(variable), expr_load(ir, output.number, (SizeList){0}, NULL));
+    variable->summands.items[0].mask =
+        expr_apply(ir, OP_NOT_EQUAL, seed, expr_constant(ir, seed->type, 0));
 }
 
 /* ---- Reading ---- */
@@ -199,16 +203,19 @@ static Cotangent summed_over(Reversal *reversal, SizeList summed, Cotangent term
     enum { DEEPEST_FACTOR = 6 };
     Ir *ir = reversal->ir;
     if (!summed.count) return term;
+    ow_type type = term.value->type;
     ExprList all = conjuncts_in(ir, term.mask), inner = {0}, outer = {0};
-    EACH(conjunct, all)
-        PUSH(ir->context, *(expr_uses_any(*conjunct, summed) ? &inner : &outer), *conjunct);
+    EACH(conjunct, all) {
+        ExprList *side = expr_uses_any(*conjunct, summed) ? &inner : &outer;
+        PUSH(ir->context, *side, *conjunct);
+    }
     Factored parts =
         inner.count
             ? (Factored){masked_term(ir, summed, (Cotangent){all_of(ir, inner), term.value})}
             : factored(ir, term.value, summed, DEEPEST_FACTOR);
-    const Expr *sum = parts.inside ? sum_by_rows(reversal, summed, parts.inside)
-                                   : expr_cast(ir, term.value->type,
-                                               expr_size(ir, OW_I64, count_points(ir, summed)));
+    const Expr *sum = parts.inside
+                          ? sum_by_rows(reversal, summed, parts.inside)
+                          : expr_cast(ir, type, expr_size(ir, OW_I64, count_points(ir, summed)));
     sum = product_of(ir, sum, parts.factor);
     return (Cotangent){all_of(ir, outer),
                        parts.divisor ? expr_apply(ir, OP_DIV, sum, parts.divisor) : sum};
@@ -248,6 +255,13 @@ static bool stays_a_mask(Reversal *reversal, const Variable *variable, SizeList 
     return is_lasting(reversal, conjunct);
 }
 
+static bool reads_varied(Reversal *reversal, const Expr *value) {
+    ExprList nodes = expr_nodes(reversal->ir, value);
+    EACH(node, nodes)
+        if ((*node)->buffer && variable_of(reversal, (*node)->buffer)->is_varied) return true;
+    return false;
+}
+
 /* False if no formula can stand for the update. */
 static bool add_summand(Reversal *reversal, Variable *variable, const Update *update,
                         Cotangent sum) {
@@ -257,11 +271,12 @@ static bool add_summand(Reversal *reversal, Variable *variable, const Update *up
         !embed(ir, update->element, update->domain, indices, &(Cotangent){sum.mask, sum.mask}))
         return false;
     ExprList all = conjuncts_in(ir, sum.mask), kept = {0}, applied = {0};
-    EACH(conjunct, all)
-        PUSH(ir->context,
-             *(stays_a_mask(reversal, variable, update->domain, *conjunct) ? &kept : &applied),
-             *conjunct);
+    EACH(conjunct, all) {
+        bool stays = stays_a_mask(reversal, variable, update->domain, *conjunct);
+        PUSH(ir->context, *(stays ? &kept : &applied), *conjunct);
+    }
     variable->has_zeros |= applied.count > 0;
+    EACH(conjunct, applied) variable->has_holes |= !reads_varied(reversal, *conjunct);
     Cotangent summand = {all_of(ir, kept),
                          define(reversal, adjoint_name(ir->context, variable->buffer),
                                 update->domain,
@@ -289,11 +304,12 @@ static void accumulate(Reversal *reversal, Variable *variable, const Update *upd
     emit_stage(reversal, renewed(reversal, ONE(StageList, &stage), INT32_MAX).items[0]);
 }
 
-void add_contribution(Reversal *reversal, Contribution contribution, SizeList own, bool has_zeros) {
+void add_contribution(Reversal *reversal, Contribution contribution, SizeList own) {
     Ir *ir = reversal->ir;
     Variable *variable = variable_of(reversal, without_picks(contribution.load)->buffer);
     UpdateList updates = gather_updates(ir, contribution, own);
-    variable->has_zeros |= has_zeros;
+    variable->has_zeros |= contribution.has_zeros;
+    variable->has_holes |= contribution.has_holes || contribution.load->kind == EXPR_PICK;
     EACH(update, updates) {
         Cotangent sum = summed_over(reversal, update->summed, update->cotangent);
         variable->has_zeros |= sum.mask != update->cotangent.mask;
@@ -318,6 +334,32 @@ static const Expr *keeping_zeros(Ir *ir, const Expr *value, const Expr *gradient
     const Expr *is_spoilt = expr_apply(ir, OP_AND, expr_apply(ir, OP_EQUAL, gradient, zero),
                                        expr_apply(ir, OP_NOT_EQUAL, value, value));
     return expr_select(ir, is_spoilt, expr_constant(ir, value->type, 0), value);
+}
+
+/* Likewise in a product. A NaN in a row of a factor spoils a whole row of results, so it is hidden
+ * only if all their gradients are 0. Those rows of the factor become zeros. But results that
+ * far outnumber both factors, as attention's scores do, would have to be stored for that. */
+static const Expr *without_unused_rows(Reversal *reversal, const Stage *stage,
+                                       Contribution contribution, const Expr *gradient) {
+    enum { SHORT_SUM_RATIO = 2 };
+    Ir *ir = reversal->ir;
+    const Expr *term = contribution.cotangent.value, *partner = contribution.load;
+    if (stage->value->kind != EXPR_REDUCE || !expr_applies(term, OP_MUL) ||
+        term->operands[0] != gradient || has_all_indices(ir->context, gradient, term->operands[1]))
+        return term;
+    const Expr *factor = term->operands[1], *zero = expr_constant(ir, gradient->type, 0);
+    const Expr *load = factor->kind == EXPR_CAST ? factor->operands[0] : factor;
+    SizeList along = list_without(ir->context, stage->domain, factor->indices);
+    SizeList rows = list_without(ir->context, factor->indices, partner->indices);
+    const Size *steps = size_scale(ir, count_points(ir, stage->value->sizes), SHORT_SUM_RATIO);
+    if (!load->buffer || has_window(load) || !along.count ||
+        guard_holds(ir, steps, IS_AT_MOST,
+                    size_min(ir, count_points(ir, rows), count_points(ir, along))))
+        return term;
+    const Expr *is_used =
+        define(reversal, "used", stage->domain,
+               expr_reduce(ir, OP_OR, along, expr_apply(ir, OP_NOT_EQUAL, gradient, zero)));
+    return expr_apply(ir, OP_MUL, gradient, expr_select(ir, is_used, factor, zero));
 }
 
 /* Where the store writes, as a formula over the tensor's indices. NULL if there is none. */
@@ -359,12 +401,15 @@ static bool updates_own_adjoint(Reversal *reversal, const Stage *stage) {
 static void hand_back(Reversal *reversal, const Stage *stage, Cotangent g, const Expr *written) {
     Ir *ir = reversal->ir;
     Variable *variable = variable_of(reversal, stage_buffer(stage));
-    bool has_zeros = variable->has_zeros;
+    bool has_zeros = variable->has_zeros, has_holes = variable->has_holes;
     SizeList own = stage->domain;
     if (stage->value->kind == EXPR_REDUCE) own = list_join(ir->context, own, stage->value->sizes);
     ContributionList contributions = backpropagate(reversal, stage, g), others = {0};
     Cotangent old = {expr_constant(ir, OW_BOOL, 0), g.value};
     EACH(each, contributions) {
+        each->has_zeros = has_zeros, each->has_holes = has_holes;
+        if (has_holes && !reversal->is_nested)
+            each->cotangent.value = without_unused_rows(reversal, stage, *each, g.value);
         if (has_zeros) each->cotangent.value = keeping_zeros(ir, each->cotangent.value, g.value);
         if (is_false(old.mask) && is_same_element(ir, each->load, stage->target))
             old = each->cotangent;
@@ -381,8 +426,8 @@ static void hand_back(Reversal *reversal, const Stage *stage, Cotangent g, const
     if (overwrite.target && is_copied) emit_stage(reversal, overwrite);
     if (written && !only_adds) mask_summands(reversal, variable, written);
     if (written && !only_adds && !is_false(old.mask))
-        add_contribution(reversal, (Contribution){stage->target, old}, own, has_zeros);
-    EACH(each, others) add_contribution(reversal, *each, own, has_zeros);
+        add_contribution(reversal, (Contribution){stage->target, old, has_zeros, has_holes}, own);
+    EACH(each, others) add_contribution(reversal, *each, own);
     if (overwrite.target && !is_copied) emit_stage(reversal, overwrite);
 }
 

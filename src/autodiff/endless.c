@@ -70,17 +70,18 @@ static void emit_under(Reversal *reversal, const Expr *flag, StageList stages, i
 
 /* A loop's stages before its vote, which decide whether it goes on, and those after it. */
 typedef struct Iteration {
-    const Stage *loop, *vote;
+    const Stage *loop;
+    const Expr *goes_on;
     StageList stages; /* all but the vote */
     int head_count;
 } Iteration;
 
-static Iteration iteration_of(Context *context, const Stage *loop) {
-    Iteration iteration = {loop};
+static Iteration iteration_of(Ir *ir, const Stage *loop) {
+    Iteration iteration = {loop, expr_constant(ir, OW_BOOL, 0)};
     EACH(stage, loop->body) {
-        if (!stage_vote(stage)) PUSH(context, iteration.stages, *stage);
+        if (!stage_vote(stage)) PUSH(ir->context, iteration.stages, *stage);
         if (stage_vote(stage))
-            iteration.vote = stage, iteration.head_count = iteration.stages.count;
+            iteration.goes_on = stage->condition, iteration.head_count = iteration.stages.count;
     }
     return iteration;
 }
@@ -128,8 +129,8 @@ static const Expr *scalar(Reversal *reversal, const char *name, const Expr *valu
 static const Expr *emit_head(Reversal *reversal, Iteration iteration) {
     StageList head = {iteration.stages.items, iteration.head_count};
     emit_copy(reversal, expr_constant(reversal->ir, OW_BOOL, 1), head);
-    emit_vote(reversal, iteration.vote->condition);
-    return scalar(reversal, "goes on", iteration.vote->condition);
+    emit_vote(reversal, iteration.goes_on);
+    return scalar(reversal, "goes on", iteration.goes_on);
 }
 
 static StageList tail_of(Iteration iteration) {
@@ -242,7 +243,7 @@ static void go_back(Reversal *reversal, Iteration iteration, SnapshotList state)
 
 void reverse_endless(Reversal *reversal, const Stage *loop, SnapshotList snapshots,
                      bool depends_on_order) {
-    Iteration iteration = iteration_of(reversal->context, loop);
+    Iteration iteration = iteration_of(reversal->ir, loop);
     restore(reversal, snapshots);
     if (depends_on_order)
         go_back(reversal, iteration, snapshots);

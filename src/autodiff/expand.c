@@ -52,7 +52,8 @@ static StageList expand(Expander *expander, const Stage *whole, SizeList loops) 
     Context *context = program->ir->context;
     Derivation derivation = *whole->derivation;
     StageList forward = {0}, stages = {0};
-    Reversal reversal = {program, program->ir, context, .stages = &stages, .loops = loops};
+    Reversal reversal = {program,           program->ir,    context,
+                         .stages = &stages, .loops = loops, .is_nested = expander->nesting > 0};
     add_stages(context, &stages, whole->body, 0, derivation.first);
     add_stages(context, &forward, whole->body, derivation.first, derivation.end);
     SavedSums saved = {forward};

@@ -4,13 +4,14 @@
  *
  *     y[i] = sum(k in 0..3: x[2 * i + k] * w[k])
  *
- *         ->   d_x[p] = sum(m in 0..2: d_y[p / 2 - m] * w[p % 2 + 2 * m])   where both are in range
+ *         ->   d_x[2 * q] = sum(m in 0..2: d_y[q - m] * w[2 * m])   where d_y is in range
+ *              d_x[2 * q + 1] = d_y[q] * w[1]
  *
  * Quotients and remainders get indices of their own, and a minimum or a maximum splits the points
  * into cases. Only what data decides, or what is none of these, stays a scatter in a loop. */
 #include "autodiff/reversal.h"
 
-enum { MOST_CASES = 32, MOST_STEPS = 96, MOST_SPLITS = 8, LARGEST_GROUP = 64 };
+enum { MOST_CASES = 32, MOST_STEPS = 96, MOST_SPLITS = 8, MOST_PHASES = 3, LARGEST_GROUP = 64 };
 
 /* Points, each with an element and a cotangent. A change of variables keeps the set of those. */
 typedef struct System {
@@ -74,6 +75,13 @@ static void eliminate(System *system, const Size *index, const Size *value) {
     add_condition(system, is_nonnegative(ir, above));
 }
 
+/* Whether the size stays in 0..end. */
+static bool is_below(Ir *ir, const Size *size, const Size *end) {
+    const Size *low = size_lowest(ir, size), *high = size_highest(ir, size);
+    return low && high && !low->overflows && !high->overflows && guard_at_least(ir, low, 0) &&
+           guard_holds(ir, high, IS_LESS, end);
+}
+
 /* A quotient or a remainder by a divisor that is guarded to be positive, so that the multiples of
  * a symbol leave it too. */
 static const Size *divided(Ir *ir, SizeKind kind, const Size *size, const Size *divisor) {
@@ -85,6 +93,7 @@ static const Size *divided(Ir *ir, SizeKind kind, const Size *size, const Size *
             whole = size_add(ir, whole, size_mul(ir, multiple, part->variable));
     }
     const Size *rest = size_sub(ir, size, size_mul(ir, whole, divisor));
+    if (is_below(ir, rest, divisor)) return kind == SIZE_MOD ? rest : whole;
     return kind == SIZE_MOD ? size_mod(ir, rest, divisor)
                             : size_add(ir, whole, size_div(ir, rest, divisor));
 }
@@ -115,16 +124,17 @@ static bool is_affine_in(Ir *ir, const Size *size, SizeList indices) {
     return true;
 }
 
-/* The one that moves the size furthest. */
+/* The one that moves the size furthest, or NULL if there are none. */
 static const Size *leading_index(Ir *ir, const Size *size, SizeList indices) {
-    const Size *leader = NULL, *furthest = NULL;
-    EACH(index, indices) {
-        const Size *span = reach_of(ir, size, ONE(SizeList, index)).count;
-        if (leader && !likely_holds(ir, furthest, IS_LESS, span)) continue;
-        leader = *index;
+    int leader = -1;
+    const Size *furthest = NULL;
+    for (int i = 0; i < indices.count; i++) {
+        const Size *span = reach_of(ir, size, list_slice(indices, i, 1)).count;
+        if (leader >= 0 && !likely_holds(ir, furthest, IS_LESS, span)) continue;
+        leader = i;
         furthest = span;
     }
-    return leader;
+    return leader < 0 ? NULL : indices.items[leader];
 }
 
 /* Solves size = target, where the size is affine in `indices`, for the leading one. If that has a
@@ -146,8 +156,13 @@ static void equate(System *system, const Size *size, SizeList indices, const Siz
         return;
     }
     const Size *rest = size_sub(ir, size, size_mul(ir, stride, leader));
+    const Size *gap = size_sub(ir, target, rest);
     if (guard_equals(ir, stride, 1)) {
-        eliminate(system, leader, size_sub(ir, target, rest));
+        eliminate(system, leader, gap);
+        return;
+    }
+    if (size_is(divided(ir, SIZE_MOD, gap, stride), 0)) { /* the others move in whole strides */
+        eliminate(system, leader, divided(ir, SIZE_DIV, gap, stride));
         return;
     }
     SizeList others = list_without(ir->context, indices, ONE(SizeList, &leader));
@@ -173,7 +188,32 @@ static int simplest_dimension(const System *system, const bool *is_done) {
     return best;
 }
 
-/* Gives the dimension one index of the domain. */
+/* The stride that all the indices have, if that is above 1; else 1. */
+static const Size *common_stride(Ir *ir, const Size *subscript, SizeList indices) {
+    const Size *stride = size_stride(ir, subscript, indices.items[0]);
+    bool is_common = true;
+    EACH(index, indices) is_common &= size_stride(ir, subscript, *index) == stride;
+    return is_common && guard_at_least(ir, stride, 2) ? stride : size_constant(ir, 1);
+}
+
+/* A subscript such as 2 * i + k. The tap is the index with a stride of 1. */
+typedef struct Strided {
+    const Size *point, *tap, *stride; /* NULL if it is none */
+} Strided;
+
+static Strided strided_window(const System *system, const Size *subscript) {
+    Ir *ir = system->ir;
+    SizeList indices = own_in(system, subscript);
+    for (int i = 0; i < 2 && indices.count == 2; i++) {
+        const Size *stride = size_stride(ir, subscript, indices.items[i]);
+        if (size_is(size_stride(ir, subscript, indices.items[!i]), 1) &&
+            guard_at_least(ir, stride, 2))
+            return (Strided){indices.items[i], indices.items[!i], stride};
+    }
+    return (Strided){0};
+}
+
+/* Gives the dimension an index of the domain, or with a stride one more for the phase. */
 static void solve_dimension(System *system, int d) {
     Ir *ir = system->ir;
     const Size *subscript = system->subscripts.items[d];
@@ -182,10 +222,26 @@ static void solve_dimension(System *system, int d) {
         settle_as(system, &system->domain, indices);
         return;
     }
+    Strided window = strided_window(system, subscript);
+    if (window.tap && guard_holds(ir, index_extent(window.tap), IS_AT_MOST, window.stride)) {
+        settle_as(system, &system->domain, indices);
+        return;
+    }
     Reach reach = reach_of(ir, subscript, indices);
     const Size *fixed = size_sub(ir, subscript, reach.part),
                *first = size_add(ir, fixed, reach.low);
     const Size *end = size_add(ir, first, reach.count);
+    const Size *step = window.tap ? window.stride : common_stride(ir, subscript, indices);
+    if (!size_is(step, 1)) {
+        const Size *count = size_ceil_div(ir, reach.count, step);
+        const Size *position = size_mul(ir, step, add_index(system, "i", count));
+        if (window.tap) position = size_add(ir, position, add_index(system, "phase", step));
+        settle_as(system, &system->domain, position->indices);
+        position = size_add(ir, first, position);
+        equate(system, subscript, indices, position);
+        system->subscripts.items[d] = position;
+        return;
+    }
     if (!size_varies(fixed)) { /* a padded window reaches past the tensor */
         const Size *extent = without_picks(system->element)->buffer->shape.items[d];
         if (!guard_at_least(ir, first, 0)) first = size_constant(ir, 0);
@@ -215,6 +271,15 @@ static const Size *replace_atom(Ir *ir, const Size *atom, void *state) {
 
 static bool divides(const Size *atom) {
     return atom->kind == SIZE_DIV || atom->kind == SIZE_MOD;
+}
+
+/* Most of a reshape's digits are one of its indices, as (N * i + j) / N is. */
+static const Size *resolve_digit(Ir *ir, const Size *atom, void *state) {
+    (void)state;
+    return divides(atom) && size_varies(atom->left) && !size_varies(atom->right) &&
+                   guard_at_least(ir, atom->right, 1)
+               ? divided(ir, atom->kind, atom->left, atom->right)
+               : atom;
 }
 
 /* A size that is divided, as divisor * high + low. */
@@ -252,8 +317,38 @@ static bool unwrap(System *system, const Size *remainder, SizeList indices) {
     return true;
 }
 
-/* Gives e / c and e % c indices q and r of their own, and solves e = c * q + r. A reshape divides e
- * by several strides, and the largest goes first. */
+/* The subscripts of a reshape are e % c, e / c % b, ... and e / c / b. Each becomes an index, and e
+ * is solved once, as their position in row-major order. */
+static bool split_digits(System *system, const Size *atom) {
+    Ir *ir = system->ir;
+    const Size *whole = atom->left, *rest = whole;
+    SizeList shape = without_picks(system->element)->buffer->shape, extents = {0};
+    LIST(int) dimensions = {0};
+    for (bool is_last = false; !is_last;) {
+        int found = dimensions.count ? list_position(system->subscripts, rest) : -1;
+        is_last = found >= 0;
+        for (int d = 0; found < 0 && d < shape.count; d++)
+            if (system->subscripts.items[d] == size_mod(ir, rest, shape.items[d])) found = d;
+        if (found < 0 || dimensions.count == shape.count) return false;
+        PUSH(ir->context, dimensions, found);
+        PUSH(ir->context, extents, shape.items[found]);
+        rest = size_div(ir, rest, shape.items[found]);
+    }
+    SizeList indices = own_in(system, whole);
+    if (indices.count < 2 || indices.count < whole->indices.count) return false;
+    system->subscripts = list_join(ir->context, system->subscripts, (SizeList){0});
+    const Size *position = size_constant(ir, 0);
+    for (int i = dimensions.count - 1; i >= 0; i--) {
+        const Size *digit = add_index(system, "i", extents.items[i]);
+        system->subscripts.items[dimensions.items[i]] = digit;
+        position = size_add(ir, size_mul(ir, position, extents.items[i]), digit);
+    }
+    equate(system, whole, indices, position);
+    return true;
+}
+
+/* Gives e / c and e % c indices q and r of their own, and solves e = c * q + r. Of several
+ * divisors, the largest goes first. */
 static bool split_division(System *system, const Size *atom, SizeList indices) {
     Ir *ir = system->ir;
     Digits digits = {atom->left, atom->right};
@@ -334,18 +429,60 @@ static const Expr *element_of(const System *system, const Expr *access) {
                      element_of(system, access->operands[1]));
 }
 
+/* An element that is out of range gets nothing anyway, so a padding's condition need not stay. */
+static void drop_padding(System *system) {
+    Ir *ir = system->ir;
+    SizeList shape = without_picks(system->element)->buffer->shape;
+    for (int d = 0; d < shape.count; d++) {
+        const Size *subscript = system->subscripts.items[d];
+        const Expr *is_before_end = expr_apply(ir, OP_LESS, expr_size(ir, OW_I64, subscript),
+                                               expr_size(ir, OW_I64, shape.items[d]));
+        const Expr *is_inside = both(ir, is_nonnegative(ir, subscript), is_before_end);
+        if (subscript->indices.count && !is_false(is_inside))
+            system->cotangent.mask = without_conjuncts(ir, system->cotangent.mask, is_inside);
+    }
+}
+
+static void finish(Solver *solver, System system);
+
+/* Windows that overlap, with a short stride. Each phase of the result is a window of its own, with
+ * no stride and only the taps that reach it. */
+static bool split_phases(Solver *solver, System system, int d) {
+    Ir *ir = system.ir;
+    Strided window = strided_window(&system, system.subscripts.items[d]);
+    if (!window.tap || !guard_at_most(ir, window.stride, MOST_PHASES) ||
+        !guard_holds(ir, window.stride, IS_LESS, index_extent(window.tap)) ||
+        (solver->cases += MOST_PHASES) > MOST_CASES)
+        return false;
+    int64_t count = guard_value(ir, window.stride);
+    for (int64_t phase = 0; phase < count; phase++) {
+        System part = system;
+        const Size *taps = size_offset(ir, index_extent(window.tap), -phase);
+        const Size *tap =
+            add_index(&part, window.tap->name, size_ceil_div(ir, taps, window.stride));
+        eliminate(&part, window.tap, size_offset(ir, size_mul(ir, tap, window.stride), phase));
+        finish(solver, part);
+    }
+    return true;
+}
+
 static void finish(Solver *solver, System system) {
     Ir *ir = system.ir;
     bool is_done[2 * OW_MAX_RANK] = {0};
     system.subscripts = list_join(ir->context, system.subscripts, (SizeList){0});
-    EACH(subscript, system.subscripts)
-        if (!is_affine_in(ir, *subscript, own_in(&system, *subscript)))
-            settle_as(&system, &system.loops, own_in(&system, *subscript));
+    for (int d = 0; d < system.subscripts.count; d++) {
+        SizeList indices = own_in(&system, system.subscripts.items[d]);
+        if (!is_affine_in(ir, system.subscripts.items[d], indices))
+            settle_as(&system, &system.loops, indices);
+    }
+    for (int d = 0; d < system.subscripts.count; d++)
+        if (split_phases(solver, system, d)) return;
     for (int d; (d = simplest_dimension(&system, is_done)) >= 0; is_done[d] = true)
         solve_dimension(&system, d);
     for (const Expr *pick = system.element; pick->kind == EXPR_PICK; pick = pick->operands[1])
         EACH(index, pick->operands[0]->indices)
             settle_as(&system, &system.loops, own_in(&system, *index));
+    drop_padding(&system);
     if (!is_false(system.cotangent.mask))
         PUSH(ir->context, solver->updates,
              (Update){system.loops, system.domain, system.own, element_of(&system, system.element),
@@ -363,7 +500,8 @@ static void solve(Solver *solver, System system) {
         if (is_affine && chooses && ++solver->cases < MOST_CASES) {
             solve(solver, case_of(system, atom, true));
             system = case_of(system, atom, false);
-        } else if (!is_affine || !divides(atom) || !split_division(&system, atom, indices)) {
+        } else if (!is_affine || !divides(atom) ||
+                   !(split_digits(&system, atom) || split_division(&system, atom, indices))) {
             settle_as(&system, &system.loops, indices);
         }
     }
@@ -384,6 +522,7 @@ static System system_of(Ir *ir, const Expr *element, SizeList own, Cotangent cot
 UpdateList gather_updates(Ir *ir, Contribution contribution, SizeList own) {
     System system = system_of(ir, contribution.load, own, contribution.cotangent);
     Solver solver = {0};
+    rewrite_subscripts(&system, resolve_digit, NULL);
     EACH(subscript, system.subscripts)
         if (has_picked_index(*subscript))
             settle_as(&system, &system.loops, own_in(&system, *subscript));

@@ -182,7 +182,8 @@ static const Expr *through_product(Reversal *reversal, const Stage *stage, const
 
 /* Under the conjuncts that the masks share, it adds the values with what else each mask has. */
 static Cotangent sum_of(Ir *ir, Cotangent left, Cotangent right) {
-    if (!left.value) return right;
+    if (!left.value || is_false(left.mask)) return right;
+    if (is_false(right.mask)) return left;
     const Expr *only_left = without_conjuncts(ir, left.mask, right.mask);
     Cotangent sum = {without_conjuncts(ir, left.mask, only_left)};
     left.mask = only_left;

@@ -51,8 +51,9 @@ static StageList isolate_all(Reversal *reversal, StageList stages) {
             const Expr *value = stage.value;
             bool is_alone = value->kind == EXPR_REDUCE && is_sole_store(reversal, &stage) &&
                             !expr_find(reversal->ir, value->operands[0], EXPR_REDUCE);
-            stage_rewrite(reversal->ir, &stage, isolate,
-                          &(Isolation){reversal, original, is_alone ? value : NULL});
+            exprs_rewrite(reversal->ir,
+                          stage_roots(reversal->context, ONE(StagePointers, &(Stage *){&stage})),
+                          isolate, &(Isolation){reversal, original, is_alone ? value : NULL});
         }
         emit_stage(reversal, stage);
     }
@@ -154,6 +155,34 @@ static void note_reads(Reversal *reversal, StageList stages) {
     }
 }
 
+/* Blocks the tensors that no output depends on. Their adjoints are zeros, which could meet an
+ * infinity in a loop. A pullback may use anything that it reads. */
+static void block_unused(Reversal *reversal, StageList stages, const Derivation *derivation) {
+    EACH(output, derivation->outputs) variable_of(reversal, output->value)->is_used = true;
+    for (int i = stages.count - 1; i >= 0; i--) {
+        StagePointers leaves = stage_leaves(reversal->context, ONE(StageList, &stages.items[i]));
+        for (bool has_changed = true; has_changed;) {
+            has_changed = false;
+            for (int k = leaves.count - 1; k >= 0; k--) {
+                const Stage *leaf = leaves.items[k];
+                if (!leaf->pullback_depth && !variable_of(reversal, stage_buffer(leaf))->is_used)
+                    continue;
+                ExprList loads = stage_loads(reversal->ir, leaf);
+                EACH(load, loads) {
+                    Variable *variable = variable_of(reversal, (*load)->buffer);
+                    has_changed |= !variable->is_used && leaves.count > 1;
+                    variable->is_used = true;
+                }
+            }
+        }
+    }
+    StagePointers leaves = stage_leaves(reversal->context, stages);
+    EACH(leaf, leaves) {
+        Variable *variable = variable_of(reversal, stage_buffer(*leaf));
+        variable->is_blocked |= !variable->is_used;
+    }
+}
+
 /* The tensor that varies because of the stage, or NULL. */
 static Variable *varied_by(Reversal *reversal, const Stage *stage) {
     if (stage->pullback_depth == 1 && stage->pullback_role == PULLBACK_SEED)
@@ -192,6 +221,7 @@ StageList prepare_forward(Reversal *reversal, StageList stages, Derivation *deri
     note_reads(reversal, stages);
     block_invariant_shifts(reversal, stages, derivation);
     mask_zeros(reversal, stages);
+    block_unused(reversal, stages, derivation);
     EACH(input, derivation->inputs) variable_of(reversal, input->value)->is_varied = true;
     find_varied(reversal, stages);
     return stages;

@@ -26,6 +26,7 @@ typedef struct Variable {
     int stores, varied_stores;
     int last_read;   /* the position among the outermost stages */
     bool is_varied;  /* it depends smoothly on an input */
+    bool is_used;    /* an output depends on it */
     bool is_blocked; /* no gradient goes through it, though it may vary */
     bool is_inline;  /* it holds a reduction that its user wrote inside a formula */
     bool is_stored;  /* by the stages that the forward sweep has passed */
@@ -37,6 +38,7 @@ typedef struct Variable {
     const Buffer *storage, *last_storage;
     bool is_read_only; /* the present loop has no need to update it */
     bool has_zeros;    /* a branch may have left some, which no mask shows */
+    bool has_holes;    /* some of those are where data hides elements, or never reads them */
 } Variable;
 
 typedef struct Reversal {
@@ -47,6 +49,7 @@ typedef struct Reversal {
     StageList *stages; /* where new ones go */
     SizeList loops;    /* around those */
     int depth;         /* how many of the loops are the derivation's own */
+    bool is_nested;    /* its stages are differentiated in their turn */
 } Reversal;
 
 /* ---- stages.c: small tools ---- */
@@ -119,6 +122,7 @@ void mask_zeros(Reversal *reversal, StageList stages);
 typedef struct Contribution {
     const Expr *load;
     Cotangent cotangent;
+    bool has_zeros, has_holes; /* as in a Variable */
 } Contribution;
 
 typedef LIST(Contribution) ContributionList;
@@ -153,7 +157,7 @@ void seed_adjoint(Reversal *reversal, GradientPair output);
 const Expr *adjoint_at(Reversal *reversal, const Expr *element);
 void clear_adjoint(Variable *variable);
 bool has_adjoint(const Variable *variable);
-void add_contribution(Reversal *reversal, Contribution contribution, SizeList own, bool has_zeros);
+void add_contribution(Reversal *reversal, Contribution contribution, SizeList own);
 /* Moves the gradient of a store's target to its loads. Memory must be as it was before the store.
  */
 void reverse_store(Reversal *reversal, const Stage *stage, bool is_first);

@@ -107,7 +107,7 @@ static StageList log_temporaries(Reversal *reversal, Tape tape, EntryList entrie
     const bool *is_repeatable = find_repeatable(reversal, body);
     bool may_repeat = !has_pullback(ir->context, body);
     StageList revival = {0};
-    for (int i = 0; i < body.count; i++) {
+    for (int i = 0; i < entries.count; i++) {
         Stage stage = body.items[i];
         if (!stage.target || stage.failure || stage.pullback_depth || entries.items[i].undo.target)
             continue;
@@ -195,9 +195,10 @@ static void run_pullback(Reversal *reversal, StageList pullback) {
         const Expr *value = stage->value;
         if (has_role(stage, PULLBACK_DELIVER)) {
             Contribution part = {without_cast(value->operands[0]),
-                                 {expr_constant(ir, OW_BOOL, 1), value->operands[1]}};
+                                 {expr_constant(ir, OW_BOOL, 1), value->operands[1]},
+                                 .has_zeros = true};
             if (variable_of(reversal, part.load->buffer)->is_varied)
-                add_contribution(reversal, part, stage->domain, true);
+                add_contribution(reversal, part, stage->domain);
             continue;
         }
         if (has_role(stage, PULLBACK_SEED)) {

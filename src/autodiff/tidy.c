@@ -182,7 +182,8 @@ static bool pass_stages(Tidier *tidier, StageList stages, bool *is_live, bool is
                              : pass_loop(tidier, original, is_live, kept ? &stage.body : NULL);
         has_needed |= is_needed && !stage_vote(&stage);
         if (!kept || (!is_needed && !must_declare(tidier, original, stages))) continue;
-        if (!is_needed) stage.value = expr_constant(tidier->ir, stage.target->type, 0);
+        if (!is_needed && stage.target)
+            stage.value = expr_constant(tidier->ir, stage.target->type, 0);
         if (stage.target) note_accesses(tidier, &stage, stages);
         PUSH(tidier->ir->context, *kept, stage);
     }

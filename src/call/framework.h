@@ -14,6 +14,8 @@ bool operand_may_be_float(const ow_operator *op, int position);
  * result last. */
 ow_status saving_operator(ow_operator *op, ow_operator **forward, ow_error *error);
 ow_status resuming_gradient(ow_operator *op, uint32_t wrt, ow_operator **backward, ow_error *error);
+/* Turns the bits of some parameters into those of the operands that have a gradient for them. */
+ow_status find_varied_operands(const ow_operator *op, uint32_t *bits, ow_error *error);
 
 /* ---- sizing.c ---- */
 

@@ -101,6 +101,20 @@ ow_status resuming_gradient(ow_operator *op, uint32_t wrt, ow_operator **backwar
     return derive(op, (Derivative){.wrt = wrt, .resumes = true}, backward, error);
 }
 
+static void follow_parameters(Context *context, void *state) {
+    Derivative *job = state;
+    job->wrt = varied_operands(context, job->of, job->wrt);
+}
+
+ow_status find_varied_operands(const ow_operator *op, uint32_t *bits, ow_error *error) {
+    Derivative job = {op->definition, .wrt = *bits};
+    Arena arena = {0};
+    ow_status status = context_run(&arena, error, follow_parameters, &job);
+    arena_free(&arena);
+    *bits = job.wrt;
+    return status;
+}
+
 typedef struct Search {
     ow_module *module;
     const char *name;

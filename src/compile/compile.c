@@ -43,6 +43,7 @@ static void prepare_stages(Program *program, const Signature *signature, const T
     if (is_welded && fuses) forward_copies(program);
     if (tunes) resolve_picks(program->ir, &program->stages);
     if (tunes) split_groups(program);
+    if (tunes && fuses_for_cpu) pad_under_conditions(program);
     if (tunes) pad_windows(program);
     if (fuses_for_cpu) apply_winograd(program);
     if (tunes && fuses_for_cpu) rename_temporaries(program);

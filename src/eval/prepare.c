@@ -23,7 +23,11 @@ static Walk new_walk(SizeList indices) {
 
 static int add_tasks(Preparer *preparer, const Expr *expr);
 
+/* A pass may have left two picks of one index, whose positions are then equal. The first has its
+ * row ready before any use. */
 static void add_pick(Preparer *preparer, const Expr *pick) {
+    EACH(known, preparer->walk->picks)
+        if (known->index == pick->sizes.items[0]) return;
     PUSH(preparer->ir->context, preparer->walk->picks,
          (Pick){pick->sizes.items[0], add_tasks(preparer, pick->operands[0])});
 }

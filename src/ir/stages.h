@@ -32,6 +32,7 @@ typedef struct Outcome {
 /* A tensor, and its gradient. */
 typedef struct GradientPair {
     const Buffer *value, *gradient;
+    const Buffer *number; /* if one of several seeds is one number: if that is 0, nothing counts */
 } GradientPair;
 
 /* A call of a gradient, as it is lowered. Of its stages, those from `first` to before `end` compute

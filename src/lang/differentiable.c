@@ -68,6 +68,15 @@ static Flow follow_origin(Instance *instance) {
     return all;
 }
 
+bool detaches(const Definition *definition) {
+    if (!definition->pullback) return false;
+    EACH(statement, definition->pullback->statements)
+        if (statement->kind >= STATEMENT_CALL || statement->value->kind != NODE_NUMBER ||
+            statement->value->number.bits)
+            return false;
+    return true;
+}
+
 static bool has_own_gradient(const Definition *definition, int parameter) {
     const Definition *pullback = definition->pullback;
     for (int i = pullback->parameter_count; i < pullback->operands.count; i++)
@@ -82,6 +91,7 @@ static void follow_body(Instance *instance, const Instance *caller, const Node *
         follow_block(instance, definition->statements);
         return;
     }
+    if (detaches(definition)) return;
     Flow all = definition->gradient ? follow_origin(instance) : (Flow){0};
     for (int i = 0; i < definition->parameter_count; i++) {
         const Operand *parameter = &definition->operands.items[i];
@@ -176,4 +186,21 @@ void check_differentiable(Context *context, const Definition *gradient) {
                    "parameter out with wrt"
                  : "this scalar's gradient is needed, but the operator's own gradient has no "
                    "result for it; add one, or leave that parameter out with wrt");
+}
+
+uint32_t varied_operands(Context *context, const Definition *definition, uint32_t wrt) {
+    bool has_changed = true;
+    Instance instance = {context, definition, .has_changed = &has_changed};
+    for (int i = 0; i < definition->parameter_count; i++)
+        operand_flow(&instance, i)->varies = wrt >> i & 1;
+    while (has_changed) {
+        has_changed = false;
+        follow_body(&instance, NULL, NULL);
+    }
+    uint32_t varied = 0;
+    for (int i = 0; i < definition->operands.count; i++) {
+        const Flow *flow = operand_flow(&instance, i);
+        varied |= (uint32_t)(flow->varies || flow->loss) << i;
+    }
+    return varied;
 }

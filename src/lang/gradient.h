@@ -26,6 +26,10 @@ void attach_pullback(Context *context, const Definition *pullback, Definition *o
 
 /* differentiable.c: refuses a gradient that would lose a part. Its operator must be linked. */
 void check_differentiable(Context *context, const Definition *gradient);
+/* Whether the operator has a gradient of its own that only stores zeros. */
+bool detaches(const Definition *definition);
+/* As bits: the operands whose last values may have a gradient for the parameters in `wrt`. */
+uint32_t varied_operands(Context *context, const Definition *definition, uint32_t wrt);
 
 /* A gradient's seeds follow parameters with defaults. So where its `unnamed` arguments are too few
  * for all, they pass over some of those. */

@@ -1,6 +1,7 @@
 /* Lowers what autodiff needs. An operator that is differentiated works on copies of its arguments,
  * so that each is a tensor of its own, however they overlap or are viewed. See Derivation and
  * PullbackRole in ir/stages.h. */
+#include "lang/gradient.h"
 #include "lang/lowering.h"
 
 static const char *name_at(const Definition *definition, int position) {
@@ -60,15 +61,23 @@ static GradientPair pair_of(const View *value, const View *gradient) {
     return (GradientPair){value->storage->buffer, gradient->storage->buffer};
 }
 
+/* A seed that is one number, repeated in that shape; else NULL. */
+static const View *repeated_seed(Lowering *lowering, int position, SizeList shape) {
+    const View *seed = view_at(lowering, position);
+    if (seed->shape.count &&
+        lowering->definition->operands.items[position].kind != OW_PARAMETER_SCALAR)
+        return NULL;
+    int *axes = NEW_ARRAY(lowering->context, int, seed->shape.count);
+    for (int d = 0; d < seed->shape.count; d++) axes[d] = -1;
+    return new_view(lowering, seed, shape, axes);
+}
+
 /* It has its output's shape, or is one number for all elements. */
 static const View *seed_for(Lowering *lowering, int position, const View *output) {
     const Definition *definition = lowering->definition;
     const View *seed = view_at(lowering, position);
-    if (!seed->shape.count || definition->operands.items[position].kind == OW_PARAMETER_SCALAR) {
-        int *axes = NEW_ARRAY(lowering->context, int, seed->shape.count);
-        for (int d = 0; d < seed->shape.count; d++) axes[d] = -1;
-        return new_view(lowering, seed, output->shape, axes);
-    }
+    const View *repeated = repeated_seed(lowering, position, output->shape);
+    if (repeated) return repeated;
     bool fits = seed->shape.count == output->shape.count;
     for (int d = 0; fits && d < seed->shape.count; d++)
         fits = guard_holds(lowering->ir, seed->shape.items[d], IS_EQUAL, output->shape.items[d]);
@@ -126,14 +135,18 @@ void lower_gradient(Lowering *lowering) {
             views[i] = inputs[i] = copy_of(lowering, name_at(of, i), view_at(lowering, i));
     derivation->first = lowering->stages->count - start;
     for (int i = 0; i < of->parameter_count; i++)
-        if (of->operands.items[i].kind == OW_PARAMETER_MUTABLE)
+        if (inputs[i] && of->operands.items[i].kind == OW_PARAMETER_MUTABLE)
             views[i] = copy_of(lowering, name_at(of, i), inputs[i]);
     lower_in_place_of(lowering, of, views, 1);
     for (int i = of->parameter_count; i < seed_end; i++) {
         const View *output = views[origins[i]];
         if (!type_is_float(output->type)) continue;
         const View *seed = copy_of(lowering, name_at(definition, i), seed_for(lowering, i, output));
-        PUSH(context, derivation->outputs, pair_of(output, seed));
+        const View *number = repeated_seed(lowering, i, (SizeList){0});
+        GradientPair pair = pair_of(output, seed);
+        if (number && seed_end - of->parameter_count > 1)
+            pair.number = copy_of(lowering, name_at(definition, i), number)->storage->buffer;
+        PUSH(context, derivation->outputs, pair);
     }
     derivation->end = lowering->stages->count - start;
 
@@ -186,7 +199,7 @@ static void lower_pullback(Lowering *lowering, const View *const *inputs,
                                   outputs[origins[i]], NULL);
     lower_in_place_of(lowering, pullback, views, -1);
     for (int i = pullback->parameter_count; i < pullback->operands.count; i++)
-        if (type_is_float(views[i]->type))
+        if (type_is_float(views[i]->type) && !detaches(of))
             add_link(lowering, PULLBACK_DELIVER, name_at(pullback, i), inputs[origins[i]],
                      views[i]);
     mark_pullback((StageList){lowering->stages->items + start, lowering->stages->count - start});

@@ -165,7 +165,7 @@ static bool is_lone_product(Ir *ir, const Group *group) {
     return !sweep_has_tiles(ir, sweep) && !sweep_barrier(ir, group->sweeps);
 }
 
-/* The sums reduce just those shared indices that are the rows of the group's other products. */
+/* The sums reduce only shared indices, and among them the rows of the group's other products. */
 static bool reduces_rows_of_products(Ir *ir, const Group *group, const Sweep *sums) {
     SizeList rows = group->shared;
     bool has_products = false;
@@ -176,8 +176,8 @@ static bool reduces_rows_of_products(Ir *ir, const Group *group, const Sweep *su
         has_products = true;
         rows = list_without(ir->context, rows, sweep_factor(sweep, 1)->indices);
     }
-    return has_products && rows.count == sums->reduced.count &&
-           !list_without(ir->context, rows, sums->reduced).count;
+    return has_products && rows.count && !list_without(ir->context, rows, sums->reduced).count &&
+           !list_without(ir->context, sums->reduced, group->shared).count;
 }
 
 static bool spares_a_factor(Ir *ir, const Group *rows, const Sweep *sums, const Target *target) {

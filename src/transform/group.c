@@ -388,7 +388,7 @@ static bool suits_products(const Trial *trial, const Group *group, SweepList new
                            AccessList accesses) {
     Ir *ir = trial->ir;
     AccessList own = sweep_accesses(ir, group->sweeps);
-    if (!has_product(newcomers) || trial->group.shared.count < group->shared.count ||
+    if (newcomers.items->body.count || trial->group.shared.count < group->shared.count ||
         judge_tiles(&(Trial){ir, trial->target, trial->group}))
         return false;
     EACH(access, accesses) {
@@ -437,13 +437,20 @@ static void take_in_preparations(Ir *ir, GroupList *groups, int first, const Tar
         const Group *earlier = &groups->items[i];
         AccessList accesses = sweep_accesses(ir, earlier->sweeps);
         if (sweep_barrier(ir, earlier->sweeps)) return;
-        if (find_conflict(accesses, between) ||
-            !take_in(ir, &groups->items[groups->count - 1], earlier, target)) {
+        Group *last = &groups->items[groups->count - 1];
+        bool may_wait = !find_conflict(accesses, between);
+        bool may_go_back =
+            has_product(last->sweeps) && !find_conflict(between, sweep_accesses(ir, last->sweeps));
+        if (!(may_wait || may_go_back) || !take_in(ir, last, earlier, target)) {
             EACH(access, accesses) PUSH(ir->context, between, *access);
             skipped++;
             continue;
         }
         groups->count--;
+        if (!may_wait) {
+            groups->items[i] = *last;
+            return;
+        }
         for (int later = i; later < groups->count; later++)
             groups->items[later] = groups->items[later + 1];
     }
@@ -564,11 +571,11 @@ static void add_groups(Grouper *grouper, SweepList sweeps, SizeList loops) {
         if (!target->fuses && sweep->body.count) alone.group.shared = (SizeList){0};
         if (alone.group.refusal) PUSH(ir->context, *groups, alone.group);
         SweepList last = groups->items[groups->count - 1].sweeps;
-        if (target->fuses && !is_gpu(target) && sweep->body.count &&
-            last.items[last.count - 1].body.count && !scatter_store(ir, last.items))
-            take_in_preparations(ir, groups, first, target);
-        else if (!alone.group.refusal && !is_gpu(target) && !ir->is_general && has_product(last) &&
-                 !sweep_has_tiles(ir, last.items))
+        bool ends_in_loop = sweep->body.count && last.items[last.count - 1].body.count &&
+                            !scatter_store(ir, last.items);
+        bool follows_product = !alone.group.refusal && !ir->is_general && has_product(last) &&
+                               !sweep_has_tiles(ir, last.items);
+        if (target->fuses && !is_gpu(target) && (ends_in_loop || follows_product))
             take_in_preparations(ir, groups, first, target);
     }
 }

@@ -260,7 +260,7 @@ static void split_a_buffer(Splitter *splitter, const Stage *stage) {
 static void note_users(Splitter *splitter) {
     Context *context = splitter->ir->context;
     EACH(buffer, splitter->program->buffers)
-        splitter->is_fixed[(*buffer)->slot] = (*buffer)->kind == BUFFER_OPERAND;
+        if (*buffer) splitter->is_fixed[(*buffer)->slot] = (*buffer)->kind == BUFFER_OPERAND;
     EACH(rule, splitter->program->tile_rules) splitter->is_fixed[rule->buffer->slot] = true;
     EACH(stage, splitter->waiting) {
         AccessList accesses = level_accesses(splitter->ir, ONE(StageList, *stage));

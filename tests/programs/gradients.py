@@ -70,6 +70,8 @@ class Probe:
         middle = (left + right) / 2
         error = TOLERANCE * (1 + abs(middle))
         is_smooth = abs(right - left) <= 8 * error and abs(near - middle) <= error
+        for values in self.outputs.values():  # a huge output would swallow the step
+            is_smooth &= bool((np.spacing(np.abs(values)) < STEP).all())
         return (middle, error) if is_smooth else None
 
     def differences(self):

@@ -127,6 +127,9 @@ static void take_parameter(OwnCall *call, int position) {
     Array *array = call->arrays[position];
     if (!array && !attribute) return;
     if (!array) array = array_of_numbers(trace, attribute, type ? type : OW_I64);
+    if (parameter->kind == OW_PARAMETER_SCALAR && type != array->type && type_is_integer(type) &&
+        type_is_integer(array->type))
+        array = COMPUTE(trace, type, array->shape, "cast_exactly", array);
     check_parameter(trace, parameter, array, type);
     if (parameter->kind == OW_PARAMETER_MUTABLE) {
         Array *copy = writable_like(call, type, array->shape);

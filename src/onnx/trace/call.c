@@ -95,7 +95,8 @@ ow_argument tensor_argument(const Trace *trace, const ow_operator *op, int posit
     return argument;
 }
 
-static ow_argument argument_for(Trace *trace, const Array *array, ow_operator *op, int position) {
+static ow_argument argument_for(Trace *trace, const Array *array, const ow_operator *op,
+                                int position) {
     const char *name = ow_operand_name(op, position);
     const ow_tensor *tensor = &array->stored->tensor;
     int64_t limit = trace->machine->most_bytes;
@@ -108,22 +109,27 @@ static ow_argument argument_for(Trace *trace, const Array *array, ow_operator *o
                                  : ow_arg_real(name, scalar_to_double(OW_F64, bits));
 }
 
-ArrayList call_found(Trace *trace, ow_operator *op, ArrayList arguments) {
-    if (!trace->machine) return weld_operator_call(trace, op, arguments);
-    ArrayList operands = {0};
-    LIST(ow_argument) list = {0};
-    EACH(item, arguments) {
+CallArguments list_arguments(Trace *trace, const ow_operator *op, ArrayList arrays,
+                             ArgumentMaker *make) {
+    CallArguments made = {0};
+    EACH(item, arrays) {
         Array *array = *item;
         if (array && array->variable) {
-            PUSH(trace->context, list, ow_arg_type(array->variable, array->type));
+            PUSH(trace->context, made.list, ow_arg_type(array->variable, array->type));
             continue;
         }
-        if (array) PUSH(trace->context, list, argument_for(trace, array, op, operands.count));
-        PUSH(trace->context, operands, array);
+        if (array) PUSH(trace->context, made.list, make(trace, array, op, made.operands.count));
+        PUSH(trace->context, made.operands, array);
     }
-    raise_unless_ok(trace->context, evaluate_call(op, list.items, list.count,
+    return made;
+}
+
+ArrayList call_found(Trace *trace, ow_operator *op, ArrayList arguments) {
+    if (!trace->machine) return weld_operator_call(trace, op, arguments);
+    CallArguments call = list_arguments(trace, op, arguments, argument_for);
+    raise_unless_ok(trace->context, evaluate_call(op, call.list.items, call.list.count,
                                                   &trace->machine->budget, trace->context->error));
-    return operands;
+    return call.operands;
 }
 
 void call_with(Trace *trace, const char *op, ArrayList arguments) {

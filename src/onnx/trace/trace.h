@@ -322,7 +322,18 @@ void call_with(Trace *trace, const char *op, ArrayList arguments);
 /* Likewise, only when running. A parameter that is NULL takes its default. Returns the operands, of
  * which welding makes a result that is NULL. */
 ArrayList call_found(Trace *trace, ow_operator *op, ArrayList arguments);
-/* With one result, which it makes. */
+
+/* The arguments of such a call, and its operands, which leave out the types. */
+typedef struct CallArguments {
+    LIST(ow_argument) list;
+    ArrayList operands;
+} CallArguments;
+
+typedef ow_argument ArgumentMaker(Trace *trace, const Array *array, const ow_operator *op,
+                                  int position);
+CallArguments list_arguments(Trace *trace, const ow_operator *op, ArrayList arrays,
+                             ArgumentMaker *make);
+/* A call with one result, which it makes. */
 Array *compute_with(Trace *trace, ow_type type, SizeList shape, const char *op,
                     ArrayList arguments);
 #define CALL(trace, op, ...) call_with(trace, op, ARRAYS(__VA_ARGS__))

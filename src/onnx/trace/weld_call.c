@@ -18,19 +18,10 @@ static ow_argument stand_in(Trace *trace, const Array *array, const ow_operator 
 /* Without the type arguments. */
 static ArrayList choose_operand_types(Trace *trace, const ow_operator *op, ArrayList arguments,
                                       Signature *signature) {
-    ArrayList operands = {0};
-    LIST(ow_argument) list = {0};
-    EACH(item, arguments) {
-        Array *array = *item;
-        if (array && array->variable) {
-            PUSH(trace->context, list, ow_arg_type(array->variable, array->type));
-            continue;
-        }
-        if (array) PUSH(trace->context, list, stand_in(trace, array, op, operands.count));
-        PUSH(trace->context, operands, array);
-    }
-    raise_unless_ok(trace->context,
-                    choose_signature(op, list.items, list.count, signature, trace->context->error));
+    CallArguments call = list_arguments(trace, op, arguments, stand_in);
+    ArrayList operands = call.operands;
+    raise_unless_ok(trace->context, choose_signature(op, call.list.items, call.list.count,
+                                                     signature, trace->context->error));
     while (operands.count < op->definition->operands.count) PUSH(trace->context, operands, NULL);
     return operands;
 }
