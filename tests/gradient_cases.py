@@ -262,6 +262,11 @@ CASES = {
         "{ u = reshape(z, B, L, H * D); y[b, i, c] = sum(e: u[b, i, e] * w[c, e]) }",
         [(2, 3, 4, 5), (6, 20)],
     ),
+    "permuted_extents": (
+        "(x: f64[N, M, K, L]) -> (y: f64[N]) { v = reshape(x, N, K, L, M); "
+        "y[n] = sum(m, k in 1..K, l in 1..L: tanh(v[n, k, l, m]) * m) }",
+        [(1, 13, 4, 17)],
+    ),
     "regrouped_axes": (
         "(x: f64[N, C, H, W], groups: size) -> (y: f64[N, C, H, W]) { "
         "v = reshape(transpose(x, 0, 1, 3, 2), N, groups, -1); m[n, k] = sum(i: v[n, k, i] * i); "

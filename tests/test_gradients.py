@@ -184,3 +184,20 @@ def test_a_users_gradient_that_does_not_fit(text, message):
 def test_what_has_no_gradient(op, wrt, message):
     with pytest.raises(ow.Error, match=message):
         ow.grad(op, wrt)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_reshape_is_undone(backend, seed):
+    rng = np.random.default_rng(seed)
+    factors = rng.choice([1, 2, 3, 5], 6)
+    old, new = (
+        [int(part.prod()) for part in np.split(rng.permutation(factors), np.sort(rng.choice(7, 3)))]
+        for _ in range(2)
+    )
+    order = rng.permutation(4)
+    op = f(f"""op f(x: f32[A...], shape: sizes) -> (y: f32[shape...]) {{
+        v = reshape(transpose(x, {", ".join(map(str, order))}), shape...)
+        y[a...] = v[a...] }}""")
+    x, d_y = np.zeros(old, np.float32), np.arange(factors.prod(), dtype=np.float32).reshape(new)
+    expected = d_y.reshape(x.transpose(order).shape).transpose(np.argsort(order))
+    np.testing.assert_array_equal(ow.grad(op)(x, new, d_y), expected)

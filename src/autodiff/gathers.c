@@ -282,6 +282,12 @@ static const Size *resolve_digit(Ir *ir, const Size *atom, void *state) {
                : atom;
 }
 
+static bool resolve_digits(System *system) {
+    SizeList before = system->subscripts;
+    rewrite_subscripts(system, resolve_digit, NULL);
+    return !list_equals(before, system->subscripts);
+}
+
 /* A size that is divided, as divisor * high + low. */
 typedef struct Digits {
     const Size *whole, *divisor, *value; /* the divisor as the subscripts have it */
@@ -365,6 +371,7 @@ static bool split_division(System *system, const Size *atom, SizeList indices) {
     if (!guard_at_least(ir, divisor, 1)) return false;
     if (count == 1 && atom->kind == SIZE_MOD && unwrap(system, atom, indices)) return true;
     if (indices.count < digits.whole->indices.count) return false; /* q would span a whole loop */
+    if (indices.count > 2) return false; /* each of the others would add taps */
     if (count == 1 && !ir->is_general && likely_at_most(ir, divisor, LARGEST_GROUP))
         divisor = size_constant(ir, guard_value(ir, divisor)); /* as for heads that share keys */
     const Size *first = size_div(ir, size_lowest(ir, digits.whole), divisor);
@@ -501,7 +508,8 @@ static void solve(Solver *solver, System system) {
             solve(solver, case_of(system, atom, true));
             system = case_of(system, atom, false);
         } else if (!is_affine || !divides(atom) ||
-                   !(split_digits(&system, atom) || split_division(&system, atom, indices))) {
+                   !(split_digits(&system, atom) || resolve_digits(&system) ||
+                     split_division(&system, atom, indices))) {
             settle_as(&system, &system.loops, indices);
         }
     }
@@ -522,7 +530,6 @@ static System system_of(Ir *ir, const Expr *element, SizeList own, Cotangent cot
 UpdateList gather_updates(Ir *ir, Contribution contribution, SizeList own) {
     System system = system_of(ir, contribution.load, own, contribution.cotangent);
     Solver solver = {0};
-    rewrite_subscripts(&system, resolve_digit, NULL);
     EACH(subscript, system.subscripts)
         if (has_picked_index(*subscript))
             settle_as(&system, &system.loops, own_in(&system, *subscript));
