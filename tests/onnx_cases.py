@@ -25,7 +25,6 @@ LEFT_OUT = set(
     ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
     SequenceLength SequenceMap SplitToSequence Optional OptionalGetElement OptionalHasElement
     RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer ImageDecoder
-    GridSample MaxRoiPool RoiAlign NonMaxSuppression DeformConv Col2Im Det Unique
     """.split()
 )
 # What is stored depends on this file too.

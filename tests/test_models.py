@@ -253,7 +253,7 @@ def test_the_backend_runs_a_node():
 
 def test_the_backend_says_what_it_supports():
     assert opweld.backend.is_compatible(parse(CHAIN, w=WEIGHT))
-    assert not opweld.backend.is_compatible(parse("g (float[2, 2] x) => (float y) { y = Det(x) }"))
+    assert not opweld.backend.is_compatible(parse("g (uint8[9] x) => (y) { y = ImageDecoder(x) }"))
     assert opweld.backend.supports_device("CPU") and not opweld.backend.supports_device("TPU")
     with pytest.raises(ow.DeviceError, match="TPU"):
         opweld.backend.prepare(parse(CHAIN, w=WEIGHT), "TPU")

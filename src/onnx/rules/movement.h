@@ -34,6 +34,11 @@ int tuple_length(Trace *trace, const Array *indices, int most);
 /* The row-major position of each tuple within `extents`. */
 Array *flat_positions(Trace *trace, Array *indices, SizeList extents);
 
+/* select.c */
+Array *flattened(Trace *trace, Array *x);
+/* Of a 1-D array. Their count depends on data. */
+Array *nonzero_positions(Trace *trace, Array *row);
+
 /* frame.c: the border that is written along one axis, which may be wider than the one that is
  * wanted. That starts `surplus` elements in. */
 typedef struct Margins {

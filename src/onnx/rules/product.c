@@ -91,7 +91,20 @@ static Array *grouped_product(Trace *trace) {
                    "grouped_product", x, weights, groups, bias);
 }
 
+static Array *determinant(Trace *trace) {
+    Array *x = input_holding(trace, 0, HOLDS_FLOATS);
+    require_rank(trace, x, 2, OW_MAX_RANK, "the input");
+    const Size *side = agreed_size(trace, extent_of(trace, x, -2), extent_of(trace, x, -1),
+                                   "the rows and the columns");
+    SizeList batches = list_slice(x->shape, 0, rank_of(x) - 2);
+    const Size *count = size_product(trace->ir, batches);
+    Array *y = COMPUTE(trace, x->type, SHAPE(count), "determinant",
+                       reshaped(trace, x, SHAPE(count, side, side)));
+    return reshaped(trace, y, batches);
+}
+
 const Rule product_rules[] = {{"MatMul", 1, 2, 2, matrix_product},
                               {"Gemm", 1, 2, 3, general_product},
                               {"GroupedMatMul", 29, 3, 4, grouped_product},
+                              {"Det", 11, 1, 1, determinant},
                               {NULL}};

@@ -4,14 +4,13 @@ static const Rule control_rules[] = {
     {"If", 1, 1, 1}, {"Loop", 1, 2, ANY_NUMBER}, {"Scan", 8, 1, ANY_NUMBER}, {NULL}};
 
 static const Rule *const onnx_families[] = {
-    reshape_rules,   elementwise_rules, cast_rules,    constant_rules,
-    slice_rules,     index_rules,       product_rules, norm_rules,
-    reduce_rules,    row_rules,         einsum_rules,  linear_attention_rules,
-    loss_rules,      convolution_rules, pool_rules,    select_rules,
-    attention_rules, resize_rules,      logic_rules,   maths_rules,
-    bit_rules,       control_rules,     pad_rules,     rearrange_rules,
-    scatter_rules,   recurrent_rules,   signal_rules,  random_rules,
-    quantize_rules,  gguf_rules,        NULL};
+    reshape_rules,   elementwise_rules,      cast_rules,   constant_rules,    slice_rules,
+    index_rules,     product_rules,          norm_rules,   reduce_rules,      row_rules,
+    einsum_rules,    linear_attention_rules, loss_rules,   convolution_rules, pool_rules,
+    select_rules,    attention_rules,        resize_rules, logic_rules,       maths_rules,
+    bit_rules,       control_rules,          pad_rules,    rearrange_rules,   scatter_rules,
+    recurrent_rules, signal_rules,           random_rules, quantize_rules,    gguf_rules,
+    sample_rules,    detection_rules,        NULL};
 
 static const Rule *const microsoft_families[] = {
     microsoft_attention_rules, group_attention_rules,
@@ -27,8 +26,6 @@ const Exclusion exclusions[] = {
     {"strings and text",
      " RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer "},
     {"image decoding", " ImageDecoder "},
-    {"grid and region sampling", " GridSample MaxRoiPool RoiAlign "},
-    {"others", " Col2Im DeformConv Det NonMaxSuppression Unique "},
     {NULL}};
 
 const char *exclusion_of(const char *op) {

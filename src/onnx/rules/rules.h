@@ -31,6 +31,8 @@ extern const Rule logic_rules[], maths_rules[], bit_rules[];
 
 extern const Rule pad_rules[], rearrange_rules[], scatter_rules[];
 
+extern const Rule sample_rules[], detection_rules[];
+
 extern const Rule recurrent_rules[], signal_rules[], random_rules[];
 
 extern const Rule microsoft_fused_rules[], microsoft_norm_rules[], microsoft_quantized_rules[],

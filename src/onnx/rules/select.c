@@ -12,11 +12,11 @@ static Array *trilu(Trace *trace) {
                    diagonal);
 }
 
-static Array *flattened(Trace *trace, Array *x) {
+Array *flattened(Trace *trace, Array *x) {
     return reshaped(trace, x, SHAPE(size_product(trace->ir, x->shape)));
 }
 
-static Array *nonzero_positions(Trace *trace, Array *row) {
+Array *nonzero_positions(Trace *trace, Array *row) {
     const Size *count =
         is_running(trace)
             ? size_in(trace, measured(trace, "count",
@@ -43,7 +43,28 @@ static Array *non_zero(Trace *trace) {
                    row_major_steps(trace, x->shape));
 }
 
+static Array *unique(Trace *trace) {
+    Array *x = required_input(trace, 0);
+    if (!has_attribute(trace, "axis")) x = flattened(trace, x);
+    int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
+    Array *rows = moved_axis(trace, x, axis, 0);
+    SizeList all = list_slice(rows->shape, 0, 1);
+    rows = reshaped(trace, rows,
+                    SHAPE(all.items[0], product_of(trace, rows->shape, 1, rank_of(x) - 1)));
+    Array *order = new_array(trace, OW_I64, all), *is_start = new_array(trace, OW_BOOL, all);
+    CALL(trace, "sorted_rows", rows, order, is_start);
+    Array *starts = nonzero_positions(trace, is_start);
+    Array *first = set_output(trace, 1, new_array(trace, OW_I64, starts->shape));
+    CALL(trace, "unique_rows", order, starts,
+         integer_argument(trace, integer_attribute(trace, "sorted", 1)), first,
+         set_output(trace, 2, new_array(trace, OW_I64, all)),
+         set_output(trace, 3, new_array(trace, OW_I64, starts->shape)));
+    return COMPUTE(trace, x->type, spliced(trace, x->shape, axis, 1, starts->shape), "gather", x,
+                   first, integer_argument(trace, axis));
+}
+
 const Rule select_rules[] = {{"Trilu", 14, 1, 2, trilu},
                              {"Compress", 9, 2, 2, compress},
                              {"NonZero", 9, 1, 1, non_zero},
+                             {"Unique", 11, 1, 1, unique},
                              {NULL}};
