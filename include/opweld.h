@@ -308,6 +308,10 @@ typedef struct ow_port {
     /* ONNX's name for a type such as "int4" or "float8e4m3fn", else NULL. `type` is then OW_I8 or
      * OW_U8, with a byte for each element: an integer as its value, and a float as its bits. */
     const char *narrow_type;
+    /* An output of ZipMap is a matrix of floats, with one of these keys for each column. */
+    const int64_t *keys;
+    int key_count;
+    bool has_strings; /* its keys, or else its OW_I32 elements, are codes for ow_model_string() */
 } ow_port;
 
 OW_API int ow_model_input_count(const ow_model *model);
@@ -315,6 +319,10 @@ OW_API int ow_model_output_count(const ow_model *model);
 /* The name is NULL if there is no such position. */
 OW_API ow_port ow_model_input(const ow_model *model, int position);
 OW_API ow_port ow_model_output(const ow_model *model, int position);
+
+/* The string that has this code, from 0; NULL past the last. Feed any other string as a code past
+ * the last. */
+OW_API const char *ow_model_string(const ow_model *model, int code);
 
 /* What a model was read from, for as long as it lives. Its own file comes first, with the location
  * "". Those of its external data follow, and past them the location is NULL. */

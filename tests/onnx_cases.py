@@ -18,7 +18,7 @@ from onnx import TensorProto, numpy_helper
 TYPE_NAMES = """
     BOOL FLOAT16 BFLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64
     INT2 INT4 UINT2 UINT4 FLOAT4E2M1 FLOAT6E2M3 FLOAT6E3M2
-    FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT8E8M0"""
+    FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT8E8M0 STRING"""
 TYPES = {getattr(TensorProto, name) for name in TYPE_NAMES.split()}
 LEFT_OUT = set(
     """
@@ -60,7 +60,7 @@ def attribute_is_in_scope(attribute):
 
 def graph_is_in_scope(graph):
     return has_known_types(graph) and all(
-        node.domain in ("", "ai.onnx")
+        node.domain in ("", "ai.onnx", "ai.onnx.ml")
         and node.op_type not in LEFT_OUT
         and all(map(attribute_is_in_scope, node.attribute))
         for node in graph.node

@@ -131,7 +131,8 @@ def test_with_constant_inputs_it_folds_away(folded_case):
         model.graph.initializer.append(numpy_helper.from_array(array, port.name))
     del model.graph.input[:]
     folded = fold(model, growth_limit=1 << 30)
-    assert set(folded.ops.split()) <= {"Identity"}, folded.report.kept
+    if all(array.dtype != object for array in [*inputs, *outputs]):  # folding leaves strings
+        assert set(folded.ops.split()) <= {"Identity"}, folded.report.kept
     check_outputs(folded_case, run(folded.model, {}), outputs)
 
 

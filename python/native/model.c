@@ -59,6 +59,10 @@ static PyObject *list_ports(const ow_model *model, int count,
     for (int i = 0; list && i < count; i++) {
         ow_port port = port_at(model, i);
         const char *type = port.type ? ow_type_name(port.type) : NULL;
+        if (port.has_strings) type = "string";
+        if (port.key_count)
+            type = port.has_strings ? "seq(map(string,tensor(float)))"
+                                    : "seq(map(int64,tensor(float)))";
         PyObject *item = Py_BuildValue("NzNO", text_object(port.name),
                                        port.narrow_type ? port.narrow_type : type,
                                        shape_object(&port), port.has_default ? Py_True : Py_False);
@@ -72,6 +76,39 @@ static PyObject *model_ports(PyObject *Py_UNUSED(self), PyObject *capsule) {
     if (!model) return NULL;
     return Py_BuildValue("NN", list_ports(model, ow_model_input_count(model), ow_model_input),
                          list_ports(model, ow_model_output_count(model), ow_model_output));
+}
+
+static bool add_labelled(PyObject *ports, ow_port port) {
+    if (!port.has_strings && !port.key_count) return true;
+    PyObject *keys = PyList_New(port.key_count);
+    for (int i = 0; keys && i < port.key_count; i++) {
+        PyObject *key = PyLong_FromLongLong(port.keys[i]);
+        if (!key || PyList_SetItem(keys, i, key) < 0) Py_CLEAR(keys);
+    }
+    PyObject *item =
+        Py_BuildValue("N(NN)", text_object(port.name), PyBool_FromLong(port.has_strings), keys);
+    bool is_added = item && PyList_Append(ports, item) == 0;
+    Py_XDECREF(item);
+    return is_added;
+}
+
+/* Its strings, and the ports that have strings or keys. */
+static PyObject *model_labels(PyObject *Py_UNUSED(self), PyObject *capsule) {
+    const ow_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+    if (!model) return NULL;
+    int count = 0, inputs = ow_model_input_count(model);
+    while (ow_model_string(model, count)) count++;
+    PyObject *strings = PyList_New(count);
+    for (int i = 0; strings && i < count; i++) {
+        PyObject *text = text_object(ow_model_string(model, i));
+        if (!text || PyList_SetItem(strings, i, text) < 0) Py_CLEAR(strings);
+    }
+    PyObject *ports = strings ? PyList_New(0) : NULL;
+    for (int i = 0; ports && i < inputs + ow_model_output_count(model); i++) {
+        ow_port port = i < inputs ? ow_model_input(model, i) : ow_model_output(model, i - inputs);
+        if (!add_labelled(ports, port)) Py_CLEAR(ports);
+    }
+    return Py_BuildValue("NN", strings, ports);
 }
 
 /* By location, which is empty for the model's own file. */
@@ -339,6 +376,7 @@ PyMethodDef model_functions[] = {{"load_model", load_model, METH_VARARGS, NULL},
                                  {"seed_model", seed_model, METH_VARARGS, NULL},
                                  {"set_model_threads", set_model_threads, METH_VARARGS, NULL},
                                  {"model_metadata", model_metadata, METH_O, NULL},
+                                 {"model_labels", model_labels, METH_O, NULL},
                                  {"start_state", start_state, METH_VARARGS, NULL},
                                  {"state_carry", state_carry, METH_O, NULL},
                                  {"reset_state", reset_state, METH_O, NULL},

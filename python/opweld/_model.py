@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from . import _core
 from ._errors import ArgumentError, ModelError
+from ._labels import Labels
 from ._narrow import NARROW_TYPES, from_bytes, to_bytes
 
 if TYPE_CHECKING:
@@ -41,8 +42,11 @@ PackedOperators = tuple[tuple[bytes | None, object], ...]
 class _Runner:
     """What a model and its states have in common."""
 
-    def __init__(self, handle: object, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
+    def __init__(
+        self, handle: object, inputs: Iterable[Port], outputs: Iterable[Port], labels: Labels | None
+    ) -> None:
         self._handle = handle
+        self._labels = labels
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self._positions = {port.name: position for position, port in enumerate(self.inputs)}
@@ -66,14 +70,16 @@ class _Runner:
         names, wanted = self._output_names, self._all_wanted
         if outputs is not None or out is not None:
             names, wanted = self._choose(outputs, {} if out is None else out)
-        packed = self._pack(feeds)
+        packed, new_strings = self._pack(feeds)
         results = _core.run_model(self._handle, packed + wanted, len(packed))
         named = dict(zip(names, results, strict=True))
+        if self._labels:
+            self._labels.decode(named, new_strings, out or {})
         return from_bytes(named, self._narrow, out or {}) if self._narrow else named
 
     def profile(self, feeds: Mapping[str, object] | None = None) -> list[KernelTime]:
         """Run, and return the time of each kernel. One in a loop has a single row."""
-        packed = self._pack(feeds)
+        packed, _ = self._pack(feeds)
         rows = _core.profile_model(self._handle, packed + self._all_wanted, len(packed))
         return list(map(KernelTime._make, rows))
 
@@ -88,7 +94,7 @@ class _Runner:
         names = tuple({_encode_name(name): name for name in listed}.values())
         return names, _pack_wanted(names, out)
 
-    def _pack(self, feeds: Mapping[str, object] | None) -> Arguments:
+    def _pack(self, feeds: Mapping[str, object] | None) -> tuple[Arguments, dict[str, int]]:
         feeds = {} if feeds is None else feeds
         if not isinstance(feeds, Mapping):
             raise ArgumentError(
@@ -96,8 +102,10 @@ class _Runner:
             )
         if self._narrow:
             feeds = to_bytes(feeds, self._narrow)
+        feeds, new_strings = self._labels.encode(feeds) if self._labels else (feeds, {})
         names = sorted(feeds, key=lambda name: self._positions.get(name, -1))
-        return tuple((_encode_name(name), f"the input {name!r}", feeds[name]) for name in names)
+        packed = tuple((_encode_name(name), f"the input {name!r}", feeds[name]) for name in names)
+        return packed, new_strings
 
     def __repr__(self) -> str:
         ports = f"({_names(self.inputs)}) -> ({_names(self.outputs)})"
@@ -118,7 +126,9 @@ class Model(_Runner):
         operators: "Operators | None" = None,
     ) -> None:
         inputs, outputs = _core.model_ports(handle)
-        super().__init__(handle, map(Port._make, inputs), map(Port._make, outputs))
+        strings, labelled = _core.model_labels(handle)
+        labels = Labels(strings, dict(labelled)) if labelled else None
+        super().__init__(handle, map(Port._make, inputs), map(Port._make, outputs), labels)
         self._seed, self._threads = seed, threads
         self._operators = dict(operators) if isinstance(operators, Mapping) else operators
         if seed is not None:
@@ -135,7 +145,7 @@ class Model(_Runner):
         return State(self, carry)
 
     def _explain(self, feeds: Mapping[str, object] | None = None, *, emit: str) -> str:
-        packed = self._pack(feeds)
+        packed, _ = self._pack(feeds)
         return _core.explain_model(self._handle, packed, len(packed), emit)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -163,7 +173,7 @@ class State(_Runner):
         self.carry = dict(_core.state_carry(handle))
         inputs = (port for port in model.inputs if port.name not in self.carry.values())
         outputs = (port for port in model.outputs if port.name not in self.carry)
-        super().__init__(handle, inputs, outputs)
+        super().__init__(handle, inputs, outputs, model._labels)
 
     def reset(self) -> None:
         """Free what is carried, so that the next run is a first one."""

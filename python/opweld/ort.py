@@ -217,7 +217,7 @@ class InferenceSession:
     def _describe(self, port: Port) -> NodeArg:
         kind = TYPE_NAMES.get(port.dtype or "", port.dtype or "undefined")
         shape = [self._sizes.get(x, x) if isinstance(x, str) else x for x in port.shape or ()]
-        return NodeArg(port.name, f"tensor({kind})", shape)
+        return NodeArg(port.name, kind if "(" in kind else f"tensor({kind})", shape)
 
     def get_inputs(self) -> list[NodeArg]:
         return [self._describe(port) for port in self.model.inputs if not port.has_default]

@@ -23,6 +23,7 @@ static ow_status prepare(Model *read, NodeOperators operators, ow_model **model,
     made->network.model = made->model = read;
     made->network.generated = &made->generated;
     ow_status status = assign_operators(read, operators, error);
+    if (status == OW_OK) status = encode_strings(read, &made->strings, error);
     if (status == OW_OK) status = check_support(read, error);
     if (status == OW_OK) status = context_run(&made->network.arena, error, flatten, &made->network);
     if (status == OW_OK) status = check_parameters(made->network.flat.graph, error);
@@ -80,12 +81,16 @@ int ow_model_output_count(const ow_model *model) {
     return model ? model->model->graph->outputs.count : 0;
 }
 
-static ow_port describe_port(Port port) {
+static ow_port describe_port(const ow_model *model, Port port) {
     const Declared *declared = port.declared;
     ow_port described = {port.value->name, declared->type,
                          declared->has_shape ? declared->shape.count : -1};
     if (type_is_narrow(type_from_onnx(declared->onnx_type)))
         described.narrow_type = onnx_type_name(declared->onnx_type);
+    Labelled labelled = model->strings.values[port.value->id];
+    described.keys = labelled.keys.items;
+    described.key_count = labelled.keys.count;
+    described.has_strings = labelled.has_strings;
     for (int d = 0; d < described.rank; d++) {
         described.shape[d] = declared->shape.items[d].extent;
         described.size_names[d] = declared->shape.items[d].name;
@@ -96,14 +101,19 @@ static ow_port describe_port(Port port) {
 ow_port ow_model_input(const ow_model *model, int position) {
     if (position < 0 || position >= ow_model_input_count(model)) return (ow_port){NULL};
     Port port = model->model->graph->inputs.items[position];
-    ow_port described = describe_port(port);
+    ow_port described = describe_port(model, port);
     described.has_default = port.value->weight != NULL;
     return described;
 }
 
 ow_port ow_model_output(const ow_model *model, int position) {
     if (position < 0 || position >= ow_model_output_count(model)) return (ow_port){NULL};
-    return describe_port(model->model->graph->outputs.items[position]);
+    return describe_port(model, model->model->graph->outputs.items[position]);
+}
+
+const char *ow_model_string(const ow_model *model, int code) {
+    if (!model || code < 0 || code >= model->strings.texts.count) return NULL;
+    return model->strings.texts.items[code];
 }
 
 ow_file ow_model_file(const ow_model *model, int position) {

@@ -2,10 +2,12 @@
 #ifndef OW_API_MODEL_H
 #define OW_API_MODEL_H
 
+#include "onnx/infer/strings.h"
 #include "onnx/lower/carry.h"
 
 struct ow_model {
     Model *model;
+    Strings strings;
     GeneratedOperators generated;
     Network network;
     struct Entrance *_Atomic entrances; /* the first region for each kind of feeds */

@@ -17,7 +17,7 @@ static int character_length(const unsigned char *at) {
     return length;
 }
 
-static void print_quoted(const char *text) {
+void print_quoted(const char *text) {
     putchar('"');
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
         int length = *at < 0x80 ? 1 : character_length(at);

@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* As a JSON string. */
+void print_quoted(const char *text);
+
 /* `bracket` is '{' or '['; and '}' or ']'. */
 void json_open(const char *key, char bracket);
 void json_close(char bracket);

@@ -57,6 +57,7 @@ void command_operators(bool is_json) {
     if (is_json) {
         json_open(NULL, '[');
         print_as_json("");
+        print_as_json(ML_DOMAIN);
         print_as_json(MICROSOFT);
         json_close(']');
         return;
@@ -72,6 +73,12 @@ void command_operators(bool is_json) {
         "| Operator | From opset | Inputs |\n|---|---|---|\n",
         count, NEWEST_OPSET);
     print_rules("");
+    printf("\n## Classic models\n\n"
+           "These are in the domain `" ML_DOMAIN
+           "`. `ZipMap` runs too, if it gives an output of the\n"
+           "model. `CastMap` and `DictVectorizer`, which take maps, are refused.\n\n"
+           "| Operator | Inputs |\n|---|---|\n");
+    print_rules(ML_DOMAIN);
     printf("\n## ONNX Runtime's operators\n\n"
            "ONNX Runtime's optimisers, quantisers and model builder write these, in the domain\n"
            "`" MICROSOFT "`. Any other operator of that domain is refused.\n\n"

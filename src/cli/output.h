@@ -18,6 +18,7 @@ typedef struct Output {
     const ow_tensor *tensor; /* or NULL for a file that is called `name`, and made of the pieces */
     const Bytes *pieces;
     int piece_count;
+    const ow_model *strings; /* whose codes it holds, or NULL */
     ow_tensor expected;
     Path expected_path; /* empty if nothing is expected */
     Draft draft;

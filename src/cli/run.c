@@ -17,6 +17,12 @@ static void add_output(Outputs *outputs, const char *name, const ow_tensor *tens
 static void list_outputs(const Invocation *invocation, const ow_tensor *results, Outputs *outputs) {
     for (int i = 0; i < invocation->wanted_count; i++)
         add_output(outputs, invocation->wanted[i].name, &results[i]);
+    for (int i = 0; i < ow_model_output_count(invocation->model); i++) {
+        ow_port port = ow_model_output(invocation->model, i);
+        for (int j = 0; port.has_strings && !port.key_count && j < outputs->count; j++)
+            if (same_text(outputs->items[j].name, port.name))
+                outputs->items[j].strings = invocation->model;
+    }
     const ow_operator *op = invocation->op;
     if (!op) return;
     int parameter_count = ow_parameter_count(op);

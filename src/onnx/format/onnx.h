@@ -21,5 +21,7 @@ ow_status check_sources_are_spared(const Model *model, const char *path, ow_erro
  * sparse tensors and elements of under 8 bits, which get a byte each, take memory, and only from
  * the first call on. */
 ow_status open_weight(Weight *weight, SharedTensor **stored, ow_error *error);
+/* The elements of one that holds strings. */
+Fields strings_of_weight(Context *context, const Weight *weight);
 
 #endif

@@ -107,3 +107,13 @@ ow_status open_weight(Weight *weight, SharedTensor **stored, ow_error *error) {
     *stored = weight->stored;
     return status;
 }
+
+Fields strings_of_weight(Context *context, const Weight *weight) {
+    Fields texts = {0};
+    EACH(run, weight->listed) {
+        Field field;
+        for (Bytes rest = *run; take_field(&rest, &field);)
+            if (field.number == TENSOR_STRINGS) PUSH(context, texts, field.payload);
+    }
+    return texts;
+}

@@ -19,6 +19,8 @@ static const Rule *const microsoft_families[] = {
     microsoft_product_rules,   NULL,
 };
 
+static const Rule *const ml_families[] = {ml_feature_rules, ml_linear_rules, ml_tree_rules, NULL};
+
 const Exclusion exclusions[] = {
     {"sequences", " ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
                   "SequenceInsert SequenceLength SequenceMap SplitToSequence "},
@@ -36,6 +38,7 @@ const char *exclusion_of(const char *op) {
 
 static const Rule *const *families_of(const char *domain) {
     static const Rule *const none[] = {NULL};
+    if (same_text(domain, ML_DOMAIN)) return ml_families;
     return !*domain ? onnx_families : same_text(domain, MICROSOFT) ? microsoft_families : none;
 }
 

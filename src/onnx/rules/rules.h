@@ -1,4 +1,5 @@
-/* The operators of ONNX's default domain, and those of ONNX Runtime's own. */
+/* The operators of ONNX's default domain, of its domain for classic models, and of ONNX Runtime's.
+ */
 #ifndef OW_ONNX_RULES_RULES_H
 #define OW_ONNX_RULES_RULES_H
 
@@ -6,6 +7,7 @@
 
 /* ONNX Runtime's domain. Its operators have one version, so its opset does not matter. */
 #define MICROSOFT "com.microsoft"
+#define ML_DOMAIN "ai.onnx.ml"
 
 enum { ANY_NUMBER = INT32_MAX };
 
@@ -37,6 +39,8 @@ extern const Rule recurrent_rules[], signal_rules[], random_rules[];
 
 extern const Rule microsoft_fused_rules[], microsoft_norm_rules[], microsoft_quantized_rules[],
     microsoft_recurrent_rules[], microsoft_product_rules[];
+
+extern const Rule ml_feature_rules[], ml_linear_rules[], ml_tree_rules[];
 
 /* These ignore the opset, and give NULL if there is none. The default domain is "". */
 const Rule *find_rule(const char *domain, const char *op);
