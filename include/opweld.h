@@ -312,6 +312,12 @@ typedef struct ow_port {
     const int64_t *keys;
     int key_count;
     bool has_strings; /* its keys, or else its OW_I32 elements, are codes for ow_model_string() */
+    /* The port of a sequence is 1-D, and has the elements of all its tensors. The next one,
+     * NAME.shapes, is i64[count, rank], with -1 after the extents of a tensor of lower rank. */
+    bool is_sequence;
+    /* An optional input need not be fed. An optional output is empty if it has no element, which
+     * one more port after it tells: the bool NAME.has_element. */
+    bool is_optional;
 } ow_port;
 
 OW_API int ow_model_input_count(const ow_model *model);

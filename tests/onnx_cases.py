@@ -22,8 +22,6 @@ TYPE_NAMES = """
 TYPES = {getattr(TensorProto, name) for name in TYPE_NAMES.split()}
 LEFT_OUT = set(
     """
-    ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
-    SequenceLength SequenceMap SplitToSequence Optional OptionalGetElement OptionalHasElement
     RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer ImageDecoder
     """.split()
 )
@@ -43,10 +41,17 @@ class Case:
     is_random: bool  # it expects the numbers of NumPy's generator
 
 
+def element_type(declared):
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return element_type(getattr(declared, kind).elem_type)
+    return declared.tensor_type.elem_type
+
+
 def has_known_types(graph):
     ports = (*graph.input, *graph.output)
     return all(
-        port.type.tensor_type.elem_type in TYPES for port in ports if port.type.WhichOneof("value")
+        element_type(port.type) in TYPES for port in ports if port.type.WhichOneof("value")
     ) and all(weight.data_type in TYPES for weight in graph.initializer)
 
 
@@ -60,7 +65,7 @@ def attribute_is_in_scope(attribute):
 
 def graph_is_in_scope(graph):
     return has_known_types(graph) and all(
-        node.domain in ("", "ai.onnx", "ai.onnx.ml")
+        node.domain in ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview")
         and node.op_type not in LEFT_OUT
         and all(map(attribute_is_in_scope, node.attribute))
         for node in graph.node

@@ -65,6 +65,11 @@ def run_node(op, *inputs, **options):
 
 def assert_close(actual, expected, rtol=1e-5, atol=1e-6):
     """Types and shapes must be the same, and so must all but floats."""
+    if expected is None or isinstance(expected, list):  # an empty optional, or a sequence
+        assert type(actual) is type(expected)
+        for pair in zip(actual or (), expected or (), strict=True):
+            assert_close(*pair, rtol, atol)
+        return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)

@@ -43,9 +43,9 @@ def test_names_metadata_and_unknown_fields_survive():
 
 
 def test_foreign_operators_and_types_pass_through():
-    graph = """g (float[2] x, string[1] s) => (seq(float[2]) y, string[1] z) {
+    graph = """g (float[2] x, string[1] s) => (seq(seq(float[2])) y, string[1] z) {
         a = local.Mystery<names = ["a", "b"]>(x, pairs)
-        y = SequenceConstruct(a)
+        y = ImageDecoder(a)
         z = StringConcat(s, text) }"""
     model = parse(graph, text=np.array(["tail"], object))
     model.graph.initializer.append(helper.make_tensor("pairs", TensorProto.COMPLEX64, [1], [1j]))
@@ -54,7 +54,7 @@ def test_foreign_operators_and_types_pass_through():
         run(model, {})
     for words in (
         "Mystery",
-        "SequenceConstruct",
+        "ImageDecoder",
         "StringConcat",
         "string",
         "complex64",

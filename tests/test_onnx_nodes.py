@@ -47,6 +47,13 @@ def expects_noise(case):
     return case.name in ("dft_inverse", "dft_inverse_opset19")
 
 
+def has_only_tensors(case):
+    """No initializer can be a sequence or an optional."""
+    graph = onnx.load_from_string(case.model).graph
+    kinds = {port.type.WhichOneof("value") for port in (*graph.input, *graph.output)}
+    return not kinds & {"sequence_type", "optional_type"}
+
+
 def parameter(case, *others):
     marks = [UNREACHABLE] if loses_its_answer(case) else [NOISY] if expects_noise(case) else []
     return pytest.param(case, *others, id="-".join([*others, case.name]), marks=marks)
@@ -74,6 +81,8 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("foreign_case", cases)
     elif "folded_case" in metafunc.fixturenames:
         drawn = [case for case in ours if is_drawn(config, case, FOLDED_SHARE)]
+        if metafunc.function is test_with_constant_inputs_it_folds_away:
+            drawn = filter(has_only_tensors, drawn)
         cases = [parameter(case) for case in drawn if not case.is_random]
         metafunc.parametrize("folded_case", cases)
     elif "opencl_case" in metafunc.fixturenames:
@@ -88,7 +97,7 @@ def check_outputs(case, results, outputs):
         if case.is_random:  # test_onnx_random.py tests the distributions
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
             continue
-        is_bfloat16 = expected.dtype.name == "bfloat16"
+        is_bfloat16 = isinstance(expected, np.ndarray) and expected.dtype.name == "bfloat16"
         rtol = max(case.rtol, BFLOAT16_RTOL) if is_bfloat16 else case.rtol
         assert_close(actual, expected, rtol, case.atol)
 

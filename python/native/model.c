@@ -63,9 +63,10 @@ static PyObject *list_ports(const ow_model *model, int count,
         if (port.key_count)
             type = port.has_strings ? "seq(map(string,tensor(float)))"
                                     : "seq(map(int64,tensor(float)))";
-        PyObject *item = Py_BuildValue("NzNO", text_object(port.name),
-                                       port.narrow_type ? port.narrow_type : type,
-                                       shape_object(&port), port.has_default ? Py_True : Py_False);
+        PyObject *item = Py_BuildValue(
+            "NzNOOO", text_object(port.name), port.narrow_type ? port.narrow_type : type,
+            shape_object(&port), port.has_default ? Py_True : Py_False,
+            port.is_sequence ? Py_True : Py_False, port.is_optional ? Py_True : Py_False);
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
     return list;

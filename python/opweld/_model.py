@@ -11,13 +11,17 @@ from . import _core
 from ._errors import ArgumentError, ModelError
 from ._labels import Labels
 from ._narrow import NARROW_TYPES, from_bytes, to_bytes
+from ._sequences import Rows, declared_ports, find_containers, from_tensors, to_tensors
 
 if TYPE_CHECKING:
     from ._compile import Module
 
 
 class Port(NamedTuple):
-    """An input or output as the file declares it. A free extent is its name, or None."""
+    """An input or output as the file declares it. A free extent is its name, or None.
+
+    The type of what is no tensor is spelled as in "seq(f32)" or "optional(seq(f32))".
+    """
 
     name: str
     dtype: str | None
@@ -42,17 +46,16 @@ PackedOperators = tuple[tuple[bytes | None, object], ...]
 class _Runner:
     """What a model and its states have in common."""
 
-    def __init__(
-        self, handle: object, inputs: Iterable[Port], outputs: Iterable[Port], labels: Labels | None
-    ) -> None:
+    def __init__(self, handle: object, inputs: Rows, outputs: Rows, labels: Labels | None) -> None:
         self._handle = handle
         self._labels = labels
-        self.inputs = tuple(inputs)
-        self.outputs = tuple(outputs)
-        self._positions = {port.name: position for position, port in enumerate(self.inputs)}
-        ports = (*self.inputs, *self.outputs)
-        self._narrow = {port.name: port.dtype for port in ports if port.dtype in NARROW_TYPES}
-        self._output_names = tuple(port.name for port in self.outputs)
+        self._input_containers = find_containers(inputs, are_outputs=False)
+        self._output_containers = find_containers(outputs, are_outputs=True)
+        self.inputs = tuple(map(Port._make, declared_ports(inputs, self._input_containers)))
+        self.outputs = tuple(map(Port._make, declared_ports(outputs, self._output_containers)))
+        self._positions = {row[0]: position for position, row in enumerate(inputs)}
+        self._narrow = {row[0]: row[1] for row in (*inputs, *outputs) if row[1] in NARROW_TYPES}
+        self._output_names = tuple(row[0] for row in outputs)
         self._all_wanted = _pack_wanted(self._output_names, {})
 
     def run(
@@ -65,7 +68,8 @@ class _Runner:
         """Return the outputs by name: all in the graph's order, or else only those in `outputs`.
 
         Those in `out` are written into its arrays. The others are new arrays, of the kind and on
-        the device of the first array among the inputs.
+        the device of the first array among the inputs. A sequence is a list of arrays, and an
+        optional with no element is None.
         """
         names, wanted = self._output_names, self._all_wanted
         if outputs is not None or out is not None:
@@ -75,7 +79,11 @@ class _Runner:
         named = dict(zip(names, results, strict=True))
         if self._labels:
             self._labels.decode(named, new_strings, out or {})
-        return from_bytes(named, self._narrow, out or {}) if self._narrow else named
+        if self._narrow:
+            named = from_bytes(named, self._narrow, out or {})
+        if self._output_containers:
+            from_tensors(named, self._output_containers)
+        return named
 
     def profile(self, feeds: Mapping[str, object] | None = None) -> list[KernelTime]:
         """Run, and return the time of each kernel. One in a loop has a single row."""
@@ -92,6 +100,11 @@ class _Runner:
             raise ArgumentError(f"out must be a dict of arrays by name, not {type(out).__name__}")
         listed = [*(self._output_names if outputs is None else outputs), *out]
         names = tuple({_encode_name(name): name for name in listed}.values())
+        for name in self._output_containers.keys() & names:
+            if name in out:
+                raise ArgumentError(f"out cannot take {name!r}, which is a sequence or an optional")
+            parts = self._output_containers[name].companions()
+            names += tuple(part for part in parts if part not in names)
         return names, _pack_wanted(names, out)
 
     def _pack(self, feeds: Mapping[str, object] | None) -> tuple[Arguments, dict[str, int]]:
@@ -100,6 +113,8 @@ class _Runner:
             raise ArgumentError(
                 f"the feeds must be a dict of {_names(self.inputs)}, not {type(feeds).__name__}"
             )
+        if self._input_containers:
+            feeds = to_tensors(feeds, self._input_containers)
         if self._narrow:
             feeds = to_bytes(feeds, self._narrow)
         feeds, new_strings = self._labels.encode(feeds) if self._labels else (feeds, {})
@@ -128,7 +143,7 @@ class Model(_Runner):
         inputs, outputs = _core.model_ports(handle)
         strings, labelled = _core.model_labels(handle)
         labels = Labels(strings, dict(labelled)) if labelled else None
-        super().__init__(handle, map(Port._make, inputs), map(Port._make, outputs), labels)
+        super().__init__(handle, inputs, outputs, labels)
         self._seed, self._threads = seed, threads
         self._operators = dict(operators) if isinstance(operators, Mapping) else operators
         if seed is not None:
@@ -171,8 +186,9 @@ class State(_Runner):
             pairs = tuple((_encode_name(key), _encode_name(carry[key])) for key in carry)
         handle = _core.start_state(model._handle, pairs)
         self.carry = dict(_core.state_carry(handle))
-        inputs = (port for port in model.inputs if port.name not in self.carry.values())
-        outputs = (port for port in model.outputs if port.name not in self.carry)
+        inputs, outputs = _core.model_ports(model._handle)
+        inputs = [row for row in inputs if row[0] not in self.carry.values()]
+        outputs = [row for row in outputs if row[0] not in self.carry]
         super().__init__(handle, inputs, outputs, model._labels)
 
     def reset(self) -> None:

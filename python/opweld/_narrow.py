@@ -38,13 +38,14 @@ def from_bytes(
         array, dtype = values[name], types[name]
         if isinstance(array, np.ndarray):
             convert = array.astype if dtype.startswith("int") else array.view
-            converted[name] = convert(_numpy_type(dtype))
+            converted[name] = convert(numpy_type(dtype))
     return converted
 
 
-def _numpy_type(dtype: str) -> Any:
+def numpy_type(dtype: str) -> Any:
+    """Return a narrow type, or bf16, as ml_dtypes has it."""
     try:
         import ml_dtypes
     except ImportError as error:
         raise DTypeError(f"a {dtype} array needs the package ml_dtypes, or out=") from error
-    return getattr(ml_dtypes, NARROW_TYPES[dtype])
+    return getattr(ml_dtypes, "bfloat16" if dtype == "bf16" else NARROW_TYPES[dtype])

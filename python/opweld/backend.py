@@ -87,7 +87,7 @@ class OpweldBackend(Backend):
             if len(inputs) != len(names):
                 raise ArgumentError(f"there are {len(inputs)} feeds for the inputs {names}")
             inputs = dict(zip(names, inputs, strict=True))
-        feeds = {name: np.asarray(inputs[name]) for name in inputs}
+        feeds = {name: _as_value(inputs[name]) for name in inputs}
         graph = helper.make_graph(
             [node],
             "node",
@@ -100,8 +100,17 @@ class OpweldBackend(Backend):
         return cls.run_model(onnx.shape_inference.infer_shapes(model), feeds, device)
 
 
-def _typed_port(name: str, array: np.ndarray[Any, Any]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
+def _as_value(value: Any) -> Any:
+    """A list of arrays is a sequence. One of numbers is a tensor."""
+    is_sequence = isinstance(value, list) and value and all(type(x) is np.ndarray for x in value)
+    return value if is_sequence else np.asarray(value)
+
+
+def _typed_port(name: str, value: Any) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        element = helper.np_dtype_to_tensor_dtype(value[0].dtype)
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
 
 
 is_compatible = OpweldBackend.is_compatible

@@ -126,6 +126,13 @@ class NodeArg:
     shape: list[int | str | None]
 
 
+def _type_name(dtype: str) -> str:
+    container, _, element = dtype.partition("(")
+    if container in ("seq", "optional"):
+        return f"{container}({_type_name(element[:-1])})"
+    return dtype if container == "map" else f"tensor({TYPE_NAMES.get(dtype, dtype)})"
+
+
 def _fields(message: memoryview) -> Iterator[tuple[int, Any]]:
     """The numbers and values of a Protobuf message that the library has already read."""
     position = 0
@@ -215,9 +222,8 @@ class InferenceSession:
         return [results[name] for name in output_names or results]
 
     def _describe(self, port: Port) -> NodeArg:
-        kind = TYPE_NAMES.get(port.dtype or "", port.dtype or "undefined")
         shape = [self._sizes.get(x, x) if isinstance(x, str) else x for x in port.shape or ()]
-        return NodeArg(port.name, kind if "(" in kind else f"tensor({kind})", shape)
+        return NodeArg(port.name, _type_name(port.dtype or "undefined"), shape)
 
     def get_inputs(self) -> list[NodeArg]:
         return [self._describe(port) for port in self.model.inputs if not port.has_default]

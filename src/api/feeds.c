@@ -61,7 +61,8 @@ static const Carried *carried_at(const Feeding *feeding, int position) {
 }
 
 static bool must_be_fed(const Feeding *feeding, int position) {
-    return !feeding->graph->inputs.items[position].value->weight && !carried_at(feeding, position);
+    Port port = feeding->graph->inputs.items[position];
+    return !port.value->weight && !port.declared->is_optional && !carried_at(feeding, position);
 }
 
 /* The search for a name starts after the last one, as feeds mostly come in order. */

@@ -23,6 +23,7 @@ static ow_status prepare(Model *read, NodeOperators operators, ow_model **model,
     made->network.model = made->model = read;
     made->network.generated = &made->generated;
     ow_status status = assign_operators(read, operators, error);
+    if (status == OW_OK) status = context_run(&read->arena, error, convert_ports, read);
     if (status == OW_OK) status = encode_strings(read, &made->strings, error);
     if (status == OW_OK) status = check_support(read, error);
     if (status == OW_OK) status = context_run(&made->network.arena, error, flatten, &made->network);
@@ -91,6 +92,8 @@ static ow_port describe_port(const ow_model *model, Port port) {
     described.keys = labelled.keys.items;
     described.key_count = labelled.keys.count;
     described.has_strings = labelled.has_strings;
+    described.is_sequence = declared->is_sequence;
+    described.is_optional = declared->is_optional;
     for (int d = 0; d < described.rank; d++) {
         described.shape[d] = declared->shape.items[d].extent;
         described.size_names[d] = declared->shape.items[d].name;
@@ -102,7 +105,7 @@ ow_port ow_model_input(const ow_model *model, int position) {
     if (position < 0 || position >= ow_model_input_count(model)) return (ow_port){NULL};
     Port port = model->model->graph->inputs.items[position];
     ow_port described = describe_port(model, port);
-    described.has_default = port.value->weight != NULL;
+    described.has_default = port.value->weight || described.is_optional;
     return described;
 }
 

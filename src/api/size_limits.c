@@ -77,10 +77,9 @@ static SizeList infer_feeds(Inference *inference, const Probe *probe) {
     EACH(port, probe->inquiry->graph->inputs) {
         const Inquiry *inquiry = probe->inquiry;
         const ow_tensor *fed = inquiry->feeds->by_input[port - inquiry->graph->inputs.items];
-        if (!fed) {
+        if (!fed && port->value->weight)
             set_inferred(inference, port->value, array_of_weight(&trace, port->value->weight));
-            continue;
-        }
+        if (!fed) continue;
         const Declared *declared = port->declared;
         SizeList shape = {0};
         for (int d = 0; d < fed->rank; d++) {

@@ -50,6 +50,11 @@ static void add_pair(Context *context, const Graph *graph, Carry *carry, int out
         if (earlier->input == input || earlier->output == output)
             raise_error(context, OW_ERR_ARGUMENT, "'%s' is carried twice",
                         (earlier->input == input ? to : from).value->name);
+    if (from.declared->is_sequence || from.declared->is_optional || to.declared->is_sequence ||
+        to.declared->is_optional)
+        raise_error(context, OW_ERR_UNSUPPORTED,
+                    "cannot carry '%s' to '%s': a state holds no sequences or optionals",
+                    from.value->name, to.value->name);
     if (from.declared->type && to.declared->type && from.declared->type != to.declared->type)
         raise_error(context, OW_ERR_TYPE, "cannot carry '%s', which is %s, to '%s', which is %s",
                     from.value->name, ow_type_name(from.declared->type), to.value->name,

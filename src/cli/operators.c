@@ -57,6 +57,7 @@ void command_operators(bool is_json) {
     if (is_json) {
         json_open(NULL, '[');
         print_as_json("");
+        print_as_json(PREVIEW_DOMAIN);
         print_as_json(ML_DOMAIN);
         print_as_json(MICROSOFT);
         json_close(']');
@@ -73,6 +74,10 @@ void command_operators(bool is_json) {
         "| Operator | From opset | Inputs |\n|---|---|---|\n",
         count, NEWEST_OPSET);
     print_rules("");
+    printf("\n## Preview\n\n"
+           "These are in the domain `" PREVIEW_DOMAIN "`.\n\n"
+           "| Operator | Inputs |\n|---|---|\n");
+    print_rules(PREVIEW_DOMAIN);
     printf("\n## Classic models\n\n"
            "These are in the domain `" ML_DOMAIN
            "`. `ZipMap` runs too, if it gives an output of the\n"

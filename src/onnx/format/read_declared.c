@@ -35,15 +35,35 @@ static void read_tensor_type(const ModelReader *reader, Bytes bytes, Declared *d
     declared->type = storage_type(type_from_onnx(declared->onnx_type));
 }
 
-static void read_type(const ModelReader *reader, Bytes bytes, Declared *declared) {
+static void read_type(const ModelReader *reader, Bytes bytes, Declared *declared, Declared *tensor);
+
+/* Only an optional may hold a sequence, which also bounds the depth. */
+static void read_container(const Message *type, Declared *declared) {
+    const ModelReader *reader = type->reader;
+    bool is_optional = type->field.number == TYPE_OPTIONAL;
+    if (declared->is_sequence || (is_optional && declared->is_optional)) {
+        declared->other_kind = "nested sequences or optionals";
+        return;
+    }
+    *(is_optional ? &declared->is_optional : &declared->is_sequence) = true;
+    Declared *element = NEW(reader->context, Declared);
+    declared->element = element;
+    for (Message message = open_message(reader, "TypeProto", field_bytes(type));
+         next_field(&message);)
+        if (message.field.number == CONTAINER_ELEMENT)
+            read_type(reader, field_bytes(&message), declared, element);
+}
+
+/* `tensor` is the whole, or its element. */
+static void read_type(const ModelReader *reader, Bytes bytes, Declared *declared, Declared *tensor) {
     for (Message message = open_message(reader, "TypeProto", bytes); next_field(&message);) {
         switch (message.field.number) {
-        case TYPE_TENSOR: read_tensor_type(reader, field_bytes(&message), declared); break;
-        case TYPE_SEQUENCE: declared->other_kind = "a sequence"; break;
+        case TYPE_TENSOR: read_tensor_type(reader, field_bytes(&message), tensor); break;
+        case TYPE_SEQUENCE:
+        case TYPE_OPTIONAL: read_container(&message, declared); break;
         case TYPE_MAP: declared->other_kind = "a map"; break;
         case TYPE_OPAQUE: declared->other_kind = "an opaque value"; break;
         case TYPE_SPARSE: declared->other_kind = "a sparse tensor"; break;
-        case TYPE_OPTIONAL: declared->other_kind = "an optional"; break;
         default: break;
         }
     }
@@ -53,14 +73,16 @@ const Declared *read_declared(const ModelReader *reader, Bytes bytes, const char
     Declared *declared = NEW(reader->context, Declared);
     *name = "";
     for (Message message = open_message(reader, "ValueInfoProto", bytes); next_field(&message);) {
-        if (message.field.number == INFO_TYPE) read_type(reader, field_bytes(&message), declared);
+        if (message.field.number == INFO_TYPE) read_type(reader, field_bytes(&message), declared, declared);
         if (message.field.number == INFO_NAME)
             *name = field_text(&message);
         else
             keep_field(&message, &declared->kept);
     }
-    if (declared->shape.count > OW_MAX_RANK)
-        refuse_model(reader, "'%s' has rank %d; ranks go up to %d", *name, declared->shape.count,
-                     OW_MAX_RANK);
+    int rank = (declared->element ? declared->element : declared)->shape.count;
+    if (rank > OW_MAX_RANK)
+        refuse_model(reader, "'%s' has rank %d; ranks go up to %d", *name, rank, OW_MAX_RANK);
+    if (declared->element && (declared->onnx_type || declared->has_shape))
+        refuse_model(reader, "'%s' is declared both as a tensor and as something else", *name);
     return declared;
 }

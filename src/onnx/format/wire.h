@@ -31,6 +31,7 @@ enum { SPARSE_VALUES = 1, SPARSE_INDICES, SPARSE_DIMS };
 enum { INFO_NAME = 1, INFO_TYPE };
 enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_MAP, TYPE_OPAQUE = 7, TYPE_SPARSE, TYPE_OPTIONAL };
 enum { TENSOR_TYPE_ELEMENT = 1, TENSOR_TYPE_SHAPE };
+enum { CONTAINER_ELEMENT = 1 }; /* of TypeProto.Sequence and TypeProto.Optional */
 enum { SHAPE_DIMENSION = 1 };
 enum { DIMENSION_EXTENT = 1, DIMENSION_NAME };
 /* clang-format on */

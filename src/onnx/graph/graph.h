@@ -49,11 +49,15 @@ typedef struct Dimension {
 
 /* What the file says of a value's type. */
 typedef struct Declared {
-    const char *other_kind; /* "a sequence" and so on; NULL for a tensor, or if nothing is said */
+    const char *other_kind; /* one that opweld lacks, such as "a map"; or NULL */
     int onnx_type;          /* 0 if nothing is said */
     ow_type type;           /* of the tensors that are fed and returned: never a narrow one */
     bool has_shape;
     LIST(Dimension) shape;
+    /* Of a sequence, an optional, or an optional sequence. Its tensors are as `element` says, and
+     * it has no type or shape itself, until convert_ports() puts a tensor in its place. */
+    bool is_sequence, is_optional;
+    const struct Declared *element;
     Fields kept; /* all but the name */
 } Declared;
 

@@ -1,6 +1,7 @@
 #include "onnx/infer/apply.h"
 
 #include "onnx/rules/cast.h"
+#include "onnx/trace/sequence.h"
 
 void enter_trace(Trace *trace, Context *context, const GraphNode *node) {
     trace->context = trace->symbols->ir.context = context;
@@ -17,9 +18,10 @@ void apply_rule(Trace *trace) {
     const Rule *rule = rule_for(trace->node);
     if (!rule) refuse(trace, OW_ERR_UNSUPPORTED, "opweld does not support this operator");
     trace->formula = rule->formula;
-    bool has_narrow = false;
-    EACH(input, trace->inputs)
-        has_narrow |= *input && type_is_narrow((*input)->type) && !trace->node->own;
+    bool has_narrow = false, takes_any = takes_sequences(rule);
+    for (int i = 0; i < trace->inputs.count && !takes_any; i++)
+        if (optional_input(trace, i))
+            has_narrow |= type_is_narrow(tensor_input(trace, i)->type) && !trace->node->own;
     set_output(trace, 0, (has_narrow ? trace_narrow : trace_with_codes)(trace, rule));
     for (int i = 0; i < trace->outputs.count; i++)
         if (wants_output(trace, i) && !trace->outputs.items[i])

@@ -51,7 +51,8 @@ static const char *make_attempt(Attempt *attempt) {
     return format_text(context, "%s", error.message);
 }
 
-Array *inferred(Inference *inference, const GraphValue *value) {
+/* It may be a sequence, which only rules are shown. */
+static Array *inferred_input(Inference *inference, const GraphValue *value) {
     if (!value) return NULL;
     Array *array = value->id < inference->arrays.count ? inference->arrays.items[value->id] : NULL;
     if (array || !is_constant(value)) return array;
@@ -59,6 +60,11 @@ Array *inferred(Inference *inference, const GraphValue *value) {
     if (make_attempt(&attempt)) return NULL;
     set_inferred(inference, value, attempt.trace.outputs.items[0]);
     return attempt.trace.outputs.items[0];
+}
+
+Array *inferred(Inference *inference, const GraphValue *value) {
+    Array *array = inferred_input(inference, value);
+    return array && !array->sequence ? array : NULL;
 }
 
 static Array *array_like(Inference *inference, ow_type type, int rank) {
@@ -198,7 +204,7 @@ static void infer_scan(Inference *inference, const GraphNode *node, const GraphN
 static const char *infer_by_rule(Inference *inference, const GraphNode *node, ArrayList outputs) {
     Attempt attempt = {inference, node};
     EACH(value, node->inputs) {
-        Array *array = inferred(inference, *value);
+        Array *array = inferred_input(inference, *value);
         if (*value && !array) return NULL;
         PUSH(inference->context, attempt.inputs, array);
     }

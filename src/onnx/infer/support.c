@@ -51,6 +51,11 @@ bool is_control(const GraphNode *node) {
     return node_is(node, "If") || node_is(node, "Loop") || node_is(node, "Scan");
 }
 
+bool is_expanded(const GraphNode *node) {
+    if (node_is(node, "SequenceMap")) return rule_for(node) != NULL;
+    return *node->domain && rule_for(node) == preview_rules;
+}
+
 bool is_batched_scan(const GraphNode *node) {
     return node_is(node, "Scan") && node->opset == 8;
 }
@@ -71,6 +76,16 @@ static ow_status check_subgraph(const GraphNode *node, const char *name, int inp
                 graph->inputs.count, graph->outputs.count, inputs, outputs);
 }
 
+static ow_status check_expanded(const GraphNode *node, ow_error *error) {
+    if (node_is(node, "SequenceMap"))
+        return check_subgraph(node, "body", node->inputs.count, node->outputs.count, error);
+    if (find_attribute(node->attributes, "score_mod"))
+        TRY(check_subgraph(node, "score_mod", 1, 1, error));
+    if (find_attribute(node->attributes, "prob_mod"))
+        TRY(check_subgraph(node, "prob_mod", 1, 1, error));
+    return node->outputs.count == 1 ? OW_OK : fail(error, OW_ERR_MODEL, "it must have one output");
+}
+
 ow_status check_form(const GraphNode *node, ow_error *error) {
     const Rule *rule = rule_for(node);
     const Graph *body = node->function ? node->function->body : NULL;
@@ -82,6 +97,7 @@ ow_status check_form(const GraphNode *node, ow_error *error) {
         return fail(error, OW_ERR_MODEL, "it has %d inputs, but takes at %s %d", inputs,
                     inputs < rule->least_inputs ? "least" : "most",
                     inputs < rule->least_inputs ? rule->least_inputs : rule->most_inputs);
+    if (is_expanded(node)) return check_expanded(node, error);
     if (node_is(node, "Loop"))
         return check_subgraph(node, "body", inputs,
                               1 + (outputs > inputs - 2 ? outputs : inputs - 2), error);
@@ -134,7 +150,8 @@ static void survey_ports(Survey *survey, PortList ports) {
         if (!port->declared) continue;
         const char *where = format_text(survey->context, "'%.200s'", port->value->name);
         if (port->declared->other_kind) note_lack(survey, port->declared->other_kind, where);
-        survey_type(survey, port->declared->onnx_type, where);
+        const Declared *tensor = port->declared->element ? port->declared->element : port->declared;
+        survey_type(survey, tensor->onnx_type, where);
     }
 }
 

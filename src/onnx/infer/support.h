@@ -21,6 +21,9 @@ ow_status check_form(const GraphNode *node, ow_error *error);
 
 /* If, Loop or Scan. */
 bool is_control(const GraphNode *node);
+/* SequenceMap or FlexAttention, which hold graphs too, and run as other nodes: see lower/expand.c.
+ */
+bool is_expanded(const GraphNode *node);
 /* The Scan of opset 8, whose inputs start with sequence_lens and have a batch. */
 bool is_batched_scan(const GraphNode *node);
 /* These two are for a node that check_form() has passed. */

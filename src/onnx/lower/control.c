@@ -33,7 +33,7 @@ typedef struct Loop {
 } Loop;
 
 static const Size *steering_number(Trace *trace, Array *array, const char *what) {
-    if (type_is_float(array->type) ||
+    if (array->sequence || type_is_float(array->type) ||
         surely_differ(trace, size_product(trace->ir, array->shape), fixed_size(trace, 1)))
         refuse(trace, OW_ERR_SHAPE, "%s must be one bool or integer, but is %s", what,
                spell_array(trace, array));
@@ -102,8 +102,7 @@ static Array *counter_at(Trace *trace, const Size *value) {
     return array_of_sizes(trace, OW_I64, SCALAR, SHAPE(size_offset(trace->ir, symbol, -1)));
 }
 
-/* The extents that are not those of `before` are handed on as symbols. */
-static void widen(Weld *weld, Array *array, SizeList before) {
+void widen(Weld *weld, Array *array, SizeList before) {
     SizeList shape = {NEW_ARRAY(weld->context, const Size *, rank_of(array)), rank_of(array)};
     for (int d = 0; d < rank_of(array); d++) {
         const Size *extent = array->shape.items[d];
@@ -118,6 +117,17 @@ static void widen(Weld *weld, Array *array, SizeList before) {
         duplicate(weld->context, &shape, sizeof shape);
 }
 
+/* `before` is NULL for the first iteration. */
+static Array *carried_on(const Loop *loop, int number, Array *array, const Array *before) {
+    if (array->sequence) {
+        const char *name = loop->body->inputs.items[(loop->is_scan ? 0 : 2) + number].value->name;
+        return carried_sequence(loop->weld, name, array, before);
+    }
+    Array *next = as_data(loop->trace, array);
+    if (before) widen(loop->weld, next, before->shape);
+    return next;
+}
+
 static void start_loop(const Loop *loop) {
     Trace *trace = loop->trace;
     Array *condition = loop->is_scan ? NULL : optional_input(trace, 1);
@@ -126,7 +136,8 @@ static void start_loop(const Loop *loop) {
     PUSH(trace->context, *loop->state, condition);
     for (int i = 0; i < loop->carried_count; i++)
         PUSH(trace->context, *loop->state,
-             as_data(trace, required_input(trace, (loop->is_scan ? 0 : 2) + i)));
+             carried_on(loop, i, required_input(trace, (loop->is_scan ? 0 : 2) + i), NULL));
+    prepare_captured_sequences(loop->weld, loop->node);
 }
 
 /* ---- Scanned inputs and outputs ---- */
@@ -224,6 +235,9 @@ static void push_rows(const Loop *loop) {
         runs_to_its_limit(loop) ? loop->limit : fixed_size(trace, FIRST_CAPACITY);
     for (int i = 0; i < loop->stack_count; i++) {
         Array *row = array_of(loop->weld, body_output(loop, loop->carried_count + i).value);
+        if (row->sequence)
+            refuse(trace, OW_ERR_TYPE, "a scanned output must be a tensor, but is %s",
+                   spell_array(trace, row));
         if (is_first) PUSH(trace->context, *loop->state, new_stack(loop, i, row, capacity));
         Array *place =
             row_of(trace, *stack_at(loop, i), is_first ? fixed_size(trace, 0) : counter_of(loop));
@@ -244,6 +258,7 @@ typedef struct DryRun {
 } DryRun;
 
 static void show_shape(DryRun *run, const GraphValue *value, ow_type type, SizeList shape) {
+    if (!type) return; /* a sequence */
     Trace trace = inference_trace(&run->inference);
     SizeList inside = {0};
     EACH(extent, shape) {
@@ -350,11 +365,9 @@ static void iterate(const Loop *loop) {
     state = loop->state->items;
     state[COUNTER] = counter_at(trace, size_offset(trace->ir, counter_of(loop), 1));
     if (!loop->is_scan) state[CONDITION] = array_of(weld, loop->body->outputs.items[0].value);
-    for (int i = 0; i < loop->carried_count; i++) {
-        Array *next = as_data(trace, array_of(weld, body_output(loop, i).value));
-        widen(weld, next, state[FIRST_CARRIED + i]->shape);
-        state[FIRST_CARRIED + i] = next;
-    }
+    for (int i = 0; i < loop->carried_count; i++)
+        state[FIRST_CARRIED + i] = carried_on(loop, i, array_of(weld, body_output(loop, i).value),
+                                              state[FIRST_CARRIED + i]);
     forget_graph(weld, loop->body);
     weld->has_iterated = true;
 }

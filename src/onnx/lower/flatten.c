@@ -10,6 +10,7 @@ typedef struct Flattener {
     FlatGraph flat;
     Table copies; /* by the id of an original value: its latest */
     Table nodes;  /* by graph, operator and inputs */
+    int last_id;  /* for expand_node() */
 } Flattener;
 
 /* Stands for an input of a function that the call leaves out. */
@@ -147,6 +148,11 @@ static void add_node(Flattener *flattener, Graph *into, const GraphNode *node,
                      const GraphNode *call) {
     Context *context = flattener->context;
     GraphNode *copy = duplicate(context, bind_attributes(context, node, call), sizeof *node);
+    if (is_expanded(copy) && check_form(copy, NULL) == OW_OK) {
+        const Graph *parts = expand_node(context, copy, &flattener->last_id);
+        EACH(part, parts->nodes) add_node(flattener, into, *part, call);
+        return;
+    }
     copy->caller = call;
     copy->captured = (ValueList){0};
     copy->inputs =

@@ -6,6 +6,7 @@
 #include "ir/bounds.h"
 #include "onnx/infer/apply.h"
 #include "onnx/lower/weld.h"
+#include "onnx/trace/sequence.h"
 
 enum {
     MOST_EVALUATED_BYTES = 4096,
@@ -352,6 +353,10 @@ static void drop_dequantized(Weld *weld) {
 
 static void bind(Weld *weld, BindingList *bindings, const GraphValue *value, int role,
                  Array *array) {
+    if (array->sequence) {
+        ArrayList parts = parts_of_sequence(&weld->trace, array->sequence);
+        EACH(part, parts) bind(weld, bindings, value, ROLE_PART, *part);
+    }
     const SizeList *widened =
         *table_slot(weld->context, &weld->widened, (const void *)&array, sizeof(Array *));
     const char *name = role && array->label
@@ -364,7 +369,7 @@ static void bind(Weld *weld, BindingList *bindings, const GraphValue *value, int
 static void bind_if_needed(Weld *weld, BindingList *bindings, const GraphValue *value) {
     Array *array = array_so_far(weld, value);
     Need need = array ? facts_of(weld, value)->need : NOT_NEEDED;
-    if (need == NEEDS_SHAPE) array = bare_array(&weld->trace, array->type, array->shape);
+    if (need == NEEDS_SHAPE && !array->sequence) array = bare_array(&weld->trace, array->type, array->shape);
     if (need && array->elements && facts_of(weld, value)->is_chosen)
         array = as_data(&weld->trace, array);
     if (need) bind(weld, bindings, value, 0, array);
@@ -413,21 +418,31 @@ static void take_bindings(Weld *weld) {
     const GraphValue *seed = weld->network->flat.seed;
     raise_unless_ok(weld->context,
                     context_run(&weld->tables, weld->context->error, make_tables, weld));
+    ArrayList parts = {0};
     EACH(binding, weld->given) {
+        if (binding->role == ROLE_PART) {
+            PUSH(weld->context, parts, binding->array);
+            continue;
+        }
+        Array *array = parts.count ? sequence_of_parts(weld, parts) : binding->array;
+        parts.count = 0;
         if (binding->role)
-            PUSH(weld->context, weld->facts[binding->value].state, binding->array);
+            PUSH(weld->context, weld->facts[binding->value].state, array);
         else
-            set_inferred(&weld->inference, &(GraphValue){.id = binding->value}, binding->array);
+            set_inferred(&weld->inference, &(GraphValue){.id = binding->value}, array);
     }
     weld->welding.seed = array_so_far(weld, seed);
 }
 
-/* A feed of a narrow type comes as the bytes that hold it. */
-static void label_narrow_feeds(Weld *weld) {
+/* A feed of a narrow type comes as the bytes that hold it, and an empty optional not at all. */
+static void label_feeds(Weld *weld) {
     EACH(port, weld->network->flat.graph->inputs) {
         Array *array = array_so_far(weld, port->value);
         ow_type type = port->declared ? type_from_onnx(port->declared->onnx_type) : OW_AUTO;
-        if (array && type_is_narrow(type)) array->type = type;
+        if (array && !array->sequence && type_is_narrow(type)) array->type = type;
+        if (!array && !port->value->weight && port->declared && port->declared->is_optional)
+            set_inferred(&weld->inference, port->value,
+                         array_of_sequence(&weld->trace, (Sequence){.is_absent = true}));
     }
 }
 
@@ -444,7 +459,11 @@ static void weld_to_the_end(Context *context, void *state) {
     BindingList outputs = {0};
     EACH(position, weld->outputs) {
         const GraphValue *value = main_output(weld, *position);
-        PUSH(context, outputs, (Binding){*position, .name = value->name, array_of(weld, value)});
+        Array *array = array_of(weld, value);
+        if (array->sequence)
+            raise_error(context, OW_ERR_UNSUPPORTED, "'%s' is %s, where only a tensor can be given",
+                        value->name, spell_array(&weld->trace, array));
+        PUSH(context, outputs, (Binding){*position, .name = value->name, array});
     }
     end_with_return(weld, outputs);
 }
@@ -453,7 +472,7 @@ void weld_main_graph(Weld *weld) {
     Context *context = weld->context;
     weld->first_stage = -1;
     take_bindings(weld);
-    label_narrow_feeds(weld);
+    label_feeds(weld);
     find_needs(weld);
     ow_status status = context_run(context->arena, context->error, weld_to_the_end, weld);
     use_context(weld, context);

@@ -19,6 +19,13 @@ typedef SharedTensor *FindConstant(void *state, const GraphValue *value);
 /* flatten.c: `find` may be NULL. The copy borrows the weights. */
 FlatGraph flatten_graph(Context *context, const Graph *graph, FindConstant *find, void *state);
 
+/* expand.c: the nodes that stand for one that is_expanded(), which check_form() has passed. New
+ * values count their ids down from `*last_id`, so that they are none of the model's. */
+Graph *expand_node(Context *context, const GraphNode *node, int *last_id);
+
+/* ports.c: of a Model, in its own arena. */
+void convert_ports(Context *context, void *model);
+
 /* graph.c: for a node after those around it, "node 'a' (If): node 'b' (Gather): ", with the calls
  * of functions that each was inlined from. */
 const char *describe_path(Context *context, NodePath path);

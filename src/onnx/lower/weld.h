@@ -6,6 +6,8 @@
 #include "onnx/infer/infer.h"
 #include "onnx/lower/network.h"
 
+enum { ROLE_PART = -1 }; /* of a sequence, whose own binding comes after its parts */
+
 /* What one region hands to the next. */
 typedef struct Binding {
     int value; /* its id; or for an operator, the position of the input */
@@ -89,6 +91,18 @@ _Noreturn void cut_region(Weld *weld);
 void weld_control(Weld *weld, const GraphNode *node);
 /* Whether a loop that has begun still needs this input of its own. */
 bool loop_needs_input(const GraphNode *loop, int position);
+/* The array's extents that are not those of `before` are handed on as symbols. */
+void widen(Weld *weld, Array *array, SizeList before);
+
+/* ---- sequence.c ---- */
+
+/* What the next iteration gets. `before` is what this one got, or NULL before the first. */
+Array *carried_sequence(Weld *weld, const char *name, Array *array, const Array *before);
+/* Merges what the body would otherwise merge in each iteration. */
+void prepare_captured_sequences(Weld *weld, const GraphNode *loop);
+/* The tensors that it is handed on as, and the way back. */
+ArrayList parts_of_sequence(Trace *trace, const struct Sequence *sequence);
+Array *sequence_of_parts(Weld *weld, ArrayList parts);
 
 /* ---- operator.c ---- */
 

@@ -213,6 +213,51 @@ static Array *attention(Trace *trace) {
     return y;
 }
 
+/* ---- FlexAttention ---- */
+
+static Array *flex_input(Trace *trace, int position, const char *name) {
+    Array *array = input_like(trace, position, input_holding(trace, QUERY, HOLDS_FLOATS));
+    require_rank(trace, array, 4, 4, name);
+    return array;
+}
+
+static Array *flex_scores(Trace *trace) {
+    Array *queries = flex_input(trace, QUERY, "Q"), *keys = flex_input(trace, KEY, "K");
+    ow_type type = type_attribute(trace, "softmax_precision", wide_type(queries->type));
+    if (!type_is_float(type))
+        refuse(trace, OW_ERR_TYPE, "the attribute 'softmax_precision' must be a float type");
+    Attention made = {queries, keys, .has_scale = has_attribute(trace, "scale"),
+                      .scale = real_attribute(trace, "scale", 1)};
+    return cast_to(trace, scaled_scores(trace, &made), type);
+}
+
+/* This only infers the result. It runs as other nodes: see lower/expand.c. */
+static Array *flex_attention(Trace *trace) {
+    Array *queries = flex_input(trace, QUERY, "Q"), *values = flex_input(trace, VALUE, "V");
+    agreed_shape(trace, list_slice(flex_input(trace, KEY, "K")->shape, 0, 3),
+                 list_slice(values->shape, 0, 3), "the batches, heads and lengths of K and V");
+    return bare_array(trace, queries->type,
+                      spliced(trace, queries->shape, WIDTH, 1, SHAPE(values->shape.items[WIDTH])));
+}
+
+/* The inputs are those of the whole, and then the weights. */
+static Array *flex_values(Trace *trace) {
+    const Array *like = flex_attention(trace);
+    Array *values = required_input(trace, VALUE), *weights = input_holding(trace, 3, HOLDS_FLOATS);
+    agreed_shape(trace, weights->shape,
+                 spliced(trace, like->shape, WIDTH, 1, SHAPE(values->shape.items[TOKEN])),
+                 "the shapes of the scores before and after they are modified");
+    Array *y = new_array(trace, weights->type, like->shape);
+    Array *ones = repeated_number(trace, weights->type, list_slice(like->shape, 0, 3), 1);
+    CALL(trace, "attend", by_groups(trace, weights, values), by_groups(trace, ones, values), values,
+         by_groups(trace, y, values));
+    return cast_to(trace, y, like->type);
+}
+
+const Rule preview_rules[] = {{"FlexAttention", 1, 3, 3, flex_attention}, {NULL}};
+const Rule inner_attention_rules[] = {
+    {"FlexScores", 1, 2, 2, flex_scores}, {"FlexValues", 1, 4, 4, flex_values}, {NULL}};
+
 /* ---- RotaryEmbedding ---- */
 
 /* The first 2 * `pairs` elements of each head, as [batch, head, token, 2, pairs]. */

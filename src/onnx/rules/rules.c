@@ -3,14 +3,23 @@
 static const Rule control_rules[] = {
     {"If", 1, 1, 1}, {"Loop", 1, 2, ANY_NUMBER}, {"Scan", 8, 1, ANY_NUMBER}, {NULL}};
 
-static const Rule *const onnx_families[] = {
-    reshape_rules,   elementwise_rules,      cast_rules,   constant_rules,    slice_rules,
-    index_rules,     product_rules,          norm_rules,   reduce_rules,      row_rules,
-    einsum_rules,    linear_attention_rules, loss_rules,   convolution_rules, pool_rules,
-    select_rules,    attention_rules,        resize_rules, logic_rules,       maths_rules,
-    bit_rules,       control_rules,          pad_rules,    rearrange_rules,   scatter_rules,
-    recurrent_rules, signal_rules,           random_rules, quantize_rules,    gguf_rules,
-    sample_rules,    detection_rules,        NULL};
+static const Rule *const onnx_families[] = {reshape_rules,   elementwise_rules,
+                                            cast_rules,      constant_rules,
+                                            slice_rules,     index_rules,
+                                            product_rules,   norm_rules,
+                                            reduce_rules,    row_rules,
+                                            einsum_rules,    linear_attention_rules,
+                                            loss_rules,      convolution_rules,
+                                            pool_rules,      select_rules,
+                                            attention_rules, resize_rules,
+                                            logic_rules,     maths_rules,
+                                            bit_rules,       control_rules,
+                                            pad_rules,       rearrange_rules,
+                                            scatter_rules,   recurrent_rules,
+                                            signal_rules,    random_rules,
+                                            quantize_rules,  gguf_rules,
+                                            sample_rules,    detection_rules,
+                                            sequence_rules,  NULL};
 
 static const Rule *const microsoft_families[] = {
     microsoft_attention_rules, group_attention_rules,
@@ -21,10 +30,12 @@ static const Rule *const microsoft_families[] = {
 
 static const Rule *const ml_families[] = {ml_feature_rules, ml_linear_rules, ml_tree_rules, NULL};
 
+static const Rule *const preview_families[] = {preview_rules, NULL};
+
+const char inner_domain[] = "opweld";
+static const Rule *const inner_families[] = {inner_sequence_rules, inner_attention_rules, NULL};
+
 const Exclusion exclusions[] = {
-    {"sequences", " ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
-                  "SequenceInsert SequenceLength SequenceMap SplitToSequence "},
-    {"optionals", " Optional OptionalGetElement OptionalHasElement "},
     {"strings and text",
      " RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer "},
     {"image decoding", " ImageDecoder "},
@@ -39,6 +50,8 @@ const char *exclusion_of(const char *op) {
 static const Rule *const *families_of(const char *domain) {
     static const Rule *const none[] = {NULL};
     if (same_text(domain, ML_DOMAIN)) return ml_families;
+    if (same_text(domain, PREVIEW_DOMAIN)) return preview_families;
+    if (domain == inner_domain) return inner_families;
     return !*domain ? onnx_families : same_text(domain, MICROSOFT) ? microsoft_families : none;
 }
 

@@ -8,6 +8,9 @@
 /* ONNX Runtime's domain. Its operators have one version, so its opset does not matter. */
 #define MICROSOFT "com.microsoft"
 #define ML_DOMAIN "ai.onnx.ml"
+#define PREVIEW_DOMAIN "ai.onnx.preview"
+/* Of the nodes that opweld adds to a model. It is told by its address, so no file can name it. */
+extern const char inner_domain[];
 
 enum { ANY_NUMBER = INT32_MAX };
 
@@ -42,6 +45,9 @@ extern const Rule microsoft_fused_rules[], microsoft_norm_rules[], microsoft_qua
 
 extern const Rule ml_feature_rules[], ml_linear_rules[], ml_tree_rules[];
 
+extern const Rule sequence_rules[], preview_rules[], inner_sequence_rules[],
+    inner_attention_rules[];
+
 /* These ignore the opset, and give NULL if there is none. The default domain is "". */
 const Rule *find_rule(const char *domain, const char *op);
 const Rule *rule_at(const char *domain, int position);
@@ -50,10 +56,12 @@ const Rule *rule_at(const char *domain, int position);
 Array *apply_as(Trace *trace, const char *domain, const char *op, int opset, ArrayList inputs);
 /* Whether two such nodes may give different results from the same inputs. */
 bool is_random(const GraphNode *node);
+/* Whether the rule's inputs may be sequences and optionals. */
+bool takes_sequences(const Rule *rule);
 
 /* Operators that opweld leaves out. */
 typedef struct Exclusion {
-    const char *kind; /* "sequences"; NULL ends the list */
+    const char *kind; /* "image decoding"; NULL ends the list */
     const char *ops;  /* each with a space before and after it */
 } Exclusion;
 

@@ -96,7 +96,8 @@ static void compute_outputs(Context *context, void *state) {
     job->tensors = NEW_ARRAY(context, ow_tensor, node->outputs.count);
     job->outputs = NEW_ARRAY(context, SharedTensor *, node->outputs.count);
     raise_unless_ok(context, check_form(node, context->error));
-    (node->function || is_control(node) ? run_as_model : apply_rule_of)(context, job);
+    bool has_graph = node->function || is_control(node) || is_expanded(node);
+    (has_graph ? run_as_model : apply_rule_of)(context, job);
     for (int i = 0; i < node->outputs.count; i++)
         raise_unless_ok(context, write_value(job->results, node_output(node, i), job->outputs[i]));
 }

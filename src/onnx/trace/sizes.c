@@ -1,7 +1,7 @@
 /* Sizes, shapes and axes in rules. */
 #include "ir/bounds.h"
 #include "ir/print.h"
-#include "onnx/trace/trace.h"
+#include "onnx/trace/sequence.h"
 
 #include <inttypes.h>
 
@@ -184,6 +184,7 @@ const char *spell_shape(Trace *trace, SizeList shape) {
 }
 
 const char *spell_array(Trace *trace, const Array *array) {
+    if (array->sequence) return array->sequence->is_absent ? "an empty optional" : "a sequence";
     return format_text(trace->context, "%s%s", ow_type_name(array->type),
                        spell_shape(trace, array->shape));
 }

@@ -52,6 +52,9 @@ typedef struct Array {
     /* When welding, how it was made, if that saves work: see rules/dequantized.c. */
     const struct Quantized *quantized;
     const struct Join *join;
+    /* Not NULL if it is no tensor, but a sequence or an optional with no element. It then has no
+     * type, shape or elements: see sequence.h. */
+    const struct Sequence *sequence;
 } Array;
 
 typedef LIST(Array *) ArrayList;
