@@ -203,6 +203,18 @@ def test_tree_classifier(backend, voted, labels, transform, weight):
     check("TreeEnsembleClassifier", GRID, classlabels_int64s=labels, **trees)
 
 
+@pytest.mark.parametrize("aggregate", ["AVERAGE", "MIN"])
+def test_more_trees_than_one_group(backend, aggregate):
+    trees = forest("target", [0], trees=301, depth=2)
+    check("TreeEnsembleRegressor", GRID, n_targets=1, aggregate_function=aggregate, **trees)
+
+
+def test_the_walks_of_each_group_have_lanes():
+    trees = forest("target", [0], trees=301, depth=2)
+    model, feeds = one_node("TreeEnsembleRegressor", GRID[:1], n_targets=1, **trees)
+    assert "a row in each lane" in ow.explain(ow.load(model.SerializeToString()), feeds)
+
+
 def test_a_margin_is_transformed_though_no_vote_is_negative(backend):
     trees = forest("class", [0], weight=random.random)
     margin = run_on_peer(

@@ -481,6 +481,24 @@ static bool has_skewed_loop(SweepList sweeps) {
     return false;
 }
 
+/* Whether a loop in the body that ends by its data has many more rows than the loop around it. */
+static bool would_lose_lanes(const Trial *alone) {
+    Ir *ir = alone->ir;
+    const Size *rows = count_points(ir, alone->group.shared);
+    EACH(inner, alone->group.sweeps.items->body) {
+        if (!has_voting_loop(ir->context, ONE(SweepList, inner))) continue;
+        Trial apart = {
+            ir,
+            alone->target,
+            {list_join(ir->context, alone->group.loops, alone->group.sweeps.items->kept)}};
+        admit(&apart, inner);
+        if (likely_holds(ir, size_scale(ir, rows, ENOUGH_ROWS), IS_AT_MOST,
+                         count_points(ir, apart.group.shared)))
+            return true;
+    }
+    return false;
+}
+
 /* Inside a kernel, a loop has only its independent rows to share out, and no product schedule. As a
  * loop of the plan it has both, and pays for a launch of each sweep in each iteration. */
 static bool belongs_in_plan(const Trial *alone) {
@@ -489,6 +507,7 @@ static bool belongs_in_plan(const Trial *alone) {
     if (!loop->body.count || !alone->target->fuses || sweep_phase(loop) == ONCE) return false;
     if (!alone->target->launch_cost || has_product_inside(ir->context, loop->body)) return true;
     if (has_sort(ir, loop->body) || has_skewed_loop(loop->body)) return true;
+    if (would_lose_lanes(alone)) return true;
     const Size *rows = count_points(ir, alone->group.shared), *work = sweep_work(ir, loop->body);
     int64_t launch_cost = alone->target->launch_cost;
     if (is_gpu(alone->target) && has_voting_loop(ir->context, alone->group.sweeps))

@@ -7,6 +7,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { GROUP_TREES = 256 }; /* the most whose leaves are stored at once, for each sample */
+
 /* As TreeEnsemble numbers them. */
 typedef enum Aggregate { AGGREGATE_AVERAGE, AGGREGATE_SUM, AGGREGATE_MIN, AGGREGATE_MAX } Aggregate;
 
@@ -93,6 +95,14 @@ static int64_t packed_link(const Splitting *job, Link link, int shift) {
     return link << shift | split->feature << 1 | split->is_missing_low;
 }
 
+/* As [groups, trees]. What fills the last group is a leaf without votes. */
+static Array *grouped_roots(Trace *trace, IntegerList roots, ow_type type, Link filling) {
+    int groups = (roots.count - 1) / GROUP_TREES + 1, width = (roots.count - 1) / groups + 1;
+    while (roots.count % width) PUSH(trace->context, roots, filling);
+    return reshaped(trace, vector_of_integers(trace, type, roots),
+                    fixed_sizes(trace, INTEGERS(roots.count / width, width)));
+}
+
 /* The arguments from `root` to `shift`. */
 static void add_splits(Trace *trace, ArrayList *arguments, const Forest *forest, const Array *x) {
     int64_t features = 0;
@@ -113,7 +123,7 @@ static void add_splits(Trace *trace, ArrayList *arguments, const Forest *forest,
         PUSH(trace->context, thresholds, split->threshold);
     }
     ow_type type = (int64_t)job.splits.count << shift <= INT32_MAX ? OW_I32 : OW_I64;
-    PUSH(trace->context, *arguments, vector_of_integers(trace, type, roots));
+    PUSH(trace->context, *arguments, grouped_roots(trace, roots, type, ~forest->leaf_count));
     PUSH(trace->context, *arguments, vector_of_integers(trace, type, children));
     PUSH(trace->context, *arguments, vector_of_reals(trace, x->type, thresholds));
     PUSH(trace->context, *arguments, integer_argument(trace, shift));
@@ -123,7 +133,7 @@ static void add_splits(Trace *trace, ArrayList *arguments, const Forest *forest,
  * lists a vote for every class at every leaf, and most are zeros, which a sum can leave out. */
 static void add_votes(Trace *trace, ArrayList *arguments, const Forest *forest, ow_type type,
                       bool keeps_zeros) {
-    int leaves = forest->leaf_count;
+    int leaves = forest->leaf_count + 1; /* see grouped_roots() */
     IntegerList first = {NEW_ARRAY(trace->context, int64_t, leaves + 1), leaves + 1};
     EACH(vote, forest->votes) first.items[vote->leaf] += keeps_zeros || vote->weight != 0;
     for (int i = 0; i < leaves; i++) first.items[i + 1] += first.items[i];
@@ -155,6 +165,7 @@ static Array *forest_scores(Trace *trace, const Forest *forest, Aggregate aggreg
          base.count ? vector_of_reals(trace, x->type, base)
                     : repeated_number(trace, x->type, list_slice(shape, 1, 1), 0));
     PUSH(trace->context, arguments, integer_argument(trace, aggregate));
+    PUSH(trace->context, arguments, real_argument(trace, forest->roots.count));
     return compute_with(trace, x->type, shape, "forest_scores", arguments);
 }
 
