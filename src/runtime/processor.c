@@ -62,26 +62,41 @@ const Isa isas[] = {
     [PORTABLE_512] = {"portable512", "portable512", 64, 32, {PORTABLE_TABLES}, {0}, by_vnni},
     {0}};
 
-bool processor_runs(const Isa *isa) {
-    switch (isa - isas) {
 #ifdef __x86_64__
-    case AVX512_VNNI: return processor_runs(&isas[AVX512]) && __builtin_cpu_supports("avx512vnni");
-    case AVX512:
-        return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-               __builtin_cpu_supports("avx512vl");
-    case AVX2_VNNI: { /* older compilers do not know its name */
-        unsigned features = 0, unused;
-        __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
-        return processor_runs(&isas[AVX2]) && features & 1 << 4;
-    }
-    case AVX2: return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    case SSE2: return true;
+static bool has_all(unsigned bits, unsigned wanted) {
+    return (bits & wanted) == wanted;
+}
+
+/* A bit for each of the sets in `isas` that the processor has, and whose registers the system
+ * saves. __builtin_cpu_supports() would rest on the compiler's library, and Zig's is not right. */
+static unsigned find_own_sets(void) {
+    enum { AVX_REGISTERS = 0x06, AVX512_REGISTERS = 0xE6, BIT_AVX_VNNI = 1 << 4 };
+    unsigned basic = 0, wide = 0, dots = 0, newer = 0, saved = 0, unused;
+    __get_cpuid(1, &unused, &unused, &basic, &unused);
+    __get_cpuid_count(7, 0, &unused, &wide, &dots, &unused);
+    __get_cpuid_count(7, 1, &newer, &unused, &unused, &unused);
+    if (basic & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+    bool has_avx2 = has_all(saved, AVX_REGISTERS) && has_all(basic, bit_AVX | bit_FMA | bit_F16C) &&
+                    wide & bit_AVX2;
+    bool has_avx512 = has_avx2 && has_all(saved, AVX512_REGISTERS) &&
+                      has_all(wide, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    return 1 << SSE2 | has_avx2 << AVX2 | (has_avx2 && newer & BIT_AVX_VNNI) << AVX2_VNNI |
+           has_avx512 << AVX512 | (has_avx512 && dots & bit_AVX512VNNI) << AVX512_VNNI;
+}
 #elif defined(__aarch64__)
-    case NEON_DOT: return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-    case NEON: return true;
+static unsigned find_own_sets(void) {
+    return 1 << NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? 1 << NEON_DOT : 0);
+}
+#else
+static unsigned find_own_sets(void) {
+    return 0;
+}
 #endif
-    default: return isa >= &isas[PORTABLE];
-    }
+
+bool processor_runs(const Isa *isa) {
+    static _Atomic unsigned sets; /* asked once, as a virtual machine is slow to answer */
+    if (!sets) sets = find_own_sets() | 1 << PORTABLE | 1 << PORTABLE_512;
+    return sets >> (isa - isas) & 1;
 }
 
 /* sysconf() would give all caches of the socket together on AMD's processors. */
