@@ -55,7 +55,7 @@ static ow_status run_and_drop(const Invocation *invocation, ow_profile_row **row
     return status;
 }
 
-static ow_status call_once(Bench *bench, ow_tensor *results, ow_error *error) {
+static ow_status call_subject(Bench *bench, ow_tensor *results, ow_error *error) {
     const Invocation *invocation = bench->invocation;
     free(bench->kernels);
     if (invocation->model)
@@ -77,7 +77,7 @@ static ow_status call_first(Bench *bench, ow_error *error) {
         bench->limit = next_limit(bench->invocation, bench->limit);
         if (!draw_tensors(bench->invocation, bench->limit)) bench->limit = 0;
         TRY(keep_originals(bench, error));
-        status = call_once(bench, bench->results, error);
+        status = call_subject(bench, bench->results, error);
     } while ((status == OW_ERR_INDEX || status == OW_ERR_REQUIRE) && bench->limit > 1);
     return status;
 }
@@ -104,7 +104,7 @@ static ow_status take_samples(Bench *bench, ow_error *error) {
     int total = bench->kernel_count;
     double deadline = clock_seconds() + enough_seconds;
     while (bench->runs < LEAST_RUNS || (bench->runs < MOST_RUNS && clock_seconds() < deadline)) {
-        TRY(call_once(bench, views, error));
+        TRY(call_subject(bench, views, error));
         for (int i = 0; i < total; i++) {
             bench->samples[i][bench->runs] = bench->kernels[i].seconds;
             bench->samples[total][bench->runs] += bench->kernels[i].seconds;
@@ -186,7 +186,7 @@ static ow_status measure(Bench *bench, bool is_json, ow_error *error) {
     TRY(call_first(bench, error));
     reuse_results(bench);
     ow_tensor views[OW_MAX_OPERANDS];
-    TRY(call_once(bench, views, error)); /* given results may take other kernels */
+    TRY(call_subject(bench, views, error)); /* given results may take other kernels */
     bench->samples = calloc((size_t)bench->kernel_count + 2, sizeof *bench->samples);
     if (!bench->samples) return fail_to_allocate(error, sizeof *bench->samples);
     TRY(take_samples(bench, error));
