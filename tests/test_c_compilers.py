@@ -55,16 +55,6 @@ def test_the_library_builds_with_the_oldest_gcc(build):
     assert "[[2, 0, 6]]" in printed
 
 
-def test_a_kernel_that_checks_subscripts_loads_on_arm():
-    """It reports through an atomic operation, for which compilers there call a helper."""
-    compiler = "aarch64-linux-gnu-gcc"
-    options = [f"-DCMAKE_C_COMPILER={compiler}", "-DCMAKE_BUILD_TYPE=Debug"]
-    run("cmake", "-S", ROOT, "-B", ".", "-DCMAKE_SYSTEM_NAME=Linux", *options)
-    run("cmake", "--build", ".", "--target", "opweld_cli", "--parallel", 2)
-    launcher = ["env", f"OPWELD_CC={compiler}", "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
-    assert b"[7, 5]" in run(*launcher, "./opweld", "run", "gather", "x=[5,6,7]", "indices=[2,0]")
-
-
 @pytest.mark.parametrize("isa", [*ISAS, "neondot"])
 def test_every_primitive_gives_the_same_bits(build, isa, rng):
     program = primitives.Program(build / "print_primitives", isa)

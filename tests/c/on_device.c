@@ -52,6 +52,7 @@ static ow_status synchronize(Device *device, Stream stream, ow_error *error) {
 
 void start_spying(void) {
     static Driver driver;
+    need_opencl();
     spy = (Spy){spy.device, .live_blocks = spy.live_blocks};
     if (real) return;
     assert_ok(open_device(OW_OPENCL, 0, &spy.device, &last_error));
@@ -68,6 +69,7 @@ void start_spying(void) {
 
 ow_tensor counting_from(int first, int64_t length) {
     ow_tensor tensor, on_host;
+    need_opencl();
     assert_ok(ow_tensor_create_on(OW_OPENCL, 0, OW_I32, 1, &length, &tensor, &last_error));
     assert_ok(ow_tensor_on_host(&tensor, OW_WRITE, &on_host, &last_error));
     for (int i = 0; i < length; i++) ((int32_t *)on_host.data)[i] = first + i;

@@ -55,6 +55,12 @@ int remove_own_cache(void **state) {
     return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
+void need_opencl(void) {
+#ifdef WITHOUT_OPENCL
+    skip();
+#endif
+}
+
 const char *temporary_folder(void) {
     return folder;
 }

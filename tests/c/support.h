@@ -31,6 +31,8 @@ void check_status(ow_status actual, ow_status expected, const char *words, const
 
 int enter_own_cache(void **state);
 int remove_own_cache(void **state);
+/* Skips the rest of the test in a build for another processor, which has no driver here. */
+void need_opencl(void);
 /* It is removed after the tests. */
 const char *temporary_folder(void);
 

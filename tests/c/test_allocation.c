@@ -284,6 +284,7 @@ TEST(calling_the_evaluator) {
 }
 
 TEST(calling_a_device) {
+    need_opencl();
     assert_ok(ow_configure("device", "opencl", &last_error));
     ow_module *module;
     warm_operator = compile_operator(text, &module);
@@ -294,13 +295,19 @@ TEST(calling_a_device) {
     assert_ok(ow_configure("device", "eval", &last_error));
 }
 
+static void fail_models_on(const char *device) {
+    assert_ok(ow_configure("device", device, &last_error));
+    attempt_model(0);
+    fail_each_allocation(attempt_model);
+}
+
+TEST(loading_and_running_a_model_on_a_device) {
+    need_opencl();
+    fail_models_on("opencl");
+}
+
 TEST(loading_and_running_a_model) {
-    const char *const devices[] = {"opencl", "eval"};
-    for (int i = 0; i < COUNT_OF(devices); i++) {
-        assert_ok(ow_configure("device", devices[i], &last_error));
-        attempt_model(0);
-        fail_each_allocation(attempt_model);
-    }
+    fail_models_on("eval");
 }
 
 TEST(starting_and_running_a_state) {
@@ -353,6 +360,7 @@ int main(void) {
         cmocka_unit_test(calling_compiled_code),
         cmocka_unit_test(calling_the_evaluator),
         cmocka_unit_test(calling_a_device),
+        cmocka_unit_test(loading_and_running_a_model_on_a_device),
         cmocka_unit_test(loading_and_running_a_model),
         cmocka_unit_test(starting_and_running_a_state),
         cmocka_unit_test(a_loop_with_a_branch),

@@ -201,6 +201,7 @@ int main(void) {
         cmocka_unit_test(empty_tensors_need_no_data),
         cmocka_unit_test(an_operator_describes_its_operands),
         cmocka_unit_test(arguments_go_by_position_name_or_default),
+        cmocka_unit_test(a_gradient_is_an_operator),
         cmocka_unit_test(literals_take_the_type_of_a_given_result),
         cmocka_unit_test(dtype_and_unsigned_numbers_reach_the_result),
         cmocka_unit_test(explain_needs_neither_data_nor_the_compiler),

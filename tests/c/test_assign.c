@@ -95,6 +95,7 @@ TEST(the_evaluator_matches_a_plain_loop) {
 }
 
 TEST(staged_operands_match_a_plain_loop) {
+    need_opencl();
     check_cases("opencl", 2);
 }
 

@@ -222,6 +222,7 @@ TEST(a_model_outlives_the_module_of_its_operators) {
 }
 
 TEST(a_feed_on_a_device_gives_outputs_there) {
+    need_opencl();
     ow_model *model = load_sample();
     ow_tensor on_host = VIEW(x_values, OW_F32, 2, 3), x, outputs[2];
     assert_ok(ow_tensor_create_on(OW_OPENCL, 0, OW_F32, 2, on_host.shape, &x, &last_error));
@@ -262,8 +263,13 @@ static void run_in_threads(const char *device) {
 }
 
 TEST(threads_share_a_model) {
-    run_in_threads("opencl");
     run_in_threads("cpu");
+}
+
+TEST(threads_share_a_model_on_a_device) {
+    need_opencl();
+    run_in_threads("opencl");
+    assert_ok(ow_configure("device", "cpu", &last_error));
 }
 
 TEST(a_run_gives_the_wanted_outputs_in_their_order) {
@@ -321,6 +327,7 @@ int main(void) {
         cmocka_unit_test(a_model_outlives_the_module_of_its_operators),
         cmocka_unit_test(a_feed_on_a_device_gives_outputs_there),
         cmocka_unit_test(threads_share_a_model),
+        cmocka_unit_test(threads_share_a_model_on_a_device),
         cmocka_unit_test(a_run_gives_the_wanted_outputs_in_their_order),
         cmocka_unit_test(a_state_carries_an_output_to_an_input),
     };

@@ -123,6 +123,7 @@ TEST(other_operators_refuse_operands_on_different_devices) {
 }
 
 TEST(a_missing_device_is_an_error_and_the_process_goes_on) {
+    need_opencl();
     ow_tensor all = count_on_host(), target = part_of(&all, 0, 2, 1), remote;
     ow_tensor source = part_of(&all, 2, 2, 1);
     assert_refused(ow_tensor_create_on(OW_OPENCL, 9, OW_I32, 0, NULL, &remote, &last_error),

@@ -52,19 +52,25 @@ static void freeze(int number) {
     for (frozen_count++; !may_thaw;) continue;
 }
 
-/* If the caller waited for them, this would never end. */
-TEST(workers_that_never_come_are_not_waited_for) {
-    check_split(3, 999, 1, INT64_MAX);
-    signal(SIGPROF, freeze);
+/* The threads of this process, from the oldest on. Returns their count. */
+static int list_threads(long numbers[SEATS]) {
     DIR *threads = opendir("/proc/self/task");
     assert_non_null(threads);
     int count = 0;
-    for (const struct dirent *entry; threads && (entry = readdir(threads));) {
-        long thread = strtol(entry->d_name, NULL, 10);
-        if (thread && thread != getpid())
-            count += syscall(SYS_tgkill, getpid(), thread, SIGPROF) == 0;
-    }
+    for (const struct dirent *entry; threads && count < SEATS && (entry = readdir(threads));)
+        if (entry->d_name[0] != '.') numbers[count++] = strtol(entry->d_name, NULL, 10);
     if (threads) closedir(threads);
+    return count;
+}
+
+/* If the caller waited for them, this would never end. */
+TEST(workers_that_never_come_are_not_waited_for) {
+    long threads[SEATS] = {0};
+    int older = list_threads(threads), count = 0; /* an emulator has one of its own */
+    check_split(3, 999, 1, INT64_MAX);
+    signal(SIGPROF, freeze);
+    for (int i = list_threads(threads) - 1; i >= older; i--)
+        count += syscall(SYS_tgkill, getpid(), threads[i], SIGPROF) == 0;
     assert_int_equal(count, 2);
     while (frozen_count < count) usleep(1000);
     check_split(3, 999, 1, INT64_MAX);
