@@ -22,7 +22,7 @@ NOT_RUN = {
     "scripts/test": "runs these tests",
     "GPU=opencl scripts/gpu": "builds opweld, and times it",
     "pip install": "needs a network; test_packages.py does it",
-    "python -m build": "needs a network; test_packages.py does it",
+    "scripts/wheel": "needs a network; test_packages.py does it",
     "cmake -B build": "builds opweld; `library` below installs the build of scripts/test",
     "find_package(opweld": "is part of a CMake project; test_packages.py builds one",
     "python scripts/fit_polynomials.py": "rewrites a source file",

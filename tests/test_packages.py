@@ -7,7 +7,13 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+
+import opweld as ow
+import tiny_models
+from onnx_models import assert_close, run_on_peer
 
 pytestmark = pytest.mark.full
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,6 +31,12 @@ x = np.random.default_rng(0).standard_normal((70, 300), np.float32)
 for y in ow.softmax(x), ops.layer(x, x.T / 20), ow.gather(x, [3, 1]):
     print(hashlib.sha256(y.tobytes()).hexdigest())
 print(ow.info()["compiler"])
+"""
+RUN_MODEL = """
+import numpy as np, opweld as ow
+feeds = {name: np.load(name + ".npy") for name in ("input_ids", "attention_mask", "token_type_ids")}
+np.save("result.npy", next(iter(ow.load("model.onnx").run(feeds).values())))
+print(ow.info()["compilations"])
 """
 PROJECT = """
 cmake_minimum_required(VERSION 3.21)
@@ -54,7 +66,7 @@ def output_of(*command, **variables):
 
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory):
-    """`build` makes the wheel from the sdist, so that must be whole.
+    """The wheel is made from the sdist, so that must be whole.
 
     A newer Python builds it where one can be had, as the wheel must serve the older ones too.
     """
@@ -62,21 +74,28 @@ def packages(tmp_path_factory):
     if shutil.which("micromamba"):
         options = ["--yes", "--quiet", "--channel", "conda-forge", "--prefix", folder / "tools"]
         output_of("micromamba", "create", *options, "python=3.13", "pip")
-    else:
-        output_of(sys.executable, "-m", "venv", folder / "tools")
-    output_of(folder / "tools/bin/pip", "install", "build")
-    output_of(folder / "tools/bin/python", "-m", "build", "--outdir", folder, ROOT)
+    output_of(ROOT / "scripts/wheel", folder, PATH=f"{folder}/tools/bin:{os.environ['PATH']}")
     return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
 
 
 def test_the_wheel_is_small_and_needs_only_numpy(packages):
     wheel = packages["wheel"]
-    assert "-cp311-abi3-" in wheel.name and wheel.stat().st_size < 3_000_000
+    assert "-cp311-abi3-manylinux_2_28_" in wheel.name and wheel.stat().st_size < 3_000_000
     with zipfile.ZipFile(wheel) as file:
         (metadata,) = (name for name in file.namelist() if name.endswith("/METADATA"))
         lines = file.read(metadata).decode().splitlines()
     needed = [line for line in lines if line.startswith("Requires-Dist") and "extra" not in line]
     assert needed == ["Requires-Dist: numpy>=1.26"]
+
+
+def test_the_wheel_finds_the_same_vector_sets_and_uses_the_maths_of_glibc(packages, tmp_path):
+    """Zig, which builds it, has functions of its own for both."""
+    shutil.unpack_archive(packages["wheel"], tmp_path, "zip")
+    (command,) = tmp_path.glob("*.data/scripts/opweld")
+    command.chmod(0o755)
+    assert f"(available: {' '.join(ow.info()['isas'])})" in output_of(command, "info")
+    for program in command, tmp_path / "opweld/_core.abi3.so":
+        assert " exp@" in output_of("nm", "--dynamic", "--undefined-only", program)
 
 
 @pytest.mark.parametrize("way", ["wheel", "sdist", "git"])
@@ -104,6 +123,44 @@ def test_the_extra_cc_brings_a_compiler(packages, tmp_path, monkeypatch):
     arguments = ["run", "equal_count", "x=[1,2,3]", "y=[1,0,3]"]
     assert "2" in output_of("empty/bin/opweld", *arguments, **bare)
     assert len(os.listdir("zig")) == before + 1
+
+
+def test_a_model_runs_in_a_root_with_no_compiler(packages, tmp_path, monkeypatch, rng):
+    """The root is a minimal Debian with Python. It gets the packages as files."""
+    if os.geteuid() or not shutil.which("debootstrap"):
+        pytest.skip("needs root and debootstrap")
+    monkeypatch.chdir(tmp_path)
+    output_of("debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", ".")
+    download = [sys.executable, "-m", "pip", "download", "--dest=wheels", "--only-binary=:all:"]
+    output_of(*download, "--python-version=3.11", f"{packages['wheel']}[cc]")
+    model = tiny_models.load("minilm")
+    feeds = tiny_models.draw_feed(model, rng, 2, 13)
+    expected = run_on_peer(model, feeds)[0]
+    onnx.save(model, "model.onnx")
+    for name, array in feeds.items():
+        np.save(name, array)
+
+    def inside(*command):
+        enter = ["unshare", "--pid", "--fork", "--root=.", "--mount-proc", "env", "-i"]
+        variables = ["HOME=/root", "PATH=/venv/bin:/usr/bin"]
+        outcome = subprocess.run([*enter, *variables, *command], capture_output=True, text=True)
+        assert outcome.returncode == 0, outcome.stderr
+        return outcome
+
+    def run_with(requirement):
+        """The count of compiled kernels, and what Python and the command complain of."""
+        inside("pip", "install", "--no-index", "--find-links=wheels", requirement)
+        python = inside("python", "-c", RUN_MODEL)
+        assert_close(np.load("result.npy"), expected, 1e-3, 1e-4)
+        files = [f"{name}={name}.npy" for name in feeds]
+        command = inside("env", "OPWELD_CACHE=/own", "opweld", "run", "model.onnx", *files)
+        return int(python.stdout), [python.stderr, command.stderr]
+
+    inside("python3", "-m", "venv", "venv")
+    compilations, complaints = run_with("opweld")
+    assert compilations == 0 and all('pip install "opweld[cc]"' in text for text in complaints)
+    compilations, complaints = run_with("opweld[cc]")
+    assert compilations > 0 and complaints == ["", ""] and any(Path("own").rglob("*.so"))
 
 
 def test_cmake(tmp_path, monkeypatch):

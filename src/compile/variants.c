@@ -130,7 +130,8 @@ static ow_status run_build(Build *build, ow_error *error) {
     TRY(context_run(&build->workspace, error, load_kernels, build));
     if (!build->lacks_compiler) return OW_OK;
     leave_warning("the C compiler '%.200s' was not found, so opweld uses its slow evaluator; "
-                  "install gcc or clang, or set OPWELD_CC to a program, without arguments",
+                  "install gcc or clang, or run pip install \"opweld[cc]\", or set OPWELD_CC to a "
+                  "program, without arguments",
                   build->settings.compiler);
     drop_plan(build->variant);
     arena_free(&build->workspace);
