@@ -93,9 +93,15 @@ def test_a_model_runs_as_on_onnx_runtime(name, isa, rng):
         assert_close(actual, expected, 1e-3, 1e-4)
 
 
-def fits_npy_files(case):
-    arrays = [array for side in case.data_sets[0] for array in side]
-    return all(isinstance(a, np.ndarray) and a.dtype.type.__module__ == "numpy" for a in arrays)
+def has_only_plain_numbers(case):
+    """The command reads no text and no sequences, and .npy has none of the narrow types."""
+    return all(
+        isinstance(array, np.ndarray)
+        and array.dtype.kind in "biuf"
+        and array.dtype.type.__module__ == "numpy"
+        for side in case.data_sets[0]
+        for array in side
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -103,7 +109,7 @@ def pytest_generate_tests(metafunc):
         cases = [
             case
             for case in all_cases()
-            if case.is_in_scope and fits_npy_files(case)
+            if case.is_in_scope and has_only_plain_numbers(case)
             if not loses_its_answer(case) and not expects_noise(case)
         ]
         drawn = random.Random(metafunc.config.getoption("--seed")).sample(cases, NODE_CASES)
