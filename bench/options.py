@@ -6,11 +6,11 @@ from pathlib import Path
 
 from bench.libraries import MODULES
 
-MODEL_SECTIONS = ("float", "quantised", "flow")  # What `models` stands for on the CPU.
+MODEL_SECTIONS = ("float", "quantised", "flow", "classic")  # What `models` stands for on the CPU.
 SECTIONS = [
     *"core seeded allocating fused shapes rows loops products small cold written".split(),
     *("models", *MODEL_SECTIONS),
-    *"generation memory startup standalone sharing gradients plans".split(),
+    *"generation memory startup programs standalone sharing gradients plans".split(),
     *"compiled compiling fold".split(),
 ]
 EXAMPLE = "a quick look: python -m bench --sections core --cases transpose --libraries opweld,jax"

@@ -12,6 +12,7 @@ import pytest
 from onnx import helper
 
 import child
+import opweld as ow
 from onnx_models import parse
 from test_cli import assert_saved, launch, refuse, succeed
 
@@ -200,6 +201,9 @@ def test_explain_keeps_free_sizes_and_runs_no_compiler(monkeypatch):
         "One plan serves batch from 1 on. It is shown with batch = 5.",
         "",
         "kernel 0: y, flat",
+        "",
+        f"In short: 4 nodes in 1 plan, on the CPU with {ow.info()['isa']}.",
+        "    each run:          1 kernel, 0 with a matrix product or a convolution",
     ]
 
 
@@ -225,7 +229,7 @@ def test_explain_follows_the_values_of_a_feed_but_not_made_up_ones():
     printed = succeed("explain model.onnx shape=i64[2]")
     assert "y: f32[?, ?] = Reshape" in printed
     assert "One plan serves shape[0] " in printed
-    assert printed.endswith(OTHER_PLANS)
+    assert OTHER_PLANS in printed
 
 
 def find_tree(printed):
@@ -268,7 +272,7 @@ def test_explain_shows_the_body_and_the_exit_of_a_loop_that_data_ends():
         "It calls region 2 with size0 = size0 + 1.",
         "It returns.",
     ]
-    assert not printed.endswith(OTHER_PLANS)
+    assert OTHER_PLANS not in printed
 
 
 def test_explain_takes_no_memory_for_made_up_tensors():
@@ -404,7 +408,6 @@ def test_every_operator_of_onnx_is_supported_or_excluded():
         ("explain model.onnx x=f16[2,3]", "the input 'x' is f16[2, 3], but must be f32[batch, 3]"),
         ("explain model.onnx batch=two", "batch is a size"),
         ("explain model.onnx batch=3 x=x.npy", "batch is given as 3, but is 2"),
-        ("bench model.onnx", "batch is free in the input 'x'; give batch=NUMBER"),
         ("bench model.onnx xx=f32[2,3]", "no input 'xx'"),
         (f"bench model.onnx batch={2**62}", "overflow"),
         ("fold cut.onnx -o small.onnx", "cut.onnx"),
@@ -434,3 +437,58 @@ def test_failures(line, words):
 )
 def test_wrong_usage(line, words):
     assert words in refuse(line, status=2)
+
+
+# ---- A first look ----
+
+
+def save_first(graph):
+    onnx.save(parse(graph), "first.onnx")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "shapes"),
+    [
+        ("float[n, 3, h, w] x", "y = Relu(x)", "x=f32[1, 3, 224, 224]"),
+        ("float[?, ?] x, float[2, ?, 4] s", "y = Relu(x)", "x=f32[1, 128] s=f32[2, 1, 4]"),
+        (
+            "float[b, past] x, float[b, new] s",
+            "y = Concat<axis = 1>(x, s)",
+            "x=f32[1, 0] s=f32[1, 128]",
+        ),
+        ("float[b, width] x, float[48, 2] s", "y = MatMul(x, s)", "x=f32[1, 48] s=f32[48, 2]"),
+    ],
+)
+def test_bench_chooses_sizes_that_the_model_takes(inputs, nodes, shapes):
+    save_first(f"g ({inputs}) => (y) {{ {nodes} }}")
+    assert f"\nchosen shapes: {shapes}\n" in succeed("bench first.onnx --device eval")
+
+
+def test_bench_says_what_to_give_where_no_usual_size_fits():
+    save_first("g (float[b, width] x, float[1000, 2] s) => (y) { y = MatMul(x, s) }")
+    message = refuse("bench first.onnx --device eval")
+    assert "1000" in message and "Give NAME=NUMBER" in message
+    assert "x=f32[1, 1000]" in succeed("bench first.onnx width=1000 --device eval")
+
+
+def test_a_large_model_is_explained_in_a_few_lines():
+    layers = " ".join(f"p{i} = MatMul(x{i}, w) x{i + 1} = Relu(p{i})" for i in range(21))
+    graph = f"g (float[n, 32] x0) => (x21) {{ {layers} }}"
+    onnx.save(parse(graph, w=np.eye(32, dtype="f4")), "first.onnx")
+    overview = succeed("explain first.onnx")
+    assert len(overview.splitlines()) < 12 and "42 nodes in 1 plan, on the CPU" in overview
+    assert "each run:          21 kernels, 21 with a matrix product" in overview
+    assert "p20: f32[n, 32] = MatMul" in succeed("explain first.onnx --emit summary")
+    assert "on cuda" in succeed("explain first.onnx --device cuda")
+
+
+def test_a_drawn_mask_hides_nothing():
+    onnx.save(
+        parse(
+            "g (int64[4] mask) => (y) { at = Sub(mask, one) y = Gather(table, at) }",
+            one=np.int64(1),
+            table=np.float32([5]),
+        ),
+        "first.onnx",
+    )
+    assert "drawn integers" not in succeed("bench first.onnx --device eval")

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import onnx
 import pytest
@@ -58,7 +59,14 @@ def test_only_tables_are_json():
     assert launch("run model.onnx x=[1] --json").returncode == 2
 
 
-def test_progress_shows_only_on_a_terminal(tmp_path, monkeypatch):
+RUN_MODEL = """import numpy, opweld
+model = opweld.load("model.onnx")
+shape = [x if isinstance(x, int) else 32 for x in model.inputs[0].shape]
+model.run({model.inputs[0].name: numpy.ones(shape, "f")})"""
+
+
+@pytest.mark.parametrize("door", ["command", "python"])
+def test_progress_shows_only_on_a_terminal(tmp_path, monkeypatch, door):
     compiler = tmp_path / "slow-cc"
     compiler.write_text('#!/bin/sh\nsleep 0.35; exec cc "$@"\n')
     compiler.chmod(0o755)
@@ -66,9 +74,13 @@ def test_progress_shows_only_on_a_terminal(tmp_path, monkeypatch):
     onnx.save(tiny_models.load("resnet18"), "model.onnx")
     screen, terminal = pty.openpty()
     command = [find_command(), "build", "model.onnx", "-o", "built"]
+    if door == "python":
+        monkeypatch.setenv("OPWELD_CACHE", str(tmp_path / "empty"))
+        command = [sys.executable, "-c", RUN_MODEL]
     subprocess.run(command, stderr=terminal, stdout=subprocess.DEVNULL, check=True)
     os.close(terminal)
     shown = os.read(screen, 1 << 16)
     os.close(screen)
-    assert b"\rcompiling kernels: 1 of " in shown and shown.endswith(b"\r\x1b[K")
-    assert not launch("build model.onnx -o built").stderr
+    assert b"\rcompiling kernels: " in shown and shown.endswith(b"\r\x1b[K")
+    monkeypatch.setenv("OPWELD_CACHE", str(tmp_path / "also empty"))
+    assert not subprocess.run(command, capture_output=True, check=True).stderr

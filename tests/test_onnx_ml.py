@@ -299,7 +299,8 @@ def test_a_broken_named_tree_is_refused_at_load(name, value, message):
         ow.load(one_node("TreeEnsembleRegressor", X, n_targets=1, **trees)[0].SerializeToString())
 
 
-def test_any_change_to_an_attribute_runs_or_is_refused(evaluator):
+def one_of_each():
+    """Also for the fuzzer."""
     models = [one_node(op, *inputs, **attributes) for op, inputs, attributes in FEATURES]
     models += [stump(X, 6, members=[1, 2]), classifier(["a", "b", "c"])]
     models.append(
@@ -309,9 +310,13 @@ def test_any_change_to_an_attribute_runs_or_is_refused(evaluator):
     models.append(one_node("SVMRegressor", X, n_supports=3, **machine))
     machine |= {"prob_a": [1.0], "prob_b": [1.0], "classlabels_ints": [0, 1]}
     models.append(one_node("SVMClassifier", X, vectors_per_class=[1, 2], **machine))
+    return models
+
+
+def test_any_change_to_an_attribute_runs_or_is_refused(evaluator):
     others = [-1, 0, 2**62, [-1], [0, 0], [2**62, -(2**63)], [np.nan], "?", ["?"], None]
     refused = 0
-    for model, feeds in models:
+    for model, feeds in one_of_each():
         for position, attribute in enumerate(model.graph.node[0].attribute):
             for other in others:
                 changed = onnx.load_from_string(model.SerializeToString())
@@ -400,3 +405,6 @@ def test_the_command_line_prints_strings(tmp_path):
     model, _ = one_node("LabelEncoder", np.arange(2), keys_int64s=[1], values_strings=['"one"'])
     onnx.save(model, tmp_path / "model.onnx")
     assert '["_Unused", "\\u0022one\\u0022"]' in succeed(f"run {tmp_path}/model.onnx x0=[0,1]")
+    assert 'code 0: "\\u0022one\\u0022"\ncode 1: "_Unused"\n' in succeed(
+        f"build {tmp_path}/model.onnx -o {tmp_path}/built"
+    )

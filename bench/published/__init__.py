@@ -25,6 +25,8 @@ GROUPS = {
         *("smollm2_q4", "smollm2_genai_q4", "kokoro_quantized"),
     ),
     "Models with control flow": ("silero_vad", "lstm", "piper", "kokoro"),
+    "An object detector": ("faster_rcnn",),
+    "Classic models": ("sklearn_forest", "sklearn_logistic"),
 }
 # The f32 model that each one with narrower weights was made from.
 ORIGINALS = {

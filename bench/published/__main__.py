@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from bench import published, runners
 from bench.models import Feed
 
 OPSET = 18
+DIGITS_FED = 256
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_LAYERS, SMOLLM2_KEY_HEADS, SMOLLM2_HEAD_WIDTH = 30, 3, 64
@@ -341,6 +343,58 @@ def page_feed(lines: list[str], width: int, height: int) -> Feed:
     return {"x": planes(page)}
 
 
+def detector_feed() -> Feed:
+    from sklearn.datasets import load_sample_image
+
+    return {"image": planes(Image.fromarray(load_sample_image("china.jpg")), 0, 1)[0]}
+
+
+def export_detector(path: Path) -> None:
+    """Seeded weights. The norms take the photograph's statistics, so that its boxes differ."""
+    from torchvision.models import detection
+
+    torch.manual_seed(0)
+    detector = detection.fasterrcnn_mobilenet_v3_large_320_fpn(weights_backbone=None)
+    feed = feed_of("faster_rcnn")
+    for norm in detector.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 1
+    with torch.no_grad():
+        images, _ = detector.eval().transform([torch.from_numpy(feed["image"])])
+        detector.backbone.train()(images.tensors)
+        detector.roi_heads.box_predictor.cls_score.weight *= 8
+    traced = Traced(detector, lambda module, image: tuple(module([image])[0].values()))
+    free = {"image": {1: "height", 2: "width"}}
+    export(path, traced, feed, ["boxes", "labels", "scores"], free)
+
+
+def digits() -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.datasets import load_digits
+
+    images, labels = load_digits(return_X_y=True)
+    return images.astype(np.float32), labels
+
+
+def digits_feed() -> Feed:
+    return {"X": digits()[0][:DIGITS_FED]}
+
+
+def from_scikit_learn(kind: str, **settings: Any) -> Writer:
+    """A scaler and a classifier, trained on the digits that are not fed."""
+
+    def write(path: Path) -> None:
+        from skl2onnx import to_onnx
+        from sklearn import pipeline, preprocessing
+
+        classifier = pkgutil.resolve_name(f"sklearn.{kind}")(random_state=0, **settings)
+        images, labels = (part[DIGITS_FED:] for part in digits())
+        steps = pipeline.make_pipeline(preprocessing.StandardScaler(), classifier)
+        options = {"options": {"zipmap": False}, "target_opset": OPSET}
+        onnx.save(to_onnx(steps.fit(images, labels), images[:1], **options), path)
+
+    return write
+
+
 SOURCES: dict[str, tuple[Writer, Callable[[], Feed]]] = {
     "minilm": (from_hub(MINILM, "onnx/model.onnx"), minilm_feed),
     "minilm_f16": (minilm_in_f16, minilm_feed),
@@ -367,6 +421,12 @@ SOURCES: dict[str, tuple[Writer, Callable[[], Feed]]] = {
     "lstm": (export_lstm, lstm_feed),
     "piper": (from_hub(*PIPER), piper_feed),
     "kokoro": (from_hub(KOKORO, "onnx/model.onnx"), kokoro_feed),
+    "faster_rcnn": (export_detector, detector_feed),
+    "sklearn_forest": (
+        from_scikit_learn("ensemble.RandomForestClassifier", n_estimators=30),
+        digits_feed,
+    ),
+    "sklearn_logistic": (from_scikit_learn("linear_model.LogisticRegression"), digits_feed),
 }
 
 

@@ -1,6 +1,7 @@
 #include "interruption.h"
 
 #include "base/progress.h"
+#include "base/progress_line.h"
 
 #include <time.h>
 
@@ -43,6 +44,7 @@ void end_long_work(void) {
 }
 
 bool was_interrupted(void) {
+    erase_progress_line();
     if (!work.raised[0]) return false;
     PyErr_Restore(work.raised[0], work.raised[1], work.raised[2]);
     work.raised[0] = NULL;
@@ -50,5 +52,5 @@ bool was_interrupted(void) {
 }
 
 void watch_for_signals(void) {
-    listen_to_progress((Listener){.wants_to_stop = wants_to_stop});
+    listen_to_progress((Listener){show_progress_line, wants_to_stop});
 }

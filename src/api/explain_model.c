@@ -1,5 +1,6 @@
 /* The regions and variants that a run of a model may go through, as text. Nothing runs. */
 #include "api/model.h"
+#include "backend/nest/review.h"
 #include "call/module.h"
 #include "compile/explore.h"
 
@@ -27,6 +28,20 @@ static const char *describe_hints(Context *context, const Case *own) {
     return text.length ? format_text(context, " It is shown with %s.", text.bytes) : "";
 }
 
+static void count_kernels(Explanation *result, Compiled compiled, const Target *target) {
+    KernelList kernels = review_kernels(compiled.program, compiled.kernels, target);
+    result->plan_count++;
+    EACH(item, kernels) {
+        const Kernel *kernel = *item;
+        Phase phase = kernel->phase;
+        result->by_phase[phase]++;
+        if (phase != EACH_CALL) continue;
+        result->products += kernel->library || kernel->schedule.products.count;
+        result->library_calls += kernel->library != NULL;
+        result->slow += kernel->schedule.slow.count > 0;
+    }
+}
+
 static void print_variant(Context *context, Explainer *explainer, const Case *own) {
     const Exploration *exploration = &explainer->exploration;
     Explanation *result = explainer->result;
@@ -48,6 +63,7 @@ static void print_variant(Context *context, Explainer *explainer, const Case *ow
              explain_compiled(own->made.compiled, exploration->target, result->form,
                               result->kernel_count));
     result->kernel_count += own->made.compiled.kernels.count;
+    if (is_summary) count_kernels(result, own->made.compiled, exploration->target);
     if (!has_headings || is_alone) return;
     if (own->callee)
         text_add(text, "It calls %s.\n", describe_callee(context, own));

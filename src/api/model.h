@@ -107,6 +107,10 @@ typedef struct Explanation {
     const bool *is_free; /* NULL, or by symbol: the feeds' size is to be replaced by a usual one */
     char *text;          /* to be freed */
     int kernel_count;
+    /* The rest is for the summary alone. */
+    int plan_count;
+    int by_phase[ONCE + 1];            /* kernels, by how often they run */
+    int products, library_calls, slow; /* among those of each run */
 } Explanation;
 
 /* explain_model.c: the feeds have been accepted. */

@@ -183,7 +183,7 @@ static void exchange(Reversal *reversal, const Checkpoints *checkpoints, const E
     const Expr *bits =
         expr_apply(ir, OP_MIN, count_ones(ir, count), expr_constant(ir, OW_I64, CHECKPOINTS - 1));
     const Expr *position = scalar(reversal, "slot", bits);
-    for (int i = 0; i < checkpoints->state.count; i++) {
+    for (int i = 0; i < checkpoints->slots.count; i++) {
         const Snapshot *part = &checkpoints->state.items[i];
         const Size *slot = size_picked_index(ir, size_constant(ir, CHECKPOINTS));
         SizeList subscripts = list_join(ir->context, ONE(SizeList, &slot), part->domain);

@@ -142,8 +142,8 @@ static const Size *leading_index(Ir *ir, const Size *size, SizeList indices) {
 static void equate(System *system, const Size *size, SizeList indices, const Size *target) {
     Ir *ir = system->ir;
     const Size *leader = leading_index(ir, size, indices);
-    const Size *stride = leader ? size_stride(ir, size, leader) : NULL;
-    if (!leader || guard_is_zero(ir, stride)) { /* then all strides are 0, or all extents 1 */
+    const Size *stride = indices.count > 0 ? size_stride(ir, size, leader) : size_constant(ir, 0);
+    if (guard_is_zero(ir, stride)) { /* then all strides are 0, or all extents 1 */
         Reach all = reach_of(ir, size, indices);
         EACH(index, indices)
             if (guard_at_most(ir, index_extent(*index), 1))
@@ -257,9 +257,9 @@ static void solve_dimension(System *system, int d) {
 /* ---- Other subscripts ---- */
 
 static void rewrite_subscripts(System *system, AtomChange *change, void *state) {
-    SizeList changed = {0};
-    EACH(subscript, system->subscripts)
-        PUSH(system->ir->context, changed, size_rewrite(system->ir, *subscript, change, state));
+    SizeList changed = list_join(system->ir->context, system->subscripts, (SizeList){0});
+    for (int d = 0; d < changed.count; d++)
+        changed.items[d] = size_rewrite(system->ir, changed.items[d], change, state);
     system->subscripts = changed;
 }
 
@@ -304,7 +304,8 @@ static const Size *divide_digits(Ir *ir, const Size *atom, void *state) {
 
 static SizeList operations_of(const System *system) {
     SizeList operations = {0};
-    EACH(subscript, system->subscripts) size_find_operations(system->ir, *subscript, &operations);
+    for (int d = 0; d < system->subscripts.count; d++)
+        size_find_operations(system->ir, system->subscripts.items[d], &operations);
     return operations;
 }
 
@@ -530,9 +531,11 @@ static System system_of(Ir *ir, const Expr *element, SizeList own, Cotangent cot
 UpdateList gather_updates(Ir *ir, Contribution contribution, SizeList own) {
     System system = system_of(ir, contribution.load, own, contribution.cotangent);
     Solver solver = {0};
-    EACH(subscript, system.subscripts)
-        if (has_picked_index(*subscript))
-            settle_as(&system, &system.loops, own_in(&system, *subscript));
+    for (int d = 0; d < system.subscripts.count; d++) {
+        const Size *subscript = system.subscripts.items[d];
+        if (has_picked_index(subscript))
+            settle_as(&system, &system.loops, own_in(&system, subscript));
+    }
     solve(&solver, system);
     return solver.updates;
 }

@@ -1,5 +1,6 @@
 /* opweld bench: runs an operator or a model many times, and prints each kernel's median time. */
 #include "base/clock.h"
+#include "base/tensor.h"
 #include "cli/commands.h"
 #include "cli/draw.h"
 #include "cli/free_sizes.h"
@@ -14,7 +15,7 @@ enum { LEAST_RUNS = 5, MOST_RUNS = 2000 };
 static const double enough_seconds = 0.5;
 
 typedef struct Bench {
-    const Invocation *invocation;
+    Invocation *invocation;
     int count; /* of the arguments, with the results that follow the invocation's own */
     void *originals[MOST_BINDINGS];     /* of the tensors that a call overwrites */
     ow_tensor results[OW_MAX_OPERANDS]; /* of the first call, and then written again */
@@ -38,7 +39,6 @@ static ow_status keep_originals(Bench *bench, ow_error *error) {
     return OW_OK;
 }
 
-/* Every call starts from the same values, which would otherwise drift to infinity or to zero. */
 /* With `rows`, it profiles the model. */
 static ow_status run_and_drop(const Invocation *invocation, ow_profile_row **rows, int *row_count,
                               ow_error *error) {
@@ -55,6 +55,7 @@ static ow_status run_and_drop(const Invocation *invocation, ow_profile_row **row
     return status;
 }
 
+/* Every call starts from the same values, which would otherwise drift to infinity or to zero. */
 static ow_status call_subject(Bench *bench, ow_tensor *results, ow_error *error) {
     const Invocation *invocation = bench->invocation;
     free(bench->kernels);
@@ -80,6 +81,26 @@ static ow_status call_first(Bench *bench, ow_error *error) {
         status = call_subject(bench, bench->results, error);
     } while ((status == OW_ERR_INDEX || status == OW_ERR_REQUIRE) && bench->limit > 1);
     return status;
+}
+
+/* Chooses the sizes that are still free, until the model takes them. Else the first error stands.
+ */
+static ow_status run_first(Bench *bench, ow_error *error) {
+    Invocation *invocation = bench->invocation;
+    ow_status first = OW_OK;
+    ow_error later;
+    Choice choice;
+    for (int i = 0; usual_choice(invocation->model, i, &choice); i++) {
+        TRY(complete_feeds(invocation, choice, error));
+        ow_status status = call_first(bench, i ? &later : error);
+        if (status == OW_OK || !invocation->has_chosen_sizes) return status;
+        if (!i) first = status;
+    }
+    later = *error;
+    return fail(error, first,
+                "%s\nbench has tried the usual sizes. Give NAME=NUMBER for a size, or a value or a "
+                "shape such as x=f32[1,512] for an input.",
+                later.message);
 }
 
 /* So that no kernel's time includes the page faults of new memory. */
@@ -133,10 +154,18 @@ static double median_of(double *samples, int runs) {
     return samples[runs / 2];
 }
 
+static void list_feeds(const Invocation *invocation) {
+    json_open("feeds", '{');
+    for (int i = 0; i < invocation->count; i++)
+        json_text(invocation->arguments[i].name, describe_tensor(&invocation->tensors[i]).text);
+    json_close('}');
+}
+
 static void print_as_json(const Bench *bench, const ow_info *info) {
     json_open(NULL, '{');
     json_text("device", info->device);
     json_integer("calls", bench->runs);
+    if (bench->invocation->model) list_feeds(bench->invocation);
     json_open("kernels", '[');
     for (int i = 0; i < bench->kernel_count; i++) {
         json_open(NULL, '{');
@@ -161,11 +190,23 @@ static void print_row(const char *label, const ow_profile_row *row, double *samp
     printf("%s%s\n", *row->title ? "  " : "", row->title);
 }
 
+static void print_chosen_shapes(const Invocation *invocation) {
+    enum { MOST_SHOWN = 5 };
+    int first = invocation->given_count, count = invocation->count - first;
+    fputs("chosen shapes:", stdout);
+    for (int i = first; i < first + count && i < first + MOST_SHOWN; i++)
+        printf(" %s=%s", invocation->arguments[i].name,
+               describe_tensor(&invocation->tensors[i]).text);
+    if (count > MOST_SHOWN) printf(" and %d more", count - MOST_SHOWN);
+    putchar('\n');
+}
+
 static void print_table(const Bench *bench, const ow_info *info) {
     const Invocation *invocation = bench->invocation;
     printf("%s on %s: medians of %d calls\n",
            invocation->op ? ow_operator_name(invocation->op) : invocation->file, info->device,
            bench->runs);
+    if (invocation->has_chosen_sizes) print_chosen_shapes(invocation);
     if (bench->limit) printf("drawn integers are below %" PRId64 "\n", bench->limit);
     printf("%-6s %12s %9s %9s  %s\n", "kernel", "microseconds", "GB/s", "GFLOP/s", "computes");
     ow_profile_row total = {.title = ""};
@@ -183,7 +224,7 @@ static void print_table(const Bench *bench, const ow_info *info) {
 }
 
 static ow_status measure(Bench *bench, bool is_json, ow_error *error) {
-    TRY(call_first(bench, error));
+    TRY((bench->invocation->model ? run_first : call_first)(bench, error));
     reuse_results(bench);
     ow_tensor views[OW_MAX_OPERANDS];
     TRY(call_subject(bench, views, error)); /* given results may take other kernels */
@@ -197,7 +238,6 @@ static ow_status measure(Bench *bench, bool is_json, ow_error *error) {
 }
 
 ow_status command_bench(Invocation *invocation, bool is_json, ow_error *error) {
-    if (invocation->model) TRY(complete_feeds(invocation, 0, error));
     Bench bench = {.invocation = invocation, .count = invocation->count};
     ow_status status = measure(&bench, is_json, error);
     for (int i = 0; i < MOST_BINDINGS; i++) free(bench.originals[i]);

@@ -4,6 +4,7 @@
 #include "base/layout.h"
 #include "cli/build_subject.h"
 #include "cli/commands.h"
+#include "cli/json.h"
 #include "cli/output.h"
 #include "compile/standalone/standalone.h"
 
@@ -139,6 +140,12 @@ static void build_and_save(Context *context, void *state) {
     build_standalone(context, build);
     save_files(context, job);
     printf("target: %s\n%s", build->isa->name, build->served);
+    const char *text;
+    for (int code = 0; (text = ow_model_string(job->invocation.model, code)); code++) {
+        printf("code %d: ", code);
+        print_quoted(text);
+        putchar('\n');
+    }
 }
 
 ow_status command_build(const Options *options, ow_error *error) {

@@ -9,7 +9,8 @@
 ow_status command_explain(Invocation *invocation, const char *form, ow_error *error) {
     if (invocation->model) return explain_model(invocation, form, error);
     char *text;
-    TRY(ow_explain(invocation->op, invocation->arguments, invocation->count, form, &text, error));
+    TRY(ow_explain(invocation->op, invocation->arguments, invocation->count,
+                   form ? form : "summary", &text, error));
     fputs(text, stdout);
     free(text);
     return OW_OK;

@@ -2,6 +2,8 @@
 
 #include "base/scalar.h"
 
+#include <string.h>
+
 /* The better half of a linear congruential generator's state. */
 static uint32_t next_random(uint64_t *state) {
     *state = *state * 6364136223846793005U + 1442695040888963407U;
@@ -25,10 +27,26 @@ static void draw_tensor(const ow_tensor *tensor, int64_t limit, uint64_t seed) {
         scalar_store(tensor->type, element, draw_element(tensor->type, choices, &seed));
 }
 
+/* A model's, which is to hide nothing: hidden keys would be skipped. */
+static bool is_mask(const Invocation *invocation, int position) {
+    return invocation->model && !type_is_float(invocation->tensors[position].type) &&
+           strstr(invocation->arguments[position].name, "mask");
+}
+
+static void fill_with_ones(const ow_tensor *tensor) {
+    char *end = (char *)tensor->data + dense_bytes(tensor);
+    for (char *element = tensor->data; element < end; element += type_size(tensor->type))
+        scalar_store(tensor->type, element, 1);
+}
+
 bool draw_tensors(const Invocation *invocation, int64_t limit) {
     bool has_integers = false;
     for (int i = 0; i < invocation->count; i++) {
         if (!invocation->is_drawn[i]) continue;
+        if (is_mask(invocation, i)) {
+            fill_with_ones(&invocation->tensors[i]);
+            continue;
+        }
         draw_tensor(&invocation->tensors[i], limit, (uint64_t)i + 1);
         has_integers |= type_is_integer(invocation->tensors[i].type);
     }

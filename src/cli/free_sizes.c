@@ -5,6 +5,9 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+
+enum { IMAGE_RANK = 4 };
 
 /* -1 if the input has no extent of that name. */
 static int axis_named(const ow_port *port, const char *name) {
@@ -69,26 +72,50 @@ static ow_status check_free_sizes(const Invocation *invocation, ow_error *error)
     return OW_OK;
 }
 
-static ow_status refuse_free(const ow_port *port, int axis, ow_error *error) {
+static bool is_batch(const ow_model *model, const ow_port *port, int axis) {
     const char *name = port->size_names[axis];
-    if (name)
-        return fail(error, OW_ERR_ARGUMENT,
-                    "%s is free in the input '%s'; give %s=NUMBER, or a value or shape for %s",
-                    name, port->name, name, port->name);
-    return fail(error, OW_ERR_ARGUMENT,
-                "axis %d of the input '%s' is free; give it a value, or a shape as in %s=%s[...]",
-                axis, port->name, port->name, ow_type_name(port->type));
+    if (!name) return axis < port->rank - 1 && (axis == 0 || port->rank < IMAGE_RANK);
+    for (int i = 0; i < ow_model_input_count(model); i++) {
+        ow_port other = ow_model_input(model, i);
+        if (other.rank > 1 && axis_named(&other, name) == 0 && other.rank >= port->rank)
+            return true;
+    }
+    return strcasestr(name, "batch");
 }
 
-static ow_status add_declared(Invocation *invocation, ow_port port, int64_t example,
+static int64_t chosen_extent(const ow_model *model, const ow_port *port, int axis, Choice choice) {
+    const char *name = port->size_names[axis];
+    if (is_batch(model, port, axis)) return choice.batch;
+    return name && strncasecmp(name, "past", strlen("past")) == 0 ? choice.past : choice.length;
+}
+
+static ow_status add_declared(Invocation *invocation, ow_port port, Choice choice,
                               ow_error *error) {
     for (int d = 0; d < port.rank; d++) {
         if (port.shape[d] < 0) port.shape[d] = given_extent(invocation, port.size_names[d]);
-        if (port.shape[d] < 0 && !example) return refuse_free(&port, d, error);
-        if (port.shape[d] < 0) port.shape[d] = example;
+        if (port.shape[d] >= 0) continue;
+        port.shape[d] = chosen_extent(invocation->model, &port, d, choice);
+        invocation->has_chosen_sizes = true;
     }
     ow_tensor like = ow_tensor_view(NULL, port.type, port.rank, port.shape);
     return add_drawn(invocation, port.name, &like, error);
+}
+
+static bool takes_images(const ow_model *model) {
+    for (int i = 0; i < ow_model_input_count(model); i++) {
+        ow_port port = ow_model_input(model, i);
+        if (port.rank == IMAGE_RANK && port.shape[2] < 0 && !strcasestr(port.name, "past"))
+            return true;
+    }
+    return false;
+}
+
+bool usual_choice(const ow_model *model, int attempt, Choice *choice) {
+    static const int lengths[] = {224, 128, 64, 48, 32, 256, 512, 16, 8, 4, 3, 2, 1};
+    int position = attempt + !takes_images(model);
+    if (position >= COUNT_OF(lengths)) return false;
+    *choice = (Choice){.batch = 1, .past = 0, .length = lengths[position]};
+    return true;
 }
 
 static bool is_input(const ow_model *model, const char *name) {
@@ -98,7 +125,7 @@ static bool is_input(const ow_model *model, const char *name) {
 }
 
 /* The library has the messages for a misspelt name, and for an input of unknown type or rank. */
-ow_status complete_feeds(Invocation *invocation, int64_t example, ow_error *error) {
+ow_status complete_feeds(Invocation *invocation, Choice choice, ow_error *error) {
     while (invocation->count > invocation->given_count)
         ow_tensor_release(&invocation->tensors[--invocation->count]);
     TRY(check_free_sizes(invocation, error));
@@ -107,7 +134,7 @@ ow_status complete_feeds(Invocation *invocation, int64_t example, ow_error *erro
     for (int i = 0; i < ow_model_input_count(invocation->model); i++) {
         ow_port port = ow_model_input(invocation->model, i);
         if (!port.has_default && port.type && port.rank >= 0 && !given_feed(invocation, port.name))
-            TRY(add_declared(invocation, port, example, error));
+            TRY(add_declared(invocation, port, choice, error));
     }
     return OW_OK;
 }

@@ -11,8 +11,15 @@ ow_status add_free_size(Invocation *invocation, Assignment binding, ow_error *er
 /* What a feed or a binding makes of the size, or -1. `name` may be NULL. */
 int64_t given_extent(const Invocation *invocation, const char *name);
 
-/* Adds a drawn feed for each input that needs one, in place of those of an earlier call. Sizes that
- * are still free get the `example`, and are refused if that is 0. */
-ow_status complete_feeds(Invocation *invocation, int64_t example, ow_error *error);
+/* The extents for sizes that are still free, by what their places and names say of them. */
+typedef struct Choice {
+    int64_t batch, past, length;
+} Choice;
+
+/* From attempt 0, the most usual first; false when none is left. */
+bool usual_choice(const ow_model *model, int attempt, Choice *choice);
+
+/* Adds a drawn feed for each input that needs one, in place of those of an earlier call. */
+ow_status complete_feeds(Invocation *invocation, Choice choice, ow_error *error);
 
 #endif

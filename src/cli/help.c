@@ -31,12 +31,15 @@ static const Topic topics[COMMAND_HELP] = {
                      "  opweld run ops.ow:blur x=x.npy -o out\n"
                      "  opweld run model.onnx x=[[1,2,3]] -o saved\n"
                      "  opweld run model.onnx x=[[1,2,3]] --expect saved\n"},
-    [COMMAND_EXPLAIN] = {"explain OPERATOR|MODEL [NAME=VALUE ...] [--emit FORM]",
-                         "print the kernels and their tiles, and a model's types and shapes", true,
-                         "  --emit FORM           summary (default), stages, groups, loops, plan, "
-                         "c, cuda or opencl\n" OUTPUTS_OPTION CARRY_OPTION,
-                         "  opweld explain assign target=f16[64,1000] source=f32[1000] --emit c\n"
-                         "  opweld explain model.onnx\n"},
+    [COMMAND_EXPLAIN] =
+        {"explain OPERATOR|MODEL [NAME=VALUE ...] [--emit FORM]",
+         "print the kernels and their tiles, and a model's types and shapes", true,
+         "  --emit FORM           summary (default), stages, groups, loops, plan, "
+         "c, cuda or opencl;\n"
+         "                        by default, a large model gets only an overview\n" OUTPUTS_OPTION
+             CARRY_OPTION,
+         "  opweld explain assign target=f16[64,1000] source=f32[1000] --emit c\n"
+         "  opweld explain model.onnx\n"},
     [COMMAND_BENCH] = {"bench OPERATOR|MODEL [NAME=VALUE ...] [--json]", "time each kernel", true,
                        "  --json                print the table as JSON\n",
                        "  opweld bench ops.ow:row_range x=f32[64,1000]\n"

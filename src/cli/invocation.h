@@ -17,7 +17,8 @@ typedef struct Invocation {
     bool *is_drawn;     /* has zeros, and waits for bench to fill it */
     ow_argument *sizes; /* a model's free sizes that are given by name */
     int size_count;
-    ow_argument *wanted; /* a model's outputs: those of --outputs, or all that are not carried */
+    bool has_chosen_sizes; /* for a drawn feed, as they were not given */
+    ow_argument *wanted;   /* a model's outputs: those of --outputs, or all that are not carried */
     int wanted_count;
     const struct Carry *carry; /* of --carry, or NULL */
 } Invocation;

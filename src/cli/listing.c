@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { INDENT = 4, MOST_ATOMS_SHOWN = 24, MOST_ELEMENTS_SHOWN = 8 };
+enum { INDENT = 4, FEW_PORTS = 4, MOST_ATOMS_SHOWN = 24, MOST_ELEMENTS_SHOWN = 8 };
 
 static const void **fault_slot(Listing *listing, const GraphNode *node) {
     return table_slot(listing->inference.context, &listing->faults, (const void *)&node,
@@ -75,6 +75,10 @@ static void print_values(Listing *listing, ValueList values, bool are_new) {
 
 static void print_ports(Listing *listing, const char *kind, PortList ports, int depth) {
     EACH(port, ports) {
+        if (listing->is_brief && port - ports.items == FEW_PORTS && ports.count > FEW_PORTS + 1) {
+            printf("and %d more %ss\n", ports.count - FEW_PORTS, kind);
+            return;
+        }
         printf("%*s%s ", INDENT * depth, "", kind);
         print_typed(listing, port->value);
         putchar('\n');
@@ -128,7 +132,8 @@ static void print_node(Listing *listing, const GraphNode *node, int depth) {
 
 static void print_graph(Listing *listing, const Graph *graph, int depth) {
     print_ports(listing, "input", graph->inputs, depth);
-    EACH(node, graph->nodes) print_node(listing, *node, depth);
+    if (!listing->is_brief)
+        EACH(node, graph->nodes) print_node(listing, *node, depth);
     print_ports(listing, "output", graph->outputs, depth);
 }
 

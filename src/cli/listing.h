@@ -7,6 +7,7 @@
 typedef struct Listing {
     Inference inference; /* first, as its hook gets that address */
     Table faults;        /* from a node to why it cannot run */
+    bool is_brief;       /* it has only the first inputs and outputs */
 } Listing;
 
 /* Infers the nodes, with the inputs as `inference` has them. Returns what is wrong with the first

@@ -1,7 +1,8 @@
 /* The opweld command. */
 #include "cli/commands.h"
 
-#include "cli/progress.h"
+#include "base/progress.h"
+#include "base/progress_line.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -19,7 +20,7 @@ static ow_status invoke(const Options *options, int *differing, ow_error *error)
     else if (status == OW_OK && options->command == COMMAND_BENCH)
         status = command_bench(&invocation, options->is_json, error);
     else if (status == OW_OK)
-        status = command_explain(&invocation, options->form ? options->form : "summary", error);
+        status = command_explain(&invocation, options->form, error);
     release_invocation(&invocation);
     return status;
 }
@@ -55,9 +56,9 @@ int main(int count, char **words) {
     }
     signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is an error, and the draft is removed */
     int differing = 0;
-    start_progress();
+    listen_to_progress((Listener){show_progress_line});
     ow_status status = perform(&options, &differing, &error);
-    end_progress();
+    erase_progress_line();
     for (const char *warning; (warning = ow_take_warning());)
         fprintf(stderr, "opweld: warning: %s\n", warning);
     if (status == OW_OK && !differing) return EXIT_SUCCESS;

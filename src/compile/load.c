@@ -165,6 +165,7 @@ static void compile_jobs(Context *context, Loading *loading, JobList jobs) {
         make_batches(context, loading, jobs, threads);
     }
     if (threads > loading->batches.count) threads = loading->batches.count;
+    report_progress("compiling kernels", 0, loading->missing);
     parallel_for(&(Launch){work, NULL, threads, 1, (char *)loading}, threads);
     int64_t bytes = 0;
     EACH(batch, loading->batches) {

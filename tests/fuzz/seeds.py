@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import onnx_cases
+import test_onnx_ml
 from random_graphs import draw_case
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -21,6 +22,7 @@ def operators():
 def models():
     yield from (draw_case(seed).model().SerializeToString() for seed in range(100))
     yield from (case.model for case in onnx_cases.all_cases())
+    yield from (model.SerializeToString() for model, _ in test_onnx_ml.one_of_each())
 
 
 def write_seeds(folder):
