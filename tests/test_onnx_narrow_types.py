@@ -66,6 +66,16 @@ def test_every_value_is_decoded(backend, name):
     assert_same(run_node("Cast", values, to=TensorProto.FLOAT), values.astype("f4"))
 
 
+@pytest.mark.parametrize("name", TYPES)
+def test_a_cast_to_another_narrow_type_keeps_what_both_hold(evaluator, name):
+    values = every_value(name)
+    for other in TYPES:
+        shared = values[np.isin(values.astype("f4"), every_value(other).astype("f4"))]
+        shared = shared[np.isfinite(shared.astype("f4"))]
+        expected = shared.astype("f4").astype(dtype_of(other))
+        assert_close(run_node("Cast", shared, to=number_of(other)), expected, 0, 0)
+
+
 @pytest.mark.parametrize("saturate", [0, 1])
 @pytest.mark.parametrize("name", FLOATS)
 def test_floats_round_to_nearest_even(evaluator, name, saturate):

@@ -9,6 +9,8 @@ import pytest
 import opweld as ow
 from onnx_folding import fold
 from onnx_models import assert_close, parse, run, run_on_peer
+from test_cli import launch, succeed
+from test_standalone import Program
 
 NUMBERS = {
     **{name: np.int64(value) for value, name in enumerate(["zero", "one", "two", "three"])},
@@ -87,10 +89,19 @@ def test_splitting_by_fed_lengths(backend, axis, count):
     check(model, *({"x": x, "lengths": np.int64(a), "at": np.array(b)} for a, b in cases))
 
 
+def test_splitting_by_a_fill_is_a_view(backend):
+    model = model_of("""g (float[3, n] x) => (y) { n = Shape<start = 1>(x)
+        ones = ConstantOfShape<value = int64[1] {1}>(n)
+        s = SplitToSequence<axis = 1>(x, ones) y = SequenceAt(s, last) }""")
+    check(model, {"x": values(3, 9)})
+    assert len(ow.load(model.SerializeToString()).profile({"x": values(3, 9)})) == 1
+
+
 def test_a_list_of_fixed_length_is_one_kernel():
     model = model_of("""g (float[n, 12] x) => (y) {
         s = SplitToSequence<axis = 1>(x, three) a = SequenceAt(s, one) b = SequenceAt(s, last)
-        t = SequenceConstruct(a, b) c = SequenceAt(t, zero) d = SequenceAt(t, one) y = Mul(c, d) }""")
+        t = SequenceConstruct(a, b) c = SequenceAt(t, zero) d = SequenceAt(t, one)
+        y = Mul(c, d) }""")
     loaded, x = ow.load(model.SerializeToString()), values(5, 12)
     assert len(loaded.profile({"x": x})) == 1
     assert_close(loaded.run({"x": x})["y"], x[:, 3:6] * x[:, 9:])
@@ -169,6 +180,68 @@ def test_a_loop_reads_a_list_of_mixed_ranks(backend):
     check(model, {"a": values(4, 3), "b": np.array(2, "f4"), "c": values(2)})
 
 
+def random_statements(chance, names, tag, depth):
+    """Nodes that make further sequences of those in `names`, and add their names. None is empty,
+    and every tensor has 3 columns."""
+    nodes = []
+    for number in range(chance.randint(1, 3)):
+        s, other, t = chance.choice(names), chance.choice(names), f"{tag}{number}"
+        at = chance.choice(["zero", "last", f"{t}_at"])
+        nodes.append(f"{t}_n = SequenceLength({s}) {t}_at = Mod({tag}_i, {t}_n)")
+        nodes.append(f"{t}_a = SequenceAt({s}, {at}) {t}_e = Add({t}_a, shift)")
+        kind = chance.choice(["append", "append", "insert", "replace", "longer", "loop", "if"])
+        if kind == "loop" and depth:
+            own = f"{t}x", f"{t}y"
+            inner = [*names, *(f"{name}_now" for name in own * 2)]
+            body = random_statements(chance, inner, own[0], depth - 1)
+            body += "".join(f" {name}_next = Identity({chance.choice(inner[-3:])})" for name in own)
+            nodes.append(loop(" ".join(own), "count", f"{s}, {other}", body))
+            names += own
+            continue
+        nodes.append(
+            {
+                "insert": f"{t} = SequenceInsert({other}, {t}_e, last)",
+                "replace": f"{t}_r = SequenceErase({s}, {at}) {t} = SequenceInsert({t}_r, {t}_e)",
+                "longer": f"""{t}_l = Concat<axis = 0>({t}_e, x)
+                    {t} = SequenceInsert({other}, {t}_l)""",
+                "if": f"""{t}_c = Less({t}_at, one) {t} = If({t}_c) <
+                    then_branch = a () => ({t}_y) {{ {t}_y = SequenceInsert({other}, {t}_e) }},
+                    else_branch = b () => ({t}_z) {{ {t}_z = Identity({s}) }}>""",
+            }.get(kind, f"{t} = SequenceInsert({other}, {t}_e)")
+        )
+        names.append(t)
+    return " ".join(nodes)
+
+
+def check_random_program(seed):
+    chance, names = random.Random(seed), ["p_now", "q_now", "start"]
+    body = random_statements(chance, names, "p", 1)
+    body += f" p_next = Identity({names[-1]}) q_next = Identity({chance.choice(names)})"
+    model = model_of(
+        f"""g (float[n, 3] x, int64 count) => (seq(float[]) p, seq(float[]) q) {{
+        start = SplitToSequence(x, {chance.choice(["one", "two"])})
+        {loop("p q", "three", "start, start", body)} }}""",
+        shift=np.float32(0.25),
+    )
+    feeds = {"x": values(4, 3), "count": np.array(3)}
+    assert_close(run(model, feeds), run_on_peer(model, feeds))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs_in_loops(evaluator, seed):
+    check_random_program(seed)
+
+
+def test_a_standalone_build_appends_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = model_of(f"""g (float[n, 3] x) => (y) {{
+        {appending(FIRST_ROWS)} y = ConcatFromSequence<axis = 0>(s) }}""")
+    onnx.save(model, "model.onnx")
+    program = Program("model.onnx")
+    for x in (values(1, 3), values(40, 3)):
+        assert_close(program.run([len(x)], x), run_on_peer(model, {"x": x}))
+
+
 # ---- Inputs and outputs ----
 
 
@@ -197,7 +270,7 @@ def test_random_edits_agree_with_a_list(evaluator, seed):
 @pytest.mark.parametrize("dtype", ["float16", "bool", "int8", "double", "bfloat16", "int4"])
 def test_the_types_of_elements(backend, dtype):
     model = model_of(f"""g (seq({dtype}[]) s) => (seq({dtype}[]) t) {{
-        t = SequenceMap<body = b ({dtype}[?, ?] e) => ({dtype}[?, ?] f) {{ f = Transpose(e) }}>(s) }}""")
+        t = SequenceMap<body = b (e) => (f) {{ f = Transpose(e) }}>(s) }}""")
     kind = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, dtype.upper()))
     fed = [(values(n, 3) % 5).astype(kind) for n in (2, 1, 4)]
     assert_close(run(model, {"s": fed})[0], [array.T for array in fed])
@@ -236,6 +309,28 @@ def test_the_session_describes_them_as_onnx_runtime_does(evaluator):
     assert_close(ours.run(["t", "y"], feeds), theirs.run(["t", "y"], feeds))
 
 
+def test_the_command_takes_a_sequence_as_two_tensors(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = "g (seq(float[]) s) => (seq(float[]) t) { t = SequenceErase(s, zero) }"
+    onnx.save(model_of(graph), "model.onnx")
+    printed = succeed("run model.onnx s=[1,2,3] s.shapes=[[-1],[2]]")
+    assert printed.split() == "t: f32[2] [2, 3] t.shapes: i64[1, 1] [[2]]".split()
+    assert "do not add up" in launch("run model.onnx s=[1,2,3] s.shapes=[[4]]").stderr
+
+
+def test_folding_leaves_sequences_but_knows_a_length(evaluator):
+    mapped = "SequenceMap<body = b (e) => (f) { f = Mul(e, factor) }>"
+    model = model_of(
+        f"""g (float[2] x) => (y, count) {{ factor = Identity(x)
+        s = SplitToSequence(w) t = {mapped}(s) y = ConcatFromSequence<axis = 0>(t)
+        count = SequenceLength(s) }}""",
+        w=values(3, 2),
+    )
+    assert fold(model).ops == "SplitToSequence SequenceMap ConcatFromSequence"
+    assert fold(model).weights["count"] == 3
+    assert_close(run(fold(model).model, {"x": values(2)})[0], values(3, 2) * values(2))
+
+
 # ---- Errors ----
 
 
@@ -269,7 +364,8 @@ def test_a_position_outside_is_an_error(evaluator, source, node, at):
         ("t = Optional<type = float[2]>() y = OptionalGetElement(t)", "has no element"),
         ("y = Identity(s)", "'y' is a sequence, where only a tensor"),
         (
-            """t = SplitToSequence(x) u = SequenceMap<body = b (e, f) => (h) { h = Identity(f) }>(s, t)
+            """t = SplitToSequence(x)
+            u = SequenceMap<body = b (e, f) => (h) { h = Identity(f) }>(s, t)
             y = SequenceLength(u)""",
             "lengths of the sequences",
         ),
@@ -297,6 +393,7 @@ def test_wrong_feeds_are_refused(evaluator):
 
 
 def test_other_containers_are_listed_at_load():
-    graph = "g (seq(seq(float[])) a, seq(map(int64, float)) b, seq(complex64) c) => (y) { y = Identity(a) }"
+    graph = """g (seq(seq(float)) a, seq(map(int64, float)) b, seq(complex64) c) => (y) {
+        y = Identity(a) }"""
     with pytest.raises(ow.UnsupportedError, match="(?s)nested.*'a'.*a map.*'b'.*complex64.*'c'"):
         ow.load(parse(graph).SerializeToString())

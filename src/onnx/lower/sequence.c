@@ -66,7 +66,9 @@ static void widen_tensors(Weld *weld, Segment *segment, Segment before) {
     Trace *trace = &weld->trace;
     if (list_equals(segment->shape, before.shape)) return;
     if (!segment->table) {
-        widen(weld, segment->data, spliced(trace, before.shape, 0, 0, SHAPE(NULL)));
+        bool is_new = segment->data->operand->slot >= weld->welding.operand_count;
+        const Size *capacity = is_new ? NULL : segment->data->shape.items[0];
+        widen(weld, segment->data, spliced(trace, before.shape, 0, 0, SHAPE(capacity)));
         return;
     }
     segment->shape = spliced(trace, segment->shape, 0, 0, SCALAR);
@@ -146,10 +148,10 @@ static Segment take_segment(Weld *weld, Array *const **next) {
         segment.shape = spliced(trace, segment.data->shape, 0, 1, SCALAR);
     for (int i = FIRST_EXTENT; i < sizes.count; i++)
         PUSH(weld->context, segment.shape, size_is(sizes.items[i], -1) ? NULL : sizes.items[i]);
-    /* No run breaks this. The guards keep the hints and `build` from doing so. */
-    if (surely_less(trace, segment.data->shape.items[0], segment.used) ||
-        (segment.table && surely_less(trace, segment.table->shape.items[0], segment.count)))
-        refuse(trace, OW_ERR_SHAPE, "a sequence is longer than its memory");
+    /* This changes no value. It lets proofs know that what is in use lies within the arrays. */
+    const Array *rows = segment.table ? segment.table : segment.data;
+    segment.count = lesser_size(trace, segment.count, rows->shape.items[0]);
+    segment.used = lesser_size(trace, segment.used, segment.data->shape.items[0]);
     return segment;
 }
 

@@ -120,6 +120,23 @@ static void split_by_table(Trace *trace, Sequence *sequence, int axis, Array *le
     add_segment(trace, sequence, parts);
 }
 
+/* A fill, such as the ones that PyTorch writes for repeat_interleave, needs no table either. */
+static void split_by_list(Trace *trace, Sequence *sequence, int axis, Array *lengths) {
+    const Expr *element = lengths->formula.element;
+    if (lengths->elements || (count_of(lengths) >= 0 && count_of(lengths) <= MOST_READ_LENGTHS)) {
+        split_by_sizes(trace, sequence, axis, sizes_in(trace, lengths));
+    } else if (element && element->kind == EXPR_CONSTANT) {
+        const Size *count = lengths->shape.items[0],
+                   *length = fixed_size(trace, (int64_t)element->bits);
+        agreed_size(trace, size_mul(trace->ir, count, require_nonnegative(trace, length, "a part")),
+                    required_input(trace, 0)->shape.items[axis],
+                    "the sum of the parts and the extent");
+        add_equal_parts(trace, sequence, axis, fixed_size(trace, 0), count, length);
+    } else {
+        split_by_table(trace, sequence, axis, lengths);
+    }
+}
+
 static Array *split_to_sequence(Trace *trace) {
     Array *x = tensor_input(trace, 0);
     int axis = normal_axis(trace, integer_attribute(trace, "axis", 0), rank_of(x));
@@ -134,10 +151,8 @@ static Array *split_to_sequence(Trace *trace) {
         add_segment(trace, &sequence, segment_of_rows(trace, moved_axis(trace, x, axis, 0)));
     else if (length)
         split_evenly(trace, &sequence, axis, length);
-    else if (split->elements || (count_of(split) >= 0 && count_of(split) <= MOST_READ_LENGTHS))
-        split_by_sizes(trace, &sequence, axis, sizes_in(trace, split));
     else
-        split_by_table(trace, &sequence, axis, split);
+        split_by_list(trace, &sequence, axis, required_input(trace, 1));
     return array_of_sequence(trace, sequence);
 }
 
@@ -241,13 +256,24 @@ static Array *joined_rows(Trace *trace, Array *rows, int axis, bool is_new_axis)
         spliced(trace, rows->shape, axis, 2, SHAPE(product_of(trace, rows->shape, axis, 2))));
 }
 
+/* The first tensor's, unless the segment knows all the extents that they must share. */
+static SizeList shape_to_join(Trace *trace, Segment segment, int64_t axis, bool is_new_axis) {
+    bool is_known = segment.has_rank;
+    for (int d = 0; is_known && d < segment.shape.count; d++)
+        is_known = segment.shape.items[d] ||
+                   (!is_new_axis && d == normal_axis(trace, axis, segment.shape.count));
+    return is_known ? segment.shape
+                    : tensor_in_segment(trace, segment, fixed_size(trace, 0))->shape;
+}
+
 static Array *joined_segment(Trace *trace, Segment segment, int64_t given_axis, bool is_new_axis) {
     const Size *zero = fixed_size(trace, 0);
-    SizeList shape = segment.table ? tensor_in_segment(trace, segment, zero)->shape : segment.shape;
+    SizeList shape = shape_to_join(trace, segment, given_axis, is_new_axis);
     int axis = normal_axis(trace, given_axis, shape.count + is_new_axis);
     if (!segment.table)
         return joined_rows(trace, sliced(trace, segment.data, 0, zero, segment.count, 1), axis,
                            is_new_axis);
+    if (!is_running(trace)) give_up(trace);
     Array *table = sliced(trace, segment.table, 0, zero, segment.count, 1);
     Array *data = flat_data_of(trace, segment);
     int column = is_new_axis ? START_COLUMN : FIRST_EXTENT_COLUMN + axis;
