@@ -154,7 +154,7 @@ def test_machines_without_support_vectors(backend):
 
 
 def forest(votes, targets, trees=19, depth=5, modes=MODES, weight=lambda: random.normal()):
-    """Attributes of random trees. The first is a lone leaf, and each leaf votes for some targets."""
+    """Attributes of random trees. The first is a lone leaf. A leaf votes for some targets."""
     nodes, ballots = [], []
 
     def grow(tree, level):
