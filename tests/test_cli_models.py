@@ -492,3 +492,12 @@ def test_a_drawn_mask_hides_nothing():
         "first.onnx",
     )
     assert "drawn integers" not in succeed("bench first.onnx --device eval")
+
+
+def test_explain_does_not_blame_a_model_for_a_value_that_it_made_up():
+    nodes = """real = Floor(margins) pads = Cast<to = 7>(real) wide = Pad(x, pads)
+        at = NonZero(x) count = Size(at) shift = Cast<to = 1>(count) moved = Add(wide, shift)
+        y = Conv(moved, w)"""
+    graph = f"g (float[1, 3, 4] x, float[6] margins) => (y) {{ {nodes} }}"
+    onnx.save(parse(graph, w=np.ones((2, 3, 1), "f4")), "first.onnx")
+    assert "are not shown" in succeed("explain first.onnx")

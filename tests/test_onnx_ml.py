@@ -383,12 +383,18 @@ def test_strings_are_moved_and_compared(backend):
     agree(model_of(nodes, feeds, ["moved", "same"], known=np.array([["k", "b"]], object)), feeds)
 
 
-def test_a_string_input_takes_strings_alone():
+def test_a_string_input_takes_any_strings():
     model, _ = one_node("OneHotEncoder", WORDS[:1], cats_strings=["1", "b"])
     for feed in ([["b", "1"]], np.array([["b", "1"]]), np.array([[b"b", b"1"]])):
         assert run(model, {"x0": feed})[0].tolist() == [[[0, 1], [1, 0]]]
-    with pytest.raises(ow.DTypeError, match="'x0' takes strings, not 1"):
-        run(model, {"x0": [["b", 1]]})
+    with pytest.raises(ow.DTypeError, match="'x0' takes strings, not float64"):
+        run(model, {"x0": np.ones((1, 2))})
+
+
+def test_missing_values_among_strings():
+    check(
+        "OneHotEncoder", np.array(["b", np.nan, None, 1], object), cats_strings=["nan", "None", "1"]
+    )
 
 
 def test_other_uses_of_strings_and_maps_are_refused():

@@ -1,5 +1,7 @@
 """opweld.ort beside ONNX Runtime itself."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -100,3 +102,12 @@ def test_another_provider_is_skipped_with_a_warning(path):
         session = ort.InferenceSession(path, providers=["CUDAExecutionProvider"])
     with pytest.raises(ValueError, match="'x'"):
         session.run(None, {})
+
+
+def test_a_list_of_rows():
+    path, rows = (
+        Path(__file__).parent.parent / "examples" / "model.onnx",
+        [np.ones(3), np.arange(3.0)],
+    )
+    ours, theirs = (x.InferenceSession(path).run(["y"], {"x": rows}) for x in (ort, onnxruntime))
+    np.testing.assert_array_equal(ours, theirs)

@@ -26,8 +26,11 @@ class Labels:
         coded, known = dict(feeds), self._codes
         others: dict[str, int] = {}
         for name in feeds.keys() & self._string_ports:
-            array = np.asarray(feeds[name], object)
-            texts = [_text(item, name) for item in array.flat]
+            feed = feeds[name]
+            if isinstance(feed, np.ndarray) and feed.dtype.kind not in "OSTU":
+                raise DTypeError(f"the input {name!r} takes strings, not {feed.dtype}")
+            array = np.asarray(feed, object)
+            texts = map(_text, array.flat)
             codes = [
                 known[text] if text in known else others.setdefault(text, len(known) + len(others))
                 for text in texts
@@ -39,12 +42,14 @@ class Labels:
         self, results: dict[str, Any], others: Mapping[str, int], out: Mapping[str, object]
     ) -> None:
         """Change new NumPy arrays in place. Other arrays stay numbers."""
-        strings = np.append(self._strings, np.array([*others], object)) if others else self._strings
         for name, array in results.items():
             if name in out or not isinstance(array, np.ndarray):
                 continue
             if name in self._string_ports:
-                results[name] = strings[array.ravel()].reshape(array.shape)
+                codes, strings = array.ravel(), self._strings
+                if others and codes.max(initial=-1) >= len(strings):
+                    strings = np.append(strings, np.array([*others], object))
+                results[name] = strings[codes].reshape(array.shape)
             elif keys := self._keys.get(name):
                 if array.ndim not in (1, 2) or array.shape[-1] != len(keys):
                     raise ShapeError(
@@ -54,9 +59,6 @@ class Labels:
                 results[name] = [dict(zip(keys, row)) for row in rows]  # noqa: B905 (it is slower)
 
 
-def _text(item: object, name: str) -> str:
-    if isinstance(item, bytes):
-        return item.decode(errors="surrogateescape")
-    if not isinstance(item, str):
-        raise DTypeError(f"the input {name!r} takes strings, not {item!r:.100}")
-    return item
+def _text(item: object) -> str:
+    """As in ONNX Runtime, the NaN or None of a missing value is spelled out."""
+    return item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item)

@@ -218,8 +218,19 @@ class InferenceSession:
         """Return those outputs, or with no names all of them."""
         if run_options and run_options.terminate:
             raise RuntimeError("the run was not started, as its options have terminate set")
+        if isinstance(input_feed, dict) and list in map(type, input_feed.values()):
+            input_feed = {name: self._from_list(name, feed) for name, feed in input_feed.items()}
         results = self.model.run(input_feed, outputs=output_names or None)
         return [results[name] for name in output_names or results]
+
+    def _from_list(self, name: str, feed: Any) -> Any:
+        """A tensor may be a list of NumPy rows, which then take its type as numbers do."""
+        is_tensor = any(
+            port.name == name and port.dtype in TYPE_NAMES for port in self.model.inputs
+        )
+        if is_tensor and isinstance(feed, list) and feed and hasattr(feed[0], "tolist"):
+            return [row.tolist() if hasattr(row, "tolist") else row for row in feed]
+        return feed
 
     def _describe(self, port: Port) -> NodeArg:
         shape = [self._sizes.get(x, x) if isinstance(x, str) else x for x in port.shape or ()]

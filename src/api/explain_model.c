@@ -75,10 +75,23 @@ static bool has_other_plans(const Exploration *exploration) {
     EACH(explored, exploration->regions) {
         if ((*explored)->is_partial) return true;
         EACH(own, (*explored)->cases)
-            EACH(read, (*own)->reads)
-                if (is_guessed(*explored, read)) return true;
+            if (has_guesses(*own)) return true;
     }
     return false;
+}
+
+/* A region that a plan calls with guessed values, and that refuses them all; or NULL. */
+static const Explored *find_unreached(const Exploration *exploration) {
+    EACH(explored, exploration->regions) {
+        EACH(own, (*explored)->cases) {
+            const Explored *callee = (*own)->error || !has_guesses(*own) ? NULL : (*own)->callee;
+            bool has_plan = !callee || !callee->cases.count;
+            for (int i = 0; !has_plan && i < callee->cases.count; i++)
+                has_plan = !callee->cases.items[i]->error;
+            if (!has_plan) return callee;
+        }
+    }
+    return NULL;
 }
 
 static void explain_regions(Context *context, void *state) {
@@ -109,6 +122,14 @@ static void explain_regions(Context *context, void *state) {
     EACH(explored, explainer->exploration.regions)
         EACH(own, (*explored)->cases)
             if (!(*own)->error) print_variant(context, explainer, *own);
+    const Explored *unreached = find_unreached(&explainer->exploration);
+    result->is_partial = unreached != NULL;
+    if (!is_source && unreached)
+        text_add(
+            text,
+            "\nRegion %d and what follows are not shown. Only a run can tell its sizes, and it "
+            "refuses those that stand in for them: %s\n",
+            unreached->number, unreached->cases.items[0]->error->message);
     if (!is_source && has_other_plans(&explainer->exploration))
         text_add(text,
                  "\nOther values, such as those that make a tensor empty, may have other plans.\n");

@@ -107,6 +107,7 @@ typedef struct Explanation {
     const bool *is_free; /* NULL, or by symbol: the feeds' size is to be replaced by a usual one */
     char *text;          /* to be freed */
     int kernel_count;
+    bool is_partial; /* some regions are left out, as only a run can tell their sizes */
     /* The rest is for the summary alone. */
     int plan_count;
     int by_phase[ONCE + 1];            /* kernels, by how often they run */

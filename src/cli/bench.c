@@ -1,5 +1,6 @@
 /* opweld bench: runs an operator or a model many times, and prints each kernel's median time. */
 #include "base/clock.h"
+#include "base/scalar.h"
 #include "base/tensor.h"
 #include "cli/commands.h"
 #include "cli/draw.h"
@@ -194,9 +195,14 @@ static void print_chosen_shapes(const Invocation *invocation) {
     enum { MOST_SHOWN = 5 };
     int first = invocation->given_count, count = invocation->count - first;
     fputs("chosen shapes:", stdout);
-    for (int i = first; i < first + count && i < first + MOST_SHOWN; i++)
-        printf(" %s=%s", invocation->arguments[i].name,
-               describe_tensor(&invocation->tensors[i]).text);
+    for (int i = first; i < first + count && i < first + MOST_SHOWN; i++) {
+        const ow_tensor *feed = &invocation->tensors[i];
+        printf(
+            " %s=%s", invocation->arguments[i].name,
+            feed->rank
+                ? describe_tensor(feed).text
+                : describe_number((Number){feed->type, scalar_load(feed->type, feed->data)}).text);
+    }
     if (count > MOST_SHOWN) printf(" and %d more", count - MOST_SHOWN);
     putchar('\n');
 }

@@ -98,6 +98,8 @@ static void print_overview(Context *context, const Explainer *explainer) {
         printf("    once, on the CPU:  %d more, to prepare weights\n", found->by_phase[ONCE]);
     if (found->plan_count > 1)
         puts("    These count all the plans, though a run may skip or repeat some.");
+    if (found->is_partial)
+        puts("    They leave out what follows a size that only a run can tell; bench shows that.");
     if (explainer->is_brief) puts("--emit summary lists every node and kernel.");
 }
 
@@ -125,9 +127,13 @@ static ow_status explain_accepted(Explainer *explainer, const bool *is_free, ow_
 /* The sizes that differ between two made-up sets of feeds, by symbol; NULL if there are none. */
 static const bool *find_free_sizes(Context *context, Explainer *explainer) {
     Feeds *feeds = &explainer->feeds;
-    raise_unless_ok(context, accept_made_up_feeds(explainer, (Choice){1, 1, 1}, context->error));
+    raise_unless_ok(context,
+                    accept_made_up_feeds(explainer, (Choice){.batch = 1, .past = 1, .length = 1},
+                                         context->error));
     const int64_t *others = feeds->symbols;
-    raise_unless_ok(context, accept_made_up_feeds(explainer, (Choice){2, 2, 2}, context->error));
+    raise_unless_ok(context,
+                    accept_made_up_feeds(explainer, (Choice){.batch = 2, .past = 2, .length = 2},
+                                         context->error));
     bool *is_free = NEW_ARRAY(context, bool, feeds->region->sizes.count), has_any = false;
     for (int i = 0; i < feeds->region->sizes.count; i++)
         has_any |= is_free[i] = feeds->symbols[i] != others[i];

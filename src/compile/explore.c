@@ -353,13 +353,22 @@ static const Case *failure_of(const Explored *explored) {
     return explored->cases.count ? explored->cases.items[0] : NULL;
 }
 
+bool has_guesses(const Case *own) {
+    EACH(read, own->reads)
+        if (is_guessed(own->owner, read)) return true;
+    return false;
+}
+
+/* In one run, an error after a guess may be the guess's fault, and goes no further back. */
 static void spread_errors(const Exploration *exploration) {
     for (bool has_spread = true; has_spread;) {
         has_spread = false;
         EACH(explored, exploration->regions) {
             EACH(own, (*explored)->cases) {
                 const Case *failure = (*own)->callee ? failure_of((*own)->callee) : NULL;
-                if (!failure || (*own)->error) continue;
+                if (!failure || (*own)->error ||
+                    (exploration->follows_one_run && has_guesses(*own)))
+                    continue;
                 (*own)->error = failure->error;
                 (*own)->culprit = failure->culprit;
                 has_spread = true;

@@ -123,6 +123,8 @@ typedef struct Exploration {
 void explore(Context *context, Exploration *exploration);
 /* Afterwards: calls `adopt` with the faster variants for classes of sizes, which are not kept. */
 void adopt_classes(Context *context, Exploration *exploration);
+/* Whether it reads an element that is_guessed(). */
+bool has_guesses(const Case *own);
 /* Fails if a size was pinned. */
 void require_free_sizes(Context *context, const Exploration *exploration);
 

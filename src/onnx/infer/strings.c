@@ -15,12 +15,20 @@ typedef struct Encoding {
     bool *is_string, *is_map; /* by a value's id */
 } Encoding;
 
+static bool is_classic(const GraphNode *node) {
+    return same_text(node->domain, ML_DOMAIN) && !node->function && !node->own;
+}
+
 static bool is_ml(const GraphNode *node, const char *op) {
-    return same_text(node->domain, ML_DOMAIN) && !node->function && node_is_named(node, op);
+    return is_classic(node) && same_text(node->op, op);
 }
 
 static bool is_string(const Encoding *job, const GraphValue *value) {
     return value && job->is_string[value->id];
+}
+
+static bool is_map(const Encoding *job, const GraphValue *value) {
+    return value && job->is_map[value->id];
 }
 
 static bool has_strings(const GraphNode *node, const char *name) {
@@ -57,7 +65,7 @@ static StringUse use_in_ml(const Encoding *job, const GraphNode *node) {
 
 static StringUse use_in(const Encoding *job, const GraphNode *node) {
     if (node->own || node->function) return (StringUse){0};
-    if (*node->domain) return is_ml(node, node->op) ? use_in_ml(job, node) : (StringUse){0};
+    if (*node->domain) return is_classic(node) ? use_in_ml(job, node) : (StringUse){0};
     if (is_cast_to_string(node)) return (StringUse){0, 1, true};
     if (node_is(node, "Where") && is_string(job, node_input(node, 1)))
         return (StringUse){1, 3, true};
@@ -78,12 +86,12 @@ static bool follow_node(Encoding *job, const GraphNode *node) {
     for (int i = 0; i < node->inputs.count; i++) {
         const GraphValue *input = node->inputs.items[i];
         if (is_string(job, input) != (i >= use.first && i < use.end)) return false;
-        if (!input || !job->is_map[input->id]) continue;
+        if (!is_map(job, input)) continue;
         if (!node_is(node, "Identity")) return false;
         gives_map = true;
     }
     EACH(value, node->captured)
-        if (is_string(job, *value) || job->is_map[(*value)->id]) return false;
+        if (is_string(job, *value) || is_map(job, *value)) return false;
     for (int i = 0; i < node->outputs.count; i++) {
         const GraphValue *output = node->outputs.items[i];
         if (!output) continue;
@@ -163,10 +171,10 @@ static Labelled keys_of(Encoding *job, const GraphNode *zip) {
 }
 
 static void encode_node(Encoding *job, GraphNode *node) {
-    if (is_ml(node, node->op)) encode_attributes(job, node);
+    if (is_classic(node)) encode_attributes(job, node);
     Labelled *values = job->strings->values;
     const GraphValue *input = node_input(node, 0), *output = node_output(node, 0);
-    if (input && output && job->is_map[output->id])
+    if (input && is_map(job, output))
         values[output->id] = is_ml(node, "ZipMap") ? keys_of(job, node) : values[input->id];
     if (!is_ml(node, "ZipMap") && !is_cast_to_string(node)) return;
     node->op = "Identity";
@@ -178,13 +186,13 @@ static void encode_node(Encoding *job, GraphNode *node) {
 static void encode_ports(Encoding *job, PortList ports) {
     EACH(port, ports) {
         Labelled *labelled = &job->strings->values[port->value->id];
-        bool is_map = labelled->keys.count;
-        if (!is_map && !is_string(job, port->value)) continue;
-        Declared declared = is_map ? (Declared){0} : *port->declared;
-        declared.type = is_map ? OW_F32 : OW_I32;
+        bool has_keys = labelled->keys.count;
+        if (!has_keys && !is_string(job, port->value)) continue;
+        Declared declared = has_keys ? (Declared){0} : *port->declared;
+        declared.type = has_keys ? OW_F32 : OW_I32;
         declared.onnx_type = onnx_type_of(declared.type);
         port->declared = duplicate(job->context, &declared, sizeof declared);
-        labelled->has_strings |= !is_map;
+        labelled->has_strings |= !has_keys;
     }
 }
 

@@ -97,21 +97,26 @@ static Array *non_max_suppression(Trace *trace) {
                  SHAPE(scores->shape.items[0], scores->shape.items[2], fixed_size(trace, 4)),
                  "the extents of the boxes and those that the scores give");
     Array *most = setting(trace, 2, OW_I64, "max_output_boxes_per_class");
-    const Size *room = fixed_size(trace, 0);
-    if (most)
-        room = lesser_size(trace, greater_size(trace, size_in(trace, most), room),
-                           scores->shape.items[2]);
     Array *overlap = setting(trace, 3, OW_F32, "iou_threshold");
     Array *least = setting(trace, 4, OW_F32, "score_threshold");
-    Array *chosen = COMPUTE(
-        trace, OW_I64, spliced(trace, scores->shape, 2, 1, SHAPE(room)), "suppress",
-        cast_to(trace, boxes, OW_F32), cast_to(trace, scores, OW_F32), size_number(trace, room),
-        overlap ? overlap : real_argument(trace, 0),
-        least ? least : real_argument(trace, -INFINITY), integer_argument(trace, least != NULL),
-        integer_argument(trace, integer_attribute(trace, "center_point_box", 0)));
-    Array *positions = nonzero_positions(trace, flattened(trace, chosen));
-    return COMPUTE(trace, OW_I64, SHAPE(positions->shape.items[0], fixed_size(trace, 3)),
-                   "selected_boxes", chosen, positions);
+    scores = cast_to(trace, scores, OW_F32);
+    Array *flat = flattened(trace, scores);
+    Array *is_candidate = COMPUTE(trace, OW_BOOL, flat->shape, "box_candidates", flat,
+                                  least ? least : real_argument(trace, -INFINITY),
+                                  integer_argument(trace, least != NULL));
+    const Size *count = nonzero_count(trace, is_candidate);
+    Array *chosen = NULL;
+    if (!is_measured(trace))
+        chosen = COMPUTE(trace, OW_I64, SHAPE(count), "suppress", cast_to(trace, boxes, OW_F32),
+                         scores, counted_positions(trace, is_candidate, count),
+                         most ? most : integer_argument(trace, 0),
+                         overlap ? overlap : real_argument(trace, 0),
+                         integer_argument(trace, integer_attribute(trace, "center_point_box", 0)));
+    chosen = measured_with_next(trace, "chosen", chosen);
+    Array *taken = nonzero_positions(trace, chosen);
+    return COMPUTE(trace, OW_I64, SHAPE(taken->shape.items[0], fixed_size(trace, 3)),
+                   "selected_boxes", chosen, taken, size_number(trace, scores->shape.items[1]),
+                   size_number(trace, scores->shape.items[2]));
 }
 
 const Rule detection_rules[] = {{"RoiAlign", 10, 3, 3, roi_align},

@@ -98,9 +98,9 @@ static int64_t packed_link(const Splitting *job, Link link, int shift) {
 /* As [groups, trees]. What fills the last group is a leaf without votes. */
 static Array *grouped_roots(Trace *trace, IntegerList roots, ow_type type, Link filling) {
     int groups = (roots.count - 1) / GROUP_TREES + 1, width = (roots.count - 1) / groups + 1;
-    while (roots.count % width) PUSH(trace->context, roots, filling);
+    while (roots.count < groups * width) PUSH(trace->context, roots, filling);
     return reshaped(trace, vector_of_integers(trace, type, roots),
-                    fixed_sizes(trace, INTEGERS(roots.count / width, width)));
+                    fixed_sizes(trace, INTEGERS(groups, width)));
 }
 
 /* The arguments from `root` to `shift`. */

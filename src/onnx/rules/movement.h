@@ -38,6 +38,9 @@ Array *flat_positions(Trace *trace, Array *indices, SizeList extents);
 Array *flattened(Trace *trace, Array *x);
 /* Of a 1-D array. Their count depends on data. */
 Array *nonzero_positions(Trace *trace, Array *row);
+/* The same in two steps. */
+const Size *nonzero_count(Trace *trace, Array *row);
+Array *counted_positions(Trace *trace, Array *row, const Size *count);
 
 /* frame.c: the border that is written along one axis, which may be wider than the one that is
  * wanted. That starts `surplus` elements in. */

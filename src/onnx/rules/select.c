@@ -16,14 +16,19 @@ Array *flattened(Trace *trace, Array *x) {
     return reshaped(trace, x, SHAPE(size_product(trace->ir, x->shape)));
 }
 
-Array *nonzero_positions(Trace *trace, Array *row) {
-    const Size *count =
-        is_running(trace)
-            ? size_in(trace, measured(trace, "count",
-                                      COMPUTE(trace, OW_U64, SCALAR, "count_nonzero", row)))
-            : unknown_extent(trace);
+const Size *nonzero_count(Trace *trace, Array *row) {
+    if (!is_running(trace)) return unknown_extent(trace);
+    return size_in(trace,
+                   measured(trace, "count", COMPUTE(trace, OW_U64, SCALAR, "count_nonzero", row)));
+}
+
+Array *counted_positions(Trace *trace, Array *row, const Size *count) {
     return COMPUTE(trace, OW_I64, SHAPE(count), "nonzero_positions", row,
                    size_number(trace, count));
+}
+
+Array *nonzero_positions(Trace *trace, Array *row) {
+    return counted_positions(trace, row, nonzero_count(trace, row));
 }
 
 static Array *compress(Trace *trace) {
@@ -52,8 +57,9 @@ static Array *unique(Trace *trace) {
     rows = reshaped(trace, rows,
                     SHAPE(all.items[0], product_of(trace, rows->shape, 1, rank_of(x) - 1)));
     Array *order = new_array(trace, OW_I64, all), *is_start = new_array(trace, OW_BOOL, all);
-    CALL(trace, "sorted_rows", rows, order, is_start);
-    Array *starts = nonzero_positions(trace, is_start);
+    if (!is_measured(trace)) CALL(trace, "sorted_rows", rows, order, is_start);
+    order = measured_with_next(trace, "order", order);
+    Array *starts = nonzero_positions(trace, measured_with_next(trace, "starts", is_start));
     Array *first = set_output(trace, 1, new_array(trace, OW_I64, starts->shape));
     CALL(trace, "unique_rows", order, starts,
          integer_argument(trace, integer_attribute(trace, "sorted", 1)), first,

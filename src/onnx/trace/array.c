@@ -205,6 +205,10 @@ Array *measured_with_next(Trace *trace, const char *label, Array *computed) {
     return array;
 }
 
+bool is_measured(const Trace *trace) {
+    return trace->welding && trace->measured_count < trace->measurements.count;
+}
+
 Array *measured(Trace *trace, const char *label, Array *computed) {
     bool is_new = trace->welding && trace->measured_count == trace->measurements.count;
     Array *array = measured_with_next(trace, label, computed);

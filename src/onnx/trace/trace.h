@@ -252,6 +252,9 @@ SharedTensor **place_for_stored(Trace *trace);
 Array *measured(Trace *trace, const char *label, Array *computed);
 /* Likewise, in the same region as the next one. It must not be read before that. */
 Array *measured_with_next(Trace *trace, const char *label, Array *computed);
+/* Whether an earlier region has computed the next one. Then leave out the calls that made it, as
+ * their checks would keep them alive. */
+bool is_measured(const Trace *trace);
 
 /* The elements of an integer or bool array that holds sizes, axes and the like. When inferring,
  * those that are not known become symbols of either sign. */
