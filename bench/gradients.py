@@ -144,6 +144,9 @@ def prepare_derived(_: str) -> Contest:
 
 
 def run(names: Sequence[str], _: Path, rounds: int) -> None:
+    import torch
+
+    torch.set_grad_enabled(True)  # An earlier section may have switched it off.
     contest.print_table(TITLE, LIBRARIES, names, prepare, rounds)
     print_memory(names)
     if "rms_norm" in names:

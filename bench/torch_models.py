@@ -103,6 +103,7 @@ CASES = {
 
 def make_step(case: Case, compiler: Compiler) -> Callable[[], list[torch.Tensor]]:
     """In training, it gives the loss and the gradients, and then takes a step of SGD."""
+    torch.set_grad_enabled(True)  # An earlier section may have switched it off.
     torch.manual_seed(0)
     module, inputs = case.module().train(case.trains), case.inputs()
     compiled, optimiser = compiler(module), torch.optim.SGD(module.parameters(), lr=1e-3)

@@ -33,6 +33,7 @@ NOT_RUN = {
     ">>> import torch\n>>> gain =": "needs PyTorch; test_autograd.py runs it",
     ">>> from opweld import torch_backend": "likewise",
     "opweld run OPERATOR|MODEL": "is a synopsis",
+    "minilm.onnx: opset": "needs a download; test_cli_models.py explains a large model",
     "device:      cpu": "is what one machine prints",
     "┌─> schedule": "is a diagram",
 }

@@ -55,7 +55,8 @@ static void read_container(const Message *type, Declared *declared) {
 }
 
 /* `tensor` is the whole, or its element. */
-static void read_type(const ModelReader *reader, Bytes bytes, Declared *declared, Declared *tensor) {
+static void read_type(const ModelReader *reader, Bytes bytes, Declared *declared,
+                      Declared *tensor) {
     for (Message message = open_message(reader, "TypeProto", bytes); next_field(&message);) {
         switch (message.field.number) {
         case TYPE_TENSOR: read_tensor_type(reader, field_bytes(&message), tensor); break;
@@ -73,7 +74,8 @@ const Declared *read_declared(const ModelReader *reader, Bytes bytes, const char
     Declared *declared = NEW(reader->context, Declared);
     *name = "";
     for (Message message = open_message(reader, "ValueInfoProto", bytes); next_field(&message);) {
-        if (message.field.number == INFO_TYPE) read_type(reader, field_bytes(&message), declared, declared);
+        if (message.field.number == INFO_TYPE)
+            read_type(reader, field_bytes(&message), declared, declared);
         if (message.field.number == INFO_NAME)
             *name = field_text(&message);
         else

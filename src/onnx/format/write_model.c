@@ -204,7 +204,8 @@ static void put_declared(ModelWriter *writer, int number, const GraphValue *valu
     put_text(writer, INFO_NAME, value->name);
     put_fields(writer, declared->kept);
     /* ONNX infers the missing type of a node's output, but not that of an initializer. */
-    if (value->weight && !value->is_input && !declared->onnx_type && !declared->other_kind && !declared->element)
+    if (value->weight && !value->is_input && !declared->onnx_type && !declared->other_kind &&
+        !declared->element)
         put_element_type(writer, value->weight->onnx_type);
     end_message(writer, message);
 }

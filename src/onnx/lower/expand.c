@@ -2,7 +2,8 @@
  *
  *     y = SequenceMap<body>(s, t)      Loop(SequenceLength(s), "", SequenceEmpty()), whose body
  *                                      appends body(SequenceAt(s, i), MappedInput(t, i))
- *     y = FlexAttention<...>(q, k, v)  FlexValues(prob_mod(Softmax(score_mod(FlexScores(q, k)))), v)
+ *     y = FlexAttention<...>(q, k, v)  FlexValues(prob_mod(Softmax(score_mod(FlexScores(q, k)))),
+ * v)
  */
 #include "onnx/infer/support.h"
 #include "onnx/lower/network.h"
@@ -114,7 +115,8 @@ static void expand_flex_attention(const Expander *expander) {
     const GraphNode *node = expander->node;
     GraphValue *queries = node_input(node, 0), *keys = node_input(node, 1);
     GraphValue *scores = new_value(expander, "scores");
-    GraphNode *first = add_node(expander, inner_domain, "FlexScores", VALUES(queries, keys), scores);
+    GraphNode *first =
+        add_node(expander, inner_domain, "FlexScores", VALUES(queries, keys), scores);
     EACH(attribute, node->attributes)
         if (!attribute->graphs.count) PUSH(expander->context, first->attributes, *attribute);
     GraphValue *weights =

@@ -369,7 +369,8 @@ static void bind(Weld *weld, BindingList *bindings, const GraphValue *value, int
 static void bind_if_needed(Weld *weld, BindingList *bindings, const GraphValue *value) {
     Array *array = array_so_far(weld, value);
     Need need = array ? facts_of(weld, value)->need : NOT_NEEDED;
-    if (need == NEEDS_SHAPE && !array->sequence) array = bare_array(&weld->trace, array->type, array->shape);
+    if (need == NEEDS_SHAPE && !array->sequence)
+        array = bare_array(&weld->trace, array->type, array->shape);
     if (need && array->elements && facts_of(weld, value)->is_chosen)
         array = as_data(&weld->trace, array);
     if (need) bind(weld, bindings, value, 0, array);

@@ -114,9 +114,9 @@ ArrayList parts_of_sequence(Trace *trace, const Sequence *sequence) {
          size_numbers(trace, fixed_sizes(trace, INTEGERS(sequence->type, sequence->is_absent))));
     EACH(segment, sequence->segments) {
         bool has_room = segment->has_room && !segment->data->extender;
-        SizeList sizes = list_join(trace->context, SHAPE(segment->count, segment->used),
-                                   fixed_sizes(trace, INTEGERS(segment->table != NULL,
-                                                               segment->has_rank, has_room)));
+        SizeList sizes = list_join(
+            trace->context, SHAPE(segment->count, segment->used),
+            fixed_sizes(trace, INTEGERS(segment->table != NULL, segment->has_rank, has_room)));
         for (int d = 0; segment->table && d < segment->shape.count; d++)
             PUSH(trace->context, sizes,
                  segment->shape.items[d] ? segment->shape.items[d] : fixed_size(trace, -1));

@@ -67,8 +67,8 @@ static Array *measured_row(Trace *trace, Segment segment, const Size *position) 
 }
 
 static const Size *entry_of(Trace *trace, Array *row, int column) {
-    const Size *entry = size_in(
-        trace, sliced(trace, row, 1, fixed_size(trace, column), fixed_size(trace, 1), 1));
+    const Size *entry =
+        size_in(trace, sliced(trace, row, 1, fixed_size(trace, column), fixed_size(trace, 1), 1));
     return size_offset(trace->ir, entry, column == START_COLUMN ? -1 : 0);
 }
 

@@ -48,12 +48,12 @@ Array *table_of(Trace *trace, Segment segment, int columns, const Size *shift);
 
 /* The segment that would hold all of these. Its arrays have only their shapes. */
 Segment merged_layout(Trace *trace, SegmentList segments);
-/* Writes the segments to the arrays of their merged layout. With `has_first`, the first is there. */
+/* Writes the segments to the arrays of their merged layout. With `has_first`, the first is there.
+ */
 void fill_merged(Trace *trace, Segment merged, SegmentList segments, bool has_first);
 Segment merged_segment(Trace *trace, SegmentList segments);
 /* The same tensors in at most two segments, as a position from data needs a plan for each. */
 SegmentList few_segments(Trace *trace, SegmentList segments);
-
 
 /* An input of the node. It refuses a sequence, and an optional with no element. */
 Array *tensor_input(Trace *trace, int position);
