@@ -176,9 +176,13 @@ sys.modules["torch"] = SimpleNamespace(
     empty=Torch.empty,
     float32="f",
     Tensor=Torch,
-    _C=SimpleNamespace(_is_tracing=bool, _len_torch_dispatch_stack=int),
+    SymInt=type("SymInt", (), {}),
+    _C=SimpleNamespace(
+        _is_tracing=bool, _len_torch_dispatch_stack=int, _is_any_autocast_enabled=bool
+    ),
     overrides=SimpleNamespace(has_torch_function_unary=lambda tensor: False),
     is_inference_mode_enabled=bool,
+    is_grad_enabled=bool,
     autograd=SimpleNamespace(
         forward_ad=SimpleNamespace(_current_level=-1),
         graph=SimpleNamespace(increment_version=lambda tensor: None),

@@ -261,8 +261,8 @@ def with_computed_inputs(model):
     nodes = list(model.graph.node)
     del model.graph.node[:]
     for port in model.graph.input:
-        if port.type.tensor_type.elem_type > TensorProto.BFLOAT16:
-            continue  # ONNX's Where takes no narrow types
+        if not TensorProto.UNDEFINED < port.type.tensor_type.elem_type <= TensorProto.BFLOAT16:
+            continue  # ONNX's Where takes no sequences, optionals or narrow types
         given = f"given {port.name}"
         model.graph.node.append(helper.make_node("Where", ["yes", given, given], [port.name]))
         port.name = given
