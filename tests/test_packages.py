@@ -14,6 +14,7 @@ import pytest
 import opweld as ow
 import tiny_models
 from onnx_models import assert_close, run_on_peer
+from test_standalone import Program
 
 pytestmark = pytest.mark.full
 ROOT = Path(__file__).resolve().parent.parent
@@ -123,6 +124,11 @@ def test_the_extra_cc_brings_a_compiler(packages, tmp_path, monkeypatch):
     arguments = ["run", "equal_count", "x=[1,2,3]", "y=[1,0,3]"]
     assert "2" in output_of("empty/bin/opweld", *arguments, **bare)
     assert len(os.listdir("zig")) == before + 1
+
+    Path("cc").write_text(f'#!/bin/sh\nexec {compiler} cc "$@"\n')
+    Path("cc").chmod(0o755)
+    program = Program("equal_count x=i32[N] y=i32[N]", compiler="./cc")
+    assert program.run([3], np.int32([1, 2, 3]), np.int32([1, 0, 3]))[0] == 2
 
 
 def test_a_model_runs_in_a_root_with_no_compiler(packages, tmp_path, monkeypatch, rng):

@@ -486,6 +486,29 @@ def test_an_output_may_touch_an_input_but_not_overlap_it():
     assert subprocess.check_output("./a.out") == b"011111100"
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates older x86 processors")
+@pytest.mark.parametrize(
+    ("target", "processor", "suits"),
+    [
+        ("sse2", "Nehalem", True),
+        ("avx2", "SandyBridge", False),
+        ("avx2", "Haswell", True),
+        ("avx2", "Haswell,-xsave", False),  # the system does not save the wide registers
+        ("avx2vnni", "Haswell", True),  # it has no integer product
+        ("avx512", "Haswell", False),
+    ],
+)
+def test_a_processor_without_the_vector_set_is_refused(target, processor, suits):
+    program = Program("equal_count x=i32[N] y=i32[N]", target)
+    qemu = tools.require(shutil.which("qemu-x86_64"), "qemu-user")
+    program.command = [qemu, "-cpu", processor, *program.command]
+    feed = np.int32([1, 2, 3]), np.int32([1, 0, 3])
+    if suits:
+        assert program.run([3], *feed)[0] == 2
+    else:
+        assert program.refusal([3], *feed)[0] == "BAD_PROCESSOR"
+
+
 def test_two_builds_link_together_and_need_only_the_c_library():
     for name in ("first", "second"):
         succeed(f"build relu x=f32[N] -o . --name {name}")

@@ -11,6 +11,8 @@ typedef struct Dot {
     int right_bits; /* it is exact for right factors of at most so many */
 } Dot;
 
+enum { FEATURE_WORDS = 5 };
+
 typedef struct Isa {
     const char *name;
     const char *base; /* the set that it adds dot instructions to, or its own name */
@@ -18,6 +20,9 @@ typedef struct Isa {
     const char *tables[16]; /* of primitives, the most particular first; NULL ends them */
     const char *flags[8];   /* for the C compiler; NULL ends them */
     const Dot *dots;        /* the fastest first */
+    /* The bits that a processor must report. On x86: of XCR0, which tells the registers that the
+     * system saves, and of CPUID 1's ECX, 7's EBX and ECX, and 7.1's EAX. On Arm: of AT_HWCAP. */
+    unsigned features[FEATURE_WORDS];
 } Isa;
 
 enum { GPU_ALIGNMENT = 256 }; /* of temporaries, as cuBLAS likes its matrices */

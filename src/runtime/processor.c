@@ -43,59 +43,71 @@ static const Dot by_neon[] = {{"dot_i8_i8", OW_I8, OW_I8, 8},
         0                                                                                          \
     }
 
+/* See Isa.features. */
+#define SAVES_YMM 0x06
+#define SAVES_ZMM 0xE6
+#define HAS_OSXSAVE (1U << 27)
+#define HAS_AVX (1U << 12 | 1U << 28 | 1U << 29) /* FMA, AVX and F16C */
+#define HAS_AVX2 (1U << 5)
+#define HAS_AVX512 (HAS_AVX2 | 1U << 16 | 1U << 17 | 1U << 30 | 1U << 31) /* F, DQ, BW and VL */
+#define HAS_AVX512_VNNI (1U << 11)
+#define HAS_AVX_VNNI (1U << 4)
+#define HAS_NEON_DOT (1U << 20)
+
 const Isa isas[] = {
-    [AVX512_VNNI] = {"avx512vnni", LIKE_AVX512, by_vnni},
-    [AVX512] = {"avx512", LIKE_AVX512, by_avx},
-    [AVX2_VNNI] = {"avx2vnni", LIKE_AVX2, by_vnni},
-    [AVX2] = {"avx2", LIKE_AVX2, by_avx},
+    [AVX512_VNNI] = {"avx512vnni",
+                     LIKE_AVX512,
+                     by_vnni,
+                     {SAVES_ZMM, HAS_AVX, HAS_AVX512, HAS_AVX512_VNNI}},
+    [AVX512] = {"avx512", LIKE_AVX512, by_avx, {SAVES_ZMM, HAS_AVX, HAS_AVX512}},
+    [AVX2_VNNI] = {"avx2vnni", LIKE_AVX2, by_vnni, {SAVES_YMM, HAS_AVX, HAS_AVX2, 0, HAS_AVX_VNNI}},
+    [AVX2] = {"avx2", LIKE_AVX2, by_avx, {SAVES_YMM, HAS_AVX, HAS_AVX2}},
     [SSE2] = {"sse2",
               "sse2",
               16,
               16,
               {"sse2", "x86", "maths_sse2", PORTABLE_TABLES},
               {"-msse2"},
-              by_pairs},
-    [NEON_DOT] = {"neondot", LIKE_NEON, by_neon},
-    [NEON] = {"neon", LIKE_NEON, by_pairs},
-    [PORTABLE] = {"portable", "portable", 16, 16, {PORTABLE_TABLES}, {0}, by_pairs},
+              by_pairs,
+              {0}},
+    [NEON_DOT] = {"neondot", LIKE_NEON, by_neon, {HAS_NEON_DOT}},
+    [NEON] = {"neon", LIKE_NEON, by_pairs, {0}},
+    [PORTABLE] = {"portable", "portable", 16, 16, {PORTABLE_TABLES}, {0}, by_pairs, {0}},
     /* Slow, but it lets any machine test the schedules of AVX-512. */
-    [PORTABLE_512] = {"portable512", "portable512", 64, 32, {PORTABLE_TABLES}, {0}, by_vnni},
+    [PORTABLE_512] = {"portable512", "portable512", 64, 32, {PORTABLE_TABLES}, {0}, by_vnni, {0}},
     {0}};
 
+/* Returns a bit for each of the sets in `isas` that are for this kind of processor.
+ * __builtin_cpu_supports() would rest on the compiler's library, and Zig's is not right. */
+static unsigned read_features(unsigned *words) {
 #ifdef __x86_64__
-static bool has_all(unsigned bits, unsigned wanted) {
-    return (bits & wanted) == wanted;
+    unsigned unused;
+    __get_cpuid(1, &unused, &unused, &words[1], &unused);
+    __get_cpuid_count(7, 0, &unused, &words[2], &words[3], &unused);
+    __get_cpuid_count(7, 1, &words[4], &unused, &unused, &unused);
+    if (words[1] & HAS_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(words[0]), "=d"(unused) : "c"(0));
+    return 1 << AVX512_VNNI | 1 << AVX512 | 1 << AVX2_VNNI | 1 << AVX2 | 1 << SSE2;
+#elif defined(__aarch64__)
+    words[0] = (unsigned)getauxval(AT_HWCAP);
+    return 1 << NEON_DOT | 1 << NEON;
+#else
+    words[0] = 0;
+    return 0;
+#endif
 }
 
-/* A bit for each of the sets in `isas` that the processor has, and whose registers the system
- * saves. __builtin_cpu_supports() would rest on the compiler's library, and Zig's is not right. */
 static unsigned find_own_sets(void) {
-    enum { AVX_REGISTERS = 0x06, AVX512_REGISTERS = 0xE6, BIT_AVX_VNNI = 1 << 4 };
-    unsigned basic = 0, wide = 0, dots = 0, newer = 0, saved = 0, unused;
-    __get_cpuid(1, &unused, &unused, &basic, &unused);
-    __get_cpuid_count(7, 0, &unused, &wide, &dots, &unused);
-    __get_cpuid_count(7, 1, &newer, &unused, &unused, &unused);
-    if (basic & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
-    bool has_avx2 = has_all(saved, AVX_REGISTERS) && has_all(basic, bit_AVX | bit_FMA | bit_F16C) &&
-                    wide & bit_AVX2;
-    bool has_avx512 = has_avx2 && has_all(saved, AVX512_REGISTERS) &&
-                      has_all(wide, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
-    return 1 << SSE2 | has_avx2 << AVX2 | (has_avx2 && newer & BIT_AVX_VNNI) << AVX2_VNNI |
-           has_avx512 << AVX512 | (has_avx512 && dots & bit_AVX512VNNI) << AVX512_VNNI;
+    unsigned words[FEATURE_WORDS] = {0};
+    unsigned sets = read_features(words) | 1 << PORTABLE | 1 << PORTABLE_512;
+    for (int set = 0; isas[set].name; set++)
+        for (int i = 0; i < FEATURE_WORDS; i++)
+            if (isas[set].features[i] & ~words[i]) sets &= ~(1U << set);
+    return sets;
 }
-#elif defined(__aarch64__)
-static unsigned find_own_sets(void) {
-    return 1 << NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? 1 << NEON_DOT : 0);
-}
-#else
-static unsigned find_own_sets(void) {
-    return 0;
-}
-#endif
 
 bool processor_runs(const Isa *isa) {
     static _Atomic unsigned sets; /* asked once, as a virtual machine is slow to answer */
-    if (!sets) sets = find_own_sets() | 1 << PORTABLE | 1 << PORTABLE_512;
+    if (!sets) sets = find_own_sets();
     return sets >> (isa - isas) & 1;
 }
 

@@ -1,4 +1,4 @@
-/* The split of tasks, the workers, and the cgroup's quota. */
+/* The split of tasks, the workers, the cgroup's quota, and the processor's features. */
 #include "support.h"
 
 #include "base/file.h"
@@ -14,6 +14,10 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 enum { MOST_TASKS = 3000, SEATS = 20 };
 
@@ -125,8 +129,23 @@ TEST(memory_has_a_quota_too) {
                      1048576);
 }
 
+/* No emulator has AVX-512, so its bits are held against the C compiler's. */
+TEST(the_features_of_a_set_are_those_of_cpuid) {
+#ifdef __x86_64__
+    const unsigned *features = isas[0].features;
+    assert_string_equal(isas[0].name, "avx512vnni");
+    assert_int_equal(features[1], bit_AVX | bit_FMA | bit_F16C);
+    assert_int_equal(features[2],
+                     bit_AVX2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    assert_int_equal(features[3], bit_AVX512VNNI);
+#else
+    skip();
+#endif
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_features_of_a_set_are_those_of_cpuid),
         cmocka_unit_test(workers_that_never_come_are_not_waited_for),
         cmocka_unit_test(every_task_runs_once),
         cmocka_unit_test(the_quota_is_the_least_of_the_groups_above),

@@ -2,6 +2,7 @@
  */
 #include "backend/cpu/emit.h"
 #include "compile/standalone/standalone.h"
+#include "runtime/processor.h"
 
 #include <string.h>
 
@@ -30,26 +31,41 @@ static void print_functions(Text *text, const Standalone *build, Table *numbers)
 }
 
 /* A build with no integer products runs on all processors of the base set. */
-static bool needs_dots(const Isa *isa, const char *functions) {
+static const Isa *needed_set(const Isa *isa, const char *functions) {
     for (const Dot *dot = isa->dots; dot->primitive; dot++)
-        if (strstr(functions, dot->primitive)) return !same_text(isa->name, isa->base);
-    return false;
+        if (strstr(functions, dot->primitive)) return isa;
+    const Isa *base = isas;
+    while (!same_text(base->name, isa->base)) base++;
+    return base;
+}
+
+static void print_processor_check(Text *text, const Isa *isa) {
+    Text tests = text_new(text->context);
+    for (int i = 0; i < FEATURE_WORDS; i++)
+        if (isa->features[i]) text_add(&tests, " && !(%#xu & ~words[%d])", isa->features[i], i);
+    if (!tests.length) {
+        text_add(text, "static int processor_suits(void) { return 1; }\n\n");
+        return;
+    }
+    text_add(text,
+             "%s/* Asked once, as a virtual machine is slow to answer. */\n"
+             "static int processor_suits(void) {\n"
+             "    static int known;\n"
+             "    if (__atomic_load_n(&known, __ATOMIC_RELAXED)) return 1;\n"
+             "    unsigned words[%d] = {0};\n"
+             "    read_features(words);\n"
+             "    int suits = 1%s;\n"
+             "    __atomic_store_n(&known, suits, __ATOMIC_RELAXED);\n"
+             "    return suits;\n}\n\n",
+             primitives_for(text->context, "read_features", isa->tables, isa->vector_bytes),
+             FEATURE_WORDS, tests.bytes);
 }
 
 /* The flags have the form -mFEATURE. */
-static void print_target(Text *text, const Isa *isa, bool has_dots) {
+static void print_target(Text *text, const Isa *isa) {
     Text features = text_new(text->context);
-    if (has_dots)
-        text_add(text, "%s",
-                 primitives_for(text->context, "has_dots", isa->tables, isa->vector_bytes));
-    text_add(text, "static int processor_suits(void) {\n    return 1");
-    for (const char *const *flag = isa->flags; *flag; flag++) {
+    for (const char *const *flag = isa->flags; *flag; flag++)
         text_add(&features, "%s%s", features.length ? "," : "", *flag + 2);
-        /* Not every compiler can ask for F16C, which all processors with FMA have. */
-        if (!same_text(*flag, "-mf16c"))
-            text_add(text, "\n        && __builtin_cpu_supports(\"%s\")", *flag + 2);
-    }
-    text_add(text, "%s;\n}\n\n", has_dots ? " && has_dots()" : "");
     if (!features.length) return;
     text_add(text,
              "#ifdef __clang__\n#pragma clang attribute push(__attribute__((target(\"%s\"))), "
@@ -63,9 +79,10 @@ const char *print_kernels(const Standalone *build, Table *numbers) {
     const Isa *isa = build->isa;
     Text functions = text_new(context), text = text_new(context);
     print_functions(&functions, build, numbers);
-    bool has_dots = needs_dots(isa, functions.bytes);
-    text_add(&text, "/* ---- Kernels, for %s ---- */\n\n", has_dots ? isa->name : isa->base);
-    print_target(&text, isa, has_dots);
+    const Isa *needed = needed_set(isa, functions.bytes);
+    text_add(&text, "/* ---- Kernels, for %s ---- */\n\n", needed->name);
+    print_processor_check(&text, needed);
+    print_target(&text, isa);
     text_add(&text, "%s%s",
              primitives_for(context, functions.bytes, isa->tables, isa->vector_bytes),
              functions.bytes);
