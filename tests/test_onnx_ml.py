@@ -389,6 +389,8 @@ def test_a_string_input_takes_any_strings():
         assert run(model, {"x0": feed})[0].tolist() == [[[0, 1], [1, 0]]]
     with pytest.raises(ow.DTypeError, match="'x0' takes strings, not float64"):
         run(model, {"x0": np.ones((1, 2))})
+    with pytest.raises(ow.ShapeError, match=r"is string\[2\], but must be string\["):
+        run(model, {"x0": ["b", "1"]})
 
 
 def test_missing_values_among_strings():

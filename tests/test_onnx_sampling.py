@@ -35,6 +35,15 @@ def test_grid_sample_on_one_and_three_axes(backend, rng):
     check("GridSample", [normal(rng, 1, 2, 3, 1, 5), normal(rng, 1, 2, 3, 4, 3)])
 
 
+@pytest.mark.parametrize("padding_mode, expected", [("border", [6, 4, 6]), ("zeros", [0, 0, 0])])
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+def test_grid_sample_pads_to_infinity(backend, mode, padding_mode, expected):
+    x = np.float32([[[[1, 2, 3], [4, 5, 6]]]])
+    grid = np.float32([[[[np.inf, 0.5], [-np.inf, 0.5], [3e38, np.inf]]]])
+    (y,) = run(*single_node("GridSample", [x, grid], 21, mode=mode, padding_mode=padding_mode))
+    assert y.ravel().tolist() == expected
+
+
 def boxes(rng, count, side):
     corners = rng.uniform(-0.2 * side, side, (count, 2))
     return np.float32(np.hstack([corners, corners + rng.uniform(0, side, (count, 2))]))

@@ -71,6 +71,24 @@ def test_splitting_a_free_extent(backend, axis, split):
     check(model, *({"x": values(*shape)} for shape in [(7, 5, 4), (6, 3, 9), (2, 1, 1)]))
 
 
+def test_a_part_may_be_longer_than_any_tensor(backend):
+    graph = "g (float[n, 2] x, int64 k) => (seq(float[]) y) { y = SplitToSequence(x, k) }"
+    ((y,),) = run(parse(graph), {"x": values(3, 2), "k": np.array(2**63 - 1)})
+    assert_close(y, values(3, 2))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_empty_tensor_of_any_extents_can_be_joined(backend, axis):
+    graph = f"g (seq(float[]) s) => (y) {{ y = ConcatFromSequence<axis = {axis}>(s) }}"
+    none, x = values(0, 0), values(2, 3)
+    for tensors in [none, x, -x], [x, none, -x], [none, none, x, none], [none, none]:
+        expected = np.concatenate([t for t in tensors if t.size] or [none], axis)
+        assert_close(run(parse(graph), {"s": tensors})[0], expected)
+    for tensors in [none, x, values(3, 2)], [none, values(2, 3, 1)], [x, values(0)]:
+        with pytest.raises(ow.Error, match="cannot be joined"):
+            run(parse(graph), {"s": tensors})
+
+
 def test_keepdims_counts_beside_a_split_of_one(evaluator):
     graph = """g (float[4, 3] x) => (y) {
         s = SplitToSequence<keepdims = 0>(x, one) y = SequenceAt(s, one) }"""

@@ -1,6 +1,5 @@
 """opweld.ort beside ONNX Runtime itself."""
 
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -88,6 +87,9 @@ def test_a_seed_repeats_random_numbers(monkeypatch):
     [
         lambda path: ort.InferenceSession(path, ort.SessionOptions(enable_profiling=True)),
         lambda path: ort.InferenceSession(path).io_binding(),
+        lambda path: ort.InferenceSession(
+            path, ort.SessionOptions(optimized_model_filepath=path.with_suffix(".ort"))
+        ),
         lambda _: ort.SessionOptions().register_custom_ops_library("ops.so"),
         lambda _: ort.SessionOptions().add_session_config_entry("session.load_model_format", "ORT"),
     ],
@@ -104,10 +106,26 @@ def test_another_provider_is_skipped_with_a_warning(path):
         session.run(None, {})
 
 
-def test_a_list_of_rows():
-    path, rows = (
-        Path(__file__).parent.parent / "examples" / "model.onnx",
-        [np.ones(3), np.arange(3.0)],
-    )
-    ours, theirs = (x.InferenceSession(path).run(["y"], {"x": rows}) for x in (ort, onnxruntime))
-    np.testing.assert_array_equal(ours, theirs)
+@pytest.mark.parametrize(
+    "declared, feed",
+    [
+        ("float[n, 3]", [np.ones(3), np.arange(3.0)]),
+        ("float[n, 3]", [[1, 2, None], X[0]]),
+        ("float[a, b, 3]", [[X[0], X[0]]]),
+        ("float[a, b, 3]", [X[:0]]),
+        ("bool[n, 2]", [np.array([True, False])]),
+        ("int64", np.int64([16000])),
+        ("int64", [16000]),
+    ],
+)
+def test_feeds_and_names_as_programs_give_them(declared, feed):
+    model = parse(f"g ({declared} x) => (y) {{ y = Identity(x) }}").SerializeToString()
+
+    def result(runtime):
+        session = runtime.InferenceSession(model)
+        names = (port.name for port in set(session.get_outputs()))
+        (y,) = session.run(names, {"x": feed, "mask": None})
+        return y.ravel() if declared == "int64" else y  # which there has the rank that was fed
+
+    ours, theirs = result(ort), result(onnxruntime)
+    np.testing.assert_array_equal(ours, theirs, strict=True)

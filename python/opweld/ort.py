@@ -2,15 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, NoReturn
 
+import numpy as np
+
 from . import _core
 from ._errors import ArgumentError, UnsupportedError
 from ._fold import fold
+from ._foreign import numpy_type
 from ._model import Model, Port, load
 
 __version__ = "1.32.0"  # of the API, which programs compare with the least that they need
@@ -117,7 +120,7 @@ class RunOptions:
         return self._entries[key]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NodeArg:
     """An input or output, as the file declares it."""
 
@@ -131,6 +134,20 @@ def _type_name(dtype: str) -> str:
     if container in ("seq", "optional"):
         return f"{container}({_type_name(element[:-1])})"
     return dtype if container == "map" else f"tensor({TYPE_NAMES.get(dtype, dtype)})"
+
+
+def _accepted(feed: Any, port: Port | None) -> Any:
+    """ONNX Runtime gives a list the input's type, and takes a scalar in any rank."""
+    if port is None:
+        return feed
+    if isinstance(feed, list) and port.dtype in (*TYPE_NAMES, "bool"):
+        try:
+            feed = np.asarray(feed, numpy_type(str(port.dtype)))
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ArgumentError(f"the input {port.name!r} takes {port.dtype}: {error}") from error
+    if port.shape == () and isinstance(feed, np.ndarray) and feed.size == 1:
+        return feed.reshape(())
+    return feed
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, Any]]:
@@ -204,33 +221,36 @@ class InferenceSession:
             settings["threads"] = options.intra_op_num_threads
         self.model = load(path_or_bytes, **settings)
         self._sizes = dict(options._sizes)
+        self._inputs = {port.name: port for port in self.model.inputs}
+        self._has_scalars = any(port.shape == () for port in self.model.inputs)
         if options.optimized_model_filepath:
+            if os.fspath(options.optimized_model_filepath).lower().endswith(".ort"):
+                raise UnsupportedError("opweld writes no .ort files; end the path in .onnx")
             if isinstance(path_or_bytes, bytes):
                 raise UnsupportedError("optimized_model_filepath needs a model that has a path")
             fold(path_or_bytes, options.optimized_model_filepath)
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Return those outputs, or with no names all of them."""
         if run_options and run_options.terminate:
             raise RuntimeError("the run was not started, as its options have terminate set")
-        if isinstance(input_feed, dict) and list in map(type, input_feed.values()):
-            input_feed = {name: self._from_list(name, feed) for name, feed in input_feed.items()}
+        if isinstance(input_feed, dict) and (
+            self._has_scalars or {*map(type, input_feed.values())} != {np.ndarray}
+        ):
+            input_feed = {
+                name: _accepted(feed, self._inputs.get(name))
+                for name, feed in input_feed.items()
+                if feed is not None or name in self._inputs
+            }
+        if isinstance(output_names, Iterator):
+            output_names = list(output_names)
         results = self.model.run(input_feed, outputs=output_names or None)
         return [results[name] for name in output_names or results]
-
-    def _from_list(self, name: str, feed: Any) -> Any:
-        """A tensor may be a list of NumPy rows, which then take its type as numbers do."""
-        is_tensor = any(
-            port.name == name and port.dtype in TYPE_NAMES for port in self.model.inputs
-        )
-        if is_tensor and isinstance(feed, list) and feed and hasattr(feed[0], "tolist"):
-            return [row.tolist() if hasattr(row, "tolist") else row for row in feed]
-        return feed
 
     def _describe(self, port: Port) -> NodeArg:
         shape = [self._sizes.get(x, x) if isinstance(x, str) else x for x in port.shape or ()]
@@ -263,9 +283,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """As in ONNX Runtime's package for CPUs, any other provider is skipped with a warning."""
-        if isinstance(providers, str):
-            raise ArgumentError(f"providers must be a list, such as [{providers!r}]")
-        for provider in providers or ():
+        for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
             if name != CPU:
                 message = f"{name} is not available; opweld.configure(device=) chooses a GPU"

@@ -24,7 +24,8 @@ typedef struct Feeding {
 
 static const char *show_declared(Context *context, const Declared *declared) {
     Text text = text_new(context);
-    text_add(&text, "%s", declared->type ? ow_type_name(declared->type) : "a tensor");
+    const char *type = declared->type ? ow_type_name(declared->type) : "a tensor";
+    text_add(&text, "%s", declared->is_string ? "string" : type);
     for (int d = 0; d < declared->shape.count; d++) {
         Dimension dimension = declared->shape.items[d];
         text_add(&text, d ? ", " : "[");
@@ -137,10 +138,14 @@ void check_feed(Context *context, const Port *port, const ow_tensor *tensor) {
     for (int d = 0; has_shape && d < declared->shape.count; d++)
         has_shape = declared->shape.items[d].extent < 0 ||
                     declared->shape.items[d].extent == tensor->shape[d];
-    if (!has_type || !has_shape)
-        raise_error(context, has_type ? OW_ERR_SHAPE : OW_ERR_TYPE,
-                    "the input '%s' is %s, but must be %s", port->value->name,
-                    describe_tensor(tensor).text, show_declared(context, declared));
+    if (has_type && has_shape) return;
+    const char *given = format_text(context, "%s", describe_tensor(tensor).text);
+    if (has_type && declared->is_string)
+        given = format_text(context, "string%s", strchr(given, '['));
+    raise_error(context, has_type ? OW_ERR_SHAPE : OW_ERR_TYPE,
+                "the input '%s' is %s, but must be %s%s", port->value->name, given,
+                show_declared(context, declared),
+                !has_type && declared->is_string ? ", as i32 codes" : "");
 }
 
 static void match_feeds(const Feeding *feeding) {

@@ -52,6 +52,7 @@ typedef struct Declared {
     const char *other_kind; /* one that opweld lacks, such as "a map"; or NULL */
     int onnx_type;          /* 0 if nothing is said */
     ow_type type;           /* of the tensors that are fed and returned: never a narrow one */
+    bool is_string;         /* and `type` is that of the codes */
     bool has_shape;
     LIST(Dimension) shape;
     /* Of a sequence, an optional, or an optional sequence. Its tensors are as `element` says, and

@@ -191,6 +191,7 @@ static void encode_ports(Encoding *job, PortList ports) {
         Declared declared = has_keys ? (Declared){0} : *port->declared;
         declared.type = has_keys ? OW_F32 : OW_I32;
         declared.onnx_type = onnx_type_of(declared.type);
+        declared.is_string = !has_keys;
         port->declared = duplicate(job->context, &declared, sizeof declared);
         labelled->has_strings |= !has_keys;
     }

@@ -49,6 +49,12 @@ const Size *product_of(Trace *trace, SizeList shape, int first, int count) {
     return size_product(trace->ir, list_slice(shape, first, count));
 }
 
+SizeList around_axis(Trace *trace, SizeList shape, int axis) {
+    return list_join(trace->context, SCALAR,
+                     SHAPE(product_of(trace, shape, 0, axis), shape.items[axis],
+                           product_of(trace, shape, axis + 1, shape.count - axis - 1)));
+}
+
 Array *row_major_steps(Trace *trace, SizeList shape) {
     SizeList steps = {0};
     for (int d = 1; d <= shape.count; d++)

@@ -24,6 +24,8 @@ IntegerList listed_axes(Trace *trace, IntegerList given, int count, int rank);
 Array *zero_of(Trace *trace, ow_type type);
 /* Of `count` extents from `first` on. */
 const Size *product_of(Trace *trace, SizeList shape, int first, int count);
+/* The extents before the axis as one, its own, and those after it as one. */
+SizeList around_axis(Trace *trace, SizeList shape, int axis);
 /* For each extent, the product of those after it. */
 Array *row_major_steps(Trace *trace, SizeList shape);
 

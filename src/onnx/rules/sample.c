@@ -6,8 +6,8 @@
 enum { MOST_TAPS = 4096 }; /* for one point */
 
 typedef struct Interpolation {
-    int taps; /* along each axis */
-    int padding;
+    int taps;    /* along each axis */
+    int padding; /* 0 for zeros, 1 for the border, 2 for a mirror */
     bool aligns_corners;
 } Interpolation;
 
@@ -82,13 +82,6 @@ static Array *grid_sample(Trace *trace) {
         list_join(trace->context, SHAPE(batch, channels), list_slice(grid->shape, 1, rank)));
 }
 
-/* The extents before an axis, its own, and those after it. */
-static SizeList around_axis(Trace *trace, SizeList shape, int axis) {
-    return list_join(trace->context, SCALAR,
-                     SHAPE(product_of(trace, shape, 0, axis), shape.items[axis],
-                           product_of(trace, shape, axis + 1, shape.count - axis - 1)));
-}
-
 /* An input that has `each` values for every offset group, tap and point. */
 static Array *per_sample(Trace *trace, int position, const Array *x, SizeList shape,
                          SizeList extents, const char *what) {
@@ -127,8 +120,9 @@ static Array *deform_conv(Trace *trace) {
                     reshaped(trace, element_along(trace, offsets, 3, d), shape),
                     integer_argument(trace, slide->stride),
                     integer_argument(trace, slide->dilation), size_number(trace, slide->before));
-        found = add_axis(trace, found, reshaped(trace, position, SHAPE(batch, sets, samples)),
-                         x->shape.items[FIRST_SPATIAL + d], (Interpolation){2});
+        found =
+            add_axis(trace, found, reshaped(trace, position, SHAPE(batch, sets, samples)),
+                     x->shape.items[FIRST_SPATIAL + d], (Interpolation){.taps = 2, .padding = 0});
     }
     if (optional_input(trace, 4)) {
         Array *mask = per_sample(trace, 4, x, SHAPE(batch, sets, taps, one, points), window.extents,

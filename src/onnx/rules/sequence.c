@@ -61,6 +61,7 @@ static Array *sequence_construct(Trace *trace) {
 /* `count` parts of one length, from `start` on along the axis. */
 static void add_equal_parts(Trace *trace, Sequence *sequence, int axis, const Size *start,
                             const Size *count, const Size *length) {
+    if (surely_at_most(trace, count, fixed_size(trace, 0))) return;
     Array *x =
         sliced(trace, required_input(trace, 0), axis, start, size_mul(trace->ir, count, length), 1);
     x = reshaped(trace, x, spliced(trace, x->shape, axis, 1, SHAPE(count, length)));
@@ -92,13 +93,6 @@ static void split_by_sizes(Trace *trace, Sequence *sequence, int axis, SizeList 
         add_equal_parts(trace, sequence, axis, start, fixed_size(trace, end - first), length);
         start = size_add(trace->ir, start, size_scale(trace->ir, length, end - first));
     }
-}
-
-/* The extents before the axis as one, its own, and those after it as one. */
-static SizeList around_axis(Trace *trace, SizeList shape, int axis) {
-    return spliced(trace, SCALAR, 0, 0,
-                   SHAPE(product_of(trace, shape, 0, axis), shape.items[axis],
-                         product_of(trace, shape, axis + 1, shape.count - axis - 1)));
 }
 
 static void split_by_table(Trace *trace, Sequence *sequence, int axis, Array *lengths) {
@@ -277,9 +271,16 @@ static Array *joined_segment(Trace *trace, Segment segment, int64_t given_axis, 
     Array *table = sliced(trace, segment.table, 0, zero, segment.count, 1);
     Array *data = flat_data_of(trace, segment);
     int column = is_new_axis ? START_COLUMN : FIRST_EXTENT_COLUMN + axis;
-    Array *total = measured(
-        trace, "extent",
-        COMPUTE(trace, OW_U64, SCALAR, "joined_extent", table, integer_argument(trace, column)));
+    const Size *model = zero; /* whose other extents the result has */
+    if (!is_new_axis && shape.items[axis] && surely_at_most(trace, shape.items[axis], zero)) {
+        model = size_in(trace, measured(trace, "first",
+                                        COMPUTE(trace, OW_U64, SCALAR, "first_filled", table,
+                                                integer_argument(trace, column))));
+        shape = tensor_in_segment(trace, segment, model)->shape;
+    }
+    Array *total = measured(trace, "extent",
+                            COMPUTE(trace, OW_U64, SCALAR, "joined_extent", table,
+                                    integer_argument(trace, column), size_number(trace, model)));
     if (is_new_axis)
         return joined_rows(trace,
                            reshaped(trace, data, spliced(trace, shape, 0, 0, SHAPE(segment.count))),
