@@ -1,6 +1,5 @@
 """opweld.ort beside ONNX Runtime itself."""
 
-
 import numpy as np
 import onnx
 import onnxruntime

@@ -99,11 +99,8 @@ def test_calls_keep_no_reference_to_torch_tensors(torch):
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda torch: torch.ones(2, requires_grad=True), ow.ArgumentError, "requires gradients"),
-        (lambda torch: torch.nn.Parameter(torch.ones(2)), ow.ArgumentError, "requires gradients"),
         (lambda torch: torch.tensor([1j, 2j]).conj().imag, ow.ArgumentError, "negative bit"),
         (lambda torch: torch.ones(2).to_sparse(), ow.ArgumentError, "layout"),
-        (lambda torch: torch.ones(2, device="meta"), ow.DeviceError, "meta"),
         (lambda torch: torch.tensor([1j, 2j]), ow.DTypeError, "unsupported"),
     ],
 )
@@ -112,6 +109,19 @@ def test_an_unusable_torch_tensor_is_refused_with_the_reason(torch, make, error,
         ow.assign(np.zeros(2), make(torch))
     with pytest.raises(error, match=f"target.*{message}"):
         ow.assign(make(torch), np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda torch: torch.ones(2, requires_grad=True), ow.ArgumentError, "requires gradients"),
+        (lambda torch: torch.nn.Parameter(torch.ones(2)), ow.ArgumentError, "requires gradients"),
+        (lambda torch: torch.ones(2, device="meta"), ow.DeviceError, "meta"),
+    ],
+)
+def test_what_pytorch_records_is_not_written_to_numpy(torch, make, error, message):
+    with pytest.raises(error, match=f"source.*{message}.*target must be a PyTorch tensor"):
+        ow.assign(np.zeros(2), make(torch))
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "int8", "bool"])

@@ -9,14 +9,14 @@ the operator back from all but the tensors, and its `arguments` give the argumen
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from . import _core
 from ._binding import Call, by_name, signature_of, split_call
 from ._compile import grad
-from ._errors import ArgumentError, DTypeError, ShapeError
+from ._errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from ._operator import OperatorBase
 from ._shapes import channels_last, empty_results, result_types
 from ._torch import refuse_traced
@@ -229,6 +229,19 @@ def _detach_buffers(call: Call, tensors: Tensors, outputs: dict[str, torch.Tenso
             outputs[name] = outputs[name].detach()
 
 
+def _refuse_target(operator: str, target: str, named: dict[str, Any]) -> NoReturn:
+    """For one that is no PyTorch tensor. The message names what brought the call to PyTorch."""
+    demand = f"so {target} must be a PyTorch tensor too"
+    for name, value in named.items():
+        if isinstance(value, torch.Tensor) and value.is_meta:
+            raise DeviceError(f"{operator}: {name} is on the device meta, {demand}")
+        if isinstance(value, torch.Tensor) and _needs_gradients([value]):
+            raise ArgumentError(
+                f"{operator}: {name} requires gradients, {demand}; or pass {name}'s detach()"
+            )
+    raise ArgumentError(f"{operator}: PyTorch records this call, {demand}")
+
+
 def call_in_torch(op: OperatorBase, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Like a call of the operator."""
     _, results, mutables = signature_of(op)
@@ -239,10 +252,7 @@ def call_in_torch(op: OperatorBase, args: Sequence[Any], kwargs: dict[str, Any])
         if isinstance(target, torch.fx.Proxy):
             refuse_traced(name)
         if not isinstance(target, torch.Tensor):
-            raise ArgumentError(
-                f"{op.__name__}: {name} is written in a call that PyTorch records, so it must be a "
-                "PyTorch tensor too"
-            )
+            _refuse_target(op.__name__, name, named)
     for each in results:
         named.pop(each.name, None)
     call, tensors = split_call(op, named)
