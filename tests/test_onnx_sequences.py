@@ -334,6 +334,8 @@ def test_the_command_takes_a_sequence_as_two_tensors(tmp_path, monkeypatch):
     printed = succeed("run model.onnx s=[1,2,3] s.shapes=[[-1],[2]]")
     assert printed.split() == "t: f32[2] [2, 3] t.shapes: i64[1, 1] [[2]]".split()
     assert "do not add up" in launch("run model.onnx s=[1,2,3] s.shapes=[[4]]").stderr
+    assert "must be f32[?]" in launch("run model.onnx s=[[1,2,3]] s.shapes=[[3]]").stderr
+    assert "must be i64[?, ?]" in launch("run model.onnx s=[1,2,3] s.shapes=[3]").stderr
 
 
 def test_folding_leaves_sequences_but_knows_a_length(evaluator):

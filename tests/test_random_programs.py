@@ -48,7 +48,7 @@ def test_evaluated(request):
 
 
 @pytest.mark.parametrize(
-    "first", [0, 10, *(pytest.param(first, marks=pytest.mark.full) for first in range(20, 200, 10))]
+    "first", [0, *(pytest.param(first, marks=pytest.mark.full) for first in range(10, 200, 10))]
 )
 def test_on_a_gpu(request, gpu, first):
     fuzz(request, 1000 + first, 10, "--device", gpu)

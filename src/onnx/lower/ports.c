@@ -26,7 +26,8 @@ static GraphValue *add_port(Converter *converter, const char *name, Declared dec
 }
 
 static Declared free_tensor(Context *context, int onnx_type, int rank) {
-    Declared declared = {NULL, onnx_type, storage_type(type_from_onnx(onnx_type)), true};
+    Declared declared = {
+        .onnx_type = onnx_type, .type = storage_type(type_from_onnx(onnx_type)), .has_shape = true};
     while (declared.shape.count < rank) PUSH(context, declared.shape, (Dimension){-1});
     return declared;
 }
