@@ -22,6 +22,10 @@ PRINTF_LIKE(2) void text_line(Text *text, const char *format, ...);
 PRINTF_LIKE(2) char *format_text(Context *context, const char *format, ...);
 char *copy_text(Context *context, const char *start, size_t length);
 bool same_text(const char *left, const char *right);
+/* The ending of a noun that follows the count. */
+static inline const char *plural(int64_t count) {
+    return count == 1 ? "" : "s";
+}
 /* Of ASCII, whatever the locale is. */
 static inline bool is_letter(int64_t code) {
     return (code | ' ') >= 'a' && (code | ' ') <= 'z';

@@ -18,10 +18,6 @@ typedef struct Explainer {
     bool is_brief;
 } Explainer;
 
-static const char *plural(int count) {
-    return count == 1 ? "" : "s";
-}
-
 static void fix_given_sizes(Inference *inference, const Invocation *invocation, Port port) {
     EACH(dimension, port.declared->shape) {
         const char *name = dimension->name;

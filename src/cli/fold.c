@@ -1,4 +1,5 @@
 /* opweld fold: folds a model, and prints what changed. */
+#include "base/text.h"
 #include "cli/commands.h"
 
 #include "cli/json.h"
@@ -39,7 +40,7 @@ static void print_kept(const ow_fold_report *report, bool says_why) {
     int count = report->kept_count, failures = 0;
     if (!count && !says_why) return;
     for (int i = 0; i < count; i++) failures += report->kept[i].failed;
-    printf("\n%d constant node%s stayed", count, count == 1 ? "" : "s");
+    printf("\n%d constant node%s stayed", count, plural(count));
     if (failures) printf(", of which %d failed to fold", failures);
     puts(!says_why ? "; --why gives the reasons" : count ? ":" : "");
     for (int i = 0; says_why && i < count; i++) {

@@ -75,9 +75,8 @@ static ow_status parse_name(const char *text, const char **name, ow_error *error
 static ow_status parse_targets(char *text, Options *options, ow_error *error) {
     options->target_count = 0;
     for (const char *name; (name = strsep(&text, ","));) {
-        const Isa *isa = isas;
-        while (isa->name && !same_text(isa->name, name)) isa++;
-        if (!isa->name) return misuse(error, "--target takes " ISA_NAMES ", not '%s'", name);
+        const Isa *isa = find_isa(name);
+        if (!isa) return misuse(error, "--target takes " ISA_NAMES ", not '%s'", name);
         if (options->target_count == MOST_TARGETS)
             return misuse(error, "--target takes at most %d sets", MOST_TARGETS);
         options->targets[options->target_count++] = isa;

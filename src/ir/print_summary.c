@@ -39,7 +39,7 @@ static void print_traffic(Text *text, const Kernel *kernel) {
                                         : "";
     text_line(text, "traffic: %" PRId64 " bytes, for %" PRId64 " operations in %" PRId64 " %s%s%s",
               kernel->traffic->hint, kernel->operations->hint, kernel->task_count->hint,
-              kernel->block ? "block" : "task", kernel->task_count->hint == 1 ? "" : "s", threads);
+              kernel->block ? "block" : "task", plural(kernel->task_count->hint), threads);
 }
 
 static void print_library(Text *text, const Kernel *kernel) {

@@ -446,6 +446,6 @@ const Definition *check_call(Checker *checker, const Node *node, int result_coun
     int results = definition->operands.count - definition->parameter_count;
     if (results != result_count)
         REFUSE(checker, node, "%s has %d result%s, but %d %s taken here", node->name, results,
-               results == 1 ? "" : "s", result_count, result_count == 1 ? "is" : "are");
+               plural(results), result_count, result_count == 1 ? "is" : "are");
     return definition;
 }

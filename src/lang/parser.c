@@ -1,7 +1,8 @@
-/* file      = {("op" | "grad") name ["<" variables ">"] "(" operands ")" ["->" "(" operands ")"]
- * block} variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")] operand   =
- * name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number] dimension =
- * name "?" | expression ["@" expression] */
+/* file      = {("op" | "grad") name ["<" variables ">"] "(" operands ")"
+ *              ["->" "(" operands ")"] block}
+ * variable  = name [":" ("int" | "float")] ["=" (type | "wide" "(" name ")")]
+ * operand   = name ":" ["mut"] ("size" | "sizes" | "int" | type ["[" dimensions "]"]) ["=" number]
+ * dimension = name "?" | expression ["@" expression] */
 #include "base/table.h"
 #include "lang/advice.h"
 #include "lang/ast.h"

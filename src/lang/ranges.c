@@ -10,7 +10,7 @@ void check_subscript_count(const Lowering *lowering, const Node *access, const V
     if (count == view->shape.count || (count < view->shape.count && may_have_more)) return;
     reject(lowering, access, OW_ERR_SHAPE, "%s is %s, but has %s%d subscript%s here%s",
            access->name, show_shape(lowering, view->type, view->shape),
-           may_have_more ? "at least " : "", count, count == 1 ? "" : "s",
+           may_have_more ? "at least " : "", count, plural(count),
            access->kind == NODE_NAME
                ? "; formulas go element by element, as in y[i...] = x[i...] + 1"
                : "");

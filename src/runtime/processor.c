@@ -1,6 +1,7 @@
 #include "runtime/processor.h"
 
 #include "base/status.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,6 +77,12 @@ const Isa isas[] = {
     /* Slow, but it lets any machine test the schedules of AVX-512. */
     [PORTABLE_512] = {"portable512", "portable512", 64, 32, {PORTABLE_TABLES}, {0}, by_vnni, {0}},
     {0}};
+
+const Isa *find_isa(const char *name) {
+    for (const Isa *isa = isas; isa->name; isa++)
+        if (same_text(isa->name, name)) return isa;
+    return NULL;
+}
 
 /* Returns a bit for each of the sets in `isas` that are for this kind of processor.
  * __builtin_cpu_supports() would rest on the compiler's library, and Zig's is not right. */

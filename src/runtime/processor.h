@@ -11,6 +11,7 @@ extern const Isa isas[]; /* the best first; one without a name ends them */
 /* For messages. */
 #define ISA_NAMES "avx512vnni, avx512, avx2vnni, avx2, sse2, neondot, neon or portable"
 
+const Isa *find_isa(const char *name); /* or NULL */
 bool processor_runs(const Isa *isa);
 /* `level` is 1, 2 or 3, which stands for the last. */
 int64_t cache_bytes_at(int level);

@@ -29,10 +29,12 @@ static ow_status read_device(Settings *settings, const char *value, ow_error *er
 }
 
 static ow_status read_isa(Settings *settings, const char *value, ow_error *error) {
-    for (settings->target.isa = isas; settings->target.isa->name; settings->target.isa++)
-        if (same_text(settings->target.isa->name, value)) return OW_OK;
-    return fail(error, OW_ERR_DEVICE, "unknown vector set '%s' (OPWELD_ISA); use " ISA_NAMES,
-                value);
+    const Isa *isa = find_isa(value);
+    if (!isa)
+        return fail(error, OW_ERR_DEVICE, "unknown vector set '%s' (OPWELD_ISA); use " ISA_NAMES,
+                    value);
+    settings->target.isa = isa;
+    return OW_OK;
 }
 
 static ow_status copy_path(char *path, const char *value, ow_error *error) {

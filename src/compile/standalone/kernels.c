@@ -34,9 +34,7 @@ static void print_functions(Text *text, const Standalone *build, Table *numbers)
 static const Isa *needed_set(const Isa *isa, const char *functions) {
     for (const Dot *dot = isa->dots; dot->primitive; dot++)
         if (strstr(functions, dot->primitive)) return isa;
-    const Isa *base = isas;
-    while (!same_text(base->name, isa->base)) base++;
-    return base;
+    return find_isa(isa->base);
 }
 
 static void print_processor_check(Text *text, const Isa *isa) {

@@ -2,8 +2,8 @@
  *
  *     y = SequenceMap<body>(s, t)      Loop(SequenceLength(s), "", SequenceEmpty()), whose body
  *                                      appends body(SequenceAt(s, i), MappedInput(t, i))
- *     y = FlexAttention<...>(q, k, v)  FlexValues(prob_mod(Softmax(score_mod(FlexScores(q, k)))),
- * v)
+ *     y = FlexAttention<...>(q, k, v)  FlexValues(prob_mod(Softmax(scores)), v), whose scores are
+ *                                      score_mod(FlexScores(q, k))
  */
 #include "onnx/infer/support.h"
 #include "onnx/lower/network.h"

@@ -10,10 +10,6 @@ static const Definition *definition_of(const GraphNode *node) {
     return node->own->definition;
 }
 
-static const char *plural(int count) {
-    return count == 1 ? "" : "s";
-}
-
 /* ---- Inputs, attributes and outputs ---- */
 
 /* What the parameter takes, if that is not an attribute of this kind; else NULL. */

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "runtime/device/backend.h"
 
 #include <dlfcn.h>
@@ -74,7 +75,7 @@ static ow_status open_once(ow_device kind, int index, ow_error *error) {
     TRY((kind == OW_CUDA ? count_cuda : count_opencl)(&count, error));
     if (index >= count)
         return fail(error, OW_ERR_DEVICE, "there is no device %s:%d; %s finds %d device%s",
-                    names[kind], index, titles[kind], count, count == 1 ? "" : "s");
+                    names[kind], index, titles[kind], count, plural(count));
     Device *device;
     TRY((kind == OW_CUDA ? open_cuda : open_opencl)(index, &device, error));
     opened[kind][index] = device;
